@@ -1,0 +1,1 @@
+//! The statistics of patchwatch: numbers in, findings out.

@@ -1,0 +1,1 @@
+//! Reads the result files that patchwatch users bring.

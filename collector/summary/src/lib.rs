@@ -1,0 +1,1 @@
+//! Merges patchwatch measurements and derives their series.

@@ -1,0 +1,23 @@
+//! What crosses the wire between agents and the collector. No I/O happens here.
+
+mod cpu;
+mod histogram;
+mod json;
+pub mod limits;
+mod mitigation;
+mod rates;
+mod validate;
+
+pub use cpu::CpuShares;
+pub use histogram::{Histogram, HistogramError};
+pub use mitigation::{Mitigation, MitigationState};
+pub use rates::Source;
+pub use validate::{Invalid, check_name};
+pub use wire::*;
+
+mod wire {
+    include!(concat!(env!("OUT_DIR"), "/patchwatch.v1.rs"));
+}
+
+/// The `Content-Type` of an encoded [`Batch`].
+pub const PROTOBUF: &str = "application/x-protobuf";

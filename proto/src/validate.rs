@@ -1,0 +1,208 @@
+//! The rules that a report must meet to be stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Count, Histogram, Host, Measurements, Report, Source, Stream, limits};
+
+/// What is wrong with a report, and how to put it right.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+/// Checks a host name, stream name, label or tag. `what` names it in the error.
+pub fn check_name(what: &str, name: &str) -> Result<(), Invalid> {
+    require(!name.is_empty(), || format!("{what} is empty; give it a value"))?;
+    check_text(what, name, limits::NAME_BYTES)
+}
+
+impl Report {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        require(self.sequence < 1 << 63, || "sequence must be below 2^63".into())?;
+        let host = self.host.as_ref();
+        host.ok_or_else(|| Invalid("host is missing; send at least its name".into()))?
+            .validate()?;
+        let missing = || Invalid("measurements is missing; send at least its millis".into());
+        self.measurements.as_ref().ok_or_else(missing)?.validate()
+    }
+}
+
+impl Host {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        check_name("host.name", &self.name)?;
+        require(!matches!(&*self.name, "." | ".."), || {
+            "host.name cannot be a URL's path segment; choose another".into()
+        })?;
+        self.instance_type.iter().try_for_each(|name| check_name("host.instance_type", name))?;
+        let (least, most) = (limits::MIN_INTERVAL_MS, limits::MAX_INTERVAL_MS);
+        require((least..=most).contains(&self.interval_ms), || {
+            format!("host.interval_ms is {}; it must be from {least} to {most}", self.interval_ms)
+        })?;
+        check_text("host.boot_id", &self.boot_id, limits::NAME_BYTES)?;
+        check_text("host.agent_version", &self.agent_version, limits::NAME_BYTES)?;
+        check_map("host.labels", &self.labels, limits::LABELS, limits::NAME_BYTES)?;
+        check_map("host.context", &self.context, limits::ENTRIES, limits::TEXT_BYTES)?;
+        check_length("host.unavailable", self.unavailable.len(), limits::ENTRIES)?;
+        for (sampler, why) in &self.unavailable {
+            check_name("a key of host.unavailable", sampler)?;
+            check_text("a reason in host.unavailable", &why.reason, limits::TEXT_BYTES)?;
+            check_text("a remedy in host.unavailable", &why.remedy, limits::TEXT_BYTES)?;
+        }
+        let Some(print) = &self.fingerprint else { return Ok(()) };
+        check_map("mitigations", &print.mitigations, limits::ENTRIES, limits::TEXT_BYTES)?;
+        check_map("database_flags", &print.database_flags, limits::ENTRIES, limits::NAME_BYTES)?;
+        check_length("boot_options", print.boot_options.len(), limits::ENTRIES)?;
+        let mut names = print.kernel.iter().chain(&print.microcode).chain(&print.boot_options);
+        names.try_for_each(|name| check_name("a kernel, microcode or boot option", name))
+    }
+}
+
+impl Measurements {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        require((1..=WEEK_MS).contains(&self.millis), || {
+            format!("measurements.millis is {}; give the interval's length", self.millis)
+        })?;
+        check_unique("cpus", self.cpus.iter().map(|cpu| cpu.cpu), limits::CPUS)?;
+        let streams = self.streams.iter().map(|s| (&s.name, &s.source, &s.tags, &s.about));
+        check_unique("streams", streams, limits::STREAMS)?;
+        check_unique("databases", self.databases.iter().map(|d| &d.name), limits::DATABASES)?;
+        check_unique("disks", self.disks.iter().map(|disk| &disk.name), limits::DISKS)?;
+        check_length("dropped", self.dropped.len(), limits::ENTRIES)?;
+        self.dropped.keys().try_for_each(|key| check_name("a key of dropped", key))?;
+        self.disks.iter().try_for_each(|disk| check_name("a disk's name", &disk.name))?;
+        self.databases.iter().try_for_each(|d| check_name("a database's name", &d.name))?;
+        self.streams.iter().try_for_each(Stream::validate)?;
+
+        let syscalls = self.databases.iter().filter_map(|d| d.syscalls).chain(self.syscalls);
+        let counts = syscalls.filter_map(|syscalls| syscalls.total);
+        let counts = counts.chain(self.databases.iter().filter_map(|d| d.requests));
+        let errors = counts.filter_map(|count: Count| count.standard_error);
+        let canaries = self.canaries.iter();
+        let canaries = canaries
+            .flat_map(|c| [c.syscall_ns, c.vm_exit_ns, c.context_switch_ns, c.arithmetic_ns]);
+        let mut numbers = errors.chain(canaries.flatten());
+        numbers.try_for_each(|number| check_number("a canary or standard error", number.into()))
+    }
+}
+
+impl Stream {
+    fn validate(&self) -> Result<(), Invalid> {
+        check_name("a stream's name", &self.name)?;
+        self.about.iter().try_for_each(|host| check_name("a stream's about", host))?;
+        require(Source::parse(&self.source).is_some(), || {
+            let known = Source::ALL.map(Source::as_str).join(", ");
+            format!("the source of stream {:?} must be one of {known}", self.name)
+        })?;
+        check_map("a stream's tags", &self.tags, limits::LABELS, limits::NAME_BYTES)?;
+        let mut numbers = self.sum_us.into_iter().chain(self.standard_error.map(f64::from));
+        numbers.try_for_each(|number| check_number("a stream's sum or standard error", number))?;
+        let count = Histogram::count_encoded(&self.histogram);
+        count.map(drop).map_err(|error| Invalid(format!("stream {:?}: {error}", self.name)))
+    }
+}
+
+/// A suspended machine can make one interval very long.
+const WEEK_MS: u64 = 7 * 24 * 3_600_000;
+
+fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid(problem())) }
+}
+
+fn check_number(what: &str, number: f64) -> Result<(), Invalid> {
+    require((0.0..1e30).contains(&number), || {
+        format!("{what} is {number}; leave out a reading that is not a number from 0 up")
+    })
+}
+
+fn check_text(what: &str, text: &str, most: usize) -> Result<(), Invalid> {
+    require(text.len() <= most, || {
+        format!("{what} has {} bytes; shorten it to {most}", text.len())
+    })?;
+    require(!text.chars().any(char::is_control), || {
+        format!("{what} has a control character in {text:?}; remove it")
+    })
+}
+
+fn check_length(what: &str, length: usize, most: usize) -> Result<(), Invalid> {
+    require(length <= most, || format!("{what} has {length} entries; send at most {most}"))
+}
+
+fn check_map(
+    what: &str,
+    map: &BTreeMap<String, String>,
+    most: usize,
+    value_bytes: usize,
+) -> Result<(), Invalid> {
+    check_length(what, map.len(), most)?;
+    map.iter().try_for_each(|(key, value)| {
+        require(!key.is_empty(), || format!("{what} has an empty key; give it a name"))?;
+        check_text(what, key, limits::NAME_BYTES)?;
+        check_text(what, value, value_bytes)
+    })
+}
+
+fn check_unique<K: Ord + std::fmt::Debug>(
+    what: &str,
+    keys: impl ExactSizeIterator<Item = K>,
+    most: usize,
+) -> Result<(), Invalid> {
+    check_length(what, keys.len(), most)?;
+    let mut seen = BTreeSet::new();
+    for key in keys {
+        if let Some(key) = seen.replace(key) {
+            return Err(Invalid(format!("{what} lists {key:?} twice; merge the two")));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use prost::Message;
+    use serde_json::json;
+
+    use super::*;
+
+    fn sample() -> serde_json::Value {
+        json!({
+            "sequence": 7, "time": "2018-01-03T10:00:00Z",
+            "host": {"name": "db-1", "interval_ms": 10000},
+            "measurements": {"millis": 10000, "cpus": [{"cpu": 0, "idle": 1000}],
+                "streams": [{"name": "get", "source": "statsd", "histogram": [[250, 3]]}]}
+        })
+    }
+
+    #[test]
+    fn each_fault_is_named() {
+        for (path, value, expected) in [
+            ("/host/name", json!(""), "host.name is empty"),
+            ("/host/name", json!("a\0b"), "control character"),
+            ("/host/interval_ms", json!(0), "from 100 to 300000"),
+            ("/measurements", json!(null), "measurements is missing"),
+            ("/measurements/cpus", json!([{"cpu": 1}, {"cpu": 1}]), "cpus lists 1 twice"),
+            ("/measurements/streams/0/source", json!("x"), "one of statsd, hdr_log"),
+        ] {
+            let mut report = sample();
+            *report.pointer_mut(path).unwrap() = value;
+            let error = serde_json::from_value::<Report>(report).unwrap().validate().unwrap_err();
+            assert!(error.to_string().contains(expected), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_damaged_report_that_passes_still_decodes(at in 0..64_usize, byte: u8) {
+            let mut bytes = serde_json::from_value::<Report>(sample()).unwrap().encode_to_vec();
+            let at = at % bytes.len();
+            bytes[at] = byte;
+            if let Ok(report) = Report::decode(&*bytes) && report.validate().is_ok() {
+                for stream in report.measurements.unwrap().streams {
+                    prop_assert!(Histogram::decode(&stream.histogram).is_ok());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! End-to-end tests, fault tests and benchmarks of patchwatch.
