@@ -1,1 +1,23 @@
 //! The statistics of patchwatch: numbers in, findings out.
+//!
+//! Nothing here reads a clock, a file, a socket or a database, and nothing is random: the same
+//! input gives the same findings. `docs/method.md` explains the method.
+
+mod data;
+mod events;
+mod gate;
+mod impact;
+mod judge;
+mod stats;
+mod steps;
+mod time;
+
+pub use data::metric::{
+    CPU_BUSY, CPU_PER_REQUEST, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
+};
+pub use data::{Dataset, Labels, Point, Series, label, metric};
+pub use events::{EventKind, LevelReading, PatchEvent, events_from_levels, rollouts};
+pub use gate::{Decision, Gate, gate};
+pub use impact::{Impact, Part, PartKind, Shape, Verdict};
+pub use judge::{Options, judge};
+pub use steps::{FleetStep, Step, find_steps, fleet_wide, recent_step};

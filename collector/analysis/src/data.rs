@@ -1,0 +1,75 @@
+//! The observations that every source is reduced to.
+
+use std::collections::BTreeMap;
+
+use crate::PatchEvent;
+
+/// Names and values that identify a series or a cohort.
+pub type Labels = BTreeMap<String, String>;
+
+/// Labels that mean something to the analysis. Any other label only tells series apart.
+pub mod label {
+    /// The machine: the unit of evidence, and what a patch event names.
+    pub const HOST: &str = "host";
+    /// What cohorts are formed by, unless the options say otherwise.
+    pub const INSTANCE_TYPE: &str = "instance_type";
+    /// A query or test case. A host's workloads are combined by geometric mean.
+    pub const WORKLOAD: &str = "workload";
+    /// The software under test. Each version is compared only with itself.
+    pub const VERSION: &str = "version";
+    /// A latency stream. Streams are judged apart and never pooled.
+    pub const STREAM: &str = "stream";
+    /// Who timed a stream: `statsd`, `hdr_log`, `server` or `probe`, most trusted first.
+    pub const SOURCE: &str = "source";
+}
+
+/// Names of the metrics that live hosts report.
+pub mod metric {
+    pub const LATENCY_MEAN: &str = "latency_mean";
+    pub const LATENCY_P50: &str = "latency_p50";
+    pub const LATENCY_P99: &str = "latency_p99";
+    pub const CPU_PER_REQUEST: &str = "cpu_per_request";
+    pub const THROUGHPUT: &str = "throughput";
+    /// What a fleet with no latency stream is judged on.
+    pub const CPU_BUSY: &str = "cpu_busy";
+}
+
+/// One measurement. A value that is negative or not finite counts as a gap.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Point {
+    /// Unix milliseconds. For a block of time, its start.
+    pub time: i64,
+    pub value: f64,
+    /// Requests a second, where known.
+    pub load: Option<f64>,
+}
+
+/// One metric of one thing over time. Points may come in any order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Series {
+    pub labels: Labels,
+    pub metric: String,
+    pub unit: Option<String>,
+    pub higher_is_better: bool,
+    pub points: Vec<Point>,
+}
+
+/// Measurements, and everything known to have happened to the hosts behind them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Dataset {
+    pub series: Vec<Series>,
+    pub events: Vec<PatchEvent>,
+}
+
+impl Series {
+    /// The value of one label.
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.get(name).map(String::as_str)
+    }
+}
+
+impl Point {
+    pub(crate) fn log_load(&self) -> Option<f64> {
+        self.load.filter(|load| load.is_finite() && *load > 0.0).map(f64::ln)
+    }
+}

@@ -1,0 +1,111 @@
+//! Patch events, and how a history of patch levels becomes them.
+
+use std::collections::BTreeMap;
+
+use crate::Labels;
+
+/// What happened to a host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EventKind {
+    /// The host moved to the rollout's level.
+    #[default]
+    Patched,
+    /// A new host was born at the rollout's level.
+    Joined,
+    /// The host left the rollout's level for an earlier one.
+    RolledBack,
+    /// A plain reboot. Its `rollout` is empty.
+    Restarted,
+    /// Someone named a date for a patch that hosts cannot see.
+    Declared,
+}
+
+/// One thing that happened to one host or, without a host, to all that a selector matches.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PatchEvent {
+    pub rollout: String,
+    /// Unix milliseconds.
+    pub time: i64,
+    pub kind: EventKind,
+    pub host: Option<String>,
+    /// The event applies only to series that have all of these labels.
+    pub selector: Labels,
+    /// Only the date is known, so the 24 hours from `time` are left out.
+    pub whole_day: bool,
+}
+
+/// The patch level that a host had at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LevelReading<'a> {
+    pub host: &'a str,
+    /// Unix milliseconds.
+    pub time: i64,
+    pub level: &'a str,
+}
+
+/// The rollouts that have reached any host, earliest first.
+pub fn rollouts(dataset: &crate::Dataset) -> Vec<String> {
+    let mut starts: Vec<_> = dataset
+        .events
+        .iter()
+        .filter(|event| event.kind.applies_patch())
+        .map(|event| (event.time, event.rollout.as_str()))
+        .collect();
+    starts.sort_unstable();
+    let mut seen = std::collections::BTreeSet::new();
+    starts.into_iter().filter(|(_, id)| seen.insert(*id)).map(|(_, id)| id.to_owned()).collect()
+}
+
+impl EventKind {
+    pub(crate) fn applies_patch(self) -> bool {
+        matches!(self, Self::Patched | Self::Joined | Self::Declared)
+    }
+}
+
+/// Turns readings, in any order, into events in time order. A rollout is named by its level.
+///
+/// A return to a level that the host had before rolls back everything applied since. A host first
+/// seen at a level that is newer than the fleet's first has joined that rollout.
+pub fn events_from_levels<'a>(
+    readings: impl IntoIterator<Item = LevelReading<'a>>,
+) -> Vec<PatchEvent> {
+    let mut hosts: BTreeMap<&str, Vec<(i64, &str)>> = BTreeMap::new();
+    for reading in readings {
+        hosts.entry(reading.host).or_default().push((reading.time, reading.level));
+    }
+    let mut first_seen: BTreeMap<&str, i64> = BTreeMap::new();
+    for history in hosts.values_mut() {
+        history.sort_unstable();
+        history.dedup_by_key(|(time, _)| *time);
+        history.dedup_by_key(|(_, level)| *level);
+        for &(time, level) in history.iter() {
+            first_seen.entry(level).and_modify(|seen| *seen = time.min(*seen)).or_insert(time);
+        }
+    }
+    let start = first_seen.values().copied().min().unwrap_or_default();
+
+    let mut events = Vec::new();
+    for (host, history) in &hosts {
+        let mut event = |kind, level: &str, time| {
+            let (rollout, host) = (level.to_owned(), Some((*host).to_owned()));
+            events.push(PatchEvent { rollout, time, kind, host, ..PatchEvent::default() });
+        };
+        let mut stack: Vec<&str> = Vec::new();
+        for &(time, level) in history {
+            if let Some(depth) = stack.iter().position(|earlier| *earlier == level) {
+                for undone in stack.drain(depth + 1..) {
+                    event(EventKind::RolledBack, undone, time);
+                }
+                continue;
+            }
+            if !stack.is_empty() {
+                event(EventKind::Patched, level, time);
+            } else if first_seen[level] > start {
+                event(EventKind::Joined, level, time);
+            }
+            stack.push(level);
+        }
+    }
+    events.sort_by_key(|event| event.time);
+    events
+}

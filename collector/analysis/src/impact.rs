@@ -1,0 +1,150 @@
+//! What a rollout did to a cohort.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Labels;
+
+/// What a rollout did to one cohort. The top-level figures are those of the headline metric.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Impact {
+    pub rollout: String,
+    #[cfg_attr(feature = "openapi", schema(value_type = BTreeMap<String, String>))]
+    pub cohort: Labels,
+    /// Null when the cohort spans several.
+    pub instance_type: Option<String>,
+    pub metric: String,
+    pub verdict: Verdict,
+    /// The change in the metric's own direction: positive means that the value rose.
+    pub change_pct: Option<f64>,
+    /// The 95% interval of `change_pct`, widened for repeated looks.
+    pub interval_pct: Option<[f64; 2]>,
+    pub higher_is_better: bool,
+    pub stream: Option<String>,
+    /// The typical value without the patch.
+    pub before: Option<f64>,
+    /// `before` with the change applied: the same hours and load, with the patch.
+    pub after: Option<f64>,
+    pub unit: Option<String>,
+    /// Hosts that have had the patch, rolled back since or not.
+    pub patched_hosts: Vec<String>,
+    /// Hosts that ran without the patch while others ran with it.
+    pub control_hosts: Vec<String>,
+    /// What was compared and what was left out, in sentences.
+    pub evidence: Vec<String>,
+    /// Why the cost is no longer there: every host was rolled back, or it went away.
+    pub ended: Option<String>,
+    /// How the latency distribution moved, when it clearly did.
+    pub shape: Option<Shape>,
+    /// About how many more seconds of data a verdict needs. Null if waiting will not help.
+    pub needs_seconds: Option<u64>,
+    /// Other metrics and streams, then the headline by workload and by host.
+    pub breakdown: Vec<Part>,
+}
+
+/// The finding, by where the 95% interval lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// Wholly on the bad side of zero, and not inside the tolerance.
+    Regression,
+    /// Wholly on the good side of zero, and not inside the tolerance.
+    Improvement,
+    /// Inside the tolerance.
+    NoChange,
+    /// None of these yet.
+    Inconclusive,
+    /// Too little before or after the patch to form an interval.
+    #[default]
+    InsufficientData,
+}
+
+/// How a latency distribution moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    /// The same time was added to every percentile.
+    Constant,
+    /// Every percentile was multiplied alike.
+    Factor,
+    /// The tail moved and the median did not.
+    Tail,
+}
+
+/// One line of an impact's breakdown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Part {
+    pub kind: PartKind,
+    /// The name of the metric, workload or host.
+    pub name: String,
+    pub metric: String,
+    pub stream: Option<String>,
+    pub higher_is_better: bool,
+    pub verdict: Verdict,
+    pub change_pct: Option<f64>,
+    /// Widened for the number of parts of its kind.
+    pub interval_pct: Option<[f64; 2]>,
+    pub before: Option<f64>,
+    pub after: Option<f64>,
+    pub unit: Option<String>,
+}
+
+/// What a breakdown splits by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum PartKind {
+    /// One metric of one stream.
+    #[default]
+    Metric,
+    Workload,
+    Host,
+}
+
+impl Impact {
+    /// The cohort for a person: its labels' values, or "all hosts".
+    pub fn cohort_name(&self) -> String {
+        if self.cohort.is_empty() {
+            return "all hosts".to_owned();
+        }
+        self.cohort.values().map(String::as_str).collect::<Vec<_>>().join(" / ")
+    }
+}
+
+impl Verdict {
+    /// The name used in JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Regression => "regression",
+            Self::Improvement => "improvement",
+            Self::NoChange => "no_change",
+            Self::Inconclusive => "inconclusive",
+            Self::InsufficientData => "insufficient_data",
+        }
+    }
+
+    pub(crate) fn of([low, high]: [f64; 2], tolerance_pct: f64, higher_is_better: bool) -> Self {
+        if low >= -tolerance_pct && high <= tolerance_pct {
+            Self::NoChange
+        } else if low <= 0.0 && high >= 0.0 {
+            Self::Inconclusive
+        } else if (low > 0.0) == higher_is_better {
+            Self::Improvement
+        } else {
+            Self::Regression
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(&self.as_str().replace('_', " "))
+    }
+}
