@@ -56,6 +56,14 @@ pub fn rollouts(dataset: &crate::Dataset) -> Vec<String> {
     starts.into_iter().filter(|(_, id)| seen.insert(*id)).map(|(_, id)| id.to_owned()).collect()
 }
 
+impl PatchEvent {
+    /// Whether the event happened to the series that has these labels.
+    pub fn applies_to(&self, labels: &Labels) -> bool {
+        self.host.as_ref().is_none_or(|host| labels.get(crate::label::HOST) == Some(host))
+            && self.selector.iter().all(|(name, value)| labels.get(name) == Some(value))
+    }
+}
+
 impl EventKind {
     pub(crate) fn applies_patch(self) -> bool {
         matches!(self, Self::Patched | Self::Joined | Self::Declared)

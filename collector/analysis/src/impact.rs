@@ -33,6 +33,8 @@ pub struct Impact {
     pub patched_hosts: Vec<String>,
     /// Hosts that ran without the patch while others ran with it.
     pub control_hosts: Vec<String>,
+    /// What the patched hosts were measured against, in a few words.
+    pub compared_with: Option<String>,
     /// What was compared and what was left out, in sentences.
     pub evidence: Vec<String>,
     /// Why the cost is no longer there: every host was rolled back, or it went away.

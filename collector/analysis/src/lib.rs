@@ -21,3 +21,4 @@ pub use gate::{Decision, Gate, gate};
 pub use impact::{Impact, Part, PartKind, Shape, Verdict};
 pub use judge::{Options, judge};
 pub use steps::{FleetStep, Step, find_steps, fleet_wide, recent_step};
+pub use time::span_in_words;

@@ -12,11 +12,14 @@ pub struct Options {
     pub by: Vec<String>,
     /// A change smaller than this, either way, is no change.
     pub tolerance_pct: f64,
+    /// How much to use on each side of a host's patch. By default that is seven runs of data that
+    /// come once a day or less often, and all of any other data.
+    pub window_ms: Option<i64>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { by: vec![label::INSTANCE_TYPE.to_owned()], tolerance_pct: 2.0 }
+        Self { by: vec![label::INSTANCE_TYPE.to_owned()], tolerance_pct: 2.0, window_ms: None }
     }
 }
 

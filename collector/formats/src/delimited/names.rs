@@ -1,0 +1,94 @@
+//! What the usual column names mean.
+
+use crate::Role;
+
+/// Each role's names, most telling first.
+const NAMES: [(Role, &str); 11] = [
+    (
+        Role::Time,
+        "time timestamp datetime date_time date ts time_stamp started_at start_time run_date day when epoch unix_time time_utc timestamp_utc date_utc",
+    ),
+    (
+        Role::Value,
+        "value latency duration runtime run_time elapsed response_time result score throughput tps qps rps iops ops_per_sec ops_per_second ops_sec ops_s",
+    ),
+    (Role::Host, "host hostname host_name node server machine instance instance_id vm"),
+    (
+        Role::InstanceType,
+        "instance_type instancetype machine_type vm_size vm_type node_type instance_class sku",
+    ),
+    (
+        Role::Workload,
+        "workload query benchmark test test_case testcase test_name query_name scenario",
+    ),
+    (Role::Version, "version"),
+    (Role::Patch, "patch patch_level patchlevel kernel kernel_version kernel_release patched"),
+    (Role::Load, "load requests_per_second requests_per_sec request_rate rps qps"),
+    (Role::Metric, "metric metric_name"),
+    (Role::Unit, "unit units"),
+    (
+        Role::Ignored,
+        "commit commit_id commit_hash git_commit git_sha sha hash revision rev build build_id run run_id iteration trial repeat id job_id note notes comment comments url link author",
+    ),
+];
+
+const UNITS: [(&str, &str); 5] = [
+    ("ns", "ns nanos nanoseconds"),
+    ("us", "us µs μs usec micros microseconds"),
+    ("ms", "ms msec millis milliseconds"),
+    ("s", "s sec secs seconds"),
+    ("%", "pct percent"),
+];
+
+/// "Instance Type", "instance-type" and "instanceType" all become `instance_type`.
+pub(super) fn normalise(name: &str) -> String {
+    let mut spaced = String::new();
+    let mut previous = ' ';
+    for letter in name.chars() {
+        if previous.is_lowercase() && letter.is_uppercase() {
+            spaced.push(' ');
+        }
+        spaced.extend(letter.to_lowercase());
+        previous = letter;
+    }
+    let words = spaced.split(|letter: char| !letter.is_alphanumeric());
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+}
+
+/// The first role that a header suggests.
+pub(super) fn role(header: &str) -> Option<Role> {
+    NAMES.iter().map(|(role, _)| *role).find(|role| rank(header, *role).is_some())
+}
+
+/// How well a header names a role: lower is better.
+pub(super) fn rank(header: &str, role: Role) -> Option<usize> {
+    let (_, names) = NAMES.iter().find(|(other, _)| *other == role)?;
+    let find = |name: &str| names.split(' ').position(|known| known == name);
+    // `time_ms` beside `timestamp` is a duration, so a name with a unit ranks below all others.
+    let with_unit = || Some(names.len() + find(&split_unit(header).0)?);
+    find(&normalise(header)).or_else(with_unit)
+}
+
+/// "Latency (ms)" is the metric `latency` in `ms`.
+pub(super) fn split_unit(header: &str) -> (String, Option<&'static str>) {
+    let name = normalise(header);
+    if let Some((metric, suffix)) = name.rsplit_once('_')
+        && !is_per_second(&name)
+        && let Some((unit, _)) = UNITS.iter().find(|(_, all)| all.split(' ').any(|u| u == suffix))
+    {
+        return (metric.to_owned(), Some(unit));
+    }
+    (name, None)
+}
+
+/// Whether a metric's name says that it counts work done, so that more is better.
+pub(super) fn is_rate(metric: &str) -> bool {
+    let name = normalise(metric);
+    let rate = |word| matches!(word, "throughput" | "tps" | "qps" | "rps" | "iops");
+    let work = ["ops_", "requests_", "queries_", "transactions_"];
+    name.split('_').any(rate) || is_per_second(&name) && work.iter().any(|w| name.starts_with(w))
+}
+
+fn is_per_second(name: &str) -> bool {
+    name.contains("_per_s") || name.ends_with("ops_s") || name.ends_with("ops_sec")
+}

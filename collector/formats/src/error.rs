@@ -1,0 +1,83 @@
+//! Why a file cannot be read, and which flag settles it.
+
+use crate::Role;
+
+/// A file that cannot be read.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{}{}: {cause}", file.escape_debug(), line.map(|line| format!(", line {line}")).unwrap_or_default())]
+pub struct ReadError {
+    pub file: String,
+    /// Counted from 1. `None` when the whole file is at fault.
+    pub line: Option<u64>,
+    pub cause: Cause,
+}
+
+/// Text from the file is always quoted and escaped, so a message is safe to print.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Cause {
+    #[error("this is not a text file; unpack it, or save it as CSV")]
+    NotText,
+    #[error("no measurements; a CSV needs a header with `time` and `value`, and rows below it")]
+    Empty,
+    #[error("no {} column among {columns:?}; name it with {}", role.name(), role.flag())]
+    MissingColumn { role: Role, columns: Vec<String> },
+    #[error("{flag} names {name:?}, but the columns are {columns:?}")]
+    UnknownColumn { flag: &'static str, name: String, columns: Vec<String> },
+    #[error("two columns are named {0:?}; rename one")]
+    DuplicateColumn(String),
+    #[error(
+        "{found} cells, but the header has {expected}; quote cells that hold the separator, or \
+         name another with --delimiter"
+    )]
+    RowLength { expected: usize, found: usize },
+    #[error(
+        "{0:?} is not a time; write it like 2018-01-03T14:00:00Z, 2018-01-03 or Unix seconds, or \
+         name another column with --time-column"
+    )]
+    BadTime(String),
+    #[error("{0:?} could be day first or month first; say which with --date-order dmy or mdy")]
+    AmbiguousDate(String),
+    #[error("{text:?} is not a number; correct it, or name another column with {}", role.flag())]
+    BadNumber { text: String, role: Role },
+    #[error(
+        "the comma in {0:?} could mark decimals or thousands; say which mark is decimal with \
+         --decimal comma or point"
+    )]
+    AmbiguousNumber(String),
+    #[error("{0:?} is negative, and changes are judged in percent; leave the cell empty for a gap")]
+    Negative(String),
+    #[error("{metric:?} is in {found:?} here and in {expected:?} before; convert one of them")]
+    MixedUnits { metric: String, expected: String, found: String },
+    #[error("malformed CSV: {0}")]
+    Malformed(String),
+}
+
+/// A [`ReadError`] whose file is not yet named.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    line: Option<u64>,
+    cause: Cause,
+}
+
+impl Cause {
+    pub(crate) fn at(self, line: u64) -> Problem {
+        Problem { line: Some(line), cause: self }
+    }
+}
+
+impl From<Cause> for Problem {
+    fn from(cause: Cause) -> Self {
+        Self { line: None, cause }
+    }
+}
+
+impl Problem {
+    pub(crate) fn in_file(self, file: &str) -> ReadError {
+        ReadError { file: file.to_owned(), line: self.line, cause: self.cause }
+    }
+}
+
+/// The start of a cell, short enough for a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    text.chars().take(60).collect()
+}

@@ -1,0 +1,50 @@
+//! Numbers as people write them: decimal commas, thousands separators and gaps.
+
+use crate::Decimal;
+
+/// Whether a cell says that there is no measurement.
+pub(crate) fn is_gap(text: &str) -> bool {
+    const GAPS: [&str; 12] =
+        ["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "inf", "+inf", "-inf"];
+    GAPS.iter().any(|gap| text.eq_ignore_ascii_case(gap))
+}
+
+/// A finite number. Thousands separators must sit three digits apart.
+pub(crate) fn parse(text: &str, decimal: Decimal) -> Option<f64> {
+    let finite = |text: &str| text.parse().ok().filter(|value: &f64| value.is_finite());
+    let (mark, thousands) = match decimal {
+        Decimal::Point => ('.', ','),
+        Decimal::Comma => (',', '.'),
+    };
+    if let (Decimal::Point, Some(value)) = (decimal, finite(text)) {
+        return Some(value);
+    }
+    let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
+    let groups: Vec<_> = whole.split([thousands, ' ', '\'', '\u{a0}', '\u{202f}']).collect();
+    if let [first, rest @ ..] = groups.as_slice()
+        && !rest.is_empty()
+    {
+        let first = first.trim_start_matches(['-', '+']);
+        let leads = (1..=3).contains(&first.len()) && !first.starts_with('0');
+        if !leads || rest.iter().any(|group| group.len() != 3) {
+            return None;
+        }
+    }
+    finite(&format!("{}.{fraction}", groups.concat()))
+}
+
+/// The decimal mark that a cell proves, by being a number with one mark and not with the other.
+pub(crate) fn proven_decimal(text: &str) -> Option<Decimal> {
+    if !text.contains(['.', ',']) {
+        return None;
+    }
+    match (parse(text, Decimal::Point), parse(text, Decimal::Comma)) {
+        (Some(_), None) => Some(Decimal::Point),
+        (None, Some(_)) => Some(Decimal::Comma),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_number(text: &str) -> bool {
+    parse(text, Decimal::Point).or_else(|| parse(text, Decimal::Comma)).is_some()
+}

@@ -1,0 +1,103 @@
+//! `patchwatch analyze`: files in, verdicts out, with no server.
+
+mod findings;
+mod read;
+mod render;
+mod table;
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, bail, ensure};
+use patchwatch_analysis::{Dataset, EventKind, Options, PatchEvent, label};
+use patchwatch_formats::parse_when;
+
+use self::findings::Findings;
+pub(crate) use self::read::ReadArgs;
+pub(crate) use self::render::{Style, impacts_table, reading_summary};
+
+const DAY_MS: i64 = 86_400_000;
+
+/// Finds steps and judges rollouts in files. Needs no server.
+#[derive(Debug, clap::Args)]
+pub(crate) struct AnalyzeArgs {
+    /// When everything was patched. A date without a time leaves that whole day out. Repeat it
+    /// for stacked patches
+    #[arg(long, value_name = "WHEN")]
+    patch_at: Vec<String>,
+    /// Form cohorts by this label. Repeat it to combine labels [default: instance_type]
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    by: Vec<String>,
+    /// A change smaller than this many percent is no change
+    #[arg(long, value_name = "PCT", default_value_t = Options::default().tolerance_pct)]
+    tolerance: f64,
+    /// Days to use on each side of a host's patch [default: 7 runs of nightly data, else all]
+    #[arg(long, value_name = "DAYS", value_parser = clap::value_parser!(u16).range(1..))]
+    window: Option<u16>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print Markdown
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+pub(crate) fn analyze(args: AnalyzeArgs) -> anyhow::Result<()> {
+    let table = args.read.read()?;
+    let mut dataset = table.to_dataset();
+    for text in &args.patch_at {
+        dataset.events.push(declared(text, &args.read)?);
+    }
+    let findings = Findings::new(&dataset, &args.options(&dataset)?, &table.files);
+    let text = if args.json {
+        serde_json::to_string_pretty(&findings)? + "\n"
+    } else {
+        let style = if args.markdown { Style::Markdown } else { Style::Text };
+        render::findings(&findings, &table, style)
+    };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write the findings"),
+    }
+}
+
+impl AnalyzeArgs {
+    fn options(&self, dataset: &Dataset) -> anyhow::Result<Options> {
+        ensure!(
+            self.tolerance.is_finite() && self.tolerance >= 0.0,
+            "--tolerance must be zero or more"
+        );
+        let known: std::collections::BTreeSet<_> =
+            dataset.series.iter().flat_map(|series| series.labels.keys()).collect();
+        let mut by = Vec::new();
+        for name in &self.by {
+            let spelled = name.to_lowercase().replace([' ', '-'], "_");
+            if !known.contains(&spelled) && spelled != label::INSTANCE_TYPE {
+                bail!(
+                    "--by names {name:?}, but the labels are {known:?}; --label-column makes a \
+                     label of any column"
+                );
+            }
+            by.push(spelled);
+        }
+        Ok(Options {
+            by: if by.is_empty() { Options::default().by } else { by },
+            tolerance_pct: self.tolerance,
+            window_ms: self.window.map(|days| i64::from(days) * DAY_MS),
+        })
+    }
+}
+
+fn declared(text: &str, read: &ReadArgs) -> anyhow::Result<PatchEvent> {
+    let Ok(when) = parse_when(text, read.date_order()) else {
+        bail!("--patch-at {text:?} is not a clear date; write 2018-01-03 or 2018-01-03T14:00:00Z");
+    };
+    Ok(PatchEvent {
+        rollout: text.to_owned(),
+        time: when.time,
+        kind: EventKind::Declared,
+        whole_day: when.whole_day,
+        ..PatchEvent::default()
+    })
+}
