@@ -1,1 +1,52 @@
-//! All of the patchwatch collector's SQL.
+//! All of the collector's SQL.
+//!
+//! Collectors share nothing but the database: work is claimed with row locks, leases and
+//! transaction-level advisory locks, all of which also work through PgBouncer.
+
+mod admission;
+mod alerts;
+mod connection;
+mod error;
+mod history;
+mod hosts;
+mod imports;
+mod ingest;
+mod outbox;
+mod partitions;
+mod reading;
+mod rollouts;
+mod rollups;
+mod schedule;
+mod sequences;
+mod steps;
+mod tokens;
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+
+pub use admission::Admission;
+pub use alerts::{AlertDesk, AlertRow};
+pub use connection::Store;
+pub use error::{Error, Result};
+pub use history::{Examination, HostState, NewEvent};
+pub use hosts::{HostFilter, HostRow};
+pub use imports::{ImportedPoint, ImportedSeries};
+pub use ingest::{Description, Receipt, Sender, Submission, ValidReport};
+pub use outbox::{Attempt, DeliveryRow, Outcome, WebhookRow};
+pub use partitions::{Retention, Tier};
+pub use reading::{Grain, Span};
+pub use rollouts::{EventRow, Mark, NewRollout, RolloutRow};
+pub use rollups::{Batch, Pending, Rolled, RollupRow};
+pub use steps::{NewStep, StepRow};
+pub use tokens::TokenRow;
+
+pub type HostId = i64;
+pub type Labels = BTreeMap<String, String>;
+pub type Time = DateTime<Utc>;
+
+/// Unix milliseconds as a time, clamped to the years that Postgres and RFC 3339 share.
+pub fn time_of(millis: i64) -> Time {
+    DateTime::from_timestamp_millis(millis.clamp(-62_135_596_800_000, 253_402_300_799_999))
+        .unwrap_or_default()
+}

@@ -1,1 +1,23 @@
-//! Merges patchwatch measurements and derives their series.
+//! Merges measurements and derives their series. No I/O happens here.
+
+mod metric;
+mod sample;
+mod stream_key;
+mod total;
+
+pub use metric::{HostMetric, StreamMetric};
+pub use sample::{Breadth, Sample, decode_samples, encode_samples};
+pub use stream_key::StreamKey;
+pub use total::Total;
+
+/// A minute, in the milliseconds that all times here use.
+pub const MINUTE: i64 = 60_000;
+/// The width of the samples kept inside an hour's rollup.
+pub const FIVE_MINUTES: i64 = 5 * MINUTE;
+pub const HOUR: i64 = 60 * MINUTE;
+pub const DAY: i64 = 24 * HOUR;
+
+/// The start of the block of `width` that holds `time`.
+pub fn floor(time: i64, width: i64) -> i64 {
+    time - time.rem_euclid(width)
+}

@@ -1,0 +1,136 @@
+//! Connecting, migrating, and starting transactions.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, Postgres};
+
+use crate::{Error, Result, Tier};
+
+/// A pool of connections to the collector's database.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) pool: PgPool,
+    /// Partitions known to exist, by tier and start.
+    pub(crate) partitions: Arc<Mutex<BTreeSet<(Tier, i64)>>>,
+}
+
+pub(crate) type Transaction = sqlx::Transaction<'static, Postgres>;
+
+/// Advisory locks, in a key space of their own.
+#[derive(Clone, Copy)]
+pub(crate) enum Lock {
+    Schema = 1,
+    Alerts,
+    History,
+    InstanceTypeHours,
+    Imports,
+}
+
+const LOCK_SPACE: i32 = 0x7077_0001;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Store {
+    /// Connects, brings the tables up to date, and distributes them if the database has Citus.
+    pub async fn open(url: &str, connections: u32) -> Result<Self> {
+        if !["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme)) {
+            return Err(Error::BadUrl("it does not start with postgres://".into()));
+        }
+        let options: PgConnectOptions = url.parse().map_err(|e| Error::BadUrl(format!("{e}")))?;
+        let options = options.application_name("patchwatch").disable_statement_logging();
+        let place = match options.get_socket() {
+            Some(socket) => socket.display().to_string(),
+            None => format!("{}:{}", options.get_host(), options.get_port()),
+        };
+        let unreachable = |cause: String| Error::Unreachable { place: place.clone(), cause };
+        let mut connection = tokio::time::timeout(CONNECT_TIMEOUT, options.connect())
+            .await
+            .map_err(|_| unreachable(format!("no answer in {CONNECT_TIMEOUT:?}")))?
+            .map_err(|error| unreachable(error.to_string()))?;
+
+        let mut setup = connection.begin().await?;
+        lock(&mut setup, Lock::Schema).await?;
+        let mut migrator = sqlx::migrate!("./migrations");
+        migrator.set_locking(false);
+        migrator.run_direct(None, &mut *setup, false).await.map_err(Error::Migration)?;
+        distribute(&mut setup).await?;
+        setup.commit().await?;
+        connection.close().await?;
+        Ok(Self { pool: pool(options, connections), partitions: Arc::default() })
+    }
+
+    /// The same database through connections of its own, so that one kind of work cannot starve
+    /// another.
+    pub fn with_own_pool(&self, connections: u32) -> Self {
+        let options = PgConnectOptions::clone(&self.pool.connect_options());
+        Self { pool: pool(options, connections), partitions: Arc::clone(&self.partitions) }
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        Ok(self.pool.acquire().await?.ping().await?)
+    }
+
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+
+    /// A transaction for statements that look rows up by key.
+    ///
+    /// A new partition has no statistics, and the planner would scan it whole for every lookup.
+    pub(crate) async fn begin_indexed(&self) -> Result<Transaction> {
+        let begin = "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
+             SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; \
+             SET LOCAL enable_material = off; SET LOCAL jit = off; \
+             SET LOCAL max_parallel_workers_per_gather = 0";
+        Ok(self.pool.begin_with(begin).await?)
+    }
+}
+
+/// Waits for a lock that the end of the transaction releases.
+pub(crate) async fn lock(connection: &mut PgConnection, lock: Lock) -> Result<()> {
+    let query = sqlx::query("SELECT pg_advisory_xact_lock($1, $2)");
+    query.bind(LOCK_SPACE).bind(lock as i32).execute(connection).await?;
+    Ok(())
+}
+
+/// Like [`lock`], but false at once if another collector holds it.
+pub(crate) async fn try_lock(connection: &mut PgConnection, lock: Lock) -> Result<bool> {
+    let query = sqlx::query_scalar("SELECT pg_try_advisory_xact_lock($1, $2)");
+    Ok(query.bind(LOCK_SPACE).bind(lock as i32).fetch_one(connection).await?)
+}
+
+fn pool(options: PgConnectOptions, connections: u32) -> PgPool {
+    PgPoolOptions::new()
+        .max_connections(connections)
+        .acquire_timeout(CONNECT_TIMEOUT)
+        .test_before_acquire(false)
+        // A round trip for every use is dear; one after a pause finds a restarted server.
+        .before_acquire(|connection, state| {
+            Box::pin(async move {
+                if state.idle_for > Duration::from_secs(2) {
+                    connection.ping().await?;
+                }
+                Ok(true)
+            })
+        })
+        .connect_lazy_with(options)
+}
+
+async fn distribute(connection: &mut PgConnection) -> Result<()> {
+    let has_citus = "SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')";
+    if !sqlx::query_scalar::<_, bool>(has_citus).fetch_one(&mut *connection).await? {
+        return Ok(());
+    }
+    for tier in Tier::ALL {
+        sqlx::query(
+            "SELECT create_distributed_table($1::regclass, 'host_id')
+             WHERE NOT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = $1::regclass)",
+        )
+        .bind(tier.table())
+        .execute(&mut *connection)
+        .await?;
+    }
+    Ok(())
+}

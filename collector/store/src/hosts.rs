@@ -1,0 +1,119 @@
+//! Finding hosts, and retiring them.
+
+use patchwatch_proto::Host;
+use sqlx::types::Json;
+
+use crate::{HostId, Labels, Result, Store, Time};
+
+/// A host without its description.
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct HostRow {
+    pub id: HostId,
+    pub name: String,
+    pub claimed_name: String,
+    pub instance_type: Option<String>,
+    /// The agent's labels, with `host` and `instance_type`.
+    #[sqlx(json)]
+    pub labels: Labels,
+    /// The database hosts that its streams are about.
+    pub observes: Vec<String>,
+    pub first_seen: Time,
+    pub last_seen: Time,
+    pub retired: bool,
+    pub interval_ms: i32,
+    pub clock_skew_ms: Option<i64>,
+    pub reports: i64,
+}
+
+/// Which hosts to list, in the order of their names.
+#[derive(Debug, Default)]
+pub struct HostFilter<'a> {
+    pub labels: Labels,
+    pub after: Option<&'a str>,
+    pub limit: Option<i64>,
+}
+
+macro_rules! select_hosts {
+    ($rest:literal) => {
+        concat!(
+            "SELECT h.id, h.name, h.claimed_name, h.instance_type, h.labels, h.observes,
+                    h.first_seen, l.last_seen, l.interval_ms, l.clock_skew_ms, l.stored AS reports,
+                    coalesce(h.retired_at >= l.last_seen, false) AS retired
+             FROM hosts h JOIN ledgers l ON l.host_id = h.id ",
+            $rest
+        )
+    };
+}
+
+impl Store {
+    pub async fn host(&self, name: &str) -> Result<Option<HostRow>> {
+        let query = sqlx::query_as(select_hosts!("WHERE h.name = $1"));
+        Ok(query.bind(name).fetch_optional(&self.pool).await?)
+    }
+
+    pub async fn hosts(&self, filter: &HostFilter<'_>) -> Result<Vec<HostRow>> {
+        let query = sqlx::query_as(select_hosts!(
+            "WHERE h.labels @> $1 AND h.name > $2 ORDER BY h.name LIMIT $3"
+        ));
+        let query = query.bind(Json(&filter.labels)).bind(filter.after.unwrap_or(""));
+        Ok(query.bind(filter.limit).fetch_all(&self.pool).await?)
+    }
+
+    /// The other hosts that record streams about the host `name`.
+    pub async fn observers(&self, name: &str) -> Result<Vec<HostId>> {
+        let query = "SELECT id FROM hosts WHERE observes <> '{}' AND $1 = ANY(observes) AND name <> $1";
+        Ok(sqlx::query_scalar(query).bind(name).fetch_all(&self.pool).await?)
+    }
+
+    /// The latest description of each of `hosts`, and the other hosts that claim its name.
+    pub async fn descriptions(&self, hosts: &[HostId]) -> Result<Vec<(Host, Vec<String>)>> {
+        let rows: Vec<(Json<Host>, Vec<String>)> = sqlx::query_as(
+            "SELECT h.description,
+                    ARRAY(SELECT o.name FROM hosts o
+                          WHERE o.claimed_name = h.claimed_name AND o.id <> h.id ORDER BY 1 LIMIT 20)
+             FROM unnest($1::bigint[]) WITH ORDINALITY w (id, n) JOIN hosts h USING (id) ORDER BY w.n",
+        )
+        .bind(hosts)
+        .fetch_all(&self.pool)
+        .await?;
+        Ok(rows.into_iter().map(|(Json(host), namesakes)| (host, namesakes)).collect())
+    }
+
+    /// Retires a host until it reports again.
+    pub async fn retire_host(&self, host: HostId, now: Time) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE hosts h SET retired_at = greatest($2, l.last_seen)
+             FROM ledgers l WHERE h.id = $1 AND l.host_id = h.id",
+        );
+        query.bind(host).bind(now).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Retires every host that has not reported since `time`.
+    pub async fn retire_hosts_silent_since(&self, time: Time) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE hosts h SET retired_at = $1 FROM ledgers l
+             WHERE l.host_id = h.id AND l.last_seen < $1
+               AND (h.retired_at IS NULL OR h.retired_at < l.last_seen)",
+        );
+        query.bind(time).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Notes that streams of `host` are about the hosts in `subjects`.
+    pub async fn note_observed(&self, host: HostId, subjects: &[&str]) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE hosts SET observes = ARRAY(SELECT DISTINCT unnest(observes || $2) LIMIT 4096)
+             WHERE id = $1 AND NOT observes @> $2",
+        );
+        query.bind(host).bind(subjects).execute(&self.pool).await?;
+        Ok(())
+    }
+}
+
+pub(crate) fn filter_labels(name: &str, host: &Host) -> Labels {
+    let mut labels = host.labels.clone();
+    labels.insert("host".into(), name.into());
+    labels.extend(host.instance_type.clone().map(|kind| ("instance_type".into(), kind)));
+    labels
+}

@@ -1,0 +1,228 @@
+//! Storing many agents' reports in one commit, each report once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use patchwatch_proto::Host;
+use prost::Message;
+use ring::digest::{SHA256, digest};
+use sqlx::PgConnection;
+use sqlx::types::Json;
+
+use crate::sequences::Sequences;
+use crate::{HostId, Result, Store, Tier, Time, time_of};
+
+/// The reports of one request that give one host name.
+pub struct Submission {
+    pub sender: Sender,
+    pub clock_skew_ms: Option<i64>,
+    /// In time order, and not empty.
+    pub reports: Vec<ValidReport>,
+}
+
+/// One boot of one agent, under one name. Only one sender at a time writes as a host.
+pub struct Sender {
+    pub(crate) name: String,
+    pub(crate) agent_id: String,
+    pub(crate) boot_id: String,
+    pub(crate) key: Vec<u8>,
+}
+
+pub struct ValidReport {
+    pub sequence: u64,
+    /// Unix milliseconds, corrected for the host's clock.
+    pub time: i64,
+    pub description: Arc<Description>,
+    /// A protobuf `Measurements`.
+    pub measurements: Vec<u8>,
+}
+
+/// A host's description, with a digest to tell cheaply whether it changed.
+pub struct Description {
+    pub host: Host,
+    digest: i64,
+}
+
+/// What became of a submission.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receipt {
+    Committed { stored: u32, duplicates: u32 },
+    /// Nothing was stored: the sender must first be admitted as a host.
+    UnknownSender,
+}
+
+impl Sender {
+    pub fn new(name: String, agent_id: String, boot_id: String) -> Self {
+        let joined = [&*name, &agent_id, &boot_id].join("\0");
+        let key = digest(&SHA256, joined.as_bytes()).as_ref()[..16].to_vec();
+        Self { name, agent_id, boot_id, key }
+    }
+}
+
+impl Description {
+    pub fn new(host: Host) -> Self {
+        Self { digest: short_digest(&host.encode_to_vec()) as i64, host }
+    }
+}
+
+#[derive(sqlx::FromRow)]
+struct Ledger {
+    host_id: HostId,
+    holder: Vec<u8>,
+    sequences: Vec<u8>,
+    stored: i64,
+    digest: Option<i64>,
+    digest_since: Option<Time>,
+    newest: Option<Time>,
+    interval_ms: i32,
+    clock_skew_ms: Option<i64>,
+}
+
+/// Rows to insert, as host, ordinal and report.
+type Rows<'a> = Vec<(HostId, i64, &'a ValidReport)>;
+
+impl Store {
+    /// Stores all submissions or none, and returns a receipt for each once they are durable.
+    pub async fn ingest(&self, submissions: &[&Submission], now: Time) -> Result<Vec<Receipt>> {
+        self.ensure_partition(Tier::Reports, now.timestamp_millis()).await?;
+        let mut transaction = self.begin_indexed().await?;
+        // Locked in one order, so that two collectors cannot deadlock.
+        let mut ledgers: Vec<Ledger> = sqlx::query_as(
+            "SELECT host_id, holder, sequences, stored, digest, digest_since, newest, interval_ms,
+                    clock_skew_ms
+             FROM ledgers WHERE holder = ANY($1) ORDER BY holder FOR NO KEY UPDATE",
+        )
+        .bind(column(submissions, |submission| &*submission.sender.key))
+        .fetch_all(&mut *transaction)
+        .await?;
+
+        let mut by_holder: HashMap<_, _> =
+            ledgers.iter_mut().map(|ledger| (std::mem::take(&mut ledger.holder), ledger)).collect();
+        let (mut reports, mut states) = (Rows::new(), Rows::new());
+        let receipts = column(submissions, |submission| match by_holder.get_mut(&submission.sender.key) {
+            Some(ledger) => ledger.enter(submission, &mut reports, &mut states),
+            None => Receipt::UnknownSender,
+        });
+        update_ledgers(&mut transaction, &ledgers, now).await?;
+        insert_states(&mut transaction, &states).await?;
+        insert_reports(&mut transaction, &reports, now).await?;
+        transaction.commit().await?;
+        Ok(receipts)
+    }
+}
+
+impl Ledger {
+    fn enter<'a>(
+        &mut self,
+        submission: &'a Submission,
+        reports: &mut Rows<'a>,
+        states: &mut Rows<'a>,
+    ) -> Receipt {
+        let mut sequences = Sequences::decode(&self.sequences);
+        let agent = short_digest(submission.sender.agent_id.as_bytes());
+        let (stored_before, mut previous) = (self.stored, None);
+        for report in &submission.reports {
+            if !sequences.insert(agent, report.sequence) {
+                continue;
+            }
+            self.stored += 1;
+            reports.push((self.host_id, self.stored, report));
+            if self.is_new_state(report, previous) {
+                states.push((self.host_id, self.stored, report));
+            }
+            previous = Some(report.description.digest);
+        }
+        self.sequences = sequences.encode();
+        self.clock_skew_ms = submission.clock_skew_ms;
+        let stored = (self.stored - stored_before) as u32;
+        Receipt::Committed { stored, duplicates: submission.reports.len() as u32 - stored }
+    }
+
+    /// Whether the history of descriptions needs this report, in whatever order reports come.
+    ///
+    /// The first report after a gap is kept even if nothing changed, as the reports that later
+    /// fill the gap may differ from both of its ends.
+    fn is_new_state(&mut self, report: &ValidReport, previous: Option<i64>) -> bool {
+        let (time, digest) = (time_of(report.time), Some(report.description.digest));
+        let ahead = self.newest.map(|newest| (time - newest).num_milliseconds());
+        if ahead.is_some_and(|ahead| ahead <= 0) {
+            let known = digest == self.digest && Some(time) >= self.digest_since;
+            return !known && digest != previous;
+        }
+        let after_gap = ahead.is_none_or(|ahead| ahead > 3 * i64::from(self.interval_ms));
+        let is_new = after_gap || digest != self.digest;
+        if is_new {
+            (self.digest, self.digest_since) = (digest, Some(time));
+        }
+        self.newest = Some(time);
+        self.interval_ms = report.description.host.interval_ms as i32;
+        is_new
+    }
+}
+
+async fn update_ledgers(connection: &mut PgConnection, ledgers: &[Ledger], now: Time) -> Result<()> {
+    sqlx::query(
+        "UPDATE ledgers l
+         SET sequences = n.sequences, stored = n.stored, digest = n.digest,
+             digest_since = n.digest_since, newest = n.newest, interval_ms = n.interval_ms,
+             clock_skew_ms = n.clock_skew_ms, last_seen = $9
+         FROM unnest($1::bigint[], $2::bytea[], $3::bigint[], $4::bigint[], $5::timestamptz[],
+                     $6::timestamptz[], $7::integer[], $8::bigint[])
+              n (host_id, sequences, stored, digest, digest_since, newest, interval_ms, clock_skew_ms)
+         WHERE l.host_id = n.host_id",
+    )
+    .bind(column(ledgers, |ledger| ledger.host_id))
+    .bind(column(ledgers, |ledger| &*ledger.sequences))
+    .bind(column(ledgers, |ledger| ledger.stored))
+    .bind(column(ledgers, |ledger| ledger.digest))
+    .bind(column(ledgers, |ledger| ledger.digest_since))
+    .bind(column(ledgers, |ledger| ledger.newest))
+    .bind(column(ledgers, |ledger| ledger.interval_ms))
+    .bind(column(ledgers, |ledger| ledger.clock_skew_ms))
+    .bind(now)
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+async fn insert_states(connection: &mut PgConnection, rows: &Rows<'_>) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    sqlx::query(
+        "INSERT INTO host_states (host_id, time, description)
+         SELECT * FROM unnest($1::bigint[], $2::timestamptz[], $3::jsonb[]) ON CONFLICT DO NOTHING",
+    )
+    .bind(column(rows, |(host, ..)| *host))
+    .bind(column(rows, |(.., report)| time_of(report.time)))
+    .bind(column(rows, |(.., report)| Json(&report.description.host)))
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+async fn insert_reports(connection: &mut PgConnection, rows: &Rows<'_>, now: Time) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO reports (host_id, ordinal, start, sequence, totals, written)
+         SELECT *, $6::timestamptz
+         FROM unnest($1::bigint[], $2::bigint[], $3::timestamptz[], $4::bigint[], $5::bytea[])",
+    )
+    .bind(column(rows, |(host, ..)| *host))
+    .bind(column(rows, |(_, ordinal, _)| *ordinal))
+    .bind(column(rows, |(.., report)| time_of(report.time)))
+    .bind(column(rows, |(.., report)| report.sequence as i64))
+    .bind(column(rows, |(.., report)| &*report.measurements))
+    .bind(now)
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+/// One field of each row, to bind as an array for `unnest`.
+pub(crate) fn column<'a, T, U>(rows: &'a [T], field: impl FnMut(&'a T) -> U) -> Vec<U> {
+    rows.iter().map(field).collect()
+}
+
+fn short_digest(bytes: &[u8]) -> u64 {
+    digest(&SHA256, bytes).as_ref().first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
+}

@@ -1,0 +1,195 @@
+//! Rollouts, their patch events and marks, and their latest judgement.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use sqlx::PgConnection;
+use sqlx::types::Json;
+
+use crate::{HostId, Labels, Result, Store, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewRollout {
+    pub id: String,
+    pub name: String,
+    pub kind: &'static str,
+}
+
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct RolloutRow {
+    pub id: String,
+    pub name: String,
+    pub kind: String,
+    pub started_at: Time,
+    /// When the collector last learned of a patch event, a mark or imported data for it.
+    pub active_at: Time,
+    /// Rises with each of those.
+    pub revision: i64,
+    pub judged_revision: i64,
+    pub judged_at: Option<Time>,
+    pub judge_due: Time,
+    pub judgement: Option<Value>,
+}
+
+/// A declared patch date.
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct Mark {
+    pub rollout_id: String,
+    pub time: Time,
+    pub whole_day: bool,
+    #[sqlx(json)]
+    pub selector: Labels,
+}
+
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct EventRow {
+    pub host_id: HostId,
+    pub time: Time,
+    pub kind: String,
+    pub rollout_id: Option<String>,
+    /// Null unless asked for.
+    pub changes: Option<Value>,
+}
+
+impl Store {
+    /// Declares a date. Declaring it again changes nothing.
+    pub async fn mark(&self, rollout: &NewRollout, mark: &Mark) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        touch_rollout(&mut transaction, rollout, mark.time).await?;
+        sqlx::query(
+            "INSERT INTO marks VALUES ($1, $2, $3, $4)
+             ON CONFLICT (rollout_id, time, md5(selector::text)) DO UPDATE SET whole_day = $3",
+        )
+        .bind(&rollout.id)
+        .bind(mark.time)
+        .bind(mark.whole_day)
+        .bind(Json(&mark.selector))
+        .execute(&mut *transaction)
+        .await?;
+        // A new date bounds what its neighbours may be blamed for.
+        sqlx::query("UPDATE rollouts SET judge_due = least(judge_due, now())")
+            .execute(&mut *transaction)
+            .await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// Removes a rollout's declared dates, and the rollout if it was nothing else.
+    pub async fn unmark(&self, rollout: &str) -> Result<bool> {
+        let mut transaction = self.pool.begin().await?;
+        let delete = sqlx::query("DELETE FROM marks WHERE rollout_id = $1").bind(rollout);
+        let removed = delete.execute(&mut *transaction).await?.rows_affected();
+        for statement in [
+            "UPDATE rollouts SET revision = revision + 1 WHERE id = $1",
+            "DELETE FROM rollouts WHERE id = $1 AND kind = 'declared'
+             AND NOT EXISTS (SELECT FROM patch_events WHERE rollout_id = $1)",
+        ] {
+            sqlx::query(statement).bind(rollout).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await?;
+        Ok(removed > 0)
+    }
+
+    pub async fn marks(&self) -> Result<Vec<Mark>> {
+        Ok(sqlx::query_as("SELECT * FROM marks ORDER BY time").fetch_all(&self.pool).await?)
+    }
+
+    /// Creates a rollout, or notes that there is news of it.
+    pub async fn touch_rollout(&self, rollout: &NewRollout, time: Time) -> Result<()> {
+        touch_rollout(&mut *self.pool.acquire().await?, rollout, time).await
+    }
+
+    pub async fn rollout(&self, id_or_name: &str) -> Result<Option<RolloutRow>> {
+        let query = "SELECT * FROM rollouts WHERE id = $1 OR name = $1 ORDER BY id = $1 DESC LIMIT 1";
+        Ok(sqlx::query_as(query).bind(id_or_name).fetch_optional(&self.pool).await?)
+    }
+
+    /// Earliest first, from the one after `after`.
+    pub async fn rollouts(&self, after: Option<&str>, limit: i64) -> Result<Vec<RolloutRow>> {
+        let query = sqlx::query_as(
+            "SELECT * FROM rollouts
+             WHERE $1::text IS NULL
+                OR (started_at, id) > (SELECT started_at, id FROM rollouts WHERE id = $1)
+             ORDER BY started_at, id LIMIT $2",
+        );
+        Ok(query.bind(after).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    pub async fn rollouts_active_since(&self, time: Time) -> Result<Vec<RolloutRow>> {
+        let query = "SELECT * FROM rollouts WHERE active_at >= $1 ORDER BY started_at, id";
+        Ok(sqlx::query_as(query).bind(time).fetch_all(&self.pool).await?)
+    }
+
+    /// Claims one rollout whose judgement is due, keeping other collectors off it for `lease`.
+    pub async fn claim_rollout(&self, active_since: Time, lease: Duration) -> Result<Option<RolloutRow>> {
+        let query = sqlx::query_as(
+            "UPDATE rollouts SET judge_due = now() + $2 * interval '1 second'
+             WHERE id = (SELECT id FROM rollouts WHERE judge_due <= now() AND active_at >= $1
+                         ORDER BY judge_due LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)
+             RETURNING *",
+        );
+        Ok(query.bind(active_since).bind(lease.as_secs_f64()).fetch_optional(&self.pool).await?)
+    }
+
+    /// Stores the judgement in `row`, unless a later one is there already.
+    pub async fn save_judgement(&self, row: &RolloutRow) -> Result<()> {
+        sqlx::query(
+            "UPDATE rollouts SET judgement = $2, judged_revision = $3, judged_at = $4, judge_due = $5
+             WHERE id = $1 AND (judged_at IS NULL OR (judged_revision, judged_at) <= ($3, $4))",
+        )
+        .bind(&row.id)
+        .bind(&row.judgement)
+        .bind(row.judged_revision)
+        .bind(row.judged_at)
+        .bind(row.judge_due)
+        .execute(&self.pool)
+        .await?;
+        Ok(())
+    }
+
+    /// A rollout's events in time order, without their changes.
+    pub async fn rollout_events(&self, rollout: &str) -> Result<Vec<EventRow>> {
+        let query = sqlx::query_as(
+            "SELECT host_id, time, kind, rollout_id, NULL::jsonb AS changes
+             FROM patch_events WHERE rollout_id = $1 ORDER BY time, host_id",
+        );
+        Ok(query.bind(rollout).fetch_all(&self.pool).await?)
+    }
+
+    /// The distinct sets of changes that a rollout made, commonest first, on one instance type or all.
+    pub async fn rollout_changes(&self, rollout: &str, kind: Option<&str>) -> Result<Vec<Value>> {
+        let query = sqlx::query_scalar(
+            "SELECT e.changes FROM patch_events e JOIN hosts h ON h.id = e.host_id
+             WHERE e.rollout_id = $1 AND e.kind <> 'rolled_back'
+               AND ($2::text IS NULL OR h.instance_type = $2)
+             GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 5",
+        );
+        Ok(query.bind(rollout).bind(kind).fetch_all(&self.pool).await?)
+    }
+
+    /// The events of `hosts` from `from` on, in time order.
+    pub async fn host_events(&self, hosts: &[HostId], from: Time) -> Result<Vec<EventRow>> {
+        let query = "SELECT * FROM patch_events WHERE host_id = ANY($1) AND time >= $2 ORDER BY time";
+        Ok(sqlx::query_as(query).bind(hosts).bind(from).fetch_all(&self.pool).await?)
+    }
+}
+
+pub(crate) async fn touch_rollout(
+    connection: &mut PgConnection,
+    rollout: &NewRollout,
+    time: Time,
+) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO rollouts AS r (id, name, kind, started_at, active_at)
+         VALUES ($1, $2, $3, $4, greatest(now(), $4))
+         ON CONFLICT (id) DO UPDATE
+         SET started_at = least(r.started_at, $4), active_at = greatest(r.active_at, now(), $4),
+             revision = r.revision + 1",
+    )
+    .bind(&rollout.id)
+    .bind(&rollout.name)
+    .bind(rollout.kind)
+    .bind(time)
+    .execute(connection)
+    .await?;
+    Ok(())
+}

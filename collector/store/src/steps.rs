@@ -1,0 +1,134 @@
+//! Steps, each read together with the patch event or mark nearest to it.
+
+use std::collections::BTreeMap;
+
+use sqlx::types::Json;
+
+use crate::{HostId, Result, Span, Store, Time, time_of};
+
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct NewStep {
+    /// The host that reported the series.
+    pub host_id: HostId,
+    pub metric: String,
+    /// A stored stream key, or empty for a metric of the host itself.
+    pub stream: String,
+    pub time: Time,
+    /// The width of the points in which it was found.
+    pub point_ms: i64,
+    pub before: f64,
+    pub after: f64,
+    /// Percent by which each canary moved across the step.
+    #[sqlx(json)]
+    pub canaries: BTreeMap<String, f64>,
+    pub alerting: bool,
+}
+
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct StepRow {
+    pub id: i64,
+    #[sqlx(flatten)]
+    pub step: NewStep,
+    pub ended_at: Option<Time>,
+    /// The host that the series is about.
+    pub host: String,
+    pub instance_type: Option<String>,
+    pub rollout_id: Option<String>,
+    /// Null for a declared date.
+    pub changes: Option<serde_json::Value>,
+}
+
+/// A database can take a while to come up after its host, so an event may lead its step by 90
+/// points. It may trail by 15, and a mark, which a person typed, by 90. Hourly steps get 6 hours.
+macro_rules! select_steps {
+    ($rest:literal) => {
+        concat!(
+            "SELECT s.*, h.name AS host, h.instance_type, cause.rollout_id, cause.changes
+             FROM steps s JOIN hosts h ON h.id = s.subject_id
+             CROSS JOIN LATERAL (
+                 SELECT least(s.point_ms * 90, 21600000) * interval '1 ms' AS far,
+                        least(s.point_ms * 15, 21600000) * interval '1 ms' AS near) reach
+             LEFT JOIN LATERAL (
+                 SELECT * FROM (
+                     SELECT rollout_id, changes, time FROM patch_events
+                     WHERE host_id = h.id AND rollout_id IS NOT NULL
+                       AND time BETWEEN s.time - reach.far AND s.time + reach.near
+                     UNION ALL
+                     SELECT rollout_id, NULL, time FROM marks
+                     WHERE h.labels @> selector AND time <= s.time + reach.far
+                       AND time + whole_day::int * interval '24 hours' >= s.time - reach.far
+                 ) causes
+                 ORDER BY changes IS NULL, abs(extract(epoch FROM time - s.time)), rollout_id LIMIT 1
+             ) cause ON true ",
+            $rest
+        )
+    };
+}
+
+impl Store {
+    /// `about` names the host that the series is about, if not the one that reported it.
+    pub async fn add_step(&self, step: &NewStep, about: Option<&str>) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO steps AS s (host_id, subject_id, metric, stream, time, point_ms, before,
+                                     after, canaries, alerting)
+             VALUES ($1, coalesce((SELECT id FROM hosts WHERE name = $2), $1),
+                     $3, $4, $5, $6, $7, $8, $9, $10)
+             ON CONFLICT (host_id, time, metric, md5(stream))
+             DO UPDATE SET alerting = s.alerting OR $10",
+        )
+        .bind(step.host_id)
+        .bind(about)
+        .bind(&step.metric)
+        .bind(&step.stream)
+        .bind(step.time)
+        .bind(step.point_ms)
+        .bind(step.before)
+        .bind(step.after)
+        .bind(Json(&step.canaries))
+        .bind(step.alerting)
+        .execute(&self.pool)
+        .await?;
+        Ok(())
+    }
+
+    /// Notes that a step's series is back where it was.
+    pub async fn end_step(&self, id: i64, time: Time) -> Result<()> {
+        let query = sqlx::query("UPDATE steps SET ended_at = $2 WHERE id = $1 AND ended_at IS NULL");
+        query.bind(id).bind(time).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// The steps in series that `hosts` reported, from `from` on, in time order.
+    pub async fn steps_reported_by(&self, hosts: &[HostId], from: Time) -> Result<Vec<StepRow>> {
+        let query = select_steps!("WHERE s.host_id = ANY($1) AND s.time >= $2 ORDER BY s.time");
+        Ok(sqlx::query_as(query).bind(hosts).bind(from).fetch_all(&self.pool).await?)
+    }
+
+    /// The steps about `hosts` in time order, from the one after `after`.
+    pub async fn steps_about(
+        &self,
+        hosts: &[HostId],
+        span: Span,
+        after: Option<i64>,
+        limit: i64,
+    ) -> Result<Vec<StepRow>> {
+        let query = sqlx::query_as(select_steps!(
+            "WHERE s.subject_id = ANY($1) AND s.time >= $2 AND s.time < $3
+               AND ($4::bigint IS NULL OR (s.time, s.id) > (SELECT time, id FROM steps WHERE id = $4))
+             ORDER BY s.time, s.id LIMIT $5"
+        ));
+        let query = query.bind(hosts).bind(time_of(span.from)).bind(time_of(span.to));
+        Ok(query.bind(after).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    /// The steps from `from` on that call for an alert: not ended, on hosts that are not retired.
+    pub async fn alerting_steps(&self, from: Time) -> Result<Vec<StepRow>> {
+        let query = select_steps!(
+            "JOIN ledgers l ON l.host_id = h.id
+             WHERE s.alerting AND s.ended_at IS NULL AND s.time >= $1
+               AND (h.retired_at IS NULL OR h.retired_at < l.last_seen)
+             ORDER BY s.time, h.name"
+        );
+        Ok(sqlx::query_as(query).bind(from).fetch_all(&self.pool).await?)
+    }
+}

@@ -1,0 +1,49 @@
+//! Bearer tokens, of which only hashes are kept.
+
+use crate::{Result, Store, Time};
+
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct TokenRow {
+    pub id: i64,
+    pub name: String,
+    pub scope: String,
+    pub host: Option<String>,
+    pub created_at: Time,
+    pub revoked_at: Option<Time>,
+}
+
+impl Store {
+    pub async fn add_token(
+        &self,
+        name: &str,
+        hash: &[u8],
+        scope: &str,
+        host: Option<&str>,
+    ) -> Result<TokenRow> {
+        let query = "INSERT INTO tokens (name, hash, scope, host) VALUES ($1, $2, $3, $4) RETURNING *";
+        let query = sqlx::query_as(query).bind(name).bind(hash).bind(scope).bind(host);
+        Ok(query.fetch_one(&self.pool).await?)
+    }
+
+    /// The token with this hash, unless it is revoked.
+    pub async fn token(&self, hash: &[u8]) -> Result<Option<TokenRow>> {
+        let query = sqlx::query_as("SELECT * FROM tokens WHERE hash = $1 AND revoked_at IS NULL");
+        Ok(query.bind(hash).fetch_optional(&self.pool).await?)
+    }
+
+    pub async fn tokens(&self, after: Option<i64>, limit: i64) -> Result<Vec<TokenRow>> {
+        let query = sqlx::query_as("SELECT * FROM tokens WHERE id > $1 ORDER BY id LIMIT $2");
+        Ok(query.bind(after.unwrap_or(0)).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    pub async fn revoke_token(&self, id: i64) -> Result<bool> {
+        let query = "UPDATE tokens SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1";
+        Ok(sqlx::query(query).bind(id).execute(&self.pool).await?.rows_affected() > 0)
+    }
+
+    /// Rises whenever any collector revokes a token.
+    pub async fn revoked_tokens(&self) -> Result<i64> {
+        let query = sqlx::query_scalar("SELECT count(*) FROM tokens WHERE revoked_at IS NOT NULL");
+        Ok(query.fetch_one(&self.pool).await?)
+    }
+}

@@ -1,0 +1,209 @@
+//! Every metric's value over one stretch of time, and the stored form of a run of them.
+//!
+//! Stored, little-endian: two bytes give the number of host metrics and of stream metrics. Each
+//! sample is then its start (i64), its length (u32), the host metrics (f32), and the stream
+//! metrics of each stream of the row, in the row's order. NaN is a missing reading.
+
+use std::sync::Arc;
+
+use patchwatch_proto::CpuShares;
+
+use crate::metric::{JUDGED_HOST_METRICS, JUDGED_STREAM_METRICS, stream_metrics};
+use crate::{HostMetric, StreamKey, StreamMetric, Total};
+
+/// The metrics of one host over one stretch of time.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// Unix milliseconds.
+    pub start: i64,
+    /// How much time was measured.
+    pub millis: u32,
+    streams: Arc<[StreamKey]>,
+    host_width: usize,
+    stream_width: usize,
+    values: Vec<f32>,
+}
+
+/// Which metrics a sample holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breadth {
+    /// Those that steps and verdicts are drawn from.
+    Judged,
+    All,
+}
+
+impl Breadth {
+    fn widths(self) -> (usize, usize) {
+        match self {
+            Self::Judged => (JUDGED_HOST_METRICS, JUDGED_STREAM_METRICS),
+            Self::All => (HostMetric::ALL.len(), StreamMetric::ALL.len()),
+        }
+    }
+}
+
+impl Sample {
+    pub fn of(start: i64, total: &Total, breadth: Breadth) -> Self {
+        let (host_width, stream_width) = breadth.widths();
+        let (sums, mut streams) = (total.counters(), Vec::new());
+        let cpu = CpuShares::of(&sums.cpus);
+        let narrow = |value: Option<f64>| value.map_or(f32::NAN, |value| value as f32);
+        let host = HostMetric::ALL[..host_width].iter();
+        let mut values: Vec<_> = host.map(|metric| narrow(metric.of(sums, cpu))).collect();
+        for (key, metrics) in stream_metrics(total, cpu) {
+            streams.push(key.clone());
+            values.extend(metrics[..stream_width].iter().copied().map(narrow));
+        }
+        let millis = sums.millis.try_into().unwrap_or(u32::MAX);
+        Self { start, millis, streams: streams.into(), host_width, stream_width, values }
+    }
+
+    /// Rebuilds a sample from the arrays of [`Self::host_values`] and [`Self::stream_values`].
+    pub fn from_arrays(
+        start: i64,
+        millis: u32,
+        streams: Arc<[StreamKey]>,
+        host: &[Option<f32>],
+        per_stream: &[Option<f32>],
+    ) -> Self {
+        let stream_width = per_stream.len().checked_div(streams.len()).unwrap_or(0);
+        let values = host.iter().chain(per_stream).map(|value| value.unwrap_or(f32::NAN)).collect();
+        Self { start, millis, streams, host_width: host.len(), stream_width, values }
+    }
+
+    pub fn streams(&self) -> &[StreamKey] {
+        &self.streams
+    }
+
+    pub fn host(&self, metric: HostMetric) -> Option<f64> {
+        present(self.host_values().get(metric as usize))
+    }
+
+    /// A metric of the stream at `index` in [`Self::streams`].
+    pub fn stream(&self, index: usize, metric: StreamMetric) -> Option<f64> {
+        present(self.values_of(index)?.get(metric as usize))
+    }
+
+    /// Requests a second on this host: by its databases' count, else by its applications'.
+    pub fn load(&self) -> Option<f64> {
+        let rate = |server: bool| {
+            let streams = self.streams.iter().enumerate().filter(|(_, key)| {
+                key.is_traffic() && key.about().is_none() && (key.source() == "server") == server
+            });
+            let rates = streams.filter_map(|(at, _)| self.stream(at, StreamMetric::Throughput));
+            rates.reduce(|a, b| a + b)
+        };
+        rate(true).filter(|&rate| rate > 0.0).or_else(|| rate(false))
+    }
+
+    /// In the order of [`HostMetric::ALL`]; NaN is a missing reading.
+    pub fn host_values(&self) -> &[f32] {
+        &self.values[..self.host_width]
+    }
+
+    /// For each stream in turn, in the order of [`StreamMetric::ALL`].
+    pub fn stream_values(&self) -> &[f32] {
+        &self.values[self.host_width..]
+    }
+
+    fn values_of(&self, stream: usize) -> Option<&[f32]> {
+        self.stream_values().get(stream * self.stream_width..(stream + 1) * self.stream_width)
+    }
+}
+
+/// Encodes samples of one breadth. `streams` is the row's list; other streams are left out.
+pub fn encode_samples(samples: &[Sample], streams: &[StreamKey]) -> Vec<u8> {
+    let Some(first) = samples.first() else { return Vec::new() };
+    let missing = vec![f32::NAN; first.stream_width];
+    let mut bytes = vec![first.host_width as u8, first.stream_width as u8];
+    for sample in samples {
+        bytes.extend(sample.start.to_le_bytes());
+        bytes.extend(sample.millis.to_le_bytes());
+        let per_stream = streams.iter().flat_map(|key| {
+            let index = sample.streams.binary_search(key).ok();
+            index.and_then(|index| sample.values_of(index)).unwrap_or(&missing)
+        });
+        for value in sample.host_values().iter().chain(per_stream) {
+            bytes.extend(value.to_le_bytes());
+        }
+    }
+    bytes
+}
+
+/// The reverse of [`encode_samples`], or `None` if the bytes do not fit the streams.
+pub fn decode_samples(bytes: &[u8], streams: &Arc<[StreamKey]>) -> Option<Vec<Sample>> {
+    let Some((&[host_width, stream_width], rows)) = bytes.split_first_chunk() else {
+        return bytes.is_empty().then(Vec::new);
+    };
+    let (host_width, stream_width) = (usize::from(host_width), usize::from(stream_width));
+    let size = 12 + 4 * (host_width + stream_width * streams.len());
+    let decode = |row: &[u8]| {
+        let (start, row) = row.split_first_chunk().filter(|_| row.len() == size)?;
+        let (millis, row) = row.split_first_chunk()?;
+        Some(Sample {
+            start: i64::from_le_bytes(*start),
+            millis: u32::from_le_bytes(*millis),
+            streams: Arc::clone(streams),
+            host_width,
+            stream_width,
+            values: row.as_chunks().0.iter().map(|value| f32::from_le_bytes(*value)).collect(),
+        })
+    };
+    rows.chunks(size).map(decode).collect()
+}
+
+fn present(value: Option<&f32>) -> Option<f64> {
+    value.filter(|value| value.is_finite()).map(|&value| value.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use patchwatch_proto::{Count, Cpu, Database, Histogram, Measurements, Stream};
+
+    use super::*;
+
+    fn stream(name: &str, source: &str, requests: u64) -> Stream {
+        let mut timings = Histogram::default();
+        timings.record(100_000, requests);
+        let (name, source, sum_us) = (name.into(), source.into(), Some(100.0 * requests as f64));
+        Stream { name, source, sum_us, histogram: timings.encode(), ..Stream::default() }
+    }
+
+    fn sample(start: i64, streams: Vec<Stream>) -> Sample {
+        let cpu = |cpu| Cpu { cpu, user: 25, idle: 75, ..Cpu::default() };
+        let cpu_us = Some(Count::exact(60_000, 2000));
+        let databases = vec![Database { name: "redis".into(), cpu_us, ..Database::default() }];
+        let cpus = vec![cpu(0), cpu(1)];
+        let sums = Measurements { millis: 2000, cpus, streams, databases, ..Default::default() };
+        Sample::of(start, &Total::of(&sums), Breadth::All)
+    }
+
+    #[test]
+    fn cpu_per_request_is_the_databases_own_or_the_hosts_and_never_a_probes() {
+        let streams = [("p", "probe", 20), ("redis", "server", 6000), ("app", "statsd", 2000)];
+        let sample = sample(0, streams.map(|(name, source, n)| stream(name, source, n)).into());
+        let cost = |index| sample.stream(index, StreamMetric::CpuPerRequest);
+        assert_eq!([cost(0), cost(1), cost(2)], [None, Some(10.0), Some(500.0)]);
+        assert_eq!(sample.load(), Some(3000.0));
+    }
+
+    #[test]
+    fn what_was_not_measured_is_missing() {
+        let sample = sample(0, vec![stream("idle", "statsd", 0)]);
+        assert_eq!(sample.host(HostMetric::Syscalls), None);
+        assert_eq!(sample.host(HostMetric::CpuSteal), None);
+        assert_eq!(sample.stream(0, StreamMetric::LatencyMean), None);
+        assert_eq!(sample.stream(0, StreamMetric::Throughput), Some(0.0));
+    }
+
+    #[test]
+    fn samples_with_different_streams_share_a_row() {
+        let both = sample(5, vec![stream("a", "statsd", 2), stream("b", "statsd", 4)]);
+        let streams = Arc::clone(&both.streams);
+        let bytes = encode_samples(&[both, sample(9, vec![stream("b", "statsd", 8)])], &streams);
+        let read: Vec<_> = decode_samples(&bytes, &streams).unwrap();
+        let rates = |s: &Sample| (s.start, [0, 1].map(|at| s.stream(at, StreamMetric::Throughput)));
+        assert_eq!(rates(&read[0]), (5, [Some(1.0), Some(2.0)]));
+        assert_eq!(rates(&read[1]), (9, [None, Some(4.0)]));
+        assert!(decode_samples(&bytes[..bytes.len() - 1], &streams).is_none());
+    }
+}

@@ -1,0 +1,88 @@
+//! The identity of a latency stream.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use patchwatch_proto::{Source, Stream};
+
+/// Source, name, subject host and tags in one text, as the database keeps them.
+///
+/// The separator is a control character, which no valid name holds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StreamKey(String);
+
+const SEPARATOR: char = '\x1f';
+
+impl StreamKey {
+    pub fn of(stream: &Stream) -> Self {
+        let mut key = String::with_capacity(stream.name.len() + 16);
+        let tags = stream.tags.iter().flat_map(|(tag, value)| [tag.as_str(), value]);
+        key.push_str(&stream.source);
+        for part in [&stream.name, stream.about.as_deref().unwrap_or("")].into_iter().chain(tags) {
+            key.push(SEPARATOR);
+            key.push_str(part);
+        }
+        Self(key)
+    }
+
+    pub fn from_stored(text: String) -> Self {
+        Self(text)
+    }
+
+    pub fn as_stored(&self) -> &str {
+        &self.0
+    }
+
+    pub fn source(&self) -> &str {
+        self.part(0)
+    }
+
+    pub fn name(&self) -> &str {
+        self.part(1)
+    }
+
+    /// The database host that the stream times, when another host recorded it.
+    pub fn about(&self) -> Option<&str> {
+        Some(self.part(2)).filter(|host| !host.is_empty())
+    }
+
+    pub fn tags(&self) -> BTreeMap<String, String> {
+        let mut parts = self.0.split(SEPARATOR).skip(3).map(str::to_owned);
+        std::iter::from_fn(|| parts.next().zip(parts.next())).collect()
+    }
+
+    /// Whether the stream counts the database's real requests, as a probe does not.
+    pub fn is_traffic(&self) -> bool {
+        self.source() != Source::Probe.as_str()
+    }
+
+    fn part(&self, index: usize) -> &str {
+        self.0.split(SEPARATOR).nth(index).unwrap_or("")
+    }
+}
+
+/// The name and tags, as in `query{op=get}`.
+impl fmt::Display for StreamKey {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tags: Vec<_> = self.tags().iter().map(|(tag, value)| format!("{tag}={value}")).collect();
+        if tags.is_empty() {
+            to.write_str(self.name())
+        } else {
+            write!(to, "{}{{{}}}", self.name(), tags.join(","))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_part_comes_back() {
+        let tags = BTreeMap::from([("op".into(), "a,b=c".into()), ("x".into(), String::new())]);
+        let (name, source, about) = ("q".into(), "statsd".into(), Some("db-1".into()));
+        let key = StreamKey::of(&Stream { name, source, about, tags: tags.clone(), ..Stream::default() });
+        assert_eq!((key.source(), key.name(), key.about()), ("statsd", "q", Some("db-1")));
+        assert_eq!(key.tags(), tags);
+    }
+}

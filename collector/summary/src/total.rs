@@ -1,0 +1,283 @@
+//! The sum of any number of measurements, from one host or many.
+//!
+//! Counts and histograms add exactly, in any order and any grouping.
+
+use std::collections::BTreeMap;
+
+use patchwatch_proto::{
+    Canaries, Count, Cpu, Database, Disk, Histogram, Measurements, Network, Pressure, Stream,
+    SyscallClasses, Syscalls, limits,
+};
+
+use crate::StreamKey;
+
+/// Measurements added up, with histograms kept decoded.
+#[derive(Clone, Debug, Default)]
+pub struct Total {
+    /// Everything but the streams. Its lists are sorted by name or number.
+    rest: Measurements,
+    streams: BTreeMap<StreamKey, (Stream, Histogram)>,
+}
+
+/// Names can differ from report to report, so a total allows more than one report may hold.
+const CHURN: usize = 4;
+
+impl Total {
+    pub fn of(measurements: &Measurements) -> Self {
+        let mut total = Self::default();
+        total.add(measurements);
+        total
+    }
+
+    pub fn add(&mut self, more: &Measurements) {
+        self.add_rest(more);
+        for stream in &more.streams {
+            let Some((sum, histogram)) = self.stream_for(StreamKey::of(stream), stream) else {
+                continue;
+            };
+            // Ingest refuses a damaged histogram, so none can be met here.
+            let _ = histogram.merge_encoded(&stream.histogram);
+            let from_buckets = || Histogram::decode(&stream.histogram).map_or(0.0, |h| h.sum_us());
+            let millis = if stream.millis == 0 { more.millis } else { stream.millis };
+            add_stream(sum, stream, stream.sum_us.unwrap_or_else(from_buckets), millis);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.add_rest(&other.rest);
+        for (key, (stream, more)) in &other.streams {
+            if let Some((sum, histogram)) = self.stream_for(key.clone(), stream) {
+                histogram.merge(more);
+                add_stream(sum, stream, stream.sum_us.unwrap_or(0.0), stream.millis);
+            }
+        }
+    }
+
+    /// Everything but the streams.
+    pub fn counters(&self) -> &Measurements {
+        &self.rest
+    }
+
+    /// Each stream's sums, beside its histogram.
+    pub fn streams(&self) -> impl Iterator<Item = (&StreamKey, &Stream, &Histogram)> {
+        self.streams.iter().map(|(key, (stream, histogram))| (key, stream, histogram))
+    }
+
+    pub fn into_measurements(self) -> Measurements {
+        let encode = |(stream, histogram): (Stream, Histogram)| Stream {
+            histogram: histogram.encode(),
+            ..stream
+        };
+        Measurements { streams: self.streams.into_values().map(encode).collect(), ..self.rest }
+    }
+
+    fn stream_for(&mut self, key: StreamKey, like: &Stream) -> Option<&mut (Stream, Histogram)> {
+        if self.streams.len() >= limits::STREAMS * CHURN && !self.streams.contains_key(&key) {
+            add(self.rest.dropped.entry(OVERFLOW.into()).or_default(), 1);
+            return None;
+        }
+        Some(self.streams.entry(key).or_insert_with(|| {
+            let (name, source) = (like.name.clone(), like.source.clone());
+            let (tags, about) = (like.tags.clone(), like.about.clone());
+            (Stream { name, source, tags, about, ..Stream::default() }, Histogram::default())
+        }))
+    }
+
+    fn add_rest(&mut self, more: &Measurements) {
+        let sum = &mut self.rest;
+        add(&mut sum.millis, more.millis);
+        sum.counter_resets = sum.counter_resets.saturating_add(more.counter_resets);
+        either(&mut sum.context_switches, more.context_switches, add_count);
+        either(&mut sum.interrupts, more.interrupts, add_count);
+        either(&mut sum.syscalls, more.syscalls, add_syscalls);
+        either(&mut sum.network, more.network, add_network);
+        either(&mut sum.pressure, more.pressure, add_pressure);
+        either(&mut sum.canaries, more.canaries, least_canaries);
+        let mut lost = keyed(&mut sum.cpus, &more.cpus, limits::CPUS, |cpu| &cpu.cpu, add_cpu);
+        lost += keyed(&mut sum.disks, &more.disks, limits::DISKS, |disk| &disk.name, add_disk);
+        lost += keyed(&mut sum.databases, &more.databases, limits::DATABASES, |d| &d.name, add_database);
+        for (reason, &count) in &more.dropped {
+            if sum.dropped.len() < limits::ENTRIES || sum.dropped.contains_key(reason) {
+                add(sum.dropped.entry(reason.clone()).or_default(), count);
+            } else {
+                lost += 1;
+            }
+        }
+        if lost > 0 {
+            add(sum.dropped.entry(OVERFLOW.into()).or_default(), lost);
+        }
+    }
+}
+
+const OVERFLOW: &str = "too_many_names_to_merge";
+
+fn add(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}
+
+/// Combines two readings, or keeps the one that exists.
+fn either<T>(sum: &mut Option<T>, more: Option<T>, combine: impl FnOnce(&mut T, T)) {
+    match (sum.as_mut(), more) {
+        (Some(sum), Some(more)) => combine(sum, more),
+        (None, more) => *sum = more,
+        (Some(_), None) => {}
+    }
+}
+
+/// Adds items to a sorted list by key, and returns how many found no room.
+fn keyed<T: Clone, K: Ord>(
+    sums: &mut Vec<T>,
+    more: &[T],
+    limit: usize,
+    key: fn(&T) -> &K,
+    combine: fn(&mut T, &T),
+) -> u64 {
+    let mut lost = 0;
+    for item in more {
+        match sums.binary_search_by(|sum| key(sum).cmp(key(item))) {
+            Ok(at) => combine(&mut sums[at], item),
+            Err(at) if sums.len() < limit * CHURN => sums.insert(at, item.clone()),
+            Err(_) => lost += 1,
+        }
+    }
+    lost
+}
+
+fn add_error(sum: &mut Option<f32>, more: Option<f32>) {
+    either(sum, more, |sum, more| *sum = sum.hypot(more));
+}
+
+fn add_count(sum: &mut Count, more: Count) {
+    add(&mut sum.count, more.count);
+    add(&mut sum.millis, more.millis);
+    add_error(&mut sum.standard_error, more.standard_error);
+}
+
+fn add_stream(sum: &mut Stream, more: &Stream, sum_us: f64, millis: u64) {
+    *sum.sum_us.get_or_insert(0.0) += sum_us;
+    add(&mut sum.errors, more.errors);
+    add(&mut sum.timeouts, more.timeouts);
+    add(&mut sum.millis, millis);
+    add_error(&mut sum.standard_error, more.standard_error);
+}
+
+fn add_syscalls(sum: &mut Syscalls, more: Syscalls) {
+    either(&mut sum.total, more.total, add_count);
+    either(&mut sum.classes, more.classes, |sum, more| {
+        let (a, b) = (sum.counts(), more.counts());
+        *sum = SyscallClasses::from_counts(std::array::from_fn(|i| a[i].saturating_add(b[i])));
+    });
+}
+
+fn add_cpu(sum: &mut Cpu, more: &Cpu) {
+    add(&mut sum.user, more.user);
+    add(&mut sum.nice, more.nice);
+    add(&mut sum.system, more.system);
+    add(&mut sum.idle, more.idle);
+    add(&mut sum.iowait, more.iowait);
+    add(&mut sum.irq, more.irq);
+    add(&mut sum.softirq, more.softirq);
+    either(&mut sum.steal, more.steal, add);
+    either(&mut sum.network_softirqs, more.network_softirqs, add);
+    sum.busiest_second_pct = sum.busiest_second_pct.max(more.busiest_second_pct);
+}
+
+fn add_database(sum: &mut Database, more: &Database) {
+    either(&mut sum.cpu_us, more.cpu_us, add_count);
+    either(&mut sum.requests, more.requests, add_count);
+    either(&mut sum.syscalls, more.syscalls, add_syscalls);
+}
+
+fn add_disk(sum: &mut Disk, more: &Disk) {
+    add(&mut sum.millis, more.millis);
+    add(&mut sum.reads, more.reads);
+    add(&mut sum.writes, more.writes);
+    add(&mut sum.read_ms, more.read_ms);
+    add(&mut sum.write_ms, more.write_ms);
+}
+
+fn add_network(sum: &mut Network, more: Network) {
+    add(&mut sum.millis, more.millis);
+    add(&mut sum.rx_packets, more.rx_packets);
+    add(&mut sum.tx_packets, more.tx_packets);
+    add(&mut sum.rx_bytes, more.rx_bytes);
+    add(&mut sum.tx_bytes, more.tx_bytes);
+}
+
+fn add_pressure(sum: &mut Pressure, more: Pressure) {
+    either(&mut sum.cpu, more.cpu, add_count);
+    either(&mut sum.io, more.io, add_count);
+    either(&mut sum.memory, more.memory, add_count);
+}
+
+/// Noise only ever adds to a canary's time, so the least is the best reading.
+fn least_canaries(sum: &mut Canaries, more: Canaries) {
+    let least = |sum: &mut f32, more: f32| *sum = sum.min(more);
+    either(&mut sum.syscall_ns, more.syscall_ns, least);
+    either(&mut sum.vm_exit_ns, more.vm_exit_ns, least);
+    either(&mut sum.context_switch_ns, more.context_switch_ns, least);
+    either(&mut sum.arithmetic_ns, more.arithmetic_ns, least);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn random(rng: &mut fastrand::Rng) -> Measurements {
+        let mut histogram = Histogram::default();
+        (0..20).for_each(|_| histogram.record(rng.u64(1000..9_000_000), rng.u64(1..50)));
+        let stream = Stream {
+            name: rng.choice(["a", "b"]).unwrap().into(),
+            source: "statsd".into(),
+            histogram: histogram.encode(),
+            sum_us: Some(rng.u32(..).into()),
+            ..Stream::default()
+        };
+        let steal = rng.bool().then(|| rng.u64(..9));
+        Measurements {
+            millis: 1000,
+            cpus: vec![Cpu { cpu: rng.u32(..4), user: rng.u64(..99), steal, ..Cpu::default() }],
+            interrupts: rng.bool().then(|| Count::exact(rng.u64(..999), 1000)),
+            streams: vec![stream],
+            ..Measurements::default()
+        }
+    }
+
+    #[test]
+    fn grouping_and_order_do_not_change_a_total() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..50 {
+            let mut parts: Vec<_> = (0..30).map(|_| random(&mut rng)).collect();
+            let (mut direct, mut stored, mut merged) = <(Total, Total, Total)>::default();
+            parts.iter().for_each(|part| direct.add(part));
+            rng.shuffle(&mut parts);
+            for group in parts.chunks(rng.usize(1..9)) {
+                let mut total = Total::default();
+                group.iter().for_each(|part| total.add(part));
+                merged.merge(&total);
+                stored.add(&total.into_measurements());
+            }
+            let direct = direct.into_measurements();
+            assert_eq!(stored.into_measurements(), direct);
+            assert_eq!(merged.into_measurements(), direct);
+        }
+    }
+
+    #[test]
+    fn a_missing_reading_does_not_lower_the_rate() {
+        let mut total = Total::of(&Measurements { millis: 1000, ..Measurements::default() });
+        let interrupts = Some(Count::exact(500, 1000));
+        total.add(&Measurements { millis: 1000, interrupts, ..Measurements::default() });
+        assert_eq!(total.counters().interrupts.unwrap().per_second(), Some(500.0));
+    }
+
+    #[test]
+    fn endless_new_names_are_bounded_and_counted() {
+        let mut total = Total::default();
+        for name in 0..1030 {
+            let streams = vec![Stream { name: name.to_string(), ..Stream::default() }];
+            total.add(&Measurements { streams, ..Measurements::default() });
+        }
+        assert_eq!((total.streams().count(), total.counters().dropped[OVERFLOW]), (1024, 6));
+    }
+}
