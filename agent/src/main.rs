@@ -1,1 +1,50 @@
-fn main() {}
+//! `patchwatch-agent`: samples a database host and reports to a collector.
+//!
+//! A report moves one way: `samplers` -> `reporter` -> `spool` -> `sender`.
+
+mod check;
+mod complaint;
+mod config;
+mod http;
+mod metrics;
+mod once;
+mod reporter;
+mod root;
+mod run;
+mod samplers;
+mod sender;
+mod spool;
+mod state;
+mod sys;
+mod text;
+mod tls;
+
+use std::process::ExitCode;
+
+use config::{Command, Config};
+
+fn main() -> ExitCode {
+    sys::memory::keep_heap_small();
+    start().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn start() -> anyhow::Result<ExitCode> {
+    // Before any thread starts, so that all of them inherit the mask.
+    let signals = sys::signals::Signals::block()?;
+    let config = Config::load()?;
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(config.log_level)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    match config.command {
+        Some(Command::Check) => return check::run(config, &signals),
+        None if config.once => once::run(&config, &signals)?,
+        None => run::run(&config, &signals)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

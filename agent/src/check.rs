@@ -1,0 +1,113 @@
+//! `check`: says what works on this host, and why the rest does not.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use patchwatch_proto::Report;
+
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::reporter::Reporter;
+use crate::sender::Client;
+use crate::state::{self, InUse, State};
+use crate::sys::signals::Signals;
+
+/// Fails only if reports could not be kept or delivered: a host may lack any sampler.
+pub(crate) fn run(mut config: Config, signals: &Signals) -> anyhow::Result<ExitCode> {
+    config.interval = Duration::from_secs(1);
+    let mut table = Table::default();
+    // A running agent holds the StatsD address, which must not hide the other answers.
+    if let Some(address) = config.statsd
+        && let Err(error) = std::net::UdpSocket::bind(address)
+    {
+        let remedy = "that is expected while an agent runs; otherwise change --statsd";
+        table.row("missing", "statsd", &format!("cannot listen on {address}: {error}"));
+        table.row("", "", remedy);
+        config.statsd = None;
+    }
+    let mut reporter = Reporter::start(&config, &Metrics::new()?)?;
+    reporter.wait(signals);
+    let report = reporter.report(Default::default());
+    table.samplers(reporter.sampler_names(), report);
+    drop(reporter);
+
+    table.outcome("state_dir", state_dir(&config));
+    let mut client = Client::new(&config)?;
+    let agent_id = state::random_id()?;
+    for _ in &config.collector {
+        let works = format!("{} accepts this agent's token", client.collector());
+        table.outcome(
+            "collector",
+            client.send(&agent_id, Vec::new()).map(|_| works).map_err(Into::into),
+        );
+        client.fail_over();
+    }
+    std::io::stdout().write_all(table.text.as_bytes())?;
+    Ok(if table.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn state_dir(config: &Config) -> anyhow::Result<String> {
+    let dir = config.state_dir()?;
+    // Creating it as the wrong user would lock the service out.
+    let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(".".as_ref());
+    if let Err(error) = rustix::fs::access(existing, rustix::fs::Access::WRITE_OK) {
+        anyhow::bail!(
+            "cannot write to {}: {error}; choose another --state-dir",
+            existing.display()
+        );
+    }
+    match dir.join("spool").exists().then(|| State::open(&dir)) {
+        Some(Err(error)) if error.is::<InUse>() => Ok(format!("{}, in use", dir.display())),
+        Some(Err(error)) => Err(error),
+        _ => Ok(dir.display().to_string()),
+    }
+}
+
+#[derive(Default)]
+struct Table {
+    text: String,
+    failed: bool,
+}
+
+impl Table {
+    fn samplers<'a>(&mut self, names: impl Iterator<Item = &'a str>, report: Report) {
+        let (host, measured) = (report.host.unwrap_or_default(), report.measurements);
+        let measured = measured.unwrap_or_default();
+        let print = host.fingerprint.unwrap_or_default();
+        let list =
+            |names: Vec<&str>| if names.is_empty() { "none".into() } else { names.join(", ") };
+        let databases = |keep: fn(&patchwatch_proto::Database) -> bool| {
+            list(measured.databases.iter().filter(|d| keep(d)).map(|d| &*d.name).collect())
+        };
+        for name in names.filter(|name| !host.unavailable.contains_key(*name)) {
+            let detail = match name {
+                "cpu" => format!("{} cores", measured.cpus.len()),
+                "fingerprint" => format!("Linux {}", print.kernel.as_deref().unwrap_or("unknown")),
+                "instance_type" => host.instance_type.clone().unwrap_or_default(),
+                "disks" => list(measured.disks.iter().map(|disk| &*disk.name).collect()),
+                "databases" => databases(|_| true),
+                "server_latency" => databases(|database| database.requests.is_some()),
+                _ => String::new(),
+            };
+            self.row("ok", name, &detail);
+        }
+        for (name, why) in &host.unavailable {
+            self.row("missing", name, &why.reason);
+            self.row("", "", &why.remedy);
+        }
+    }
+
+    fn outcome(&mut self, name: &str, outcome: anyhow::Result<String>) {
+        self.failed |= outcome.is_err();
+        match outcome {
+            Ok(detail) => self.row("ok", name, &detail),
+            Err(error) => self.row("FAILED", name, &format!("{error:#}")),
+        }
+    }
+
+    fn row(&mut self, status: &str, name: &str, detail: &str) {
+        let _ = writeln!(self.text, "{}", format!("{status:8} {name:24} {detail}").trim_end());
+    }
+}

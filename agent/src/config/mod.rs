@@ -1,0 +1,188 @@
+//! The agent's settings. Each is a flag, a key of the TOML file and an environment variable.
+
+mod sources;
+mod values;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use patchwatch_proto::limits;
+use url::Url;
+pub(crate) use values::{Budget, Listen, SyscallCounter};
+
+use crate::root::Root;
+
+pub(crate) const DEFAULT_METRICS: &str = "127.0.0.1:7742";
+/// Databases watched at once. The syscall hook has a row of counters for each.
+pub(crate) const DATABASES: usize = 16;
+const PROBES: usize = 32;
+
+/// Samples a database host and reports to a patchwatch collector.
+///
+/// Flags win over the environment, which wins over the file. The token comes from
+/// PATCHWATCH_TOKEN or --token-file.
+#[derive(Clone, clap::Parser)]
+#[command(name = "patchwatch-agent", version)]
+pub(crate) struct Config {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+
+    /// TOML file whose keys are these flags [default: /etc/patchwatch/agent.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Sample one interval, print it as JSON and exit
+    #[arg(long)]
+    pub(crate) once: bool,
+
+    /// Where reports go; repeat it, or separate with commas, to fail over
+    #[arg(long, value_name = "URL", env = "PATCHWATCH_URL", value_delimiter = ',')]
+    #[arg(default_value = "http://127.0.0.1:7741", value_parser = values::collector)]
+    pub(crate) collector: Vec<Url>,
+    /// File that holds the ingest token; read again when the token is refused
+    #[arg(long, value_name = "FILE")]
+    pub(crate) token_file: Option<PathBuf>,
+    /// PEM certificates to trust for the collector, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    pub(crate) ca_file: Option<PathBuf>,
+    /// Folder for the agent's id and spool [default: /var/lib/patchwatch-agent for root, else
+    /// ~/.local/state/patchwatch-agent]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Most disk for unsent reports, such as 200MiB [default: room for 72 hours]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    spool_size: Option<u64>,
+
+    /// This host's name [default: its hostname]
+    #[arg(long, value_parser = values::host_name)]
+    name: Option<String>,
+    /// A label of this host; instance_type=TYPE sets its type
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
+    pub(crate) label: Vec<(String, String)>,
+    /// Time between reports
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = values::interval)]
+    pub(crate) interval: Duration,
+    /// Folder that holds proc and sys; turns off all that needs the running kernel
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+
+    /// Time requests to a local TCP port in the kernel
+    #[arg(long, value_name = "NAME=PORT", value_parser = values::watch_port)]
+    pub(crate) watch_port: Vec<(String, u16)>,
+    /// Do not look for databases; watch only those named by --watch-port
+    #[arg(long)]
+    pub(crate) no_discovery: bool,
+    /// Share of the watched work that kernel hooks may cost, or `off` to count exactly at any
+    /// cost [default: 0.5%, and off with --once]
+    #[arg(long, value_name = "PERCENT", value_parser = values::budget)]
+    overhead_budget: Option<Budget>,
+    /// How syscalls are counted
+    #[arg(long, value_name = "HOW", default_value = "auto")]
+    pub(crate) syscall_counter: SyscallCounter,
+    /// Do not time a syscall, a VM exit and a context switch
+    #[arg(long)]
+    pub(crate) no_canaries: bool,
+
+    // Parsed by the sampler, because clap's errors would print a password.
+    /// Time requests of the agent's own to a postgres, mysql, redis, mongodb, aerospike or
+    /// http(s) URL
+    #[arg(long, value_name = "NAME=URL")]
+    pub(crate) probe: Vec<String>,
+    /// Time between the requests of each probe
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = values::wait)]
+    pub(crate) probe_period: Duration,
+    /// How long a probe waits for a reply
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = values::wait)]
+    pub(crate) probe_timeout: Duration,
+    /// UDP address on which to receive StatsD timers, such as 127.0.0.1:8125
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    pub(crate) statsd: Option<SocketAddr>,
+    /// Follow an HdrHistogram interval log; add ?unit=us or ?unit=ms unless it holds nanoseconds
+    #[arg(long, value_name = "NAME=FILE")]
+    pub(crate) hdr_log: Vec<String>,
+    /// The database host that StatsD timers, logs and probes are about, unless they name one
+    #[arg(long, value_name = "HOST", value_parser = values::host_name)]
+    pub(crate) about: Option<String>,
+    /// Most streams from StatsD, and from each log; timings of further streams are counted as
+    /// dropped
+    #[arg(long, value_name = "COUNT", default_value = "100")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=limits::STREAMS as i64))]
+    pub(crate) max_streams: u16,
+
+    /// Address of the agent's own /metrics, or `off` [default: 127.0.0.1:7742]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
+    pub(crate) metrics_listen: Option<Listen>,
+    /// error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub(crate) log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Say what works on this host, and why the rest does not
+    Check,
+}
+
+impl Config {
+    pub(crate) fn load() -> anyhow::Result<Self> {
+        let config = sources::merge()?;
+        config.validate()?;
+        Ok(config)
+    }
+
+    pub(crate) fn root(&self) -> Root {
+        self.root.clone().map_or_else(Root::live, Root::new)
+    }
+
+    pub(crate) fn host_name(&self) -> anyhow::Result<String> {
+        let name = self.name.clone().or_else(|| self.root().value("proc/sys/kernel/hostname"));
+        let name = name.or_else(|| sysinfo::System::host_name().ok()).unwrap_or_default();
+        values::host_name(&name).ok().context("this host has no usable hostname; pass --name")
+    }
+
+    pub(crate) fn state_dir(&self) -> anyhow::Result<PathBuf> {
+        let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+        if let Some(dir) = &self.state_dir {
+            return Ok(dir.clone());
+        }
+        let base = if rustix::process::geteuid().is_root() {
+            Some("/var/lib".into())
+        } else {
+            variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")))
+        };
+        Ok(base.context("HOME is not set; pass --state-dir")?.join("patchwatch-agent"))
+    }
+
+    /// By default 72 hours of reports of 20 KiB, three times the size of a 16-core host's.
+    pub(crate) fn spool_bytes(&self) -> u64 {
+        let reports = 72.0 * 3600.0 / self.interval.as_secs_f64();
+        self.spool_size.unwrap_or(((reports * 20480.0) as u64).clamp(64 << 20, 8 << 30))
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        self.overhead_budget.unwrap_or(if self.once { Budget::Off } else { Budget::Share(0.005) })
+    }
+
+    fn validate(&self) -> anyhow::Result<()> {
+        if let Some(root) = &self.root {
+            let problem = "has no proc folder; name the folder that holds proc and sys";
+            ensure!(root.join("proc").is_dir(), "--root {} {problem}", root.display());
+        }
+        for (flag, given, most) in [
+            ("--label", self.label.len(), limits::LABELS),
+            ("--watch-port", self.watch_port.len(), DATABASES),
+            ("--probe", self.probe.len(), PROBES),
+            ("--hdr-log", self.hdr_log.len(), PROBES),
+        ] {
+            ensure!(given <= most, "{flag} is given {given} times; give it at most {most} times");
+        }
+        let (mut names, mut ports) = (BTreeSet::new(), BTreeSet::new());
+        for (name, port) in &self.watch_port {
+            let new = names.insert(name) && ports.insert(port);
+            ensure!(new, "--watch-port {name}={port} repeats a name or port; give each once");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,217 @@
+//! Runs the samplers on schedule, and makes a report of each interval.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use patchwatch_proto::{Host, Measurements, Report, Unavailable, limits};
+use prost::Message;
+
+use crate::complaint::Complaint;
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::samplers::{self, Sample, Sampler, unavailable};
+use crate::sys::clock;
+use crate::sys::signals::Signals;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+pub(crate) struct Reporter {
+    samplers: Vec<Box<dyn Sampler>>,
+    /// The part of `Host` that the settings decide.
+    host: Host,
+    interval: Duration,
+    sequence: u64,
+    /// When the current interval should have begun. Lateness does not add up.
+    due: Instant,
+    began: Moment,
+    metrics: Metrics,
+    missing: BTreeMap<String, Unavailable>,
+    invalid: Complaint,
+}
+
+struct Moment {
+    instant: Instant,
+    unix_ms: i64,
+    uptime_ms: u64,
+}
+
+impl Moment {
+    fn now() -> Self {
+        Self { instant: Instant::now(), unix_ms: clock::unix_ms(), uptime_ms: clock::uptime_ms() }
+    }
+}
+
+impl Reporter {
+    /// Starts the samplers, and with them the first interval.
+    pub(crate) fn start(config: &Config, metrics: &Metrics) -> anyhow::Result<Self> {
+        let mut labels: BTreeMap<_, _> = config.label.iter().cloned().collect();
+        let host = Host {
+            name: config.host_name()?,
+            instance_type: labels.remove("instance_type"),
+            labels,
+            interval_ms: config.interval.as_millis() as u32,
+            agent_version: env!("CARGO_PKG_VERSION").into(),
+            ..Host::default()
+        };
+        Self::with(samplers::start(config, metrics)?, host, metrics)
+    }
+
+    fn with(
+        samplers: Vec<Box<dyn Sampler>>,
+        host: Host,
+        metrics: &Metrics,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            samplers,
+            interval: Duration::from_millis(host.interval_ms.into()),
+            host,
+            sequence: getrandom::u64()? >> 12,
+            due: Instant::now(),
+            began: Moment::now(),
+            metrics: metrics.clone(),
+            missing: BTreeMap::new(),
+            invalid: Complaint::default(),
+        })
+    }
+
+    pub(crate) fn sampler_names(&self) -> impl Iterator<Item = &str> {
+        self.samplers.iter().map(|sampler| sampler.name())
+    }
+
+    /// Sleeps to the end of the interval. Returns false if a signal cut it short.
+    pub(crate) fn wait(&mut self, signals: &Signals) -> bool {
+        let end = self.due + self.interval;
+        loop {
+            let tick = Instant::now() + SECOND;
+            let last = tick + SECOND / 2 > end;
+            if signals.arrives_by(if last { end } else { tick }) {
+                return false;
+            }
+            if last {
+                // After a stall, start afresh rather than catch up with short intervals.
+                self.due = if end.elapsed() > self.interval / 2 { Instant::now() } else { end };
+                return true;
+            }
+            for sampler in &mut self.samplers {
+                // A sampler that fails here says so when its interval ends.
+                let _ = catch_unwind(AssertUnwindSafe(|| sampler.each_second()));
+            }
+        }
+    }
+
+    /// Ends the interval and begins the next. `dropped` is what was lost beyond the samplers.
+    pub(crate) fn report(&mut self, dropped: BTreeMap<String, u64>) -> Report {
+        let began = std::mem::replace(&mut self.began, Moment::now());
+        let millis = ((self.began.instant - began.instant).as_secs_f64() * 1e3).round() as u64;
+        let measurements = Measurements { millis: millis.max(1), dropped, ..Default::default() };
+        let mut sample = Sample { host: self.host.clone(), measurements, databases: Vec::new() };
+        self.run_samplers(&mut sample);
+        fit_limits(&mut sample);
+        self.log_changes(&sample.host.unavailable);
+        for (reason, count) in &sample.measurements.dropped {
+            self.metrics.dropped.with_label_values(&[reason]).inc_by(*count);
+        }
+        self.metrics.sampled.inc();
+        self.sequence += 1;
+        let report = Report {
+            sequence: self.sequence,
+            time: began.unix_ms,
+            uptime_ms: Some(began.uptime_ms),
+            host: Some(sample.host),
+            measurements: Some(sample.measurements),
+        };
+        if let Err(error) = report.validate() {
+            self.invalid.raise(format!("the collector will refuse this report: {error}"));
+        }
+        report
+    }
+
+    fn run_samplers(&mut self, sample: &mut Sample) {
+        for sampler in &mut self.samplers {
+            let started = Instant::now();
+            let outcome = catch_unwind(AssertUnwindSafe(|| sampler.sample(sample)));
+            let crashed = |_| Err(unavailable("it crashed", "report this bug, with the log"));
+            let outcome = outcome.unwrap_or_else(crashed);
+            let name = [sampler.name()];
+            self.metrics.sampler_up.with_label_values(&name).set(outcome.is_ok().into());
+            let seconds = self.metrics.sampler_seconds.with_label_values(&name);
+            seconds.inc_by(started.elapsed().as_secs_f64());
+            if let Err(why) = outcome {
+                sample.missing(sampler.name(), why);
+            }
+        }
+    }
+
+    fn log_changes(&mut self, missing: &BTreeMap<String, Unavailable>) {
+        if *missing == self.missing {
+            return;
+        }
+        for (name, why) in missing.iter().filter(|(name, why)| self.missing.get(*name) != Some(why))
+        {
+            tracing::warn!("{name} is unavailable: {}; {}", why.reason, why.remedy);
+        }
+        for name in self.missing.keys().filter(|name| !missing.contains_key(*name)) {
+            tracing::info!("{name} is no longer unavailable");
+        }
+        self.missing = missing.clone();
+    }
+}
+
+/// Gives up the last streams, which are the clients' own, rather than the whole report.
+fn fit_limits(sample: &mut Sample) {
+    let room =
+        limits::REPORT_BYTES - sample.host.encoded_len().min(limits::REPORT_BYTES / 2) - 4096;
+    let measurements = &mut sample.measurements;
+    let streams = measurements.streams.len();
+    measurements.streams.truncate(limits::STREAMS);
+    while measurements.encoded_len() > room && measurements.streams.pop().is_some() {}
+    let lost = streams - measurements.streams.len();
+    sample.dropped("streams_over_report_limit", lost as u64);
+}
+
+#[cfg(test)]
+mod tests {
+    use patchwatch_proto::Stream;
+
+    use super::*;
+
+    struct Fake(&'static str, fn(&mut Sample));
+
+    impl Sampler for Fake {
+        fn name(&self) -> &str {
+            self.0
+        }
+
+        fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+            self.1(sample);
+            Ok(())
+        }
+    }
+
+    fn report(samplers: Vec<Box<dyn Sampler>>) -> Report {
+        let host = Host { name: "db-1".into(), interval_ms: 1000, ..Host::default() };
+        Reporter::with(samplers, host, &Metrics::new().unwrap()).unwrap().report(BTreeMap::new())
+    }
+
+    #[test]
+    fn a_crashing_sampler_does_not_stop_the_next() {
+        let report = report(vec![
+            Box::new(Fake("bad", |_| panic!("a bug"))),
+            Box::new(Fake("good", |sample| sample.measurements.counter_resets = 1)),
+        ]);
+        assert_eq!(report.host.unwrap().unavailable["bad"].reason, "it crashed");
+        assert_eq!(report.measurements.unwrap().counter_resets, 1);
+    }
+
+    #[test]
+    fn streams_beyond_the_limit_are_counted_and_the_report_stays_valid() {
+        let report = report(vec![Box::new(Fake("many", |sample| {
+            let stream =
+                |n| Stream { name: format!("s{n}"), source: "statsd".into(), ..Stream::default() };
+            sample.measurements.streams = (0..300).map(stream).collect();
+        }))]);
+        assert_eq!(report.validate(), Ok(()));
+        assert_eq!(report.measurements.unwrap().dropped["streams_over_report_limit"], 44);
+    }
+}

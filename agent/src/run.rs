@@ -1,0 +1,49 @@
+//! The agent's life: sample, spool and send until a signal arrives.
+
+use std::time::Duration;
+
+use prost::Message;
+
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::reporter::Reporter;
+use crate::sender::{Client, Sender};
+use crate::spool::Spool;
+use crate::state::State;
+use crate::sys::memory;
+use crate::sys::signals::Signals;
+
+/// How long the last send may hold up a shutdown.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub(crate) fn run(config: &Config, signals: &Signals) -> anyhow::Result<()> {
+    let metrics = Metrics::new()?;
+    let client = Client::new(config)?;
+    let state = State::open(&config.state_dir()?)?;
+    let spool = Spool::open(&state.spool_dir(), config.spool_bytes())?;
+    metrics.serve(config.metrics_listen)?;
+    let mut reporter = Reporter::start(config, &metrics)?;
+    tracing::info!(
+        "reporting as {} to {} every {}; {} reports wait in {}",
+        config.host_name()?,
+        client.collector(),
+        humantime::format_duration(config.interval),
+        spool.waiting(),
+        state.spool_dir().display(),
+    );
+    let mut sender = Sender::start(config, client, state, spool, &metrics)?;
+    memory::forget_start_up();
+    loop {
+        let whole = reporter.wait(signals);
+        let report = reporter.report(sender.take_dropped());
+        sender.submit(report.encode_to_vec());
+        if !whole {
+            break;
+        }
+    }
+    // The hooks come off before the wait for the collector.
+    drop(reporter);
+    let left = sender.finish(FAREWELL);
+    tracing::info!("stopped; {left} reports wait in the spool");
+    Ok(())
+}

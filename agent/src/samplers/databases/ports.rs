@@ -1,0 +1,103 @@
+//! Finds the TCP ports that a process listens on, from `/proc` and without connecting.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+
+/// Servers open their listening sockets first, so later descriptors are not searched.
+const DESCRIPTORS: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Listener {
+    pub(super) port: u16,
+    uid: u32,
+    pub(super) inode: u64,
+}
+
+/// The listening sockets in the network namespace of `process`, which is an id or `self`.
+pub(super) fn listeners(process: &str) -> Vec<Listener> {
+    let table = |name| {
+        let file = File::open(format!("/proc/{process}/net/{name}")).into_iter();
+        let rows = file.flat_map(|file| BufReader::new(file).lines().skip(1));
+        // Listeners come first, before what may be a million connections.
+        rows.map_while(|row| parse_listener(&row.ok()?))
+    };
+    table("tcp").chain(table("tcp6")).collect()
+}
+
+/// The inodes of a process's sockets. Another user's are hidden from an agent that is not root.
+pub(super) fn sockets(pid: u32) -> Option<BTreeSet<u64>> {
+    let mut inodes = BTreeSet::new();
+    for entry in fs::read_dir(format!("/proc/{pid}/fd")).ok()?.take(DESCRIPTORS).flatten() {
+        match fs::read_link(entry.path()) {
+            Ok(link) => inodes.extend(socket_inode(&link.to_string_lossy())),
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return None,
+            Err(_) => {}
+        }
+    }
+    Some(inodes)
+}
+
+/// What is known of the process whose ports are sought.
+pub(super) struct Clues<'a> {
+    pub(super) sockets: Option<BTreeSet<u64>>,
+    pub(super) uid: Option<u32>,
+    pub(super) command_line: &'a str,
+    pub(super) default_port: Option<u16>,
+}
+
+/// The process's ports, the one that most likely serves clients first.
+pub(super) fn choose(listeners: &[Listener], clues: &Clues) -> Vec<u16> {
+    let its_own = |listener: &&Listener| match &clues.sockets {
+        Some(sockets) => sockets.contains(&listener.inode),
+        None => Some(listener.uid) == clues.uid,
+    };
+    let ports: BTreeSet<_> = listeners.iter().filter(its_own).map(|l| l.port).collect();
+    // Catches `-p 5433`, `--port=3307`, `tcp://[::]:8530` and Redis's title `*:6380`.
+    let words = clues.command_line.split(['\0', ' ', '=', ':']);
+    let named = words.filter_map(|word| word.trim_start_matches("-p").parse().ok());
+    let likely = named.chain(clues.default_port).find(|port| ports.contains(port));
+    // A user's only port is its database's, unless that user is root.
+    let certain = clues.sockets.is_some() || (ports.len() == 1 && clues.uid != Some(0));
+    let others = ports.into_iter().filter(|&port| certain && Some(port) != likely);
+    likely.into_iter().chain(others).collect()
+}
+
+fn socket_inode(link: &str) -> Option<u64> {
+    link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+}
+
+fn parse_listener(row: &str) -> Option<Listener> {
+    let fields: Vec<_> = row.split_ascii_whitespace().take(10).collect();
+    let [_, local, _, "0A", _, _, _, uid, _, inode] = fields[..] else { return None };
+    let port = u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()?;
+    Some(Listener { port, uid: uid.parse().ok()?, inode: inode.parse().ok()? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_listening_rows_are_listeners() {
+        let row =
+            "0: 0100007F:18EB 00000000:0000 0A 00000000:00000000 00:00000000 00000000 105 0 4711 1";
+        assert_eq!(parse_listener(row), Some(Listener { port: 6379, uid: 105, inode: 4711 }));
+        assert_eq!(parse_listener(&row.replace(" 0A ", " 01 ")), None);
+    }
+
+    #[test]
+    fn without_its_descriptors_a_port_is_chosen_only_on_evidence() {
+        let listeners = [(22, 0), (6379, 105), (6380, 105), (5433, 106)]
+            .map(|(port, uid)| Listener { port, uid, inode: port.into() });
+        let ports = |sockets: Option<[u64; 2]>, uid, command_line, default| {
+            let (sockets, uid) = (sockets.map(BTreeSet::from), Some(uid));
+            choose(&listeners, &Clues { sockets, uid, command_line, default_port: Some(default) })
+        };
+        assert_eq!(ports(None, 105, "redis-server 127.0.0.1:6380", 6379), [6380]);
+        assert_eq!(ports(None, 105, "redis-server", 6379), [6379]);
+        assert_eq!(ports(None, 106, "postgres\0-D\0/data", 5432), [5433]);
+        assert!(ports(None, 0, "mongod", 27017).is_empty());
+        assert_eq!(ports(Some([22, 6380]), 0, "asd", 6380), [6380, 22]);
+    }
+}

@@ -1,0 +1,99 @@
+//! Completed reads and writes of each disk, and the time that they took.
+
+use std::collections::BTreeMap;
+
+use patchwatch_proto::{Disk, Unavailable, limits};
+
+use super::{Baseline, Sample, Sampler, read};
+use crate::root::Root;
+use crate::text;
+
+/// Reads, milliseconds reading, writes and milliseconds writing, by device.
+type Counters = BTreeMap<String, [u64; 4]>;
+
+pub(super) struct Disks {
+    root: Root,
+    baseline: Baseline<Counters>,
+}
+
+impl Disks {
+    pub(super) fn new(root: &Root) -> Self {
+        let baseline = Baseline::new(read(root, "proc/diskstats").map(|text| parse(&text)));
+        Self { root: root.clone(), baseline }
+    }
+}
+
+impl Sampler for Disks {
+    fn name(&self) -> &str {
+        "disks"
+    }
+
+    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+        let now = parse(&read(&self.root, "proc/diskstats")?);
+        let Some((before, millis)) = self.baseline.replace(&now) else { return Ok(()) };
+        // The kernel prints the times as 32-bit numbers, which wrap within days on a busy disk.
+        let time = |now: u64, before: u64| u64::from(now.wrapping_sub(before) as u32);
+        let mut disks = now.into_iter().filter_map(|(name, now)| {
+            let before = before.get(&name)?;
+            let (reads, writes) = (now[0].checked_sub(before[0])?, now[2].checked_sub(before[2])?);
+            let (read_ms, write_ms) = (time(now[1], before[1]), time(now[3], before[3]));
+            Some(Disk { name, millis, reads, writes, read_ms, write_ms })
+        });
+        sample.measurements.disks = disks.by_ref().take(limits::DISKS).collect();
+        sample.dropped("disks_over_report_limit", disks.count() as u64);
+        Ok(())
+    }
+}
+
+/// Leaves out partitions, and devices that only pass I/O on, so that nothing counts twice.
+fn parse(text: &str) -> Counters {
+    const STACKED: [&str; 7] = ["loop", "ram", "zram", "dm-", "md", "sr", "fd"];
+    let mut disks = Counters::new();
+    let mut disk = "";
+    for line in text.lines() {
+        let fields: Vec<_> = line.split_ascii_whitespace().take(11).collect();
+        let [_, _, name, reads, _, _, read_ms, writes, _, _, write_ms] = fields[..] else {
+            continue;
+        };
+        if STACKED.iter().any(|kind| name.starts_with(kind)) || is_partition(name, disk) {
+            continue;
+        }
+        disk = name;
+        if let [Ok(a), Ok(b), Ok(c), Ok(d)] = [reads, read_ms, writes, write_ms].map(str::parse) {
+            disks.insert(text::name(name), [a, b, c, d]);
+        }
+    }
+    disks.remove("");
+    disks
+}
+
+/// Partitions follow their disk: `sda1` after `sda`, and `nvme0n1p1` after `nvme0n1`.
+fn is_partition(name: &str, disk: &str) -> bool {
+    let numbered = disk.ends_with(|last: char| last.is_ascii_digit());
+    let number = name.strip_prefix(disk).filter(|_| !disk.is_empty());
+    let number = number.and_then(|rest| if numbered { rest.strip_prefix('p') } else { Some(rest) });
+    number.is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::root::testing::{tree, write};
+    use crate::samplers::sampled;
+
+    #[test]
+    fn only_whole_disks_are_listed() {
+        let names = ["loop0", "sda", "sda1", "sdaa", "nvme0n1", "nvme0n1p2", "nvme0n10", "dm-0"];
+        let text = names.map(|name| format!("8 0 {name} 1 0 0 2 3 0 0 4 0 0 0\n")).concat();
+        assert_eq!(Vec::from_iter(parse(&text).keys()), ["nvme0n1", "nvme0n10", "sda", "sdaa"]);
+    }
+
+    #[test]
+    fn times_may_wrap() {
+        let (_dir, root) = tree(&[("proc/diskstats", "8 0 sda 10 0 0 4294967290 5 0 0 7 0 0 0")]);
+        let mut disks = Disks::new(&root);
+        write(&root, "proc/diskstats", "8 0 sda 30 0 0 4 6 0 0 9 0 0 0");
+        let disk = sampled(&mut disks).measurements.disks.remove(0);
+        assert_eq!((disk.reads, disk.read_ms, disk.writes, disk.write_ms), (20, 10, 1, 2));
+    }
+}

@@ -1,0 +1,141 @@
+//! Decides how much of the time the hooks may be on. No I/O happens here.
+
+use super::estimator::Mode;
+use crate::config::Budget;
+
+/// Work is never taken to be less than this share of a core. Below it, attaching and detaching
+/// would cost more than counting everything.
+const LEAST_WORK: f64 = 0.1;
+/// The share of the budget left for the hooks, after what attaching costs the other cores.
+const FOR_HOOKS: f64 = 0.8;
+/// A hook goes back to exact counting only with this much room, so that it does not flap.
+const HYSTERESIS: f64 = 0.7;
+/// Beside a sampled hook, another stays exact if it needs no more of the budget than this.
+const SMALL_NEED: f64 = 0.25;
+const LEAST_DUTY: f64 = 0.002;
+
+/// Seconds of CPU that each hook would have cost, had it been on all the time.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cost {
+    pub(super) syscalls: f64,
+    pub(super) latency: f64,
+}
+
+/// Each hook is [`Mode::Exact`] or [`Mode::Off`]; those that are off open for windows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Plan {
+    pub(super) syscalls: Mode,
+    pub(super) latency: Mode,
+    /// The share of time that windows take.
+    pub(super) duty: f64,
+}
+
+pub(super) struct Governor {
+    budget: Budget,
+    pub(super) host: Account,
+    pub(super) databases: Account,
+    plan: Plan,
+}
+
+/// Fading sums of cost and of the work that it falls on, in seconds.
+#[derive(Clone, Copy)]
+pub(super) struct Account {
+    memory: f64,
+    seconds: f64,
+    work: f64,
+    cost: Cost,
+}
+
+impl Plan {
+    pub(super) const EXACT: Self = Self { syscalls: Mode::Exact, latency: Mode::Exact, duty: 1.0 };
+}
+
+impl Governor {
+    pub(super) fn new(budget: Budget, memory_seconds: f64) -> Self {
+        let empty =
+            Account { memory: memory_seconds, seconds: 0.0, work: 0.0, cost: Cost::default() };
+        Self { budget, host: empty, databases: empty, plan: Plan::EXACT }
+    }
+
+    /// The plan that keeps both accounts within the budget.
+    pub(super) fn plan(&mut self) -> Plan {
+        let Budget::Share(budget) = self.budget else { return Plan::EXACT };
+        let [host, databases] = [self.host, self.databases].map(|a| a.needs(budget * FOR_HOOKS));
+        let syscalls = host.syscalls.max(databases.syscalls);
+        let latency = host.latency.max(databases.latency);
+        let fits = |need: f64, room: f64, was_exact| {
+            need <= room * if was_exact { 1.0 } else { HYSTERESIS }
+        };
+        let (off, exact) = (Mode::Off, Mode::Exact);
+        self.plan = if fits(syscalls + latency, 1.0, self.plan == Plan::EXACT) {
+            Plan::EXACT
+        } else if fits(latency, SMALL_NEED, self.plan.latency == exact) {
+            Plan { syscalls: off, latency: exact, duty: (1.0 - latency) / syscalls }
+        } else if fits(syscalls, SMALL_NEED, self.plan.syscalls == exact) {
+            Plan { syscalls: exact, latency: off, duty: (1.0 - syscalls) / latency }
+        } else {
+            Plan { syscalls: off, latency: off, duty: 1.0 / (syscalls + latency) }
+        };
+        self.plan.duty = self.plan.duty.clamp(LEAST_DUTY, 1.0);
+        self.plan
+    }
+}
+
+impl Account {
+    pub(super) fn add(&mut self, seconds: f64, work: f64, cost: Cost) {
+        let fade = (-seconds / self.memory).exp();
+        self.seconds = self.seconds * fade + seconds;
+        self.work = self.work * fade + work;
+        self.cost.syscalls = self.cost.syscalls * fade + cost.syscalls;
+        self.cost.latency = self.cost.latency * fade + cost.latency;
+    }
+
+    /// How many times the allowance each hook would use if it stayed on.
+    fn needs(&self, budget: f64) -> Cost {
+        let allowance = (budget * self.work.max(LEAST_WORK * self.seconds)).max(f64::MIN_POSITIVE);
+        Cost { syscalls: self.cost.syscalls / allowance, latency: self.cost.latency / allowance }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(budget: Budget, work: f64, syscalls: f64, latency: f64) -> Plan {
+        let mut governor = Governor::new(budget, 30.0);
+        governor.host.add(1.0, 16.0, Cost { syscalls, latency });
+        governor.databases.add(1.0, work, Cost { syscalls, latency });
+        governor.plan()
+    }
+
+    const DEFAULT: Budget = Budget::Share(0.005);
+
+    #[test]
+    fn cheap_counting_is_exact() {
+        assert_eq!(plan(DEFAULT, 0.001, 0.0001, 0.0001), Plan::EXACT);
+        assert_eq!(plan(DEFAULT, 8.0, 0.01, 0.01), Plan::EXACT);
+        assert_eq!(plan(Budget::Off, 1.0, 0.5, 0.5), Plan::EXACT);
+    }
+
+    #[test]
+    fn a_busy_host_does_not_excuse_the_cost_to_its_database() {
+        let plan = plan(DEFAULT, 1.0, 0.03, 0.02);
+        assert_eq!((plan.syscalls, plan.latency), (Mode::Off, Mode::Off));
+        assert!((0.003..=0.005).contains(&(plan.duty * 0.05)), "{plan:?}");
+    }
+
+    #[test]
+    fn rare_requests_stay_exact_beside_sampled_syscalls() {
+        let plan = plan(DEFAULT, 1.0, 0.1, 0.0001);
+        assert_eq!((plan.syscalls, plan.latency), (Mode::Off, Mode::Exact));
+    }
+
+    #[test]
+    fn counting_is_exact_again_once_the_load_has_passed() {
+        let mut governor = Governor::new(DEFAULT, 5.0);
+        governor.host.add(1.0, 1.0, Cost { syscalls: 0.05, latency: 0.05 });
+        assert_ne!(governor.plan(), Plan::EXACT);
+        (0..30).for_each(|_| governor.host.add(1.0, 0.0, Cost::default()));
+        assert_eq!(governor.plan(), Plan::EXACT);
+    }
+}

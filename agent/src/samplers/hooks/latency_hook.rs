@@ -1,0 +1,173 @@
+//! Times the requests to one TCP port while attached to the cgroup of its server.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use patchwatch_proto::Unavailable;
+
+use super::GRANT;
+use crate::root::Root;
+use crate::samplers::unavailable;
+use crate::sys::bpf::{Direction, Link, Map, Object, Program};
+
+pub(super) struct LatencyHook {
+    port: u16,
+    cgroup: File,
+    programs: [Program; 2],
+    requests_link: Option<Link>,
+    replies_link: Option<Link>,
+    settings: Map,
+    totals: Map,
+    histogram: Map,
+    window: u64,
+    /// Requests that earlier windows never saw answered.
+    abandoned: u64,
+    taken: Timed,
+}
+
+/// Counted since the hook was loaded.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Totals {
+    /// On any port: each one costs a little.
+    pub(super) packets: u64,
+    pub(super) requests: u64,
+    replies: u64,
+    nanos: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Timed {
+    /// By bucket of the wire's histogram.
+    pub(super) counts: Vec<u64>,
+    pub(super) nanos: u64,
+    pub(super) unanswered: u64,
+}
+
+impl LatencyHook {
+    /// Without a process, the hook sees the packets of every cgroup.
+    pub(super) fn load(port: u16, pid: Option<u32>) -> Result<Self, Unavailable> {
+        let cgroup = open_cgroup(pid)?;
+        let load = || {
+            let mut object = Object::load(include_bytes!("../../../bpf/latency.o"))?;
+            Ok(Self {
+                port,
+                cgroup,
+                programs: [object.program("pw_request")?, object.program("pw_reply")?],
+                requests_link: None,
+                replies_link: None,
+                settings: object.map("settings")?,
+                totals: object.map("totals")?,
+                histogram: object.map("histogram")?,
+                window: 0,
+                abandoned: 0,
+                taken: Timed::default(),
+            })
+        };
+        load().map_err(failure)
+    }
+
+    pub(super) fn is_attached(&self) -> bool {
+        self.requests_link.is_some()
+    }
+
+    pub(super) fn attach(&mut self) -> io::Result<()> {
+        let [requests, replies] = &self.programs;
+        if self.replies_link.is_none() {
+            self.window += 1;
+            self.settings.set(0, &[self.port.into(), self.window])?;
+            self.replies_link =
+                Some(replies.attach_to_cgroup(self.cgroup.as_fd(), Direction::Egress)?);
+        }
+        if self.requests_link.is_none() {
+            let link = requests.attach_to_cgroup(self.cgroup.as_fd(), Direction::Ingress)?;
+            self.requests_link = Some(link);
+        }
+        Ok(())
+    }
+
+    /// Begins no more timings, but lets those in flight end, or slow requests would be missed.
+    pub(super) fn wind_down(&mut self) {
+        self.requests_link = None;
+    }
+
+    /// Ends a wind-down once no request is in flight, or at once if `impatient`.
+    /// Returns whether it still goes on.
+    pub(super) fn lingers(&mut self, impatient: bool) -> bool {
+        if self.is_attached() || self.replies_link.is_none() {
+            return false;
+        }
+        let totals = self.totals().unwrap_or_default();
+        let unanswered = totals.requests.saturating_sub(totals.replies);
+        if impatient || unanswered <= self.abandoned {
+            self.replies_link = None;
+            self.abandoned = self.abandoned.max(unanswered);
+        }
+        self.replies_link.is_some()
+    }
+
+    pub(super) fn totals(&self) -> io::Result<Totals> {
+        let [packets, requests, replies, nanos] = self.totals.get(0)?[..] else {
+            return Err(io::ErrorKind::InvalidData.into());
+        };
+        Ok(Totals { packets, requests, replies, nanos })
+    }
+
+    /// The timings since the last call.
+    pub(super) fn take(&mut self) -> io::Result<Timed> {
+        let (counts, nanos) = (self.histogram.get(0)?, self.totals()?.nanos);
+        let now = Timed { counts, nanos, unanswered: self.abandoned };
+        let mut rise = std::mem::replace(&mut self.taken, now);
+        rise.counts.resize(self.taken.counts.len(), 0);
+        rise.counts.iter_mut().zip(&self.taken.counts).for_each(|(old, now)| *old = now - *old);
+        rise.nanos = self.taken.nanos.wrapping_sub(rise.nanos);
+        rise.unanswered = self.taken.unanswered - rise.unanswered;
+        Ok(rise)
+    }
+}
+
+/// The shortest timing that `bpf/latency.c` counts in a bucket.
+pub(super) fn lowest_nanos(bucket: usize) -> u64 {
+    let shift = (bucket >> 6).saturating_sub(1);
+    ((bucket - (shift << 6)) as u64) << shift
+}
+
+pub(super) fn failure(error: io::Error) -> Unavailable {
+    let denied = error.kind() == io::ErrorKind::PermissionDenied;
+    let remedy =
+        if denied { GRANT } else { "run Linux 5.8 or later, built with CONFIG_CGROUP_BPF" };
+    unavailable(format!("cannot hook the database's packets: {error}"), remedy)
+}
+
+fn open_cgroup(pid: Option<u32>) -> Result<File, Unavailable> {
+    let root = Root::live();
+    let mounts = root.read("proc/self/mounts").unwrap_or_default();
+    let mount = mounts.lines().find_map(|line| match Vec::from_iter(line.split(' '))[..] {
+        [_, point, "cgroup2", ..] => Some(PathBuf::from(point)),
+        _ => None,
+    });
+    let remedy = "mount the host's cgroup2, and run the agent in the host's cgroup namespace";
+    let mount = mount.ok_or_else(|| unavailable("cgroup2 is not mounted", remedy))?;
+    let groups = pid.and_then(|pid| root.value(&format!("proc/{pid}/cgroup"))).unwrap_or_default();
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    if group.starts_with("..") {
+        return Err(unavailable("the database's cgroup is outside the agent's view", remedy));
+    }
+    let why = |error| unavailable(format!("cannot open the database's cgroup: {error}"), remedy);
+    File::open(mount.join(group)).map_err(why)
+}
+
+#[cfg(test)]
+mod tests {
+    use patchwatch_proto::Histogram;
+
+    use super::*;
+
+    #[test]
+    fn the_hooks_buckets_are_those_of_the_wire() {
+        let mut histogram = Histogram::default();
+        (0..2560).for_each(|bucket| histogram.record(lowest_nanos(bucket), 1));
+        assert_eq!(histogram.encode(), [2; 2560]);
+    }
+}

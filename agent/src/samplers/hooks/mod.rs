@@ -1,0 +1,162 @@
+//! Syscalls and server-side latency, counted by kernel hooks within the overhead budget.
+//!
+//! `schedule` asks `budget` for a plan and switches the `meter`, which reads the two hooks and
+//! the `gauges` into a `tally` for each thing counted; `estimator` fills in what was not seen.
+
+mod budget;
+mod classes;
+mod estimator;
+mod gauges;
+mod latency_hook;
+mod meter;
+mod schedule;
+mod syscall_hook;
+mod tally;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use estimator::Mode;
+use meter::Meter;
+use parking_lot::Mutex;
+use patchwatch_proto::Unavailable;
+
+use super::databases::Database;
+use super::{Sample, Sampler, unavailable};
+use crate::config::Config;
+use crate::metrics::Metrics;
+
+const GRANT: &str = "grant CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN (systemd: AmbientCapabilities=; \
+                     a file: setcap cap_bpf,cap_perfmon,cap_net_admin+ep), or before Linux 5.8 run as root";
+
+/// Everything is detached when the last clone is dropped, or the process dies.
+#[derive(Clone)]
+pub(super) struct Hooks {
+    meter: Arc<Mutex<Meter>>,
+    period: Duration,
+    metrics: Metrics,
+}
+
+pub(super) struct Syscalls(pub(super) Hooks);
+
+/// Runs after [`Syscalls`], and hands the hooks the databases for the next interval.
+pub(super) struct ServerLatency(pub(super) Hooks);
+
+impl Hooks {
+    pub(super) fn new(config: &Config, metrics: &Metrics) -> Self {
+        // Attaching and detaching is most of the agent's own CPU, so windows are few.
+        let period =
+            (config.interval / 4).clamp(Duration::from_secs(1), Duration::from_millis(2500));
+        Self { meter: Arc::new(Mutex::new(Meter::new(config))), period, metrics: metrics.clone() }
+    }
+
+    pub(super) fn start(&self, databases: &[Database]) -> std::io::Result<()> {
+        let mut meter = self.meter.lock();
+        meter.follow(databases);
+        meter.switch(Mode::Exact, Mode::Exact);
+        let (meter, period) = (Arc::downgrade(&self.meter), self.period);
+        std::thread::Builder::new()
+            .name("hooks".into())
+            .spawn(move || schedule::run(&meter, period))?;
+        Ok(())
+    }
+
+    /// Runs `measure` with syscalls at their own cost. That moment is not counted.
+    pub(super) fn without_syscall_hook<T>(&self, measure: impl FnOnce() -> T) -> T {
+        let mut meter = self.meter.lock();
+        let (syscalls, latency) = meter.modes();
+        if syscalls == Mode::Off || meter.syscall_hook.is_err() {
+            return measure();
+        }
+        meter.switch(Mode::Paused, latency);
+        let measured = measure();
+        meter.switch(syscalls, latency);
+        measured
+    }
+}
+
+impl Sampler for Syscalls {
+    fn name(&self) -> &str {
+        "syscalls"
+    }
+
+    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+        let meter = &mut *self.0.meter.lock();
+        meter.catch_up();
+        let detailed = meter.tells_owners_apart();
+        let host = meter.host.take(meter.call_cost, detailed);
+        for watch in &mut meter.watches {
+            let syscalls = watch.syscalls.take(meter.call_cost, true);
+            let known =
+                detailed && meter.syscall_failure.is_none() && !watch.database.pids.is_empty();
+            if let Some(at) = sample.databases.iter().position(|database| watch.is_of(database)) {
+                sample.measurements.databases[at].syscalls = syscalls.filter(|_| known);
+            }
+        }
+        let hook = meter.syscall_hook.as_ref().map_err(Clone::clone)?;
+        meter.syscall_failure.clone().map_or(Ok(()), Err)?;
+        if let Some(why) = hook.limitation() {
+            sample.missing("syscall_classes", why.clone());
+        }
+        sample.measurements.syscalls = host;
+        Ok(())
+    }
+}
+
+impl Sampler for ServerLatency {
+    fn name(&self) -> &str {
+        "server_latency"
+    }
+
+    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+        let meter = &mut *self.0.meter.lock();
+        let (packet_cost, mut failures, mut ports) = (meter.packet_cost(), Vec::new(), 0);
+        for watch in &mut meter.watches {
+            let name = &watch.database.name;
+            let Some(tally) = &mut watch.requests else {
+                let remedy = format!("if it has one, pass --watch-port {name}=PORT");
+                let why =
+                    unavailable("the database has no TCP port that the agent can find", &remedy);
+                sample.missing(&format!("server_latency.{name}"), why);
+                continue;
+            };
+            ports += 1;
+            match tally.as_mut().map_err(|why| why.clone()).and_then(|t| t.take(name, packet_cost))
+            {
+                Err(why) => failures.push((format!("server_latency.{name}"), why)),
+                Ok(requests) => {
+                    sample.measurements.streams.extend(requests.stream);
+                    sample.dropped("server_latency_unanswered", requests.unanswered);
+                    if let Some(at) = sample.databases.iter().position(|d| watch.is_of(d)) {
+                        sample.measurements.databases[at].requests = requests.count;
+                    }
+                }
+            }
+        }
+        self.0.settle(meter, sample);
+        if failures.len() == ports
+            && let Some((_, why)) = failures.pop()
+        {
+            return Err(why);
+        }
+        failures.into_iter().for_each(|(name, why)| sample.missing(&name, why));
+        Ok(())
+    }
+}
+
+impl Hooks {
+    /// Tells the governor what the databases did, and prepares the next interval.
+    fn settle(&self, meter: &mut Meter, sample: &mut Sample) {
+        let cpu = sample.measurements.databases.iter().filter_map(|database| database.cpu_us);
+        let work = cpu.map(|cpu| cpu.count as f64 / 1e6).sum();
+        let [syscalls, latency, seconds] = std::mem::take(&mut meter.coverage);
+        meter.governor.databases.add(seconds, work, std::mem::take(&mut meter.databases_cost));
+        for (hook, on) in [("syscalls", syscalls), ("server_latency", latency)] {
+            if seconds > 0.0 {
+                self.metrics.hook_duty.with_label_values(&[hook]).set(on / seconds);
+            }
+        }
+        let unplaced = meter.follow(&sample.databases);
+        sample.dropped("database_processes", unplaced);
+    }
+}

@@ -1,0 +1,70 @@
+//! The thread that turns the hooks on and off as the budget allows.
+
+use std::sync::Weak;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::budget::Plan;
+use super::estimator::Mode;
+use super::meter::Meter;
+
+/// The hooks start on, so a server that is already saturated must be noticed soon.
+const FIRST_LOOK: Duration = Duration::from_millis(100);
+/// A latency hook waits for replies for two windows' time, and this much more.
+const LEAST_LINGER: Duration = Duration::from_millis(20);
+
+/// Each period has one window, at a random place so that no rhythm of the load can hide from it.
+/// Returns when the meter is dropped.
+pub(super) fn run(meter: &Weak<Mutex<Meter>>, period: Duration) -> Option<()> {
+    let at = |when: Instant| {
+        std::thread::sleep(when.saturating_duration_since(Instant::now()));
+        meter.upgrade()
+    };
+    let mut begins = Instant::now();
+    let mut plan = replan(&mut at(begins + FIRST_LOOK)?.lock());
+    let mut lingered = Duration::ZERO;
+    loop {
+        if plan == Plan::EXACT {
+            plan = replan(&mut at(begins + period)?.lock());
+        } else {
+            // Only one of two latency programs is on while lingering, and no syscall hook.
+            let window = period.mul_f64(plan.duty);
+            let window = window - (lingered / 3).min(window / 2);
+            let open = |mode| if mode == Mode::Off { Mode::Window } else { mode };
+            let opens = begins + (period - window).mul_f64(fastrand::f64());
+            at(opens)?.lock().switch(open(plan.syscalls), open(plan.latency));
+            let meter = at(Instant::now() + window)?;
+            meter.lock().switch(plan.syscalls, plan.latency);
+            lingered = linger(&meter, window * 2 + LEAST_LINGER);
+            plan = replan(&mut meter.lock());
+        }
+        begins += period;
+        if begins.elapsed() > period {
+            begins = Instant::now();
+        }
+    }
+}
+
+fn replan(meter: &mut Meter) -> Plan {
+    if meter.modes() == (Mode::Exact, Mode::Exact) {
+        meter.catch_up();
+    }
+    let plan = meter.governor.plan();
+    if meter.modes() != (plan.syscalls, plan.latency) {
+        tracing::debug!("the hooks follow a new plan: {plan:?}");
+        meter.switch(plan.syscalls, plan.latency);
+        meter.lingers(true);
+    }
+    plan
+}
+
+/// Waits for the replies to the window's last requests, and returns how long that took.
+fn linger(meter: &Mutex<Meter>, most: Duration) -> Duration {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
+    while meter.lock().lingers(began.elapsed() >= most) {
+        std::thread::sleep(pause.min(most.saturating_sub(began.elapsed())));
+        pause *= 4;
+    }
+    began.elapsed()
+}

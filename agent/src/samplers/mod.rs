@@ -1,0 +1,182 @@
+//! The one shape of every sampler, and the list of those that run.
+//!
+//! A sampler takes its baseline when it is made, and adds to the [`Sample`] at the end of each
+//! interval. To add one, implement [`Sampler`] and name it in [`start`].
+
+mod canaries;
+mod context;
+mod cpu;
+mod databases;
+mod disks;
+mod fingerprint;
+mod hooks;
+mod instance;
+mod network;
+mod pressure;
+mod probe;
+mod statsd;
+mod timings;
+
+use std::fmt::Display;
+use std::time::Instant;
+
+use patchwatch_proto::{Host, Measurements, Unavailable};
+
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::root::Root;
+use crate::text;
+
+pub(crate) trait Sampler {
+    /// Its key in `Host.unavailable` and in the metrics.
+    fn name(&self) -> &str;
+
+    /// Adds what happened since the last call, or says why it cannot. The words must stay the
+    /// same while the cause does, since the collector stores every distinct `Host`.
+    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable>;
+
+    /// Called about once a second inside an interval.
+    fn each_second(&mut self) {}
+}
+
+/// A report in the making.
+#[derive(Default)]
+pub(crate) struct Sample {
+    pub(crate) host: Host,
+    pub(crate) measurements: Measurements,
+    /// The databases that run now, in the order of `measurements.databases`.
+    pub(crate) databases: Vec<databases::Database>,
+}
+
+impl Sample {
+    pub(crate) fn dropped(&mut self, reason: &str, count: u64) {
+        if count > 0 {
+            *self.measurements.dropped.entry(reason.into()).or_default() += count;
+        }
+    }
+
+    pub(crate) fn missing(&mut self, what: &str, why: Unavailable) {
+        self.host.unavailable.insert(text::name(what), why);
+    }
+}
+
+pub(crate) fn unavailable(reason: impl Display, remedy: &str) -> Unavailable {
+    Unavailable { reason: text::sentence(&reason.to_string()), remedy: text::sentence(remedy) }
+}
+
+/// Fails only for a setting that cannot work. What the host lacks shows in each report instead.
+pub(crate) fn start(config: &Config, metrics: &Metrics) -> anyhow::Result<Vec<Box<dyn Sampler>>> {
+    let root = config.root();
+    let mut clients: Vec<Box<dyn Sampler>> = Vec::new();
+    for setting in &config.probe {
+        clients.push(Box::new(probe::Probe::start(setting, config)?));
+    }
+    if let Some(address) = config.statsd {
+        clients.push(Box::new(statsd::Statsd::start(address, config)?));
+    }
+    for (index, client) in clients.iter().enumerate() {
+        let repeated = clients[..index].iter().any(|other| other.name() == client.name());
+        anyhow::ensure!(!repeated, "{} is named twice; give each its own name", client.name());
+    }
+
+    let kernel = if root.is_live() { kernel_samplers(config, metrics)? } else { switched_off() };
+    let mut all: Vec<Box<dyn Sampler>> = vec![
+        Box::new(cpu::Cpus::new(&root)),
+        Box::new(disks::Disks::new(&root)),
+        Box::new(network::Interfaces::new(&root)),
+        Box::new(pressure::Stalls::new(&root)),
+        Box::new(fingerprint::Fingerprinter::new(&root)),
+        Box::new(instance::InstanceType::new(&root)),
+        Box::new(context::Context::new(&root)),
+    ];
+    all.extend(kernel.into_iter().chain(clients));
+    Ok(all)
+}
+
+/// Those that need the running kernel. The hooks follow `databases`, whose findings they use.
+fn kernel_samplers(config: &Config, metrics: &Metrics) -> anyhow::Result<Vec<Box<dyn Sampler>>> {
+    let databases = databases::Databases::new(config);
+    let hooks = hooks::Hooks::new(config, metrics);
+    let canaries: Box<dyn Sampler> = if config.no_canaries {
+        Box::new(Off("canaries", unavailable("they are turned off", "drop --no-canaries")))
+    } else {
+        Box::new(canaries::Canaries::new(hooks.clone()))
+    };
+    hooks.start(&databases.running())?;
+    let (syscalls, latency) = (hooks::Syscalls(hooks.clone()), hooks::ServerLatency(hooks));
+    Ok(vec![Box::new(databases), Box::new(syscalls), Box::new(latency), canaries])
+}
+
+fn switched_off() -> Vec<Box<dyn Sampler>> {
+    let why = unavailable("--root names a tree of files, not the running kernel", "drop --root");
+    let off = |name| Box::new(Off(name, why.clone())) as Box<dyn Sampler>;
+    ["databases", "syscalls", "server_latency", "canaries"].map(off).into()
+}
+
+/// Stands in for a sampler that the settings rule out.
+struct Off(&'static str, Unavailable);
+
+impl Sampler for Off {
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    fn sample(&mut self, _: &mut Sample) -> Result<(), Unavailable> {
+        Err(self.1.clone())
+    }
+}
+
+fn read(root: &Root, path: &str) -> Result<String, Unavailable> {
+    root.read(path).map_err(|error| unreadable(path, &error))
+}
+
+fn unreadable(path: &str, error: &std::io::Error) -> Unavailable {
+    let remedy = "let the agent read the host's /proc and /sys";
+    unavailable(format!("cannot read /{path}: {error}"), remedy)
+}
+
+/// The last reading of counters that only rise.
+struct Baseline<T>(Option<(Instant, T)>);
+
+impl<T: Clone> Baseline<T> {
+    fn new<E>(reading: Result<T, E>) -> Self {
+        Self(reading.ok().map(|reading| (Instant::now(), reading)))
+    }
+
+    /// Takes a new baseline, and returns the old one with the milliseconds between them.
+    fn replace(&mut self, reading: &T) -> Option<(T, u64)> {
+        let now = Instant::now();
+        let (then, old) = self.0.replace((now, reading.clone()))?;
+        Some((old, ((now - then).as_secs_f64() * 1e3).round().max(1.0) as u64))
+    }
+}
+
+/// Something that seldom changes, read again only every few intervals.
+struct Cached<T> {
+    value: Option<T>,
+    uses: u32,
+    lifetime: u32,
+}
+
+impl<T> Cached<T> {
+    fn for_intervals(lifetime: u32) -> Self {
+        Self { value: None, uses: 0, lifetime }
+    }
+
+    /// `read` is given the previous value.
+    fn get(&mut self, read: impl FnOnce(Option<T>) -> T) -> &T {
+        let value = match self.value.take() {
+            Some(value) if !self.uses.is_multiple_of(self.lifetime) => value,
+            stale => read(stale),
+        };
+        self.uses = self.uses.wrapping_add(1);
+        self.value.insert(value)
+    }
+}
+
+#[cfg(test)]
+fn sampled(sampler: &mut dyn Sampler) -> Sample {
+    let mut sample = Sample::default();
+    sampler.sample(&mut sample).unwrap();
+    sample
+}

@@ -1,0 +1,109 @@
+//! A probe's socket, TCP or Unix, with TLS on request and a deadline for each reply.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rustls::{ClientConnection, StreamOwned};
+
+use super::target::Target;
+
+/// No reply to a login or a ping is longer. A wrong port's bytes often read as a huge length.
+const REPLY_BYTES: usize = 64 << 10;
+
+trait Socket: Read + Write {}
+impl<T: Read + Write> Socket for T {}
+
+pub(super) struct Connection {
+    socket: BufReader<Box<dyn Socket>>,
+    timeout: Duration,
+    deadline: Instant,
+}
+
+impl Connection {
+    pub(super) fn open(target: &Target) -> io::Result<Self> {
+        Self::open_at(&target.host, target)
+    }
+
+    pub(super) fn open_at(host: &str, target: &Target) -> io::Result<Self> {
+        let socket = connect(host, target).map_err(|error| {
+            let port = if target.is_unix() { String::new() } else { format!(":{}", target.port) };
+            io::Error::new(error.kind(), format!("cannot connect to {host}{port}: {error}"))
+        })?;
+        Ok(Self {
+            socket: BufReader::new(socket),
+            timeout: target.timeout,
+            deadline: Instant::now(),
+        })
+    }
+
+    /// Starts TLS, if the target asks for it. Whatever was read ahead in the clear is dropped.
+    pub(super) fn secured(self, target: &Target) -> io::Result<Self> {
+        let Some(config) = &target.tls else { return Ok(self) };
+        let name = target.host.clone().try_into().map_err(io::Error::other)?;
+        let client = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
+        let socket = Box::new(StreamOwned::new(client, self.socket.into_inner()));
+        Ok(Self { socket: BufReader::new(socket), ..self })
+    }
+
+    /// Sends a request, and starts the clock for its reply.
+    pub(super) fn send(&mut self, request: &[u8]) -> io::Result<()> {
+        self.deadline = Instant::now() + self.timeout;
+        self.socket.get_mut().write_all(request)?;
+        self.socket.get_mut().flush()
+    }
+
+    pub(super) fn receive(&mut self, length: usize) -> io::Result<Vec<u8>> {
+        if length > REPLY_BYTES {
+            return Err(garbled());
+        }
+        let mut bytes = Vec::with_capacity(length);
+        while bytes.len() < length {
+            if Instant::now() > self.deadline {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            let arrived = match self.socket.fill_buf() {
+                Ok([]) => return Err(io::Error::other("the server closed the connection")),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                other => other?,
+            };
+            let wanted = arrived.len().min(length - bytes.len());
+            bytes.extend_from_slice(&arrived[..wanted]);
+            self.socket.consume(wanted);
+        }
+        Ok(bytes)
+    }
+
+    pub(super) fn receive_array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        self.receive(N)?.try_into().map_err(|_| garbled())
+    }
+}
+
+pub(super) fn garbled() -> io::Error {
+    io::Error::other("the reply is not in the protocol that the probe's URL names")
+}
+
+pub(super) fn refused(words: &[u8]) -> io::Error {
+    io::Error::other(format!("the server says: {}", String::from_utf8_lossy(words).trim()))
+}
+
+fn connect(host: &str, target: &Target) -> io::Result<Box<dyn Socket>> {
+    let timeout = Some(target.timeout);
+    if target.is_unix() {
+        let socket = UnixStream::connect(host)?;
+        socket.set_read_timeout(timeout)?;
+        socket.set_write_timeout(timeout)?;
+        return Ok(Box::new(socket));
+    }
+    let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+    for address in (host, target.port).to_socket_addrs()? {
+        socket =
+            socket.or_else(|_: io::Error| TcpStream::connect_timeout(&address, target.timeout));
+    }
+    let socket = socket?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(timeout)?;
+    socket.set_write_timeout(timeout)?;
+    Ok(Box::new(socket))
+}

@@ -1,0 +1,157 @@
+//! Client latency from requests of the agent's own, sent at a fixed rate.
+
+mod connection;
+mod postgres;
+mod target;
+
+use std::io;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use patchwatch_proto::{Source, Unavailable};
+use target::Target;
+
+use super::timings::{StreamId, Timings};
+use super::{Sample, Sampler, unavailable};
+use crate::config::Config;
+use crate::text;
+
+/// A database that is down, or refuses the login, is not asked more often than this.
+const RECONNECT: Duration = Duration::from_secs(1);
+
+/// A logged-in connection to one kind of database.
+trait Session {
+    /// Makes the cheapest request that the database itself answers.
+    fn ping(&mut self) -> io::Result<()>;
+
+    fn version(&self) -> Option<&str> {
+        None
+    }
+}
+
+pub(super) struct Probe {
+    name: String,
+    id: StreamId,
+    results: Arc<Mutex<Results>>,
+}
+
+#[derive(Default)]
+struct Results {
+    timings: Timings,
+    /// The first failure since the last success.
+    failure: Option<String>,
+    version: Option<String>,
+}
+
+impl Probe {
+    pub(super) fn start(setting: &str, config: &Config) -> anyhow::Result<Self> {
+        let (name, url) = setting.split_once('=').unwrap_or_default();
+        // Without its name, the setting starts with a URL, which may hold a password.
+        let named = !name.is_empty() && !name.contains([':', '@']) && name.len() <= 100;
+        anyhow::ensure!(named, "write --probe NAME=URL, such as cache=redis://127.0.0.1:6379");
+        let name = text::name(name);
+        let target = Target::parse(url, config.probe_timeout);
+        let target = target.with_context(|| format!("--probe {name}"))?;
+        let about = target.about.clone().or_else(|| config.about.clone());
+        let results = Arc::new(Mutex::new(Results::default()));
+        let (into, period) = (Arc::downgrade(&results), config.probe_period);
+        std::thread::Builder::new()
+            .name("probe".into())
+            .spawn(move || run(&target, period, &into))?;
+        let id = StreamId { name, about, ..StreamId::default() };
+        Ok(Self { name: format!("probe.{}", id.name), id, results })
+    }
+}
+
+impl Sampler for Probe {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+        let mut results = self.results.lock();
+        sample.measurements.streams.extend(results.timings.take(&self.id, Source::Probe));
+        if let Some(version) = &results.version {
+            sample.host.context.insert(format!("{}.version", self.name), version.clone());
+        }
+        let remedy = "check that the database runs, and the probe's address and login";
+        results.failure.as_ref().map_or(Ok(()), |failure| Err(unavailable(failure, remedy)))
+    }
+}
+
+fn run(target: &Target, period: Duration, results: &Weak<Mutex<Results>>) {
+    let mut session: Option<Box<dyn Session>> = None;
+    let mut due = Instant::now();
+    let mut reconnect_at = due;
+    loop {
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        let Some(results) = results.upgrade() else { return };
+        let mut began = Instant::now();
+        let mut outcome = Ok(());
+        if session.is_none() && began >= reconnect_at {
+            reconnect_at = began + RECONNECT;
+            outcome = target.connect().map(|new| {
+                results.lock().version = new.version().map(text::name);
+                session = Some(new);
+                // Logging in is no part of a request.
+                began = Instant::now();
+            });
+        }
+        let outcome = outcome.and_then(|()| match &mut session {
+            Some(session) => session.ping(),
+            None => Err(io::ErrorKind::NotConnected.into()),
+        });
+        if outcome.is_err() {
+            session = None;
+        }
+        results.lock().add(outcome, began.elapsed(), period);
+        let slots = due.elapsed().as_nanos() / period.as_nanos() + 1;
+        due += period * slots as u32;
+    }
+}
+
+impl Results {
+    /// A request that overruns its period holds up those due meanwhile. They are recorded with
+    /// the waits that they would have had, or a stall would count as one slow request.
+    fn add(&mut self, outcome: io::Result<()>, took: Duration, period: Duration) {
+        let timed_out = |error: &io::Error| {
+            matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
+        };
+        match outcome {
+            Ok(()) => self.failure = None,
+            Err(error) if timed_out(&error) => {
+                self.timings.timeouts += 1;
+                self.failure.get_or_insert_with(|| "no reply within --probe-timeout".into());
+            }
+            Err(error) => {
+                self.timings.errors += 1;
+                self.failure.get_or_insert_with(|| error.to_string());
+                return;
+            }
+        }
+        for waited in std::iter::successors(Some(took), |waited| waited.checked_sub(period)) {
+            self.timings.record(waited.as_nanos() as u64, 1.0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use patchwatch_proto::Histogram;
+
+    use super::*;
+
+    #[test]
+    fn a_stall_counts_for_every_request_that_it_held_up() {
+        let (mut results, ms) = (Results::default(), Duration::from_millis);
+        (0..10).for_each(|_| results.add(Ok(()), ms(1), ms(100)));
+        results.add(Err(io::ErrorKind::TimedOut.into()), ms(1950), ms(100));
+        results.add(Err(io::ErrorKind::ConnectionRefused.into()), ms(1), ms(100));
+        let stream = results.timings.take(&StreamId::default(), Source::Probe).unwrap();
+        let histogram = Histogram::decode(&stream.histogram).unwrap();
+        assert_eq!((histogram.count(), stream.timeouts, stream.errors), (30, 1, 1));
+        assert!((histogram.quantile_us(0.5).unwrap() / 450_000.0 - 1.0).abs() < 0.01);
+    }
+}

@@ -1,0 +1,130 @@
+//! Probes Postgres with the empty query, after a trust, password, MD5 or SCRAM login.
+
+use std::io;
+
+use bytes::BytesMut;
+use postgres_protocol::authentication::{md5_hash, sasl};
+use postgres_protocol::message::frontend;
+
+use super::Session;
+use super::connection::{Connection, garbled, refused};
+use super::target::Target;
+
+pub(super) struct Postgres {
+    connection: Connection,
+    version: Option<String>,
+}
+
+impl Postgres {
+    pub(super) fn connect(target: &Target) -> io::Result<Self> {
+        let mut connection = if target.is_unix() {
+            Connection::open_at(&format!("{}/.s.PGSQL.{}", target.host, target.port), target)?
+        } else {
+            Connection::open(target)?
+        };
+        if target.tls.is_some() {
+            connection.send(&[0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f])?;
+            if connection.receive_array()? != [b'S'] {
+                return Err(io::Error::other("the server does not offer TLS"));
+            }
+        }
+        let mut session = Self { connection: connection.secured(target)?, version: None };
+        let user = target.user.as_deref().unwrap_or("postgres");
+        let database = target.database.as_deref().unwrap_or("postgres");
+        let startup = [("user", user), ("database", database), ("application_name", "patchwatch")];
+        session.send(|out| frontend::startup_message(startup, out))?;
+        session.log_in(user, target)?;
+        session.wait_until_ready()?;
+        Ok(session)
+    }
+
+    fn log_in(&mut self, user: &str, target: &Target) -> io::Result<()> {
+        let password = || {
+            let none = || io::Error::other("the server asks for a password, and the URL has none");
+            target.password()?.map(String::into_bytes).ok_or_else(none)
+        };
+        let mut scram = None;
+        loop {
+            let (b'R', body) = self.receive()? else { return Err(garbled()) };
+            let (request, data) = body.split_first_chunk().ok_or_else(garbled)?;
+            match (u32::from_be_bytes(*request), &mut scram) {
+                (0, _) => return Ok(()),
+                (3, _) => self.send(|out| frontend::password_message(&password()?, out))?,
+                (5, _) => {
+                    let salt = *data.first_chunk().ok_or_else(garbled)?;
+                    let hash = md5_hash(user.as_bytes(), &password()?, salt);
+                    self.send(|out| frontend::password_message(hash.as_bytes(), out))?;
+                }
+                (10, None) => {
+                    let binding = sasl::ChannelBinding::unsupported();
+                    let first =
+                        scram.insert(sasl::ScramSha256::new(&password()?, binding)).message();
+                    self.send(|out| {
+                        frontend::sasl_initial_response(sasl::SCRAM_SHA_256, first, out)
+                    })?;
+                }
+                (11, Some(scram)) => {
+                    scram.update(data)?;
+                    self.send(|out| frontend::sasl_response(scram.message(), out))?;
+                }
+                (12, Some(scram)) => scram.finish(data)?,
+                _ => {
+                    return Err(io::Error::other(
+                        "the server asks for a kind of login that probes lack",
+                    ));
+                }
+            }
+        }
+    }
+
+    fn wait_until_ready(&mut self) -> io::Result<()> {
+        loop {
+            match self.receive()? {
+                (b'Z', _) => return Ok(()),
+                (b'S', setting) => {
+                    if let Some(version) = setting.strip_prefix(b"server_version\0") {
+                        let version = String::from_utf8_lossy(version);
+                        self.version = Some(version.trim_end_matches('\0').into());
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> io::Result<()> {
+        let mut message = BytesMut::new();
+        write(&mut message)?;
+        self.connection.send(&message)
+    }
+
+    /// The next message's type and body. An error message becomes an error.
+    fn receive(&mut self) -> io::Result<(u8, Vec<u8>)> {
+        let [kind, length @ ..] = self.connection.receive_array::<5>()?;
+        let length = u32::from_be_bytes(length).checked_sub(4).ok_or_else(garbled)?;
+        let body = self.connection.receive(length as usize)?;
+        if kind == b'E' {
+            let message = body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"M"));
+            return Err(message.map_or_else(garbled, refused));
+        }
+        Ok((kind, body))
+    }
+}
+
+impl Session for Postgres {
+    fn ping(&mut self) -> io::Result<()> {
+        self.connection.send(b"Q\0\0\0\x05\0")?;
+        self.wait_until_ready()
+    }
+
+    fn version(&self) -> Option<&str> {
+        self.version.as_deref()
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        // Says goodbye, if anyone still listens.
+        let _ = self.connection.send(b"X\0\0\0\x04");
+    }
+}

@@ -1,0 +1,150 @@
+//! Reads a probe's URL. No error quotes it, since it may hold a password.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use percent_encoding::percent_decode_str;
+use url::{Host, Url};
+
+use super::{Session, postgres};
+use crate::{text, tls};
+
+pub(super) struct Target {
+    protocol: Protocol,
+    /// A name or address, or the path of a Unix socket (for Postgres, of its folder).
+    pub(super) host: String,
+    pub(super) port: u16,
+    pub(super) user: Option<String>,
+    password: Option<String>,
+    password_file: Option<PathBuf>,
+    pub(super) database: Option<String>,
+    pub(super) tls: Option<Arc<rustls::ClientConfig>>,
+    pub(super) about: Option<String>,
+    pub(super) timeout: Duration,
+}
+
+enum Protocol {
+    Postgres,
+}
+
+impl Target {
+    pub(super) fn parse(text: &str, timeout: Duration) -> anyhow::Result<Self> {
+        // libpq allows `postgres://user@/db?host=/dir`, but a URL with a user needs a host.
+        let url = Url::parse(text).or_else(|_| Url::parse(&text.replacen("@/", "@localhost/", 1)));
+        let url = url.map_err(|error| {
+            anyhow!(
+                "{error}; write SCHEME://USER:PASSWORD@HOST:PORT, with odd characters %-encoded"
+            )
+        })?;
+        let (protocol, port) = match url.scheme() {
+            "postgres" | "postgresql" => (Protocol::Postgres, 5432),
+            _ => bail!(
+                "the URL's scheme is unknown; use postgres, mysql, redis, mongodb, aerospike, http or https"
+            ),
+        };
+        let host = match url.host() {
+            Some(Host::Ipv6(address)) => Some(address.to_string()),
+            _ => url.host_str().and_then(decoded),
+        };
+        let mut target = Self {
+            protocol,
+            host: host.unwrap_or_else(|| "localhost".into()),
+            port: url.port().unwrap_or(port),
+            user: decoded(url.username()),
+            password: url.password().and_then(decoded),
+            password_file: None,
+            database: decoded(url.path().trim_start_matches('/')),
+            tls: None,
+            about: None,
+            timeout,
+        };
+        let (mut secure, mut ca_file) = (url.scheme() == "rediss", None);
+        for (key, value) in url.query_pairs() {
+            match &*key {
+                "about" => target.about = Some(text::name(&value)).filter(|host| !host.is_empty()),
+                "password_file" => target.password_file = Some(PathBuf::from(&*value)),
+                "ca_file" | "sslrootcert" => ca_file = Some(PathBuf::from(&*value)),
+                "host" | "socket" => target.host = value.into(),
+                "port" => target.port = value.parse().context("port must be from 1 to 65535")?,
+                "user" => target.user = Some(value.into()),
+                "password" => target.password = Some(value.into()),
+                "tls" => secure = value.parse().context("write tls=true or tls=false")?,
+                "sslmode" => secure = !matches!(&*value, "disable" | "allow" | "prefer"),
+                // An unencoded `?` in a password makes the rest of it look like an option.
+                _ if url.query().is_some_and(|query| query.contains('@')) => {
+                    bail!("the URL has an unknown option; write a `?` in a password as %3F")
+                }
+                _ => bail!(
+                    "unknown option `{key}`; use about, host, port, user, password_file, tls or ca_file"
+                ),
+            }
+        }
+        target.password()?;
+        if secure || ca_file.is_some() {
+            ensure!(!target.is_unix(), "a Unix socket takes no TLS; drop the TLS options");
+            target.tls = Some(tls::client_config(ca_file.as_deref())?);
+        }
+        Ok(target)
+    }
+
+    pub(super) fn connect(&self) -> io::Result<Box<dyn Session>> {
+        Ok(match &self.protocol {
+            Protocol::Postgres => Box::new(postgres::Postgres::connect(self)?),
+        })
+    }
+
+    pub(super) fn is_unix(&self) -> bool {
+        self.host.starts_with('/')
+    }
+
+    /// A file is read at each login, so that its password can be rotated.
+    pub(super) fn password(&self) -> io::Result<Option<String>> {
+        let Some(path) = &self.password_file else { return Ok(self.password.clone()) };
+        let password = std::fs::read_to_string(path).map_err(|error| {
+            io::Error::other(format!("cannot read password_file {}: {error}", path.display()))
+        })?;
+        Ok(Some(password.trim_end_matches(['\r', '\n']).into()))
+    }
+}
+
+fn decoded(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| percent_decode_str(text).decode_utf8_lossy().into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> anyhow::Result<Target> {
+        Target::parse(url, Duration::from_secs(1))
+    }
+
+    #[test]
+    fn a_socket_folder_is_a_host_or_an_option() {
+        for url in ["postgres://me@%2Frun%2FPg/db", "postgres://me@/db?host=/run/Pg"] {
+            let target = parse(url).unwrap();
+            assert_eq!((&*target.host, target.port), ("/run/Pg", 5432));
+            assert_eq!(
+                (target.user.unwrap(), target.database.unwrap()),
+                ("me".into(), "db".into())
+            );
+        }
+    }
+
+    #[test]
+    fn no_error_quotes_the_password() {
+        for url in [
+            "postgres://me:hunter2@db:port/x",
+            "gopher://me:hunter2@db",
+            "postgres://me:hunter2@db?tsl=true",
+            "postgres://me:1?hunter2@db",
+            "me:hunter2@db",
+        ] {
+            let error = format!("{:#}", parse(url).err().unwrap());
+            assert!(!error.contains("hunter2") && error.contains(';'), "{error}");
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The sending loop: which reports go next, and what to do about each answer.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use patchwatch_proto::{Ack, limits};
+
+use super::backoff::Backoff;
+use super::client::{Cause, Client, SendError};
+use super::{Outbox, Phase, Shared};
+use crate::complaint::Complaint;
+use crate::spool::{Spool, Ticket};
+use crate::state::State;
+use crate::sys::clock;
+use crate::text;
+
+/// A batch is in memory twice while it is encoded, so it stays well below the collector's limit.
+const BATCH_BYTES: usize = 512 << 10;
+/// Up to this many waiting reports travel with the freshest. More are a backlog, sent apart.
+const FEW: usize = 8;
+/// Intervals before reports that the collector refused are tried again.
+const REFUSED_INTERVALS: u32 = 60;
+
+pub(super) struct Courier {
+    shared: Arc<Shared>,
+    client: Client,
+    state: State,
+    interval: Duration,
+    backoff: Backoff,
+    /// Most reports in the next batch: halved by a refusal, doubled by a full batch that passes.
+    batch_limit: usize,
+    /// The freshest report that has had its turn.
+    freshest: Option<Ticket>,
+    /// Keeps a slow collector's time from going to fresh reports alone.
+    backlog_is_next: bool,
+    /// Failures since the last acknowledgement.
+    failures: usize,
+    bring_back_at: Option<Instant>,
+    trouble: Complaint,
+    rejections: Complaint,
+}
+
+impl Courier {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        client: Client,
+        state: State,
+        interval: Duration,
+    ) -> Self {
+        Self {
+            shared,
+            client,
+            state,
+            interval,
+            backoff: Backoff::new(interval),
+            batch_limit: limits::BATCH_REPORTS,
+            freshest: None,
+            backlog_is_next: false,
+            failures: 0,
+            bring_back_at: None,
+            trouble: Complaint::default(),
+            rejections: Complaint::default(),
+        }
+    }
+
+    pub(super) fn run(mut self) {
+        let shared = self.shared.clone();
+        let mut outbox = shared.outbox.lock();
+        loop {
+            if self.bring_back_at.take_if(|at| *at <= Instant::now()).is_some() {
+                outbox.spool.bring_back();
+            }
+            let stopping = outbox.phase == Phase::Stopping;
+            let (tickets, reports) = self.next_batch(&mut outbox.spool);
+            if tickets.is_empty() {
+                if stopping {
+                    break;
+                }
+                shared.changed.wait(&mut outbox);
+                continue;
+            }
+            let send = || self.client.send(self.state.agent_id(), reports);
+            let pause = match parking_lot::MutexGuard::unlocked(&mut outbox, send) {
+                Ok(ack) => {
+                    self.acknowledged(&mut outbox, &tickets, &ack);
+                    None
+                }
+                Err(error) => self.failed(&mut outbox.spool, &tickets, &error),
+            };
+            match pause {
+                Some(_) if stopping => break,
+                Some(pause) => {
+                    let running = |outbox: &mut Outbox| outbox.phase == Phase::Running;
+                    shared.changed.wait_while_for(&mut outbox, running, pause);
+                }
+                None => {}
+            }
+        }
+        outbox.phase = Phase::Stopped;
+        shared.changed.notify_all();
+        // The state folder stays locked until the process ends.
+        std::mem::forget(self.state);
+    }
+
+    fn next_batch(&mut self, spool: &mut Spool) -> (Vec<Ticket>, Vec<Vec<u8>>) {
+        let fresh = spool.tickets().next_back().filter(|&newest| Some(newest) > self.freshest);
+        let backlog = spool.tickets().nth(FEW).is_some();
+        let fresh = fresh.filter(|_| !(backlog && self.backlog_is_next));
+        let limit = if backlog && fresh.is_some() { 1 } else { self.batch_limit };
+        let oldest_first = spool.tickets().filter(|&ticket| Some(ticket) != fresh);
+        let chosen: Vec<_> = fresh.into_iter().chain(oldest_first).take(limit).collect();
+        self.backlog_is_next = fresh.is_some();
+
+        let (mut tickets, mut reports, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for ticket in chosen {
+            match spool.read(ticket) {
+                Ok(Some(report)) => {
+                    bytes += report.len();
+                    tickets.push(ticket);
+                    reports.push(report);
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    self.trouble.raise(format!("cannot read from the spool: {error}"));
+                    self.set_aside(spool, ticket);
+                }
+            }
+            if bytes >= BATCH_BYTES {
+                break;
+            }
+        }
+        (tickets, reports)
+    }
+
+    fn acknowledged(&mut self, outbox: &mut Outbox, tickets: &[Ticket], ack: &Ack) {
+        tickets.iter().for_each(|&ticket| outbox.spool.acknowledge(ticket));
+        let on_disk = tickets.iter().filter(|ticket| matches!(ticket, Ticket::Disk(_)));
+        self.freshest = self.freshest.max(on_disk.max().copied());
+        self.shared.show(&outbox.spool);
+        self.failures = 0;
+        self.backoff.reset();
+        if tickets.len() >= self.batch_limit {
+            self.batch_limit = (self.batch_limit * 2).min(limits::BATCH_REPORTS);
+        }
+        self.trouble.clear(format_args!("{} takes reports again", self.client.collector()));
+
+        let (metrics, rejected) = (&self.shared.metrics, ack.rejected.len() as u32);
+        metrics.last_ack.set(clock::unix_ms() / 1000);
+        for (result, count) in
+            [("stored", ack.stored), ("duplicate", ack.duplicates), ("rejected", rejected)]
+        {
+            metrics.acknowledged.with_label_values(&[result]).inc_by(count.into());
+        }
+        outbox.rejected += u64::from(rejected);
+        for rejection in &ack.rejected {
+            let reason = text::sentence(&rejection.reason);
+            self.rejections.raise(format!("the collector rejected a report: {reason}"));
+        }
+        if ack.renew_agent_id {
+            tracing::warn!(
+                "another machine has this agent's id, as a clone would; choosing a new one"
+            );
+            if let Err(error) = self.state.renew_agent_id() {
+                tracing::warn!("cannot save the new id: {error}; free space in the state folder");
+            }
+        }
+    }
+
+    /// Returns how long to pause, unless the next try can follow at once.
+    fn failed(
+        &mut self,
+        spool: &mut Spool,
+        tickets: &[Ticket],
+        error: &SendError,
+    ) -> Option<Duration> {
+        self.shared.metrics.send_failures.with_label_values(&[error.cause.label()]).inc();
+        if error.cause == Cause::Refused && tickets.len() > 1 {
+            tracing::debug!("{error}");
+            self.batch_limit = tickets.len() / 2;
+            return None;
+        }
+        self.failures += 1;
+        self.backlog_is_next = false;
+        if error.cause == Cause::Busy && self.failures <= 5 {
+            tracing::debug!("{error}");
+        } else {
+            self.trouble.raise(error);
+        }
+        let untried = match error.cause {
+            Cause::Busy => false,
+            Cause::Refused => {
+                // The fault may be the collector's, so the report is kept.
+                tickets.iter().for_each(|&ticket| self.set_aside(spool, ticket));
+                self.client.fail_over();
+                self.failures == 1
+            }
+            Cause::Unreachable | Cause::Token | Cause::Collector => {
+                self.client.fail_over();
+                !self.failures.is_multiple_of(self.client.collectors())
+            }
+        };
+        (!untried).then(|| self.backoff.next(error.retry_after, fastrand::f64()))
+    }
+
+    fn set_aside(&mut self, spool: &mut Spool, ticket: Ticket) {
+        spool.set_aside(ticket);
+        self.bring_back_at.get_or_insert(Instant::now() + self.interval * REFUSED_INTERVALS);
+    }
+}

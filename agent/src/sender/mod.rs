@@ -1,0 +1,103 @@
+//! Delivers the spool to the collector, from a thread of its own.
+
+mod backoff;
+mod client;
+mod courier;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use client::Client;
+use courier::Courier;
+use parking_lot::{Condvar, Mutex};
+
+use crate::complaint::Complaint;
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::spool::Spool;
+use crate::state::State;
+
+/// The sampling thread's end of the spool.
+pub(crate) struct Sender {
+    shared: Arc<Shared>,
+    losses: Complaint,
+}
+
+struct Shared {
+    outbox: Mutex<Outbox>,
+    changed: Condvar,
+    metrics: Metrics,
+}
+
+struct Outbox {
+    spool: Spool,
+    /// Reports that the collector can never store, not yet mentioned in a report.
+    rejected: u64,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Running,
+    Stopping,
+    Stopped,
+}
+
+impl Sender {
+    pub(crate) fn start(
+        config: &Config,
+        client: Client,
+        state: State,
+        spool: Spool,
+        metrics: &Metrics,
+    ) -> std::io::Result<Self> {
+        let outbox = Mutex::new(Outbox { spool, rejected: 0, phase: Phase::Running });
+        let shared = Arc::new(Shared { outbox, changed: Condvar::new(), metrics: metrics.clone() });
+        shared.show(&shared.outbox.lock().spool);
+        let courier = Courier::new(shared.clone(), client, state, config.interval);
+        std::thread::Builder::new().name("sender".into()).spawn(move || courier.run())?;
+        Ok(Self { shared, losses: Complaint::default() })
+    }
+
+    pub(crate) fn submit(&self, report: Vec<u8>) {
+        let mut outbox = self.shared.outbox.lock();
+        outbox.spool.append(report);
+        self.shared.show(&outbox.spool);
+        self.shared.changed.notify_all();
+    }
+
+    /// The reports lost since the last call, by reason.
+    pub(crate) fn take_dropped(&mut self) -> BTreeMap<String, u64> {
+        let mut outbox = self.shared.outbox.lock();
+        let mut dropped = outbox.spool.take_dropped();
+        if dropped.contains_key("spool_full") {
+            let remedy = "bring the collector back, or raise --spool-size";
+            self.losses.raise(format!("the spool is full and drops its oldest reports; {remedy}"));
+        }
+        if dropped.contains_key("spool_damaged") {
+            self.losses.raise("skipped a torn or damaged report in the spool");
+        }
+        if outbox.rejected > 0 {
+            dropped.insert("reports_rejected".into(), std::mem::take(&mut outbox.rejected));
+        }
+        dropped
+    }
+
+    /// Sends what it can within `patience`, and returns the number of reports left.
+    pub(crate) fn finish(self, patience: Duration) -> usize {
+        let mut outbox = self.shared.outbox.lock();
+        outbox.phase = Phase::Stopping;
+        self.shared.changed.notify_all();
+        let sending = |outbox: &mut Outbox| outbox.phase != Phase::Stopped;
+        self.shared.changed.wait_while_until(&mut outbox, sending, Instant::now() + patience);
+        outbox.spool.waiting()
+    }
+}
+
+impl Shared {
+    fn show(&self, spool: &Spool) {
+        self.metrics.spool_reports.set(spool.waiting() as i64);
+        self.metrics.spool_bytes.set(spool.bytes() as i64);
+    }
+}
