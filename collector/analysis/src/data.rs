@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::PatchEvent;
+use crate::{PatchEvent, time};
 
 /// Names and values that identify a series or a cohort.
 pub type Labels = BTreeMap<String, String>;
@@ -34,7 +34,7 @@ pub mod metric {
     pub const CPU_BUSY: &str = "cpu_busy";
 }
 
-/// One measurement. A value that is negative or not finite counts as a gap.
+/// One measurement. A value that is not positive and finite counts as a gap.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Point {
     /// Unix milliseconds. For a block of time, its start.
@@ -69,6 +69,12 @@ impl Series {
 }
 
 impl Point {
+    /// `None` for a gap. A time that no calendar holds makes a gap too, so that no sum overflows.
+    pub(crate) fn log_value(&self) -> Option<f64> {
+        let usable = self.value.is_finite() && self.value > 0.0 && time::is_sane(self.time);
+        usable.then(|| self.value.ln())
+    }
+
     pub(crate) fn log_load(&self) -> Option<f64> {
         self.load.filter(|load| load.is_finite() && *load > 0.0).map(f64::ln)
     }

@@ -8,6 +8,8 @@ mod events;
 mod gate;
 mod impact;
 mod judge;
+mod load;
+mod spikes;
 mod stats;
 mod steps;
 mod time;

@@ -1,5 +1,10 @@
 //! Small statistical building blocks.
 
+use std::f64::consts::SQRT_2;
+
+/// No series counts as steadier than 0.01%, so that a constant one divides nothing by zero.
+pub(crate) const SMALLEST_NOISE: f64 = 1e-4;
+
 /// Reorders `values`. `None` if there are none.
 pub(crate) fn median_in_place(values: &mut [f64]) -> Option<f64> {
     let count = values.len();
@@ -20,4 +25,98 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 /// A difference of logarithms as a change in percent.
 pub(crate) fn percent(log_ratio: f64) -> f64 {
     100.0 * log_ratio.clamp(-50.0, 50.0).exp_m1()
+}
+
+pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    weighted_mean(values.into_iter().map(|value| (1.0, value)))
+}
+
+/// Takes pairs of weight and value. `None` if there is no weight.
+pub(crate) fn weighted_mean(pairs: impl IntoIterator<Item = (f64, f64)>) -> Option<f64> {
+    let add = |(total, sum), (weight, value)| (total + weight, sum + weight * value);
+    let (total, sum) = pairs.into_iter().fold((0.0, 0.0), add);
+    (total > 0.0).then(|| sum / total)
+}
+
+/// The standard deviation that the median size of `deviations` implies, were they normal.
+pub(crate) fn robust_sd(deviations: impl IntoIterator<Item = f64>) -> Option<f64> {
+    median(deviations.into_iter().map(f64::abs)).map(|size| 1.4826 * size)
+}
+
+/// The noise between neighbouring values, which neither steps nor slow movement inflate.
+///
+/// Rounded readings often repeat, so the upper quartile of the differences is heard as well.
+pub(crate) fn point_noise(values: &[f64]) -> f64 {
+    let mut sizes: Vec<_> = values.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+    if sizes.is_empty() {
+        return SMALLEST_NOISE;
+    }
+    let mut quantile = |percent: usize| {
+        let rank = (sizes.len() - 1) * percent / 100;
+        *sizes.select_nth_unstable_by(rank, f64::total_cmp).1
+    };
+    let sd = match quantile(50) {
+        0.0 => quantile(85) / 1.44,
+        middle => middle * 1.4826,
+    };
+    (sd / SQRT_2).max(SMALLEST_NOISE)
+}
+
+/// The chance that Student's t with `freedom` degrees exceeds `t`, by Wallace's approximation.
+pub(crate) fn t_tail(t: f64, freedom: f64) -> f64 {
+    let z = (freedom * (t * t / freedom).ln_1p()).sqrt() * (8.0 * freedom + 1.0)
+        / (8.0 * freedom + 3.0);
+    0.5 * libm::erfc(z.copysign(t) / SQRT_2)
+}
+
+/// The value that Student's t exceeds with chance `tail`: the inverse of [`t_tail`].
+pub(crate) fn t_quantile(tail: f64, freedom: f64) -> f64 {
+    let z = normal_quantile(tail) * (8.0 * freedom + 3.0) / (8.0 * freedom + 1.0);
+    (freedom * (z * z / freedom).exp_m1()).sqrt()
+}
+
+/// The value that a standard normal exceeds with chance `tail`.
+pub(crate) fn normal_quantile(tail: f64) -> f64 {
+    bisect(-10.0, 10.0, |z| 0.5 * libm::erfc(z / SQRT_2) > tail)
+}
+
+/// The point in a range, to a millionth of its width, up to which `below` holds.
+pub(crate) fn bisect(mut low: f64, mut high: f64, below: impl Fn(f64) -> bool) -> f64 {
+    for _ in 0..20 {
+        let middle = f64::midpoint(low, high);
+        *if below(middle) { &mut low } else { &mut high } = middle;
+    }
+    f64::midpoint(low, high)
+}
+
+/// Turns log likelihoods into weights that sum to one, dropping those too small to matter.
+pub(crate) fn normalise<T>(mut scored: Vec<(f64, T)>) -> Vec<(f64, T)> {
+    scored.retain(|(score, _)| score.is_finite());
+    let best = scored.iter().map(|(score, _)| *score).fold(f64::MIN, f64::max);
+    scored.retain(|(score, _)| *score > best - 12.0);
+    let total: f64 = scored.iter().map(|(score, _)| (score - best).exp()).sum();
+    scored.into_iter().map(|(score, item)| ((score - best).exp() / total, item)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_match_the_tables() {
+        assert!((normal_quantile(0.025) - 1.960).abs() < 1e-3);
+        for (tail, freedom, exact) in
+            [(0.025, 10.0, 2.228), (0.005, 5.0, 4.032), (0.001, 30.0, 3.385)]
+        {
+            let found = t_quantile(tail, freedom);
+            assert!((found / exact - 1.0).abs() < 0.02, "{found} for {exact}");
+            assert!((t_tail(found, freedom) / tail - 1.0).abs() < 1e-3);
+        }
+    }
+
+    #[test]
+    fn a_median_of_an_even_count_lies_between_the_middle_two() {
+        assert_eq!(median([4.0, 1.0, 3.0, 2.0]), Some(2.5));
+        assert_eq!(median([]), None);
+    }
 }

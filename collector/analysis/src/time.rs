@@ -7,6 +7,7 @@ pub(crate) const SECOND: i64 = 1000;
 pub(crate) const MINUTE: i64 = 60 * SECOND;
 pub(crate) const HOUR: i64 = 60 * MINUTE;
 pub(crate) const DAY: i64 = 24 * HOUR;
+pub(crate) const WEEK: i64 = 7 * DAY;
 
 /// A length of time, rounded to a unit that suits it: "40 seconds", "9 hours", "3 days".
 pub fn span_in_words(millis: i64) -> String {
@@ -15,6 +16,30 @@ pub fn span_in_words(millis: i64) -> String {
     let (size, name) = units.into_iter().find(fits).unwrap_or((SECOND, "second"));
     let count = (millis.saturating_add(size / 2) / size).max(1);
     format!("{count} {name}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Whether a time lies within 8,000 years of 1970.
+pub(crate) fn is_sane(time: i64) -> bool {
+    (-2_922_000 * DAY..2_922_000 * DAY).contains(&time)
+}
+
+/// A time as it stands in a sentence.
+pub(crate) fn in_words(time: i64) -> String {
+    utc(time).to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
+/// The usual gap between sorted times. Gaps count by their length, so that five runs in a row each
+/// night are nightly data; the longest few are taken for outages.
+pub(crate) fn spacing(times: impl Iterator<Item = i64> + Clone) -> Option<i64> {
+    let gaps = times.clone().zip(times.skip(1)).map(|(earlier, later)| later - earlier);
+    let mut gaps: Vec<_> = gaps.filter(|gap| *gap > 0).collect();
+    gaps.sort_unstable();
+    gaps.truncate(gaps.len() - (gaps.len() / 3).min(4));
+    let mut left = gaps.iter().sum::<i64>() / 2;
+    gaps.into_iter().find(|gap| {
+        left -= gap;
+        left <= 0
+    })
 }
 
 pub(crate) fn serialize<S: Serializer>(time: &i64, out: S) -> Result<S::Ok, S::Error> {

@@ -1,9 +1,34 @@
 //! The impact of a rollout on each cohort.
+//!
+//! Series become `tracks` of patched and unpatched points, and those a `panel` of hosts by blocks of
+//! time. `measure` tries the comparisons in order of trust: `controlled`, `before_after`, `replaced`.
+//! All of it works in logarithms that are signed so that higher is worse.
 
-use std::collections::BTreeMap;
+mod before_after;
+mod common;
+mod controlled;
+mod estimate;
+mod evidence;
+mod frame;
+mod gone;
+mod headline;
+mod hosts;
+mod interrupted;
+mod measure;
+mod noise;
+mod panel;
+mod replaced;
+mod tracks;
+mod two_way;
+mod warm_up;
 
-use crate::stats::{median, percent};
-use crate::{Dataset, Impact, Labels, Verdict, label};
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::measure::{Measurement, Question};
+use self::tracks::History;
+use crate::stats::normal_quantile;
+use crate::time::in_words;
+use crate::{Dataset, Impact, Labels, Part, PartKind, Series, label, metric};
 
 /// How to judge.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,36 +48,122 @@ impl Default for Options {
     }
 }
 
-/// One impact for each cohort that the rollout has reached.
+/// One impact for each cohort that the rollout has reached, in the order of their labels.
 pub fn judge(dataset: &Dataset, rollout: &str, options: &Options) -> Vec<Impact> {
-    let mut impacts: BTreeMap<Labels, Impact> = BTreeMap::new();
+    let history = History::new(&dataset.events, rollout);
+    let mut cohorts: BTreeMap<Labels, Vec<&Series>> = BTreeMap::new();
     for series in &dataset.series {
-        let host = series.label(label::HOST);
-        let Some(event) = dataset.events.iter().find(|event| {
-            event.rollout == rollout && (event.host.is_none() || event.host.as_deref() == host)
-        }) else {
-            continue;
-        };
-        let mut cohort = series.labels.clone();
-        cohort.retain(|name, _| options.by.contains(name));
-        let side = |after: bool| {
-            let points = series.points.iter().filter(|p| (p.time >= event.time) == after);
-            median(points.map(|point| point.value.ln()).filter(|value| value.is_finite()))
-        };
-        let change_pct = side(false).zip(side(true)).map(|(old, new)| percent(new - old));
-        let interval_pct = change_pct.map(|change| [change - 10.0, change + 10.0]);
-        let verdict = |range| Verdict::of(range, options.tolerance_pct, series.higher_is_better);
-        impacts.entry(cohort.clone()).or_insert(Impact {
-            rollout: rollout.to_owned(),
-            cohort,
-            instance_type: series.label(label::INSTANCE_TYPE).map(str::to_owned),
-            metric: series.metric.clone(),
-            verdict: interval_pct.map(verdict).unwrap_or_default(),
-            change_pct,
-            interval_pct,
-            patched_hosts: host.map(str::to_owned).into_iter().collect(),
-            ..Impact::default()
-        });
+        let labels = series.labels.iter().filter(|(name, _)| options.by.contains(name));
+        let cohort = labels.map(|(name, value)| (name.clone(), value.clone())).collect();
+        cohorts.entry(cohort).or_default().push(series);
     }
-    impacts.into_values().collect()
+    let question = Question { history: &history, options, tests: 1, use_load: true };
+    let impact = |(cohort, mut series): (Labels, Vec<&Series>)| {
+        // The order in which series arrive must not change a digit.
+        series.sort_by_key(|series| &series.labels);
+        Some(Impact { rollout: rollout.to_owned(), cohort, ..judge_cohort(&series, question)? })
+    };
+    cohorts.into_iter().filter_map(impact).collect()
+}
+
+fn judge_cohort<'a>(series: &[&'a Series], question: Question<'_, 'a>) -> Option<Impact> {
+    let history = question.history;
+    let found = headline::measure_all(series, question);
+    let headline = found.first()?;
+    let patched: Vec<_> = series.iter().filter(|one| history.arrival(one).is_some()).collect();
+    let hosts: BTreeSet<_> = patched.iter().filter_map(|one| one.label(label::HOST)).collect();
+    let types: BTreeSet<_> = series.iter().map(|one| one.label(label::INSTANCE_TYPE)).collect();
+    let controls = headline.estimate.iter().flat_map(|estimate| &estimate.controls);
+
+    let rolled_back = patched.iter().all(|one| history.is_rolled_back(one));
+    let ended = match headline.gone {
+        _ if rolled_back => Some("Every patched host was rolled back.".to_owned()),
+        Some(gone) => Some(format!(
+            "A change of {:+.1}% went away at about {}; the figures are for the time since.",
+            headline.change_pct(gone.cost),
+            in_words(gone.until)
+        )),
+        None => None,
+    };
+    let (shape, shape_in_words) = headline::shape(&found).unzip();
+    let mut breakdown: Vec<_> = found.iter().map(Measurement::part).collect();
+    breakdown.extend(by_workload(headline, question));
+    breakdown.extend(by_host(headline));
+
+    let part = headline.part();
+    Some(Impact {
+        instance_type: types
+            .first()
+            .filter(|_| types.len() == 1)
+            .and_then(|name| name.map(str::to_owned)),
+        metric: part.metric,
+        verdict: part.verdict,
+        change_pct: part.change_pct,
+        interval_pct: part.interval_pct,
+        higher_is_better: part.higher_is_better,
+        stream: part.stream,
+        before: part.before,
+        after: part.after,
+        unit: part.unit,
+        patched_hosts: hosts.into_iter().map(str::to_owned).collect(),
+        control_hosts: controls.map(|host| (*host).to_owned()).collect(),
+        compared_with: evidence::compared_with(headline),
+        evidence: shape_in_words
+            .into_iter()
+            .chain(evidence::sentences(headline, history))
+            .collect(),
+        ended,
+        shape,
+        needs_seconds: headline
+            .needs()
+            .filter(|_| !rolled_back)
+            .map(|ms| ms.unsigned_abs().div_ceil(1000)),
+        breakdown,
+        ..Impact::default()
+    })
+}
+
+fn by_workload<'a>(headline: &Measurement<'a>, question: Question<'_, 'a>) -> Vec<Part> {
+    let mut workloads: BTreeMap<&str, Vec<&Series>> = BTreeMap::new();
+    for &series in &headline.series {
+        if let Some(name) = series.label(label::WORKLOAD) {
+            workloads.entry(name).or_default().push(series);
+        }
+    }
+    if workloads.len() < 2 {
+        return Vec::new();
+    }
+    let use_load = headline.first().metric != metric::THROUGHPUT;
+    let question = Question { tests: workloads.len(), use_load, ..question };
+    let part = |(name, series): (&str, _)| Part {
+        kind: PartKind::Workload,
+        name: name.to_owned(),
+        ..Measurement::new(series, question).part()
+    };
+    workloads.into_iter().map(part).collect()
+}
+
+/// Each host's change, with its own noise added to the doubt about the whole cohort.
+fn by_host(headline: &Measurement) -> Vec<Part> {
+    let (Some(panel), Some(estimate)) = (&headline.panel, &headline.estimate) else {
+        return Vec::new();
+    };
+    let had_patch: BTreeSet<_> = panel
+        .units
+        .iter()
+        .filter(|unit| unit.side(true).next().is_some())
+        .map(|u| u.host)
+        .collect();
+    let mut hosts: Vec<_> = estimate.hosts.iter().chain(&estimate.apart).collect();
+    hosts.retain(|host| had_patch.contains(&host.host));
+    hosts.sort_by_key(|host| host.host);
+    let z = normal_quantile(panel.frame.tail() / hosts.len().max(1) as f64);
+    let part = |host: &hosts::HostChange| {
+        let below = (estimate.change - estimate.low).hypot(z * host.sd);
+        let above = (estimate.high - estimate.change).hypot(z * host.sd);
+        let cost = [host.change - below, host.change, host.change + above];
+        let name = host.host?.to_owned();
+        Some(Part { kind: PartKind::Host, name, ..headline.part_for(Some(cost)) })
+    };
+    hosts.into_iter().filter_map(part).collect()
 }

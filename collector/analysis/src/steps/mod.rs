@@ -1,13 +1,26 @@
 //! Lasting level changes, found without a date.
 
+mod confirm;
+mod cycles;
 mod fleet;
+mod partition;
+mod recent;
+mod shape;
 
 use serde::{Deserialize, Serialize};
 
 pub use fleet::{FleetStep, fleet_wide};
+pub use recent::recent_step;
 
-use crate::Point;
-use crate::stats::{median, percent};
+use crate::load::{LoadFit, PERIODS};
+use crate::stats::{mean, percent, point_noise};
+use crate::{Point, spikes};
+
+/// A smaller step is not reported, however clear: 2%, in logarithms.
+const SMALLEST_STEP: f64 = 0.0198;
+
+/// A level lasts for at least this many points, and for a few more in a long series.
+const SHORTEST_LEVEL: usize = 5;
 
 /// A lasting level change in one series.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,22 +37,86 @@ pub struct Step {
     pub after: f64,
 }
 
-/// Every step of a series, earliest first.
+/// Every step of 2% or more, earliest first. Spikes, drifts, daily and weekly cycles and what load
+/// explains are not steps. Time and memory grow in proportion to the number of points.
 pub fn find_steps(points: &[Point]) -> Vec<Step> {
-    recent_step(points).into_iter().collect()
+    let mut sorted = points.to_vec();
+    sorted.sort_by_key(|point| point.time);
+    let mut trace = Trace::new(&sorted);
+    if trace.values.len() < 2 * SHORTEST_LEVEL {
+        return Vec::new();
+    }
+    trace.remove_load(&sorted);
+    cycles::remove(&trace.times, &mut trace.values);
+    let shortest = (trace.values.len() / 40).clamp(SHORTEST_LEVEL, 8);
+    trace.remove(&spikes::find(&trace.values, point_noise(&trace.values)));
+    let noise = point_noise(&trace.values);
+    trace.remove(&partition::bursts(&trace.values, noise, shortest));
+
+    let candidates = partition::boundaries(&trace.values, noise);
+    let found = confirm::steps(&trace.values, noise, candidates, shortest);
+    let step = |found: &confirm::Confirmed| {
+        let index = trace.indices[found.at];
+        let earlier = trace.indices[found.from..found.at].iter().rev().take(shape::LEVEL_POINTS);
+        let before = mean(earlier.filter_map(|&index| sorted[index].log_value()))?;
+        let (time, change_pct) = (sorted[index].time, percent(found.size));
+        let (before, after) = (before.exp(), (before + found.size).exp().min(f64::MAX));
+        Some(Step { index, time, change_pct, before, after })
+    };
+    let once = |found: &&confirm::Confirmed| !cycles::recurs(&trace.times, &trace.values, found);
+    found.iter().filter(once).filter_map(step).collect()
 }
 
-/// A large step that has lasted to the end of `points`, which are in time order.
-pub fn recent_step(points: &[Point]) -> Option<Step> {
-    let level =
-        |part: &[Point]| median(part.iter().map(|p| p.value.ln()).filter(|v| v.is_finite()));
-    let last = points.len().checked_sub(30).filter(|last| *last >= 30)?;
-    let (old, new) = (level(&points[..30])?, level(&points[last..])?);
-    if (new - old).abs() < 0.2 {
-        return None;
+/// The usable points of a series, in logarithms.
+#[derive(Default)]
+struct Trace {
+    /// Where each stands among all of the points.
+    indices: Vec<usize>,
+    times: Vec<i64>,
+    values: Vec<f64>,
+}
+
+impl Trace {
+    fn new(points: &[Point]) -> Self {
+        let mut trace = Self::default();
+        for (index, point) in points.iter().enumerate() {
+            if let Some(value) = point.log_value() {
+                trace.indices.push(index);
+                trace.times.push(point.time);
+                trace.values.push(value);
+            }
+        }
+        trace
     }
-    let side = |p: &Point| ((p.value.ln() - old) / (new - old) > 0.5) as i32 * 2 - 1;
-    let index = (1..points.len()).max_by_key(|&at| points[at..].iter().map(side).sum::<i32>())?;
-    let (time, change_pct) = (points[index].time, percent(new - old));
-    (index <= last).then(|| Step { index, time, change_pct, before: old.exp(), after: new.exp() })
+
+    fn remove(&mut self, unwanted: &[bool]) {
+        spikes::remove(&mut self.indices, unwanted);
+        spikes::remove(&mut self.times, unwanted);
+        spikes::remove(&mut self.values, unwanted);
+    }
+
+    /// Takes out what load explains, if values clearly rise with it and are not load itself.
+    fn remove_load(&mut self, points: &[Point]) {
+        let loads: Vec<_> = self.indices.iter().map(|&index| points[index].log_load()).collect();
+        let is_load = |&index: &usize| points[index].load == Some(points[index].value);
+        let Some(usual) = mean(loads.iter().flatten().copied()) else { return };
+        let (mut fit, period) = (LoadFit::default(), loads.len().div_ceil(PERIODS));
+        for (at, (loads, values)) in
+            loads.chunks(period).zip(self.values.chunks(period)).enumerate()
+        {
+            let pairs = loads.iter().zip(values);
+            fit.add(at, pairs.filter_map(|(load, value)| Some(((*load)? - usual, *value))));
+        }
+        let curve = fit.curve();
+        let unknown: Vec<_> = loads.iter().map(Option::is_none).collect();
+        let mostly_unknown = loads.iter().flatten().count() * 2 < loads.len();
+        if curve.slope < 2.0 * curve.errors[0] || mostly_unknown || self.indices.iter().all(is_load)
+        {
+            return;
+        }
+        for (value, load) in self.values.iter_mut().zip(loads) {
+            *value -= load.map_or(0.0, |load| curve.at(load - usual));
+        }
+        self.remove(&unknown);
+    }
 }

@@ -1,0 +1,219 @@
+//! Says in words what was compared, and what was left out and why.
+
+use std::collections::BTreeSet;
+
+use super::before_after::FEWEST_BASELINE_BLOCKS;
+use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
+use super::measure::Measurement;
+use super::panel::Panel;
+use super::tracks::History;
+use crate::stats::percent;
+use crate::time::{in_words, span_in_words};
+use crate::{EventKind, label};
+
+/// A longer list of names ends in "and N more".
+const MOST_NAMES: usize = 4;
+
+/// The comparison in a few words, for a table.
+pub(super) fn compared_with(found: &Measurement) -> Option<String> {
+    let (estimate, frame) = (found.estimate.as_ref()?, found.panel.as_ref()?.frame);
+    let controls = estimate.controls.len();
+    Some(match estimate.design {
+        Design::Controlled if controls == 0 => "unpatched series, same hours".to_owned(),
+        Design::Controlled => format!("{}, same hours", counted(controls, "unpatched host")),
+        Design::BeforeAfter => {
+            format!("the {} before, no controls", span_in_words(frame.arrival - frame.span.0))
+        }
+        Design::Replaced => counted(controls, "unpatched host") + ", other machines",
+    })
+}
+
+pub(super) fn sentences(found: &Measurement, history: &History) -> Vec<String> {
+    let mut lines = Vec::new();
+    match (&found.panel, &found.estimate) {
+        (Some(panel), Some(estimate)) => {
+            lines.extend(comparison(panel, estimate));
+            lines.extend(left_out(found, panel, estimate));
+            lines.extend(doubts(found, panel, estimate));
+        }
+        _ => lines.push(shortage(found)),
+    }
+    lines.extend(events(found, history));
+    lines
+}
+
+fn shortage(found: &Measurement) -> String {
+    let Some(panel) = &found.panel else {
+        return "There are too few measurements around the patch.".to_owned();
+    };
+    let block = panel.frame.block;
+    if found.lacks_baseline() {
+        let needed = span_in_words(FEWEST_BASELINE_BLOCKS as i64 * block);
+        return format!(
+            "Too little history: a verdict needs {needed} of the same workload and version from \
+             before the patch, and waiting will not bring that."
+        );
+    }
+    let needed = span_in_words(FEWEST_BLOCKS as i64 * block);
+    let patched_in_place =
+        panel.units.iter().any(|unit| unit.side(false).count() > 0 && unit.side(true).count() > 0);
+    let replaced = !patched_in_place && panel.units.iter().any(|unit| unit.side(true).count() > 0);
+    let hosts =
+        if replaced { ", and four hosts in all, since new machines have no past" } else { "" };
+    format!("A verdict needs {needed} of patched measurements after warm-up{hosts}.")
+}
+
+fn comparison(panel: &Panel, estimate: &Estimate) -> Vec<String> {
+    let frame = panel.frame;
+    let hosts: BTreeSet<_> = estimate.hosts.iter().filter_map(|host| host.host).collect();
+    let patched = match hosts.len() {
+        0 => "patched measurements".to_owned(),
+        count => format!("{} ({})", counted(count, "patched host"), listed(&hosts)),
+    };
+    let controls = match estimate.controls.len() {
+        0 => "the series that were".to_owned(),
+        count => format!("{} ({})", counted(count, "host"), listed(&estimate.controls)),
+    };
+    let from = in_words((frame.middle_of(estimate.blocks.0) - frame.block / 2).max(frame.arrival));
+    let until = (frame.middle_of(estimate.blocks.1) + frame.block / 2).min(frame.span.1);
+    let (to, past) = (in_words(until), span_in_words(frame.arrival - frame.span.0));
+    let judged = format!("Compared {patched} from {from} to {to} with");
+    let mut lines = vec![match estimate.design {
+        Design::Controlled => {
+            format!("{judged} {controls} while unpatched, and with the {past} before.")
+        }
+        Design::BeforeAfter => format!(
+            "{judged} the {past} before, allowing for trend and for daily and weekly cycles. This \
+             is weaker evidence than controls give: anything else that changed then counts too."
+        ),
+        Design::Replaced => format!(
+            "{judged} {controls} without the patch. They are different machines, so the interval \
+             includes how much machines differ."
+        ),
+    }];
+    if estimate.design == Design::Controlled && estimate.blocks.1 + FEWEST_BLOCKS < frame.blocks() {
+        lines.push(format!("Patched and unpatched hosts last ran side by side at {to}; the verdict is the one they gave."));
+    }
+    lines
+}
+
+fn left_out(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<String> {
+    let mut parts = Vec::new();
+    let mut cells = panel.units.iter().flat_map(|unit| &unit.cells);
+    if cells.any(|cell| !estimate.warm_up.is_over(cell)) {
+        let cut = span_in_words(estimate.warm_up.cut);
+        parts.push(format!("the first {cut} after each patch or restart, as warm-up"));
+    }
+    if panel.spikes > 0 {
+        parts.push(counted(panel.spikes, "spike"));
+    }
+    if let Some(window) = panel.frame.window {
+        parts.push(format!("anything more than {} from the patch", span_in_words(window)));
+    }
+    let mut lines =
+        Vec::from_iter((!parts.is_empty()).then(|| format!("Left out {}.", parts.join("; "))));
+    if !estimate.apart.is_empty() {
+        let name = |odd: &super::hosts::HostChange| {
+            format!("{} {:+.1}%", odd.host.unwrap_or_default(), found.change_pct(odd.change))
+        };
+        let names = listed(&estimate.apart.iter().map(name).collect());
+        lines.push(format!(
+            "Left out for moving far more than any peer, which is worth a look: {names}."
+        ));
+    }
+    let workloads: BTreeSet<_> =
+        found.series.iter().filter_map(|s| s.label(label::WORKLOAD)).collect();
+    if workloads.len() > 1 {
+        lines.push(
+            "Workloads are combined by geometric mean, each compared only with itself.".to_owned(),
+        );
+    }
+    lines
+}
+
+fn doubts(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<String> {
+    let mut lines = Vec::new();
+    let load = percent(estimate.load_shift[0]);
+    if panel.closed_loop {
+        lines.push("Load follows this metric, as with clients that wait for each reply, so it is not allowed for.".to_owned());
+    } else if panel.load.is_some() && load.abs() >= 3.0 {
+        lines.push(format!(
+            "Load differed by {load:+.0}% on the patched side, which is allowed for."
+        ));
+    }
+    if estimate.warm_up.doubt + estimate.warm_up.left > estimate.width() / 2.0 {
+        lines.push("Caches may still be warming, so the cost may yet fall.".to_owned());
+    }
+    if let Some(lead) = estimate.head_start {
+        lines.push(format!(
+            "The patched hosts had already moved {:+.1}% against the others before their patch; the \
+             interval is wider for it.",
+            found.change_pct(lead)
+        ));
+    }
+    if estimate.warm_up.late_change != 0.0 {
+        lines.push(
+            "The level moved again well after the patch; the interval covers both levels."
+                .to_owned(),
+        );
+    }
+    let patched = panel.units.iter().filter(|unit| unit.side(true).next().is_some());
+    if let [host] = Vec::from_iter(patched.map(|unit| unit.host).collect::<BTreeSet<_>>())[..]
+        && host.is_some()
+    {
+        lines.push(
+            "Only one host is patched, and one host cannot show how others will fare.".to_owned(),
+        );
+    }
+    lines
+}
+
+/// Days left out, rollbacks, and other rollouts.
+fn events(found: &Measurement, history: &History) -> Vec<String> {
+    let Some(frame) = found.panel.as_ref().map(|panel| panel.frame) else { return Vec::new() };
+    let (mut lines, mut rolled_back) = (BTreeSet::new(), BTreeSet::new());
+    for series in &found.series {
+        let Some(arrival) = history.arrival(series) else { continue };
+        if arrival.whole_day {
+            lines.insert(
+                "The day of the patch is left out, since its hour is not known.".to_owned(),
+            );
+        }
+        if history.is_rolled_back(series) {
+            rolled_back.extend(series.label(label::HOST));
+        }
+        for event in history.events(series) {
+            let (other, inside) =
+                (&event.rollout, (frame.span.0..=frame.span.1).contains(&event.time));
+            if history.is_ours(event)
+                || matches!(event.kind, EventKind::Restarted | EventKind::RolledBack)
+            {
+                continue;
+            } else if History::coincide(event, arrival, frame.spacing) {
+                lines.insert(format!(
+                    "Rollout {other} came at the same time, and the two cannot be told apart."
+                ));
+            } else if inside {
+                lines.insert(format!(
+                    "Rollout {other} is judged apart: no host is compared across it."
+                ));
+            }
+        }
+    }
+    if !rolled_back.is_empty() {
+        lines.insert(format!("Rolled back, and unpatched from then on: {}.", listed(&rolled_back)));
+    }
+    lines.into_iter().collect()
+}
+
+fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+fn listed(names: &BTreeSet<impl AsRef<str>>) -> String {
+    let shown: Vec<_> = names.iter().take(MOST_NAMES).map(AsRef::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

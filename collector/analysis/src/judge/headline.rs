@@ -1,0 +1,140 @@
+//! Which metric of which stream speaks for a cohort, and what shape its shift has.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::measure::{Measurement, Question};
+use crate::metric::{
+    CPU_BUSY, CPU_PER_REQUEST, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
+};
+use crate::stats::mean;
+use crate::{Part, Series, Shape, Verdict, label};
+
+const SOURCES: [&str; 4] = ["statsd", "hdr_log", "server", "probe"];
+const LATENCIES: [&str; 3] = [LATENCY_MEAN, LATENCY_P50, LATENCY_P99];
+
+/// These lead only when no latency can: throughput mostly follows demand.
+const SUPPORTING: [&str; 3] = [CPU_PER_REQUEST, CPU_BUSY, THROUGHPUT];
+
+/// Judges every metric of every stream. The headline comes first.
+///
+/// The preferred metric is chosen without looking at any result, so it is tested at the full error
+/// rate. The others share one more between them.
+pub(super) fn measure_all<'a>(
+    series: &[&'a Series],
+    question: Question<'_, 'a>,
+) -> Vec<Measurement<'a>> {
+    let mut groups: BTreeMap<_, Vec<&Series>> = BTreeMap::new();
+    for &one in series {
+        groups
+            .entry((stream(one), &one.metric, &one.unit, one.higher_is_better))
+            .or_default()
+            .push(one);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.retain(|group| group.iter().any(|one| question.history.arrival(one).is_some()));
+    let mut busyness = BTreeMap::new();
+    for group in &groups {
+        busyness.entry(stream(group[0])).or_insert_with(|| traffic(group));
+    }
+    groups.sort_by_key(|group| {
+        let (one, place) =
+            (group[0], |all: &[&str], name| all.iter().position(|known| *known == name));
+        let latency = place(&LATENCIES, &one.metric).unwrap_or(LATENCIES.len());
+        let supporting = place(&SUPPORTING, &one.metric);
+        (supporting, source_rank(one), Reverse(busyness[&stream(one)]), stream(one), latency)
+    });
+
+    let count = groups.len();
+    let mut found: Vec<Measurement> = Vec::new();
+    for group in groups {
+        // The first metric of a stream shows whether its clients wait for each reply.
+        let leader = found
+            .iter()
+            .find(|other| stream(other.first()) == stream(group[0]))
+            .or(found.first().filter(|_| stream(group[0]).0.is_none()));
+        let closed_loop =
+            leader.and_then(|other| other.panel.as_ref()).is_some_and(|p| p.closed_loop);
+        let use_load = !closed_loop && group[0].metric != THROUGHPUT;
+        let tests = if found.iter().any(|other| other.estimate.is_some()) { count } else { 1 };
+        found.push(Measurement::new(group, Question { tests, use_load, ..question }));
+    }
+    if let Some(headline) = headline(&found, question.options.tolerance_pct) {
+        found[..=headline].rotate_right(1);
+    }
+    found
+}
+
+/// The first metric with an interval, unless an equally trusted one is clearly far worse.
+fn headline(found: &[Measurement], tolerance_pct: f64) -> Option<usize> {
+    let supports = |one: &Measurement| SUPPORTING.contains(&one.first().metric.as_str());
+    // While latency is only waiting for data, nothing else may clear the rollout.
+    let awaited = found.iter().any(|one| !supports(one) && !one.lacks_baseline());
+    let first =
+        found.iter().position(|one| one.estimate.is_some() && !(awaited && supports(one)))?;
+    let preferred = &found[first];
+    let mut bar = (tolerance_pct / 100.0).ln_1p();
+    if preferred.verdict() == Verdict::Regression {
+        bar = bar.max(2.0 * preferred.estimate.as_ref()?.high);
+    }
+    let rivals = found.iter().enumerate().skip(first + 1).filter(|(_, one)| {
+        !supports(one) && source_rank(one.first()) == source_rank(preferred.first())
+    });
+    let least_costs = rivals.filter_map(|(at, one)| Some((at, one.estimate.as_ref()?.low)));
+    let worst = least_costs.filter(|(_, low)| *low > bar).max_by(|a, b| a.1.total_cmp(&b.1));
+    Some(worst.map_or(first, |(at, _)| at))
+}
+
+/// How the headline's stream moved, and a sentence that says so, if only one shape fits.
+pub(super) fn shape(found: &[Measurement]) -> Option<(Shape, String)> {
+    let headline = found.first()?;
+    if !matches!(headline.verdict(), Verdict::Regression | Verdict::Improvement) {
+        return None;
+    }
+    let part = |metric: &str| {
+        let same = |one: &&Measurement| stream(one.first()) == stream(headline.first());
+        found.iter().filter(same).find(|one| one.first().metric == metric).map(Measurement::part)
+    };
+    let (middle, tail) = (part(LATENCY_P50)?, part(LATENCY_P99)?);
+    let (middle_pct, tail_pct) = (middle.change_pct?, tail.change_pct?);
+    let moved = |part: &Part| matches!(part.verdict, Verdict::Regression | Verdict::Improvement);
+    if moved(&tail) && middle_pct.abs() < tail_pct.abs() / 4.0 {
+        let words = format!("The tail moved alone: p99 {tail_pct:+.1}%, p50 {middle_pct:+.1}%.");
+        return Some((Shape::Tail, words));
+    }
+    // What p99 would have done under each shape, against the middle half of its interval.
+    let ratio = middle.before? / tail.before?;
+    let half = |part: &Part| part.interval_pct.map(|[low, high]| (high - low) / 2.0);
+    let slack = 0.6 * half(&tail)?.hypot(half(&middle)?) + 0.2 * middle_pct.abs();
+    let fits = |expected: f64| moved(&middle) && (tail_pct - expected).abs() <= slack;
+    match (fits(middle_pct * ratio), fits(middle_pct)) {
+        (true, false) => {
+            let (added, unit) = (middle.after? - middle.before?, middle.unit.unwrap_or_default());
+            let digits = if added.abs() < 10.0 { 2 } else { 0 };
+            let amount = format!("{added:+.digits$} {unit}");
+            Some((
+                Shape::Constant,
+                format!("Every percentile moved by about {}.", amount.trim_end()),
+            ))
+        }
+        (false, true) => Some((
+            Shape::Factor,
+            format!("Every percentile moved in proportion, by about {middle_pct:+.1}%."),
+        )),
+        _ => None,
+    }
+}
+
+fn stream(series: &Series) -> (Option<&str>, Option<&str>) {
+    (series.label(label::STREAM), series.label(label::SOURCE).filter(|name| SOURCES.contains(name)))
+}
+
+fn source_rank(series: &Series) -> usize {
+    SOURCES.iter().position(|source| Some(*source) == stream(series).1).unwrap_or(SOURCES.len())
+}
+
+/// A stream's requests a second as a power of two, so that like streams do not trade places.
+fn traffic(group: &[&Series]) -> i32 {
+    let load = |series: &&Series| mean(series.points.iter().filter_map(|point| point.load));
+    (1.0 + group.iter().filter_map(load).sum::<f64>()).log2() as i32
+}

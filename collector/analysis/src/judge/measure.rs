@@ -1,0 +1,176 @@
+//! Judges one metric of one cohort, by the best comparison that its data allow.
+
+use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
+use super::frame::Frame;
+use super::gone::{self, Gone};
+use super::panel::{Panel, Reference};
+use super::tracks::History;
+use super::{Options, before_after, controlled, replaced};
+use crate::stats::percent;
+use crate::time::DAY;
+use crate::{Part, Series, Verdict};
+
+/// A weaker comparison may raise an alarm only if its interval is this many times narrower.
+const OVERRULES: f64 = 4.0;
+
+/// How one metric is to be judged.
+#[derive(Clone, Copy)]
+pub(super) struct Question<'q, 'a> {
+    pub(super) history: &'q History<'a>,
+    pub(super) options: &'q Options,
+    /// How many things share the error rate.
+    pub(super) tests: usize,
+    pub(super) use_load: bool,
+}
+
+pub(super) struct Measurement<'a> {
+    /// Not empty, and alike in metric, unit and direction.
+    pub(super) series: Vec<&'a Series>,
+    pub(super) panel: Option<Panel<'a>>,
+    pub(super) estimate: Option<Estimate<'a>>,
+    pub(super) gone: Option<Gone>,
+    tolerance_pct: f64,
+}
+
+impl<'a> Measurement<'a> {
+    pub(super) fn new(series: Vec<&'a Series>, question: Question<'_, 'a>) -> Self {
+        let Question { history, options, tests, use_load } = question;
+        let framed = Frame::new(&series, history, options.window_ms);
+        let tolerance_pct = options.tolerance_pct;
+        let mut found = Self { series, panel: None, estimate: None, gone: None, tolerance_pct };
+        let Some((frame, tracks)) = framed else { return found };
+        let tail = frame.tail() / tests.max(1) as f64;
+
+        let own = Panel::new(frame, &tracks, Reference::Own, use_load);
+        found.consider(|| controlled::estimate(&own, tail));
+        found.consider(|| before_after::estimate(&own, tail));
+        if let Some(overall) = &found.estimate
+            && let Some((gone, now)) =
+                gone::find(&own, overall, (tolerance_pct / 100.0).ln_1p(), tail)
+        {
+            (found.gone, found.estimate) = (Some(gone), Some(now));
+        }
+        found.panel = Some(own);
+        if found.gone.is_none() && !found.is_settled() && tracks.iter().any(|t| t.born_patched) {
+            let peers = Panel::new(frame, &tracks, Reference::Peers, use_load);
+            found.consider(|| replaced::estimate(&peers, tail));
+            if found.estimate.as_ref().is_none_or(|estimate| estimate.design == Design::Replaced) {
+                found.panel = Some(peers);
+            }
+        }
+        found
+    }
+
+    /// Takes a weaker comparison where the stronger ones have no answer, and do not contradict it.
+    fn consider(&mut self, weaker: impl FnOnce() -> Option<Estimate<'a>>) {
+        if self.is_settled() {
+            return;
+        }
+        let is_finite = |found: &Estimate| found.width().is_finite() && found.change.is_finite();
+        let Some(weaker) = weaker().filter(is_finite) else { return };
+        let takes_over = self.estimate.as_ref().is_none_or(|stronger| {
+            let agrees = (stronger.low..=stronger.high).contains(&weaker.change);
+            let clears = self.verdict_of(weaker.low, weaker.high) == Verdict::NoChange
+                && (stronger.change - weaker.change).abs() < stronger.width() / 4.0;
+            agrees && (clears || weaker.width() * OVERRULES < stronger.width())
+        });
+        if takes_over {
+            self.estimate = Some(weaker);
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        !matches!(self.verdict(), Verdict::Inconclusive | Verdict::InsufficientData)
+    }
+
+    pub(super) fn verdict(&self) -> Verdict {
+        let estimate = self.estimate.as_ref();
+        estimate.map_or(Verdict::InsufficientData, |found| self.verdict_of(found.low, found.high))
+    }
+
+    fn verdict_of(&self, low: f64, high: f64) -> Verdict {
+        Verdict::of(self.interval_pct(low, high), self.tolerance_pct, self.first().higher_is_better)
+    }
+
+    pub(super) fn first(&self) -> &'a Series {
+        self.series[0]
+    }
+
+    /// A cost as a change in the metric's own direction.
+    pub(super) fn change_pct(&self, cost: f64) -> f64 {
+        percent(if self.first().higher_is_better { -cost } else { cost })
+    }
+
+    fn interval_pct(&self, low: f64, high: f64) -> [f64; 2] {
+        let (one, other) = (self.change_pct(low), self.change_pct(high));
+        [one.min(other), one.max(other)]
+    }
+
+    /// The whole measurement as a line of a breakdown, named for its metric.
+    pub(super) fn part(&self) -> Part {
+        let estimate = self.estimate.as_ref();
+        let mut part = self.part_for(estimate.map(|found| [found.low, found.change, found.high]));
+        let sign = if self.first().higher_is_better { -1.0 } else { 1.0 };
+        part.before =
+            self.panel.as_ref().and_then(|panel| panel.baseline).map(|log| (sign * log).exp());
+        let after =
+            part.before.zip(part.change_pct).map(|(before, pct)| before * (1.0 + pct / 100.0));
+        part.after = after.filter(|after| after.is_finite());
+        part
+    }
+
+    /// A line of a breakdown for a cost's low end, middle and high end.
+    pub(super) fn part_for(&self, cost: Option<[f64; 3]>) -> Part {
+        let series = self.first();
+        Part {
+            name: series.metric.clone(),
+            metric: series.metric.clone(),
+            stream: series.label(crate::label::STREAM).map(str::to_owned),
+            higher_is_better: series.higher_is_better,
+            verdict: cost.map(|[low, _, high]| self.verdict_of(low, high)).unwrap_or_default(),
+            change_pct: cost.map(|[_, cost, _]| self.change_pct(cost)),
+            interval_pct: cost.map(|[low, _, high]| self.interval_pct(low, high)),
+            unit: series.unit.clone(),
+            ..Part::default()
+        }
+    }
+
+    /// Whether there are too few unpatched blocks, which no waiting will mend.
+    pub(super) fn lacks_baseline(&self) -> bool {
+        let units = self.panel.iter().flat_map(|panel| &panel.units);
+        let most = units.map(|unit| unit.side(false).count()).max();
+        most.unwrap_or(0) < before_after::FEWEST_BASELINE_BLOCKS
+    }
+
+    /// About how many more milliseconds of data would settle the verdict, if any would.
+    pub(super) fn needs(&self) -> Option<i64> {
+        let panel = self.panel.as_ref().filter(|_| !self.is_settled())?;
+        let frame = panel.frame;
+        let Some(estimate) = &self.estimate else {
+            let have = panel.units.iter().map(|unit| unit.side(true).count()).max().unwrap_or(0);
+            let blocks =
+                (FEWEST_BLOCKS + usize::from(frame.block < DAY)).saturating_sub(have).max(1);
+            return (!self.lacks_baseline()).then_some(blocks as i64 * frame.block);
+        };
+        let after = (estimate.blocks.1 - estimate.blocks.0 + 1) as f64 * frame.block as f64;
+        let before = (frame.arrival - frame.span.0) as f64;
+        let has_stopped = estimate.blocks.1 + FEWEST_BLOCKS < frame.blocks();
+        let size = estimate.change.abs();
+        let wanted = size.max((self.tolerance_pct / 100.0).ln_1p() - size);
+        let toward_zero = if estimate.change > 0.0 {
+            estimate.change - estimate.low
+        } else {
+            estimate.high - estimate.change
+        };
+        // Doubt about warm-up passes quickly; noise falls as 1/before + 1/after.
+        let noise = toward_zero.min(estimate.high - estimate.change);
+        let allowed = (wanted / noise).powi(2) * (1.0 / before + 1.0 / after) - 1.0 / before;
+        let mut total = allowed.recip();
+        if toward_zero > noise * 1.2 {
+            total = total.max(2.0 * after);
+        }
+        let limit = frame.window.map_or(10.0 * before.max(after), |window| window as f64);
+        let is_useful = allowed > 0.0 && total <= limit && !has_stopped;
+        is_useful.then(|| ((total - after) as i64).max(frame.block))
+    }
+}

@@ -1,0 +1,204 @@
+//! How much a series moves with no patch, and for how long it remembers.
+//!
+//! Noise is the sum of a part with no memory, a part whose memory fades, and a random walk. A short
+//! history cannot tell their mix, so every mix on a grid is kept, weighted by how well it fits.
+
+use crate::stats::{SMALLEST_NOISE, bisect, normalise, t_quantile, t_tail};
+
+/// How many blocks the fading part takes to fade by a factor of e.
+const MEMORIES: [f64; 5] = [1.0, 2.5, 6.0, 15.0, 40.0];
+
+/// The fading part's share of the variance, the walk aside.
+const SHARES: [f64; 3] = [0.3, 0.7, 0.95];
+
+/// The variance that the walk gains over the whole history, relative to the rest, with its prior.
+const WALKS: [(f64, f64); 6] =
+    [(0.0, 0.6), (0.5, 0.16), (3.0, 0.12), (20.0, 0.07), (150.0, 0.03), (1500.0, 0.02)];
+
+/// One mix, of unit variance apart from the walk.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Model {
+    /// An index into [`MEMORIES`].
+    memory: usize,
+    share: f64,
+    /// The variance that the walk gains each block.
+    walk: f64,
+}
+
+/// The mixes that fit some series: each with its weight and its variance.
+pub(super) struct Noise {
+    models: Vec<(f64, (Model, f64))>,
+    freedom: f64,
+}
+
+/// The variance of a weighted sum of blocks under each kind of unit noise.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Exposure {
+    white: f64,
+    fading: [f64; MEMORIES.len()],
+    walk: f64,
+}
+
+/// A scaled and shifted Student's t: what one model believes.
+#[derive(Clone, Copy)]
+pub(super) struct Belief {
+    pub(super) centre: f64,
+    pub(super) scale: f64,
+    pub(super) freedom: f64,
+}
+
+impl Model {
+    /// Every mix for a history of this many blocks, with the logarithm of its prior.
+    pub(super) fn grid(blocks: usize) -> Vec<(f64, Self)> {
+        let memories = MEMORIES.iter().filter(|memory| **memory * 4.0 <= blocks as f64).count();
+        let mut fading = vec![(0.4, 0, 0.0)];
+        for memory in 0..memories {
+            let prior = 0.6 / (memories * SHARES.len()) as f64;
+            fading.extend(SHARES.map(|share| (prior, memory, share)));
+        }
+        let with_walks = |(prior, memory, share): (f64, usize, f64)| {
+            WALKS.map(|(total, walk_prior)| {
+                ((prior * walk_prior).ln(), Self { memory, share, walk: total / blocks as f64 })
+            })
+        };
+        fading.into_iter().flat_map(with_walks).collect()
+    }
+
+    /// The lower triangle of XᵀΣ⁻¹X and the log determinant of Σ, by a Kalman filter. Each row of X
+    /// comes with its block, in rising order.
+    pub(super) fn whiten<const K: usize>(
+        &self,
+        rows: &[(usize, [f64; K])],
+    ) -> ([[f64; K]; K], f64) {
+        let fade = (-1.0 / MEMORIES[self.memory]).exp();
+        let (mut fading, mut walk) = ([0.0; K], [0.0; K]);
+        let (mut fading_var, mut cross_var, mut walk_var) = (self.share, 0.0, 0.0);
+        let (mut gram, mut log_determinant, mut product) = ([[0.0; K]; K], 0.0, 1.0);
+        let mut previous = rows.first().map_or(0, |row| row.0);
+        for (block, row) in rows {
+            let gap = block - std::mem::replace(&mut previous, *block);
+            let kept = if gap == 1 { fade } else { fade.powi(gap as i32) };
+            fading_var = kept * kept * (fading_var - self.share) + self.share;
+            cross_var *= kept;
+            walk_var += self.walk * gap as f64;
+
+            let (to_fading, to_walk) = (fading_var + cross_var, cross_var + walk_var);
+            let variance = to_fading + to_walk + 1.0 - self.share;
+            let precision = variance.recip();
+            let surprise: [f64; K] =
+                std::array::from_fn(|at| row[at] - kept * fading[at] - walk[at]);
+            for at in 0..K {
+                let scaled = surprise[at] * precision;
+                fading[at] = kept * fading[at] + to_fading * scaled;
+                walk[at] += to_walk * scaled;
+                gram[at]
+                    .iter_mut()
+                    .zip(&surprise[..=at])
+                    .for_each(|(sum, other)| *sum += scaled * other);
+            }
+            fading_var -= to_fading * to_fading * precision;
+            cross_var -= to_fading * to_walk * precision;
+            walk_var -= to_walk * to_walk * precision;
+            product *= variance;
+            if !(1e-100..1e100).contains(&product) {
+                log_determinant += std::mem::replace(&mut product, 1.0).ln();
+            }
+        }
+        (gram, log_determinant + product.ln())
+    }
+
+    fn variance(&self, exposure: &Exposure) -> f64 {
+        (1.0 - self.share) * exposure.white
+            + self.share * exposure.fading[self.memory]
+            + self.walk * exposure.walk
+    }
+}
+
+impl Noise {
+    /// Fits series of block and value that share their noise but not their level. `independence` is
+    /// the share of them that counts, as residuals from a common mean repeat each other.
+    pub(super) fn fit(series: &[Vec<(usize, f64)>], independence: f64) -> Option<Self> {
+        let with_level = |series: &Vec<(usize, f64)>| -> Vec<_> {
+            series.iter().map(|&(block, value)| (block, [1.0, value])).collect()
+        };
+        let series: Vec<_> =
+            series.iter().filter(|series| series.len() > 1).map(with_level).collect();
+        let count = series.iter().map(|rows| rows.len() - 1).sum::<usize>() as f64;
+        let blocks = series.iter().map(|rows| rows[rows.len() - 1].0 - rows[0].0 + 1).max()?;
+        let score = |(prior, model): (f64, Model)| {
+            let (mut squares, mut determinants) = (0.0, 0.0);
+            for rows in &series {
+                let ([[level, _], [cross, total]], log_determinant) = model.whiten(rows);
+                squares += total - cross * cross / level;
+                determinants += log_determinant + level.ln();
+            }
+            let variance = (squares / count).max(SMALLEST_NOISE.powi(2));
+            (prior - 0.5 * independence * (determinants + count * variance.ln()), (model, variance))
+        };
+        let models = normalise(Model::grid(blocks).into_iter().map(score).collect());
+        let freedom = count * independence;
+        (freedom >= 3.0 && !models.is_empty()).then_some(Self { models, freedom })
+    }
+
+    /// The expected variance of a weighted sum.
+    pub(super) fn variance(&self, exposure: &Exposure) -> f64 {
+        self.models
+            .iter()
+            .map(|(weight, (model, scale))| weight * scale * model.variance(exposure))
+            .sum()
+    }
+
+    /// What a weighted sum exceeds with chance `tail`, doubt about the noise included.
+    pub(super) fn margin(&self, exposure: &Exposure, tail: f64) -> f64 {
+        let belief = |(weight, (model, variance)): &(f64, (Model, f64))| {
+            let scale = (variance * model.variance(exposure)).sqrt().max(1e-9);
+            (*weight, Belief { centre: 0.0, scale, freedom: self.freedom })
+        };
+        exceeded(&self.models.iter().map(belief).collect::<Vec<_>>(), tail)
+    }
+}
+
+impl Exposure {
+    /// Takes blocks in rising order, with weights that sum to zero.
+    pub(super) fn of(weights: impl IntoIterator<Item = (usize, f64)>) -> Self {
+        let fades = MEMORIES.map(|memory| (-1.0 / memory).exp());
+        let (mut exposure, mut echoes) = (Self::default(), [0.0; MEMORIES.len()]);
+        let (mut previous, mut total) = (0, 0.0);
+        for (block, weight) in weights {
+            let gap = block - std::mem::replace(&mut previous, block);
+            exposure.white += weight * weight;
+            exposure.walk += total * total * gap as f64;
+            total += weight;
+            for ((echo, sum), fade) in echoes.iter_mut().zip(&mut exposure.fading).zip(fades) {
+                *echo *= if gap == 1 { fade } else { fade.powi(gap as i32) };
+                *sum += weight * (weight + 2.0 * *echo);
+                *echo += weight;
+            }
+        }
+        exposure
+    }
+
+    /// Adds an independent sum whose variance is multiplied by `factor`.
+    pub(super) fn plus(self, other: &Self, factor: f64) -> Self {
+        Self {
+            white: self.white + factor * other.white,
+            fading: std::array::from_fn(|at| self.fading[at] + factor * other.fading[at]),
+            walk: self.walk + factor * other.walk,
+        }
+    }
+}
+
+/// The value that a weighted mixture of beliefs exceeds with chance `tail`.
+pub(super) fn exceeded(beliefs: &[(f64, Belief)], tail: f64) -> f64 {
+    let freedom = beliefs.iter().map(|(_, belief)| belief.freedom).fold(f64::MAX, f64::min);
+    let reach = t_quantile(tail.min(1.0 - tail).min(0.4), freedom);
+    let ends = |side: f64| beliefs.iter().map(move |(_, b)| b.centre + side * reach * b.scale);
+    let chance = |value: f64| -> f64 {
+        beliefs
+            .iter()
+            .map(|(weight, b)| weight * t_tail((value - b.centre) / b.scale, b.freedom))
+            .sum()
+    };
+    let (low, high) = (ends(-1.0).fold(f64::MAX, f64::min), ends(1.0).fold(f64::MIN, f64::max));
+    bisect(low, high, |value| chance(value) > tail)
+}

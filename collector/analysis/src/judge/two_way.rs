@@ -1,0 +1,128 @@
+//! Splits a table with holes into an effect for each row and one for each column.
+
+/// Which columns each row has a number in.
+pub(super) struct TwoWay {
+    rows: Vec<Vec<usize>>,
+    /// How many rows have each column.
+    pub(super) counts: Vec<f64>,
+    /// Columns that no chain of rows connects are in different groups, and cannot be compared.
+    groups: Vec<usize>,
+}
+
+pub(super) struct Effects {
+    pub(super) rows: Vec<f64>,
+    pub(super) columns: Vec<f64>,
+}
+
+impl TwoWay {
+    /// Takes each row as pairs of column and value.
+    pub(super) fn fit(table: &[Vec<(usize, f64)>], columns: usize) -> (Self, Effects) {
+        let rows =
+            table.iter().map(|row| row.iter().map(|(column, _)| *column).collect()).collect();
+        let mut layout = Self { rows, counts: vec![0.0; columns], groups: (0..columns).collect() };
+        for row in table {
+            for &(column, _) in row {
+                layout.counts[column] += 1.0;
+                let (keep, merge) = (layout.groups[row[0].0], layout.groups[column]);
+                if keep != merge {
+                    layout
+                        .groups
+                        .iter_mut()
+                        .filter(|group| **group == merge)
+                        .for_each(|group| *group = keep);
+                }
+            }
+        }
+        let effects = layout.project(table);
+        (layout, effects)
+    }
+
+    /// Whether the fit predicts a value for this row and column.
+    pub(super) fn predicts(&self, row: usize, column: usize) -> bool {
+        self.rows[row].first().is_some_and(|own| self.groups[*own] == self.groups[column])
+    }
+
+    /// The effects whose fitted values have the same row and column sums as `table`.
+    ///
+    /// For observations this is the least-squares fit. For weights on predictions, it gives the
+    /// weight with which each observation enters their sum.
+    pub(super) fn project(&self, table: &[Vec<(usize, f64)>]) -> Effects {
+        let mut column_sums = vec![0.0; self.counts.len()];
+        table.iter().flatten().for_each(|&(column, value)| column_sums[column] += value);
+        let row_sums: Vec<_> =
+            table.iter().map(|row| row.iter().map(|cell| cell.1).sum()).collect();
+        self.solve(&row_sums, column_sums)
+    }
+
+    /// Eliminates the rows, then solves for the columns by conjugate gradients.
+    pub(super) fn solve(&self, row_sums: &[f64], mut residual: Vec<f64>) -> Effects {
+        let scale = dot(&residual, &residual) + dot(row_sums, row_sums);
+        for (row, sum) in self.rows.iter().zip(row_sums) {
+            let share = sum / row.len() as f64;
+            row.iter().for_each(|&column| residual[column] -= share);
+        }
+        let scaled = |residual: &[f64]| -> Vec<f64> {
+            residual.iter().zip(&self.counts).map(|(left, count)| left / count.max(1.0)).collect()
+        };
+        let mut columns = vec![0.0; residual.len()];
+        let mut direction = scaled(&residual);
+        let mut size = dot(&residual, &direction);
+        for _ in 0..columns.len() {
+            if size <= 1e-16 * scale {
+                break;
+            }
+            let image = self.apply(&direction);
+            let curvature = dot(&direction, &image);
+            if curvature <= 1e-12 * size {
+                break;
+            }
+            for at in 0..columns.len() {
+                columns[at] += size / curvature * direction[at];
+                residual[at] -= size / curvature * image[at];
+            }
+            let next = scaled(&residual);
+            let previous = std::mem::replace(&mut size, dot(&residual, &next));
+            direction
+                .iter_mut()
+                .zip(next)
+                .for_each(|(old, new)| *old = new + size / previous * *old);
+        }
+        let level = |(row, sum): (&Vec<usize>, &f64)| {
+            (sum - row.iter().map(|&column| columns[column]).sum::<f64>()) / row.len().max(1) as f64
+        };
+        Effects { rows: self.rows.iter().zip(row_sums).map(level).collect(), columns }
+    }
+
+    fn apply(&self, columns: &[f64]) -> Vec<f64> {
+        let mut image: Vec<_> = columns.iter().zip(&self.counts).map(|(a, b)| a * b).collect();
+        for row in &self.rows {
+            let mean = row.iter().map(|&column| columns[column]).sum::<f64>() / row.len() as f64;
+            row.iter().for_each(|&column| image[column] -= mean);
+        }
+        image
+    }
+}
+
+impl Effects {
+    pub(super) fn at(&self, row: usize, column: usize) -> f64 {
+        self.rows[row] + self.columns[column]
+    }
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TwoWay;
+
+    #[test]
+    fn a_hole_is_predicted_through_a_chain_of_rows() {
+        let table = [vec![(0, 1.0), (1, 3.0)], vec![(1, 13.0), (2, 17.0)], vec![(3, 5.0)]];
+        let (layout, effects) = TwoWay::fit(&table, 4);
+        assert!(layout.predicts(0, 2));
+        assert!((effects.at(0, 2) - 7.0).abs() < 1e-6);
+        assert!(!layout.predicts(0, 3));
+    }
+}

@@ -1,0 +1,93 @@
+//! How a metric follows load: a parabola in logarithms, learnt from movement within short periods.
+
+/// The history is cut into this many periods, each with a level of its own, so that a deploy or a
+/// drift is not taken for an effect of load. Their disagreement gives the curve's error.
+pub(crate) const PERIODS: usize = 8;
+
+/// What slope and bend are plausible before any data are seen, as standard deviations.
+const PRIOR: [f64; 2] = [0.7, 0.5];
+
+/// The shares of slope and bend by which a parabola is assumed to miss the true curve.
+const MISFIT: [f64; 2] = [0.04, 0.25];
+
+/// Below this slope the metric sets the load, as when each client waits for its last reply.
+const CLOSED_LOOP_SLOPE: f64 = -0.5;
+
+/// The change in log value at a given log load, which is counted from the usual load.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct LoadCurve {
+    pub(crate) slope: f64,
+    pub(crate) bend: f64,
+    /// The standard errors of slope and bend.
+    pub(crate) errors: [f64; 2],
+}
+
+/// Sums of products of load, its square and the value, by period.
+#[derive(Default)]
+pub(crate) struct LoadFit {
+    periods: [[[f64; 3]; 3]; PERIODS],
+    freedom: f64,
+}
+
+impl LoadCurve {
+    pub(crate) fn at(&self, load: f64) -> f64 {
+        (self.slope + self.bend * load) * load
+    }
+
+    /// Whether load is an effect of the metric. Allowing for it would then hide every slowdown.
+    pub(crate) fn is_closed_loop(&self) -> bool {
+        self.slope < CLOSED_LOOP_SLOPE
+    }
+}
+
+impl LoadFit {
+    /// Adds the pairs of log load and log value that one series has in one period.
+    pub(crate) fn add(&mut self, period: usize, pairs: impl Iterator<Item = (f64, f64)> + Clone) {
+        let rows = pairs.map(|(load, value)| [load, load * load, value]);
+        let (mut count, mut totals) = (0.0, [0.0; 3]);
+        for row in rows.clone() {
+            count += 1.0;
+            totals = std::array::from_fn(|at| totals[at] + row[at]);
+        }
+        let means = totals.map(|total| total / count);
+        let sums = &mut self.periods[period.min(PERIODS - 1)];
+        for row in rows {
+            let row: [f64; 3] = std::array::from_fn(|at| row[at] - means[at]);
+            for (sums, left) in sums.iter_mut().zip(row) {
+                *sums = std::array::from_fn(|at| sums[at] + left * row[at]);
+            }
+        }
+        self.freedom += f64::max(count - 1.0, 0.0);
+    }
+
+    pub(crate) fn curve(&self) -> LoadCurve {
+        let all = self.without(None);
+        let rough = solve(&all, 1e-6).0;
+        let unexplained = all[2][2] - rough[0] * all[0][2] - rough[1] * all[1][2];
+        let noise = if self.freedom > 4.0 { unexplained / (self.freedom - 2.0) } else { 1.0 };
+        let noise = noise.max(1e-6);
+        let (best, variances) = solve(&all, noise);
+        let others: [_; PERIODS] =
+            std::array::from_fn(|at| solve(&self.without(Some(at)), noise).0);
+        let errors = std::array::from_fn(|at| {
+            let jackknife: f64 = others.iter().map(|other| (other[at] - best[at]).powi(2)).sum();
+            jackknife.max(variances[at]).sqrt().hypot(MISFIT[at] * best[at])
+        });
+        LoadCurve { slope: best[0], bend: best[1], errors }
+    }
+
+    fn without(&self, left_out: Option<usize>) -> [[f64; 3]; 3] {
+        let kept = || (0..PERIODS).filter(|at| Some(*at) != left_out).map(|at| &self.periods[at]);
+        std::array::from_fn(|row| std::array::from_fn(|at| kept().map(|sums| sums[row][at]).sum()))
+    }
+}
+
+/// Slope and bend with their variances, drawn toward zero where load varied little.
+fn solve(sums: &[[f64; 3]; 3], noise: f64) -> ([f64; 2], [f64; 2]) {
+    let [first, second] = [0, 1].map(|at| sums[at][at] + noise / PRIOR[at].powi(2));
+    let cross = sums[0][1];
+    let determinant = (first * second - cross * cross).max(1e-12 * first * second);
+    let slope = (second * sums[0][2] - cross * sums[1][2]) / determinant;
+    let bend = (first * sums[1][2] - cross * sums[0][2]) / determinant;
+    ([slope, bend], [noise * second / determinant, noise * first / determinant])
+}

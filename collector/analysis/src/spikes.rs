@@ -1,0 +1,38 @@
+//! Tells spikes from lasting movement (a Hampel filter).
+
+use crate::stats::median_in_place;
+
+/// Up to four points in a row can be a spike.
+const WINDOW: usize = 9;
+
+/// How many standard deviations from its neighbours make a point a spike.
+const FAR: f64 = 4.0;
+
+/// For each value, whether it lies far from those around it, both by the series' usual `noise` and
+/// by their own scatter. The second test spares steps and steep slopes.
+pub(crate) fn find(values: &[f64], noise: f64) -> Vec<bool> {
+    let width = WINDOW.min(values.len());
+    let is_spike = |(at, &value): (usize, &f64)| {
+        let start = at.saturating_sub(width / 2).min(values.len() - width);
+        let around = &values[start..start + width];
+        // Most points have most neighbours close by, and need no median.
+        let close = around.iter().filter(|other| (*other - value).abs() <= FAR * noise).count();
+        if width < 3 || close * 2 > width {
+            return false;
+        }
+        let mut buffer = [0.0; WINDOW];
+        let buffer = &mut buffer[..width];
+        buffer.copy_from_slice(around);
+        let centre = median_in_place(buffer).unwrap_or(value);
+        buffer.iter_mut().for_each(|other| *other = (*other - centre).abs());
+        let scatter = 1.4826 * median_in_place(buffer).unwrap_or(0.0);
+        (value - centre).abs() > FAR * noise.max(scatter)
+    };
+    values.iter().enumerate().map(is_spike).collect()
+}
+
+/// Keeps the items for which `spikes` is false.
+pub(crate) fn remove<T>(items: &mut Vec<T>, spikes: &[bool]) {
+    let mut flags = spikes.iter();
+    items.retain(|_| flags.next() != Some(&true));
+}

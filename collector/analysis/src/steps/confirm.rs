@@ -1,0 +1,184 @@
+//! Keeps the proposed steps that stand out from what the series does everywhere else.
+//!
+//! A step's jump, the mean of some points after it less that of as many before, is compared with
+//! the jump at every other place. Memory, cycles and drift show in those too, and so raise the bar.
+
+use super::{SMALLEST_STEP, shape};
+use crate::stats::{median, robust_sd};
+
+/// How many standard deviations a jump must stand out in a series of a few hundred points.
+const CLEAR: f64 = 4.6;
+
+/// Each round takes out the steps found so far, so that a large one hides no small one.
+const MOST_ROUNDS: usize = 4;
+
+pub(super) struct Confirmed {
+    /// Where the level before the step begins.
+    pub(super) from: usize,
+    pub(super) at: usize,
+    /// Where the level after the step ends.
+    pub(super) to: usize,
+    pub(super) size: f64,
+}
+
+pub(super) fn steps(
+    values: &[f64],
+    noise: f64,
+    mut candidates: Vec<usize>,
+    shortest: usize,
+) -> Vec<Confirmed> {
+    let sums = Sums::new(values.iter().copied());
+    // A longer series offers more places for chance to stand out.
+    let clear = (CLEAR * CLEAR + 3.0 * (values.len() as f64 / 300.0).ln().max(0.0)).sqrt();
+    merge_weak(&sums, &mut candidates, shortest);
+    let mut kept: Vec<Confirmed> = Vec::new();
+    for _ in 0..MOST_ROUNDS {
+        let usual = Usual::new(&without(values, &kept), noise);
+        let mut places: Vec<_> = kept.iter().map(|step| step.at).collect();
+        let clarity = |at: usize| {
+            let next = places.partition_point(|place| *place < at);
+            let from = next.checked_sub(1).map_or(0, |previous| places[previous]);
+            let to = places.get(next).copied().unwrap_or(values.len());
+            let room = (at - from).min(to - at);
+            if room < shortest { 0.0 } else { usual.clarity(&sums, from, at, to) }
+        };
+        let scored: Vec<_> = candidates.iter().map(|&at| (at, clarity(at))).collect();
+        // A candidate beside a clearer one may only be its echo, so it waits for the next round.
+        let is_peak = |&index: &usize| {
+            let (at, (own, width)) = (scored[index].0, (scored[index].1, usual.widest()));
+            let near = |other: &&(usize, f64)| other.0.abs_diff(at) < width;
+            let earlier = scored[..index].iter().rev().take_while(near);
+            own > clear
+                && earlier.chain(scored[index + 1..].iter().take_while(near)).all(|o| o.1 <= own)
+        };
+        let peaks: Vec<_> =
+            (0..scored.len()).filter(is_peak).map(|index| scored[index].0).collect();
+        if peaks.is_empty() {
+            break;
+        }
+        candidates.retain(|at| peaks.binary_search(at).is_err());
+        places.extend(peaks);
+        places.sort_unstable();
+        kept = measure(values, &places);
+    }
+    let mut places: Vec<_> = kept.iter().map(|step| step.at).collect();
+    for index in 0..places.len() {
+        let (from, to) = bounds(&places, index, values.len());
+        places[index] = from + shape::locate(&values[from..to], places[index] - from);
+    }
+    let mut found = measure(values, &places);
+    found.retain(|step| {
+        let sharp = || shape::is_sharp(&values[step.from..step.to], step.at - step.from);
+        step.size.abs() >= SMALLEST_STEP && sharp()
+    });
+    found
+}
+
+/// Drops candidates that leave a level too short, keeping the one with the larger jump.
+fn merge_weak(sums: &Sums, candidates: &mut Vec<usize>, shortest: usize) {
+    candidates.retain(|&at| at >= shortest && at + shortest <= sums.len());
+    let jump = |at: usize| sums.jump(at - shortest, at, at + shortest).abs();
+    candidates.dedup_by(|later, earlier| {
+        let close = *later - *earlier < shortest;
+        if close && jump(*later) > jump(*earlier) {
+            *earlier = *later;
+        }
+        close
+    });
+}
+
+fn bounds(places: &[usize], index: usize, end: usize) -> (usize, usize) {
+    let from = index.checked_sub(1).map_or(0, |previous| places[previous]);
+    (from, places.get(index + 1).copied().unwrap_or(end))
+}
+
+fn measure(values: &[f64], places: &[usize]) -> Vec<Confirmed> {
+    let step = |(index, &at): (usize, &usize)| {
+        let (from, to) = bounds(places, index, values.len());
+        Confirmed { from, at, to, size: shape::size(&values[from..to], at - from) }
+    };
+    places.iter().enumerate().map(step).collect()
+}
+
+fn without(values: &[f64], steps: &[Confirmed]) -> Sums {
+    let (mut steps, mut offset) = (steps.iter().peekable(), 0.0);
+    Sums::new(values.iter().enumerate().map(|(at, value)| {
+        offset += steps.next_if(|step| step.at == at).map_or(0.0, |step| step.size);
+        value - offset
+    }))
+}
+
+/// Running totals, which give the mean of any range at once.
+struct Sums(Vec<f64>);
+
+impl Sums {
+    fn new(values: impl Iterator<Item = f64>) -> Self {
+        let totals = values.scan(0.0, |total, value| {
+            *total += value;
+            Some(*total)
+        });
+        Self(std::iter::once(0.0).chain(totals).collect())
+    }
+
+    fn len(&self) -> usize {
+        self.0.len() - 1
+    }
+
+    fn jump(&self, from: usize, at: usize, to: usize) -> f64 {
+        let mean = |from: usize, to: usize| (self.0[to] - self.0[from]) / (to - from) as f64;
+        mean(at, to) - mean(from, at)
+    }
+}
+
+/// The jumps that a series makes anyway, over widths that double.
+struct Usual {
+    /// Each width, with the variance of a mean over it times the width.
+    scales: Vec<(usize, f64)>,
+    /// The drift from one point to the next.
+    slope: f64,
+}
+
+impl Usual {
+    /// A wider jump says little more about a step, and much more about drift.
+    const WIDEST: usize = 256;
+
+    fn new(sums: &Sums, noise: f64) -> Self {
+        let mut usual = Self { scales: Vec::new(), slope: 0.0 };
+        let (mut width, mut variance, mut growth) = (2, noise * noise, 1.0_f64);
+        while width <= Self::WIDEST && width <= sums.len() {
+            let previous = variance;
+            if width * 12 <= sums.len() || width == 2 && sums.len() >= 8 {
+                let places = (width..=sums.len() - width).step_by(width.div_ceil(4));
+                let jumps: Vec<_> =
+                    places.map(|at| sums.jump(at - width, at, at + width)).collect();
+                let drift = median(jumps.iter().copied()).unwrap_or(0.0);
+                let sd = robust_sd(jumps.iter().map(|jump| jump - drift)).unwrap_or(0.0);
+                usual.slope = drift / width as f64;
+                variance = variance.max(sd * sd * width as f64 / 2.0);
+                growth = (growth * variance / previous).sqrt();
+            } else {
+                // Too few jumps this wide fit in the series, so the narrower ones are extrapolated.
+                variance *= growth;
+            }
+            usual.scales.push((width, variance));
+            width *= 2;
+        }
+        usual
+    }
+
+    fn widest(&self) -> usize {
+        self.scales.last().map_or(0, |(width, _)| *width)
+    }
+
+    /// By how many standard deviations the jump at `at` stands out, at the width that suits it best.
+    fn clarity(&self, sums: &Sums, from: usize, at: usize, to: usize) -> f64 {
+        let at_width = |&(width, variance): &(usize, f64)| {
+            let (before, after) = (width.min(at - from), width.min(to - at));
+            let jump = sums.jump(at - before, at, at + after);
+            let beyond_drift = jump - self.slope * (before + after) as f64 / 2.0;
+            let sd = (variance * (1.0 / before as f64 + 1.0 / after as f64)).sqrt();
+            (beyond_drift * jump.signum()).min(jump.abs()) / sd
+        };
+        self.scales.iter().skip(1).map(at_width).fold(0.0, f64::max)
+    }
+}

@@ -1,0 +1,68 @@
+//! Proposes steps: optimal partitioning with a capped squared loss, in linear time.
+//!
+//! Levels are kept on a grid. With the loss capped, a point tells apart only the few levels near
+//! it, so each point updates a fixed number of them and the others wait until they are next near.
+
+use crate::stats::{median, point_noise};
+
+/// A point further than this many standard deviations from a level costs no more.
+const CAP: f64 = 2.5;
+const LEVELS_PER_SD: f64 = 3.0;
+const MOST_LEVELS: f64 = 200_000.0;
+
+/// The first index of each level but the first, in order. It errs toward too many.
+pub(super) fn boundaries(values: &[f64], noise: f64) -> Vec<usize> {
+    let low = values.iter().copied().fold(f64::MAX, f64::min);
+    let high = values.iter().copied().fold(low, f64::max);
+    let sd = noise.max(super::SMALLEST_STEP / 8.0).max((high - low) * LEVELS_PER_SD / MOST_LEVELS);
+    let penalty = 2.0 * (values.len() as f64).ln().max(4.0);
+    let reach = (CAP * LEVELS_PER_SD) as usize + 1;
+
+    // For each level: the best gain of a partition that ends on it, and where that level began.
+    let mut levels =
+        vec![(f64::MIN, 0); ((high - low) / sd * LEVELS_PER_SD) as usize + 2 * reach + 2];
+    let (mut best, mut best_start) = (0.0, 0);
+    let mut last_start = Vec::with_capacity(values.len());
+    for (at, value) in values.iter().enumerate() {
+        let place = (value - low) / sd * LEVELS_PER_SD;
+        let fresh = best - penalty;
+        let first = place as usize;
+        for (offset, level) in levels[first..=first + 2 * reach].iter_mut().enumerate() {
+            let distance = (place + reach as f64 - (first + offset) as f64) / LEVELS_PER_SD;
+            if level.0 < fresh {
+                *level = (fresh, at);
+            }
+            level.0 += (CAP * CAP - distance * distance).max(0.0);
+            if level.0 > best || at == 0 && offset == 0 {
+                (best, best_start) = *level;
+            }
+        }
+        last_start.push(best_start);
+    }
+
+    let previous = |end: &usize| last_start.get(end.checked_sub(1)?).copied().filter(|at| *at > 0);
+    let mut starts: Vec<_> = std::iter::successors(previous(&values.len()), previous).collect();
+    starts.reverse();
+    starts
+}
+
+/// For each value, whether it belongs to a level that is too short to last and that lies beyond
+/// both of its neighbours.
+pub(super) fn bursts(values: &[f64], noise: f64, shortest: usize) -> Vec<bool> {
+    let mut edges = boundaries(values, noise);
+    edges.insert(0, 0);
+    edges.push(values.len());
+    let level =
+        |part: usize| median(values[*edges.get(part)?..*edges.get(part + 1)?].iter().copied());
+    let mut flags = vec![false; values.len()];
+    for (part, ends) in
+        edges.windows(2).enumerate().filter(|(_, ends)| ends[1] - ends[0] < shortest)
+    {
+        let Some(own) = level(part) else { continue };
+        let around = [part.checked_sub(1).and_then(level), level(part + 1)];
+        let far = 4.0 * noise.max(point_noise(&values[ends[0]..ends[1]]));
+        let beyond = |side: f64| around.iter().flatten().all(|other| (own - other) * side > far);
+        flags[ends[0]..ends[1]].fill(edges.len() > 2 && (beyond(1.0) || beyond(-1.0)));
+    }
+    flags
+}

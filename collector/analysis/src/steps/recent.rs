@@ -1,0 +1,116 @@
+//! The live watch: has this series just made a large step that lasts?
+
+use super::Step;
+use crate::Point;
+use crate::stats::{median, median_in_place, percent, point_noise, robust_sd};
+
+/// A new level must hold for this many points, and the old one must have held as long.
+const LASTING: usize = 30;
+
+/// Shared machines wander by less than this: 20%, in logarithms.
+const SMALLEST: f64 = 0.182;
+
+/// Latency may rise this much faster than load without being news.
+const STEEPEST_LOAD_SLOPE: f64 = 1.5;
+
+/// A step of 20% or more, either way, that has held for the last 30 or more of `points`, which are
+/// in time order. Spikes, bursts, ramps, a fading warm-up and what load explains give `None`.
+///
+/// A quiet series costs about a microsecond.
+pub fn recent_step(points: &[Point]) -> Option<Step> {
+    if !may_have_moved(points) {
+        return None;
+    }
+    let usable = points.iter().enumerate().filter_map(|(at, p)| Some((at, p.log_value()?)));
+    let (indices, values): (Vec<_>, Vec<_>) = usable.unzip();
+    let at = split(&values)?;
+    let (old, new) = (&values[at.saturating_sub(2 * LASTING)..at], &values[at..]);
+    let (before, after) = (level(old)?, level(new)?);
+    let size = after - before;
+    if size.abs() < SMALLEST || !stands_out(&values[..at], new, size) || !holds(old, new, size) {
+        return None;
+    }
+    let load = |part: &[usize]| median(part.iter().filter_map(|&at| points[at].log_load()));
+    if let (Some(was), Some(is)) = (load(&indices[at - old.len()..at]), load(&indices[at..])) {
+        let is_load = indices.iter().all(|&at| points[at].load == Some(points[at].value));
+        let explained = (STEEPEST_LOAD_SLOPE * (is - was) * size.signum()).max(0.0);
+        if !is_load && size.abs() - explained < SMALLEST {
+            return None;
+        }
+    }
+    let (index, change_pct) = (indices[at], percent(size));
+    Some(Step {
+        index,
+        time: points[index].time,
+        change_pct,
+        before: before.exp(),
+        after: after.exp(),
+    })
+}
+
+/// The cheap test: whether any earlier stretch lies mostly on one side of the latest level.
+fn may_have_moved(points: &[Point]) -> bool {
+    let Some((earlier, latest)) = points.split_last_chunk::<LASTING>() else { return false };
+    let mut values = latest.map(|point| point.value);
+    let mut count = 0;
+    for value in values.into_iter().filter(|value| *value > 0.0) {
+        values[count] = value;
+        count += 1;
+    }
+    let Some(level) = median_in_place(&mut values[..count]) else { return false };
+    let (low, high) = (level / 1.15, level * 1.15);
+    earlier.chunks_exact(LASTING).any(|stretch| {
+        let count = |test: &dyn Fn(f64) -> bool| stretch.iter().filter(|p| test(p.value)).count();
+        let (below, above) = (count(&|value| value > 0.0 && value < low), count(&|v| v > high));
+        below.max(above) * 2 > count(&|value| value > 0.0)
+    })
+}
+
+fn level(values: &[f64]) -> Option<f64> {
+    median(values.iter().copied())
+}
+
+/// Where the latest level begins, if both it and what came before have lasted.
+fn split(values: &[f64]) -> Option<usize> {
+    let latest = level(values.last_chunk::<LASTING>()?)?;
+    let stretches = values[..values.len() - LASTING].rchunks_exact(LASTING / 2).filter_map(level);
+    let earlier =
+        level(&stretches.filter(|old| (old - latest).abs() > SMALLEST * 0.75).collect::<Vec<_>>())?;
+    let (mut total, mut best) = (0.0, (0.0, 0));
+    for (at, value) in values.iter().enumerate().rev() {
+        total += ((value - earlier) / (latest - earlier) - 0.5).clamp(-0.5, 0.5);
+        if total > best.0 {
+            best = (total, at);
+        }
+    }
+    (LASTING..=values.len() - LASTING).contains(&best.1).then_some(best.1)
+}
+
+/// Whether the step is large beside the noise, and beside the way that the old level wandered.
+fn stands_out(history: &[f64], new: &[f64], size: f64) -> bool {
+    let wander: Vec<_> = history.rchunks_exact(LASTING / 3).filter_map(level).collect();
+    let moves = wander.iter().zip(wander.iter().skip(2)).map(|(later, earlier)| later - earlier);
+    let noise = point_noise(history).max(point_noise(new));
+    let error = 1.25
+        * noise
+        * (1.0 / history.len().min(2 * LASTING) as f64 + 1.0 / new.len() as f64).sqrt();
+    size.abs() > 5.0 * error && size.abs() > 2.0 * robust_sd(moves).unwrap_or(0.0)
+}
+
+/// Whether both levels are flat and the change between them is sudden.
+fn holds(old: &[f64], new: &[f64], size: f64) -> bool {
+    let (Some(before), Some(after)) = (level(old), level(new)) else { return false };
+    // How far along the step a stretch lies: 0 at the old level and 1 at the new.
+    let share = |part: &[f64]| level(part).map_or(0.5, |level| (level - before) / size);
+    let third = LASTING / 3;
+    let (last_old, first_new) = (share(&old[old.len() - third..]), share(&new[..third]));
+    let sudden = first_new - last_old > 0.65;
+    let stayed = new.rchunks_exact(third).all(|part| share(part) > 0.5);
+    let was_steady = share(&old[old.len() - LASTING..][..third]) < 0.5;
+
+    let (early, late) = new.split_at(new.len() / 2);
+    let fade = share(early) - share(late);
+    let error = 2.5 * point_noise(new) / (new.len() as f64).sqrt() / (after - before).abs();
+    let fading = fade > (2.0 * error).clamp(0.08, 0.3);
+    sudden && stayed && was_steady && !fading
+}
