@@ -36,7 +36,7 @@ impl Style {
         format!("{mark}{}\n", self.escape(text))
     }
 
-    pub(super) fn list(self, title: &str, items: &[String]) -> String {
+    pub(crate) fn list(self, title: &str, items: &[String]) -> String {
         let (title, bullet) = match self {
             Self::Text => (format!("{}\n", self.escape(title)), "  "),
             Self::Markdown => (format!("**{}**\n\n", self.escape(title.trim())), "- "),

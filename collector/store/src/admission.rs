@@ -80,7 +80,8 @@ impl Store {
             if !candidates.is_empty() {
                 let asked = first_asked(&mut transaction, new, now).await?;
                 // A request in flight may land just after its sender has gone.
-                let undecided = candidates.iter().filter(|h| h.last_seen <= asked + h.interval() / 2);
+                let undecided =
+                    candidates.iter().filter(|h| h.last_seen <= asked + h.interval() / 2);
                 if let Some(until) = undecided.map(|holder| holder.silent_from()).min() {
                     transaction.commit().await?;
                     return Ok(Admission::Wait((until - now).to_std().unwrap_or_default()));

@@ -41,6 +41,8 @@ impl Error {
             return matches!(self, Self::Damaged(_));
         };
         // Data exception, integrity violation, program limit exceeded.
-        error.code().is_some_and(|code| ["22", "23", "54"].iter().any(|class| code.starts_with(class)))
+        error
+            .code()
+            .is_some_and(|code| ["22", "23", "54"].iter().any(|class| code.starts_with(class)))
     }
 }

@@ -43,7 +43,8 @@ impl Store {
     }
 
     pub async fn has_unexamined_states(&self) -> Result<bool> {
-        let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM host_states WHERE NOT examined)");
+        let query =
+            sqlx::query_scalar("SELECT EXISTS (SELECT FROM host_states WHERE NOT examined)");
         Ok(query.fetch_one(&self.pool).await?)
     }
 }
@@ -61,7 +62,11 @@ impl Examination {
     }
 
     /// The fingerprints of the hosts of an instance type that were there before `time`.
-    pub async fn established(&mut self, kind: Option<&str>, time: Time) -> Result<Vec<Fingerprint>> {
+    pub async fn established(
+        &mut self,
+        kind: Option<&str>,
+        time: Time,
+    ) -> Result<Vec<Fingerprint>> {
         let prints: Vec<Json<Option<Fingerprint>>> = sqlx::query_scalar(
             "SELECT DISTINCT description -> 'fingerprint' FROM (
                  SELECT h.description FROM hosts h JOIN ledgers l ON l.host_id = h.id
@@ -87,7 +92,12 @@ impl Examination {
     }
 
     /// Makes `events` the host's events from `from` on, and touches the rollouts that this alters.
-    pub async fn replace_events(&mut self, host: HostId, from: Time, events: &[NewEvent]) -> Result<()> {
+    pub async fn replace_events(
+        &mut self,
+        host: HostId,
+        from: Time,
+        events: &[NewEvent],
+    ) -> Result<()> {
         let old: Vec<(Time, String, Option<String>)> = sqlx::query_as(
             "DELETE FROM patch_events WHERE host_id = $1 AND time >= $2
              RETURNING time, kind, rollout_id",

@@ -61,7 +61,8 @@ impl Store {
 
     /// The other hosts that record streams about the host `name`.
     pub async fn observers(&self, name: &str) -> Result<Vec<HostId>> {
-        let query = "SELECT id FROM hosts WHERE observes <> '{}' AND $1 = ANY(observes) AND name <> $1";
+        let query =
+            "SELECT id FROM hosts WHERE observes <> '{}' AND $1 = ANY(observes) AND name <> $1";
         Ok(sqlx::query_scalar(query).bind(name).fetch_all(&self.pool).await?)
     }
 

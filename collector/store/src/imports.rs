@@ -103,7 +103,8 @@ impl Store {
     }
 
     pub async fn has_imported_level(&self, level: &str) -> Result<bool> {
-        let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM imported_points WHERE patch = $1)");
+        let query =
+            sqlx::query_scalar("SELECT EXISTS (SELECT FROM imported_points WHERE patch = $1)");
         Ok(query.bind(level).fetch_one(&self.pool).await?)
     }
 

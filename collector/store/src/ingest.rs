@@ -46,7 +46,10 @@ pub struct Description {
 /// What became of a submission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Receipt {
-    Committed { stored: u32, duplicates: u32 },
+    Committed {
+        stored: u32,
+        duplicates: u32,
+    },
     /// Nothing was stored: the sender must first be admitted as a host.
     UnknownSender,
 }
@@ -99,10 +102,11 @@ impl Store {
         let mut by_holder: HashMap<_, _> =
             ledgers.iter_mut().map(|ledger| (std::mem::take(&mut ledger.holder), ledger)).collect();
         let (mut reports, mut states) = (Rows::new(), Rows::new());
-        let receipts = column(submissions, |submission| match by_holder.get_mut(&submission.sender.key) {
-            Some(ledger) => ledger.enter(submission, &mut reports, &mut states),
-            None => Receipt::UnknownSender,
-        });
+        let receipts =
+            column(submissions, |submission| match by_holder.get_mut(&submission.sender.key) {
+                Some(ledger) => ledger.enter(submission, &mut reports, &mut states),
+                None => Receipt::UnknownSender,
+            });
         update_ledgers(&mut transaction, &ledgers, now).await?;
         insert_states(&mut transaction, &states).await?;
         insert_reports(&mut transaction, &reports, now).await?;
@@ -160,7 +164,11 @@ impl Ledger {
     }
 }
 
-async fn update_ledgers(connection: &mut PgConnection, ledgers: &[Ledger], now: Time) -> Result<()> {
+async fn update_ledgers(
+    connection: &mut PgConnection,
+    ledgers: &[Ledger],
+    now: Time,
+) -> Result<()> {
     sqlx::query(
         "UPDATE ledgers l
          SET sequences = n.sequences, stored = n.stored, digest = n.digest,

@@ -48,7 +48,8 @@ pub enum Outcome {
 
 impl Store {
     pub async fn add_webhook(&self, url: &str, secret: &str) -> Result<WebhookRow> {
-        let query = sqlx::query_as("INSERT INTO webhooks (url, secret) VALUES ($1, $2) RETURNING *");
+        let query =
+            sqlx::query_as("INSERT INTO webhooks (url, secret) VALUES ($1, $2) RETURNING *");
         Ok(query.bind(url).bind(secret).fetch_one(&self.pool).await?)
     }
 
@@ -68,8 +69,14 @@ impl Store {
     }
 
     /// Newest first, from the one after `after`.
-    pub async fn deliveries(&self, webhook: i64, after: Option<i64>, limit: i64) -> Result<Vec<DeliveryRow>> {
-        let query = "SELECT * FROM deliveries WHERE webhook_id = $1 AND id < $2 ORDER BY id DESC LIMIT $3";
+    pub async fn deliveries(
+        &self,
+        webhook: i64,
+        after: Option<i64>,
+        limit: i64,
+    ) -> Result<Vec<DeliveryRow>> {
+        let query =
+            "SELECT * FROM deliveries WHERE webhook_id = $1 AND id < $2 ORDER BY id DESC LIMIT $3";
         let query = sqlx::query_as(query).bind(webhook).bind(after.unwrap_or(i64::MAX));
         Ok(query.bind(limit).fetch_all(&self.pool).await?)
     }
@@ -93,7 +100,12 @@ impl Store {
         Ok(query.bind(busy).bind(lease.as_secs_f64()).fetch_all(&self.pool).await?)
     }
 
-    pub async fn finish_delivery(&self, attempt: &Attempt, outcome: Outcome, words: &str) -> Result<()> {
+    pub async fn finish_delivery(
+        &self,
+        attempt: &Attempt,
+        outcome: Outcome,
+        words: &str,
+    ) -> Result<()> {
         let (state, wait) = match outcome {
             Outcome::Delivered => ("delivered", Duration::ZERO),
             Outcome::RetryIn(wait) => ("pending", wait),

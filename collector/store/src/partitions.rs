@@ -107,7 +107,8 @@ impl Store {
             "SELECT EXISTS (SELECT FROM pg_class WHERE relname = $1 AND pg_table_is_visible(oid))",
         );
         if !exists.bind(&name).fetch_one(&mut *transaction).await? {
-            let [from, to] = [start, start + tier.partition_width()].map(|t| time_of(t).to_rfc3339());
+            let [from, to] =
+                [start, start + tier.partition_width()].map(|t| time_of(t).to_rfc3339());
             // Hours are scanned for their small columns, so their large ones go out of line.
             let inline = if tier == Tier::Hours { 1024 } else { 8160 };
             // Attaching does not block inserts, as CREATE TABLE ... PARTITION OF would.

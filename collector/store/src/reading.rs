@@ -224,16 +224,23 @@ async fn read_samples(
         let row_names: &str = row.try_get(2)?;
         if row_names != names {
             names = row_names.to_owned();
-            streams = names.split_terminator('\x1e').map(|key| StreamKey::from_stored(key.into())).collect();
+            streams = names
+                .split_terminator('\x1e')
+                .map(|key| StreamKey::from_stored(key.into()))
+                .collect();
         }
         if packed {
-            let samples = decode_samples(row.try_get(3)?, &streams).ok_or(Error::Damaged("sample"))?;
+            let samples =
+                decode_samples(row.try_get(3)?, &streams).ok_or(Error::Damaged("sample"))?;
             let inside = samples.into_iter().filter(|s| (span.from..span.to).contains(&s.start));
             inside.for_each(|sample| visit(host, sample));
         } else {
             let millis = row.try_get::<i64, _>(3)?.try_into().unwrap_or(u32::MAX);
             let (own, per_stream): (Vec<_>, Vec<_>) = (row.try_get(4)?, row.try_get(5)?);
-            visit(host, Sample::from_arrays(start_of(&row)?, millis, streams.clone(), &own, &per_stream));
+            visit(
+                host,
+                Sample::from_arrays(start_of(&row)?, millis, streams.clone(), &own, &per_stream),
+            );
         }
     }
     Ok(())

@@ -99,7 +99,8 @@ impl Store {
     }
 
     pub async fn rollout(&self, id_or_name: &str) -> Result<Option<RolloutRow>> {
-        let query = "SELECT * FROM rollouts WHERE id = $1 OR name = $1 ORDER BY id = $1 DESC LIMIT 1";
+        let query =
+            "SELECT * FROM rollouts WHERE id = $1 OR name = $1 ORDER BY id = $1 DESC LIMIT 1";
         Ok(sqlx::query_as(query).bind(id_or_name).fetch_optional(&self.pool).await?)
     }
 
@@ -120,7 +121,11 @@ impl Store {
     }
 
     /// Claims one rollout whose judgement is due, keeping other collectors off it for `lease`.
-    pub async fn claim_rollout(&self, active_since: Time, lease: Duration) -> Result<Option<RolloutRow>> {
+    pub async fn claim_rollout(
+        &self,
+        active_since: Time,
+        lease: Duration,
+    ) -> Result<Option<RolloutRow>> {
         let query = sqlx::query_as(
             "UPDATE rollouts SET judge_due = now() + $2 * interval '1 second'
              WHERE id = (SELECT id FROM rollouts WHERE judge_due <= now() AND active_at >= $1
@@ -155,20 +160,25 @@ impl Store {
         Ok(query.bind(rollout).fetch_all(&self.pool).await?)
     }
 
-    /// The distinct sets of changes that a rollout made, commonest first, on one instance type or all.
-    pub async fn rollout_changes(&self, rollout: &str, kind: Option<&str>) -> Result<Vec<Value>> {
+    /// The set of changes that a rollout made most often, on one instance type or on all.
+    pub async fn commonest_changes(
+        &self,
+        rollout: &str,
+        kind: Option<&str>,
+    ) -> Result<Option<Value>> {
         let query = sqlx::query_scalar(
             "SELECT e.changes FROM patch_events e JOIN hosts h ON h.id = e.host_id
              WHERE e.rollout_id = $1 AND e.kind <> 'rolled_back'
                AND ($2::text IS NULL OR h.instance_type = $2)
-             GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 5",
+             GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 1",
         );
-        Ok(query.bind(rollout).bind(kind).fetch_all(&self.pool).await?)
+        Ok(query.bind(rollout).bind(kind).fetch_optional(&self.pool).await?)
     }
 
     /// The events of `hosts` from `from` on, in time order.
     pub async fn host_events(&self, hosts: &[HostId], from: Time) -> Result<Vec<EventRow>> {
-        let query = "SELECT * FROM patch_events WHERE host_id = ANY($1) AND time >= $2 ORDER BY time";
+        let query =
+            "SELECT * FROM patch_events WHERE host_id = ANY($1) AND time >= $2 ORDER BY time";
         Ok(sqlx::query_as(query).bind(hosts).bind(from).fetch_all(&self.pool).await?)
     }
 }

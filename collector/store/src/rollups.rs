@@ -74,7 +74,11 @@ const BYTES_A_BATCH: usize = 16 << 20;
 
 impl Store {
     /// Claims some hosts that are due, with their waiting reports or minutes.
-    pub async fn claim_rollups(&self, from: Tier, now: Time) -> Result<Option<(Batch, Vec<Pending>)>> {
+    pub async fn claim_rollups(
+        &self,
+        from: Tier,
+        now: Time,
+    ) -> Result<Option<(Batch, Vec<Pending>)>> {
         let (rolled, available, due) = match from {
             Tier::Reports => ("c.reports_rolled", "l.stored", "c.minutes_due"),
             _ => ("c.minutes_rolled", "c.minutes_written", "c.hours_due"),
@@ -110,7 +114,11 @@ impl Store {
     }
 }
 
-async fn read_pending(transaction: &mut Transaction, from: Tier, hosts: &mut [Pending]) -> Result<()> {
+async fn read_pending(
+    transaction: &mut Transaction,
+    from: Tier,
+    hosts: &mut [Pending],
+) -> Result<()> {
     let mut found = BTreeMap::new();
     let mut rows = sqlx::query_as::<_, (HostId, i64, Time, Vec<u8>)>(AssertSqlSafe(format!(
         "SELECT r.host_id, r.ordinal, r.start, r.totals
@@ -180,14 +188,21 @@ impl Batch {
         .bind(column(hosts, |(pending, rolled)| pending.rolled + rolled.consumed as i64))
         .bind(column(hosts, |(_, rolled)| rolled.rows.len() as i64))
         .bind(column(hosts, |(_, rolled)| rolled.due))
-        .bind(column(hosts, |(_, rolled)| rolled.rows.first().map(|row| time_of(row.summary.start))))
+        .bind(column(hosts, |(_, rolled)| {
+            rolled.rows.first().map(|row| time_of(row.summary.start))
+        }))
         .bind(now)
         .execute(&mut *self.transaction)
         .await?;
         Ok(self.transaction.commit().await?)
     }
 
-    async fn append(&mut self, to: Tier, rows: &[(&Pending, i64, &RollupRow)], now: Time) -> Result<()> {
+    async fn append(
+        &mut self,
+        to: Tier,
+        rows: &[(&Pending, i64, &RollupRow)],
+        now: Time,
+    ) -> Result<()> {
         let joined = |keys: &[StreamKey]| column(keys, StreamKey::as_stored).join("\x1e");
         sqlx::query(AssertSqlSafe(format!(
             "INSERT INTO {} (host_id, ordinal, start, written, millis, streams, host_metrics,

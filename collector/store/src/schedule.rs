@@ -11,6 +11,7 @@ impl Store {
             "INSERT INTO schedule VALUES ($1, now() + $2 * interval '1 second')
              ON CONFLICT (job) DO UPDATE SET due = excluded.due WHERE schedule.due <= now()",
         );
-        Ok(query.bind(job).bind(period.as_secs_f64()).execute(&self.pool).await?.rows_affected() > 0)
+        Ok(query.bind(job).bind(period.as_secs_f64()).execute(&self.pool).await?.rows_affected()
+            > 0)
     }
 }

@@ -33,12 +33,16 @@ impl Sequences {
         let settled = self.0.last().is_some_and(|range| range.last - range.first > SETTLED_LENGTH);
         let kept = if settled { SETTLED_RANGES } else { MOST_RANGES };
         let ranges = self.0[self.0.len().saturating_sub(kept)..].iter();
-        ranges.flat_map(|range| [range.agent, range.first, range.last]).flat_map(u64::to_le_bytes).collect()
+        ranges
+            .flat_map(|range| [range.agent, range.first, range.last])
+            .flat_map(u64::to_le_bytes)
+            .collect()
     }
 
     /// Adds a number below 2^63, and says whether it was new.
     pub(crate) fn insert(&mut self, agent: u64, sequence: u64) -> bool {
-        let holds = |range: &Range| range.agent == agent && (range.first..=range.last).contains(&sequence);
+        let holds =
+            |range: &Range| range.agent == agent && (range.first..=range.last).contains(&sequence);
         if self.0.iter().any(holds) {
             return false;
         }
@@ -47,7 +51,8 @@ impl Sequences {
             let touches = range.last + 1 == sequence || sequence + 1 == range.first;
             let joins = range.agent == agent && touches;
             if joins {
-                (grown.first, grown.last) = (grown.first.min(range.first), grown.last.max(range.last));
+                (grown.first, grown.last) =
+                    (grown.first.min(range.first), grown.last.max(range.last));
             }
             !joins
         });

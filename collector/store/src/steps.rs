@@ -93,7 +93,8 @@ impl Store {
 
     /// Notes that a step's series is back where it was.
     pub async fn end_step(&self, id: i64, time: Time) -> Result<()> {
-        let query = sqlx::query("UPDATE steps SET ended_at = $2 WHERE id = $1 AND ended_at IS NULL");
+        let query =
+            sqlx::query("UPDATE steps SET ended_at = $2 WHERE id = $1 AND ended_at IS NULL");
         query.bind(id).bind(time).execute(&self.pool).await?;
         Ok(())
     }
@@ -104,21 +105,24 @@ impl Store {
         Ok(sqlx::query_as(query).bind(hosts).bind(from).fetch_all(&self.pool).await?)
     }
 
-    /// The steps about `hosts` in time order, from the one after `after`.
+    /// The steps about `hosts` in time order, from the one after `after`. An empty list of
+    /// metrics means all.
     pub async fn steps_about(
         &self,
         hosts: &[HostId],
         span: Span,
-        after: Option<i64>,
-        limit: i64,
+        (metrics, stream): (&[String], Option<&str>),
+        (after, limit): (Option<i64>, i64),
     ) -> Result<Vec<StepRow>> {
         let query = sqlx::query_as(select_steps!(
             "WHERE s.subject_id = ANY($1) AND s.time >= $2 AND s.time < $3
                AND ($4::bigint IS NULL OR (s.time, s.id) > (SELECT time, id FROM steps WHERE id = $4))
+               AND (cardinality($6::text[]) = 0 OR s.metric = ANY($6))
+               AND ($7::text IS NULL OR split_part(s.stream, chr(31), 2) = $7)
              ORDER BY s.time, s.id LIMIT $5"
         ));
         let query = query.bind(hosts).bind(time_of(span.from)).bind(time_of(span.to));
-        Ok(query.bind(after).bind(limit).fetch_all(&self.pool).await?)
+        Ok(query.bind(after).bind(limit).bind(metrics).bind(stream).fetch_all(&self.pool).await?)
     }
 
     /// The steps from `from` on that call for an alert: not ended, on hosts that are not retired.

@@ -20,7 +20,8 @@ impl Store {
         scope: &str,
         host: Option<&str>,
     ) -> Result<TokenRow> {
-        let query = "INSERT INTO tokens (name, hash, scope, host) VALUES ($1, $2, $3, $4) RETURNING *";
+        let query =
+            "INSERT INTO tokens (name, hash, scope, host) VALUES ($1, $2, $3, $4) RETURNING *";
         let query = sqlx::query_as(query).bind(name).bind(hash).bind(scope).bind(host);
         Ok(query.fetch_one(&self.pool).await?)
     }

@@ -84,7 +84,8 @@ pub(crate) const JUDGED_STREAM_METRICS: usize = StreamMetric::CpuPerRequest as u
 
 impl HostMetric {
     pub(crate) fn of(self, sums: &Measurements, cpu: Option<CpuShares>) -> Option<f64> {
-        let canary = |read: fn(&_) -> Option<f32>| sums.canaries.as_ref().and_then(read).map(f64::from);
+        let canary =
+            |read: fn(&_) -> Option<f32>| sums.canaries.as_ref().and_then(read).map(f64::from);
         let stalled = |count: Option<Count>| Some(count?.per_second()? / 10_000.0);
         let operations = |disk: &Disk| disk.reads as f64 + disk.writes as f64;
         match self {
@@ -141,7 +142,8 @@ pub(crate) fn stream_metrics(
     total: &Total,
     cpu: Option<CpuShares>,
 ) -> impl Iterator<Item = (&StreamKey, [Option<f64>; 7])> {
-    let rate = |stream: &Stream, timings: &Histogram| per_second(timings.count() as f64, stream.millis);
+    let rate =
+        |stream: &Stream, timings: &Histogram| per_second(timings.count() as f64, stream.millis);
     let is_local_client =
         |key: &StreamKey| key.is_traffic() && key.source() != "server" && key.about().is_none();
     let clients = total.streams().filter(|(key, ..)| is_local_client(key));

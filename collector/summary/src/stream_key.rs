@@ -64,7 +64,8 @@ impl StreamKey {
 /// The name and tags, as in `query{op=get}`.
 impl fmt::Display for StreamKey {
     fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tags: Vec<_> = self.tags().iter().map(|(tag, value)| format!("{tag}={value}")).collect();
+        let tags: Vec<_> =
+            self.tags().iter().map(|(tag, value)| format!("{tag}={value}")).collect();
         if tags.is_empty() {
             to.write_str(self.name())
         } else {
@@ -81,7 +82,8 @@ mod tests {
     fn every_part_comes_back() {
         let tags = BTreeMap::from([("op".into(), "a,b=c".into()), ("x".into(), String::new())]);
         let (name, source, about) = ("q".into(), "statsd".into(), Some("db-1".into()));
-        let key = StreamKey::of(&Stream { name, source, about, tags: tags.clone(), ..Stream::default() });
+        let key =
+            StreamKey::of(&Stream { name, source, about, tags: tags.clone(), ..Stream::default() });
         assert_eq!((key.source(), key.name(), key.about()), ("statsd", "q", Some("db-1")));
         assert_eq!(key.tags(), tags);
     }

@@ -59,7 +59,7 @@ impl Total {
     }
 
     /// Each stream's sums, beside its histogram.
-    pub fn streams(&self) -> impl Iterator<Item = (&StreamKey, &Stream, &Histogram)> {
+    pub fn streams(&self) -> impl ExactSizeIterator<Item = (&StreamKey, &Stream, &Histogram)> {
         self.streams.iter().map(|(key, (stream, histogram))| (key, stream, histogram))
     }
 
@@ -95,7 +95,13 @@ impl Total {
         either(&mut sum.canaries, more.canaries, least_canaries);
         let mut lost = keyed(&mut sum.cpus, &more.cpus, limits::CPUS, |cpu| &cpu.cpu, add_cpu);
         lost += keyed(&mut sum.disks, &more.disks, limits::DISKS, |disk| &disk.name, add_disk);
-        lost += keyed(&mut sum.databases, &more.databases, limits::DATABASES, |d| &d.name, add_database);
+        lost += keyed(
+            &mut sum.databases,
+            &more.databases,
+            limits::DATABASES,
+            |d| &d.name,
+            add_database,
+        );
         for (reason, &count) in &more.dropped {
             if sum.dropped.len() < limits::ENTRIES || sum.dropped.contains_key(reason) {
                 add(sum.dropped.entry(reason.clone()).or_default(), count);

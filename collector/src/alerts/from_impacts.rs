@@ -1,0 +1,66 @@
+//! What rollouts' verdicts mean for alerts.
+
+use std::collections::BTreeMap;
+
+use chrono::Utc;
+use patchwatch_analysis::{Impact, Verdict};
+use patchwatch_store::{RolloutRow, Store};
+
+use super::Standing;
+use super::finding::{Finding, Kind, key};
+use crate::patches::{Change, typical_changes};
+use crate::verdicts::{Judgement, WATCHED_FOR};
+
+pub(super) async fn standings(store: &Store) -> anyhow::Result<BTreeMap<String, Standing>> {
+    let mut standings = BTreeMap::new();
+    for rollout in store.rollouts_active_since(Utc::now() - WATCHED_FOR).await? {
+        for impact in Judgement::of(&rollout)?.impacts {
+            let key = key(&impact.cohort, Some(&rollout.id));
+            let standing = match (impact.verdict, &impact.ended) {
+                (_, Some(why)) => Standing::Over(why.clone()),
+                (Verdict::Regression, _) => {
+                    let changes =
+                        typical_changes(store, &rollout.id, impact.instance_type.as_deref())
+                            .await?;
+                    Standing::Firing(finding(&rollout, impact, changes).into())
+                }
+                (Verdict::Inconclusive | Verdict::InsufficientData, _) => Standing::Undecided,
+                (verdict, _) => {
+                    Standing::Over(format!("With more data the verdict is: {verdict}."))
+                }
+            };
+            standings.insert(key, standing);
+        }
+    }
+    Ok(standings)
+}
+
+fn finding(rollout: &RolloutRow, impact: Impact, fingerprint_changes: Vec<Change>) -> Finding {
+    let cohort_name = impact.cohort_name();
+    let mut finding = Finding {
+        kind: Kind::Regression,
+        cohort: impact.cohort,
+        instance_type: impact.instance_type,
+        rollout: Some(rollout.id.clone()),
+        metric: impact.metric,
+        stream: impact.stream,
+        unit: impact.unit,
+        before: impact.before,
+        after: impact.after,
+        change_pct: impact.change_pct.unwrap_or_default(),
+        interval_pct: impact.interval_pct,
+        since: rollout.started_at,
+        fingerprint_changes,
+        evidence: impact.evidence,
+        ..Finding::default()
+    };
+    let interval =
+        finding.interval_pct.map(|[low, high]| format!(", 95% interval {low:+.1} to {high:+.1}%"));
+    finding.summary = format!(
+        "Rollout {} is a regression on {cohort_name}: {}{}",
+        rollout.name,
+        finding.change_in_words(),
+        interval.unwrap_or_default()
+    );
+    finding.with_hosts(impact.patched_hosts)
+}

@@ -1,0 +1,140 @@
+//! Gathering hosts' steps into one finding for each instance type and cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::Utc;
+use patchwatch_analysis::{CPU_BUSY, LATENCY_P50, fleet_wide, label};
+use patchwatch_proto::Source;
+use patchwatch_store::{HostFilter, StepRow, Store, time_of};
+use patchwatch_summary::{HostMetric, StreamKey};
+
+use super::finding::{Finding, Kind};
+use crate::tracks::{median, unit_of};
+use crate::watch::{STEP_LIFETIME, TOGETHER, as_step};
+
+/// A canary that moves by less than this is within its own noise.
+const CANARY_NOISE_PCT: f64 = 10.0;
+const OTHER_SERIES_SHOWN: usize = 5;
+
+pub(super) async fn findings(store: &Store) -> anyhow::Result<Vec<Finding>> {
+    let mut groups = BTreeMap::<_, Vec<StepRow>>::new();
+    for row in store.alerting_steps(time_of(Utc::now().timestamp_millis() - STEP_LIFETIME)).await? {
+        // CPU rises for many harmless reasons. It takes a patch to make one news.
+        if row.step.metric != CPU_BUSY || row.rollout_id.is_some() {
+            groups
+                .entry((row.instance_type.clone(), row.rollout_id.clone()))
+                .or_default()
+                .push(row);
+        }
+    }
+    let mut sizes = BTreeMap::<_, usize>::new();
+    if groups.iter().any(|((_, rollout), rows)| rollout.is_none() && rows.len() > 1) {
+        for host in store.hosts(&HostFilter::default()).await? {
+            *sizes.entry(host.instance_type).or_default() += usize::from(!host.retired);
+        }
+    }
+    let finding = |((kind, _), rows): (&(Option<String>, _), &Vec<StepRow>)| {
+        finding(rows, sizes.get(kind).copied().unwrap_or(usize::MAX))
+    };
+    Ok(groups.iter().filter_map(finding).collect())
+}
+
+/// `rows` are in time order, and share an instance type and a rollout.
+fn finding(rows: &[StepRow], cohort_hosts: usize) -> Option<Finding> {
+    let first = rows.first()?;
+    let mut series = BTreeMap::<_, Vec<&StepRow>>::new();
+    for row in rows {
+        series.entry((&row.step.metric, &row.step.stream)).or_default().push(row);
+    }
+    // The median before the tail, more hosts before fewer, and what clients see before the rest.
+    let mut series: Vec<_> = series.into_values().collect();
+    series.sort_by_key(|rows| {
+        let step = &rows[0].step;
+        let source = Source::parse(StreamKey::from_stored(step.stream.clone()).source());
+        (step.metric != LATENCY_P50, source.is_none(), std::cmp::Reverse(rows.len()), source)
+    });
+    let (headline, others) = series.split_first()?;
+    let hosts: BTreeSet<_> = rows.iter().map(|row| row.host.clone()).collect();
+    let steps: Vec<_> = headline.iter().map(|row| (row.host.clone(), as_step(&row.step))).collect();
+    let is_fleet_wide =
+        first.rollout_id.is_none() && !fleet_wide(&steps, cohort_hosts, TOGETHER).is_empty();
+
+    let mut evidence: Vec<_> = (others.iter().take(OTHER_SERIES_SHOWN))
+        .filter_map(|rows| Some(format!("Also {}.", sized(rows)?.change_in_words())))
+        .collect();
+    evidence.extend(canary_evidence(headline));
+    let mut finding = Finding {
+        kind: if is_fleet_wide { Kind::FleetChange } else { Kind::Step },
+        cohort: first
+            .instance_type
+            .iter()
+            .map(|kind| (label::INSTANCE_TYPE.into(), kind.clone()))
+            .collect(),
+        instance_type: first.instance_type.clone(),
+        rollout: first.rollout_id.clone(),
+        since: first.step.time,
+        fingerprint_changes: rows
+            .iter()
+            .find_map(|row| serde_json::from_value(row.changes.clone()?).ok())
+            .unwrap_or_default(),
+        evidence,
+        ..sized(headline)?
+    };
+    let place = match (hosts.len(), &first.instance_type) {
+        (1, _) => first.host.clone(),
+        (count, Some(kind)) => format!("{count} {kind} hosts"),
+        (count, None) => format!("{count} hosts"),
+    };
+    let change = finding.change_in_words();
+    finding.summary = match &first.rollout_id {
+        Some(rollout) => format!("Step on {place} near rollout {rollout}: {change}"),
+        None if is_fleet_wide => format!(
+            "Unexplained fleet-wide change on {place}, a candidate hypervisor patch: {change}"
+        ),
+        None => format!("Step on {place} with no patch event near it: {change}"),
+    };
+    Some(finding.with_hosts(hosts.into_iter().collect()))
+}
+
+/// The typical size of one series' steps over its hosts.
+fn sized(rows: &[&StepRow]) -> Option<Finding> {
+    let step = &rows.first()?.step;
+    let before = median(rows.iter().map(|row| row.step.before))?;
+    let change_pct = median(rows.iter().map(|row| as_step(&row.step).change_pct))?;
+    Some(Finding {
+        metric: step.metric.clone(),
+        stream: (!step.stream.is_empty())
+            .then(|| StreamKey::from_stored(step.stream.clone()).to_string()),
+        unit: unit_of(&step.metric).map(str::to_owned),
+        before: Some(before),
+        after: Some(before * (1.0 + change_pct / 100.0)),
+        change_pct,
+        ..Finding::default()
+    })
+}
+
+/// Whether the machine itself got slower at the step, as a hypervisor patch makes it.
+fn canary_evidence(rows: &[&StepRow]) -> Option<String> {
+    let change = |canary: HostMetric| {
+        median(rows.iter().filter_map(|row| row.step.canaries.get(canary.name()).copied()))
+    };
+    let canaries = [
+        (HostMetric::CanarySyscall, "a syscall"),
+        (HostMetric::CanaryVmExit, "a VM exit"),
+        (HostMetric::CanaryContextSwitch, "a context switch"),
+    ];
+    let measured: Vec<_> =
+        canaries.iter().filter_map(|(canary, what)| Some((what, change(*canary)?))).collect();
+    let costs: Vec<_> =
+        measured.iter().map(|(what, change)| format!("{what} {change:+.0}%")).collect();
+    let most = measured.iter().map(|(_, change)| *change).reduce(f64::max)?;
+    let arithmetic = change(HostMetric::CanaryArithmetic).unwrap_or(0.0);
+    let meaning = if most - arithmetic.max(0.0) >= CANARY_NOISE_PCT {
+        "Entering the kernel or hypervisor got dearer, as a mitigation makes it"
+    } else if arithmetic >= CANARY_NOISE_PCT {
+        "Plain arithmetic slowed as much, which points to the CPU or a neighbour, not a mitigation"
+    } else {
+        "The canaries did not move, which speaks against a mitigation"
+    };
+    Some(format!("{meaning}: {}.", costs.join(", ")))
+}

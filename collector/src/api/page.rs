@@ -1,0 +1,97 @@
+//! Lists, a page at a time.
+
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::Problem;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Page<T> {
+    pub(super) items: Vec<T>,
+    /// Pass it as `cursor` for the next page. Null on the last.
+    pub(super) next: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PageQuery {
+    /// Items in a page: 100 by default, at most 1000.
+    limit: Option<u32>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
+/// Where a page starts, and how long it is. `K` is the key that orders the list.
+pub(super) struct Paging<K> {
+    pub(super) after: Option<K>,
+    limit: usize,
+}
+
+const DEFAULT_ITEMS: u32 = 100;
+const MOST_ITEMS: u32 = 1000;
+
+impl PageQuery {
+    pub(super) fn paging<K: FromStr + ToString>(&self) -> Result<Paging<K>, Problem> {
+        Paging::new(self.limit, self.cursor.as_deref())
+    }
+}
+
+impl<K: FromStr + ToString> Paging<K> {
+    pub(super) fn new(limit: Option<u32>, cursor: Option<&str>) -> Result<Self, Problem> {
+        let limit = limit.unwrap_or(DEFAULT_ITEMS);
+        if !(1..=MOST_ITEMS).contains(&limit) {
+            let detail =
+                format!("limit is {limit}; ask for 1 to {MOST_ITEMS}, and follow `next` for more");
+            return Err(Problem::bad_request(detail));
+        }
+        let decode = |cursor: &str| {
+            let key =
+                URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            key.and_then(|key| key.parse().ok()).ok_or_else(|| {
+                Problem::bad_request("the cursor is not one of this list; pass a page's `next`")
+            })
+        };
+        Ok(Self { after: cursor.map(decode).transpose()?, limit: limit as usize })
+    }
+
+    /// How many rows to fetch: one more than a page, to learn whether another follows.
+    pub(super) fn fetch(&self) -> i64 {
+        self.limit as i64 + 1
+    }
+
+    pub(super) fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
+        let more = items.len() > self.limit;
+        items.truncate(self.limit);
+        let next =
+            items.last().filter(|_| more).map(|last| URL_SAFE_NO_PAD.encode(key(last).to_string()));
+        Page { items, next }
+    }
+}
+
+impl Paging<usize> {
+    /// A page of a list that was computed whole.
+    pub(super) fn slice<T>(&self, all: impl IntoIterator<Item = T>) -> Page<T> {
+        let skipped = self.after.unwrap_or(0);
+        self.page(all.into_iter().skip(skipped).take(self.limit + 1).collect(), |_| {
+            skipped + self.limit
+        })
+    }
+}
+
+impl<T> Page<T> {
+    pub(super) fn map<U>(self, view: impl FnMut(T) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(view).collect(), next: self.next }
+    }
+
+    pub(super) fn try_map<U, E>(self, view: impl FnMut(T) -> Result<U, E>) -> Result<Page<U>, E> {
+        Ok(Page {
+            items: self.items.into_iter().map(view).collect::<Result<_, _>>()?,
+            next: self.next,
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! Which rights a bearer token carries.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use patchwatch_store::Store;
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+
+/// What a token may do.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scope {
+    /// Send reports, and read nothing
+    Ingest,
+    /// Read hosts, rollouts and alerts
+    Read,
+    /// Everything
+    Admin,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Grant {
+    pub(crate) scope: Scope,
+    /// The only host name that the token may report as.
+    pub(crate) host: Option<String>,
+}
+
+/// The tokens that this collector accepts: those it was started with, and those in the database.
+pub(crate) struct Tokens {
+    fixed: HashMap<Vec<u8>, Grant>,
+    cache: Mutex<Cache>,
+}
+
+struct Cache {
+    grants: HashMap<Vec<u8>, Grant>,
+    revoked: i64,
+    checked: Option<Instant>,
+}
+
+/// How long a token revoked through another collector may still work here.
+const REVOCATION_DELAY: Duration = Duration::from_secs(2);
+
+impl Scope {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Ingest => "ingest",
+            Self::Read => "read",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+impl Tokens {
+    pub(crate) fn new(fixed: impl IntoIterator<Item = (String, Scope)>) -> Self {
+        let grant = |(token, scope): (String, Scope)| (hash(&token), Grant { scope, host: None });
+        let cache = Cache { grants: HashMap::new(), revoked: 0, checked: None };
+        Self { fixed: fixed.into_iter().map(grant).collect(), cache: Mutex::new(cache) }
+    }
+
+    pub(crate) async fn grant(
+        &self,
+        store: &Store,
+        token: &str,
+    ) -> patchwatch_store::Result<Option<Grant>> {
+        let hash = hash(token);
+        if let Some(grant) = self.fixed.get(&hash) {
+            return Ok(Some(grant.clone()));
+        }
+        if self.cache().checked.is_none_or(|at| at.elapsed() > REVOCATION_DELAY) {
+            let revoked = store.revoked_tokens().await?;
+            let mut cache = self.cache();
+            if cache.revoked != revoked {
+                cache.grants.clear();
+            }
+            (cache.revoked, cache.checked) = (revoked, Some(Instant::now()));
+        }
+        let revoked = match self.cache() {
+            cache if cache.grants.contains_key(&hash) => {
+                return Ok(cache.grants.get(&hash).cloned());
+            }
+            cache => cache.revoked,
+        };
+        let grant = store.token(&hash).await?.and_then(|row| {
+            let scope = clap::ValueEnum::from_str(&row.scope, false).ok()?;
+            Some(Grant { scope, host: row.host })
+        });
+        let mut cache = self.cache();
+        // A revocation during the lookup may have been of this very token.
+        if let Some(grant) = grant.clone().filter(|_| cache.revoked == revoked) {
+            cache.grants.insert(hash, grant);
+        }
+        Ok(grant)
+    }
+
+    /// Makes a revocation take effect here at once.
+    pub(crate) fn recheck(&self) {
+        self.cache().checked = None;
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) fn new_token() -> anyhow::Result<String> {
+    Ok(format!("pw_{}", URL_SAFE_NO_PAD.encode(random_key()?)))
+}
+
+pub(crate) fn random_key() -> anyhow::Result<[u8; 32]> {
+    let mut key = [0; 32];
+    getrandom::fill(&mut key).map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
+    Ok(key)
+}
+
+pub(crate) fn hash(token: &str) -> Vec<u8> {
+    digest(&SHA256, token.as_bytes()).as_ref().to_vec()
+}

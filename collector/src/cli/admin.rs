@@ -1,0 +1,130 @@
+//! The commands that look after a collector: hosts, tokens, webhooks, and any route as JSON.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::client::ClientArgs;
+use super::{print, print_json};
+use crate::auth::Scope;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct RetireArgs {
+    /// The hosts' names. One that reports again is back in service
+    #[arg(required = true)]
+    hosts: Vec<String>,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct TokenArgs {
+    #[command(subcommand)]
+    action: TokenAction,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum TokenAction {
+    /// Make a token and print it. It is shown only this once
+    Create {
+        /// What the token is for
+        name: String,
+        /// What it may do
+        #[arg(long)]
+        scope: Scope,
+        /// Let an ingest token report only under this host name
+        #[arg(long, value_name = "NAME")]
+        host: Option<String>,
+    },
+    /// List the tokens as JSON
+    List,
+    /// Revoke a token by its id
+    Revoke { id: u64 },
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct WebhookArgs {
+    #[command(subcommand)]
+    action: WebhookAction,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum WebhookAction {
+    /// Add a receiver and print its signing secret. It is shown only this once
+    Add { url: String },
+    /// List the webhooks as JSON
+    List,
+    /// Remove a webhook by its id
+    Remove { id: u64 },
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ApiArgs {
+    /// The route, with any query: `hosts?label=role=db`
+    route: String,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub(super) async fn retire(args: RetireArgs) -> anyhow::Result<()> {
+    let client = args.client.connect()?;
+    for host in &args.hosts {
+        client.call::<()>(client.request(Method::POST, &["hosts", host, "retire"])).await?;
+        print(&format!("Retired {host}."))?;
+    }
+    Ok(())
+}
+
+pub(super) async fn token(args: TokenArgs) -> anyhow::Result<()> {
+    match args.action {
+        TokenAction::Create { name, scope, host } => {
+            create(
+                &args.client,
+                "tokens",
+                json!({"name": name, "scope": scope, "host": host}),
+                "token",
+            )
+            .await
+        }
+        TokenAction::List => list(&args.client, "tokens").await,
+        TokenAction::Revoke { id } => delete(&args.client, "tokens", id).await,
+    }
+}
+
+pub(super) async fn webhook(args: WebhookArgs) -> anyhow::Result<()> {
+    match args.action {
+        WebhookAction::Add { url } => {
+            create(&args.client, "webhooks", json!({"url": url}), "secret").await
+        }
+        WebhookAction::List => list(&args.client, "webhooks").await,
+        WebhookAction::Remove { id } => delete(&args.client, "webhooks", id).await,
+    }
+}
+
+pub(super) async fn api(args: ApiArgs) -> anyhow::Result<()> {
+    let client = args.client.connect()?;
+    let (path, query) = args.route.split_once('?').unwrap_or((&args.route, ""));
+    let path = path.trim_matches('/');
+    let segments: Vec<_> = path.strip_prefix("api/v1/").unwrap_or(path).split('/').collect();
+    let query: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
+    print_json(&client.call::<Value>(client.request(Method::GET, &segments).query(&query)).await?)
+}
+
+/// Prints only the secret `field` of the reply, so that a script can capture it.
+async fn create(args: &ClientArgs, route: &str, body: Value, field: &str) -> anyhow::Result<()> {
+    let client = args.connect()?;
+    let made: Value = client.call(client.request(Method::POST, &[route]).json(&body)).await?;
+    print(made[field].as_str().unwrap_or_default())
+}
+
+async fn list(args: &ClientArgs, route: &str) -> anyhow::Result<()> {
+    print_json(&args.connect()?.list::<Value>(route).await?)
+}
+
+async fn delete(args: &ClientArgs, route: &str, id: u64) -> anyhow::Result<()> {
+    let client = args.connect()?;
+    Ok(client.call(client.request(Method::DELETE, &[route, &id.to_string()])).await?)
+}

@@ -1,0 +1,152 @@
+//! Finding a collector, and calling its API.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use crate::api::Rollout;
+use crate::login::Login;
+
+const DEFAULT_URL: &str = "http://127.0.0.1:7741";
+
+/// The token comes from PATCHWATCH_TOKEN, since a flag would show in the process list.
+#[derive(Debug, clap::Args)]
+pub(super) struct ClientArgs {
+    /// The collector. Its token is read from PATCHWATCH_TOKEN [default: the one you run here]
+    #[arg(long, value_name = "URL", env = "PATCHWATCH_URL", global = true)]
+    collector: Option<String>,
+    /// Trust this PEM certificate authority too
+    #[arg(long, value_name = "FILE", env = "PATCHWATCH_CA_FILE", global = true)]
+    ca_file: Option<PathBuf>,
+}
+
+pub(super) struct Client {
+    http: reqwest::Client,
+    base: Url,
+    token: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CallError {
+    #[error(
+        "cannot reach a collector at {url} ({cause}); start one with `patchwatch up`, or set PATCHWATCH_URL"
+    )]
+    Unreachable { url: Url, cause: String },
+    #[error("{detail}")]
+    Refused { status: StatusCode, detail: String },
+    #[error("{url} did not answer as a patchwatch collector does ({cause}); check PATCHWATCH_URL")]
+    Garbled { url: Url, cause: String },
+}
+
+impl ClientArgs {
+    pub(super) fn connect(&self) -> anyhow::Result<Client> {
+        let running = Login::running();
+        let url = match (self.collector.as_deref().filter(|url| !url.is_empty()), &running[..]) {
+            (Some(url), _) => url,
+            (None, [only]) => &only.url,
+            (None, all) if all.is_empty() || all.iter().any(|login| login.url == DEFAULT_URL) => {
+                DEFAULT_URL
+            }
+            (None, all) => {
+                let urls: Vec<_> = all.iter().map(|login| login.url.as_str()).collect();
+                bail!(
+                    "several collectors run here ({}); set PATCHWATCH_URL to one",
+                    urls.join(", ")
+                );
+            }
+        };
+        let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let base = base.with_context(|| {
+            format!("{url:?} is not a collector's URL; write it as {DEFAULT_URL}")
+        })?;
+        let origin = base.origin().ascii_serialization().replace("//localhost:", "//127.0.0.1:");
+        let local =
+            running.iter().find(|login| login.url == origin).map(|login| login.token.clone());
+        let given = std::env::var("PATCHWATCH_TOKEN").ok().filter(|token| !token.trim().is_empty());
+
+        let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
+        http = http.timeout(Duration::from_secs(300)).redirect(reqwest::redirect::Policy::none());
+        if local.is_some() || origin.contains("//127.") {
+            http = http.no_proxy();
+        }
+        if let Some(file) = &self.ca_file {
+            let pem =
+                std::fs::read(file).with_context(|| format!("cannot read --ca-file {file:?}"))?;
+            http = http.tls_certs_merge(reqwest::Certificate::from_pem_bundle(&pem)?);
+        }
+        Ok(Client { http: http.build()?, base, token: given.or(local) })
+    }
+}
+
+impl Client {
+    /// A request to the route below `/api/v1` that `segments` name. They are escaped.
+    pub(super) fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(["api", "v1"]).extend(segments);
+        }
+        let request = self.http.request(method, url);
+        match &self.token {
+            Some(token) => request.bearer_auth(token.trim()),
+            None => request,
+        }
+    }
+
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<T, CallError> {
+        let url = self.base.clone();
+        let unreachable = |error: reqwest::Error| {
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            CallError::Unreachable { url: url.clone(), cause }
+        };
+        let reply = request.send().await.map_err(unreachable)?;
+        let (status, body) = (reply.status(), reply.bytes().await.map_err(unreachable)?);
+        if !status.is_success() {
+            let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
+            let detail = problem["detail"]
+                .as_str()
+                .map_or(format!("{url} answered {status}"), str::to_owned);
+            return Err(CallError::Refused { status, detail });
+        }
+        let body = if status == StatusCode::NO_CONTENT { b"null" } else { &*body };
+        serde_json::from_slice(body)
+            .map_err(|error| CallError::Garbled { url, cause: error.to_string() })
+    }
+
+    /// Every item of a list, over all its pages.
+    pub(super) async fn list<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>, CallError> {
+        #[derive(serde::Deserialize)]
+        struct Page<T> {
+            items: Vec<T>,
+            next: Option<String>,
+        }
+        let (mut all, mut cursor) = (Vec::new(), None);
+        loop {
+            let request = self.request(Method::GET, &[route]).query(&[("cursor", cursor)]);
+            let page: Page<T> = self.call(request).await?;
+            all.extend(page.items);
+            cursor = page.next;
+            if cursor.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// The id of the one rollout in progress, if there is any.
+    pub(super) async fn rollout_in_progress(&self) -> anyhow::Result<Option<String>> {
+        let rollouts = self.list::<Rollout>("rollouts").await?.into_iter();
+        let mut ids: Vec<_> =
+            rollouts.filter(|rollout| rollout.in_progress).map(|rollout| rollout.id).collect();
+        if ids.len() > 1 {
+            bail!("several rollouts are in progress; name one of: {}", ids.join(", "));
+        }
+        Ok(ids.pop())
+    }
+}

@@ -1,0 +1,110 @@
+//! `patchwatch gate`: whether a rollout may continue, as an exit status.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use patchwatch_analysis::Decision;
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::client::{CallError, Client, ClientArgs};
+use super::{inert, print, print_json};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct GateArgs {
+    /// The rollout's id or name [default: the one in progress]
+    rollout: Option<String>,
+    /// The cost allowed, in percent
+    #[arg(long, value_name = "PCT", default_value_t = 5.0, value_parser = percent)]
+    max_change: f64,
+    /// The share of a cohort's patched hosts that may be silent, in percent
+    #[arg(long, value_name = "PCT", default_value_t = 10.0, value_parser = percent)]
+    max_silent: f64,
+    /// Keep asking this long while the answer is not known
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    wait: Duration,
+    /// Form cohorts by this label. May be repeated [default: instance_type]
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    by: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    rollout: Option<String>,
+    decision: Decision,
+    reasons: Vec<String>,
+}
+
+pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
+    let (client, started) = (args.client.connect()?, Instant::now());
+    let json = loop {
+        let asked = ask(&client, &args).await;
+        let left = args.wait.saturating_sub(started.elapsed());
+        let may_change =
+            asked.as_ref().map_or_else(may_pass_by, |json| json["decision"] == "unknown");
+        if !may_change || left.is_zero() {
+            break asked?;
+        }
+        tokio::time::sleep(
+            (started.elapsed() / 20)
+                .clamp(Duration::from_secs(1), Duration::from_secs(30))
+                .min(left),
+        )
+        .await;
+    };
+    let answer = Answer::deserialize(&json)?;
+    let (word, code) = match answer.decision {
+        Decision::Pass => ("pass", 0),
+        Decision::Fail => ("fail", 1),
+        Decision::Unknown => ("not yet known", 3),
+    };
+    if args.json {
+        print_json(&json)?;
+    } else {
+        let rollout = answer.rollout.map(|id| format!(": rollout {id}")).unwrap_or_default();
+        print(&inert(&format!("{word}{rollout}\n  {}", answer.reasons.join("\n  "))))?;
+    }
+    Ok(ExitCode::from(code))
+}
+
+async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
+    let id = match &args.rollout {
+        Some(id) => Some(id.clone()),
+        None => client.rollout_in_progress().await?,
+    };
+    let Some(id) = id else {
+        let reasons = ["no rollout is in progress"];
+        return Ok(json!({"rollout": null, "decision": Decision::Unknown, "reasons": reasons}));
+    };
+    let by: Vec<_> = args.by.iter().map(|label| ("by", label)).collect();
+    let limits = [("max_change", args.max_change), ("max_silent", args.max_silent)];
+    Ok(client
+        .call(client.request(Method::GET, &["rollouts", &id, "gate"]).query(&limits).query(&by))
+        .await?)
+}
+
+/// A collector that is restarting, or a rollout whose first host is still rebooting, is worth
+/// waiting for.
+fn may_pass_by(error: &anyhow::Error) -> bool {
+    match error.downcast_ref() {
+        Some(CallError::Unreachable { .. }) => true,
+        Some(CallError::Refused { status, .. }) => {
+            status.is_server_error()
+                || [StatusCode::NOT_FOUND, StatusCode::TOO_MANY_REQUESTS].contains(status)
+        }
+        _ => false,
+    }
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+        .ok_or("give a percentage from 0 up")
+}

@@ -1,0 +1,112 @@
+//! The command line.
+
+mod admin;
+mod client;
+mod gate;
+mod import;
+mod mark;
+mod report;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::{offline, server};
+
+/// Tells what a kernel, microcode or hypervisor patch costs a database fleet.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a collector with this machine as its first host
+    Up(server::UpArgs),
+    /// Run a collector
+    Serve(server::ServeArgs),
+    /// Find steps and judge rollouts in files, with no server
+    Analyze(offline::AnalyzeArgs),
+    /// Load files into the collector
+    Import(import::ImportArgs),
+    /// Declare the date of a patch that hosts cannot see
+    Mark(mark::MarkArgs),
+    /// Show what a rollout costs each cohort
+    Report(report::ReportArgs),
+    /// Say whether a rollout may continue: exit 0 pass, 1 fail, 3 not yet known, 2 error
+    Gate(gate::GateArgs),
+    /// Retire hosts that were removed or replaced, so that their silence holds up no gate
+    Retire(admin::RetireArgs),
+    /// Make, list and revoke tokens
+    Token(admin::TokenArgs),
+    /// Add, list and remove webhooks
+    Webhook(admin::WebhookArgs),
+    /// Print the JSON of a route below /api/v1, such as `hosts` or `hosts/db-1/latency`
+    Api(admin::ApiArgs),
+}
+
+/// Every error exits with 2, as a usage error does, since 1 is a gate that failed.
+const ERROR: u8 = 2;
+
+pub(crate) fn run() -> ExitCode {
+    let command = Cli::parse().command;
+    execute(command).unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {}", inert(&format!("{error:#}")));
+        ExitCode::from(ERROR)
+    })
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no CMake")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Gate(args) => return gate::gate(args).await,
+            Command::Up(args) => server::run(args.serve, Some(args.interval)).await,
+            Command::Serve(args) => server::run(args, None).await,
+            Command::Analyze(args) => offline::analyze(args),
+            Command::Import(args) => import::import(args).await,
+            Command::Mark(args) => mark::mark(args).await,
+            Command::Report(args) => report::report(args).await,
+            Command::Retire(args) => admin::retire(args).await,
+            Command::Token(args) => admin::token(args).await,
+            Command::Webhook(args) => admin::webhook(args).await,
+            Command::Api(args) => admin::api(args).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    });
+    // An analysis still running has nothing to save.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Prints a line or more. A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{}", text.trim_end()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(&serde_json::to_string_pretty(value)?)
+}
+
+/// Text that cannot steer a terminal.
+fn inert(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, value)| !key.is_empty() && !value.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it as NAME=VALUE")
+}

@@ -1,0 +1,100 @@
+//! Gathering many requests' reports into one commit.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use patchwatch_store::{Receipt, Submission};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::Refusal;
+use crate::context::Context;
+
+pub(super) struct Writer {
+    queue: mpsc::Sender<Request>,
+    context: Context,
+}
+
+type Request = (Arc<Submission>, oneshot::Sender<Result<Receipt, Refusal>>);
+
+const QUEUED_REQUESTS: usize = 4096;
+const REPORTS_A_COMMIT: usize = 1000;
+
+impl Writer {
+    /// A writer that `lingers` waits for company after the first request, since a commit costs as
+    /// much as ten reports.
+    pub(super) fn start(context: Context, lingers: bool) -> Self {
+        let (queue, requests) = mpsc::channel(QUEUED_REQUESTS);
+        tokio::spawn(run(context.clone(), requests, lingers));
+        Self { queue, context }
+    }
+
+    pub(super) async fn write(&self, submission: Arc<Submission>) -> Result<Receipt, Refusal> {
+        let (reply, receipt) = oneshot::channel();
+        if self.queue.try_send((submission, reply)).is_err() {
+            self.context.metrics.refuse("overload");
+            return Err(Refusal::Overloaded);
+        }
+        receipt.await.unwrap_or(Err(Refusal::Overloaded))
+    }
+}
+
+async fn run(context: Context, mut requests: mpsc::Receiver<Request>, lingers: bool) {
+    let mut next_commit = Instant::now();
+    while let Some(first) = requests.recv().await {
+        // After a quiet spell there is no company to wait for.
+        if lingers && requests.len() < REPORTS_A_COMMIT / 4 {
+            tokio::time::sleep_until(next_commit).await;
+        }
+        next_commit = Instant::now() + context.pace.linger();
+        let mut reports = first.0.reports.len();
+        let mut group = vec![first];
+        while reports < REPORTS_A_COMMIT
+            && let Ok(request) = requests.try_recv()
+        {
+            reports += request.0.reports.len();
+            group.push(request);
+        }
+        let mut groups = vec![group];
+        while let Some(mut group) = groups.pop() {
+            match commit(&context, &group).await {
+                Ok(receipts) => answer(group, receipts.into_iter().map(Ok)),
+                // Halving finds the request at fault, and its neighbours go through.
+                Err(error) if error.is_about_data() && group.len() > 1 => {
+                    groups.push(group.split_off(group.len() / 2));
+                    groups.push(group);
+                }
+                Err(error) => {
+                    tracing::warn!("{} requests were not committed: {error}", group.len());
+                    let refusal = match error.is_about_data() {
+                        true => Refusal::Malformed(error.to_string()),
+                        false => Refusal::Database(error.to_string()),
+                    };
+                    answer(group, std::iter::repeat(Err(refusal)));
+                }
+            }
+        }
+    }
+}
+
+async fn commit(context: &Context, group: &[Request]) -> patchwatch_store::Result<Vec<Receipt>> {
+    let submissions: Vec<_> = group.iter().map(|(submission, _)| &**submission).collect();
+    let _timer = context.metrics.commit_seconds.start_timer();
+    let receipts = context.store.ingest(&submissions, Utc::now()).await?;
+    let [stored_total, duplicate_total] = ["stored", "duplicate"]
+        .map(|outcome| context.metrics.reports.with_label_values(&[outcome]));
+    for receipt in &receipts {
+        if let Receipt::Committed { stored, duplicates } = *receipt {
+            stored_total.inc_by(stored.into());
+            duplicate_total.inc_by(duplicates.into());
+        }
+    }
+    Ok(receipts)
+}
+
+fn answer(group: Vec<Request>, replies: impl Iterator<Item = Result<Receipt, Refusal>>) {
+    for ((_, reply), outcome) in group.into_iter().zip(replies) {
+        // A sender that hung up will send again, and be told of duplicates.
+        let _ = reply.send(outcome);
+    }
+}

@@ -1,0 +1,74 @@
+//! The collector's own Prometheus metrics. None names a host, so `/metrics` needs no token.
+
+use prometheus::core::Collector;
+use prometheus::{
+    CounterVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
+};
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    /// By outcome: stored, duplicate, rejected.
+    pub(crate) reports: IntCounterVec,
+    /// Requests and connections turned away, by reason.
+    pub(crate) refusals: IntCounterVec,
+    pub(crate) commit_seconds: Histogram,
+    pub(crate) connections: IntGauge,
+    pub(crate) job_seconds: CounterVec,
+    pub(crate) job_failures: IntCounterVec,
+    pub(crate) alerts_firing: IntGauge,
+    /// By outcome: delivered, retried, failed.
+    pub(crate) deliveries: IntCounterVec,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new_custom(Some("patchwatch".into()), None)?;
+        let counter = |name: &str, help: &str, label: &str, values: &[&str]| {
+            let counter = IntCounterVec::new(Opts::new(name, help), &[label])?;
+            values.iter().for_each(|value| counter.with_label_values(&[value]).reset());
+            add(&registry, counter)
+        };
+        let gauge = |name: &str, help: &str| add(&registry, IntGauge::new(name, help)?);
+        let commit = HistogramOpts::new("commit_seconds", "Time to commit a group of reports.");
+        let job_seconds = Opts::new("job_seconds_total", "Time spent in each background job.");
+        Ok(Self {
+            reports: counter(
+                "reports_total",
+                "Reports received, by what became of them.",
+                "outcome",
+                &["stored", "duplicate", "rejected"],
+            )?,
+            refusals: counter(
+                "refusals_total",
+                "Requests and connections turned away for the sender to retry.",
+                "reason",
+                &["overload", "name_in_use", "too_many_hosts", "too_many_connections"],
+            )?,
+            commit_seconds: add(&registry, Histogram::with_opts(commit)?)?,
+            connections: gauge("connections", "Open HTTP connections.")?,
+            job_seconds: add(&registry, CounterVec::new(job_seconds, &["job"])?)?,
+            job_failures: counter("job_failures_total", "Failed rounds of each job.", "job", &[])?,
+            alerts_firing: gauge("alerts_firing", "Alerts that are firing.")?,
+            deliveries: counter(
+                "deliveries_total",
+                "Attempts to deliver a webhook, by outcome.",
+                "outcome",
+                &["delivered", "retried", "failed"],
+            )?,
+            registry,
+        })
+    }
+
+    pub(crate) fn refuse(&self, reason: &str) {
+        self.refusals.with_label_values(&[reason]).inc();
+    }
+
+    pub(crate) fn render(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: C) -> prometheus::Result<C> {
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}

@@ -1,0 +1,83 @@
+//! The flags of `serve` and `up`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use patchwatch_proto::limits::{MAX_INTERVAL_MS, MIN_INTERVAL_MS};
+use patchwatch_store::Retention;
+
+use crate::context::Settings;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct ServeArgs {
+    /// Your own Postgres, as postgres://USER:PASSWORD@HOST:PORT/NAME [default: a private one]
+    #[arg(long, value_name = "URL", env = "PATCHWATCH_DATABASE_URL", hide_env_values = true)]
+    pub(super) database_url: Option<String>,
+    /// Where the private Postgres keeps its data [default: ~/.local/share/patchwatch]
+    #[arg(long, value_name = "DIR", env = "PATCHWATCH_DATA_DIR")]
+    pub(super) data_dir: Option<PathBuf>,
+    /// The address to listen on
+    #[arg(long, value_name = "ADDR", env = "PATCHWATCH_LISTEN", default_value = "127.0.0.1:7741")]
+    pub(super) listen: String,
+    /// Serve TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", env = "PATCHWATCH_TLS_CERT", requires = "tls_key")]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", env = "PATCHWATCH_TLS_KEY", requires = "tls_cert")]
+    pub(super) tls_key: Option<PathBuf>,
+    /// How long to keep single reports
+    #[arg(long, value_name = "TIME", env = "PATCHWATCH_KEEP_REPORTS", default_value = "4h", value_parser = keep)]
+    keep_reports: Duration,
+    /// How long to keep rollups by the minute
+    #[arg(long, value_name = "TIME", env = "PATCHWATCH_KEEP_MINUTES", default_value = "24h", value_parser = keep)]
+    keep_minutes: Duration,
+    /// How long to keep rollups by the hour
+    #[arg(long, value_name = "TIME", env = "PATCHWATCH_KEEP_HOURS", default_value = "400d", value_parser = keep)]
+    keep_hours: Duration,
+    /// Retire a host that has been silent this long
+    #[arg(long, value_name = "TIME", env = "PATCHWATCH_RETIRE_AFTER", default_value = "7d", value_parser = keep)]
+    retire_after: Duration,
+    /// The most hosts in service
+    #[arg(long, value_name = "N", env = "PATCHWATCH_MAX_HOSTS", default_value_t = 200_000)]
+    max_hosts: u32,
+    /// The most open connections
+    #[arg(long, value_name = "N", env = "PATCHWATCH_MAX_CONNECTIONS", default_value_t = 30_000)]
+    pub(super) max_connections: u32,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct UpArgs {
+    /// The time between this machine's reports
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = interval)]
+    pub(crate) interval: Duration,
+    #[command(flatten)]
+    pub(crate) serve: ServeArgs,
+}
+
+impl ServeArgs {
+    pub(super) fn settings(&self) -> Settings {
+        let retention = Retention {
+            reports: self.keep_reports,
+            minutes: self.keep_minutes,
+            hours: self.keep_hours,
+        };
+        Settings { retention, retire_after: self.retire_after, max_hosts: self.max_hosts.into() }
+    }
+}
+
+fn keep(text: &str) -> Result<Duration, String> {
+    duration_within(text, Duration::from_secs(1), Duration::from_secs(36_525 * 86_400))
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let [least, most] =
+        [MIN_INTERVAL_MS, MAX_INTERVAL_MS].map(|ms| Duration::from_millis(ms.into()));
+    duration_within(text, least, most)
+}
+
+fn duration_within(text: &str, least: Duration, most: Duration) -> Result<Duration, String> {
+    let duration =
+        humantime::parse_duration(text).ok().filter(|time| (least..=most).contains(time));
+    let [least, most] = [least, most].map(humantime::format_duration);
+    duration.ok_or_else(|| format!("give a time with its unit, from {least} to {most}"))
+}

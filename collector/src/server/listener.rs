@@ -1,0 +1,165 @@
+//! Accepting connections, within a limit, with or without TLS, and timing out slow clients.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use axum::Router;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::ServeArgs;
+use crate::metrics::Metrics;
+
+pub(super) struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+    most: u32,
+}
+
+/// For a request's head, and so also the longest pause on a kept connection.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a client that does not read its reply.
+const UNREAD_TIMEOUT: Duration = Duration::from_secs(30);
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(5);
+const HEAD_BYTES: usize = 16 << 10;
+/// Descriptors kept free for the database, webhooks and files.
+const SPARE_FILES: u64 = 200;
+const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 5\r\nConnection: close\r\n\
+    Content-Type: application/problem+json\r\n\r\n{\"type\":\"about:blank\",\
+    \"title\":\"Service Unavailable\",\"status\":503,\"detail\":\"the collector has its most \
+    connections open; add a collector, or raise --max-connections and the open-file limit\"}";
+
+impl Listener {
+    pub(super) async fn bind(args: &ServeArgs) -> anyhow::Result<Self> {
+        let listen = &args.listen;
+        let address = tokio::net::lookup_host(listen).await.ok().and_then(|mut found| found.next());
+        let address = address.ok_or_else(|| {
+            anyhow!("--listen {listen:?} is no address; write it as 127.0.0.1:7741")
+        })?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        let socket = socket.bind(address).and_then(|()| socket.listen(4096)).map_err(|error| {
+            anyhow!("cannot listen on {address}: {error}; stop what is using it, or give another --listen")
+        })?;
+        let tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
+        let tls = tls.map(|(chain, key)| acceptor(chain, key)).transpose()?;
+        let (_, files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, files, files)?;
+        let most =
+            u64::from(args.max_connections).min(files.saturating_sub(SPARE_FILES)).max(1) as u32;
+        Ok(Self { address: socket.local_addr()?, socket, tls, most })
+    }
+
+    /// Where this machine reaches the collector.
+    pub(super) fn url(&self) -> String {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" })
+    }
+
+    /// Serves until `closing`, and then lets the requests in hand finish.
+    pub(super) async fn serve(
+        self,
+        router: Router,
+        metrics: Arc<Metrics>,
+        closing: CancellationToken,
+    ) {
+        let room = Arc::new(Semaphore::new(self.most as usize));
+        while let Some(accepted) = closing.run_until_cancelled(self.socket.accept()).await {
+            let Ok((mut stream, _)) = accepted else {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            let Ok(place) = room.clone().try_acquire_owned() else {
+                metrics.refuse("too_many_connections");
+                if self.tls.is_none() {
+                    let _ = tokio::time::timeout(Duration::from_millis(10), stream.write_all(FULL))
+                        .await;
+                }
+                continue;
+            };
+            let (tls, router, closing) = (self.tls.clone(), router.clone(), closing.child_token());
+            let open = metrics.connections.clone();
+            tokio::spawn(async move {
+                open.inc();
+                converse(stream, tls, router, closing).await;
+                open.dec();
+                drop(place);
+            });
+        }
+        drop(self.socket);
+        let _ = tokio::time::timeout(CLOSING_TIMEOUT, room.acquire_many(self.most)).await;
+    }
+}
+
+async fn converse(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    closing: CancellationToken,
+) {
+    let _ = stream.set_nodelay(true);
+    let unread_ms = UNREAD_TIMEOUT.as_millis() as u32;
+    let _ = nix::sys::socket::setsockopt(
+        &stream,
+        nix::sys::socket::sockopt::TcpUserTimeout,
+        &unread_ms,
+    );
+    let Some(tls) = tls else { return speak_http(stream, router, closing).await };
+    // Boxed, so that connections without TLS do not carry its state.
+    Box::pin(async {
+        if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
+            speak_http(stream, router, closing).await;
+        }
+    })
+    .await;
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    closing: CancellationToken,
+) {
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES);
+    let mut connection = std::pin::pin!(
+        http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+    );
+    if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}
+
+fn acceptor(chain: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {
+    let certificates =
+        CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let certificates =
+        certificates.with_context(|| format!("--tls-cert {chain:?} is not a PEM certificate"))?;
+    let key = PrivateKeyDer::from_pem_file(key)
+        .with_context(|| format!("--tls-key {key:?} is not a PEM key"))?;
+    let provider = rustls::crypto::CryptoProvider::get_default().context("TLS is not set up")?;
+    let config = rustls::ServerConfig::builder_with_provider(provider.clone());
+    let config = config
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(certificates, key);
+    Ok(Arc::new(
+        config.context("--tls-key must be the key of the first certificate in --tls-cert")?,
+    )
+    .into())
+}

@@ -1,0 +1,123 @@
+//! Starting and stopping a collector, with the Postgres and the agent that it may bring along.
+
+mod args;
+mod child;
+mod data_dir;
+mod listener;
+mod local_agent;
+mod postgres;
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use patchwatch_store::Store;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::args::{ServeArgs, UpArgs};
+use self::data_dir::DataDir;
+use self::listener::Listener;
+use self::local_agent::LocalAgent;
+use self::postgres::Postgres;
+use crate::auth::{Scope, Tokens, new_token};
+use crate::context::Context;
+use crate::login::Login;
+use crate::{api, jobs};
+
+const QUERY_CONNECTIONS: u32 = 8;
+const JOB_CONNECTIONS: u32 = 10;
+
+/// Runs until SIGINT or SIGTERM. With `agent_interval`, this machine is the first host.
+///
+/// Must be called on the main thread: children die with the thread that started them.
+pub(crate) async fn run(args: ServeArgs, agent_interval: Option<Duration>) -> anyhow::Result<()> {
+    let stop = stop_signal()?;
+    let listener = Listener::bind(&args).await?;
+    let needs_folder = args.database_url.is_none() || agent_interval.is_some();
+    let folder = needs_folder.then(|| DataDir::open(args.data_dir.clone())).transpose()?;
+    let (mut postgres, database_url) = match (&args.database_url, &folder) {
+        (Some(url), _) => (None, url.clone()),
+        (None, folder) => {
+            let postgres = Postgres::start(folder.as_ref().context("no data folder")?).await?;
+            let url = postgres.url();
+            (Some(postgres), url)
+        }
+    };
+    let collector =
+        collect(&args, listener, (&database_url, folder.as_ref()), agent_interval, stop);
+    let Some(postgres) = &mut postgres else { return collector.await };
+    let outcome = tokio::select! {
+        outcome = collector => outcome,
+        failure = postgres.supervise() => Err(failure),
+    };
+    postgres.stop().await;
+    outcome
+}
+
+async fn collect(
+    args: &ServeArgs,
+    listener: Listener,
+    (database_url, folder): (&str, Option<&DataDir>),
+    agent_interval: Option<Duration>,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let context =
+        Context::new(Store::open(database_url, QUERY_CONNECTIONS).await?, args.settings())?;
+    let admin_token = folder.map_or_else(new_token, DataDir::admin_token)?;
+    let agent_token = new_token()?;
+    let given = std::env::var("PATCHWATCH_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
+    let admins = given.into_iter().filter(|token| !token.is_empty()).chain([admin_token.clone()]);
+    let tokens = Tokens::new(
+        admins.map(|token| (token, Scope::Admin)).chain([(agent_token.clone(), Scope::Ingest)]),
+    );
+
+    let url = listener.url();
+    let jobs = jobs::start(&context.with_own_pool(JOB_CONNECTIONS))?;
+    let closing = CancellationToken::new();
+    let router = api::router(context.clone(), tokens);
+    let serving = tokio::spawn(listener.serve(router, context.metrics.clone(), closing.clone()));
+    let _login = Login { url: url.clone(), token: admin_token }.publish();
+    let mut agent = match (agent_interval, folder) {
+        (Some(interval), Some(folder)) => {
+            Some(LocalAgent::start(folder, (&url, &agent_token), database_url, interval)?)
+        }
+        _ => None,
+    };
+    greet(&url, folder);
+
+    let outcome = match &mut agent {
+        None => Ok(stop.cancelled().await),
+        Some(agent) => agent.run_until(&stop).await,
+    };
+    drop(jobs);
+    closing.cancel();
+    serving.await?;
+    outcome
+}
+
+fn greet(url: &str, folder: Option<&DataDir>) {
+    use std::io::Write;
+    let mut text = format!("patchwatch is listening on {url}\n");
+    if let Some(folder) = folder {
+        text += &format!("  data          {}\n", folder.path().display());
+        text += &format!("  admin token   {}\n", folder.token_file().display());
+    }
+    text += &format!(
+        "  hosts         patchwatch api hosts\n  verdicts      patchwatch report\n  \
+         API           {url}/api/v1/openapi.json\nCtrl-C stops it.\n"
+    );
+    // A closed standard output is no reason to stop collecting.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
+
+fn stop_signal() -> anyhow::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signal, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signal.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}

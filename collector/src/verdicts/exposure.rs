@@ -1,0 +1,100 @@
+//! Which live hosts a rollout has reached, and when.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{TimeDelta, Utc};
+use patchwatch_store::{HostFilter, HostId, HostRow, Labels, Mark, RolloutRow, Store, Time};
+use serde::{Deserialize, Serialize};
+
+/// How far a rollout has come in the instance types that it has reached.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub(crate) struct Progress {
+    pub(crate) patched: usize,
+    pub(crate) rolled_back: usize,
+    pub(crate) total: usize,
+}
+
+pub(super) struct Exposure {
+    pub(super) rollout: String,
+    pub(super) hosts: Vec<HostRow>,
+    pub(super) reached: BTreeMap<HostId, Reach>,
+    /// Those of every rollout.
+    pub(super) marks: Vec<Mark>,
+}
+
+/// The first and last time that the rollout touched a host.
+pub(super) struct Reach {
+    pub(super) first: Time,
+    pub(super) last: Time,
+    pub(super) rolled_back: bool,
+}
+
+/// Hosts that share some labels, of which the rollout has reached at least one.
+pub(super) struct Cohort<'a> {
+    pub(super) labels: Labels,
+    pub(super) hosts: Vec<&'a HostRow>,
+}
+
+/// A host that has missed six reports, with some slack for retries.
+pub(crate) fn is_silent(host: &HostRow, now: Time) -> bool {
+    now - host.last_seen > TimeDelta::milliseconds(6 * i64::from(host.interval_ms) + 2000)
+}
+
+/// Whether a declared date is about this host: its labels match, and it ran around then.
+pub(super) fn is_marked(host: &HostRow, mark: &Mark) -> bool {
+    mark.selector.iter().all(|(name, value)| host.labels.get(name) == Some(value))
+        && host.first_seen < mark.time + TimeDelta::days(7)
+        && host.last_seen > mark.time - TimeDelta::hours(1)
+}
+
+impl Exposure {
+    pub(super) async fn load(store: &Store, rollout: &RolloutRow) -> anyhow::Result<Self> {
+        let events = store.rollout_events(&rollout.id).await?;
+        let (hosts, marks) = (store.hosts(&HostFilter::default()).await?, store.marks().await?);
+        let mut touches: Vec<_> =
+            events.iter().map(|e| (e.time, e.host_id, e.kind == "rolled_back")).collect();
+        for mark in
+            marks.iter().filter(|mark| mark.rollout_id == rollout.id && mark.time <= Utc::now())
+        {
+            let marked = hosts.iter().filter(|host| is_marked(host, mark));
+            touches.extend(marked.map(|host| (mark.time, host.id, false)));
+        }
+        touches.sort_unstable();
+        let mut reached = BTreeMap::new();
+        for (time, host, rolled_back) in touches {
+            let reach =
+                reached.entry(host).or_insert(Reach { first: time, last: time, rolled_back });
+            (reach.last, reach.rolled_back) = (time, rolled_back);
+        }
+        Ok(Self { rollout: rollout.id.clone(), hosts, reached, marks })
+    }
+
+    pub(super) fn cohorts(&self, by: &[String]) -> Vec<Cohort<'_>> {
+        let mut cohorts = BTreeMap::<Labels, Vec<_>>::new();
+        for host in &self.hosts {
+            let labels =
+                by.iter().filter_map(|name| Some((name.clone(), host.labels.get(name)?.clone())));
+            cohorts.entry(labels.collect()).or_default().push(host);
+        }
+        cohorts.retain(|_, hosts| hosts.iter().any(|host| self.reached.contains_key(&host.id)));
+        cohorts.into_iter().map(|(labels, hosts)| Cohort { labels, hosts }).collect()
+    }
+
+    /// The hosts in service of the instance types that the rollout has reached.
+    pub(super) fn concerned(&self) -> impl Iterator<Item = &HostRow> {
+        let reached = self.hosts.iter().filter(|host| self.reached.contains_key(&host.id));
+        let kinds: BTreeSet<_> = reached.map(|host| &host.instance_type).collect();
+        self.hosts.iter().filter(move |host| !host.retired && kinds.contains(&host.instance_type))
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        let mut progress = Progress::default();
+        for host in self.concerned() {
+            let rolled_back = self.reached.get(&host.id).map(|reach| reach.rolled_back);
+            progress.total += 1;
+            progress.patched += usize::from(rolled_back == Some(false));
+            progress.rolled_back += usize::from(rolled_back == Some(true));
+        }
+        progress
+    }
+}

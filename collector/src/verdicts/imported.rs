@@ -1,0 +1,119 @@
+//! Judging imported files, exactly as `analyze` would.
+
+use std::collections::BTreeSet;
+
+use patchwatch_analysis::{
+    self as analysis, Dataset, EventKind, Impact, Options, PatchEvent, label,
+};
+use patchwatch_formats::{Row, Table, TableSeries};
+use patchwatch_store::{ImportedPoint, ImportedSeries, Mark, RolloutRow, Store, time_of};
+
+use super::Progress;
+use crate::context::compute;
+use crate::patches::{rollout_id, rollout_named};
+
+/// Creates the rollouts that the imported patch levels show, and returns the ids of those among
+/// `levels`, which have had news.
+pub(crate) async fn register_imported(
+    store: &Store,
+    levels: &BTreeSet<String>,
+) -> anyhow::Result<Vec<String>> {
+    let series = store.imported().await?;
+    let mut dataset = compute(move || dataset(series)).await?;
+    dataset.series.clear();
+    let mut ids = Vec::new();
+    for name in analysis::rollouts(&dataset) {
+        let events = dataset.events.iter().filter(|event| event.rollout == name);
+        let started = events.map(|event| event.time).min().unwrap_or_default();
+        if levels.contains(&name) || store.rollout(&name).await?.is_none() {
+            let rollout = rollout_named(name, "imported");
+            store.touch_rollout(&rollout, time_of(started)).await?;
+            ids.push(rollout.id);
+        }
+    }
+    Ok(ids)
+}
+
+pub(super) async fn judge(
+    store: &Store,
+    rollout: &RolloutRow,
+    marks: Vec<Mark>,
+    options: Options,
+) -> anyhow::Result<(Vec<Impact>, Progress)> {
+    let is_declared = marks.iter().any(|mark| mark.rollout_id == rollout.id);
+    if !is_declared && !store.has_imported_level(&rollout.name).await? {
+        return Ok(Default::default());
+    }
+    let (series, id) = (store.imported().await?, rollout.id.clone());
+    compute(move || {
+        let mut dataset = dataset(series);
+        for event in &mut dataset.events {
+            event.rollout = rollout_id(&event.rollout);
+        }
+        let declared =
+            marks.into_iter().filter(|mark| is_near_data(&dataset, mark)).map(|mark| PatchEvent {
+                rollout: mark.rollout_id,
+                time: mark.time.timestamp_millis(),
+                kind: EventKind::Declared,
+                selector: mark.selector,
+                whole_day: mark.whole_day,
+                ..PatchEvent::default()
+            });
+        let declared: Vec<_> = declared.collect();
+        dataset.events.extend(declared);
+        let impacts = analysis::judge(&dataset, &id, &options);
+        let progress = progress(&dataset, &impacts);
+        (impacts, progress)
+    })
+    .await
+}
+
+fn dataset(all: Vec<ImportedSeries>) -> Dataset {
+    let row = |ImportedPoint { time, value, load, patch }| Row {
+        time: time.timestamp_millis(),
+        value,
+        load,
+        patch,
+    };
+    let series =
+        all.into_iter().map(|ImportedSeries { labels, metric, unit, higher_is_better, points }| {
+            TableSeries {
+                labels,
+                metric,
+                unit,
+                higher_is_better,
+                rows: points.into_iter().map(row).collect(),
+            }
+        });
+    let mut table = Table::default();
+    table.merge(Table { series: series.collect(), ..Table::default() });
+    table.to_dataset()
+}
+
+/// A date declared for today's fleet says nothing of files from years ago.
+fn is_near_data(dataset: &Dataset, mark: &Mark) -> bool {
+    let near = super::WATCHED_FOR.num_milliseconds().unsigned_abs();
+    let mut points = dataset.series.iter().flat_map(|series| &series.points);
+    points.any(|point| point.time.abs_diff(mark.time.timestamp_millis()) <= near)
+}
+
+fn progress(dataset: &Dataset, impacts: &[Impact]) -> Progress {
+    let mut progress = Progress::default();
+    for impact in impacts {
+        let members = dataset.series.iter().filter(|series| {
+            impact.cohort.iter().all(|(name, value)| series.labels.get(name) == Some(value))
+        });
+        let hosts: BTreeSet<_> = members.filter_map(|series| series.label(label::HOST)).collect();
+        for host in hosts {
+            let mut events =
+                dataset.events.iter().rev().filter(|event| event.rollout == impact.rollout);
+            let last = events.find(|event| event.host.as_deref() == Some(host));
+            let rolled_back = last.is_some_and(|event| event.kind == EventKind::RolledBack);
+            let reached = impact.patched_hosts.iter().any(|name| name == host);
+            progress.total += 1;
+            progress.patched += usize::from(reached && !rolled_back);
+            progress.rolled_back += usize::from(rolled_back);
+        }
+    }
+    progress
+}

@@ -1,0 +1,281 @@
+//! Judging one cohort on what its agents reported.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use chrono::Utc;
+use patchwatch_analysis::{
+    self as analysis, Dataset, EventKind, Impact, Options, PatchEvent, Series, THROUGHPUT, label,
+};
+use patchwatch_store::{Grain, HostRow, Span, Store, Tier, time_of};
+use patchwatch_summary::{DAY, FIVE_MINUTES, HOUR, HostMetric, MINUTE, StreamMetric};
+
+use super::WATCHED_FOR;
+use super::exposure::{Cohort, Exposure, is_marked};
+use crate::context::{Context, compute};
+use crate::tracks::{Samples, Track, unit_of};
+
+/// More hosts than this barely narrow an interval, and would make the work grow with the fleet.
+const MOST_HOSTS: usize = 200;
+const MOST_STREAMS: usize = 8;
+const BASELINE: i64 = 7 * DAY;
+const HOSTS_A_READ: usize = 10;
+const METRICS: [StreamMetric; 5] = [
+    StreamMetric::LatencyMean,
+    StreamMetric::LatencyP50,
+    StreamMetric::LatencyP99,
+    StreamMetric::CpuPerRequest,
+    StreamMetric::Throughput,
+];
+
+pub(super) struct Judged {
+    pub(super) impacts: Vec<Impact>,
+    pub(super) quiet_hosts: Vec<String>,
+    /// How long until there are new points.
+    pub(super) good_for: Duration,
+}
+
+/// Which hosts to read, over what time and how finely.
+struct Plan<'a> {
+    hosts: BTreeMap<&'a str, &'a HostRow>,
+    span: Span,
+    grain: Grain,
+    width_ms: i64,
+    interval_ms: i64,
+    notes: BTreeSet<String>,
+}
+
+pub(super) async fn judge(
+    context: &Context,
+    exposure: &Exposure,
+    cohort: Cohort<'_>,
+    options: &Options,
+) -> anyhow::Result<Judged> {
+    let mut plan = Plan::new(context, exposure, &cohort);
+    let events = events(&context.store, exposure, &plan).await?;
+    let mut series = series(&context.store, exposure, &mut plan, &options.by).await?;
+    drop_mixed_blocks(&mut series, &events, plan.width_ms);
+    let quiet_hosts = quiet_hosts(&series, exposure, &plan);
+
+    let (rollout, options) = (exposure.rollout.clone(), options.clone());
+    let dataset = Dataset { series, events };
+    let mut impacts = compute(move || analysis::judge(&dataset, &rollout, &options)).await?;
+    // A patched cohort with no data must still stand in the gate's way.
+    if impacts.is_empty() {
+        let patched = plan.hosts.values().filter(|host| exposure.reached.contains_key(&host.id));
+        impacts.push(Impact {
+            rollout: exposure.rollout.clone(),
+            instance_type: cohort.labels.get(label::INSTANCE_TYPE).cloned(),
+            cohort: cohort.labels,
+            metric: analysis::LATENCY_MEAN.into(),
+            patched_hosts: patched.map(|host| host.name.clone()).collect(),
+            evidence: vec!["Its patched hosts have no measurements yet.".into()],
+            ..Impact::default()
+        });
+    }
+    impacts.iter_mut().for_each(|impact| impact.evidence.extend(plan.notes.iter().cloned()));
+    let good_for =
+        Duration::from_millis((10 * plan.interval_ms).max(plan.width_ms / 4).unsigned_abs());
+    Ok(Judged { impacts, quiet_hosts, good_for })
+}
+
+impl<'a> Plan<'a> {
+    fn new(context: &Context, exposure: &Exposure, cohort: &Cohort<'a>) -> Self {
+        let now = Utc::now();
+        let reaches = || cohort.hosts.iter().filter_map(|host| exposure.reached.get(&host.id));
+        let first = reaches().map(|reach| reach.first).min().unwrap_or(now).timestamp_millis();
+        let last = reaches().map(|reach| reach.last).max().unwrap_or(now);
+        let mut hosts = cohort.hosts.clone();
+        hosts.retain(|host| host.last_seen.timestamp_millis() >= first - BASELINE);
+        let born =
+            hosts.iter().map(|host| host.first_seen.timestamp_millis()).min().unwrap_or(first);
+        let to = now.min(last + WATCHED_FOR).timestamp_millis();
+        let span = Span { from: born.max(first - BASELINE).min(to), to };
+
+        let (all, mut notes) = (hosts.len(), BTreeSet::new());
+        // An order that is fixed, so that verdicts do not jump, yet unrelated to the waves.
+        hosts.sort_by_key(|host| crate::auth::hash(&host.name));
+        let (mut patched, mut others): (Vec<_>, Vec<_>) =
+            hosts.into_iter().partition(|host| exposure.reached.contains_key(&host.id));
+        patched.truncate(MOST_HOSTS - others.len().min(MOST_HOSTS / 2));
+        others.truncate(MOST_HOSTS - patched.len());
+        let hosts: BTreeMap<_, _> =
+            patched.into_iter().chain(others).map(|h| (&*h.name, h)).collect();
+        if hosts.len() < all {
+            notes.insert(format!(
+                "A fixed sample of {} of the cohort's {all} hosts was used.",
+                hosts.len()
+            ));
+        }
+
+        let interval_ms =
+            hosts.values().map(|host| i64::from(host.interval_ms)).max().unwrap_or(MINUTE);
+        let most_points = (100_000 / hosts.len().max(1) as i64).min(3600);
+        let has_minutes = span.from >= context.settings.retention.horizon(Tier::Minutes, now);
+        let grains = [
+            (Grain::Report, interval_ms, has_minutes),
+            (Grain::Minute, MINUTE, has_minutes && interval_ms <= MINUTE),
+            (Grain::FiveMinutes, FIVE_MINUTES, true),
+        ];
+        let fits = grains
+            .into_iter()
+            .find(|(_, width, kept)| *kept && span.length() / width <= most_points);
+        let (grain, width_ms, _) = fits.unwrap_or((Grain::Hour, HOUR, true));
+        Self { hosts, span, grain, width_ms, interval_ms, notes }
+    }
+}
+
+/// Everything that happened to the hosts, in this rollout or another.
+async fn events(
+    store: &Store,
+    exposure: &Exposure,
+    plan: &Plan<'_>,
+) -> anyhow::Result<Vec<PatchEvent>> {
+    let names: BTreeMap<_, _> = plan.hosts.values().map(|host| (host.id, &host.name)).collect();
+    let ids: Vec<_> = names.keys().copied().collect();
+    let mut events = Vec::new();
+    for event in store.host_events(&ids, time_of(plan.span.from)).await? {
+        events.push(PatchEvent {
+            rollout: event.rollout_id.unwrap_or_default(),
+            time: event.time.timestamp_millis(),
+            kind: match event.kind.as_str() {
+                "patched" => EventKind::Patched,
+                "joined" => EventKind::Joined,
+                "rolled_back" => EventKind::RolledBack,
+                _ => EventKind::Restarted,
+            },
+            host: names.get(&event.host_id).map(|name| (*name).clone()),
+            ..PatchEvent::default()
+        });
+    }
+    for mark in exposure.marks.iter().filter(|mark| mark.time <= Utc::now()) {
+        events.extend(plan.hosts.values().filter(|host| is_marked(host, mark)).map(|host| {
+            PatchEvent {
+                rollout: mark.rollout_id.clone(),
+                time: mark.time.timestamp_millis(),
+                kind: EventKind::Declared,
+                host: Some(host.name.clone()),
+                whole_day: mark.whole_day,
+                ..PatchEvent::default()
+            }
+        }));
+    }
+    Ok(events)
+}
+
+/// The series about the hosts, whether they or an application host recorded them.
+async fn series(
+    store: &Store,
+    exposure: &Exposure,
+    plan: &mut Plan<'_>,
+    by: &[String],
+) -> anyhow::Result<Vec<Series>> {
+    let is_chosen = |name: &String| plan.hosts.contains_key(name.as_str());
+    let observers =
+        exposure.hosts.iter().filter(|h| !is_chosen(&h.name) && h.observes.iter().any(is_chosen));
+    let reporters: Vec<_> =
+        plan.hosts.values().copied().chain(observers.take(MOST_HOSTS)).collect();
+    let mut all = Vec::new();
+    let mut streams_taken = BTreeMap::<&str, usize>::new();
+    for some in reporters.chunks(HOSTS_A_READ) {
+        let mut samples = BTreeMap::<_, Vec<_>>::new();
+        let spans: Vec<_> = some.iter().map(|host| (host.id, plan.span)).collect();
+        store
+            .read_samples(&spans, plan.grain, |host, sample| {
+                samples.entry(host).or_default().push(sample)
+            })
+            .await?;
+        for reporter in some {
+            let width = if plan.grain == Grain::Report {
+                reporter.interval_ms.into()
+            } else {
+                plan.width_ms
+            };
+            let samples = Samples::new(samples.remove(&reporter.id).unwrap_or_default(), width);
+            if plan.hosts.contains_key(reporter.name.as_str()) {
+                all.push(to_series(samples.host(HostMetric::CpuBusy), reporter, reporter, by));
+            }
+            let mut streams = samples.streams();
+            streams.sort_by(|a, b| b.1.total_cmp(&a.1));
+            for (key, _) in streams {
+                let Some(subject) = plan.hosts.get(key.about().unwrap_or(&reporter.name)) else {
+                    continue;
+                };
+                let taken = streams_taken.entry(&subject.name).or_default();
+                if *taken == MOST_STREAMS {
+                    plan.notes.insert(format!(
+                        "Only each host's {MOST_STREAMS} busiest streams were judged."
+                    ));
+                    continue;
+                }
+                *taken += 1;
+                // A probe's rate is its own setting.
+                let metrics = METRICS
+                    .into_iter()
+                    .filter(|m| key.is_traffic() || *m != StreamMetric::Throughput);
+                all.extend(
+                    metrics.map(|m| to_series(samples.stream(key, m), subject, reporter, by)),
+                );
+            }
+        }
+        tokio::task::yield_now().await;
+    }
+    all.retain(|series| !series.points.is_empty());
+    Ok(all)
+}
+
+fn to_series(track: Track, subject: &HostRow, reporter: &HostRow, by: &[String]) -> Series {
+    let mut labels = subject.labels.clone();
+    labels.retain(|name, _| {
+        by.contains(name) || [label::HOST, label::INSTANCE_TYPE].contains(&&**name)
+    });
+    if let Some(key) = &track.stream {
+        labels.insert(label::STREAM.into(), key.to_string());
+        labels.insert(label::SOURCE.into(), key.source().into());
+    }
+    if reporter.id != subject.id {
+        labels.insert("observer".into(), reporter.name.clone());
+    }
+    Series {
+        labels,
+        metric: track.metric.into(),
+        unit: unit_of(track.metric).map(str::to_owned),
+        higher_is_better: track.metric == THROUGHPUT,
+        points: track.points,
+    }
+}
+
+/// A block in which its host was patched is neither before nor after.
+fn drop_mixed_blocks(series: &mut [Series], events: &[PatchEvent], width_ms: i64) {
+    let mut times = BTreeMap::<_, BTreeSet<_>>::new();
+    for event in events.iter().filter(|event| event.kind != EventKind::Restarted) {
+        times.entry(event.host.as_deref()).or_default().insert(event.time);
+    }
+    for series in series {
+        if let Some(times) = times.get(&series.label(label::HOST)).cloned() {
+            series.points.retain(|point| {
+                times.range(point.time + 1..point.time + width_ms).next().is_none()
+            });
+        }
+        series.points.shrink_to_fit();
+    }
+}
+
+/// Patched hosts whose own counters go on while none of their latency streams does.
+fn quiet_hosts(series: &[Series], exposure: &Exposure, plan: &Plan<'_>) -> Vec<String> {
+    let mut latest = BTreeMap::<_, [Option<i64>; 2]>::new();
+    for series in
+        series.iter().filter(|s| [analysis::CPU_BUSY, analysis::LATENCY_MEAN].contains(&&*s.metric))
+    {
+        let slot = &mut latest.entry(series.label(label::HOST)).or_default()
+            [usize::from(series.metric != analysis::CPU_BUSY)];
+        *slot = series.points.last().map(|point| point.time).max(*slot);
+    }
+    let slack = (30 * plan.interval_ms).max(2 * plan.width_ms);
+    let is_quiet = |host: &&&HostRow| match latest.get(&Some(&*host.name)) {
+        Some([Some(counters), Some(latency)]) => counters - latency > slack,
+        _ => false,
+    };
+    let patched = plan.hosts.values().filter(|host| exposure.reached.contains_key(&host.id));
+    patched.filter(is_quiet).map(|host| host.name.clone()).collect()
+}

@@ -1,0 +1,133 @@
+//! Large steps in the last few hundred reports, found within minutes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::Utc;
+use patchwatch_analysis::{CPU_BUSY, LATENCY_P50, LATENCY_P99, Point, Step, recent_step};
+use patchwatch_store::{Grain, Span, Store, time_of};
+use patchwatch_summary::{HOUR, HostMetric, StreamMetric};
+
+use super::{CANARIES, Outcome, STEP_LIFETIME, Watched, by_host, is_return};
+use crate::context::compute;
+use crate::rollup::Fresh;
+use crate::tracks::{Samples, Track};
+
+const WINDOW_POINTS: usize = 180;
+/// A backlog is looked at as if it had come in pieces of this size.
+const STRIDE_POINTS: usize = 15;
+/// With fewer timings in a report, its p99 is just its slowest.
+const TIMINGS_FOR_P99: f64 = 100.0;
+
+/// Looks for steps that end in the samples just rolled up.
+pub(crate) async fn recent_steps(store: &Store, hosts: Vec<Fresh>) -> anyhow::Result<()> {
+    let spans: Vec<_> =
+        hosts.iter().filter_map(|fresh| Some((fresh.host, context_of(fresh)?))).collect();
+    if spans.is_empty() {
+        return Ok(());
+    }
+    let mut earlier = BTreeMap::<_, Vec<_>>::new();
+    store
+        .read_samples(&spans, Grain::Report, |host, sample| {
+            earlier.entry(host).or_default().push(sample)
+        })
+        .await?;
+    for fresh in &hosts {
+        let streams = fresh.samples.iter().flat_map(|sample| sample.streams());
+        let subjects: BTreeSet<_> = streams.filter_map(|key| key.about()).collect();
+        if !subjects.is_empty() {
+            store.note_observed(fresh.host, &Vec::from_iter(subjects)).await?;
+        }
+    }
+    let ids: Vec<_> = spans.iter().map(|(host, _)| *host).collect();
+    let from = spans.iter().map(|(_, span)| span.from).min().unwrap_or_default();
+    let from = from.min(Utc::now().timestamp_millis() - STEP_LIFETIME);
+    let known = by_host(store.steps_reported_by(&ids, time_of(from)).await?);
+
+    let outcome = compute(move || {
+        let mut outcome = Outcome::default();
+        for Fresh { host, interval_ms, samples: mut all, .. } in hosts {
+            let new_from = all.iter().map(|sample| sample.start).min().unwrap_or_default();
+            let new: BTreeSet<_> = all.iter().map(|sample| sample.start).collect();
+            all.extend(
+                earlier.remove(&host).into_iter().flatten().filter(|s| !new.contains(&s.start)),
+            );
+            let (samples, known) = (Samples::new(all, interval_ms), known.get(&host));
+            let known = known.map_or(&[][..], Vec::as_slice);
+            look(
+                &Watched { host, samples: &samples, point_ms: interval_ms, known },
+                new_from,
+                &mut outcome,
+            );
+        }
+        outcome
+    });
+    outcome.await?.save(store).await
+}
+
+/// The stored samples that the new ones are compared with.
+///
+/// After a reboot the baseline lies before a gap, so the span reaches further back than the window.
+fn context_of(fresh: &Fresh) -> Option<Span> {
+    let starts = || fresh.samples.iter().map(|sample| sample.start);
+    let reach = (WINDOW_POINTS as i64 + 60) * fresh.interval_ms;
+    let (first, last) = (starts().min()?, starts().max()?);
+    // Reports far apart are a backlog behind a fresh one; what lies between them is not here yet.
+    Some(Span { from: first - reach, to: last.min(first + 2 * reach) })
+}
+
+fn look(watched: &Watched<'_>, new_from: i64, outcome: &mut Outcome) {
+    let samples = watched.samples;
+    let own =
+        [HostMetric::CpuBusy, HostMetric::Syscalls].into_iter().chain(CANARIES.into_iter().take(3));
+    let mut tracks: Vec<_> = own.map(|metric| samples.host(metric)).collect();
+    for (key, timings) in samples.streams() {
+        tracks.push(samples.stream(key, StreamMetric::LatencyP50));
+        if timings >= TIMINGS_FOR_P99 {
+            tracks.push(samples.stream(key, StreamMetric::LatencyP99));
+        }
+    }
+    for track in &tracks {
+        outcome.ended.extend(watched.ended_in(track));
+        scan(watched, track, new_from, outcome);
+    }
+}
+
+fn scan(watched: &Watched<'_>, track: &Track, new_from: i64, outcome: &mut Outcome) {
+    let known = watched.known_in(track).map(|row| &row.step).filter(|step| step.point_ms < HOUR);
+    let mut steps: Vec<_> =
+        known.map(|s| (s.time.timestamp_millis(), (s.before, s.after))).collect();
+    // A step in a host's own counters is a fact worth keeping even when its load explains it.
+    let unloaded: Vec<_> =
+        track.points.iter().map(|point| Point { load: None, ..*point }).collect();
+    let points = if track.stream.is_some() { &track.points } else { &unloaded };
+    let first_new = points.partition_point(|point| point.time < new_from);
+    let ends: Vec<_> = (first_new + 1..=points.len()).rev().step_by(STRIDE_POINTS + 5).collect();
+    for end in ends.into_iter().rev() {
+        let previous =
+            steps.iter().filter(|(time, _)| *time <= points[end - 1].time).max_by_key(|s| s.0);
+        let since =
+            previous.map_or(0, |(time, _)| points.partition_point(|point| point.time < *time));
+        let window = since.max(end.saturating_sub(WINDOW_POINTS))..end;
+        let Some(step) = recent_step(&points[window.clone()]) else { continue };
+        let alerting = is_alarming(track, &track.points[window], &step)
+            && !is_return(previous.map(|(_, levels)| *levels), step.after);
+        outcome.found.push(watched.new_step(track, &step, alerting));
+        steps.push((step.time, (step.before, step.after)));
+    }
+}
+
+/// Smaller rises are left to the verdicts, which have controls and hours of data to go on.
+fn is_alarming(track: &Track, window: &[Point], step: &Step) -> bool {
+    match track.metric {
+        LATENCY_P50 => step.change_pct >= 25.0,
+        LATENCY_P99 => step.change_pct >= 100.0,
+        // CPU follows traffic, so it counts only where the traffic is known and does not explain it.
+        CPU_BUSY => {
+            step.change_pct >= 25.0
+                && step.after - step.before >= 10.0
+                && window.iter().all(|point| point.load.is_some())
+                && recent_step(window).is_some()
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,205 @@
+//! Steps in simulated hosts: their alerts, and the webhooks that announce them.
+
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+
+use patchwatch_proto::Canaries;
+use patchwatch_tests::collector::Collector;
+use patchwatch_tests::database::Database;
+use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
+use patchwatch_tests::process::Signal;
+use patchwatch_tests::receiver::Receiver;
+use patchwatch_tests::{DAY, HOUR, eventually, now, rfc3339, until};
+use serde_json::{Value, json};
+
+use crate::assert_near;
+
+/// Sends the reports of the seconds `from..to` after `start`, at `factor` times the host's latency.
+fn send(
+    collector: &Collector,
+    host: &mut SimulatedHost,
+    start: i64,
+    (from, to): (i64, i64),
+    factor: f64,
+) {
+    let usual = host.median_us;
+    host.median_us *= factor;
+    let reports = host.reports(start + from * 1000, start + to * 1000);
+    host.median_us = usual;
+    host.send(collector, &reports);
+}
+
+#[test]
+fn a_shift_fires_gains_its_cause_and_resolves_under_one_alert() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    // A receiver that never answers, one that has gone, and one that is briefly busy.
+    let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
+    collector
+        .cli(&[
+            "webhook",
+            "add",
+            &format!("http://me:secret@{}/?key=secret", deaf.local_addr().unwrap()),
+        ])
+        .ends(0, "whsec_");
+    let gone = Receiver::register(&collector, &["410 Gone"]);
+    let receiver = Receiver::register(
+        &collector,
+        &["503 Busy\r\nRetry-After: 1", "302 Found\r\nLocation: /moved"],
+    );
+    let (mut host, start) = (SimulatedHost::new("db", "m5", 1000), now() - 400_000);
+    send(&collector, &mut host, start, (0, 60), 1.0);
+    send(&collector, &mut host, start, (60, 105), 1.5);
+    collector.await_rollups(&database, false);
+
+    let first = receiver.wait_for("it fires", |message| message.event == "alert.firing");
+    assert_eq!(
+        (&first.alert["rollout"], &first.alert["metric"]),
+        (&Value::Null, &json!("latency_p50"))
+    );
+    assert_near(&first.alert["before"], host.median_us, host.median_us * 0.04);
+    assert_near(&first.alert["change_pct"], 50.0, 4.0);
+    collector.cli(&["mark", "hypervisor", "--at", &rfc3339(start + 60_000)]).ok();
+    receiver.wait_for("it has a cause", |m| {
+        m.event == "alert.updated" && m.alert["rollout"] == "hypervisor"
+    });
+    send(&collector, &mut host, start, (105, 390), 1.0);
+    receiver.wait_for("it resolves", |message| message.event == "alert.resolved");
+
+    let messages = receiver.messages();
+    assert!(
+        messages[..3].iter().all(|message| message.id == first.id),
+        "two retries, then the rest in order"
+    );
+    assert!(messages.iter().all(|message| message.alert["id"] == first.alert["id"]));
+    assert_eq!(
+        collector.items(&format!("webhooks/{}/deliveries", receiver.id)).last().unwrap()["attempts"],
+        3
+    );
+    let webhooks = collector.cli(&["webhook", "list"]).json();
+    assert_eq!((gone.messages().len(), &webhooks[1]["disabled"]), (1, &json!(true)));
+    assert!(
+        !webhooks.to_string().contains("secret") && !collector.process.log().contains("secret")
+    );
+}
+
+#[test]
+fn a_dip_that_ends_and_a_cold_start_leave_no_alert_and_a_patch_names_its_changes() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let start = now() - 400_000;
+    let mut dip = SimulatedHost::new("dip", "dip", 1000);
+    for (range, factor) in [((0, 100), 1.0), ((100, 200), 0.5), ((200, 300), 1.0)] {
+        send(&collector, &mut dip, start, range, factor);
+    }
+    let (mut cold, mut patched) =
+        (SimulatedHost::new("cold", "cold", 1000), SimulatedHost::new("db", "m5", 1000));
+    send(&collector, &mut cold, start, (0, 100), 1.0);
+    cold.reboot();
+    for second in (130..330).step_by(2) {
+        send(
+            &collector,
+            &mut cold,
+            start,
+            (second, second + 2),
+            1.0 + 2.0 * (-(second - 130) as f64 / 15.0).exp(),
+        );
+    }
+    collector.await_rollups(&database, false);
+    send(&collector, &mut patched, start, (0, 100), 1.0);
+    patched.install(NEW_KERNEL, 1.6);
+    send(&collector, &mut patched, start, (130, 190), 1.0);
+
+    let alert =
+        eventually("the patch alerts", || collector.items("alerts?label=instance_type=m5").pop());
+    assert_eq!(alert["fingerprint_changes"][1]["after"], "Mitigation: PTI");
+    assert_eq!(collector.items("hosts/dip/steps?metric=latency_p50").len(), 2);
+    assert_eq!(collector.items("alerts").len(), 1, "{:?}", collector.items("alerts"));
+}
+
+#[test]
+fn a_small_step_that_a_whole_cohort_takes_is_one_finding_with_the_canaries_as_evidence() {
+    let database = Database::new();
+    let mut collector = Collector::start(&database);
+    let start = (now() - 5 * DAY) / HOUR * HOUR;
+    for number in 0..4 {
+        let mut host = SimulatedHost::new(&format!("db-{number}"), "i3", 300_000);
+        let usual = host.median_us;
+        let reports = (start..start + 5 * DAY).step_by(600_000).map(|time| {
+            let patched = time >= start + 3 * DAY + number * HOUR;
+            host.median_us = usual * if patched { 1.08 } else { 1.0 };
+            let mut report = host.report(time);
+            let (vm_exit_ns, arithmetic_ns) =
+                (Some(if patched { 3000.0 } else { 2000.0 }), Some(1.0));
+            report.measurements.as_mut().unwrap().canaries =
+                Some(Canaries { vm_exit_ns, arithmetic_ns, ..Default::default() });
+            report
+        });
+        let reports: Vec<_> = reports.collect();
+        host.send(&collector, &reports);
+    }
+    collector.await_rollups(&database, false);
+    until("the hours are written", || database.number("SELECT count(*) FROM hours") >= 4 * 117);
+    database.sql("DELETE FROM schedule");
+    collector.restart();
+    let alert = eventually("it fires", || {
+        collector.items("alerts").into_iter().find(|alert| alert["host_count"] == 4)
+    });
+    assert_eq!((&alert["kind"], collector.items("alerts").len()), (&json!("fleet_change"), 1));
+    assert_near(&alert["change_pct"], 8.0, 1.5);
+    assert!(alert["evidence"].to_string().contains("a VM exit +50%"), "{alert}");
+}
+
+#[test]
+fn two_collectors_find_what_one_does_even_when_one_is_killed() {
+    let start = now() - 400_000;
+    let findings = |count: usize| {
+        let database = Database::new();
+        let mut collectors: Vec<_> = (0..count).map(|_| Collector::start(&database)).collect();
+        let receiver = Receiver::register(&collectors[0], &[]);
+        let mut hosts: Vec<_> = (0..8)
+            .map(|n| SimulatedHost::new(&format!("db-{n}"), &format!("t{}", n / 2), 1000))
+            .collect();
+        for part in 0..8 {
+            for (number, host) in hosts.iter_mut().enumerate() {
+                let factor = if part >= 4 && number < 3 { 2.0 } else { 1.0 };
+                send(
+                    &collectors[(number + part) % collectors.len()],
+                    host,
+                    start,
+                    (part as i64 * 25, part as i64 * 25 + 25),
+                    factor,
+                );
+            }
+            database.sql("UPDATE cursors SET minutes_due = now()");
+            if part == 5 && count > 1 {
+                collectors.pop().unwrap().process.stop(Signal::SIGKILL);
+            }
+        }
+        let collector = &collectors[0];
+        collector.await_rollups(&database, false);
+        let hosts = || {
+            collector
+                .items("alerts")
+                .iter()
+                .map(|alert| alert["hosts"].to_string())
+                .collect::<BTreeSet<_>>()
+        };
+        until("all three hosts alert", || {
+            hosts() == [r#"["db-0","db-1"]"#, r#"["db-2"]"#].map(String::from).into()
+        });
+        let fired = || {
+            receiver
+                .messages()
+                .into_iter()
+                .filter(|m| m.event == "alert.firing")
+                .map(|m| m.id)
+                .collect::<BTreeSet<_>>()
+        };
+        until("both are delivered", || fired().len() == 2);
+        database.sql("SELECT h.name, time FROM steps JOIN hosts h ON h.id = host_id WHERE metric = 'latency_p50' ORDER BY 1, 2")
+    };
+    let alone = findings(1);
+    assert_eq!(alone.lines().count(), 3);
+    assert_eq!(findings(2), alone);
+}

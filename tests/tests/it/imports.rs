@@ -1,0 +1,90 @@
+//! An imported file gets the verdicts that `analyze` gives it.
+
+use std::fmt::Write;
+
+use patchwatch_tests::collector::Collector;
+use patchwatch_tests::database::Database;
+use patchwatch_tests::{HOUR, rfc3339};
+use serde_json::{Value, json};
+
+/// 2018-01-01.
+const START: i64 = 1_514_764_800_000;
+
+/// Ten days of simulated hourly latency. Without `staged`, all hosts change on 6 January.
+fn write_csv(collector: &Collector, staged: bool) -> String {
+    let mut rng = fastrand::Rng::with_seed(7);
+    let mut csv =
+        format!("time,host,instance_type,load,value{}\n", if staged { ",patch" } else { "" });
+    for (kind, cost) in [("i3", 1.09), ("r3", 1.0)] {
+        for (host, hour) in (0..8).flat_map(|host| (0..240).map(move |hour| (host, hour))) {
+            let patched = hour >= 130 + if staged { host * 20 } else { 0 };
+            let load = 1000.0 + 300.0 * (hour as f64 / 24.0 * std::f64::consts::TAU).sin();
+            let value = (500 + 9 * host) as f64
+                * (load / 1000.0).powf(0.2)
+                * (0.97 + 0.06 * rng.f64())
+                * if patched { cost } else { 1.0 };
+            let level = if !staged {
+                ""
+            } else if patched {
+                ",4.13.0-32"
+            } else {
+                ",4.13.0-31"
+            };
+            writeln!(
+                csv,
+                "{},{kind}-{host},{kind},{load:.0},{value:.2}{level}",
+                rfc3339(START + hour * HOUR)
+            )
+            .unwrap();
+        }
+    }
+    let path = collector.home.path().join("fleet.csv");
+    std::fs::write(&path, csv).unwrap();
+    path.to_str().unwrap().into()
+}
+
+#[test]
+fn patch_levels_in_a_file_give_the_same_impacts_through_the_api() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let file = write_csv(&collector, true);
+    let dry =
+        collector.cli(&["import", &file, "--dry-run", "--json", "--label", "site=lab"]).json();
+    assert_eq!(
+        (&dry["series"][0]["points"], &dry["series"][0]["labels"]["site"]),
+        (&json!(240), &json!("lab"))
+    );
+    assert!(collector.items("rollouts").is_empty());
+
+    assert_eq!(collector.cli(&["import", &file, "--json"]).json()["stored"], 3840);
+    collector.cli(&["import", &file]).ends(0, "stored 0 points; 3840 were there already");
+    let offline = collector.cli(&["analyze", &file, "--json"]).json();
+    assert_eq!(offline["impacts"][0]["verdict"], "regression");
+    assert_eq!(collector.get("rollouts/4.13.0-32")["impacts"], offline["impacts"]);
+    assert_eq!(collector.items("rollouts")[0]["impacts"], offline["impacts"]);
+    collector.cli(&["gate"]).ends(1, "i3");
+    collector.cli(&["report", "--markdown"]).ends(0, "| regression");
+
+    collector.send("DELETE", "imports", &Value::Null).is_problem(400, "all=true");
+    assert_eq!(collector.send("DELETE", "imports?all=true", &Value::Null).ok()["series"], 16);
+    assert!(collector.items("rollouts").is_empty());
+}
+
+#[test]
+fn a_mark_judges_imported_history_as_patch_at_does_and_a_bad_file_imports_nothing() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let file = write_csv(&collector, false);
+    let bad = collector.home.path().join("bad.csv");
+    std::fs::write(&bad, "time,value\n2018-01-01,1\nsoon,2\n").unwrap();
+    collector.cli(&["import", &file, bad.to_str().unwrap()]).ends(2, "line 3");
+    assert_eq!(database.number("SELECT count(*) FROM imported_points"), 0);
+
+    collector
+        .cli(&["mark", "2018-01-06", "--at", "2018-01-06"])
+        .ends(0, "no host or imported series matches it yet");
+    collector.cli(&["import", &file]).ok();
+    let offline = collector.cli(&["analyze", &file, "--patch-at", "2018-01-06", "--json"]).json();
+    assert_eq!(offline["impacts"][0]["verdict"], "regression");
+    assert_eq!(collector.cli(&["report", "--json"]).json()["impacts"], offline["impacts"]);
+}

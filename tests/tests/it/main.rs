@@ -1,0 +1,44 @@
+//! The real programs against real Postgres, used as a person or an agent would use them.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail them by panicking")]
+
+mod access;
+mod alerts;
+mod disk_full;
+mod errors;
+mod faults;
+mod identity;
+mod imports;
+mod ingest;
+mod limits;
+mod queries;
+mod recount;
+mod rollouts;
+mod slowdown;
+mod up;
+
+/// Says that a test cannot run here. In CI that is a failure.
+fn cannot_run(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "this test must run in CI, but {why}");
+    // Written past the test harness, which would hide it.
+    let _ =
+        std::io::Write::write_all(&mut std::io::stderr(), format!("\nNOT RUN: {why}\n").as_bytes());
+}
+
+#[track_caller]
+fn assert_near(found: &serde_json::Value, expected: f64, tolerance: f64) {
+    let found = found.as_f64().unwrap_or(f64::NAN);
+    assert!(
+        (found - expected).abs() <= tolerance,
+        "{found} is not within {tolerance} of {expected}"
+    );
+}
+
+/// Clears a flag even when the test fails, so that the threads that watch it end.
+struct StopOnDrop<'a>(&'a std::sync::atomic::AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(false, std::sync::atomic::Ordering::Relaxed);
+    }
+}
