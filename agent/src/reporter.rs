@@ -10,6 +10,7 @@ use prost::Message;
 use crate::complaint::Complaint;
 use crate::config::Config;
 use crate::metrics::Metrics;
+use crate::root::Root;
 use crate::samplers::{self, Sample, Sampler, unavailable};
 use crate::sys::clock;
 use crate::sys::signals::Signals;
@@ -18,6 +19,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 pub(crate) struct Reporter {
     samplers: Vec<Box<dyn Sampler>>,
+    root: Root,
     /// The part of `Host` that the settings decide.
     host: Host,
     interval: Duration,
@@ -54,16 +56,20 @@ impl Reporter {
             agent_version: env!("CARGO_PKG_VERSION").into(),
             ..Host::default()
         };
-        Self::with(samplers::start(config, metrics)?, host, metrics)
+        let samplers = samplers::start(config, metrics)?;
+        tracing::debug!("the first interval begins");
+        Self::with(samplers, config.root(), host, metrics)
     }
 
     fn with(
         samplers: Vec<Box<dyn Sampler>>,
+        root: Root,
         host: Host,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
         Ok(Self {
             samplers,
+            root,
             interval: Duration::from_millis(host.interval_ms.into()),
             host,
             sequence: getrandom::u64()? >> 12,
@@ -105,7 +111,8 @@ impl Reporter {
         let began = std::mem::replace(&mut self.began, Moment::now());
         let millis = ((self.began.instant - began.instant).as_secs_f64() * 1e3).round() as u64;
         let measurements = Measurements { millis: millis.max(1), dropped, ..Default::default() };
-        let mut sample = Sample { host: self.host.clone(), measurements, databases: Vec::new() };
+        let host = Host { boot_id: self.root.boot_id(), ..self.host.clone() };
+        let mut sample = Sample { host, measurements, databases: Vec::new() };
         self.run_samplers(&mut sample);
         fit_limits(&mut sample);
         self.log_changes(&sample.host.unavailable);
@@ -191,7 +198,9 @@ mod tests {
 
     fn report(samplers: Vec<Box<dyn Sampler>>) -> Report {
         let host = Host { name: "db-1".into(), interval_ms: 1000, ..Host::default() };
-        Reporter::with(samplers, host, &Metrics::new().unwrap()).unwrap().report(BTreeMap::new())
+        Reporter::with(samplers, Root::live(), host, &Metrics::new().unwrap())
+            .unwrap()
+            .report(BTreeMap::new())
     }
 
     #[test]

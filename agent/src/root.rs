@@ -1,8 +1,13 @@
 //! Reads the host's files, from `/` or from the tree named by `--root`.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
 
 /// No file that the agent reads whole is larger on a real host.
 const FILE_BYTES: u64 = 4 << 20;
@@ -10,6 +15,9 @@ const FILE_BYTES: u64 = 4 << 20;
 /// The folder that holds `proc` and `sys`. Paths below it are relative.
 #[derive(Clone, Debug)]
 pub(crate) struct Root(PathBuf);
+
+/// The running kernel's files that [`Root::read_often`] keeps open.
+static KEPT_OPEN: Mutex<BTreeMap<&str, File>> = Mutex::new(BTreeMap::new());
 
 impl Root {
     pub(crate) fn new(dir: impl Into<PathBuf>) -> Self {
@@ -32,12 +40,28 @@ impl Root {
         self.read_start(path, FILE_BYTES)
     }
 
+    /// For a file of `/proc` that is read every interval: opening it costs as much as reading it.
+    pub(crate) fn read_often(&self, path: &'static str) -> io::Result<String> {
+        if !self.is_live() {
+            return self.read(path);
+        }
+        let mut kept = KEPT_OPEN.lock();
+        let file = match kept.entry(path) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(File::open(self.path(path))?),
+        };
+        let (mut content, mut chunk) = (Vec::new(), [0; 4096]);
+        while let length @ 1.. = file.read_at(&mut chunk, content.len() as u64)? {
+            content.extend_from_slice(&chunk[..length]);
+        }
+        Ok(decode(content))
+    }
+
     /// The first `bytes` of a file. The kernel then formats no more of it than that.
     pub(crate) fn read_start(&self, path: &str, bytes: u64) -> io::Result<String> {
         let mut content = Vec::with_capacity(4096);
         File::open(self.path(path))?.take(bytes).read_to_end(&mut content)?;
-        Ok(String::from_utf8(content)
-            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+        Ok(decode(content))
     }
 
     /// The trimmed content of a file, unless it is unreadable or empty.
@@ -56,8 +80,13 @@ impl Root {
     }
 
     pub(crate) fn boot_id(&self) -> String {
-        crate::text::name(&self.value("proc/sys/kernel/random/boot_id").unwrap_or_default())
+        crate::text::name(&self.read_often("proc/sys/kernel/random/boot_id").unwrap_or_default())
     }
+}
+
+fn decode(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 /// The value on the first `key: value` line with that key.

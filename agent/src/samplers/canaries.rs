@@ -1,11 +1,11 @@
 //! Times fixed operations, so that a hypervisor patch that changes no flag still shows.
 
 use std::hint::black_box;
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::time::{Duration, Instant};
 
 use patchwatch_proto::{Canaries as Timings, Unavailable};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use super::hooks::Hooks;
 use super::{Sample, Sampler, unavailable};
@@ -17,12 +17,13 @@ const LEAST_GAP: Duration = Duration::from_millis(900);
 
 pub(super) struct Canaries {
     hooks: Hooks,
+    echo: io::Result<Echo>,
     last_run: Option<Instant>,
 }
 
 impl Canaries {
     pub(super) fn new(hooks: Hooks) -> Self {
-        Self { hooks, last_run: None }
+        Self { hooks, echo: Echo::start(), last_run: None }
     }
 }
 
@@ -36,7 +37,8 @@ impl Sampler for Canaries {
             return Ok(());
         }
         self.last_run = Some(Instant::now());
-        let timed = || (null_syscall_ns(), context_switch_ns());
+        let echo = self.echo.as_mut().map_err(|error| io::Error::from(error.kind()));
+        let timed = || (null_syscall_ns(), echo.and_then(Echo::context_switch_ns));
         let (syscall, switch) = self.hooks.without_syscall_hook(timed);
         sample.measurements.canaries = Some(Timings {
             syscall_ns: Some(syscall),
@@ -51,7 +53,7 @@ impl Sampler for Canaries {
 }
 
 pub(super) fn null_syscall_ns() -> f32 {
-    least_ns(32, || {
+    least_ns(16, || {
         black_box(rustix::process::getppid());
     })
 }
@@ -76,25 +78,45 @@ fn arithmetic_ns() -> f32 {
     })
 }
 
-/// Half of a byte's round trip through pipes, between two threads on one core.
-fn context_switch_ns() -> io::Result<f32> {
-    let ((mut ask_rx, mut ask_tx), (mut answer_rx, mut answer_tx)) = (io::pipe()?, io::pipe()?);
-    let allowed = rustix::thread::sched_getaffinity(None)?;
-    let mut here = CpuSet::new();
-    here.set(sched_getcpu().min(CpuSet::MAX_CPU - 1));
-    // The echoing thread inherits this, and ends when the asking pipe closes.
-    sched_setaffinity(None, &here)?;
-    let echo = std::thread::Builder::new().name("canary".into()).spawn(move || {
-        while ask_rx.read_exact(&mut [0]).and_then(|()| answer_tx.write_all(&[0])).is_ok() {}
-    });
-    let mut outcome = echo.map(drop);
-    let round_trip = least_ns(2, || {
-        if outcome.is_ok() {
-            outcome = ask_tx.write_all(&[0]).and_then(|()| answer_rx.read_exact(&mut [0]));
-        }
-    });
-    sched_setaffinity(None, &allowed)?;
-    outcome.map(|()| round_trip / 2.0)
+/// A thread that sends back each byte that it is sent, until its pipe closes.
+struct Echo {
+    thread: Pid,
+    ask: PipeWriter,
+    answer: PipeReader,
+}
+
+impl Echo {
+    fn start() -> io::Result<Self> {
+        let ((mut asked, ask), (mut answer, mut answering)) = (io::pipe()?, io::pipe()?);
+        std::thread::Builder::new().name("canary".into()).spawn(move || -> io::Result<()> {
+            answering.write_all(&rustix::thread::gettid().as_raw_pid().to_ne_bytes())?;
+            loop {
+                asked.read_exact(&mut [0])?;
+                answering.write_all(&[0])?;
+            }
+        })?;
+        let mut id = [0; 4];
+        answer.read_exact(&mut id)?;
+        let thread = Pid::from_raw(i32::from_ne_bytes(id)).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self { thread, ask, answer })
+    }
+
+    /// Half of a byte's round trip, with both threads on one core.
+    fn context_switch_ns(&mut self) -> io::Result<f32> {
+        let allowed = sched_getaffinity(None)?;
+        let mut here = CpuSet::new();
+        here.set(sched_getcpu().min(CpuSet::MAX_CPU - 1));
+        sched_setaffinity(Some(self.thread), &here)?;
+        sched_setaffinity(None, &here)?;
+        let mut outcome = Ok(());
+        let round_trip = least_ns(1, || {
+            if outcome.is_ok() {
+                outcome = self.ask.write_all(&[0]).and_then(|()| self.answer.read_exact(&mut [0]));
+            }
+        });
+        sched_setaffinity(None, &allowed)?;
+        outcome.map(|()| round_trip / 2.0)
+    }
 }
 
 fn least_ns(repeats: u32, mut operation: impl FnMut()) -> f32 {

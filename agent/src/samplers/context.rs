@@ -159,7 +159,7 @@ mod tests {
         let facts = sampled(&mut Context::new(&captured("6.1-ec2-i3en-xlarge"))).host.context;
         let keys = ["smt", "virtualization", "preemption"];
         assert_eq!(keys.map(|key| &*facts[key]), ["on", "vm", "dynamic"]);
-        assert!(facts["cpu_model"].contains("Westmere") && !facts.contains_key("os"));
+        assert!(facts["cpu_model"].contains("Skylake") && !facts.contains_key("os"));
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod cpu;
 mod databases;
 mod disks;
 mod fingerprint;
+mod hdr_log;
 mod hooks;
 mod instance;
 mod network;
@@ -67,18 +68,6 @@ pub(crate) fn unavailable(reason: impl Display, remedy: &str) -> Unavailable {
 /// Fails only for a setting that cannot work. What the host lacks shows in each report instead.
 pub(crate) fn start(config: &Config, metrics: &Metrics) -> anyhow::Result<Vec<Box<dyn Sampler>>> {
     let root = config.root();
-    let mut clients: Vec<Box<dyn Sampler>> = Vec::new();
-    for setting in &config.probe {
-        clients.push(Box::new(probe::Probe::start(setting, config)?));
-    }
-    if let Some(address) = config.statsd {
-        clients.push(Box::new(statsd::Statsd::start(address, config)?));
-    }
-    for (index, client) in clients.iter().enumerate() {
-        let repeated = clients[..index].iter().any(|other| other.name() == client.name());
-        anyhow::ensure!(!repeated, "{} is named twice; give each its own name", client.name());
-    }
-
     let kernel = if root.is_live() { kernel_samplers(config, metrics)? } else { switched_off() };
     let mut all: Vec<Box<dyn Sampler>> = vec![
         Box::new(cpu::Cpus::new(&root)),
@@ -89,7 +78,20 @@ pub(crate) fn start(config: &Config, metrics: &Metrics) -> anyhow::Result<Vec<Bo
         Box::new(instance::InstanceType::new(&root)),
         Box::new(context::Context::new(&root)),
     ];
-    all.extend(kernel.into_iter().chain(clients));
+    all.extend(kernel);
+    for setting in &config.probe {
+        all.push(Box::new(probe::Probe::start(setting, config)?));
+    }
+    for setting in &config.hdr_log {
+        all.push(Box::new(hdr_log::HdrLog::new(setting, config)?));
+    }
+    if let Some(address) = config.statsd {
+        all.push(Box::new(statsd::Statsd::start(address, config)?));
+    }
+    for (index, sampler) in all.iter().enumerate() {
+        let repeated = all[..index].iter().any(|other| other.name() == sampler.name());
+        anyhow::ensure!(!repeated, "{} is named twice; give each its own name", sampler.name());
+    }
     Ok(all)
 }
 
@@ -126,8 +128,8 @@ impl Sampler for Off {
     }
 }
 
-fn read(root: &Root, path: &str) -> Result<String, Unavailable> {
-    root.read(path).map_err(|error| unreadable(path, &error))
+fn read(root: &Root, path: &'static str) -> Result<String, Unavailable> {
+    root.read_often(path).map_err(|error| unreadable(path, &error))
 }
 
 fn unreadable(path: &str, error: &std::io::Error) -> Unavailable {

@@ -33,7 +33,7 @@ impl Sampler for Stalls {
 
 fn read(root: &Root) -> Result<[Option<u64>; 3], Unavailable> {
     let paths = ["proc/pressure/cpu", "proc/pressure/io", "proc/pressure/memory"];
-    let totals = paths.map(|path| parse(&root.read(path).ok()?));
+    let totals = paths.map(|path| parse(&root.read_often(path).ok()?));
     if totals == [None; 3] {
         let remedy = "run Linux 4.20 or later, booted with psi=1";
         return Err(unavailable("the kernel gives no /proc/pressure", remedy));

@@ -14,6 +14,8 @@ pub(super) struct Timings {
     remainder: f64,
     pub(super) errors: u64,
     pub(super) timeouts: u64,
+    /// The time that the timings cover, if it is not the interval.
+    pub(super) millis: u64,
 }
 
 impl Timings {
@@ -39,16 +41,19 @@ impl Timings {
         for bucket in ended.recorded.iter().flat_map(|recorded| recorded.iter_recorded()) {
             histogram.record(bucket.value_iterated_to(), bucket.count_at_value().into());
         }
-        (ended.recorded.is_some() || ended.errors + ended.timeouts > 0).then(|| Stream {
-            name: id.name.clone(),
-            source: source.as_str().into(),
-            tags: id.tags.clone(),
-            about: id.about.clone(),
-            histogram: histogram.encode(),
-            sum_us: Some(ended.sum_us),
-            errors: ended.errors,
-            timeouts: ended.timeouts,
-            ..Stream::default()
+        (ended.recorded.is_some() || ended.errors + ended.timeouts + ended.millis > 0).then(|| {
+            Stream {
+                name: id.name.clone(),
+                source: source.as_str().into(),
+                tags: id.tags.clone(),
+                about: id.about.clone(),
+                histogram: histogram.encode(),
+                sum_us: Some(ended.sum_us),
+                errors: ended.errors,
+                timeouts: ended.timeouts,
+                millis: ended.millis,
+                ..Stream::default()
+            }
         })
     }
 }

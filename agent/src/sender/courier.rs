@@ -15,7 +15,7 @@ use crate::sys::clock;
 use crate::text;
 
 /// A batch is in memory twice while it is encoded, so it stays well below the collector's limit.
-const BATCH_BYTES: usize = 512 << 10;
+const BATCH_BYTES: usize = 256 << 10;
 /// Up to this many waiting reports travel with the freshest. More are a backlog, sent apart.
 const FEW: usize = 8;
 /// Intervals before reports that the collector refused are tried again.

@@ -90,10 +90,10 @@ proptest! {
     }
 
     #[test]
-    fn a_flipped_bit_costs_at_most_one_report_and_is_counted(at in 8..347_usize, bit in 0..8) {
+    fn a_flipped_bit_costs_at_most_one_report_and_is_counted(at in 8..347_usize, bit in 0..8_u8) {
         let dir = three_reports();
         let mut bytes = fs::read(first_segment(dir.path())).unwrap();
-        bytes[at] ^= 1 << bit;
+        bytes[at] ^= 1_u8 << bit;
         fs::write(first_segment(dir.path()), bytes).unwrap();
         let mut spool = Spool::open(dir.path(), 1 << 20).unwrap();
         let kept = contents(&mut spool);

@@ -95,5 +95,5 @@ fn read_stat(root: &Root) -> Result<Stat, Unavailable> {
 }
 
 fn read_softirqs(root: &Root) -> BTreeMap<u32, u32> {
-    stat::parse_network_softirqs(&root.read("proc/softirqs").unwrap_or_default())
+    stat::parse_network_softirqs(&root.read_often("proc/softirqs").unwrap_or_default())
 }

@@ -8,7 +8,7 @@ use super::engine::Engine;
 
 /// Old processes looked at again in each scan, in case a wrapper script has since become the
 /// database, or an id has been reused.
-const REVISITS: usize = 4;
+const REVISITS: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Processes {

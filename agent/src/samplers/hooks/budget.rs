@@ -13,6 +13,8 @@ const HYSTERESIS: f64 = 0.7;
 /// Beside a sampled hook, another stays exact if it needs no more of the budget than this.
 const SMALL_NEED: f64 = 0.25;
 const LEAST_DUTY: f64 = 0.002;
+/// A shorter span has too few clock ticks to tell the work in it.
+const TELLING_SECONDS: f64 = 0.05;
 
 /// Seconds of CPU that each hook would have cost, had it been on all the time.
 #[derive(Clone, Copy, Default)]
@@ -33,7 +35,6 @@ pub(super) struct Plan {
 pub(super) struct Governor {
     budget: Budget,
     pub(super) host: Account,
-    pub(super) databases: Account,
     plan: Plan,
 }
 
@@ -41,6 +42,12 @@ pub(super) struct Governor {
 #[derive(Clone, Copy)]
 pub(super) struct Account {
     memory: f64,
+    sum: Entry,
+    latest: Entry,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
     seconds: f64,
     work: f64,
     cost: Cost,
@@ -52,17 +59,24 @@ impl Plan {
 
 impl Governor {
     pub(super) fn new(budget: Budget, memory_seconds: f64) -> Self {
-        let empty =
-            Account { memory: memory_seconds, seconds: 0.0, work: 0.0, cost: Cost::default() };
-        Self { budget, host: empty, databases: empty, plan: Plan::EXACT }
+        Self { budget, host: Account::new(memory_seconds), plan: Plan::EXACT }
     }
 
-    /// The plan that keeps both accounts within the budget.
-    pub(super) fn plan(&mut self) -> Plan {
+    /// An empty account for a database.
+    pub(super) fn account(&self) -> Account {
+        Account::new(self.host.memory)
+    }
+
+    /// The plan that keeps the host and each database within the budget.
+    pub(super) fn plan(&mut self, databases: &[Account]) -> Plan {
         let Budget::Share(budget) = self.budget else { return Plan::EXACT };
-        let [host, databases] = [self.host, self.databases].map(|a| a.needs(budget * FOR_HOOKS));
-        let syscalls = host.syscalls.max(databases.syscalls);
-        let latency = host.latency.max(databases.latency);
+        let mut needs = self.needs(budget, databases);
+        if self.plan == Plan::EXACT && needs.syscalls + needs.latency > 1.0 {
+            // The quiet past must not buy long windows for the load that has just begun.
+            self.host.sum = self.host.latest;
+            needs = self.needs(budget, databases);
+        }
+        let Cost { syscalls, latency } = needs;
         let fits = |need: f64, room: f64, was_exact| {
             need <= room * if was_exact { 1.0 } else { HYSTERESIS }
         };
@@ -79,17 +93,35 @@ impl Governor {
         self.plan.duty = self.plan.duty.clamp(LEAST_DUTY, 1.0);
         self.plan
     }
+
+    fn needs(&self, budget: f64, databases: &[Account]) -> Cost {
+        let needs = databases.iter().chain([&self.host]).map(|a| a.sum.needs(budget * FOR_HOOKS));
+        needs.fold(Cost::default(), |most, need| Cost {
+            syscalls: most.syscalls.max(need.syscalls),
+            latency: most.latency.max(need.latency),
+        })
+    }
 }
 
 impl Account {
-    pub(super) fn add(&mut self, seconds: f64, work: f64, cost: Cost) {
-        let fade = (-seconds / self.memory).exp();
-        self.seconds = self.seconds * fade + seconds;
-        self.work = self.work * fade + work;
-        self.cost.syscalls = self.cost.syscalls * fade + cost.syscalls;
-        self.cost.latency = self.cost.latency * fade + cost.latency;
+    fn new(memory: f64) -> Self {
+        Self { memory, sum: Entry::default(), latest: Entry::default() }
     }
 
+    pub(super) fn add(&mut self, seconds: f64, work: f64, cost: Cost) {
+        let fade = (-seconds / self.memory).exp();
+        let sum = &mut self.sum;
+        sum.seconds = sum.seconds * fade + seconds;
+        sum.work = sum.work * fade + work;
+        sum.cost.syscalls = sum.cost.syscalls * fade + cost.syscalls;
+        sum.cost.latency = sum.cost.latency * fade + cost.latency;
+        if seconds >= TELLING_SECONDS {
+            self.latest = Entry { seconds, work, cost };
+        }
+    }
+}
+
+impl Entry {
     /// How many times the allowance each hook would use if it stayed on.
     fn needs(&self, budget: f64) -> Cost {
         let allowance = (budget * self.work.max(LEAST_WORK * self.seconds)).max(f64::MIN_POSITIVE);
@@ -104,8 +136,10 @@ mod tests {
     fn plan(budget: Budget, work: f64, syscalls: f64, latency: f64) -> Plan {
         let mut governor = Governor::new(budget, 30.0);
         governor.host.add(1.0, 16.0, Cost { syscalls, latency });
-        governor.databases.add(1.0, work, Cost { syscalls, latency });
-        governor.plan()
+        let (mut database, mut neighbour) = (governor.account(), governor.account());
+        database.add(1.0, work, Cost { syscalls, latency });
+        neighbour.add(1.0, 8.0, Cost::default());
+        governor.plan(&[database, neighbour])
     }
 
     const DEFAULT: Budget = Budget::Share(0.005);
@@ -118,7 +152,7 @@ mod tests {
     }
 
     #[test]
-    fn a_busy_host_does_not_excuse_the_cost_to_its_database() {
+    fn a_busy_neighbour_does_not_excuse_the_cost_to_a_database() {
         let plan = plan(DEFAULT, 1.0, 0.03, 0.02);
         assert_eq!((plan.syscalls, plan.latency), (Mode::Off, Mode::Off));
         assert!((0.003..=0.005).contains(&(plan.duty * 0.05)), "{plan:?}");
@@ -131,11 +165,19 @@ mod tests {
     }
 
     #[test]
+    fn a_sudden_load_is_sampled_at_once_as_if_it_had_always_been_there() {
+        let mut governor = Governor::new(DEFAULT, 30.0);
+        (0..100).for_each(|_| governor.host.add(1.0, 0.0, Cost::default()));
+        governor.host.add(0.5, 0.5, Cost { syscalls: 0.025, latency: 0.025 });
+        assert!(governor.plan(&[]).duty <= 0.05);
+    }
+
+    #[test]
     fn counting_is_exact_again_once_the_load_has_passed() {
         let mut governor = Governor::new(DEFAULT, 5.0);
         governor.host.add(1.0, 1.0, Cost { syscalls: 0.05, latency: 0.05 });
-        assert_ne!(governor.plan(), Plan::EXACT);
+        assert_ne!(governor.plan(&[]), Plan::EXACT);
         (0..30).for_each(|_| governor.host.add(1.0, 0.0, Cost::default()));
-        assert_eq!(governor.plan(), Plan::EXACT);
+        assert_eq!(governor.plan(&[]), Plan::EXACT);
     }
 }

@@ -8,8 +8,10 @@ use crate::root::Root;
 use crate::samplers::cpu::stat::{self, Stat};
 use crate::sys::clock;
 
+const OWN_NETWORK: &str = "proc/self/net/snmp";
+
 pub(super) struct Gauges {
-    proc: Root,
+    root: Root,
     /// One `snmp` file for each network namespace that matters, with its last segment count.
     networks: Vec<(String, Option<u64>)>,
     stat: Stat,
@@ -18,8 +20,8 @@ pub(super) struct Gauges {
 
 impl Gauges {
     pub(super) fn new() -> Self {
-        let (proc, read_at) = (Root::new("/proc"), Instant::now());
-        let mut gauges = Self { proc, networks: Vec::new(), stat: Stat::default(), read_at };
+        let (root, read_at) = (Root::live(), Instant::now());
+        let mut gauges = Self { root, networks: Vec::new(), stat: Stat::default(), read_at };
         gauges.follow(std::iter::empty());
         gauges.advance();
         gauges
@@ -27,22 +29,24 @@ impl Gauges {
 
     /// Counts TCP segments in the agent's namespace, and in those of these processes.
     pub(super) fn follow(&mut self, pids: impl Iterator<Item = u32>) {
-        let paths = pids.map(|pid| format!("{pid}/net/snmp"));
+        let paths = pids.map(|pid| format!("proc/{pid}/net/snmp"));
         let mut seen = std::collections::BTreeSet::new();
         // The file has one inode number for each namespace.
         let distinct =
-            |path: &String| self.proc.path(path).metadata().is_ok_and(|m| seen.insert(m.ino()));
-        let paths = std::iter::once("self/net/snmp".to_owned()).chain(paths).filter(distinct);
+            |path: &String| self.root.path(path).metadata().is_ok_and(|m| seen.insert(m.ino()));
+        let paths = std::iter::once(OWN_NETWORK.to_owned()).chain(paths).filter(distinct);
         let last = |path: &String| self.networks.iter().find(|(known, _)| known == path)?.1;
         self.networks = paths.map(|path| (path.clone(), last(&path))).collect();
     }
 
     /// What passed since the last call, and the CPU seconds that the host was busy in it.
     pub(super) fn advance(&mut self) -> (Span, f64) {
-        let stat = Stat::parse(&self.proc.read("stat").unwrap_or_default());
+        let stat = Stat::parse(&self.root.read_often("proc/stat").unwrap_or_default());
         let mut segments = 0;
         for (path, last) in &mut self.networks {
-            let now = self.proc.read(path).ok().and_then(|text| tcp_segments(&text));
+            let own = path == OWN_NETWORK;
+            let text = if own { self.root.read_often(OWN_NETWORK) } else { self.root.read(path) };
+            let now = text.ok().and_then(|text| tcp_segments(&text));
             segments += rise(now, std::mem::replace(last, now));
         }
         let now = Instant::now();

@@ -5,21 +5,22 @@ use std::time::Duration;
 
 use patchwatch_proto::Unavailable;
 
-use super::budget::{Cost, Governor};
+use super::budget::{Account, Cost, Governor};
 use super::estimator::Mode;
 use super::gauges::Gauges;
 use super::latency_hook::{self, LatencyHook};
-use super::syscall_hook::{Calls, SyscallHook, owner_by_name};
+use super::syscall_hook::{Calls, SyscallHook, check_pid_namespace, owner_by_name};
 use super::tally::{RequestTally, SyscallTally};
 use crate::config::{Config, DATABASES};
 use crate::samplers::canaries::null_syscall_ns;
 use crate::samplers::databases::Database;
 use crate::samplers::unavailable;
 
-/// In a real server, with cold caches, a hook costs this many times what it does in a loop.
-const COLD: f64 = 1.5;
-/// Seconds that the syscall hook is taken to cost at least, in case measuring it was disturbed.
-const LEAST_CALL_COST: f64 = 100e-9;
+/// Seconds that the syscall hook adds to a call of a real server. It is also timed at start-up,
+/// which can only raise this: a loop is too kind to it, and another tracer hides most of it.
+const CALL_COST: f64 = 200e-9;
+/// A request, its reply and their acknowledgements.
+const PACKETS_A_REQUEST: f64 = 4.0;
 /// What the latency hook costs a packet, in syscall hooks.
 const PACKET_IN_CALLS: f64 = 2.0;
 /// With more TCP segments or context switches a second, the host is serving something.
@@ -29,13 +30,13 @@ pub(super) struct Meter {
     pub(super) syscall_hook: Result<SyscallHook, Unavailable>,
     /// Why the last attach of the syscall hook failed.
     pub(super) syscall_failure: Option<Unavailable>,
+    pub(super) pid_namespace: Result<(), Unavailable>,
     pub(super) host: SyscallTally,
     pub(super) watches: Vec<Watch>,
     pub(super) governor: Governor,
     /// Seconds that the syscall hook adds to a call.
     pub(super) call_cost: f64,
-    /// What the hooks would have cost the databases since the governor last heard.
-    pub(super) databases_cost: Cost,
+
     /// Seconds with the syscall hook on, with the latency hook on, and in all.
     pub(super) coverage: [f64; 3],
     gauges: Gauges,
@@ -49,6 +50,9 @@ pub(super) struct Watch {
     pub(super) syscalls: SyscallTally,
     /// `None` without a TCP port.
     pub(super) requests: Option<Result<RequestTally, Unavailable>>,
+    pub(super) account: Account,
+    /// What the hooks would have cost it since its account was last charged.
+    pub(super) cost: Cost,
     row: usize,
     owners: BTreeSet<u64>,
 }
@@ -62,11 +66,12 @@ impl Meter {
         Self {
             syscall_hook,
             syscall_failure: None,
+            pid_namespace: check_pid_namespace(),
             host: SyscallTally::default(),
             watches: Vec::new(),
             governor: Governor::new(config.budget(), memory),
-            call_cost: (added * COLD).max(LEAST_CALL_COST),
-            databases_cost: Cost::default(),
+            call_cost: added.max(CALL_COST),
+
             coverage: [0.0; 3],
             gauges: Gauges::new(),
             modes: (Mode::Paused, Mode::Paused),
@@ -124,17 +129,24 @@ impl Meter {
         let syscalls = self.host.add(mode, span, all) * self.call_cost;
         let mut cost = Cost { syscalls, latency: 0.0 };
         let packet_cost = self.packet_cost();
+        let mut own_packets = Vec::new();
         for watch in &mut self.watches {
-            let calls = watch.syscalls.add(mode, span, rises[watch.row]);
-            self.databases_cost.syscalls += calls * self.call_cost;
-            if let Some(Ok(requests)) = &mut watch.requests {
-                cost.latency += requests.add(latency_mode, span) * packet_cost;
+            watch.cost.syscalls +=
+                watch.syscalls.add(mode, span, rises[watch.row]) * self.call_cost;
+            if let Some(Ok(tally)) = &mut watch.requests {
+                let (requests, packets) = tally.add(latency_mode, span);
+                cost.latency += packets * packet_cost;
+                own_packets.push((&mut watch.cost, requests * PACKETS_A_REQUEST));
             }
         }
-        let identified = self.watches.iter().all(|watch| !watch.database.pids.is_empty());
-        self.databases_cost.latency += if identified { cost.latency } else { 0.0 };
+        // Where databases share a cgroup, each one's packets pass every one's hook.
+        let hooks = own_packets.len() as f64;
+        for (own, packets) in own_packets {
+            own.latency += cost.latency.min(packets * hooks * packet_cost);
+        }
 
         // Where the databases are known and nothing else is served, only they are protected.
+        let identified = self.watches.iter().all(|watch| !watch.database.pids.is_empty());
         let known = identified && !self.watches.is_empty() && self.tells_owners_apart();
         let serving = span.segments.max(span.switches) > SERVING * span.seconds;
         self.governor.host.add(
@@ -143,12 +155,18 @@ impl Meter {
             if serving || !known { cost } else { Cost::default() },
         );
 
+        let latency_mode = if hooks > 0.0 { latency_mode } else { Mode::Off };
         let on = [mode, latency_mode, Mode::Exact].map(|m| matches!(m, Mode::Exact | Mode::Window));
         self.coverage.iter_mut().zip(on).for_each(|(sum, on)| *sum += span.seconds * f64::from(on));
     }
 
+    pub(super) fn has_hooks(&self) -> bool {
+        self.syscall_hook.is_ok() || self.watches.iter().any(|w| matches!(w.requests, Some(Ok(_))))
+    }
+
     pub(super) fn tells_owners_apart(&self) -> bool {
-        self.syscall_hook.as_ref().is_ok_and(|hook| hook.limitation().is_none())
+        self.pid_namespace.is_ok()
+            && self.syscall_hook.as_ref().is_ok_and(|hook| hook.limitation().is_none())
     }
 
     /// Each row's rise since it was last read, if the hook is on.
@@ -216,6 +234,8 @@ impl Meter {
             database: database.clone(),
             syscalls: SyscallTally::default(),
             requests: database.port.map(load),
+            account: self.governor.account(),
+            cost: Cost::default(),
             row: free.unwrap_or(DATABASES),
             owners: BTreeSet::new(),
         }

@@ -45,8 +45,7 @@ pub(super) struct ServerLatency(pub(super) Hooks);
 impl Hooks {
     pub(super) fn new(config: &Config, metrics: &Metrics) -> Self {
         // Attaching and detaching is most of the agent's own CPU, so windows are few.
-        let period =
-            (config.interval / 4).clamp(Duration::from_secs(1), Duration::from_millis(2500));
+        let period = config.interval.clamp(Duration::from_secs(3), Duration::from_secs(10)) / 3;
         Self { meter: Arc::new(Mutex::new(Meter::new(config))), period, metrics: metrics.clone() }
     }
 
@@ -83,20 +82,22 @@ impl Sampler for Syscalls {
     fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
         let meter = &mut *self.0.meter.lock();
         meter.catch_up();
-        let detailed = meter.tells_owners_apart();
-        let host = meter.host.take(meter.call_cost, detailed);
+        let by_database = meter.tells_owners_apart() && meter.syscall_failure.is_none();
         for watch in &mut meter.watches {
-            let syscalls = watch.syscalls.take(meter.call_cost, true);
-            let known =
-                detailed && meter.syscall_failure.is_none() && !watch.database.pids.is_empty();
+            let syscalls = watch.syscalls.take(meter.call_cost);
+            let known = by_database && !watch.database.pids.is_empty();
             if let Some(at) = sample.databases.iter().position(|database| watch.is_of(database)) {
                 sample.measurements.databases[at].syscalls = syscalls.filter(|_| known);
             }
         }
+        let mut host = meter.host.take(meter.call_cost);
         let hook = meter.syscall_hook.as_ref().map_err(Clone::clone)?;
         meter.syscall_failure.clone().map_or(Ok(()), Err)?;
         if let Some(why) = hook.limitation() {
+            host.iter_mut().for_each(|host| host.classes = None);
             sample.missing("syscall_classes", why.clone());
+        } else if let Err(why) = &meter.pid_namespace {
+            sample.missing("database_syscalls", why.clone());
         }
         sample.measurements.syscalls = host;
         Ok(())
@@ -147,10 +148,14 @@ impl Sampler for ServerLatency {
 impl Hooks {
     /// Tells the governor what the databases did, and prepares the next interval.
     fn settle(&self, meter: &mut Meter, sample: &mut Sample) {
-        let cpu = sample.measurements.databases.iter().filter_map(|database| database.cpu_us);
-        let work = cpu.map(|cpu| cpu.count as f64 / 1e6).sum();
         let [syscalls, latency, seconds] = std::mem::take(&mut meter.coverage);
-        meter.governor.databases.add(seconds, work, std::mem::take(&mut meter.databases_cost));
+        for watch in &mut meter.watches {
+            let cost = std::mem::take(&mut watch.cost);
+            let at = sample.databases.iter().position(|database| watch.is_of(database));
+            if let Some(cpu_us) = at.and_then(|at| sample.measurements.databases[at].cpu_us) {
+                watch.account.add(seconds, cpu_us.count as f64 / 1e6, cost);
+            }
+        }
         for (hook, on) in [("syscalls", syscalls), ("server_latency", latency)] {
             if seconds > 0.0 {
                 self.metrics.hook_duty.with_label_values(&[hook]).set(on / seconds);

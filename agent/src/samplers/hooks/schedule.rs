@@ -11,6 +11,8 @@ use super::meter::Meter;
 
 /// The hooks start on, so a server that is already saturated must be noticed soon.
 const FIRST_LOOK: Duration = Duration::from_millis(100);
+/// How long a load that begins may go on paying for exact counts.
+const NEXT_LOOK: Duration = Duration::from_millis(500);
 /// A latency hook waits for replies for two windows' time, and this much more.
 const LEAST_LINGER: Duration = Duration::from_millis(20);
 
@@ -21,24 +23,25 @@ pub(super) fn run(meter: &Weak<Mutex<Meter>>, period: Duration) -> Option<()> {
         std::thread::sleep(when.saturating_duration_since(Instant::now()));
         meter.upgrade()
     };
-    let mut begins = Instant::now();
-    let mut plan = replan(&mut at(begins + FIRST_LOOK)?.lock());
-    let mut lingered = Duration::ZERO;
+    let mut plan = replan(&mut at(Instant::now() + FIRST_LOOK)?.lock());
+    let (mut begins, mut lingered) = (Instant::now(), Duration::ZERO);
     loop {
         if plan == Plan::EXACT {
-            plan = replan(&mut at(begins + period)?.lock());
-        } else {
-            // Only one of two latency programs is on while lingering, and no syscall hook.
-            let window = period.mul_f64(plan.duty);
-            let window = window - (lingered / 3).min(window / 2);
-            let open = |mode| if mode == Mode::Off { Mode::Window } else { mode };
-            let opens = begins + (period - window).mul_f64(fastrand::f64());
-            at(opens)?.lock().switch(open(plan.syscalls), open(plan.latency));
-            let meter = at(Instant::now() + window)?;
-            meter.lock().switch(plan.syscalls, plan.latency);
-            lingered = linger(&meter, window * 2 + LEAST_LINGER);
-            plan = replan(&mut meter.lock());
+            let pause = if meter.upgrade()?.lock().has_hooks() { NEXT_LOOK } else { period };
+            plan = replan(&mut at(Instant::now() + pause)?.lock());
+            begins = Instant::now();
+            continue;
         }
+        // Lingering costs less than a window: only one of the three programs is on.
+        let window = period.mul_f64(plan.duty);
+        let window = window - (lingered / 3).min(window / 2);
+        let open = |mode| if mode == Mode::Off { Mode::Window } else { mode };
+        let opens = begins + (period - window).mul_f64(fastrand::f64());
+        at(opens)?.lock().switch(open(plan.syscalls), open(plan.latency));
+        let meter = at(Instant::now() + window)?;
+        meter.lock().switch(plan.syscalls, plan.latency);
+        lingered = linger(&meter, window * 2 + LEAST_LINGER);
+        plan = replan(&mut meter.lock());
         begins += period;
         if begins.elapsed() > period {
             begins = Instant::now();
@@ -50,7 +53,8 @@ fn replan(meter: &mut Meter) -> Plan {
     if meter.modes() == (Mode::Exact, Mode::Exact) {
         meter.catch_up();
     }
-    let plan = meter.governor.plan();
+    let accounts: Vec<_> = meter.watches.iter().map(|watch| watch.account).collect();
+    let plan = meter.governor.plan(&accounts);
     if meter.modes() != (plan.syscalls, plan.latency) {
         tracing::debug!("the hooks follow a new plan: {plan:?}");
         meter.switch(plan.syscalls, plan.latency);

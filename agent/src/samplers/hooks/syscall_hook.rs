@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 
 use patchwatch_proto::Unavailable;
 
@@ -132,6 +133,15 @@ impl SyscallHook {
         let words = table.as_chunks().0.iter().map(|bytes| u64::from_ne_bytes(*bytes));
         settings.set(0, &Vec::from_iter(words.chain([on.into()])))
     }
+}
+
+/// The hook sees process ids as the host numbers them, and so must the agent.
+pub(super) fn check_pid_namespace() -> Result<(), Unavailable> {
+    const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+    let own = std::fs::metadata("/proc/self/ns/pid").map_or(FIRST_PID_NAMESPACE, |file| file.ino());
+    let remedy = "run it in the host's (docker --pid=host, Kubernetes hostPID)";
+    let why = || unavailable("the agent runs in a PID namespace of its own", remedy);
+    if own == FIRST_PID_NAMESPACE { Ok(()) } else { Err(why()) }
 }
 
 pub(super) fn owner_by_name(name: &str) -> u64 {

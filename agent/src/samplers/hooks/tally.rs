@@ -24,13 +24,13 @@ impl SyscallTally {
         self.estimator.add(mode, span, calls.iter().sum())
     }
 
-    pub(super) fn take(&mut self, call_cost: f64, with_classes: bool) -> Option<Syscalls> {
+    pub(super) fn take(&mut self, call_cost: f64) -> Option<Syscalls> {
         let counted = std::mem::take(&mut self.counted);
         self.mix.iter_mut().zip(counted).for_each(|(mix, calls)| *mix = *mix / 4.0 + calls as f64);
         let total = self.estimator.take(call_cost)?;
         let mut classes = share_out(total.count.saturating_sub(counted.iter().sum()), self.mix);
         let classes = counted.map(|calls| calls + classes.next().unwrap_or_default());
-        let classes = with_classes.then(|| SyscallClasses::from_counts(classes));
+        let classes = Some(SyscallClasses::from_counts(classes));
         Some(Syscalls { total: Some(total), classes })
     }
 }
@@ -57,16 +57,16 @@ impl RequestTally {
         Self { hook, failure: None, last: Totals::default(), requests, packets }
     }
 
-    /// Returns the best guess of the packets that the hook would have seen in `span`.
-    pub(super) fn add(&mut self, mode: Mode, span: Span) -> f64 {
+    /// Returns the best guesses of the requests and the packets in `span`.
+    pub(super) fn add(&mut self, mode: Mode, span: Span) -> (f64, f64) {
         let now = self.hook.is_attached().then(|| self.hook.totals().ok()).flatten();
         let mode = if now.is_none() && mode != Mode::Off { Mode::Paused } else { mode };
         let now = now.unwrap_or(self.last);
         let last = std::mem::replace(&mut self.last, now);
         // The count steps back when a request turns out to have been a goodbye.
         self.last.requests = now.requests.max(last.requests);
-        self.requests.add(mode, span, self.last.requests - last.requests);
-        self.packets.add(mode, span, now.packets - last.packets)
+        let requests = self.requests.add(mode, span, self.last.requests - last.requests);
+        (requests, self.packets.add(mode, span, now.packets - last.packets))
     }
 
     pub(super) fn take(&mut self, name: &str, packet_cost: f64) -> Result<Requests, Unavailable> {
@@ -122,7 +122,7 @@ mod tests {
         let span = |seconds| Span { seconds, ..Span::default() };
         tally.add(Mode::Window, span(0.1), [30, 30, 0, 31, 0, 0, 0, 0]);
         tally.add(Mode::Off, span(0.9), [5; 8]);
-        let syscalls = tally.take(0.0, true).unwrap();
+        let syscalls = tally.take(0.0).unwrap();
         assert_eq!(syscalls.total.unwrap().count, 910);
         assert_eq!(syscalls.classes.unwrap().counts(), [300, 300, 0, 310, 0, 0, 0, 0]);
     }

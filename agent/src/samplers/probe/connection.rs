@@ -34,17 +34,18 @@ impl Connection {
         Ok(Self {
             socket: BufReader::new(socket),
             timeout: target.timeout,
-            deadline: Instant::now(),
+            deadline: Instant::now() + target.timeout,
         })
     }
 
     /// Starts TLS, if the target asks for it. Whatever was read ahead in the clear is dropped.
-    pub(super) fn secured(self, target: &Target) -> io::Result<Self> {
-        let Some(config) = &target.tls else { return Ok(self) };
+    pub(super) fn start_tls(&mut self, target: &Target) -> io::Result<()> {
+        let Some(config) = &target.tls else { return Ok(()) };
         let name = target.host.clone().try_into().map_err(io::Error::other)?;
         let client = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
-        let socket = Box::new(StreamOwned::new(client, self.socket.into_inner()));
-        Ok(Self { socket: BufReader::new(socket), ..self })
+        let plain = std::mem::replace(self.socket.get_mut(), Box::new(io::empty()));
+        self.socket = BufReader::new(Box::new(StreamOwned::new(client, plain)));
+        Ok(())
     }
 
     /// Sends a request, and starts the clock for its reply.
@@ -73,6 +74,17 @@ impl Connection {
             self.socket.consume(wanted);
         }
         Ok(bytes)
+    }
+
+    pub(super) fn receive_line(&mut self, most: usize) -> io::Result<Vec<u8>> {
+        let mut line = Vec::new();
+        while !line.ends_with(b"\n") {
+            if line.len() == most {
+                return Err(garbled());
+            }
+            line.extend(self.receive(1)?);
+        }
+        Ok(line)
     }
 
     pub(super) fn receive_array<const N: usize>(&mut self) -> io::Result<[u8; N]> {

@@ -1,7 +1,12 @@
 //! Client latency from requests of the agent's own, sent at a fixed rate.
 
+mod aerospike;
 mod connection;
+mod http;
+mod mongodb;
+mod mysql;
 mod postgres;
+mod redis;
 mod target;
 
 use std::io;

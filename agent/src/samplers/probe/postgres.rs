@@ -28,7 +28,8 @@ impl Postgres {
                 return Err(io::Error::other("the server does not offer TLS"));
             }
         }
-        let mut session = Self { connection: connection.secured(target)?, version: None };
+        connection.start_tls(target)?;
+        let mut session = Self { connection, version: None };
         let user = target.user.as_deref().unwrap_or("postgres");
         let database = target.database.as_deref().unwrap_or("postgres");
         let startup = [("user", user), ("database", database), ("application_name", "patchwatch")];

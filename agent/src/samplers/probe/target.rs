@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use percent_encoding::percent_decode_str;
-use url::{Host, Url};
+use url::{Host, Position, Url};
 
-use super::{Session, postgres};
+use super::{Session, aerospike, http, mongodb, mysql, postgres, redis};
 use crate::{text, tls};
+
+const SCHEMES: &str = "postgres, mysql, redis, rediss, mongodb, aerospike, http or https";
+const OPTIONS: &str = "about, host, port, user, password_file, tls or ca_file";
 
 pub(super) struct Target {
     protocol: Protocol,
@@ -28,6 +31,15 @@ pub(super) struct Target {
 
 enum Protocol {
     Postgres,
+    Mysql,
+    Redis,
+    Mongodb,
+    Aerospike,
+    /// The URL has lost its login and the agent's own options.
+    Http {
+        client: ureq::Agent,
+        url: String,
+    },
 }
 
 impl Target {
@@ -41,9 +53,12 @@ impl Target {
         })?;
         let (protocol, port) = match url.scheme() {
             "postgres" | "postgresql" => (Protocol::Postgres, 5432),
-            _ => bail!(
-                "the URL's scheme is unknown; use postgres, mysql, redis, mongodb, aerospike, http or https"
-            ),
+            "mysql" | "mariadb" => (Protocol::Mysql, 3306),
+            "redis" | "rediss" => (Protocol::Redis, 6379),
+            "mongodb" => (Protocol::Mongodb, 27017),
+            "aerospike" => (Protocol::Aerospike, 3000),
+            "http" | "https" => (Protocol::http(&url, timeout)?, 0),
+            _ => bail!("the URL's scheme is unknown; use {SCHEMES}"),
         };
         let host = match url.host() {
             Some(Host::Ipv6(address)) => Some(address.to_string()),
@@ -66,6 +81,7 @@ impl Target {
             match &*key {
                 "about" => target.about = Some(text::name(&value)).filter(|host| !host.is_empty()),
                 "password_file" => target.password_file = Some(PathBuf::from(&*value)),
+                _ if matches!(target.protocol, Protocol::Http { .. }) => {}
                 "ca_file" | "sslrootcert" => ca_file = Some(PathBuf::from(&*value)),
                 "host" | "socket" => target.host = value.into(),
                 "port" => target.port = value.parse().context("port must be from 1 to 65535")?,
@@ -77,9 +93,7 @@ impl Target {
                 _ if url.query().is_some_and(|query| query.contains('@')) => {
                     bail!("the URL has an unknown option; write a `?` in a password as %3F")
                 }
-                _ => bail!(
-                    "unknown option `{key}`; use about, host, port, user, password_file, tls or ca_file"
-                ),
+                _ => bail!("unknown option `{key}`; use {OPTIONS}"),
             }
         }
         target.password()?;
@@ -93,6 +107,11 @@ impl Target {
     pub(super) fn connect(&self) -> io::Result<Box<dyn Session>> {
         Ok(match &self.protocol {
             Protocol::Postgres => Box::new(postgres::Postgres::connect(self)?),
+            Protocol::Mysql => Box::new(mysql::Mysql::connect(self)?),
+            Protocol::Redis => Box::new(redis::Redis::connect(self)?),
+            Protocol::Mongodb => Box::new(mongodb::Mongodb::connect(self)?),
+            Protocol::Aerospike => Box::new(aerospike::Aerospike::connect(self)?),
+            Protocol::Http { client, url } => Box::new(http::Http::connect(self, client, url)?),
         })
     }
 
@@ -107,6 +126,26 @@ impl Target {
             io::Error::other(format!("cannot read password_file {}: {error}", path.display()))
         })?;
         Ok(Some(password.trim_end_matches(['\r', '\n']).into()))
+    }
+}
+
+impl Protocol {
+    fn http(url: &Url, timeout: Duration) -> anyhow::Result<Self> {
+        let ca_file = url.query_pairs().find(|(key, _)| key == "ca_file");
+        let ca_file = ca_file.map(|(_, path)| PathBuf::from(&*path));
+        let client = crate::http::client(url.scheme() == "https", ca_file.as_deref(), timeout)?;
+        let own = |pair: &&str| {
+            matches!(pair.split('=').next(), Some("about" | "password_file" | "ca_file"))
+        };
+        let query = url
+            .query()
+            .map(|query| Vec::from_iter(query.split('&').filter(|pair| !own(pair))).join("&"));
+        let query = query.filter(|query| !query.is_empty()).map(|query| format!("?{query}"));
+        let place = &url[Position::BeforeHost..Position::AfterPath];
+        Ok(Self::Http {
+            client,
+            url: format!("{}://{place}{}", url.scheme(), query.unwrap_or_default()),
+        })
     }
 }
 

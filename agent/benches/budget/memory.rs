@@ -1,0 +1,61 @@
+//! Resident memory over many short intervals, with TLS, a probe, churning streams and an outage.
+
+use std::net::UdpSocket;
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::support::agent::{Agent, reporting};
+use crate::support::collector::{Certificates, Collector};
+use crate::support::free_port;
+use crate::support::servers::{RedisClient, Server};
+use crate::usage::megabytes;
+
+pub(crate) fn run(intervals: u64) {
+    let dir = tempfile::tempdir().unwrap();
+    let certificates = Certificates::new(dir.path());
+    let collector = Collector::start(Some(&certificates));
+    let redis = Server::redis(free_port(), "").unwrap();
+    let flags = format!(
+        "--interval 100ms --statsd 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --ca-file {} \
+         --probe db=redis://127.0.0.1:{}",
+        certificates.ca.display(),
+        redis.port
+    );
+    let agent = Agent::start(&mut reporting(&collector.url, &dir.path().join("state"), &flags));
+    let (pid, metrics) = (agent.process.0.id(), agent.logged("metrics at "));
+    let (statsd, timers) =
+        (agent.logged("receiving StatsD on "), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let mut client = RedisClient::connect("127.0.0.1", redis.port);
+
+    let (mut tenth, mut delivered, mut step) = (0, 0, 0_u64);
+    while tenth < 10 {
+        for _ in 0..50 {
+            step += 1;
+            let name =
+                |n| if n % 5 < 4 { format!("steady{}", n % 5) } else { format!("once{step}") };
+            let lines =
+                (0..100).map(|n| format!("{}:{}|ms\n", name(n), fastrand::f64().powi(4) * 50.0));
+            timers.send_to(lines.collect::<String>().as_bytes(), &statsd).unwrap();
+            (0..100).for_each(|_| drop(client.ask("PING")));
+            sleep(Duration::from_millis(100));
+        }
+        let text = ureq::get(&metrics).call().unwrap().body_mut().read_to_string().unwrap();
+        let sampled = text
+            .lines()
+            .find_map(|line| line.strip_prefix("patchwatch_agent_reports_sampled_total "));
+        let sampled: u64 = sampled.unwrap().parse().unwrap();
+        delivered += acknowledged(&collector);
+        if sampled * 10 >= (tenth + 1) * intervals {
+            tenth += 1;
+            let [all, heap] = ["VmRSS", "RssAnon"].map(|key| megabytes(pid, key));
+            println!("{sampled} intervals: {all:.2} MB resident, {heap:.2} MB of it anonymous");
+            // The collector is away for the fifth tenth.
+            collector.answer(move |_| (tenth == 4).then_some(None));
+        }
+    }
+    println!("peak {:.2} MB; {delivered} reports delivered", megabytes(pid, "VmHWM"));
+}
+
+fn acknowledged(collector: &Collector) -> usize {
+    collector.deliveries().drain(..).filter(|d| d.acknowledged).map(|d| d.reports.len()).sum()
+}

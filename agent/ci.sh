@@ -1,0 +1,39 @@
+#!/bin/sh
+# As root on Debian: checks the committed BPF objects against their sources, and runs all of the
+# agent's tests, with those that need root, MariaDB or MongoDB. A test that cannot run fails.
+set -eu
+cd "$(dirname "$0")"
+[ "$(id -u)" = 0 ] || { echo "agent/ci.sh: run it as root" >&2; exit 2; }
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+missing=''
+for package in bpftool clang-14 mariadb-server postgresql redis-server sysstat util-linux; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+        missing="$missing $package"
+done
+if [ -n "$missing" ]; then
+    echo "installing$missing"
+    apt-get update -qq
+    # The tests start their own servers. In run level 1, packages start none.
+    # shellcheck disable=SC2086
+    RUNLEVEL=1 DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $missing
+fi
+
+if ! command -v mongod >/dev/null; then
+    command -v micromamba >/dev/null ||
+        { echo "agent/ci.sh: put mongod on PATH, or micromamba to fetch it" >&2; exit 2; }
+    echo "fetching MongoDB from conda-forge"
+    chmod 755 "$scratch"
+    micromamba create -q -y -p "$scratch/mongodb" -c conda-forge mongodb
+    PATH=$PATH:$scratch/mongodb/bin
+fi
+
+bpf/build.sh "$scratch"
+for object in bpf/*.o; do
+    cmp "$object" "$scratch/${object#bpf/}" ||
+        { echo "agent/$object does not match its source; run agent/bpf/build.sh" >&2; exit 1; }
+done
+
+# One at a time, since the kernel's counters are the whole host's.
+CI=1 "${CARGO:-cargo}" test --locked -p patchwatch-agent --test agent -- --include-ignored --test-threads 1

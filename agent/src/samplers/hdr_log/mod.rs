@@ -1,0 +1,110 @@
+//! Client latency from a growing HdrHistogram interval log, one stream for each tag.
+
+mod row;
+mod tail;
+
+use anyhow::{Context, bail};
+use patchwatch_proto::{Source, Unavailable};
+use tail::Tail;
+
+use super::timings::{StreamId, Streams};
+use super::{Sample, Sampler, unavailable};
+use crate::config::Config;
+use crate::text;
+
+pub(super) struct HdrLog {
+    name: String,
+    id: StreamId,
+    /// Nanoseconds in the log's unit, which the log itself does not record.
+    unit: u64,
+    tail: Tail,
+    streams: Streams,
+}
+
+impl HdrLog {
+    pub(super) fn new(setting: &str, config: &Config) -> anyhow::Result<Self> {
+        let pair = setting.split_once('=').map(|(name, file)| (text::name(name), file));
+        let (name, file) = pair
+            .filter(|(name, file)| !name.is_empty() && !name.contains('?') && !file.is_empty())
+            .context("write --hdr-log NAME=FILE, such as reads=/var/log/READ.hdr?unit=us")?;
+        let (path, options) = file.split_once('?').unwrap_or((file, ""));
+        let (mut unit, mut about) = (1, config.about.clone());
+        for (key, value) in url::form_urlencoded::parse(options.as_bytes()) {
+            match (&*key, &*value) {
+                ("unit", "ns") => unit = 1,
+                ("unit", "us") => unit = 1_000,
+                ("unit", "ms") => unit = 1_000_000,
+                ("about", host) if !text::name(host).is_empty() => about = Some(text::name(host)),
+                _ => bail!(
+                    "--hdr-log {name}: `{key}={value}` is unknown; use unit=ns|us|ms or about=HOST"
+                ),
+            }
+        }
+        Ok(Self {
+            name: format!("hdr_log.{name}"),
+            id: StreamId { name, about, ..StreamId::default() },
+            unit,
+            tail: Tail::new(path.into()),
+            streams: Streams::new(config.max_streams),
+        })
+    }
+}
+
+impl Sampler for HdrLog {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+        let read = self.tail.read(|line| {
+            if row::is_comment(line) {
+                return;
+            }
+            let Some(row) = row::parse(line) else { return sample.dropped("hdr_log_malformed", 1) };
+            let tags = row.tag.map(|tag| ("tag".into(), text::name(tag))).into_iter().collect();
+            let Some(timings) = self.streams.get(StreamId { tags, ..self.id.clone() }) else {
+                return sample.dropped("hdr_log_too_many_streams", 1);
+            };
+            timings.millis += (row.seconds * 1e3).round() as u64;
+            for (value, count) in row.buckets {
+                timings.record(value.saturating_mul(self.unit), count as f64);
+            }
+        });
+        sample.measurements.streams.extend(self.streams.take(Source::HdrLog));
+        let remedy = "check the path in --hdr-log, and that the agent may read it";
+        read.map_err(|error| {
+            unavailable(format!("cannot read {}: {error}", self.tail.path.display()), remedy)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use patchwatch_proto::Histogram;
+
+    use super::*;
+    use crate::samplers::sampled;
+
+    #[test]
+    fn a_log_that_appears_later_gives_a_stream_for_each_tag() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("log");
+        let setting = format!("ycsb={}?unit=us&about=db-1", path.display());
+        let mut log = HdrLog::new(&setting, &Config::parse_from([""])).unwrap();
+        assert!(log.sample(&mut Sample::default()).unwrap_err().reason.contains("cannot read"));
+
+        let row = row::tests::row(&[250, 250, 900], 1, 3);
+        std::fs::write(path, format!("#[a comment]\n{row}\n{row}\nTag=A,{row}\nnonsense\n"))
+            .unwrap();
+        let measured = sampled(&mut log).measurements;
+        let [plain, tagged] = &measured.streams[..] else { panic!("{measured:?}") };
+        let histogram = Histogram::decode(&plain.histogram).unwrap();
+        assert_eq!(
+            (histogram.count(), plain.millis, plain.about.as_deref()),
+            (6, 3000, Some("db-1"))
+        );
+        assert!((histogram.quantile_us(0.5).unwrap() / 250.0 - 1.0).abs() < 0.01);
+        assert_eq!((&*tagged.tags["tag"], measured.dropped["hdr_log_malformed"]), ("A", 1));
+    }
+}

@@ -1,0 +1,143 @@
+//! Decodes a row of an HdrHistogram interval log: `[Tag=name,]start,length,max,base64`.
+//!
+//! The `hdrhistogram` crate reads only the V2 encoding, and YCSB and jHiccup also wrote V0 and V1.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+/// Five digits over nine decades, at eight bytes a count, would be more; no such log is in use.
+const INFLATED_BYTES: usize = 1 << 20;
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Row<'a> {
+    pub(super) tag: Option<&'a str>,
+    pub(super) seconds: f64,
+    /// The middle of each filled bucket, in the log's own unit, with its count.
+    pub(super) buckets: Vec<(u64, u64)>,
+}
+
+pub(super) fn is_comment(line: &str) -> bool {
+    line.is_empty() || line.starts_with(['#', '"'])
+}
+
+pub(super) fn parse(line: &str) -> Option<Row<'_>> {
+    let (tag, row) = match line.strip_prefix("Tag=") {
+        Some(tagged) => tagged.split_once(',').map(|(tag, row)| (Some(tag), row))?,
+        None => (None, line),
+    };
+    let [_, seconds, _, payload] = Vec::from_iter(row.split(','))[..] else { return None };
+    let seconds = seconds.parse().ok().filter(|seconds| (0.0..1e6).contains(seconds))?;
+    let payload = BASE64_STANDARD.decode(payload).ok()?;
+    let compressed = payload.get(8..)?;
+    let inflated =
+        miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(compressed, INFLATED_BYTES);
+    Some(Row { tag, seconds, buckets: buckets(&inflated.ok()?)? })
+}
+
+fn buckets(bytes: &[u8]) -> Option<Vec<(u64, u64)>> {
+    let number = |at: usize, width: usize| bytes.get(at..at + width).map(big_endian);
+    let cookie = number(0, 4)?;
+    let width = (cookie >> 4 & 0xF) as usize;
+    let payload = || bytes.get(40..)?.get(..number(4, 4)? as usize);
+    let (digits, lowest, counts) = match cookie & !0xF0 {
+        0x1C84_9308 => (number(4, 4)?, number(8, 8)?, fixed_counts(bytes.get(32..)?, width)?),
+        0x1C84_9301 => (number(12, 4)?, number(16, 8)?, fixed_counts(payload()?, width)?),
+        0x1C84_9303 => (number(12, 4)?, number(16, 8)?, zigzag_counts(payload()?)?),
+        _ => return None,
+    };
+    if digits > 5 {
+        return None;
+    }
+    // Each octave above the first has half of the sub-buckets, twice as wide as the last one's.
+    let half_bits = (2 * 10_u64.pow(digits as u32)).next_power_of_two().ilog2() - 1;
+    let unit_bits = lowest.max(1).ilog2();
+    let middle = |index: u64| {
+        let octave = (index >> half_bits).saturating_sub(1);
+        let width = 1_u64.checked_shl(u32::try_from(octave).ok()?.checked_add(unit_bits)?)?;
+        (index - (octave << half_bits)).checked_mul(width)?.checked_add(width / 2)
+    };
+    counts.into_iter().map(|(index, count)| Some((middle(index)?, count))).collect()
+}
+
+fn fixed_counts(bytes: &[u8], width: usize) -> Option<Vec<(u64, u64)>> {
+    let counts = matches!(width, 2 | 4 | 8).then(|| bytes.chunks_exact(width).map(big_endian))?;
+    Some((0..).zip(counts).filter(|&(_, count)| count > 0).collect())
+}
+
+/// ZigZag LEB128, whose ninth byte has eight bits. A negative number is a run of empty buckets.
+fn zigzag_counts(mut bytes: &[u8]) -> Option<Vec<(u64, u64)>> {
+    let (mut counts, mut index) = (Vec::new(), 0_u64);
+    while !bytes.is_empty() {
+        let mut number = 0;
+        for position in 0..9 {
+            let byte = u64::from(*bytes.split_off_first()?);
+            number |= if position == 8 { byte } else { byte & 0x7F } << (7 * position);
+            if byte < 0x80 {
+                break;
+            }
+        }
+        let negative = number & 1 == 1;
+        if !negative && number > 0 {
+            counts.push((index, number >> 1));
+        }
+        index = index.checked_add(if negative { (number >> 1) + 1 } else { 1 })?;
+    }
+    Some(counts)
+}
+
+fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use hdrhistogram::serialization::{Serializer, V2DeflateSerializer};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A row as the `hdrhistogram` crate encodes it.
+    pub(in super::super) fn row(values: &[u64], lowest: u64, digits: u8) -> String {
+        let mut histogram =
+            hdrhistogram::Histogram::<u64>::new_with_bounds(lowest, 1 << 42, digits).unwrap();
+        values.iter().for_each(|&value| histogram.record(value).unwrap());
+        let mut bytes = Vec::new();
+        V2DeflateSerializer::new().serialize(&histogram, &mut bytes).unwrap();
+        format!("0.127,1.500,2.769,{}", BASE64_STANDARD.encode(bytes))
+    }
+
+    #[test]
+    fn fixed_width_counts_of_v0_and_v1_are_read() {
+        let counts = [0, 0, 0, 0, 0, 0, 0, 9];
+        let (digits, lowest) = (2_u32.to_be_bytes(), 1_u64.to_be_bytes());
+        let v0 = [&0x1C84_9328_u32.to_be_bytes()[..], &digits, &lowest, &[0; 16], &counts];
+        let v1 = [
+            &0x1C84_9341_u32.to_be_bytes()[..],
+            &[0, 0, 0, 8, 0, 0, 0, 0],
+            &digits,
+            &lowest,
+            &[0; 16],
+            &counts,
+        ];
+        assert_eq!(buckets(&v0.concat()), Some(vec![(3, 9)]));
+        assert_eq!(buckets(&v1.concat()), Some(vec![(1, 9)]));
+    }
+
+    proptest! {
+        #![proptest_config(crate::text::seeded())]
+
+        #[test]
+        fn what_hdrhistogram_encodes_is_read_back(value in 0..1_u64 << 40, lowest in 1..5000_u64, digits in 1..4_u8) {
+            let line = format!("Tag=A,{}", row(&[value, value], lowest, digits));
+            let histogram = hdrhistogram::Histogram::<u64>::new_with_bounds(lowest, 1 << 42, digits).unwrap();
+            let buckets = vec![(histogram.median_equivalent(value), 2)];
+            prop_assert_eq!(parse(&line), Some(Row { tag: Some("A"), seconds: 1.5, buckets }));
+        }
+
+        #[test]
+        fn any_payload_gives_rising_buckets_or_nothing(digits in 0..7_u8, lowest: u64, counts: Vec<u8>) {
+            let head = [0x1C84_9313, counts.len() as u32, 0, digits.into()].map(u32::to_be_bytes);
+            let bytes = [head.as_flattened(), &lowest.to_be_bytes(), &[0; 16], &counts].concat();
+            prop_assert!(buckets(&bytes).unwrap_or_default().is_sorted());
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Probes MySQL and MariaDB with `COM_PING`, after a full login: a client that hangs up on the
+//! greeting counts toward `max_connect_errors`.
+
+use std::io;
+
+use ring::digest::{self, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
+
+use super::Session;
+use super::connection::{Connection, garbled, refused};
+use super::target::Target;
+
+/// LONG_PASSWORD, PROTOCOL_41, SECURE_CONNECTION and PLUGIN_AUTH.
+const CAPABILITIES: u32 = 0x1 | 0x200 | 0x8000 | 0x8_0000;
+const SSL: u32 = 0x800;
+const NATIVE: &[u8] = b"mysql_native_password";
+const CACHING_SHA2: &[u8] = b"caching_sha2_password";
+
+pub(super) struct Mysql {
+    connection: Connection,
+    /// The number of the next packet in this exchange.
+    sequence: u8,
+    version: String,
+}
+
+struct Greeting<'a> {
+    version: &'a [u8],
+    offers_tls: bool,
+    salt: Vec<u8>,
+    plugin: &'a [u8],
+}
+
+impl Mysql {
+    pub(super) fn connect(target: &Target) -> io::Result<Self> {
+        let mut session =
+            Self { connection: Connection::open(target)?, sequence: 0, version: String::new() };
+        let packet = session.receive()?;
+        let greeting = Greeting::parse(&packet).ok_or_else(garbled)?;
+        // MariaDB 10 puts a false version first, for old replicas.
+        session.version = String::from_utf8_lossy(greeting.version).replacen("5.5.5-", "", 1);
+
+        let capabilities = CAPABILITIES | if target.tls.is_some() { SSL } else { 0 };
+        let (most_bytes, utf8mb4) = (1_u32 << 16, 45);
+        let head =
+            [&capabilities.to_le_bytes()[..], &most_bytes.to_le_bytes(), &[utf8mb4], &[0; 23]]
+                .concat();
+        if target.tls.is_some() {
+            if !greeting.offers_tls {
+                return Err(io::Error::other("the server does not offer TLS"));
+            }
+            session.send(&head)?;
+            session.connection.start_tls(target)?;
+        }
+        let password = target.password()?.unwrap_or_default();
+        let plugin = if greeting.plugin == CACHING_SHA2 { CACHING_SHA2 } else { NATIVE };
+        let proof = scramble(plugin, &password, &greeting.salt)?;
+        let user = target.user.as_deref().unwrap_or("patchwatch").as_bytes();
+        session.send(&[&head, user, &[0, proof.len() as u8], &proof, plugin, &[0]].concat())?;
+        session.finish_login(&password, target.is_unix() || target.tls.is_some())?;
+        Ok(session)
+    }
+
+    fn finish_login(&mut self, password: &str, private: bool) -> io::Result<()> {
+        loop {
+            match &self.receive()?[..] {
+                [0, ..] => return Ok(()),
+                [0xFE, switch @ ..] => {
+                    let (plugin, salt) = until_nul(switch).ok_or_else(garbled)?;
+                    self.send(&scramble(plugin, password, salt.get(..20).unwrap_or(salt))?)?;
+                }
+                // caching_sha2_password knew the proof, or wants the password itself.
+                [1, 3] => {}
+                [1, 4] if private => self.send(&[password.as_bytes(), &[0]].concat())?,
+                [1, 4] => {
+                    let problem = "this account's first login needs tls=true or a Unix socket";
+                    return Err(io::Error::other(problem));
+                }
+                _ => return Err(garbled()),
+            }
+        }
+    }
+
+    fn send(&mut self, payload: &[u8]) -> io::Result<()> {
+        let [a, b, c, _] = (payload.len() as u32).to_le_bytes();
+        let packet = [&[a, b, c, self.sequence], payload].concat();
+        self.sequence = self.sequence.wrapping_add(1);
+        self.connection.send(&packet)
+    }
+
+    /// The next packet's payload. An error packet becomes an error.
+    fn receive(&mut self) -> io::Result<Vec<u8>> {
+        let [a, b, c, sequence] = self.connection.receive_array()?;
+        self.sequence = sequence.wrapping_add(1);
+        let payload = self.connection.receive(u32::from_le_bytes([a, b, c, 0]) as usize)?;
+        match &payload[..] {
+            [0xFF, _, _, b'#', _, _, _, _, _, words @ ..] | [0xFF, _, _, words @ ..] => {
+                Err(refused(words))
+            }
+            _ => Ok(payload),
+        }
+    }
+}
+
+impl Session for Mysql {
+    fn ping(&mut self) -> io::Result<()> {
+        self.sequence = 0;
+        self.send(&[0x0E])?;
+        if self.receive()?.first() == Some(&0) { Ok(()) } else { Err(garbled()) }
+    }
+
+    fn version(&self) -> Option<&str> {
+        Some(&self.version)
+    }
+}
+
+impl Drop for Mysql {
+    fn drop(&mut self) {
+        // COM_QUIT keeps an "Aborted connection" out of the server's log.
+        self.sequence = 0;
+        let _ = self.send(&[0x01]);
+    }
+}
+
+impl<'a> Greeting<'a> {
+    fn parse(packet: &'a [u8]) -> Option<Self> {
+        let (version, rest) = until_nul(packet.strip_prefix(&[10])?)?;
+        let capabilities = u16::from_le_bytes(*rest.get(13..)?.first_chunk()?);
+        let salt = [rest.get(4..12)?, rest.get(31..43)?].concat();
+        let plugin = rest.get(44..).and_then(until_nul).unwrap_or_default().0;
+        Some(Self { version, offers_tls: u32::from(capabilities) & SSL != 0, salt, plugin })
+    }
+}
+
+/// The proof of knowing `password` that an authentication plugin expects.
+fn scramble(plugin: &[u8], password: &str, salt: &[u8]) -> io::Result<Vec<u8>> {
+    let algorithm = match plugin {
+        NATIVE => &SHA1_FOR_LEGACY_USE_ONLY,
+        CACHING_SHA2 => &SHA256,
+        _ => {
+            let plugin = String::from_utf8_lossy(plugin);
+            return Err(io::Error::other(format!(
+                "the account logs in with {plugin}, which probes lack"
+            )));
+        }
+    };
+    if password.is_empty() {
+        return Ok(Vec::new());
+    }
+    let hash = |bytes: &[u8]| digest::digest(algorithm, bytes).as_ref().to_vec();
+    let once = hash(password.as_bytes());
+    let twice = hash(&once);
+    let mask = hash(&if plugin == NATIVE { [salt, &twice] } else { [&twice, salt] }.concat());
+    Ok(once.iter().zip(mask).map(|(byte, mask)| byte ^ mask).collect())
+}
+
+fn until_nul(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let end = bytes.iter().position(|&byte| byte == 0)?;
+    Some((&bytes[..end], &bytes[end + 1..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A server holds only the double hash, and recovers the single one from the proof.
+    #[test]
+    fn a_caching_sha2_proof_passes_the_servers_check() {
+        let hash = |bytes: &[u8]| digest::digest(&SHA256, bytes).as_ref().to_vec();
+        let (stored, salt) = (hash(&hash(b"secret")), [7; 20]);
+        let proof = scramble(CACHING_SHA2, "secret", &salt).unwrap();
+        let mask = hash(&[&stored[..], &salt].concat());
+        assert_eq!(hash(&Vec::from_iter(proof.iter().zip(mask).map(|(a, b)| a ^ b))), stored);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::text::seeded())]
+
+        #[test]
+        fn a_greeting_of_any_length_gives_a_whole_salt_or_nothing(rest: Vec<u8>) {
+            let packet = [b"\x0a8.4\0", &rest[..]].concat();
+            let salt = Greeting::parse(&packet).map(|greeting| greeting.salt.len());
+            proptest::prop_assert_eq!(salt, (rest.len() >= 43).then_some(20));
+        }
+    }
+}

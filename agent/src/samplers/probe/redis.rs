@@ -1,0 +1,62 @@
+//! Probes Redis with `PING`.
+
+use std::io;
+
+use super::Session;
+use super::connection::{Connection, garbled, refused};
+use super::target::Target;
+use crate::root::field;
+
+const LINE_BYTES: usize = 1024;
+
+pub(super) struct Redis {
+    connection: Connection,
+    version: Option<String>,
+}
+
+impl Redis {
+    pub(super) fn connect(target: &Target) -> io::Result<Self> {
+        let mut connection = Connection::open(target)?;
+        connection.start_tls(target)?;
+        let mut session = Self { connection, version: None };
+        if let Some(password) = target.password()? {
+            let words = ["AUTH"].into_iter().chain(target.user.as_deref()).chain([&*password]);
+            // A server that does not know AUTH quotes its arguments, so only the code is kept.
+            session.command(&Vec::from_iter(words))?.map_err(|error| {
+                let code = error.split(' ').next().unwrap_or_default();
+                io::Error::other(format!("the server refuses the login ({code})"))
+            })?;
+        }
+        let info = session.command(&["INFO", "server"])?.unwrap_or_default();
+        let version = field(&info, "valkey_version").or_else(|| field(&info, "redis_version"));
+        session.version = version.map(String::from);
+        Ok(session)
+    }
+
+    /// The reply, or the server's error.
+    fn command(&mut self, words: &[&str]) -> io::Result<Result<String, String>> {
+        let bulk: String =
+            words.iter().map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
+        self.connection.send(format!("*{}\r\n{bulk}", words.len()).as_bytes())?;
+        let line = self.connection.receive_line(LINE_BYTES)?;
+        match String::from_utf8_lossy(&line).trim_end().split_at_checked(1) {
+            Some(("+", text)) => Ok(Ok(text.into())),
+            Some(("-", error)) => Ok(Err(error.into())),
+            Some(("$", length)) => {
+                let length = length.parse::<u32>().map_err(|_| garbled())? as usize;
+                Ok(Ok(String::from_utf8_lossy(&self.connection.receive(length + 2)?).into()))
+            }
+            _ => Err(garbled()),
+        }
+    }
+}
+
+impl Session for Redis {
+    fn ping(&mut self) -> io::Result<()> {
+        self.command(&["PING"])?.map(drop).map_err(|error| refused(error.as_bytes()))
+    }
+
+    fn version(&self) -> Option<&str> {
+        self.version.as_deref()
+    }
+}

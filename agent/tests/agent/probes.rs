@@ -1,0 +1,194 @@
+//! Probes against real servers, and against the documented replies of ArangoDB and Aerospike.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use patchwatch_proto::{Histogram, Host, Report, Stream};
+use rustix::process::Signal;
+
+use crate::captured;
+use crate::support::agent::{Agent, reporting};
+use crate::support::collector::{Certificates, Collector, serve_http};
+use crate::support::servers::{PASSWORD, Server};
+use crate::support::{free_port, open_dir};
+
+/// An agent with probes named `0`, `1` and so on.
+struct Rig {
+    agent: Agent,
+    collector: Collector,
+    _state: tempfile::TempDir,
+}
+
+impl Rig {
+    fn start(urls: &[String], flags: &str) -> Self {
+        let (state, collector) = (tempfile::tempdir().unwrap(), Collector::start(None));
+        let flags =
+            format!("--interval 200ms --probe-period 20ms {} {flags}", captured("6.1-default"));
+        let mut command = reporting(&collector.url, state.path(), &flags);
+        command.args(urls.iter().enumerate().map(|(name, url)| format!("--probe={name}={url}")));
+        Self { agent: Agent::start(&mut command), collector, _state: state }
+    }
+
+    fn next(&self, name: usize, wanted: impl Fn(&Stream, &Host) -> bool) -> (Stream, Host) {
+        self.collector.next(&format!("probe {name}"), |report: &Report| {
+            let (host, measured) = (report.host.clone()?, report.measurements.clone()?);
+            let stream =
+                measured.streams.into_iter().find(|stream| stream.name == name.to_string())?;
+            wanted(&stream, &host).then_some((stream, host))
+        })
+    }
+
+    /// Waits for a clean interval, and returns the server's version.
+    fn works(&self, name: usize) -> String {
+        let (stream, mut host) =
+            self.next(name, |s, _| s.errors + s.timeouts == 0 && timings(s).count() >= 3);
+        assert!(
+            stream.source == "probe" && !host.unavailable.contains_key(&format!("probe.{name}"))
+        );
+        host.context.remove(&format!("probe.{name}.version")).unwrap_or_default()
+    }
+
+    /// Waits for errors, and returns their reason.
+    fn fails(&self, name: usize) -> String {
+        let (stream, host) = self.next(name, |stream, _| stream.errors > 0);
+        assert_eq!(timings(&stream).count(), 0);
+        host.unavailable[&format!("probe.{name}")].reason.clone()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            let everything = format!("{} {:?}", self.agent.log(), self.collector.reports());
+            assert!(!everything.contains(PASSWORD), "a password leaked: {everything}");
+        }
+    }
+}
+
+fn timings(stream: &Stream) -> Histogram {
+    Histogram::decode(&stream.histogram).unwrap()
+}
+
+#[test]
+fn postgres_is_probed_by_every_kind_of_login() {
+    let Some(server) = Server::postgres() else { return };
+    let (port, dir) = (server.port, server.path().display().to_string());
+    std::fs::write(server.path().join("password"), format!("{PASSWORD}\n")).unwrap();
+    let urls = [
+        format!("postgres://postgres@{}:{port}/postgres", dir.replace('/', "%2F")),
+        format!("postgres://postgres@/postgres?host={dir}&port={port}"),
+        format!("postgres://scram:{PASSWORD}@127.0.0.1:{port}"),
+        format!("postgres://md5:{PASSWORD}@127.0.0.1:{port}"),
+        format!("postgres://clear@127.0.0.1:{port}?password_file={dir}/password"),
+        format!(
+            "postgres://scram:{PASSWORD}@127.0.0.1:{port}?sslmode=verify-full&sslrootcert={dir}/ca.pem&about=db-1"
+        ),
+        format!("postgres://scram:not-{PASSWORD}@127.0.0.1:{port}"),
+    ];
+    let rig = Rig::start(&urls, "");
+    (0..6).for_each(|name| assert!(rig.works(name).starts_with(char::is_numeric)));
+    assert_eq!(rig.next(5, |_, _| true).0.about.unwrap(), "db-1");
+    assert!(rig.fails(6).contains("password authentication failed"));
+}
+
+#[test]
+fn redis_is_probed_plainly_and_over_tls() {
+    let (dir, secure) = (open_dir(), free_port());
+    let Certificates { ca, certificate, key } = Certificates::new(dir.path());
+    let [ca, certificate, key] = [&ca, &certificate, &key].map(|path| path.display());
+    let flags = format!(
+        "--requirepass {PASSWORD} --tls-port {secure} --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no"
+    );
+    let Some(server) = Server::redis(free_port(), &flags) else { return };
+    let urls = [
+        format!("redis://:{PASSWORD}@127.0.0.1:{}", server.port),
+        format!("rediss://default:{PASSWORD}@127.0.0.1:{secure}?ca_file={ca}"),
+        format!("redis://127.0.0.1:{}", server.port),
+        format!("redis://:not-{PASSWORD}@127.0.0.1:{}", server.port),
+    ];
+    let rig = Rig::start(&urls, "");
+    (0..2).for_each(|name| assert!(rig.works(name).starts_with(char::is_numeric)));
+    assert!(rig.fails(2).contains("NOAUTH") && rig.fails(3).contains("WRONGPASS"));
+}
+
+#[test]
+fn a_stall_is_a_timeout_that_counts_for_every_held_up_request_and_an_outage_is_errors() {
+    let Some(server) = Server::redis(free_port(), "") else { return };
+    let port = server.port;
+    let rig = Rig::start(&[format!("redis://127.0.0.1:{port}")], "--probe-timeout 400ms");
+    rig.works(0);
+    server.process.signal(Signal::STOP);
+    let stalled = timings(&rig.next(0, |stream, _| stream.timeouts > 0).0);
+    assert!(stalled.count() >= 20 && stalled.quantile_us(1.0).unwrap() > 390_000.0, "{stalled:?}");
+    drop(server);
+    rig.next(0, |stream, host| stream.errors > 0 && host.unavailable.contains_key("probe.0"));
+    let _server = Server::redis(port, "");
+    rig.works(0);
+}
+
+#[test]
+#[ignore = "needs MariaDB; agent/ci.sh runs it"]
+fn mariadb_is_probed_over_tcp_tls_and_its_socket() {
+    let Some(server) = Server::mariadb() else { return };
+    let (at, dir) = (format!("127.0.0.1:{}", server.port), server.path().display());
+    let urls = [
+        format!("mysql://probe:{PASSWORD}@{at}"),
+        format!("mysql://probe:{PASSWORD}@{at}?ca_file={dir}/ca.pem"),
+        format!("mysql://probe:{PASSWORD}@localhost?socket={dir}/sock"),
+        format!("mysql://probe:not-{PASSWORD}@{at}"),
+    ];
+    let rig = Rig::start(&urls, "");
+    (0..3).for_each(|name| assert!(rig.works(name).contains("MariaDB")));
+    assert!(rig.fails(3).contains("Access denied"));
+}
+
+#[test]
+#[ignore = "needs MongoDB; agent/ci.sh runs it"]
+fn mongodb_is_probed_without_a_login_and_told_from_other_protocols() {
+    let Some(server) = Server::mongodb() else { return };
+    let urls =
+        ["mongodb", "postgres"].map(|scheme| format!("{scheme}://127.0.0.1:{}", server.port));
+    let rig = Rig::start(&urls, "");
+    rig.works(0);
+    assert!(!rig.fails(1).is_empty());
+}
+
+#[test]
+fn arangodb_is_probed_over_http_and_its_503_is_an_error() {
+    let url = serve_http(None, |request| {
+        let asked = request.head.starts_with("get /_admin/server/availability http/1.1");
+        // root:hunter2, in lower case.
+        Some(if asked && request.head.contains("authorization: basic cm9vddpodw50zxiy") {
+            ("200 OK", r#"{"mode":"default","error":false,"code":200}"#.into())
+        } else {
+            ("503 Service Unavailable", r#"{"error":true,"code":503}"#.into())
+        })
+    });
+    let url = format!("{url}/_admin/server/availability?about=db-1");
+    let rig = Rig::start(&[url.replace("://", &format!("://root:{PASSWORD}@")), url], "");
+    rig.works(0);
+    assert!(rig.fails(1).contains("503"));
+}
+
+#[test]
+fn aerospike_is_probed_with_its_info_protocol() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("aerospike://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || -> std::io::Result<()> {
+        let mut socket = listener.accept()?.0;
+        loop {
+            let mut head = [0; 8];
+            socket.read_exact(&mut head)?;
+            assert_eq!(head[..7], [2, 1, 0, 0, 0, 0, 0]);
+            let mut command = vec![0; head[7].into()];
+            socket.read_exact(&mut command)?;
+            let reply = match &command[..] {
+                b"node\n" => "node\tBB9020011AC4202\n",
+                b"build\n" => "build\t7.1.0.0\n",
+                other => panic!("{other:?}"),
+            };
+            socket.write_all(&[&head[..7], &[reply.len() as u8], reply.as_bytes()].concat())?;
+        }
+    });
+    assert_eq!(Rig::start(&[url], "").works(0), "7.1.0.0");
+}
