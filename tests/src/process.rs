@@ -50,7 +50,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();
-            let last: Vec<_> = log.lines().rev().take(25).collect();
+            let last: Vec<_> = log.lines().rev().take(12).collect();
             eprintln!("--- process {} said, last line first:\n{}", self.pid(), last.join("\n"));
         }
         let _ = self.child.kill();

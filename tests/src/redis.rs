@@ -51,19 +51,22 @@ pub fn start(port: u16, slowed: bool) -> Process {
     process
 }
 
-/// Times GETs at a steady rate until `proceed` returns false, reconnecting when it must.
-pub fn time_requests(port: u16, mut proceed: impl FnMut(Duration) -> bool) {
+/// Times GETs at a steady rate until `proceed` returns false. It gets `None` while Redis is away.
+pub fn time_requests(port: u16, mut proceed: impl FnMut(Option<Duration>) -> bool) {
     let mut stream = None;
     let patience = Instant::now() + Duration::from_secs(600);
     while Instant::now() < patience {
         std::thread::sleep(Duration::from_millis(2));
         let Some(connection) = &mut stream else {
+            if !proceed(None) {
+                return;
+            }
             stream = TcpStream::connect(("127.0.0.1", port)).ok();
             continue;
         };
         let (started, mut nil) = (Instant::now(), [0; 5]);
         match connection.write_all(b"GET k\r\n").and_then(|()| connection.read_exact(&mut nil)) {
-            Ok(()) if proceed(started.elapsed()) => {}
+            Ok(()) if proceed(Some(started.elapsed())) => {}
             Ok(()) => return,
             Err(_) => stream = None,
         }

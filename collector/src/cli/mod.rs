@@ -11,6 +11,10 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::{offline, server};
 
@@ -62,11 +66,10 @@ pub(crate) fn run() -> ExitCode {
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no CMake")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    // sqlx repeats, once for each connection, what the collector says better itself.
+    let levels = Targets::new().with_default(Level::INFO).with_target("sqlx", Level::ERROR);
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    log.log_internal_errors(false).finish().with(levels).init();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         match command {

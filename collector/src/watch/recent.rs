@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::Utc;
 use patchwatch_analysis::{CPU_BUSY, LATENCY_P50, LATENCY_P99, Point, Step, recent_step};
-use patchwatch_store::{Grain, Span, Store, time_of};
+use patchwatch_store::{Grain, HostId, Span, Store, time_of};
 use patchwatch_summary::{HOUR, HostMetric, StreamMetric};
 
 use super::{CANARIES, Outcome, STEP_LIFETIME, Watched, by_host, is_return};
@@ -14,14 +14,14 @@ use crate::tracks::{Samples, Track};
 
 const WINDOW_POINTS: usize = 180;
 /// A backlog is looked at as if it had come in pieces of this size.
-const STRIDE_POINTS: usize = 15;
+const STRIDE_POINTS: usize = 20;
+const RUNS_WATCHED: usize = 3;
 /// With fewer timings in a report, its p99 is just its slowest.
 const TIMINGS_FOR_P99: f64 = 100.0;
 
 /// Looks for steps that end in the samples just rolled up.
 pub(crate) async fn recent_steps(store: &Store, hosts: Vec<Fresh>) -> anyhow::Result<()> {
-    let spans: Vec<_> =
-        hosts.iter().filter_map(|fresh| Some((fresh.host, context_of(fresh)?))).collect();
+    let spans: Vec<_> = hosts.iter().flat_map(contexts_of).collect();
     if spans.is_empty() {
         return Ok(());
     }
@@ -38,7 +38,7 @@ pub(crate) async fn recent_steps(store: &Store, hosts: Vec<Fresh>) -> anyhow::Re
             store.note_observed(fresh.host, &Vec::from_iter(subjects)).await?;
         }
     }
-    let ids: Vec<_> = spans.iter().map(|(host, _)| *host).collect();
+    let ids: Vec<_> = hosts.iter().map(|fresh| fresh.host).collect();
     let from = spans.iter().map(|(_, span)| span.from).min().unwrap_or_default();
     let from = from.min(Utc::now().timestamp_millis() - STEP_LIFETIME);
     let known = by_host(store.steps_reported_by(&ids, time_of(from)).await?);
@@ -64,15 +64,16 @@ pub(crate) async fn recent_steps(store: &Store, hosts: Vec<Fresh>) -> anyhow::Re
     outcome.await?.save(store).await
 }
 
-/// The stored samples that the new ones are compared with.
+/// Where the stored samples lie that the new ones are compared with.
 ///
-/// After a reboot the baseline lies before a gap, so the span reaches further back than the window.
-fn context_of(fresh: &Fresh) -> Option<Span> {
-    let starts = || fresh.samples.iter().map(|sample| sample.start);
+/// After a reboot the baseline lies before a gap, so a span reaches further back than the window.
+/// A backlog and a fresh report can come together, and each needs its own past.
+fn contexts_of(fresh: &Fresh) -> Vec<(HostId, Span)> {
     let reach = (WINDOW_POINTS as i64 + 60) * fresh.interval_ms;
-    let (first, last) = (starts().min()?, starts().max()?);
-    // Reports far apart are a backlog behind a fresh one; what lies between them is not here yet.
-    Some(Span { from: first - reach, to: last.min(first + 2 * reach) })
+    let mut starts: Vec<_> = fresh.samples.iter().map(|sample| sample.start).collect();
+    starts.sort_unstable();
+    let runs = starts.chunk_by(|earlier, later| later - earlier <= reach).rev().take(RUNS_WATCHED);
+    runs.map(|run| (fresh.host, Span { from: run[0] - reach, to: run[run.len() - 1] })).collect()
 }
 
 fn look(watched: &Watched<'_>, new_from: i64, outcome: &mut Outcome) {
@@ -101,7 +102,7 @@ fn scan(watched: &Watched<'_>, track: &Track, new_from: i64, outcome: &mut Outco
         track.points.iter().map(|point| Point { load: None, ..*point }).collect();
     let points = if track.stream.is_some() { &track.points } else { &unloaded };
     let first_new = points.partition_point(|point| point.time < new_from);
-    let ends: Vec<_> = (first_new + 1..=points.len()).rev().step_by(STRIDE_POINTS + 5).collect();
+    let ends: Vec<_> = (first_new + 1..=points.len()).rev().step_by(STRIDE_POINTS).collect();
     for end in ends.into_iter().rev() {
         let previous =
             steps.iter().filter(|(time, _)| *time <= points[end - 1].time).max_by_key(|s| s.0);

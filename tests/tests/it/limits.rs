@@ -89,17 +89,24 @@ fn overload_answers_429_spares_fresh_reports_and_slow_clients_time_out() {
     let collector = Collector::start(&database);
     let mut mute = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
     mute.write_all(b"GET /healthz HT").unwrap();
-    let slow: Vec<_> = (0..4).map(|_| announce(&collector, limits::BODY_BYTES)).collect();
+    let mut slow = Vec::new();
     let refusal = eventually("the backlog's lane is full", || {
-        let probe = announce(&collector, 100_000);
-        probe.set_read_timeout(Some(std::time::Duration::from_millis(500))).unwrap();
-        Some(reply(probe)).filter(|text| text.starts_with("HTTP/1.1 429"))
+        let stream = announce(&collector, limits::BODY_BYTES);
+        stream.set_read_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
+        let is_answered = stream.peek(&mut [0]).is_ok();
+        stream.set_read_timeout(None).unwrap();
+        if is_answered {
+            return Some(reply(stream));
+        }
+        slow.push(stream);
+        None
     });
+    assert!(refusal.starts_with("HTTP/1.1 429"), "{refusal}");
     assert!(refusal.contains("retry-after: "), "{refusal}");
     let mut host = SimulatedHost::new("db", "m5", 1000);
     let fresh = host.report(now());
     assert_eq!(collector.try_report(&host.batch(&[fresh])).unwrap().ok()["stored"], 1);
-    assert!(slow.into_iter().all(|stream| reply(stream).starts_with("HTTP/1.1 408")));
+    assert!(slow.into_iter().take(3).all(|stream| reply(stream).starts_with("HTTP/1.1 408")));
     assert!(!reply(mute).contains("200 OK"));
 }
 

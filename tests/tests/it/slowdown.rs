@@ -32,8 +32,10 @@ fn a_slowed_redis_becomes_a_signed_webhook_and_a_step() {
         scope.spawn(|| {
             let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
             redis::time_requests(port, |took| {
-                let line = format!("redis.get:{}|ms", took.as_secs_f64() * 1000.0);
-                socket.send_to(line.as_bytes(), &statsd).unwrap();
+                if let Some(took) = took {
+                    let line = format!("redis.get:{}|ms", took.as_secs_f64() * 1000.0);
+                    socket.send_to(line.as_bytes(), &statsd).unwrap();
+                }
                 running.load(Ordering::Relaxed)
             });
         });
@@ -76,7 +78,7 @@ fn a_steady_recorded_stream_with_one_spike_leaves_no_alert() {
     let port = free_port();
     let (server, mut recorded) = (redis::start(port, false), Vec::<Duration>::new());
     redis::time_requests(port, |took| {
-        recorded.push(took);
+        recorded.extend(took);
         recorded.len() < 1000
     });
     drop(server);

@@ -1,0 +1,125 @@
+//! Disk and query times over 14 days of a simulated fleet.
+//!
+//! Sending 14 days of every report would take most of a day. So 40 hosts send their history in
+//! five-minute reports, the hourly rows that the collector makes of them are copied to all hosts,
+//! and then all send the last 70 minutes at full rate.
+
+use std::time::{Duration, Instant};
+
+use patchwatch_tests::collector::Collector;
+use patchwatch_tests::database::Database;
+use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
+use patchwatch_tests::{DAY, HOUR, MINUTE, now, rfc3339};
+
+use crate::usage::{peak_megabytes, percentiles};
+use crate::{INSTANCE_TYPES, POSTGRES_SETTINGS, standard_host};
+
+const TEMPLATES: usize = 40;
+const COSTS: [f64; 4] = [1.05, 1.03, 1.0, 1.0];
+
+pub(crate) fn run(hosts: usize) {
+    let database = Database::own(&POSTGRES_SETTINGS);
+    let collector = Collector::start(&database);
+    let recent = now() - 70 * MINUTE;
+    let (start, end) = (recent / HOUR * HOUR - 14 * DAY, recent / HOUR * HOUR);
+    let mut fleet: Vec<_> = (0..hosts).map(|number| past(&collector, number, start, end)).collect();
+    catch_up(&collector, &database);
+    database.sql(&format!(
+        "DELETE FROM hours WHERE host_id > {TEMPLATES};
+         INSERT INTO hours SELECT h.id, 1, start, written, millis, streams, host_metrics, stream_metrics, samples, totals
+         FROM hours r JOIN hosts h ON h.id > {TEMPLATES} AND (h.id - 1) % {TEMPLATES} = r.host_id - 1 ORDER BY start;
+         TRUNCATE reports, minutes; ANALYZE"
+    ));
+    for from in (recent..recent + 70 * MINUTE).step_by(10 * MINUTE as usize) {
+        for host in &mut fleet {
+            let reports = host.reports(from, from + 10 * MINUTE);
+            host.send(&collector, &reports);
+        }
+    }
+    collector.await_rollups(&database, false);
+    database.sql("CHECKPOINT");
+    println!("{hosts} simulated hosts, 14 days");
+    disk(&database, hosts as f64);
+    queries(&collector, &database, hosts, start);
+    println!("collector: peak {:.0} MB resident", peak_megabytes(collector.process.pid()));
+}
+
+/// Sends a template's whole history, or just the first report of each boot for a host that gets a
+/// copy. Six templates in ten are patched, in three waves.
+fn past(collector: &Collector, number: usize, start: i64, end: i64) -> SimulatedHost {
+    let (mut host, template) = (standard_host(number), number % TEMPLATES);
+    let wave = (template / INSTANCE_TYPES.len() / 2) as i64;
+    let patched_at = if wave < 3 { start + (7 + 2 * wave) * DAY } else { end };
+    let mut reports = Vec::new();
+    (host.median_us, host.host.interval_ms) = (standard_host(template).median_us, 300_000);
+    for time in (start..end).step_by(300_000) {
+        if time == patched_at {
+            host.install(NEW_KERNEL, COSTS[number % COSTS.len()]);
+        }
+        if number < TEMPLATES || time == start || time == patched_at {
+            reports.push(host.report(time));
+        }
+    }
+    host.send(collector, &reports);
+    host.host.interval_ms = 10_000;
+    host
+}
+
+fn catch_up(collector: &Collector, database: &Database) {
+    let waiting = "SELECT sum(stored - reports_rolled + minutes_written - minutes_rolled) FROM cursors JOIN ledgers USING (host_id)";
+    while database.number(waiting) > 10_000 {
+        database.sql("UPDATE cursors SET minutes_due = now() WHERE minutes_due > now()");
+        std::thread::sleep(Duration::from_secs(2));
+    }
+    collector.await_rollups(database, true);
+}
+
+/// Default retention, plus the partition of each tier that is waiting to expire.
+fn disk(database: &Database, hosts: f64) {
+    let mut total = 0.0;
+    for (table, rows_a_host) in
+        [("reports", 5.0 * 360.0), ("minutes", 27.0 * 60.0), ("hours", 14.0 * 24.0)]
+    {
+        let bytes =
+            format!("SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree('{table}')");
+        let each = database.number(&bytes) as f64
+            / database.number(&format!("SELECT count(*) FROM {table}")) as f64;
+        let gigabytes = each * rows_a_host * hosts / 1e9;
+        println!("{table}: {each:.0} bytes a row with indexes, {gigabytes:.2} GB at most");
+        total += gigabytes;
+    }
+    println!("projected for 14 days: {total:.1} GB");
+}
+
+fn queries(collector: &Collector, database: &Database, hosts: usize, start: i64) {
+    let timed = |path: &str| {
+        let started = Instant::now();
+        let reply = collector.send("GET", path, &serde_json::Value::Null);
+        assert_eq!(reply.status, 200, "{}", reply.text);
+        started.elapsed()
+    };
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (range, query) in
+        [("14 days", format!("from={}", rfc3339(start))), ("the last hour", String::new())]
+    {
+        for route in ["latency", "series"] {
+            let host = (0..200)
+                .map(|_| timed(&format!("hosts/db-{:05}/{route}?{query}", rng.usize(..hosts))));
+            println!("host {route}, {range}: {}", percentiles(host.collect()));
+            let kinds = INSTANCE_TYPES.iter().cycle().take(20);
+            let kind = kinds.map(|kind| timed(&format!("instance-types/{kind}/{route}?{query}")));
+            println!("instance type {route}, {range}: {}", percentiles(kind.collect()));
+        }
+    }
+    let verdict = (0..3).map(|_| {
+        database.sql("UPDATE rollouts SET revision = revision + 1");
+        timed(&format!("rollouts/{NEW_KERNEL}"))
+    });
+    println!("full verdict: {}", percentiles(verdict.collect()));
+    println!(
+        "{}",
+        database.sql(
+            "SELECT instance_type, verdict, round(change_pct::numeric, 2) FROM rollout_impacts"
+        )
+    );
+}
