@@ -11,7 +11,7 @@ pub enum Error {
 
     #[error(
         "cannot reach the database at {place}: {cause}; check that Postgres runs there, and the \
-         user, password and database name in --database-url"
+         user, password, database name and sslmode in --database-url"
     )]
     Unreachable { place: String, cause: String },
 

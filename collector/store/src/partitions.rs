@@ -76,8 +76,9 @@ impl Store {
                 if end <= retention.horizon(tier, now) && !self.awaits_rollup(tier, end).await? {
                     let name = tier.partition_name(start);
                     // Dropping locks the whole tier. If it is busy, the next round tries again.
-                    let drop = format!("SET LOCAL lock_timeout = 300; DROP TABLE IF EXISTS {name}");
-                    let mut transaction = self.pool.begin().await?;
+                    let drop = format!("DROP TABLE IF EXISTS {name}");
+                    let mut transaction =
+                        self.pool.begin_with("BEGIN; SET LOCAL lock_timeout = 300").await?;
                     sqlx::raw_sql(AssertSqlSafe(drop)).execute(&mut *transaction).await?;
                     transaction.commit().await?;
                     dropped.push(name);
@@ -112,12 +113,17 @@ impl Store {
             // Hours are scanned for their small columns, so their large ones go out of line.
             let inline = if tier == Tier::Hours { 1024 } else { 8160 };
             // Attaching does not block inserts, as CREATE TABLE ... PARTITION OF would.
-            let create = format!(
-                "CREATE TABLE {name} (LIKE {table} INCLUDING STORAGE)
-                     WITH (toast_tuple_target = {inline});
-                 ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM ('{from}') TO ('{to}')"
-            );
-            sqlx::raw_sql(AssertSqlSafe(create)).execute(&mut *transaction).await?;
+            // The two are sent apart, since Citus passes a request's whole text on to its workers.
+            for statement in [
+                format!(
+                    "CREATE TABLE {name} (LIKE {table} INCLUDING STORAGE) WITH (toast_tuple_target = {inline})"
+                ),
+                format!(
+                    "ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM ('{from}') TO ('{to}')"
+                ),
+            ] {
+                sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut *transaction).await?;
+            }
         }
         transaction.commit().await?;
         if let Ok(mut known) = self.partitions.lock() {
