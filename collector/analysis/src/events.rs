@@ -1,6 +1,6 @@
 //! Patch events, and how a history of patch levels becomes them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Labels;
 
@@ -52,7 +52,7 @@ pub fn rollouts(dataset: &crate::Dataset) -> Vec<String> {
         .map(|event| (event.time, event.rollout.as_str()))
         .collect();
     starts.sort_unstable();
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     starts.into_iter().filter(|(_, id)| seen.insert(*id)).map(|(_, id)| id.to_owned()).collect()
 }
 
@@ -72,8 +72,8 @@ impl EventKind {
 
 /// Turns readings, in any order, into events in time order. A rollout is named by its level.
 ///
-/// A return to a level that the host had before rolls back everything applied since. A host first
-/// seen at a level that is newer than the fleet's first has joined that rollout.
+/// A move to an older level rolls back everything applied since. A host first seen at a level that
+/// is not the fleet's original one has joined that rollout.
 pub fn events_from_levels<'a>(
     readings: impl IntoIterator<Item = LevelReading<'a>>,
 ) -> Vec<PatchEvent> {
@@ -81,16 +81,11 @@ pub fn events_from_levels<'a>(
     for reading in readings {
         hosts.entry(reading.host).or_default().push((reading.time, reading.level));
     }
-    let mut first_seen: BTreeMap<&str, i64> = BTreeMap::new();
     for history in hosts.values_mut() {
         history.sort_unstable();
         history.dedup_by_key(|(time, _)| *time);
-        history.dedup_by_key(|(_, level)| *level);
-        for &(time, level) in history.iter() {
-            first_seen.entry(level).and_modify(|seen| *seen = time.min(*seen)).or_insert(time);
-        }
     }
-    let start = first_seen.values().copied().min().unwrap_or_default();
+    let lineage = Lineage::new(&hosts);
 
     let mut events = Vec::new();
     for (host, history) in &hosts {
@@ -100,20 +95,60 @@ pub fn events_from_levels<'a>(
         };
         let mut stack: Vec<&str> = Vec::new();
         for &(time, level) in history {
-            if let Some(depth) = stack.iter().position(|earlier| *earlier == level) {
-                for undone in stack.drain(depth + 1..) {
-                    event(EventKind::RolledBack, undone, time);
-                }
-                continue;
-            }
-            if !stack.is_empty() {
+            let had = stack.iter().position(|earlier| *earlier == level).map(|depth| depth + 1);
+            let newer = || stack.iter().position(|later| lineage.moves.contains(&(level, later)));
+            if let Some(depth) = had.or_else(newer) {
+                stack.drain(depth..).for_each(|undone| event(EventKind::RolledBack, undone, time));
+            } else if !stack.is_empty() {
                 event(EventKind::Patched, level, time);
-            } else if first_seen[level] > start {
+            } else if !lineage.originals.contains(level) {
                 event(EventKind::Joined, level, time);
             }
-            stack.push(level);
+            if had.is_none() {
+                stack.push(level);
+            }
         }
     }
     events.sort_by_key(|event| event.time);
     events
+}
+
+/// Which levels are older than which. Their names are not trusted to say.
+struct Lineage<'a> {
+    /// Pairs of older and newer level: the direction of the first move between the two.
+    moves: BTreeSet<(&'a str, &'a str)>,
+    /// Levels that were there when the data begin, and that no host was patched to.
+    originals: BTreeSet<&'a str>,
+}
+
+impl<'a> Lineage<'a> {
+    fn new(hosts: &BTreeMap<&str, Vec<(i64, &'a str)>>) -> Self {
+        let mut changes = Vec::new();
+        for history in hosts.values() {
+            let mut had = BTreeSet::new();
+            for pair in history.windows(2) {
+                had.insert(pair[0].1);
+                changes.extend(
+                    (!had.contains(pair[1].1)).then_some((pair[1].0, pair[0].1, pair[1].1)),
+                );
+            }
+        }
+        changes.sort_unstable();
+        let mut moves = BTreeSet::new();
+        for (_, from, to) in changes {
+            if !moves.contains(&(to, from)) {
+                moves.insert((from, to));
+            }
+        }
+        // Hosts report at different moments, so the beginning lasts for a few readings.
+        let settled = hosts.values().filter_map(|history| history.get(2)).map(|(time, _)| *time);
+        let settled = settled.min().unwrap_or(i64::MAX);
+        let firsts = hosts.values().filter_map(|history| history.first());
+        let mut originals: BTreeSet<_> =
+            firsts.filter(|(time, _)| *time < settled).map(|(_, level)| *level).collect();
+        for (_, newer) in &moves {
+            originals.remove(newer);
+        }
+        Self { moves, originals }
+    }
 }

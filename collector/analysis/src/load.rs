@@ -8,7 +8,7 @@ pub(crate) const PERIODS: usize = 8;
 const PRIOR: [f64; 2] = [0.7, 0.5];
 
 /// The shares of slope and bend by which a parabola is assumed to miss the true curve.
-const MISFIT: [f64; 2] = [0.04, 0.25];
+const MISFIT: [f64; 2] = [0.03, 0.1];
 
 /// Below this slope the metric sets the load, as when each client waits for its last reply.
 const CLOSED_LOOP_SLOPE: f64 = -0.5;

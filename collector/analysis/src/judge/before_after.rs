@@ -4,7 +4,7 @@ use super::common::Common;
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
 use super::hosts::{HostChange, apart};
 use super::interrupted::{Interrupted, Moment};
-use super::noise::Exposure;
+use super::noise::{Exposure, Noise};
 use super::panel::{Cell, Panel, Unit};
 use super::warm_up::{Curve, WarmUp};
 use crate::spikes;
@@ -50,8 +50,7 @@ pub(super) fn of_cohort_mean<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimat
 pub(super) fn warm_up(panel: &Panel) -> Option<WarmUp> {
     let mut baseline = moments(panel)?;
     baseline.retain(|moment| moment.patched == 0.0);
-    let noise =
-        super::noise::Noise::fit(&[baseline.iter().map(|m| (m.block, m.value)).collect()], 1.0)?;
+    let noise = Noise::fit(&[baseline.iter().map(|m| (m.block, m.value)).collect()], 1.0)?;
     let hosts = panel.units.iter().map(|unit| unit.side(true).map(|cell| (cell, cell.value)));
     Some(Curve::new(panel.frame, hosts, &noise, |_| 1.0).warm_up())
 }

@@ -8,7 +8,7 @@ use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
 use super::hosts::{HostChange, apart};
 use super::noise::Exposure;
 use super::panel::{Cell, Panel};
-use super::warm_up::Curve;
+use super::warm_up::{Curve, WarmUp};
 use crate::stats::{mean, weighted_mean};
 
 /// For each unit, pairs of block and weight in time order.
@@ -39,7 +39,7 @@ pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>>
             let without =
                 panel.filtered(|unit, _| left_out.iter().all(|odd| odd.host != unit.host));
             let cut = warm_up.cut;
-            super::warm_up::WarmUp { cut, ..Fit::new(without)?.curve().warm_up() }
+            WarmUp { cut, ..Fit::new(without)?.curve().warm_up() }
         }
     };
 

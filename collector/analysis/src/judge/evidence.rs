@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::before_after::FEWEST_BASELINE_BLOCKS;
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
+use super::hosts::HostChange;
 use super::measure::Measurement;
 use super::panel::Panel;
 use super::tracks::History;
@@ -113,7 +114,7 @@ fn left_out(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<Stri
     let mut lines =
         Vec::from_iter((!parts.is_empty()).then(|| format!("Left out {}.", parts.join("; "))));
     if !estimate.apart.is_empty() {
-        let name = |odd: &super::hosts::HostChange| {
+        let name = |odd: &HostChange| {
             format!("{} {:+.1}%", odd.host.unwrap_or_default(), found.change_pct(odd.change))
         };
         let names = listed(&estimate.apart.iter().map(name).collect());

@@ -93,7 +93,7 @@ impl Frame {
     /// together miss 5% of the time: a week of nightly runs offers five, a live fleet hundreds.
     pub(super) fn tail(&self) -> f64 {
         let few_looks = self.window.is_some_and(|window| window <= NIGHTS * self.spacing);
-        if few_looks { 0.008 } else { 0.002 }
+        if few_looks { 0.0125 } else { 0.006 }
     }
 }
 

@@ -34,7 +34,9 @@ pub(super) fn apart<'a>(hosts: &[HostChange<'a>]) -> Vec<HostChange<'a>> {
     let floor = if hosts.len() >= 8 { 0.7 } else { 1.0 };
     let yardstick = robust_sd(hosts.iter().map(score)).unwrap_or(floor).max(floor);
     let far = |host: &&HostChange| host.host.is_some() && score(host) > APART * yardstick;
-    let far: Vec<_> = hosts.iter().filter(far).copied().collect();
+    let mut far: Vec<_> = hosts.iter().filter(far).copied().collect();
+    let furthest = far.iter().map(score).fold(0.0, f64::max);
+    far.retain(|host| score(host) > furthest / 3.0);
     if far.len() <= hosts.len().div_ceil(10) { far } else { Vec::new() }
 }
 

@@ -20,9 +20,9 @@ const VALUE: usize = 16;
 const COLUMNS: usize = 17;
 
 /// Plausible sizes of each term, in standard deviations of the noise, with their priors.
-const TRENDS: [(f64, f64); 3] = [(0.0, 0.75), (5.0, 0.2), (40.0, 0.05)];
+const TRENDS: [(f64, f64); 3] = [(0.0, 0.8), (8.0, 0.18), (50.0, 0.02)];
 const DAILY_SWINGS: [(f64, f64); 2] = [(0.0, 0.5), (6.0, 0.5)];
-const WEEKLY_SWINGS: [(f64, f64); 2] = [(0.0, 0.8), (4.0, 0.2)];
+const WEEKLY_SWINGS: [(f64, f64); 2] = [(0.0, 0.9), (4.0, 0.1)];
 
 type Gram = [[f64; COLUMNS]; COLUMNS];
 

@@ -13,7 +13,7 @@ const SHARES: [f64; 3] = [0.3, 0.7, 0.95];
 
 /// The variance that the walk gains over the whole history, relative to the rest, with its prior.
 const WALKS: [(f64, f64); 6] =
-    [(0.0, 0.6), (0.5, 0.16), (3.0, 0.12), (20.0, 0.07), (150.0, 0.03), (1500.0, 0.02)];
+    [(0.0, 0.76), (0.5, 0.13), (3.0, 0.06), (20.0, 0.03), (150.0, 0.013), (1500.0, 0.007)];
 
 /// One mix, of unit variance apart from the walk.
 #[derive(Clone, Copy, Debug)]

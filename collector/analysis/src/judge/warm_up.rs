@@ -105,7 +105,8 @@ impl<'n> Curve<'n> {
         let first = self.points.partition_point(|p| (p.age as i64 + 1) * self.frame.block <= cut);
         let kept = &self.points[first..];
         let mut warm_up = WarmUp { cut, late_change: self.late_change(kept), ..WarmUp::default() };
-        if let Some(fade) = self.fade(kept, slowness) {
+        let may_linger = kept.first().is_some_and(|first| (first.age as f64) < 2.9 * slowness);
+        if let Some(fade) = self.fade(kept, slowness).filter(|_| may_linger) {
             let trust = height * height / (height * height + fade.variance);
             warm_up.left = (fade.share * fade.height * trust).max(0.0);
             warm_up.doubt = ALLOWED * fade.share * height * (1.0 - trust).sqrt();

@@ -4,10 +4,11 @@
 //! the jump at every other place. Memory, cycles and drift show in those too, and so raise the bar.
 
 use super::{SMALLEST_STEP, shape};
-use crate::stats::{median, robust_sd};
+use crate::spikes;
+use crate::stats::{mean, median, robust_sd};
 
 /// How many standard deviations a jump must stand out in a series of a few hundred points.
-const CLEAR: f64 = 4.6;
+const CLEAR: f64 = 4.5;
 
 /// Each round takes out the steps found so far, so that a large one hides no small one.
 const MOST_ROUNDS: usize = 4;
@@ -29,7 +30,7 @@ pub(super) fn steps(
 ) -> Vec<Confirmed> {
     let sums = Sums::new(values.iter().copied());
     // A longer series offers more places for chance to stand out.
-    let clear = (CLEAR * CLEAR + 3.0 * (values.len() as f64 / 300.0).ln().max(0.0)).sqrt();
+    let clear = (CLEAR.powi(2) + 3.0 * (values.len() as f64 / 300.0).ln().max(0.0)).sqrt();
     merge_weak(&sums, &mut candidates, shortest);
     let mut kept: Vec<Confirmed> = Vec::new();
     for _ in 0..MOST_ROUNDS {
@@ -40,7 +41,13 @@ pub(super) fn steps(
             let from = next.checked_sub(1).map_or(0, |previous| places[previous]);
             let to = places.get(next).copied().unwrap_or(values.len());
             let room = (at - from).min(to - at);
-            if room < shortest { 0.0 } else { usual.clarity(&sums, from, at, to) }
+            let plain = if room < shortest { 0.0 } else { usual.clarity(&sums, from, at, to) };
+            // A mean wastes much of what skewed noise can tell, so a near miss gets a closer look.
+            if (0.5 * clear..clear).contains(&plain) {
+                plain.max(shape::clarity(&values[from..to], at - from) / usual.memory().sqrt())
+            } else {
+                plain
+            }
         };
         let scored: Vec<_> = candidates.iter().map(|&at| (at, clarity(at))).collect();
         // A candidate beside a clearer one may only be its echo, so it waits for the next round.
@@ -66,12 +73,33 @@ pub(super) fn steps(
         let (from, to) = bounds(&places, index, values.len());
         places[index] = from + shape::locate(&values[from..to], places[index] - from);
     }
-    let mut found = measure(values, &places);
-    found.retain(|step| {
-        let sharp = || shape::is_sharp(&values[step.from..step.to], step.at - step.from);
-        step.size.abs() >= SMALLEST_STEP && sharp()
-    });
+    let mut found = without_drifts(values, places);
+    found.retain(|step| step.size.abs() >= SMALLEST_STEP);
     found
+}
+
+/// Drops the stairs into which a drift or a ramp was cut. Each one dropped gives its neighbours a
+/// wider view, so they are looked at again.
+fn without_drifts(values: &[f64], mut places: Vec<usize>) -> Vec<Confirmed> {
+    for _ in 0..MOST_ROUNDS {
+        let steps = measure(values, &places);
+        let is_sharp =
+            |step: &Confirmed| shape::is_sharp(&values[step.from..step.to], step.at - step.from);
+        let mut smooth: Vec<_> = steps.iter().map(|step| !is_sharp(step)).collect();
+        for (index, (first, second)) in steps.iter().zip(steps.iter().skip(1)).enumerate() {
+            let both = &values[first.from..second.to];
+            if first.size * second.size > 0.0
+                && shape::are_one_ramp(both, first.at - first.from, second.at - first.from)
+            {
+                smooth[index + usize::from(second.size.abs() < first.size.abs())] = true;
+            }
+        }
+        if !smooth.contains(&true) {
+            return steps;
+        }
+        spikes::remove(&mut places, &smooth);
+    }
+    measure(values, &places)
 }
 
 /// Drops candidates that leave a level too short, keeping the one with the larger jump.
@@ -152,9 +180,15 @@ impl Usual {
                 let jumps: Vec<_> =
                     places.map(|at| sums.jump(at - width, at, at + width)).collect();
                 let drift = median(jumps.iter().copied()).unwrap_or(0.0);
-                let sd = robust_sd(jumps.iter().map(|jump| jump - drift)).unwrap_or(0.0);
+                let rough = robust_sd(jumps.iter().map(|jump| jump - drift)).unwrap_or(0.0);
+                let squares =
+                    jumps.iter().map(|jump| (jump - drift).abs().min(2.0 * rough).powi(2));
+                // Cutting at two standard deviations leaves 92% of a normal variance.
+                let sd = (mean(squares).unwrap_or(0.0) / 0.92).sqrt();
                 usual.slope = drift / width as f64;
-                variance = variance.max(sd * sd * width as f64 / 2.0);
+                // Wide jumps are few, so part of any excess that they show is chance.
+                let chance = 1.0 + (width as f64 / sums.len() as f64).sqrt();
+                variance = variance.max(sd * sd * width as f64 / 2.0 / chance);
                 growth = (growth * variance / previous).sqrt();
             } else {
                 // Too few jumps this wide fit in the series, so the narrower ones are extrapolated.
@@ -164,6 +198,12 @@ impl Usual {
             width *= 2;
         }
         usual
+    }
+
+    /// How many points say as much as one independent point does.
+    fn memory(&self) -> f64 {
+        let variance = |at: usize| self.scales.get(at).or(self.scales.last()).map_or(1.0, |s| s.1);
+        variance(4) / variance(0)
     }
 
     fn widest(&self) -> usize {

@@ -39,9 +39,20 @@ pub(super) fn remove(times: &[i64], values: &mut [f64]) {
     }
 }
 
-/// Whether the series makes much the same jump at this time on most other days, or in most other
-/// weeks. This catches a cycle that has not yet come round often enough to be taken out.
-pub(super) fn recurs(times: &[i64], values: &[f64], step: &Confirmed) -> bool {
+/// For each step, whether it is the edge of a cycle that has not yet come round often enough to be
+/// taken out: it recurs, or it undoes a neighbour that does.
+pub(super) fn edges(times: &[i64], values: &[f64], steps: &[Confirmed]) -> Vec<bool> {
+    let recurring: Vec<_> = steps.iter().map(|step| recurs(times, values, step)).collect();
+    let is_edge = |at: usize| {
+        let undoes = |other: usize| (-1.5..-0.5).contains(&(steps[at].size / steps[other].size));
+        let mut near = at.saturating_sub(1)..steps.len().min(at + 2);
+        recurring[at] || near.any(|other| recurring[other] && undoes(other))
+    };
+    (0..steps.len()).map(is_edge).collect()
+}
+
+/// Whether the series makes much the same jump at this time on most other days, or in most other weeks.
+fn recurs(times: &[i64], values: &[f64], step: &Confirmed) -> bool {
     let time = times[step.at];
     let room = (time - times[step.from]).min(times[step.to - 1] - time);
     [DAY, WEEK].into_iter().any(|period| {

@@ -46,7 +46,7 @@ pub fn find_steps(points: &[Point]) -> Vec<Step> {
     if trace.values.len() < 2 * SHORTEST_LEVEL {
         return Vec::new();
     }
-    trace.remove_load(&sorted);
+    let load_error = trace.remove_load(&sorted);
     cycles::remove(&trace.times, &mut trace.values);
     let shortest = (trace.values.len() / 40).clamp(SHORTEST_LEVEL, 8);
     trace.remove(&spikes::find(&trace.values, point_noise(&trace.values)));
@@ -55,16 +55,28 @@ pub fn find_steps(points: &[Point]) -> Vec<Step> {
 
     let candidates = partition::boundaries(&trace.values, noise);
     let found = confirm::steps(&trace.values, noise, candidates, shortest);
+    let cyclic = cycles::edges(&trace.times, &trace.values, &found);
     let step = |found: &confirm::Confirmed| {
+        let earlier = || trace.indices[found.from..found.at].iter().rev().take(shape::LEVEL_POINTS);
+        let later = trace.indices[found.at..found.to].iter().take(shape::LEVEL_POINTS);
+        let old_load = mean(earlier().filter_map(|&index| sorted[index].log_load()));
+        let new_load = mean(later.filter_map(|&index| sorted[index].log_load()));
+        let load_shift = old_load.zip(new_load).map_or(0.0, |(old, new)| new - old);
+        if found.size.abs() < 3.0 * load_error * load_shift.abs() {
+            return None;
+        }
         let index = trace.indices[found.at];
-        let earlier = trace.indices[found.from..found.at].iter().rev().take(shape::LEVEL_POINTS);
-        let before = mean(earlier.filter_map(|&index| sorted[index].log_value()))?;
+        let before = mean(earlier().filter_map(|&index| sorted[index].log_value()))?;
         let (time, change_pct) = (sorted[index].time, percent(found.size));
         let (before, after) = (before.exp(), (before + found.size).exp().min(f64::MAX));
         Some(Step { index, time, change_pct, before, after })
     };
-    let once = |found: &&confirm::Confirmed| !cycles::recurs(&trace.times, &trace.values, found);
-    found.iter().filter(once).filter_map(step).collect()
+    found
+        .iter()
+        .zip(cyclic)
+        .filter(|(_, cyclic)| !cyclic)
+        .filter_map(|(found, _)| step(found))
+        .collect()
 }
 
 /// The usable points of a series, in logarithms.
@@ -96,10 +108,11 @@ impl Trace {
     }
 
     /// Takes out what load explains, if values clearly rise with it and are not load itself.
-    fn remove_load(&mut self, points: &[Point]) {
+    /// Returns the standard error of the slope that was used.
+    fn remove_load(&mut self, points: &[Point]) -> f64 {
         let loads: Vec<_> = self.indices.iter().map(|&index| points[index].log_load()).collect();
         let is_load = |&index: &usize| points[index].load == Some(points[index].value);
-        let Some(usual) = mean(loads.iter().flatten().copied()) else { return };
+        let Some(usual) = mean(loads.iter().flatten().copied()) else { return 0.0 };
         let (mut fit, period) = (LoadFit::default(), loads.len().div_ceil(PERIODS));
         for (at, (loads, values)) in
             loads.chunks(period).zip(self.values.chunks(period)).enumerate()
@@ -112,11 +125,12 @@ impl Trace {
         let mostly_unknown = loads.iter().flatten().count() * 2 < loads.len();
         if curve.slope < 2.0 * curve.errors[0] || mostly_unknown || self.indices.iter().all(is_load)
         {
-            return;
+            return 0.0;
         }
         for (value, load) in self.values.iter_mut().zip(loads) {
             *value -= load.map_or(0.0, |load| curve.at(load - usual));
         }
         self.remove(&unknown);
+        curve.errors[0]
     }
 }

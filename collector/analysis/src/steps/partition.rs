@@ -15,7 +15,7 @@ pub(super) fn boundaries(values: &[f64], noise: f64) -> Vec<usize> {
     let low = values.iter().copied().fold(f64::MAX, f64::min);
     let high = values.iter().copied().fold(low, f64::max);
     let sd = noise.max(super::SMALLEST_STEP / 8.0).max((high - low) * LEVELS_PER_SD / MOST_LEVELS);
-    let penalty = 2.0 * (values.len() as f64).ln().max(4.0);
+    let penalty = 2.5 * (values.len() as f64).ln().max(4.0);
     let reach = (CAP * LEVELS_PER_SD) as usize + 1;
 
     // For each level: the best gain of a partition that ends on it, and where that level began.

@@ -1,8 +1,9 @@
 //! The live watch: has this series just made a large step that lasts?
 
 use super::Step;
-use crate::Point;
-use crate::stats::{median, median_in_place, percent, point_noise, robust_sd};
+use super::shape::Fit;
+use crate::stats::{mean, median, median_in_place, percent, point_noise, robust_sd};
+use crate::{Point, spikes};
 
 /// A new level must hold for this many points, and the old one must have held as long.
 const LASTING: usize = 30;
@@ -99,18 +100,35 @@ fn stands_out(history: &[f64], new: &[f64], size: f64) -> bool {
 
 /// Whether both levels are flat and the change between them is sudden.
 fn holds(old: &[f64], new: &[f64], size: f64) -> bool {
-    let (Some(before), Some(after)) = (level(old), level(new)) else { return false };
+    let Some(before) = level(old) else { return false };
     // How far along the step a stretch lies: 0 at the old level and 1 at the new.
-    let share = |part: &[f64]| level(part).map_or(0.5, |level| (level - before) / size);
-    let third = LASTING / 3;
-    let (last_old, first_new) = (share(&old[old.len() - third..]), share(&new[..third]));
-    let sudden = first_new - last_old > 0.65;
-    let stayed = new.rchunks_exact(third).all(|part| share(part) > 0.5);
-    let was_steady = share(&old[old.len() - LASTING..][..third]) < 0.5;
+    let share = |part: &[f64]| middle_mean(part).map_or(0.5, |level| (level - before) / size);
+    let half = LASTING / 2;
+    let calm = |part: &[f64]| {
+        let mut part = part.to_vec();
+        let flags = spikes::find(&part, point_noise(&part));
+        spikes::remove(&mut part, &flags);
+        part
+    };
+    let (early_side, late_side) = (calm(old), calm(&new[..new.len().min(2 * LASTING)]));
+    let both = [early_side.as_slice(), &late_side].concat();
+    // Beside a line through both levels, a ramp leaves no step.
+    let jump = Fit::new(&both, early_side.len(), 0);
+    let beyond_line = jump.size * size.signum();
+    let sudden = beyond_line > (0.6 * size.abs()).max(5.5 * jump.error).max(SMALLEST);
+    let stayed = new.rchunks_exact(LASTING / 3).all(|part| share(part) > 0.4);
+    // The end of a warm-up or of a long burst is no step: the old level must have been one.
+    let was_steady = old.rchunks_exact(half).all(|part| share(part).abs() < 0.5);
 
     let (early, late) = new.split_at(new.len() / 2);
-    let fade = share(early) - share(late);
-    let error = 2.5 * point_noise(new) / (new.len() as f64).sqrt() / (after - before).abs();
-    let fading = fade > (2.0 * error).clamp(0.08, 0.3);
+    let error = 2.0 * point_noise(&both) / (new.len() as f64).sqrt() / size.abs();
+    let fading = share(early) - share(late) > (3.0 * error).clamp(0.08, 0.4);
     sudden && stayed && was_steady && !fading
+}
+
+/// The mean without the highest and the lowest fifth.
+fn middle_mean(values: &[f64]) -> Option<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_unstable_by(f64::total_cmp);
+    mean(sorted[values.len() / 5..values.len() - values.len() / 5].iter().copied())
 }

@@ -11,6 +11,9 @@ const SEARCH_POINTS: usize = 30;
 /// A change spread over this many points or more is a drift.
 const NARROWEST_RAMP: usize = 16;
 
+/// By how many times the noise's variance a ramp must fit better to displace a step.
+const RAMP_WINS: f64 = 6.0;
+
 /// The difference between the levels, less what a clear drift through both accounts for.
 pub(super) fn size(values: &[f64], at: usize) -> f64 {
     let (values, at) = near(values, at);
@@ -27,13 +30,63 @@ pub(super) fn is_sharp(values: &[f64], at: usize) -> bool {
     let (values, at) = near(values, at);
     let step = Fit::new(values, at, 0);
     let noise = step.squares / values.len() as f64;
-    let widths = std::iter::successors(Some(NARROWEST_RAMP), |width| Some(width * 3 / 2));
-    let mut widths = widths.take_while(|width| *width <= values.len());
-    let ramp_is_better = |width: usize| {
-        let centres = [at.saturating_sub(width / 4), at, at + width / 4];
-        centres.iter().any(|&at| Fit::new(values, at, width).squares < step.squares - 6.0 * noise)
+    // What wanders makes ramps by chance, so they must win by more.
+    let memory = (noise / point_noise(values).powi(2)).max(1.0).powi(2);
+    let sides = [Line::new(&values[..at]), Line::new(&values[at..])];
+    let direction = (sides[1].centre - sides[0].centre).signum();
+    let drifts =
+        sides.iter().any(|side| side.slope * direction > 3.0 * (noise / side.spread).sqrt());
+    // A drift is easily cut into stairs, so a step within one must show between the two lines.
+    let gap = sides[1].centre
+        - sides[0].centre
+        - (sides[0].slope * sides[0].count + sides[1].slope * sides[1].count) / 2.0;
+    let gap_error = (4.0 * noise * (1.0 / sides[0].count + 1.0 / sides[1].count)).sqrt();
+    (!drifts || gap * direction > 4.0 * gap_error)
+        && best_ramp(values, at) > step.squares - RAMP_WINS * noise * memory
+}
+
+/// Whether two steps that follow closely are better taken for one ramp.
+pub(super) fn are_one_ramp(values: &[f64], first: usize, second: usize) -> bool {
+    if second - first > LEVEL_POINTS {
+        return false;
+    }
+    let (start, end) =
+        (first.saturating_sub(LEVEL_POINTS), values.len().min(second + LEVEL_POINTS));
+    let squares = |level: &[f64]| {
+        let centre = mean(level.iter().copied()).unwrap_or(0.0);
+        level.iter().map(|value| (value - centre).powi(2)).sum::<f64>()
     };
-    step.size.abs() > 2.0 * step.error && !widths.any(ramp_is_better)
+    let stairs = squares(&values[start..first])
+        + squares(&values[first..second])
+        + squares(&values[second..end]);
+    best_ramp(&values[start..end], usize::midpoint(first, second) - start) < stairs
+}
+
+/// The least sum of squares that a line and a ramp through `at` leave.
+fn best_ramp(values: &[f64], at: usize) -> f64 {
+    let widths = std::iter::successors(Some(NARROWEST_RAMP), |width| Some(width * 4 / 3));
+    let ramps = widths.take_while(|width| *width <= values.len()).flat_map(|width| {
+        (0..=4).map(move |quarters| ((at + width * quarters / 4).saturating_sub(width / 2), width))
+    });
+    ramps.map(|(centre, width)| Fit::new(values, centre, width).squares).fold(f64::MAX, f64::min)
+}
+
+/// By about how many standard deviations a step stands out of independent noise, going by the
+/// likelihood of the values with it and without.
+pub(super) fn clarity(values: &[f64], at: usize) -> f64 {
+    let rough = size(values, at);
+    let (values, at) = near(values, at);
+    let bandwidth = Density::new(values, at, rough).bandwidth;
+    let likelihood = |size: f64| {
+        let density = Density { bandwidth, ..Density::new(values, at, size) };
+        density
+            .levelled
+            .iter()
+            .enumerate()
+            .map(|(own, value)| density.log_at(*value, own))
+            .sum::<f64>()
+    };
+    (2.0 * (likelihood(rough) - likelihood(0.0))).max(0.0).sqrt()
 }
 
 /// The likeliest place of a step near `proposed`, by the noise's own distribution: cloud noise is
@@ -41,23 +94,14 @@ pub(super) fn is_sharp(values: &[f64], at: usize) -> bool {
 pub(super) fn locate(values: &[f64], proposed: usize) -> usize {
     let size = size(values, proposed);
     let (values, at) = near(values, proposed);
-    let level = |(index, value): (usize, &f64)| if index < at { *value } else { value - size };
-    let levelled: Vec<_> = values.iter().enumerate().map(level).collect();
-    let centre = mean(levelled.iter().copied()).unwrap_or(0.0);
-    let scatter = robust_sd(levelled.iter().map(|value| value - centre)).unwrap_or(0.0);
-    let bandwidth = 0.35 * scatter.max(point_noise(&levelled));
-    let log_density = |value: f64, own: usize| {
-        let others = levelled.iter().enumerate().filter(|(index, _)| *index != own);
-        let kernel = |other: f64| (1.0 + ((value - other) / bandwidth).powi(2) / 5.0).powi(-3);
-        others.map(|(_, other)| kernel(*other)).sum::<f64>().ln()
-    };
-
+    let density = Density::new(values, at, size);
     let first = at.saturating_sub(SEARCH_POINTS).max(2).min(at);
     let last = (at + SEARCH_POINTS).min(values.len().saturating_sub(2)).max(at);
     let mut scores = vec![0.0];
     for (index, &value) in values.iter().enumerate().take(last).skip(first) {
         scores.push(
-            scores[index - first] + log_density(value, index) - log_density(value - size, index),
+            scores[index - first] + density.log_at(value, index)
+                - density.log_at(value - size, index),
         );
     }
     let best = scores.iter().copied().fold(f64::MIN, f64::max);
@@ -75,16 +119,39 @@ fn near(values: &[f64], at: usize) -> (&[f64], usize) {
     (&values[start..values.len().min(at + LEVEL_POINTS)], at - start)
 }
 
+/// The distribution of the values around a step, once it is taken out.
+struct Density {
+    levelled: Vec<f64>,
+    bandwidth: f64,
+}
+
+impl Density {
+    fn new(values: &[f64], at: usize, size: f64) -> Self {
+        let level = |(index, value): (usize, &f64)| if index < at { *value } else { value - size };
+        let levelled: Vec<_> = values.iter().enumerate().map(level).collect();
+        let centre = mean(levelled.iter().copied()).unwrap_or(0.0);
+        let scatter = robust_sd(levelled.iter().map(|value| value - centre)).unwrap_or(0.0);
+        Self { bandwidth: 0.2 * scatter.max(point_noise(&levelled)), levelled }
+    }
+
+    /// Leaves out the point numbered `own`, which would only vouch for itself.
+    fn log_at(&self, value: f64, own: usize) -> f64 {
+        let others = self.levelled.iter().enumerate().filter(|(index, _)| *index != own);
+        let kernel = |other: f64| (1.0 + ((value - other) / self.bandwidth).powi(2) / 5.0).powi(-3);
+        others.map(|(_, other)| kernel(*other)).sum::<f64>().ln()
+    }
+}
+
 /// A least-squares fit of a line plus a change that is spread over some points.
-struct Fit {
-    size: f64,
-    error: f64,
+pub(super) struct Fit {
+    pub(super) size: f64,
+    pub(super) error: f64,
     /// The sum of squared residuals.
     squares: f64,
 }
 
 impl Fit {
-    fn new(values: &[f64], at: usize, width: usize) -> Self {
+    pub(super) fn new(values: &[f64], at: usize, width: usize) -> Self {
         let count = values.len() as f64;
         let share = |index: usize| {
             ((index as f64 + 0.5 - at as f64) / (width as f64).max(0.5) + 0.5).clamp(0.0, 1.0)
@@ -99,12 +166,30 @@ impl Fit {
     }
 }
 
+/// A least-squares line through values that are one apart.
+struct Line {
+    count: f64,
+    centre: f64,
+    slope: f64,
+    /// The sum of squared distances from the middle.
+    spread: f64,
+}
+
+impl Line {
+    fn new(values: &[f64]) -> Self {
+        let count = values.len() as f64;
+        let centre = mean(values.iter().copied()).unwrap_or(0.0);
+        let spread = (count * (count * count - 1.0) / 12.0).max(1.0);
+        let products = values.iter().enumerate().map(|(at, value)| at as f64 * (value - centre));
+        Self { count, centre, slope: products.sum::<f64>() / spread, spread }
+    }
+
+    fn at(&self, index: usize) -> f64 {
+        self.centre + self.slope * (index as f64 - (self.count - 1.0) / 2.0)
+    }
+}
+
 fn detrended(values: &[f64]) -> Vec<f64> {
-    let count = values.len() as f64;
-    let centre = mean(values.iter().copied()).unwrap_or(0.0);
-    let centred =
-        || values.iter().enumerate().map(|(at, v)| (at as f64 - (count - 1.0) / 2.0, v - centre));
-    let spread = (count * (count * count - 1.0) / 12.0).max(1.0);
-    let slope = centred().map(|(place, value)| place * value).sum::<f64>() / spread;
-    centred().map(|(place, value)| value - slope * place).collect()
+    let line = Line::new(values);
+    values.iter().enumerate().map(|(index, value)| value - line.at(index)).collect()
 }

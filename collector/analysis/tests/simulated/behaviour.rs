@@ -1,0 +1,214 @@
+//! What an impact says in particular situations, and what the gate makes of it.
+
+use patchwatch_analysis::{
+    Dataset, Decision, EventKind, Impact, LevelReading, Options, PartKind, PatchEvent, Verdict,
+    events_from_levels, gate, judge, rollouts,
+};
+
+use crate::fleet::{Fleet, ROLLOUT, at, until};
+use crate::nightly::Nightly;
+use crate::noise::{Random, runs};
+use crate::score::{Rate, impact};
+use crate::{DAY, HOUR};
+
+fn random() -> Random {
+    runs("behaviour", 1).next().expect("one run")
+}
+
+fn says(impact: &Impact, words: &str) -> bool {
+    impact.evidence.iter().any(|line| line.contains(words))
+}
+
+#[test]
+fn the_number_shown_is_the_number_that_decided() {
+    for (cost_pct, mut random) in [0.0, 1.0, 2.0, -3.0, 9.0].into_iter().zip(runs("shown", 5)) {
+        let found = impact(&Fleet::default().costing(cost_pct).run(&mut random));
+        let (change, [low, high]) = (found.change_pct.unwrap(), found.interval_pct.unwrap());
+        let by_the_interval = match (low, high) {
+            (-2.0.., ..=2.0) => Verdict::NoChange,
+            (..=0.0, 0.0..) => Verdict::Inconclusive,
+            (0.0.., _) => Verdict::Regression,
+            _ => Verdict::Improvement,
+        };
+        assert_eq!(found.verdict, by_the_interval);
+        assert!(low < change && change < high);
+        assert!((found.after.unwrap() / found.before.unwrap() - 1.0 - change / 100.0).abs() < 1e-9);
+    }
+}
+
+#[test]
+fn a_fall_in_throughput_is_a_regression_and_fails_the_gate() {
+    let mut dataset = Fleet::default().costing(25.0).run(&mut random());
+    for series in &mut dataset.series {
+        series.higher_is_better = true;
+        series.points.iter_mut().for_each(|point| point.value = 1e6 / point.value);
+    }
+    let found = impact(&dataset);
+    assert_eq!(found.verdict, Verdict::Regression);
+    assert!((found.change_pct.unwrap() + 20.0).abs() < 2.0);
+    assert_eq!(gate(&[found], 5.0).decision, Decision::Fail);
+}
+
+#[test]
+fn clients_that_wait_for_each_reply_do_not_explain_a_cost_away() {
+    let mut dataset = Fleet::default().costing(20.0).run(&mut random());
+    let points = dataset.series.iter_mut().flat_map(|series| &mut series.points);
+    points.for_each(|point| point.load = Some(1e6 / point.value));
+    assert!((impact(&dataset).change_pct.unwrap() - 20.0).abs() < 3.0);
+}
+
+#[test]
+fn a_steady_load_that_doubles_with_the_patch_leaves_the_verdict_open() {
+    let mut dataset = Fleet { hosts: 1, waves: vec![(0, 1)], wave_length: 1, ..Fleet::default() }
+        .costing(30.0)
+        .run(&mut random());
+    let mut with_load = |after: f64| {
+        let points = dataset.series[0].points.iter_mut();
+        points.for_each(|point| point.load = Some(if point.time >= at(0) { after } else { 100.0 }));
+        impact(&dataset).verdict
+    };
+    assert_eq!(with_load(200.0), Verdict::Inconclusive);
+    assert_eq!(with_load(70.0), Verdict::Regression);
+}
+
+#[test]
+fn the_verdict_of_the_controls_outlives_them() {
+    let extra = |_, time| if time > 4 * DAY { 0.3 } else { 0.0 };
+    let dataset = Fleet { extra, span: (-8 * DAY, 9 * DAY), ..Fleet::default() }.run(&mut random());
+    let found = impact(&dataset);
+    assert!(found.change_pct.unwrap().abs() < 1.5 && says(&found, "last ran side by side"));
+}
+
+#[test]
+fn a_rollback_of_every_host_ends_the_finding_and_keeps_its_verdict() {
+    let fleet = Fleet { waves: vec![(0, 5)], ends: Some((2 * DAY, true)), ..Fleet::default() };
+    let dataset = fleet.costing(10.0).run(&mut random());
+    assert_eq!(impact(&until(&dataset, DAY)).ended, None);
+    let found = impact(&dataset);
+    assert_eq!((found.verdict, found.ended.is_some()), (Verdict::Regression, true));
+}
+
+#[test]
+fn a_cost_that_goes_away_ends_the_finding() {
+    let lasting = Fleet { span: (-8 * DAY, 8 * DAY), ..Fleet::default() }.costing(10.0);
+    let fleets =
+        [Fleet { waves: vec![(0, 6)], ..lasting.clone() }, lasting.clone(), lasting.at_once()];
+    for fleet in fleets {
+        let ends = |fleet: &Fleet| -> Rate {
+            let has_ended =
+                |found: Impact| found.ended.is_some() && found.verdict != Verdict::Regression;
+            runs("gone", 5).map(|mut random| has_ended(impact(&fleet.run(&mut random)))).collect()
+        };
+        assert!(ends(&fleet).at_most(0.01));
+        let ended = ends(&Fleet { ends: Some((5 * DAY, false)), ..fleet.clone() });
+        assert!(ended.at_least(0.9), "{ended} of {:?}", fleet.waves);
+    }
+}
+
+#[test]
+fn a_host_with_a_noisy_neighbour_is_named_and_broken_down() {
+    let extra = |host, time| if host == 1 && time > 5 * HOUR { 0.4 } else { 0.0 };
+    let found = impact(&Fleet { extra, ..Fleet::default() }.run(&mut random()));
+    assert!(says(&found, "worth a look: db-01"), "{:?}", found.evidence);
+    let hurt = found
+        .breakdown
+        .iter()
+        .filter(|part| part.kind == PartKind::Host && part.verdict == Verdict::Regression);
+    assert_eq!(hurt.map(|part| part.name.as_str()).collect::<Vec<_>>(), ["db-01"]);
+}
+
+#[test]
+fn a_cost_that_a_third_of_the_hosts_pay_is_never_cleared_and_a_label_finds_them() {
+    let extra = |host, time| if host % 3 == 0 && host < 9 && time >= 0 { 0.2 } else { 0.0 };
+    let mut dataset =
+        Fleet { extra, waves: vec![(0, 9)], wave_length: 1, ..Fleet::default() }.run(&mut random());
+    assert_ne!(gate(&[impact(&dataset)], 5.0).decision, Decision::Pass);
+    for (host, series) in dataset.series.iter_mut().enumerate() {
+        series
+            .labels
+            .insert("engine".into(), if host % 3 == 0 { "mmfiles" } else { "rocksdb" }.into());
+    }
+    let found =
+        judge(&dataset, ROLLOUT, &Options { by: vec!["engine".into()], ..Options::default() });
+    assert_eq!(
+        (found[0].cohort_name().as_str(), found[0].verdict),
+        ("mmfiles", Verdict::Regression)
+    );
+    assert_ne!(found[1].verdict, Verdict::Regression);
+}
+
+#[test]
+fn stacked_patches_are_judged_apart() {
+    let extra = |_, time| if time >= -4 * DAY { 0.2 } else { 0.0 };
+    let mut dataset = Fleet { extra, ..Fleet::default().at_once() }.run(&mut random());
+    let (rollout, kind) = ("hypervisor".to_owned(), EventKind::Declared);
+    dataset.events.push(PatchEvent { rollout, time: at(-4 * DAY), kind, ..PatchEvent::default() });
+    assert_eq!(rollouts(&dataset), ["hypervisor", ROLLOUT]);
+    assert!(impact(&dataset).change_pct.unwrap().abs() < 3.0);
+    let first = &judge(&dataset, "hypervisor", &Options::default())[0];
+    assert!((first.change_pct.unwrap() - 22.0).abs() < 3.0 && says(first, "judged apart"));
+}
+
+#[test]
+fn thin_data_says_how_much_more_is_needed_unless_waiting_cannot_help() {
+    let early = impact(&Nightly { nights: -7..2, ..Nightly::default() }.run(&mut random()));
+    assert_eq!((early.verdict, early.needs_seconds), (Verdict::InsufficientData, Some(2 * 86_400)));
+    let no_history = impact(&Nightly { nights: -2..9, ..Nightly::default() }.run(&mut random()));
+    assert_eq!((no_history.verdict, no_history.needs_seconds), (Verdict::InsufficientData, None));
+    assert!(says(&no_history, "Too little history"));
+}
+
+#[test]
+fn nightly_data_uses_seven_nights_a_side_and_not_the_patch_day() {
+    let extra = |night: i64| if night == 0 || night.abs() > 7 { 0.03 } else { 0.0 };
+    let plain = Nightly { cost_pct: 5.0, ..Nightly::default() };
+    let (one, other) = (plain.run(&mut random()), Nightly { extra, ..plain }.run(&mut random()));
+    assert_eq!(impact(&one), impact(&other));
+    assert_eq!(impact(&one).breakdown.iter().filter(|p| p.kind == PartKind::Workload).count(), 22);
+}
+
+#[test]
+fn the_gate_passes_only_when_every_cohort_is_known_to_be_cheap() {
+    let cohort = |low, high| Impact { interval_pct: Some([low, high]), ..Impact::default() };
+    let decision = |impacts: &[Impact]| gate(impacts, 5.0).decision;
+    assert_eq!(decision(&[]), Decision::Unknown);
+    assert_eq!(decision(&[cohort(1.0, 4.9), cohort(-30.0, -20.0)]), Decision::Pass);
+    assert_eq!(decision(&[cohort(1.0, 4.9), Impact::default()]), Decision::Unknown);
+    assert_eq!(decision(&[cohort(4.0, 6.0)]), Decision::Unknown);
+    assert_eq!(decision(&[cohort(0.0, 1.0), Impact::default(), cohort(5.1, 9.0)]), Decision::Fail);
+    assert_eq!(gate(&[cohort(0.0, 1.0)], f64::NAN).decision, Decision::Unknown);
+    assert_eq!(judge(&Dataset::default(), ROLLOUT, &Options::default()), []);
+}
+
+/// Each host's levels, one letter for each moment, with a dot where it is absent.
+fn events(hosts: &[(&str, &str)]) -> Vec<String> {
+    let readings = hosts.iter().flat_map(|&(host, levels)| {
+        let reading =
+            move |at: usize| LevelReading { host, time: at as i64, level: &levels[at..=at] };
+        (0..levels.len()).map(reading).filter(|reading| reading.level != ".")
+    });
+    let words = |e: PatchEvent| {
+        format!("{} {:?} {} {}", e.host.unwrap_or_default(), e.kind, e.rollout, e.time)
+    };
+    events_from_levels(readings).into_iter().map(words).collect()
+}
+
+#[test]
+fn changes_of_level_become_events() {
+    assert_eq!(
+        events(&[("a", "AABCA"), ("b", "AAAAA"), ("c", "...BB"), ("d", "...AA")]),
+        ["a Patched B 2", "a Patched C 3", "c Joined B 3", "a RolledBack B 4", "a RolledBack C 4"]
+    );
+}
+
+#[test]
+fn a_host_that_was_patched_before_the_data_begin_is_no_control() {
+    assert_eq!(
+        events(&[("a", "BBBBB"), ("b", ".AABB"), ("c", ".AAAA")]),
+        ["a Joined B 0", "b Patched B 3"]
+    );
+    assert_eq!(
+        events(&[("a", "BBBBA"), ("b", "AABBB")]),
+        ["a Joined B 0", "b Patched B 2", "a RolledBack B 4"]
+    );
+}

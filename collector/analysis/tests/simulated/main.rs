@@ -1,0 +1,23 @@
+//! The analysis against simulated fleets whose truth is known.
+//!
+//! Every run is seeded. `PATCHWATCH_SIM_RUNS` multiplies the number of runs and
+//! `PATCHWATCH_SIM_SEED` picks other ones; `--nocapture` prints the rates.
+
+mod behaviour;
+mod fleet;
+mod live;
+mod nightly;
+mod noise;
+mod properties;
+mod rollouts;
+mod score;
+mod steps;
+mod watched;
+
+const SECOND: i64 = 1000;
+const MINUTE: i64 = 60 * SECOND;
+const HOUR: i64 = 60 * MINUTE;
+const DAY: i64 = 24 * HOUR;
+
+/// Monday 4 March 2024, 00:00 UTC.
+const START: i64 = 19_786 * DAY;

@@ -1,0 +1,106 @@
+//! Counts how often verdicts are right.
+
+use std::fmt;
+
+use patchwatch_analysis::{Dataset, Impact, Options, Verdict, judge};
+
+use crate::fleet::ROLLOUT;
+
+/// A count of events among chances.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Rate {
+    hits: u32,
+    chances: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Score {
+    pub(crate) right: Rate,
+    pub(crate) false_alarms: Rate,
+    pub(crate) cleared: Rate,
+    pub(crate) covered: Rate,
+    errors: Vec<f64>,
+}
+
+/// The impact on a dataset's only cohort.
+pub(crate) fn impact(dataset: &Dataset) -> Impact {
+    judge(dataset, ROLLOUT, &Options::default()).pop().unwrap_or_default()
+}
+
+pub(crate) fn is_alarm(impact: &Impact) -> bool {
+    matches!(impact.verdict, Verdict::Regression | Verdict::Improvement)
+}
+
+pub(crate) fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
+}
+
+impl Rate {
+    pub(crate) fn add(&mut self, hit: bool) {
+        self.hits += u32::from(hit);
+        self.chances += 1;
+    }
+
+    pub(crate) fn share(self) -> f64 {
+        f64::from(self.hits) / f64::from(self.chances.max(1))
+    }
+
+    /// Whether the count is in keeping with a true rate of `limit` or less. A short run gets two
+    /// standard deviations of grace, which more runs shrink.
+    pub(crate) fn at_most(self, limit: f64) -> bool {
+        self.share()
+            <= limit + 2.0 * (limit * (1.0 - limit) / f64::from(self.chances.max(1))).sqrt()
+    }
+
+    pub(crate) fn at_least(self, limit: f64) -> bool {
+        Self { hits: self.chances - self.hits, ..self }.at_most(1.0 - limit)
+    }
+}
+
+impl FromIterator<bool> for Rate {
+    fn from_iter<I: IntoIterator<Item = bool>>(hits: I) -> Self {
+        let mut rate = Self::default();
+        hits.into_iter().for_each(|hit| rate.add(hit));
+        rate
+    }
+}
+
+impl Score {
+    pub(crate) fn add(&mut self, truth_pct: f64, impact: &Impact) {
+        if truth_pct == 0.0 {
+            self.right.add(matches!(impact.verdict, Verdict::NoChange | Verdict::Inconclusive));
+            self.false_alarms.add(is_alarm(impact));
+            self.cleared.add(impact.verdict == Verdict::NoChange);
+        } else {
+            let wanted = if truth_pct > 0.0 { Verdict::Regression } else { Verdict::Improvement };
+            self.right.add(impact.verdict == wanted);
+        }
+        let covers = |[low, high]: [f64; 2]| (low..=high).contains(&truth_pct);
+        self.covered.add(impact.interval_pct.is_some_and(covers));
+        self.errors.push(impact.change_pct.map_or(f64::MAX, |change| (change - truth_pct).abs()));
+    }
+
+    pub(crate) fn median_error(&self) -> f64 {
+        median(&self.errors)
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(&format!("{}/{}", self.hits, self.chances))
+    }
+}
+
+impl fmt::Display for Score {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { right, false_alarms, cleared, covered, .. } = self;
+        write!(
+            out,
+            "right {right:9} false alarms {false_alarms:7} cleared {cleared:9} covered {covered:9} \
+             median error {:.2}",
+            self.median_error()
+        )
+    }
+}
