@@ -18,6 +18,8 @@ struct settings {
     u64 port;
     // Rises with each attach. A request from an earlier window has missed its reply.
     u64 window;
+    // Whether new requests are timed.
+    u64 timing;
 };
 
 struct connection {
@@ -83,6 +85,8 @@ INLINE int parse(struct packet *packet, int inbound, struct segment *out) {
         return 0;
     out->client = address << 16 | ports[!inbound];
     out->window = config->window;
+    if (inbound && !config->timing)
+        return 0;
     out->has_payload = packet->length > header + (tcp[12] >> 4) * 4;
     out->closes = tcp[13] & FIN_OR_RST;
     return out->has_payload || out->closes;

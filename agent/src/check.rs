@@ -29,7 +29,7 @@ pub(crate) fn run(mut config: Config, signals: &Signals) -> anyhow::Result<ExitC
     }
     let mut reporter = Reporter::start(&config, &Metrics::new()?)?;
     reporter.wait(signals);
-    let report = reporter.report(Default::default());
+    let report = reporter.report();
     table.samplers(reporter.sampler_names(), report);
     drop(reporter);
 

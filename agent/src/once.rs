@@ -14,7 +14,7 @@ use crate::sys::signals::Signals;
 pub(crate) fn run(config: &Config, signals: &Signals) -> anyhow::Result<()> {
     let mut reporter = Reporter::start(config, &Metrics::new()?)?;
     reporter.wait(signals);
-    let view = view(reporter.report(Default::default()))?;
+    let view = view(reporter.report())?;
     writeln!(std::io::stdout(), "{view:#}").context("cannot print the report")
 }
 

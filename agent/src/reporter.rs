@@ -106,11 +106,11 @@ impl Reporter {
         }
     }
 
-    /// Ends the interval and begins the next. `dropped` is what was lost beyond the samplers.
-    pub(crate) fn report(&mut self, dropped: BTreeMap<String, u64>) -> Report {
+    /// Ends the interval and begins the next.
+    pub(crate) fn report(&mut self) -> Report {
         let began = std::mem::replace(&mut self.began, Moment::now());
         let millis = ((self.began.instant - began.instant).as_secs_f64() * 1e3).round() as u64;
-        let measurements = Measurements { millis: millis.max(1), dropped, ..Default::default() };
+        let measurements = Measurements { millis: millis.max(1), ..Default::default() };
         let host = Host { boot_id: self.root.boot_id(), ..self.host.clone() };
         let mut sample = Sample { host, measurements, databases: Vec::new() };
         self.run_samplers(&mut sample);
@@ -198,9 +198,7 @@ mod tests {
 
     fn report(samplers: Vec<Box<dyn Sampler>>) -> Report {
         let host = Host { name: "db-1".into(), interval_ms: 1000, ..Host::default() };
-        Reporter::with(samplers, Root::live(), host, &Metrics::new().unwrap())
-            .unwrap()
-            .report(BTreeMap::new())
+        Reporter::with(samplers, Root::live(), host, &Metrics::new().unwrap()).unwrap().report()
     }
 
     #[test]

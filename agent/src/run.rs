@@ -35,7 +35,8 @@ pub(crate) fn run(config: &Config, signals: &Signals) -> anyhow::Result<()> {
     memory::forget_start_up();
     loop {
         let whole = reporter.wait(signals);
-        let report = reporter.report(sender.take_dropped());
+        let mut report = reporter.report();
+        report.measurements.get_or_insert_default().dropped.extend(sender.take_dropped(!whole));
         sender.submit(report.encode_to_vec());
         if !whole {
             break;
@@ -43,7 +44,6 @@ pub(crate) fn run(config: &Config, signals: &Signals) -> anyhow::Result<()> {
     }
     // The hooks come off before the wait for the collector.
     drop(reporter);
-    let left = sender.finish(FAREWELL);
-    tracing::info!("stopped; {left} reports wait in the spool");
+    sender.finish(FAREWELL);
     Ok(())
 }

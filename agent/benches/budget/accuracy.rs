@@ -50,10 +50,14 @@ fn measure(load: &Load, intervals: usize, with_reference: bool) {
     let exporter = Process::quiet(exporter.args(["--web.listen-address", &exporter_address]));
     let [collector, reference] = [(); 2].map(|()| Collector::start(None));
     let states = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let always_on = "--overhead-budget off --no-canaries";
+    let always_on = &format!("--overhead-budget off --no-canaries {}", load.watch());
     let _reference = with_reference
         .then(|| Agent::start(&mut reporting(&reference.url, states[1].path(), always_on)));
-    let flags = format!("--statsd 127.0.0.1:0 --metrics-listen 127.0.0.1:0 {}", load.probe);
+    let flags = format!(
+        "--statsd 127.0.0.1:0 --metrics-listen 127.0.0.1:0 {} {}",
+        load.watch(),
+        load.probe
+    );
     let agent = Agent::start(&mut reporting(&collector.url, states[0].path(), &flags));
     let (statsd, timers) =
         (agent.logged("receiving StatsD on "), UdpSocket::bind("127.0.0.1:0").unwrap());
@@ -81,8 +85,7 @@ fn measure(load: &Load, intervals: usize, with_reference: bool) {
     let [elapsed, requests, transfers, own_cpu, exporter_cpu] =
         std::array::from_fn(|at| snapshots[intervals][at] - snapshots[0][at]);
 
-    let name = format!("redis-{}", load.server.port);
-    let sampled = Totals::of(&collector.reports()[1..=intervals], &name);
+    let sampled = Totals::of(&collector.reports()[1..=intervals]);
     let compare = |what: &str, estimate: f64, truth: f64| {
         println!(
             "{what}: {estimate:.1} against {truth:.1}, {:+.2}%",
@@ -96,7 +99,7 @@ fn measure(load: &Load, intervals: usize, with_reference: bool) {
     compare("requests a second", sampled.requests, requests / elapsed);
     compare("Redis's reads and writes a second", sampled.transfers, transfers / elapsed);
     if with_reference {
-        let exact = Totals::of(&reference.wait_for(intervals + 1)[1..=intervals], &name);
+        let exact = Totals::of(&reference.wait_for(intervals + 1)[1..=intervals]);
         compare("Redis's syscalls a second", sampled.syscalls, exact.syscalls);
         compare("the host's syscalls a second", sampled.host_syscalls, exact.host_syscalls);
         for (what, quantile) in [("p50, us", 0.5), ("p99, us", 0.99)] {
@@ -106,12 +109,10 @@ fn measure(load: &Load, intervals: usize, with_reference: bool) {
         }
     }
     let each = |seconds: f64| 1e3 * seconds / intervals as f64;
-    let worst = snapshots.windows(2).map(|pair| pair[1][3] - pair[0][3]).fold(0.0, f64::max);
-    println!(
-        "agent without its probe: {:.2} ms of CPU in 10 s, at worst {:.2}",
-        each(own_cpu),
-        worst * 1e3
-    );
+    let mut spent =
+        Vec::from_iter(snapshots.windows(2).map(|pair| 1e3 * (pair[1][3] - pair[0][3])));
+    spent.sort_by(f64::total_cmp);
+    println!("agent without its probe: {:.2} ms of CPU in 10 s; each: {spent:.1?}", each(own_cpu));
     println!(
         "node_exporter: {:.2} ms a scrape; the agent takes {:.2} of that",
         each(exporter_cpu),
@@ -155,14 +156,14 @@ struct Totals {
 }
 
 impl Totals {
-    fn of(reports: &[Report], name: &str) -> Self {
+    fn of(reports: &[Report]) -> Self {
         let mut totals = Self::default();
         let rate =
             |count: Option<Count>| count.unwrap().per_second().unwrap() / reports.len() as f64;
         for Measurements { databases, streams, syscalls, .. } in
             reports.iter().flat_map(|r| &r.measurements)
         {
-            let redis = databases.iter().find(|database| database.name == name).unwrap();
+            let redis = databases.iter().find(|database| database.name == "watched").unwrap();
             let (total, classes) =
                 redis.syscalls.map(|calls| (calls.total.unwrap(), calls.classes.unwrap())).unwrap();
             totals.requests += rate(redis.requests);
@@ -172,7 +173,7 @@ impl Totals {
             totals.host_syscalls += rate(syscalls.unwrap().total);
             totals.estimates += usize::from(total.standard_error.is_some());
             totals.databases = totals.databases.max(databases.len());
-            for stream in streams.iter().filter(|stream| stream.name == name) {
+            for stream in streams.iter().filter(|stream| stream.name == "watched") {
                 totals.latency.merge_encoded(&stream.histogram).unwrap();
             }
         }

@@ -38,6 +38,11 @@ impl Load {
         })
     }
 
+    /// Processes are scanned as for discovery, but other databases on the machine are left alone.
+    pub(crate) fn watch(&self) -> String {
+        format!("--no-discovery --watch-port watched={}", self.server.port)
+    }
+
     pub(crate) fn pgbench() -> Self {
         on_last_core(|| {
             let server = Server::postgres().unwrap();

@@ -31,7 +31,7 @@ struct Slice {
 
 pub(crate) fn run(load: &Load, seconds: u64, flags: &str) {
     let (collector, state) = (Collector::start(None), tempfile::tempdir().unwrap());
-    let flags = format!("--statsd 127.0.0.1:0 {} {flags}", load.probe);
+    let flags = format!("--statsd 127.0.0.1:0 {} {} {flags}", load.watch(), load.probe);
     let agent = Agent::start(&mut reporting(&collector.url, state.path(), &flags));
     sleep(Duration::from_secs(1));
     let servers = usage::with_children(load.server.process.0.id());

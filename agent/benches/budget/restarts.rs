@@ -19,7 +19,8 @@ const SETTLE: Duration = Duration::from_millis(130);
 
 pub(crate) fn run(load: &Load, seconds: u64, flags: &str) {
     let (collector, state) = (Collector::start(None), tempfile::tempdir().unwrap());
-    let flags = format!("--interval 1s --statsd 127.0.0.1:0 {} {flags}", load.probe);
+    let flags =
+        format!("--interval 1s --statsd 127.0.0.1:0 {} {} {flags}", load.watch(), load.probe);
     sleep(ROUND);
     let servers = usage::with_children(load.server.process.0.id());
     let cpu_per_request = || {

@@ -80,7 +80,9 @@ impl Courier {
                 continue;
             }
             let send = || self.client.send(self.state.agent_id(), reports);
-            let pause = match parking_lot::MutexGuard::unlocked(&mut outbox, send) {
+            let answer = parking_lot::MutexGuard::unlocked(&mut outbox, send);
+            outbox.delivering = answer.is_ok();
+            let pause = match answer {
                 Ok(ack) => {
                     self.acknowledged(&mut outbox, &tickets, &ack);
                     None

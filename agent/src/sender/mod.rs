@@ -21,6 +21,8 @@ use crate::state::State;
 /// The sampling thread's end of the spool.
 pub(crate) struct Sender {
     shared: Arc<Shared>,
+    /// Lost reports that no report has mentioned yet, by reason.
+    untold: BTreeMap<String, u64>,
     losses: Complaint,
 }
 
@@ -34,6 +36,8 @@ struct Outbox {
     spool: Spool,
     /// Reports that the collector can never store, not yet mentioned in a report.
     rejected: u64,
+    /// Whether the last batch was acknowledged.
+    delivering: bool,
     phase: Phase,
 }
 
@@ -52,12 +56,13 @@ impl Sender {
         spool: Spool,
         metrics: &Metrics,
     ) -> std::io::Result<Self> {
-        let outbox = Mutex::new(Outbox { spool, rejected: 0, phase: Phase::Running });
+        let outbox =
+            Mutex::new(Outbox { spool, rejected: 0, delivering: false, phase: Phase::Running });
         let shared = Arc::new(Shared { outbox, changed: Condvar::new(), metrics: metrics.clone() });
         shared.show(&shared.outbox.lock().spool);
         let courier = Courier::new(shared.clone(), client, state, config.interval);
         std::thread::Builder::new().name("sender".into()).spawn(move || courier.run())?;
-        Ok(Self { shared, losses: Complaint::default() })
+        Ok(Self { shared, untold: BTreeMap::new(), losses: Complaint::default() })
     }
 
     pub(crate) fn submit(&self, report: Vec<u8>) {
@@ -67,8 +72,9 @@ impl Sender {
         self.shared.changed.notify_all();
     }
 
-    /// The reports lost since the last call, by reason.
-    pub(crate) fn take_dropped(&mut self) -> BTreeMap<String, u64> {
+    /// The lost reports for the next report to mention, by reason. During an outage they are held
+    /// back, unless it is the `last`, because a full spool might drop that report too.
+    pub(crate) fn take_dropped(&mut self, last: bool) -> BTreeMap<String, u64> {
         let mut outbox = self.shared.outbox.lock();
         let mut dropped = outbox.spool.take_dropped();
         if dropped.contains_key("spool_full") {
@@ -81,17 +87,27 @@ impl Sender {
         if outbox.rejected > 0 {
             dropped.insert("reports_rejected".into(), std::mem::take(&mut outbox.rejected));
         }
-        dropped
+        for (reason, count) in dropped {
+            self.shared.metrics.dropped.with_label_values(&[&reason]).inc_by(count);
+            *self.untold.entry(reason).or_default() += count;
+        }
+        if outbox.delivering || last { std::mem::take(&mut self.untold) } else { BTreeMap::new() }
     }
 
-    /// Sends what it can within `patience`, and returns the number of reports left.
-    pub(crate) fn finish(self, patience: Duration) -> usize {
+    /// Sends what it can within `patience`, and says what is left.
+    pub(crate) fn finish(self, patience: Duration) {
         let mut outbox = self.shared.outbox.lock();
         outbox.phase = Phase::Stopping;
         self.shared.changed.notify_all();
         let sending = |outbox: &mut Outbox| outbox.phase != Phase::Stopped;
         self.shared.changed.wait_while_until(&mut outbox, sending, Instant::now() + patience);
-        outbox.spool.waiting()
+        let lost = outbox.spool.only_in_memory();
+        if lost > 0 {
+            tracing::error!(
+                "{lost} reports are lost: neither the disk nor the collector took them"
+            );
+        }
+        tracing::info!("stopped; {} reports wait in the spool", outbox.spool.waiting() - lost);
     }
 }
 

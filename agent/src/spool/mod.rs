@@ -119,6 +119,10 @@ impl Spool {
         self.disk.count() + self.memory.len()
     }
 
+    pub(crate) fn only_in_memory(&self) -> usize {
+        self.memory.len()
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.disk.bytes()
     }

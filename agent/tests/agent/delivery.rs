@@ -272,15 +272,16 @@ fn a_full_spool_says_how_many_reports_it_dropped() {
     rig.go_away();
     let agent = rig.start("--spool-size 16KiB");
     agent.logged("the spool is full");
+    let (first, last) = rig.offered(30);
     rig.come_back();
-    assert!(
-        eventually("the count", || rig
-            .collector
-            .reports()
-            .iter()
-            .find_map(|r| dropped(r, "spool_full")))
-            > 0
-    );
+    eventually("each report to be stored or counted", || {
+        let reports = rig.collector.reports();
+        let counted: u64 = reports.iter().filter_map(|report| dropped(report, "spool_full")).sum();
+        let (stored, newest) = (sequences(&reports), reports.last()?.sequence.max(last));
+        // A report can be dropped while it is on its way, and so be both.
+        let missing = (first..=newest).filter(|sequence| !stored.contains(sequence)).count() as u64;
+        (missing > 10 && counted >= missing).then_some(())
+    });
 }
 
 #[test]

@@ -16,8 +16,8 @@ use crate::{machine, named, number};
 
 const CALLS: u32 = 6_000_000;
 
-/// Counts a known number of syscalls. Other processes can only add to the host's total, so the
-/// best of a few tries is judged.
+/// Counts a known number of syscalls. The rest of the host adds its own, which are taken to go on
+/// at the rate of the next second; as they may not, the best of a few tries is judged.
 fn count_known_syscalls(command: impl Fn() -> Command) -> Value {
     let (_machine, (pipe, _)) = (machine(), std::io::pipe().unwrap());
     let mut errors = Vec::new();
@@ -26,7 +26,10 @@ fn count_known_syscalls(command: impl Fn() -> Command) -> Value {
             (0..CALLS).for_each(|_| assert!(rustix::fs::fdatasync(&pipe).is_err()));
         });
         let syscalls = &report["syscalls"];
-        let seen = number(&syscalls["per_second"]) * number(&report["millis"]) / 1e3;
+        let idle =
+            Agent::once_around(&mut command(), |_| std::thread::sleep(Duration::from_secs(1)));
+        let rate = number(&syscalls["per_second"]) - number(&idle["syscalls"]["per_second"]);
+        let seen = rate * number(&report["millis"]) / 1e3;
         errors.push(100.0 * (seen / f64::from(CALLS) - 1.0));
         assert!(number(&syscalls["count"]) >= f64::from(CALLS) && syscalls["estimated"] == false);
         if errors.last().unwrap().abs() < 2.0 {
@@ -82,6 +85,12 @@ fn redis_is_discovered_and_its_requests_counted_on_old_connections_and_ipv6() {
     );
     assert!((2.0..4.0).contains(&number(&database["syscalls_per_request"])), "{database:#}");
     assert!(number(&database["cpu_us_per_request"]) > 0.0);
+    let version = report["host"]["context"][format!("database.{name}.version")].as_str();
+    let packaged =
+        Command::new("dpkg-query").args(["-W", "-f", "${Version}", "redis-tools"]).output();
+    if let Some(packaged) = packaged.ok().filter(|output| output.status.success()) {
+        assert_eq!(version.map(str::as_bytes), Some(&packaged.stdout[..]));
+    }
     let connections =
         run(Command::new("redis-cli").args(["-p", &server.port.to_string(), "info", "stats"]));
     // One showed that it listens, and one asks now. The agent made none.

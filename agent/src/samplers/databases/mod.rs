@@ -1,8 +1,10 @@
 //! Finds the local databases, and reads their CPU time, speculation flags and versions.
 
 mod engine;
+mod listeners;
 mod ports;
 mod processes;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,6 +12,7 @@ use std::time::{Duration, Instant};
 use engine::Engine;
 use patchwatch_proto::{Count, Unavailable};
 use processes::{Processes, Server};
+use versions::Versions;
 
 use super::{Baseline, Sample, Sampler};
 use crate::config::{Config, DATABASES};
@@ -42,6 +45,7 @@ pub(super) struct Databases {
     discover: bool,
     watched: Vec<(String, u16)>,
     processes: Processes,
+    versions: Versions,
     details: BTreeMap<u32, Details>,
     last_scan: Instant,
     scans_without_owner: u32,
@@ -62,6 +66,7 @@ impl Databases {
             discover: !config.no_discovery,
             watched: config.watch_port.clone(),
             processes: Processes::default(),
+            versions: Versions::default(),
             details: BTreeMap::new(),
             last_scan: Instant::now(),
             scans_without_owner: 0,
@@ -77,7 +82,12 @@ impl Databases {
             let owner = self.details.iter().find(|(_, details)| details.ports.contains(port));
             all.push(self.describe(name.clone(), owner.map(|(&pid, _)| pid), Some(*port)));
         }
-        for (&pid, server) in self.processes.servers.iter().filter(|_| self.discover) {
+        // Of two that would share a name, the one with a port keeps it, whichever started first.
+        let mut found = Vec::from_iter(self.processes.servers.iter().filter(|_| self.discover));
+        found.sort_by_key(|(pid, _)| {
+            self.details.get(pid).is_none_or(|known| known.ports.is_empty())
+        });
+        for (&pid, server) in found {
             let (Some(engine), Some(details)) = (server.engine, self.details.get(&pid)) else {
                 continue;
             };
@@ -117,10 +127,11 @@ impl Databases {
         }
         self.last_scan = Instant::now();
         self.processes.scan();
-        self.update_details();
-        let owned = |port: &u16| self.details.values().any(|details| details.ports.contains(port));
-        let unowned: Vec<_> =
-            self.watched.iter().map(|(_, port)| *port).filter(|p| !owned(p)).collect();
+        self.details.retain(|pid, _| self.processes.servers.contains_key(pid));
+        if self.discover || !self.unowned_ports().is_empty() {
+            self.update_details();
+        }
+        let unowned = self.unowned_ports();
         self.scans_without_owner =
             if unowned.is_empty() { 0 } else { self.scans_without_owner + 1 };
         if is_retry(self.scans_without_owner) {
@@ -129,14 +140,18 @@ impl Databases {
         }
     }
 
+    fn unowned_ports(&self) -> Vec<u16> {
+        let owned = |port: &u16| self.details.values().any(|details| details.ports.contains(port));
+        self.watched.iter().map(|(_, port)| *port).filter(|port| !owned(port)).collect()
+    }
+
     fn update_details(&mut self) {
-        let Self { details, processes, proc, .. } = self;
-        details.retain(|pid, _| processes.servers.contains_key(pid));
+        let Self { details, processes, proc, versions, .. } = self;
         for (&pid, server) in &processes.servers {
             let details = details.entry(pid).or_insert_with(|| Details {
                 scans: 0,
                 ports: Vec::new(),
-                version: server.engine.and_then(|engine| version(proc, pid, engine)),
+                version: server.engine.and_then(|engine| versions.of(pid, engine)),
                 cpu: Baseline::new(cpu_time(proc, pid, server).ok_or(())),
             });
             details.scans = details.scans.saturating_add(1);
@@ -149,7 +164,7 @@ impl Databases {
                     default_port: server.engine.map(|engine| engine.default_port),
                 };
                 if clues.sockets.as_ref().is_none_or(|sockets| !sockets.is_empty()) {
-                    details.ports = ports::choose(&ports::listeners(&pid.to_string()), &clues);
+                    details.ports = ports::choose(&listeners::of(&pid.to_string()), &clues);
                 }
             }
         }
@@ -157,7 +172,7 @@ impl Databases {
 
     /// Looks among all processes for those that listen on watched ports.
     fn adopt_owners(&mut self, unowned: &[u16]) {
-        for listener in ports::listeners("self").iter().filter(|l| unowned.contains(&l.port)) {
+        for listener in listeners::of("self").iter().filter(|l| unowned.contains(&l.port)) {
             let holds =
                 |pid: &u32| ports::sockets(*pid).is_some_and(|s| s.contains(&listener.inode));
             let holders: Vec<_> = self.processes.all().filter(holds).collect();
@@ -228,12 +243,4 @@ fn cpu_time(proc: &Root, pid: u32, server: &Server) -> Option<Duration> {
     let ticks: u64 = ended.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>()?;
     let living: Duration = server.children.iter().filter_map(|&pid| clock::process_cpu(pid)).sum();
     Some(clock::process_cpu(pid)? + living + clock::tick().mul_f64(ticks as f64))
-}
-
-fn version(proc: &Root, pid: u32, engine: &Engine) -> Option<String> {
-    let program = std::fs::read_link(proc.path(&format!("{pid}/exe"))).ok();
-    let program = program.map(|path| path.to_string_lossy().into_owned()).or_else(|| {
-        Some(proc.read(&format!("{pid}/cmdline")).ok()?.split(['\0', ' ']).next()?.to_owned())
-    });
-    engine.packaged_version(&program?)
 }

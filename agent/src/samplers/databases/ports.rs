@@ -1,36 +1,22 @@
 //! Finds the TCP ports that a process listens on, from `/proc` and without connecting.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::fs;
+use std::path::Path;
+
+use super::listeners::Listener;
 
 /// Servers open their listening sockets first, so later descriptors are not searched.
 const DESCRIPTORS: usize = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Listener {
-    pub(super) port: u16,
-    uid: u32,
-    pub(super) inode: u64,
-}
-
-/// The listening sockets in the network namespace of `process`, which is an id or `self`.
-pub(super) fn listeners(process: &str) -> Vec<Listener> {
-    let table = |name| {
-        let file = File::open(format!("/proc/{process}/net/{name}")).into_iter();
-        let rows = file.flat_map(|file| BufReader::new(file).lines().skip(1));
-        // Listeners come first, before what may be a million connections.
-        rows.map_while(|row| parse_listener(&row.ok()?))
-    };
-    table("tcp").chain(table("tcp6")).collect()
-}
-
-/// The inodes of a process's sockets. Another user's are hidden from an agent that is not root.
+/// The inodes of a process's TCP sockets. Another user's are hidden from an agent that is not root.
 pub(super) fn sockets(pid: u32) -> Option<BTreeSet<u64>> {
     let mut inodes = BTreeSet::new();
     for entry in fs::read_dir(format!("/proc/{pid}/fd")).ok()?.take(DESCRIPTORS).flatten() {
         match fs::read_link(entry.path()) {
-            Ok(link) => inodes.extend(socket_inode(&link.to_string_lossy())),
+            Ok(link) => inodes.extend(
+                socket_inode(&link.to_string_lossy()).filter(|_| may_be_tcp(&entry.path())),
+            ),
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return None,
             Err(_) => {}
         }
@@ -63,28 +49,20 @@ pub(super) fn choose(listeners: &[Listener], clues: &Clues) -> Vec<u16> {
     likely.into_iter().chain(others).collect()
 }
 
-fn socket_inode(link: &str) -> Option<u64> {
-    link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+/// Spares a server with only Unix sockets the search for listeners, which walks a kernel table.
+fn may_be_tcp(descriptor: &Path) -> bool {
+    let mut protocol = [0; 32];
+    let named = rustix::fs::getxattr(descriptor, "system.sockprotoname", &mut protocol);
+    named.is_err() || protocol.starts_with(b"TCP") || protocol.starts_with(b"MPTCP")
 }
 
-fn parse_listener(row: &str) -> Option<Listener> {
-    let fields: Vec<_> = row.split_ascii_whitespace().take(10).collect();
-    let [_, local, _, "0A", _, _, _, uid, _, inode] = fields[..] else { return None };
-    let port = u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()?;
-    Some(Listener { port, uid: uid.parse().ok()?, inode: inode.parse().ok()? })
+fn socket_inode(link: &str) -> Option<u64> {
+    link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_listening_rows_are_listeners() {
-        let row =
-            "0: 0100007F:18EB 00000000:0000 0A 00000000:00000000 00:00000000 00000000 105 0 4711 1";
-        assert_eq!(parse_listener(row), Some(Listener { port: 6379, uid: 105, inode: 4711 }));
-        assert_eq!(parse_listener(&row.replace(" 0A ", " 01 ")), None);
-    }
 
     #[test]
     fn without_its_descriptors_a_port_is_chosen_only_on_evidence() {

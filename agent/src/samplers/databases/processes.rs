@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 use super::engine::Engine;
+use crate::root::Root;
 
 /// Old processes looked at again in each scan, in case a wrapper script has since become the
 /// database, or an id has been reused.
-const REVISITS: usize = 2;
+const REVISITS: usize = 6;
 
 #[derive(Default)]
 pub(super) struct Processes {
@@ -40,7 +41,8 @@ impl Processes {
         let old: Vec<_> = old.collect();
         self.revisited = old.last().copied().unwrap_or_default();
         let wanted = new.iter().chain(&self.young).chain(&old).filter(|pid| alive.contains(pid));
-        let wanted: BTreeSet<_> = wanted.copied().collect();
+        let wanted: BTreeSet<_> =
+            wanted.copied().filter(|&pid| self.may_be_new_database(pid)).collect();
         self.examine(&Vec::from_iter(wanted.into_iter().map(Pid::from_u32)));
         self.young = if self.known.is_empty() { Vec::new() } else { new };
         self.known = alive;
@@ -48,6 +50,16 @@ impl Processes {
 
     pub(super) fn all(&self) -> impl Iterator<Item = u32> + '_ {
         self.known.iter().copied()
+    }
+
+    /// Reading a name costs a fraction of what sysinfo's closer look does.
+    fn may_be_new_database(&self, pid: u32) -> bool {
+        let known = self
+            .servers
+            .iter()
+            .any(|(&main, server)| main == pid || server.children.contains(&pid));
+        let name = || Root::live().read_start(&format!("proc/{pid}/comm"), 16).unwrap_or_default();
+        !known && Engine::of(name().trim_end()).is_some()
     }
 
     fn examine(&mut self, pids: &[Pid]) {
@@ -70,8 +82,8 @@ impl Processes {
         for &(pid, parent, engine, seconds) in &found {
             let known_parent = self.servers.get(&parent).map(|server| server.engine);
             let parents_engine = engines.get(&parent).copied().or(known_parent).flatten();
-            let orphan = || self.servers.values().any(|server| server.children.contains(&pid));
-            if engine.is_some() && parents_engine != engine && !orphan() {
+
+            if engine.is_some() && parents_engine != engine {
                 let server = Server { engine, children: BTreeSet::new(), settled: seconds >= 3 };
                 self.servers.entry(pid).or_insert(server);
             }

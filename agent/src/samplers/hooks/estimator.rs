@@ -17,9 +17,9 @@ const MEMORY: f64 = 120.0;
 /// An observation shorter than this, in seconds, weighs less.
 const FULL_WEIGHT: f64 = 0.02;
 /// A gauge must have moved this much under observation before its ratio is trusted.
-const LEAST_EVENTS: f64 = 200.0;
+const LEAST_EVENTS: f64 = 20.0;
 const TIME: usize = 0;
-const SYSTEM_TICKS: usize = 3;
+const CPU: usize = 3;
 
 /// A stretch of time, and how far each always-on gauge moved in it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,7 +27,8 @@ pub(super) struct Span {
     pub(super) seconds: f64,
     pub(super) segments: f64,
     pub(super) switches: f64,
-    pub(super) system_ticks: f64,
+    /// A database's own CPU time, or else the host's system time.
+    pub(super) cpu_ms: f64,
 }
 
 /// How a hook spends a span.
@@ -97,6 +98,13 @@ impl Estimator {
         counted as f64
     }
 
+    /// This interval's count so far if each window stood only for its share of the time.
+    pub(super) fn by_time_alone(&self) -> f64 {
+        let Interval { exact, windows, unseen, .. } = &self.interval;
+        let scale = 1.0 + unseen.seconds / windows.0.seconds.max(f64::EPSILON);
+        exact.1 as f64 + windows.1 as f64 * scale
+    }
+
     /// Ends the interval. `event_cost` is the seconds that the hook adds to each counted event.
     pub(super) fn take(&mut self, event_cost: f64) -> Option<Count> {
         let Interval { exact, windows, window_count, unseen } = std::mem::take(&mut self.interval);
@@ -122,7 +130,7 @@ impl Estimator {
         let few = rest / self.observations.min((fit.y * FULL_WEIGHT).sqrt()).max(1.0);
         // A gauge of time cannot tell whether the hook itself held the work back.
         let slowed = (fit.y / fit.weight.max(f64::MIN_POSITIVE) * event_cost).min(1.0) * rest;
-        let slowed = if matches!(gauge, TIME | SYSTEM_TICKS) { slowed } else { 0.0 };
+        let slowed = if matches!(gauge, TIME | CPU) { slowed } else { 0.0 };
         let standard_error = Some(scatter.hypot(few).hypot(slowed) as f32);
         Some(Count { count: counted + rest.round() as u64, millis, standard_error })
     }
@@ -131,7 +139,10 @@ impl Estimator {
     fn best_gauge(&self) -> usize {
         let to_beat = self.fits[TIME].residual_variance() / 2.0;
         let trusted = (1..self.fits.len()).filter(|&gauge| self.fits[gauge].events >= LEAST_EVENTS);
-        let variances = trusted.map(|gauge| (gauge, self.fits[gauge].residual_variance()));
+        // CPU time includes the hook's own cost, so a count of events is preferred.
+        let handicap = |gauge| if gauge == CPU { 1.5 } else { 1.0 };
+        let variances =
+            trusted.map(|gauge| (gauge, self.fits[gauge].residual_variance() * handicap(gauge)));
         let best = variances.min_by(|a, b| a.1.total_cmp(&b.1));
         best.filter(|&(_, variance)| variance <= to_beat).map_or(TIME, |(gauge, _)| gauge)
     }
@@ -168,7 +179,7 @@ impl Fit {
 
 impl Span {
     fn gauges(self) -> [f64; 4] {
-        [self.seconds, self.segments, self.switches, self.system_ticks]
+        [self.seconds, self.segments, self.switches, self.cpu_ms]
     }
 }
 
@@ -177,7 +188,7 @@ impl AddAssign for Span {
         self.seconds += other.seconds;
         self.segments += other.segments;
         self.switches += other.switches;
-        self.system_ticks += other.system_ticks;
+        self.cpu_ms += other.cpu_ms;
     }
 }
 

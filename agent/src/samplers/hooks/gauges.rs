@@ -1,7 +1,8 @@
 //! Counters that the kernel always keeps, by which samples are scaled to the whole interval.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::estimator::Span;
 use crate::root::Root;
@@ -10,58 +11,96 @@ use crate::sys::clock;
 
 const OWN_NETWORK: &str = "proc/self/net/snmp";
 
+/// Reading the CPU time of more processes than this, twice a window, would cost too much.
+const PROCESSES: usize = 32;
+
 pub(super) struct Gauges {
     root: Root,
-    /// One `snmp` file for each network namespace that matters, with its last segment count.
-    networks: Vec<(String, Option<u64>)>,
+    /// The network namespaces that matter, by the inode of their `snmp` file.
+    networks: BTreeMap<u64, Network>,
     stat: Stat,
     read_at: Instant,
+}
+
+struct Network {
+    path: String,
+    segments: Option<u64>,
+    rise: u64,
+}
+
+/// The gauges that one database moves by itself.
+#[derive(Default)]
+pub(super) struct OwnGauges {
+    network: Option<u64>,
+    cpu: BTreeMap<u32, Duration>,
 }
 
 impl Gauges {
     pub(super) fn new() -> Self {
         let (root, read_at) = (Root::live(), Instant::now());
-        let mut gauges = Self { root, networks: Vec::new(), stat: Stat::default(), read_at };
+        let mut gauges = Self { root, networks: BTreeMap::new(), stat: Stat::default(), read_at };
         gauges.follow(std::iter::empty());
         gauges.advance();
         gauges
     }
 
-    /// Counts TCP segments in the agent's namespace, and in those of these processes.
-    pub(super) fn follow(&mut self, pids: impl Iterator<Item = u32>) {
-        let paths = pids.map(|pid| format!("proc/{pid}/net/snmp"));
-        let mut seen = std::collections::BTreeSet::new();
-        // The file has one inode number for each namespace.
-        let distinct =
-            |path: &String| self.root.path(path).metadata().is_ok_and(|m| seen.insert(m.ino()));
-        let paths = std::iter::once(OWN_NETWORK.to_owned()).chain(paths).filter(distinct);
-        let last = |path: &String| self.networks.iter().find(|(known, _)| known == path)?.1;
-        self.networks = paths.map(|path| (path.clone(), last(&path))).collect();
+    /// Counts TCP segments in the agent's namespace, and in those of these main processes.
+    pub(super) fn follow<'a>(
+        &mut self,
+        databases: impl Iterator<Item = (Option<u32>, &'a mut OwnGauges)>,
+    ) {
+        let before = std::mem::take(&mut self.networks);
+        let mut add = |path: String| {
+            let inode = self.root.path(&path).metadata().ok()?.ino();
+            let segments = before.get(&inode).and_then(|known| known.segments);
+            self.networks.entry(inode).or_insert(Network { path, segments, rise: 0 });
+            Some(inode)
+        };
+        let agents = add(OWN_NETWORK.into());
+        for (pid, own) in databases {
+            own.network = pid.map_or(agents, |pid| add(format!("proc/{pid}/net/snmp")));
+        }
     }
 
-    /// What passed since the last call, and the CPU seconds that the host was busy in it.
+    /// What passed on the host since the last call, and the CPU seconds that it was busy.
     pub(super) fn advance(&mut self) -> (Span, f64) {
         let stat = Stat::parse(&self.root.read_often("proc/stat").unwrap_or_default());
-        let mut segments = 0;
-        for (path, last) in &mut self.networks {
+        for Network { path, segments, rise: risen } in self.networks.values_mut() {
             let own = path == OWN_NETWORK;
             let text = if own { self.root.read_often(OWN_NETWORK) } else { self.root.read(path) };
             let now = text.ok().and_then(|text| tcp_segments(&text));
-            segments += rise(now, std::mem::replace(last, now));
+            *risen = rise(now, std::mem::replace(segments, now));
         }
         let now = Instant::now();
         let cores = stat.cores.values();
         let ticks = cores.filter_map(|core| stat::since(core, self.stat.cores.get(&core.cpu)?));
         let (busy, system) = ticks
             .fold((0, 0), |(busy, system), t| (busy + stat::busy_ticks(&t), system + t.system));
+        let tick = clock::tick().as_secs_f64();
         let span = Span {
             seconds: (now - self.read_at).as_secs_f64(),
-            segments: segments as f64,
+            segments: self.networks.values().map(|network| network.rise as f64).sum(),
             switches: rise(stat.context_switches, self.stat.context_switches) as f64,
-            system_ticks: system as f64,
+            cpu_ms: system as f64 * tick * 1e3,
         };
         (self.stat, self.read_at) = (stat, now);
-        (span, busy as f64 * clock::tick().as_secs_f64())
+        (span, busy as f64 * tick)
+    }
+
+    /// The host's last span as one database lived it, so that its neighbours do not speak for it.
+    pub(super) fn narrow(&self, mut span: Span, own: &mut OwnGauges, pids: &[u32]) -> Span {
+        if let Some(network) = own.network.and_then(|inode| self.networks.get(&inode)) {
+            span.segments = network.rise as f64;
+        }
+        if (1..=PROCESSES).contains(&pids.len()) {
+            let now = pids.iter().filter_map(|&pid| Some((pid, clock::process_cpu(pid)?)));
+            let before = std::mem::replace(&mut own.cpu, now.collect());
+            let rises = own.cpu.iter().filter_map(|(pid, now)| now.checked_sub(*before.get(pid)?));
+            span.cpu_ms = rises.sum::<Duration>().as_secs_f64() * 1e3;
+        } else {
+            own.cpu.clear();
+        }
+        span
     }
 
     pub(super) fn read_at(&self) -> Instant {

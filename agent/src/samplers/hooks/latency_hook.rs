@@ -76,7 +76,7 @@ impl LatencyHook {
         let [requests, replies] = &self.programs;
         if self.replies_link.is_none() {
             self.window += 1;
-            self.settings.set(0, &[self.port.into(), self.window])?;
+            self.settings.set(0, &[self.port.into(), self.window, 0])?;
             self.replies_link =
                 Some(replies.attach_to_cgroup(self.cgroup.as_fd(), Direction::Egress)?);
         }
@@ -85,6 +85,11 @@ impl LatencyHook {
             self.requests_link = Some(link);
         }
         Ok(())
+    }
+
+    /// Whether new requests are timed. Replies to earlier ones are, either way.
+    pub(super) fn time_requests(&self, on: bool) -> io::Result<()> {
+        self.settings.set(0, &[self.port.into(), self.window, on.into()])
     }
 
     /// Begins no more timings, but lets those in flight end, or slow requests would be missed.

@@ -7,7 +7,7 @@ use patchwatch_proto::Unavailable;
 
 use super::budget::{Account, Cost, Governor};
 use super::estimator::Mode;
-use super::gauges::Gauges;
+use super::gauges::{Gauges, OwnGauges};
 use super::latency_hook::{self, LatencyHook};
 use super::syscall_hook::{Calls, SyscallHook, check_pid_namespace, owner_by_name};
 use super::tally::{RequestTally, SyscallTally};
@@ -53,6 +53,7 @@ pub(super) struct Watch {
     pub(super) account: Account,
     /// What the hooks would have cost it since its account was last charged.
     pub(super) cost: Cost,
+    gauges: OwnGauges,
     row: usize,
     owners: BTreeSet<u64>,
 }
@@ -71,7 +72,6 @@ impl Meter {
             watches: Vec::new(),
             governor: Governor::new(config.budget(), memory),
             call_cost: added.max(CALL_COST),
-
             coverage: [0.0; 3],
             gauges: Gauges::new(),
             modes: (Mode::Paused, Mode::Paused),
@@ -98,6 +98,11 @@ impl Meter {
         }
         for tally in self.request_tallies().filter(|_| on(latency)) {
             tally.failure = tally.hook.attach().err().map(latency_hook::failure);
+        }
+        // Attaching interrupts every core, so requests are timed only once it is over.
+        for tally in self.request_tallies() {
+            let timing = tally.hook.time_requests(on(latency));
+            tally.failure = tally.failure.take().or(timing.err().map(latency_hook::failure));
         }
         self.cut();
         self.modes = (syscalls, latency);
@@ -131,6 +136,7 @@ impl Meter {
         let packet_cost = self.packet_cost();
         let mut own_packets = Vec::new();
         for watch in &mut self.watches {
+            let span = self.gauges.narrow(span, &mut watch.gauges, &watch.database.pids);
             watch.cost.syscalls +=
                 watch.syscalls.add(mode, span, rises[watch.row]) * self.call_cost;
             if let Some(Ok(tally)) = &mut watch.requests {
@@ -216,8 +222,8 @@ impl Meter {
             unplaced += u64::from(hook.match_names(named(&self.watches)).is_err());
         }
         if changed {
-            self.gauges
-                .follow(databases.iter().filter_map(|database| database.pids.first().copied()));
+            let watches = self.watches.iter_mut();
+            self.gauges.follow(watches.map(|w| (w.database.pids.first().copied(), &mut w.gauges)));
             // The span in which the hooks were loaded is not theirs to count.
             let (syscalls, latency) = self.modes;
             self.modes.1 = Mode::Paused;
@@ -236,6 +242,7 @@ impl Meter {
             requests: database.port.map(load),
             account: self.governor.account(),
             cost: Cost::default(),
+            gauges: OwnGauges::default(),
             row: free.unwrap_or(DATABASES),
             owners: BTreeSet::new(),
         }

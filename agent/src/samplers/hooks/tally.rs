@@ -71,12 +71,26 @@ impl RequestTally {
 
     pub(super) fn take(&mut self, name: &str, packet_cost: f64) -> Result<Requests, Unavailable> {
         self.packets.take(0.0);
+        let by_time = self.requests.by_time_alone();
         let count = self.requests.take(2.0 * packet_cost);
         let timed = self.hook.take().map_err(latency_hook::failure)?;
         self.failure.clone().map_or(Ok(()), Err)?;
-        let stream = count.and_then(|count| stream(name, count, &timed));
+        let stream = count.and_then(|count| stream(name, represented(count, by_time), &timed));
         Ok(Requests { count, stream, unanswered: timed.unanswered })
     }
+}
+
+/// How many requests the timings stand for. When the windows caught a burst, or missed one, they
+/// are unlike the rest of the interval: a few idle pings must not speak for a burst. They then
+/// stand for their share of the time, which leaves percentiles over many intervals unbiased.
+fn represented(requests: Count, by_time: f64) -> Count {
+    let estimate = requests.count as f64;
+    let Some(error) = requests.standard_error else { return requests };
+    if (estimate / 1.5..=estimate * 1.5).contains(&by_time) {
+        return requests;
+    }
+    let standard_error = Some(error.hypot((by_time - estimate) as f32));
+    Count { count: by_time.round() as u64, standard_error, ..requests }
 }
 
 fn stream(name: &str, requests: Count, timed: &Timed) -> Option<Stream> {
@@ -125,6 +139,14 @@ mod tests {
         let syscalls = tally.take(0.0).unwrap();
         assert_eq!(syscalls.total.unwrap().count, 910);
         assert_eq!(syscalls.classes.unwrap().counts(), [300, 300, 0, 310, 0, 0, 0, 0]);
+    }
+
+    #[test]
+    fn idle_pings_do_not_speak_for_a_burst_that_the_windows_missed() {
+        let requests = Count { count: 20_000, millis: 10_000, standard_error: Some(50.0) };
+        assert_eq!(represented(requests, 19_000.0), requests);
+        let pings = represented(requests, 100.0);
+        assert!(pings.count == 100 && pings.standard_error.unwrap() > 19_000.0);
     }
 
     #[test]
