@@ -84,7 +84,8 @@ fn moments(panel: &Panel) -> Option<Vec<Moment>> {
     }
     spikes::remove(&mut moments, &flags);
     let before = moments.iter().filter(|moment| moment.patched == 0.0).count();
-    (before >= FEWEST_BASELINE_BLOCKS && moments.len() - before >= FEWEST_BLOCKS).then_some(moments)
+    (before >= FEWEST_BASELINE_BLOCKS && moments.len() - before >= panel.frame.fewest_patched())
+        .then_some(moments)
 }
 
 /// Each host's own change. One host alone has no own noise to tell from the common one.

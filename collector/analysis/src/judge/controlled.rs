@@ -133,7 +133,8 @@ impl<'a> Fit<'a> {
     fn compare(&self) -> Option<Comparison<'a>> {
         let units = &self.panel.units;
         let enough = |unit: &usize| {
-            self.compared(*unit).count().min(units[*unit].side(false).count()) >= FEWEST_BLOCKS
+            self.compared(*unit).count() >= self.panel.frame.fewest_patched()
+                && units[*unit].side(false).count() >= FEWEST_BLOCKS
         };
         let judged: Vec<_> = (0..units.len()).filter(enough).collect();
         let mut patched = vec![0.0; self.panel.frame.blocks()];

@@ -55,7 +55,7 @@ fn shortage(found: &Measurement) -> String {
              before the patch, and waiting will not bring that."
         );
     }
-    let needed = span_in_words(FEWEST_BLOCKS as i64 * block);
+    let needed = span_in_words(panel.frame.fewest_patched() as i64 * block);
     let patched_in_place =
         panel.units.iter().any(|unit| unit.side(false).count() > 0 && unit.side(true).count() > 0);
     let replaced = !patched_in_place && panel.units.iter().any(|unit| unit.side(true).count() > 0);

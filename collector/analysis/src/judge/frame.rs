@@ -2,9 +2,10 @@
 
 use std::f64::consts::TAU;
 
+use super::estimate::FEWEST_BLOCKS;
 use super::tracks::{History, Track, end};
 use crate::Series;
-use crate::time::{DAY, HOUR, spacing};
+use crate::time::{DAY, HOUR, MINUTE, spacing};
 
 /// Points are merged until there are no more blocks than this.
 const MOST_BLOCKS: i64 = 256;
@@ -84,13 +85,19 @@ impl Frame {
         self.origin + block as i64 * self.block + self.block / 2
     }
 
+    /// How many patched blocks a verdict needs. A shared machine has bad spells that last for
+    /// several short blocks, so those need more.
+    pub(super) fn fewest_patched(&self) -> usize {
+        if self.block < MINUTE { 4 * FEWEST_BLOCKS } else { FEWEST_BLOCKS }
+    }
+
     /// The time constant of the slowest warm-up that is allowed for without being seen.
     pub(super) fn slowest_warm_up(&self) -> i64 {
         ((self.arrival - self.span.0) / 20).clamp(1, SLOWEST_WARM_UP)
     }
 
-    /// The chance, each side, that one look's interval misses. It is small enough that all looks
-    /// together miss 5% of the time: a week of nightly runs offers five, a live fleet hundreds.
+    /// The chance, each side, that one look's interval misses. It is set by simulation so that
+    /// all looks together miss under 5% of the time: a week of nightly runs offers only five.
     pub(super) fn tail(&self) -> f64 {
         let few_looks = self.window.is_some_and(|window| window <= NIGHTS * self.spacing);
         if few_looks { 0.0125 } else { 0.006 }

@@ -148,8 +148,9 @@ impl<'a> Measurement<'a> {
         let frame = panel.frame;
         let Some(estimate) = &self.estimate else {
             let have = panel.units.iter().map(|unit| unit.side(true).count()).max().unwrap_or(0);
-            let blocks =
-                (FEWEST_BLOCKS + usize::from(frame.block < DAY)).saturating_sub(have).max(1);
+            let blocks = (frame.fewest_patched() + usize::from(frame.block < DAY))
+                .saturating_sub(have)
+                .max(1);
             return (!self.lacks_baseline()).then_some(blocks as i64 * frame.block);
         };
         let after = (estimate.blocks.1 - estimate.blocks.0 + 1) as f64 * frame.block as f64;

@@ -12,7 +12,7 @@ const LONGEST: i64 = 2 * DAY;
 
 /// How many standard deviations make a fade seen, and how many an unseen one is allowed.
 const SEEN: f64 = 3.0;
-const ALLOWED: f64 = 2.5;
+const ALLOWED: f64 = 3.0;
 
 /// Warm-up is over once less than this is left of it: 0.3%.
 const FADED: f64 = 0.003;
