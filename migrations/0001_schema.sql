@@ -17,7 +17,7 @@ CREATE TABLE hosts (
 );
 CREATE INDEX ON hosts (claimed_name);
 CREATE INDEX ON hosts (id) WHERE observes <> '{}';
-CREATE INDEX ON hosts (instance_type, first_seen);
+CREATE INDEX ON hosts (coalesce(instance_type, ''), first_seen);
 
 -- What ingest must know of a host. Every report updates it, so no changing column is indexed.
 CREATE TABLE ledgers (

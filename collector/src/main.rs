@@ -18,6 +18,10 @@ mod verdicts;
 mod watch;
 mod webhooks;
 
+/// glibc's allocator would take a quarter of the collector's CPU.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::run()
 }

@@ -80,7 +80,8 @@ async fn run(context: Context, mut requests: mpsc::Receiver<Request>, lingers: b
 async fn commit(context: &Context, group: &[Request]) -> patchwatch_store::Result<Vec<Receipt>> {
     let submissions: Vec<_> = group.iter().map(|(submission, _)| &**submission).collect();
     let _timer = context.metrics.commit_seconds.start_timer();
-    let receipts = context.store.ingest(&submissions, Utc::now()).await?;
+    let receipts =
+        context.store.ingest(&submissions, context.settings.max_hosts, Utc::now()).await?;
     let [stored_total, duplicate_total] = ["stored", "duplicate"]
         .map(|outcome| context.metrics.reports.with_label_values(&[outcome]));
     for receipt in &receipts {

@@ -4,8 +4,12 @@ mod changes;
 mod level;
 mod timeline;
 
+use std::collections::btree_map::{BTreeMap, Entry};
+
 use chrono::{TimeDelta, Utc};
-use patchwatch_store::{Examination, HostId, HostState, Store, Time};
+use patchwatch_proto::Fingerprint;
+use patchwatch_store::{Examination, Examined, HostState, Store, Time, time_of};
+use patchwatch_summary::floor;
 
 pub(crate) use self::changes::Change;
 pub(crate) use self::level::{rollout_id, rollout_named};
@@ -22,11 +26,22 @@ pub(crate) async fn examine(store: &Store) -> anyhow::Result<Round> {
     let Some((mut examination, hosts)) = store.examine(HOSTS_A_ROUND).await? else {
         return Ok(Round::Done);
     };
-    for &host in &hosts {
-        examine_host(&mut examination, host).await?;
+    let mut peers = Peers::new();
+    let mut examined = Vec::new();
+    for history in hosts {
+        let joined = match (history.is_whole(), history.states.first()) {
+            (true, Some(first)) if !first.examined => {
+                joining(&mut examination, &mut peers, first).await?
+            }
+            (true, _) => history.joined.clone().map(serde_json::from_value).transpose()?,
+            (false, _) => None,
+        };
+        let (events, redundant) =
+            (timeline::events(&history.states, joined)?, redundant(&history.states));
+        examined.push(Examined { history, events, redundant });
     }
-    examination.commit().await?;
-    Ok(if hosts.len() as i64 == HOSTS_A_ROUND { Round::Again } else { Round::Done })
+    examination.commit(&examined).await?;
+    Ok(if examined.len() as i64 > HOSTS_A_ROUND / 4 { Round::Again } else { Round::Done })
 }
 
 /// What a rollout changed on most of its hosts, of one instance type or of all.
@@ -39,22 +54,8 @@ pub(crate) async fn typical_changes(
     Ok(changes.map(serde_json::from_value).transpose()?.unwrap_or_default())
 }
 
-async fn examine_host(examination: &mut Examination, host: HostId) -> anyhow::Result<()> {
-    let (name, states) = examination.states(host).await?;
-    let Some(first) = states.first() else { return Ok(()) };
-    let whole = (states.len() as i64) < Examination::MOST_STATES;
-    let joined = match (whole, first.examined) {
-        (false, _) => None,
-        (true, false) => joining(examination, first).await?,
-        (true, true) => {
-            examination.joining_changes(host).await?.map(serde_json::from_value).transpose()?
-        }
-    };
-    let events = timeline::events(&states, joined)?;
-    let from = if whole { first.time } else { first.time + TimeDelta::milliseconds(1) };
-    examination.replace_events(host, from, &events).await?;
-    Ok(examination.settle((host, &name), &states, &redundant(&states)).await?)
-}
+/// The fingerprints of each instance type's hosts that were there before a time.
+type Peers = BTreeMap<(Option<String>, i64), Vec<Fingerprint>>;
 
 /// How a new host differs from its older peers, if it was born into a rollout.
 ///
@@ -62,13 +63,20 @@ async fn examine_host(examination: &mut Examination, host: HostId) -> anyhow::Re
 /// mixed from the start is no rollout.
 async fn joining(
     examination: &mut Examination,
+    known: &mut Peers,
     first: &HostState,
 ) -> anyhow::Result<Option<Vec<Change>>> {
     let host = &first.description;
     let Some(own) = &host.fingerprint else { return Ok(None) };
+    // Rounded, so that hosts that arrive together share one look at their peers.
+    let interval = i64::from(host.interval_ms);
     let before =
-        first.time - TimeDelta::milliseconds(ESTABLISHED_INTERVALS * i64::from(host.interval_ms));
-    let peers = examination.established(host.instance_type.as_deref(), before).await?;
+        floor(first.time.timestamp_millis() - ESTABLISHED_INTERVALS * interval, 2 * interval);
+    let peers = match known.entry((host.instance_type.clone(), before)) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => entry
+            .insert(examination.established(host.instance_type.as_deref(), time_of(before)).await?),
+    };
     let differences = peers.iter().map(|peer| changes::between(peer, own));
     let ahead: Vec<_> = differences.filter(|changes| level::is_advance(changes)).collect();
     for changes in &ahead {

@@ -99,6 +99,7 @@ mod tests {
     /// Each state is a boot id and a fingerprint.
     fn story(states: &[(&str, Value)]) -> Vec<String> {
         let states = (0..).zip(states).map(|(time, (boot, print))| HostState {
+            host: 1,
             time: time_of(time),
             description: serde_json::from_value(json!({"boot_id": boot, "fingerprint": print}))
                 .unwrap(),

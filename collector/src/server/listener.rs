@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use axum::Router;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::ServeArgs;
+use super::connection::{HEAD_TIMEOUT, speak_http};
 use crate::metrics::Metrics;
 
 pub(super) struct Listener {
@@ -28,12 +28,10 @@ pub(super) struct Listener {
     most: u32,
 }
 
-/// For a request's head, and so also the longest pause on a kept connection.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a client that does not read its reply.
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(5);
-const HEAD_BYTES: usize = 16 << 10;
+
 /// Descriptors kept free for the database, webhooks and files.
 const SPARE_FILES: u64 = 200;
 const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 5\r\nConnection: close\r\n\
@@ -127,22 +125,6 @@ async fn converse(
         }
     })
     .await;
-}
-
-async fn speak_http(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    router: Router,
-    closing: CancellationToken,
-) {
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES);
-    let mut connection = std::pin::pin!(
-        http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
-    );
-    if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
-    }
 }
 
 fn acceptor(chain: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {

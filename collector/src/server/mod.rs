@@ -2,6 +2,7 @@
 
 mod args;
 mod child;
+mod connection;
 mod data_dir;
 mod listener;
 mod local_agent;

@@ -12,7 +12,8 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use crate::hosts::filter_labels;
-use crate::{Error, HostId, Result, Store, Submission, Time, time_of};
+use crate::ingest::column;
+use crate::{HostId, Result, Store, Submission, Time, time_of};
 
 /// The answer to a new sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,13 +37,20 @@ struct Holder {
     interval_ms: i32,
 }
 
+/// A holder is silent once it has missed this many reports.
+const SILENT_INTERVALS: i32 = 2;
+const SILENT_SLACK_MS: i32 = 1000;
+const MOST_NAMESAKES: u32 = 1000;
+
 impl Holder {
     fn interval(&self) -> TimeDelta {
         TimeDelta::milliseconds(self.interval_ms.into())
     }
 
     fn silent_from(&self) -> Time {
-        self.last_seen + self.interval() * 2 + TimeDelta::seconds(1)
+        self.last_seen
+            + self.interval() * SILENT_INTERVALS
+            + TimeDelta::milliseconds(SILENT_SLACK_MS.into())
     }
 }
 
@@ -94,7 +102,15 @@ impl Store {
             let original = holders.iter().find(|holder| holder.agent_id == sender.agent_id);
             cloned = original.is_some();
             let sequences = original.map_or(&[][..], |holder| &holder.sequences);
-            create(&mut transaction, new, sequences, now).await?;
+            for number in 1..=MOST_NAMESAKES {
+                let suffix = if number == 1 { String::new() } else { format!("~{number}") };
+                let name = format!("{}{suffix}", sender.name);
+                match create(&mut transaction, &[(&name, new)], sequences, now).await? {
+                    0 if number == MOST_NAMESAKES => return Ok(Admission::Full),
+                    0 => {}
+                    _ => break,
+                }
+            }
         }
         if !holders.is_empty() {
             sqlx::query("DELETE FROM claims WHERE holder = $1 OR asked < $2 - interval '1 hour'")
@@ -146,45 +162,84 @@ async fn take_over(
     Ok(())
 }
 
-async fn create(
+/// Admits in two statements the senders about which there is no doubt, since a whole fleet can
+/// start or reboot at once: those with a new name, and the next boots of hosts that fell silent.
+///
+/// `reporting` are the hosts whose holders have reports in this very commit.
+pub(crate) async fn admit_plain_cases(
     connection: &mut PgConnection,
-    new: &Submission,
-    sequences: &[u8],
+    senders: &[&Submission],
+    reporting: &[HostId],
+    most_hosts: i64,
     now: Time,
 ) -> Result<()> {
-    let (sender, report) = (&new.sender, new.reports.first().ok_or(Error::Damaged("submission"))?);
-    let host = &report.description.host;
-    for number in 1.. {
-        let name = if number == 1 { host.name.clone() } else { format!("{}~{number}", host.name) };
-        // The first rollup comes at a random point of the cycle, which spreads the fleet's work.
-        let created = sqlx::query(
-            "WITH host AS (
-                 INSERT INTO hosts (name, claimed_name, instance_type, labels, description, first_seen)
-                 VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING id
-             ), ledger AS (
-                 INSERT INTO ledgers (host_id, holder, agent_id, boot_id, sequences, last_seen, interval_ms)
-                 SELECT id, $7, $8, $9, $10, $11, $12 FROM host
-             )
-             INSERT INTO cursors (host_id, minutes_due, hours_due)
-             SELECT id, $11 + random() * least($12 * 15, 600000) * interval '1 ms', $11 FROM host",
-        )
-        .bind(&name)
-        .bind(&host.name)
-        .bind(&host.instance_type)
-        .bind(Json(filter_labels(&name, host)))
-        .bind(Json(host))
-        .bind(time_of(report.time))
-        .bind(&sender.key)
-        .bind(&sender.agent_id)
-        .bind(&sender.boot_id)
-        .bind(sequences)
-        .bind(now)
-        .bind(host.interval_ms as i32)
-        .execute(&mut *connection)
-        .await?;
-        if created.rows_affected() > 0 {
-            break;
-        }
+    sqlx::query(
+        "UPDATE ledgers l SET holder = n.holder, boot_id = n.boot_id, last_seen = $5
+         FROM unnest($1::text[], $2::bytea[], $3::text[], $4::text[]) n (name, holder, agent_id, boot_id),
+              LATERAL (SELECT min(id), count(*) FROM hosts WHERE claimed_name = n.name) h (id, namesakes)
+         WHERE l.host_id = h.id AND h.namesakes = 1 AND l.agent_id = n.agent_id
+           AND l.host_id <> ALL($8)
+           AND l.last_seen + (l.interval_ms * $6 + $7) * interval '1 ms' <= $5",
+    )
+    .bind(column(senders, |new| &*new.sender.name))
+    .bind(column(senders, |new| &*new.sender.key))
+    .bind(column(senders, |new| &*new.sender.agent_id))
+    .bind(column(senders, |new| &*new.sender.boot_id))
+    .bind(now)
+    .bind(SILENT_INTERVALS)
+    .bind(SILENT_SLACK_MS).bind(reporting)
+    .execute(&mut *connection)
+    .await?;
+    if !is_full(connection, most_hosts - senders.len() as i64 + 1).await? {
+        let named = column(senders, |new| (&*new.sender.name, *new));
+        create(connection, &named, &[], now).await?;
     }
     Ok(())
+}
+
+/// Creates a host under each name that is free, and returns how many were.
+async fn create(
+    connection: &mut PgConnection,
+    named: &[(&str, &Submission)],
+    sequences: &[u8],
+    now: Time,
+) -> Result<u64> {
+    let mut seen = std::collections::BTreeSet::new();
+    let rows = named.iter().filter(|(name, _)| seen.insert(*name));
+    let rows: Vec<_> =
+        rows.filter_map(|(name, new)| Some((*name, &new.sender, new.reports.first()?))).collect();
+    // The first rollup comes at a random point of the cycle, which spreads the fleet's work.
+    let created = sqlx::query(
+        "WITH new AS (
+             SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::jsonb[], $5::jsonb[],
+                                  $6::timestamptz[], $7::bytea[], $8::text[], $9::text[], $10::integer[])
+                 n (name, claimed, kind, labels, description, first, holder, agent_id, boot_id, interval_ms)
+             WHERE NOT EXISTS (SELECT FROM hosts WHERE name = n.name)
+         ), host AS (
+             INSERT INTO hosts (name, claimed_name, instance_type, labels, description, first_seen)
+             SELECT name, claimed, kind, labels, description, first FROM new
+             ON CONFLICT DO NOTHING RETURNING id, array_position($1, name::text COLLATE \"default\") AS n
+         ), ledger AS (
+             INSERT INTO ledgers (host_id, holder, agent_id, boot_id, sequences, last_seen, interval_ms)
+             SELECT id, $7[n], $8[n], $9[n], $11, $12, $10[n] FROM host
+         )
+         INSERT INTO cursors (host_id, minutes_due, hours_due)
+         SELECT id, $12 + random() * least($10[n] * 15, 600000) * interval '1 ms',
+                $12 + interval '10 minutes' FROM host",
+    )
+    .bind(column(&rows, |(name, ..)| *name))
+    .bind(column(&rows, |(_, sender, _)| &*sender.name))
+    .bind(column(&rows, |(.., first)| first.description.host.instance_type.as_deref()))
+    .bind(column(&rows, |(name, _, first)| Json(filter_labels(name, &first.description.host))))
+    .bind(column(&rows, |(.., first)| Json(&first.description.host)))
+    .bind(column(&rows, |(.., first)| time_of(first.time)))
+    .bind(column(&rows, |(_, sender, _)| &*sender.key))
+    .bind(column(&rows, |(_, sender, _)| &*sender.agent_id))
+    .bind(column(&rows, |(_, sender, _)| &*sender.boot_id))
+    .bind(column(&rows, |(.., first)| first.description.host.interval_ms as i32))
+    .bind(sequences)
+    .bind(now)
+    .execute(connection)
+    .await?;
+    Ok(created.rows_affected())
 }

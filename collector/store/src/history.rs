@@ -1,5 +1,7 @@
 //! Hosts' descriptions over time, and the patch events drawn from them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use patchwatch_proto::{Fingerprint, Host};
 use serde_json::Value;
 use sqlx::types::Json;
@@ -13,12 +15,34 @@ use crate::{HostId, NewRollout, Result, Store, Time};
 /// A transaction in which one collector turns new descriptions into patch events.
 pub struct Examination(Transaction);
 
+/// A host that has a description not yet examined.
+#[derive(sqlx::FromRow)]
+pub struct History {
+    id: HostId,
+    name: String,
+    /// The changes of the event by which it joined a rollout, if it did.
+    pub joined: Option<Value>,
+    /// Oldest first, and not empty.
+    #[sqlx(skip)]
+    pub states: Vec<HostState>,
+}
+
 #[derive(Debug, sqlx::FromRow)]
 pub struct HostState {
+    #[sqlx(rename = "host_id")]
+    pub host: HostId,
     pub time: Time,
     #[sqlx(json)]
     pub description: Host,
     pub examined: bool,
+}
+
+/// What a history shows.
+pub struct Examined {
+    pub history: History,
+    pub events: Vec<NewEvent>,
+    /// The times of states that no late report can make useful again.
+    pub redundant: Vec<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,38 +53,69 @@ pub struct NewEvent {
     pub changes: Value,
 }
 
+/// How far back a host's history is read. Events before that stand as they are.
+const MOST_STATES: usize = 500;
+
+macro_rules! ranges {
+    () => {
+        "unnest($1::bigint[], $2::timestamptz[], $3::timestamptz[]) n (id, first, last)
+         WHERE s.host_id = n.id AND s.time BETWEEN n.first AND n.last"
+    };
+}
+
+impl History {
+    /// Whether `states` reach back to the host's first.
+    pub fn is_whole(&self) -> bool {
+        self.states.len() < MOST_STATES
+    }
+}
+
 impl Store {
     /// `None` if there is nothing to examine, or another collector is at it.
-    pub async fn examine(&self, most: i64) -> Result<Option<(Examination, Vec<HostId>)>> {
-        let waiting = "SELECT DISTINCT host_id FROM host_states WHERE NOT examined LIMIT $1";
-        let hosts: Vec<_> = sqlx::query_scalar(waiting).bind(most).fetch_all(&self.pool).await?;
-        if hosts.is_empty() {
+    pub async fn examine(&self, most_hosts: i64) -> Result<Option<(Examination, Vec<History>)>> {
+        if !self.has_unexamined_states().await? {
             return Ok(None);
         }
         let mut transaction = self.begin_indexed().await?;
-        let locked = try_lock(&mut transaction, Lock::History).await?;
-        Ok(locked.then_some((Examination(transaction), hosts)))
+        if !try_lock(&mut transaction, Lock::History).await? {
+            return Ok(None);
+        }
+        let mut hosts: Vec<History> = sqlx::query_as(
+            "SELECT id, name,
+                    (SELECT changes FROM patch_events WHERE host_id = id AND kind = 'joined' LIMIT 1) AS joined
+             FROM hosts WHERE id = ANY(ARRAY(SELECT host_id FROM host_states WHERE NOT examined LIMIT $1))
+             ORDER BY id",
+        )
+        .bind(most_hosts)
+        .fetch_all(&mut *transaction)
+        .await?;
+        let states: Vec<HostState> = sqlx::query_as(
+            "SELECT s.* FROM unnest($1::bigint[]) h (id),
+             LATERAL (SELECT * FROM host_states WHERE host_id = h.id ORDER BY time DESC LIMIT $2) s",
+        )
+        .bind(column(&hosts, |host| host.id))
+        .bind(MOST_STATES as i64)
+        .fetch_all(&mut *transaction)
+        .await?;
+        for state in states {
+            if let Ok(at) = hosts.binary_search_by_key(&state.host, |host| host.id) {
+                hosts[at].states.push(state);
+            }
+        }
+        hosts.retain(|host| !host.states.is_empty());
+        hosts.iter_mut().for_each(|host| host.states.sort_by_key(|state| state.time));
+        Ok(Some((Examination(transaction), hosts)))
     }
 
     pub async fn has_unexamined_states(&self) -> Result<bool> {
-        let query =
-            sqlx::query_scalar("SELECT EXISTS (SELECT FROM host_states WHERE NOT examined)");
+        let query = sqlx::query_scalar(
+            "SELECT min(host_id) IS NOT NULL FROM host_states WHERE NOT examined",
+        );
         Ok(query.fetch_one(&self.pool).await?)
     }
 }
 
 impl Examination {
-    /// The host's name, and its latest states, oldest first.
-    pub async fn states(&mut self, host: HostId) -> Result<(String, Vec<HostState>)> {
-        let name = sqlx::query_scalar("SELECT name FROM hosts WHERE id = $1").bind(host);
-        let name = name.fetch_one(&mut *self.0).await?;
-        let states = sqlx::query_as(
-            "SELECT * FROM (SELECT time, description, examined FROM host_states
-                            WHERE host_id = $1 ORDER BY time DESC LIMIT $2) s ORDER BY time",
-        );
-        Ok((name, states.bind(host).bind(Self::MOST_STATES).fetch_all(&mut *self.0).await?))
-    }
-
     /// The fingerprints of the hosts of an instance type that were there before `time`.
     pub async fn established(
         &mut self,
@@ -70,10 +125,10 @@ impl Examination {
         let prints: Vec<Json<Option<Fingerprint>>> = sqlx::query_scalar(
             "SELECT DISTINCT description -> 'fingerprint' FROM (
                  SELECT h.description FROM hosts h JOIN ledgers l ON l.host_id = h.id
-                 WHERE (h.instance_type = $1 OR ($1 IS NULL AND h.instance_type IS NULL))
-                   AND h.first_seen < $2 AND l.last_seen > $2 - interval '1 day' LIMIT 500) peers",
+                 WHERE coalesce(h.instance_type, '') = $1 AND h.first_seen < $2
+                   AND l.last_seen > $2 - interval '1 day' LIMIT 200) peers",
         )
-        .bind(kind)
+        .bind(kind.unwrap_or_default())
         .bind(time)
         .fetch_all(&mut *self.0)
         .await?;
@@ -85,85 +140,107 @@ impl Examination {
         Ok(query.bind(id).fetch_one(&mut *self.0).await?)
     }
 
-    /// The changes of the event by which a host joined a rollout, if it did.
-    pub async fn joining_changes(&mut self, host: HostId) -> Result<Option<Value>> {
-        let query = "SELECT changes FROM patch_events WHERE host_id = $1 AND kind = 'joined'";
-        Ok(sqlx::query_scalar(query).bind(host).fetch_optional(&mut *self.0).await?)
+    /// Records the hosts' events and latest descriptions, and that their states need no second look.
+    pub async fn commit(mut self, hosts: &[Examined]) -> Result<()> {
+        self.replace_events(hosts).await?;
+        self.settle_states(hosts).await?;
+        let ends = |Examined { history, .. }: &'_ Examined| {
+            Some((history.states.first()?.time, history.states.len() - 1))
+        };
+        let rows: Vec<_> =
+            hosts.iter().filter_map(|host| Some((&host.history, ends(host)?))).collect();
+        let rows = column(&rows, |(history, (first, last))| {
+            (*history, *first, &history.states[*last].description)
+        });
+        sqlx::query(
+            "UPDATE hosts h SET instance_type = n.instance_type, labels = n.labels,
+                                description = n.description, first_seen = least(first_seen, n.first)
+             FROM unnest($1::bigint[], $2::timestamptz[], $3::text[], $4::jsonb[], $5::jsonb[])
+                  n (id, first, instance_type, labels, description)
+             WHERE h.id = n.id AND (h.description <> n.description OR h.first_seen > n.first)",
+        )
+        .bind(column(&rows, |(history, ..)| history.id))
+        .bind(column(&rows, |(_, first, _)| *first))
+        .bind(column(&rows, |(.., host)| host.instance_type.as_deref()))
+        .bind(column(&rows, |(history, _, host)| Json(filter_labels(&history.name, host))))
+        .bind(column(&rows, |(.., host)| Json(*host)))
+        .execute(&mut *self.0)
+        .await?;
+        Ok(self.0.commit().await?)
     }
 
-    /// Makes `events` the host's events from `from` on, and touches the rollouts that this alters.
-    pub async fn replace_events(
-        &mut self,
-        host: HostId,
-        from: Time,
-        events: &[NewEvent],
-    ) -> Result<()> {
-        let old: Vec<(Time, String, Option<String>)> = sqlx::query_as(
-            "DELETE FROM patch_events WHERE host_id = $1 AND time >= $2
-             RETURNING time, kind, rollout_id",
+    /// Also touches the rollouts that gain or lose an event.
+    async fn replace_events(&mut self, hosts: &[Examined]) -> Result<()> {
+        let from = |Examined { history, .. }: &Examined| {
+            history.states.get(usize::from(!history.is_whole())).map(|s| s.time)
+        };
+        let old: Vec<(HostId, Time, String, Option<String>)> = sqlx::query_as(
+            "DELETE FROM patch_events e USING unnest($1::bigint[], $2::timestamptz[]) n (id, first)
+             WHERE e.host_id = n.id AND e.time >= n.first RETURNING host_id, time, kind, rollout_id",
         )
-        .bind(host)
-        .bind(from)
+        .bind(column(hosts, |host| host.history.id))
+        .bind(column(hosts, from))
         .fetch_all(&mut *self.0)
         .await?;
-        let mut gone = old.clone();
-        for event in events {
-            let id = event.rollout.as_ref().map(|rollout| rollout.id.clone());
-            let identity = (event.time, event.kind.to_owned(), id);
-            gone.retain(|event| *event != identity);
-            if let Some(rollout) = event.rollout.as_ref().filter(|_| !old.contains(&identity)) {
-                touch_rollout(&mut self.0, rollout, event.time).await?;
+        let mut old = BTreeSet::from_iter(old);
+        let events: Vec<_> = hosts
+            .iter()
+            .flat_map(|host| host.events.iter().map(|event| (host.history.id, event)))
+            .collect();
+        let id_of = |event: &NewEvent| event.rollout.as_ref().map(|rollout| rollout.id.clone());
+        let mut touched = BTreeMap::<_, (&NewRollout, Time)>::new();
+        for (host, event) in &events {
+            let is_new = !old.remove(&(*host, event.time, event.kind.to_owned(), id_of(event)));
+            if let Some(rollout) = event.rollout.as_ref().filter(|_| is_new) {
+                let (_, earliest) = touched.entry(&rollout.id).or_insert((rollout, event.time));
+                *earliest = event.time.min(*earliest);
             }
-            let insert = sqlx::query("INSERT INTO patch_events VALUES ($1, $2, $3, $4, $5)");
-            let insert = insert.bind(host).bind(event.time).bind(event.kind).bind(identity.2);
-            insert.bind(&event.changes).execute(&mut *self.0).await?;
         }
-        for id in gone.into_iter().filter_map(|(.., id)| id) {
-            let query = sqlx::query("UPDATE rollouts SET revision = revision + 1 WHERE id = $1");
-            query.bind(id).execute(&mut *self.0).await?;
+        for (rollout, earliest) in touched.into_values() {
+            touch_rollout(&mut self.0, rollout, earliest).await?;
         }
-        Ok(())
-    }
-
-    /// Records the host's latest description, and that `states` need no second look.
-    ///
-    /// `redundant` are the times of states that no late report can make useful again.
-    pub async fn settle(
-        &mut self,
-        (host, name): (HostId, &str),
-        states: &[HostState],
-        redundant: &[Time],
-    ) -> Result<()> {
-        let (Some(first), Some(last)) = (states.first(), states.last()) else { return Ok(()) };
         sqlx::query(
-            "WITH forgotten AS (
-                 DELETE FROM host_states WHERE host_id = $1 AND time = ANY($7)
-             ), examined AS (
-                 UPDATE host_states SET examined = true
-                 WHERE host_id = $1 AND NOT examined AND time <> ALL($7)
-                   AND (time = ANY($6) OR (time < $5 AND $8))
-             )
-             UPDATE hosts SET instance_type = $2, labels = $3, description = $4,
-                              first_seen = least(first_seen, $5)
-             WHERE id = $1 AND (description <> $4 OR first_seen > $5)",
+            "WITH revised AS (UPDATE rollouts SET revision = revision + 1 WHERE id = ANY($6))
+             INSERT INTO patch_events
+             SELECT * FROM unnest($1::bigint[], $2::timestamptz[], $3::text[], $4::text[], $5::jsonb[])",
         )
-        .bind(host)
-        .bind(&last.description.instance_type)
-        .bind(Json(filter_labels(name, &last.description)))
-        .bind(Json(&last.description))
-        .bind(first.time)
-        .bind(column(states, |state| state.time))
-        .bind(redundant)
-        .bind(states.len() as i64 >= Self::MOST_STATES)
+        .bind(column(&events, |(host, _)| *host))
+        .bind(column(&events, |(_, event)| event.time))
+        .bind(column(&events, |(_, event)| event.kind))
+        .bind(column(&events, |(_, event)| id_of(event)))
+        .bind(column(&events, |(_, event)| &event.changes))
+        .bind(old.into_iter().filter_map(|(.., id)| id).collect::<Vec<_>>())
         .execute(&mut *self.0)
         .await?;
         Ok(())
     }
 
-    /// How far back a host's history is read.
-    pub const MOST_STATES: i64 = 1000;
-
-    pub async fn commit(self) -> Result<()> {
-        Ok(self.0.commit().await?)
+    /// Only the states that were read are settled, since ingest may have added others meanwhile.
+    async fn settle_states(&mut self, hosts: &[Examined]) -> Result<()> {
+        let (mut read, mut redundant) = (Vec::new(), Vec::new());
+        for Examined { history, redundant: times, .. } in hosts {
+            let new = history.states.iter().filter(|state| !state.examined);
+            read.extend(new.map(|state| (history.id, state.time, state.time)));
+            // What lies before the states that are read will never be.
+            let unread = history.states.first().filter(|_| !history.is_whole());
+            read.extend(unread.map(|first| (history.id, Time::UNIX_EPOCH, first.time)));
+            redundant.extend(times.iter().map(|time| (history.id, *time, *time)));
+        }
+        for (rows, statement) in [
+            (
+                read,
+                concat!(
+                    "UPDATE host_states s SET examined = true FROM ",
+                    ranges!(),
+                    " AND NOT examined"
+                ),
+            ),
+            (redundant, concat!("DELETE FROM host_states s USING ", ranges!())),
+        ] {
+            let query = sqlx::query(statement).bind(column(&rows, |row| row.0));
+            let query = query.bind(column(&rows, |row| row.1)).bind(column(&rows, |row| row.2));
+            query.execute(&mut *self.0).await?;
+        }
+        Ok(())
     }
 }

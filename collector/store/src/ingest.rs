@@ -1,6 +1,6 @@
 //! Storing many agents' reports in one commit, each report once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use patchwatch_proto::Host;
@@ -9,6 +9,7 @@ use ring::digest::{SHA256, digest};
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
+use crate::admission::admit_plain_cases;
 use crate::sequences::Sequences;
 use crate::{HostId, Result, Store, Tier, Time, time_of};
 
@@ -50,7 +51,7 @@ pub enum Receipt {
         stored: u32,
         duplicates: u32,
     },
-    /// Nothing was stored: the sender must first be admitted as a host.
+    /// Nothing was stored: which host the sender is must first be settled by [`Store::admit`].
     UnknownSender,
 }
 
@@ -86,18 +87,23 @@ type Rows<'a> = Vec<(HostId, i64, &'a ValidReport)>;
 
 impl Store {
     /// Stores all submissions or none, and returns a receipt for each once they are durable.
-    pub async fn ingest(&self, submissions: &[&Submission], now: Time) -> Result<Vec<Receipt>> {
+    pub async fn ingest(
+        &self,
+        submissions: &[&Submission],
+        most_hosts: i64,
+        now: Time,
+    ) -> Result<Vec<Receipt>> {
         self.ensure_partition(Tier::Reports, now.timestamp_millis()).await?;
         let mut transaction = self.begin_indexed().await?;
-        // Locked in one order, so that two collectors cannot deadlock.
-        let mut ledgers: Vec<Ledger> = sqlx::query_as(
-            "SELECT host_id, holder, sequences, stored, digest, digest_since, newest, interval_ms,
-                    clock_skew_ms
-             FROM ledgers WHERE holder = ANY($1) ORDER BY holder FOR NO KEY UPDATE",
-        )
-        .bind(column(submissions, |submission| &*submission.sender.key))
-        .fetch_all(&mut *transaction)
-        .await?;
+        let mut ledgers = lock_ledgers(&mut transaction, submissions).await?;
+        let known: HashSet<_> = ledgers.iter().map(|ledger| &ledger.holder).collect();
+        let mut new = submissions.to_vec();
+        new.retain(|submission| !known.contains(&submission.sender.key));
+        if !new.is_empty() {
+            let reporting = column(&ledgers, |ledger| ledger.host_id);
+            admit_plain_cases(&mut transaction, &new, &reporting, most_hosts, now).await?;
+            ledgers.extend(lock_ledgers(&mut transaction, &new).await?);
+        }
 
         let mut by_holder: HashMap<_, _> =
             ledgers.iter_mut().map(|ledger| (std::mem::take(&mut ledger.holder), ledger)).collect();
@@ -162,6 +168,19 @@ impl Ledger {
         self.interval_ms = report.description.host.interval_ms as i32;
         is_new
     }
+}
+
+/// Locks in one order, so that two collectors do not deadlock.
+async fn lock_ledgers(
+    connection: &mut PgConnection,
+    submissions: &[&Submission],
+) -> Result<Vec<Ledger>> {
+    let query = sqlx::query_as(
+        "SELECT host_id, holder, sequences, stored, digest, digest_since, newest, interval_ms,
+                clock_skew_ms
+         FROM ledgers WHERE holder = ANY($1) ORDER BY holder FOR NO KEY UPDATE",
+    );
+    Ok(query.bind(column(submissions, |one| &*one.sender.key)).fetch_all(connection).await?)
 }
 
 async fn update_ledgers(

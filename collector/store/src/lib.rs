@@ -29,7 +29,7 @@ pub use admission::Admission;
 pub use alerts::{AlertDesk, AlertRow};
 pub use connection::Store;
 pub use error::{Error, Result};
-pub use history::{Examination, HostState, NewEvent};
+pub use history::{Examination, Examined, History, HostState, NewEvent};
 pub use hosts::{HostFilter, HostRow};
 pub use imports::{ImportedPoint, ImportedSeries};
 pub use ingest::{Description, Receipt, Sender, Submission, ValidReport};

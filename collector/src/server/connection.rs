@@ -1,0 +1,154 @@
+//! Speaking HTTP on one connection.
+//!
+//! A fleet holds thousands of connections that are silent nearly all the time, and hyper keeps
+//! 16 kB of buffers for each. So once a batch is acknowledged, hyper's state is dropped and only
+//! the socket waits for the next.
+
+use std::future::poll_fn;
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{Request, StatusCode};
+use bytes::{Buf, Bytes};
+use hyper::body::Incoming;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::sync::CancellationToken;
+
+/// For a request's head, and for a pause between requests.
+pub(super) const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+const HEAD_BYTES: usize = 16 << 10;
+
+/// The stages of one exchange. An acknowledged batch's body has been read to its end, and its
+/// reply is written in one piece, so nothing is in hyper's hands once that is flushed.
+const BUSY: u8 = 0;
+const ACKNOWLEDGED: u8 = 1;
+const WRITTEN: u8 = 2;
+const FLUSHED: u8 = 3;
+
+pub(super) async fn speak_http<S>(stream: S, router: Router, closing: CancellationToken)
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let (stage, routes) = (AtomicU8::new(BUSY), TowerToHyperService::new(router));
+    let mut socket = Socket { stream, unread: Bytes::new(), stage: &stage };
+    loop {
+        let heard =
+            tokio::time::timeout(HEAD_TIMEOUT, poll_fn(|context| socket.poll_hear(context)));
+        if closing.run_until_cancelled(heard).await != Some(Ok(true)) {
+            return;
+        }
+        match Box::pin(exchange(socket, &routes, &closing)).await {
+            Some(idle) => socket = idle,
+            None => return,
+        }
+    }
+}
+
+/// Serves requests until a batch is acknowledged, and returns the socket unless it has closed.
+async fn exchange<'a, S: AsyncRead + AsyncWrite + Unpin>(
+    socket: Socket<'a, S>,
+    routes: &TowerToHyperService<Router>,
+    closing: &CancellationToken,
+) -> Option<Socket<'a, S>> {
+    let stage = socket.stage;
+    stage.store(BUSY, Relaxed);
+    let service = service_fn(|request: Request<Incoming>| {
+        stage.store(BUSY, Relaxed);
+        let stays_open = request.version() == axum::http::Version::HTTP_11
+            && !request.headers().contains_key(axum::http::header::CONNECTION);
+        let (is_batch, reply) = (request.uri().path() == "/api/v1/reports", routes.call(request));
+        async move {
+            let reply = reply.await;
+            if is_batch && stays_open && reply.as_ref().is_ok_and(|r| r.status() == StatusCode::OK)
+            {
+                stage.store(ACKNOWLEDGED, Relaxed);
+            }
+            reply
+        }
+    });
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES);
+    let mut connection = http.serve_connection(TokioIo::new(socket), service);
+    let is_idle = poll_fn(|context| match Pin::new(&mut connection).poll(context) {
+        Poll::Ready(_) => Poll::Ready(false),
+        Poll::Pending if stage.load(Relaxed) == FLUSHED => Poll::Ready(true),
+        Poll::Pending => Poll::Pending,
+    });
+    let Some(is_idle) = closing.run_until_cancelled(is_idle).await else {
+        Pin::new(&mut connection).graceful_shutdown();
+        let _ = connection.await;
+        return None;
+    };
+    let parts = is_idle.then(|| connection.into_parts())?;
+    let mut socket = parts.io.into_inner();
+    socket.unread = [parts.read_buf, socket.unread].concat().into();
+    Some(socket)
+}
+
+/// A stream with bytes that were read ahead of hyper, which notes when a reply has left.
+struct Socket<'a, S> {
+    stream: S,
+    unread: Bytes,
+    stage: &'a AtomicU8,
+}
+
+impl<S: AsyncRead + Unpin> Socket<'_, S> {
+    /// Waits for the next request without holding a buffer. False if the peer has gone.
+    fn poll_hear(&mut self, context: &mut Context<'_>) -> Poll<bool> {
+        if self.unread.is_empty() {
+            let mut space = [MaybeUninit::uninit(); 8192];
+            let mut buffer = ReadBuf::uninit(&mut space);
+            let _ = ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer));
+            self.unread = Bytes::copy_from_slice(buffer.filled());
+        }
+        Poll::Ready(!self.unread.is_empty())
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.stream).poll_read(context, buffer);
+        }
+        let length = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread.copy_to_bytes(length));
+        if self.unread.is_empty() {
+            self.unread = Bytes::new();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<'_, S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let _ = self.stage.compare_exchange(ACKNOWLEDGED, WRITTEN, Relaxed, Relaxed);
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    /// hyper flushes the stream only once its own buffer is empty.
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+        let _ = self.stage.compare_exchange(WRITTEN, FLUSHED, Relaxed, Relaxed);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
