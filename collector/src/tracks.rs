@@ -34,23 +34,24 @@ impl Samples {
     /// Each stream, with its average requests in a sample.
     pub(crate) fn streams(&self) -> Vec<(&StreamKey, f64)> {
         let mut rates = BTreeMap::<_, (f64, f64)>::new();
-        for sample in &self.samples {
-            for (index, key) in sample.streams().iter().enumerate() {
-                if let Some(rate) = sample.stream(index, StreamMetric::Throughput) {
-                    let (sum, count) = rates.entry(key).or_default();
+        for run in self.samples.chunk_by(|a, b| std::ptr::eq(a.streams(), b.streams())) {
+            for (index, key) in run[0].streams().iter().enumerate() {
+                let (sum, count) = rates.entry(key).or_default();
+                for rate in run.iter().filter_map(|s| s.stream(index, StreamMetric::Throughput)) {
                     (*sum, *count) = (*sum + rate, *count + 1.0);
                 }
             }
         }
         let seconds = self.width_ms as f64 / 1000.0;
-        rates.into_iter().map(|(key, (sum, count))| (key, sum / count * seconds)).collect()
+        rates.into_iter().map(|(key, (sum, count))| (key, sum / count.max(1.0) * seconds)).collect()
     }
 
     pub(crate) fn stream(&self, key: &StreamKey, metric: StreamMetric) -> Track {
         let about_another = key.about().is_some();
         let read = |at: usize| {
             let sample = &self.samples[at];
-            let index = sample.streams().iter().position(|other| other == key)?;
+            let is_key = |other: &StreamKey| std::ptr::eq(other, key) || other == key;
+            let index = sample.streams().iter().position(is_key)?;
             let load = match metric {
                 StreamMetric::Throughput => None,
                 _ if about_another => sample.stream(index, StreamMetric::Throughput),

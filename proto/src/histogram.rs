@@ -14,6 +14,7 @@ pub struct Histogram {
     /// The bucket that `counts[0]` belongs to. The first and last counts are never 0.
     first: usize,
     counts: Vec<u64>,
+    total: u64,
 }
 
 /// Why bytes are not an encoded histogram.
@@ -49,11 +50,20 @@ impl Histogram {
 
     /// Adds an encoded histogram. After an error, the buckets before the fault have been added.
     pub fn merge_encoded(&mut self, bytes: &[u8]) -> Result<(), HistogramError> {
+        if self.counts.is_empty() {
+            self.counts.reserve(bytes.len().min(BUCKETS as usize));
+        }
         walk(bytes, |bucket, count| self.add(bucket, count))
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.filled().for_each(|(bucket, count)| self.add(bucket, count));
+        let Some(last) = other.counts.len().checked_sub(1) else { return };
+        self.widen(other.first + last);
+        self.widen(other.first);
+        for (sum, more) in self.counts[other.first - self.first..].iter_mut().zip(&other.counts) {
+            *sum = sum.saturating_add(*more);
+        }
+        self.total = self.total.saturating_add(other.total);
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -70,7 +80,7 @@ impl Histogram {
     }
 
     pub fn count(&self) -> u64 {
-        self.counts.iter().fold(0, |total, &count| total.saturating_add(count))
+        self.total
     }
 
     /// The smallest timing that at least the share `quantile` of all timings do not exceed.
@@ -111,14 +121,23 @@ impl Histogram {
 
     #[inline]
     fn add(&mut self, bucket: usize, count: u64) {
-        match self.counts.get_mut(bucket.wrapping_sub(self.first)) {
-            Some(slot) => *slot = slot.saturating_add(count),
-            None if count > 0 => self.widen(bucket, count),
-            None => {}
+        if count == 0 {
+            return;
         }
+        self.total = self.total.saturating_add(count);
+        let index = bucket.wrapping_sub(self.first);
+        if index == self.counts.len() {
+            return self.counts.push(count);
+        }
+        if index > self.counts.len() {
+            self.widen(bucket);
+        }
+        let slot = &mut self.counts[bucket - self.first];
+        *slot = slot.saturating_add(count);
     }
 
-    fn widen(&mut self, bucket: usize, count: u64) {
+    /// Makes room for a bucket, which the caller then fills.
+    fn widen(&mut self, bucket: usize) {
         if self.counts.is_empty() {
             self.first = bucket;
         }
@@ -126,9 +145,8 @@ impl Histogram {
             self.counts.splice(0..0, std::iter::repeat_n(0, self.first - bucket));
             self.first = bucket;
         } else {
-            self.counts.resize(bucket - self.first + 1, 0);
+            self.counts.resize(self.counts.len().max(bucket - self.first + 1), 0);
         }
-        self.counts[bucket - self.first] = count;
     }
 }
 
@@ -150,7 +168,17 @@ fn middle_us(bucket: usize) -> f64 {
 fn walk(mut bytes: &[u8], mut visit: impl FnMut(usize, u64)) -> Result<(), HistogramError> {
     let mut bucket = 0_u64;
     while !bytes.is_empty() {
-        let number = decode_varint(&mut bytes).map_err(|_| HistogramError::Truncated)?;
+        let number = match *bytes {
+            [low @ ..0x80, ..] => {
+                bytes = &bytes[1..];
+                low.into()
+            }
+            [low, high @ ..0x80, ..] => {
+                bytes = &bytes[2..];
+                u64::from(low & 0x7f) | u64::from(high) << 7
+            }
+            _ => decode_varint(&mut bytes).map_err(|_| HistogramError::Truncated)?,
+        };
         if number & 1 == 1 {
             bucket = bucket.saturating_add(number >> 1);
         } else if bucket < BUCKETS {

@@ -89,8 +89,8 @@ impl Finding {
         Self { hosts, host_count, ..self }
     }
 
-    pub(super) fn is_verdict(&self) -> bool {
-        self.kind == Kind::Regression
+    pub(super) fn may_stand(&self, at_most_pct: f64) -> bool {
+        self.kind == Kind::Regression && at_most_pct > self.change_pct.abs() / 2.0
     }
 
     /// Whether this gives a cause to `old`, which had none.

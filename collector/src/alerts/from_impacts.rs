@@ -24,7 +24,13 @@ pub(super) async fn standings(store: &Store) -> anyhow::Result<BTreeMap<String, 
                             .await?;
                     Standing::Firing(finding(&rollout, impact, changes).into())
                 }
-                (Verdict::Inconclusive | Verdict::InsufficientData, _) => Standing::Undecided,
+                (Verdict::Inconclusive | Verdict::InsufficientData, _) => {
+                    let worst =
+                        |[low, high]: [f64; 2]| if impact.higher_is_better { -low } else { high };
+                    Standing::Undecided {
+                        at_most_pct: impact.interval_pct.map_or(f64::INFINITY, worst),
+                    }
+                }
                 (verdict, _) => {
                     Standing::Over(format!("With more data the verdict is: {verdict}."))
                 }

@@ -18,8 +18,10 @@ use crate::jobs::Round;
 /// What the evidence says of one cohort and cause.
 enum Standing {
     Firing(Box<Finding>),
-    /// Not proven now, but not disproved: an alert that fires keeps firing.
-    Undecided,
+    /// Not proven now. A verdict's alert keeps firing while the cost may still be half what it was.
+    Undecided {
+        at_most_pct: f64,
+    },
     Over(String),
 }
 
@@ -45,7 +47,9 @@ pub(crate) async fn reconcile(context: &Context) -> anyhow::Result<Round> {
                 firing += 1;
                 continue;
             }
-            Some(Standing::Undecided) if Finding::deserialize(&alert.finding)?.is_verdict() => {
+            Some(Standing::Undecided { at_most_pct })
+                if Finding::deserialize(&alert.finding)?.may_stand(at_most_pct) =>
+            {
                 firing += 1;
                 continue;
             }

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use patchwatch_proto::{Batch, Rejection, Report, check_name, limits};
-use patchwatch_store::{Description, Sender, Submission, ValidReport, time_of};
+use patchwatch_store::{Sender, Submission, ValidReport, time_of};
 use prost::Message;
 use serde_json::value::RawValue;
 
 use super::Refusal;
 use super::clock::Clock;
+use super::report::{Parsed, Reader};
 
 /// The protobuf `Batch` in JSON.
 #[derive(serde::Deserialize, utoipa::ToSchema)]
@@ -33,6 +33,7 @@ pub(crate) struct JsonBatch {
 
 /// `storable` runs from the oldest time that is kept to now.
 pub(super) fn decode(
+    reader: &Reader,
     body: Bytes,
     json: bool,
     storable: Range<i64>,
@@ -47,29 +48,22 @@ pub(super) fn decode(
     let clock = Clock { now: storable.end, sent_at: batch.sent_at, uptime_ms: batch.uptime_ms };
     let mut by_name = BTreeMap::<String, Vec<ValidReport>>::new();
     let mut rejected = Vec::new();
-    let mut last: Option<Arc<Description>> = None;
-    for (index, bytes) in (0..).zip(&batch.reports) {
-        let valid = parse_report(bytes, json).and_then(|report| {
-            let host = report.host.unwrap_or_default();
-            let uptime_ms = report.uptime_ms.filter(|_| host.boot_id == batch.boot_id);
-            let time = clock.place(report.time, uptime_ms);
-            if time < storable.start {
+
+    for (index, bytes) in (0..).zip(batch.reports) {
+        let valid = reader.read(bytes.into(), json).and_then(|parsed| {
+            let Parsed { mut report, boot_id, uptime_ms } = parsed;
+            report.time = clock.place(report.time, uptime_ms.filter(|_| boot_id == batch.boot_id));
+            if report.time < storable.start {
                 return Err(format!(
                     "its time, {}, is older than the collector keeps; set `time`, or load old \
                      results with `patchwatch import`",
-                    time_of(time).to_rfc3339()
+                    time_of(report.time).to_rfc3339()
                 ));
             }
-            let same = last.take().filter(|last| last.host == host);
-            let description =
-                last.insert(same.unwrap_or_else(|| Arc::new(Description::new(host)))).clone();
-            let measurements = report.measurements.unwrap_or_default().encode_to_vec();
-            Ok(ValidReport { sequence: report.sequence, time, description, measurements })
+            Ok(report)
         });
         match valid {
-            Ok(report) => {
-                by_name.entry(report.description.host.name.clone()).or_default().push(report)
-            }
+            Ok(report) => by_name.entry(report.description.name.clone()).or_default().push(report),
             Err(reason) => rejected.push(Rejection { index, reason }),
         }
     }
@@ -121,30 +115,6 @@ fn parse_batch(body: Bytes, json: bool) -> Result<Batch, String> {
     Ok(batch)
 }
 
-fn parse_report(bytes: &[u8], json: bool) -> Result<Report, String> {
-    if bytes.len() > limits::REPORT_BYTES {
-        let (size, most) = (bytes.len(), limits::REPORT_BYTES);
-        return Err(format!("it has {size} bytes; keep a report within {most}"));
-    }
-    let report = if json {
-        // A misspelt field would otherwise read as a zero.
-        let mut unknown = None;
-        let mut text = serde_json::Deserializer::from_slice(bytes);
-        let report = serde_ignored::deserialize(&mut text, |path| unknown = Some(path.to_string()));
-        if let Some(path) = unknown {
-            let path = path.replace("?.", "");
-            return Err(format!(
-                "it has the unknown field {path}; see Report in /api/v1/openapi.json"
-            ));
-        }
-        report.map_err(|error| format!("it is not a report: {error}"))?
-    } else {
-        Report::decode(bytes).map_err(|error| format!("it is not a protobuf Report: {error}"))?
-    };
-    report.validate().map_err(|error| error.to_string())?;
-    Ok(report)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -155,10 +125,11 @@ mod tests {
             "host":{"name":"db","interval_ms":1000},"measurements":{"millis":1000,
             "streams":[{"name":"s","source":"statsd","histogram":[[250,3]]}]}}]}"#;
         let mut batch = parse_batch(Bytes::from_static(json), true).unwrap();
-        batch.reports[0] = parse_report(&batch.reports[0], true).unwrap().encode_to_vec();
-        let mut rng = fastrand::Rng::with_seed(1);
+        batch.reports[0] =
+            serde_json::from_slice::<Report>(&batch.reports[0]).unwrap().encode_to_vec();
+        let (mut rng, reader) = (fastrand::Rng::with_seed(1), Reader::default());
         for (json, body) in [(true, json.to_vec()), (false, batch.encode_to_vec())] {
-            let read = |body: Vec<u8>| decode(body.into(), json, 0..i64::MAX);
+            let read = |body: Vec<u8>| decode(&reader, body.into(), json, 0..i64::MAX);
             assert_eq!(read(body.clone()).unwrap().0.len(), 1);
             let spoiled = (0..2000).filter(|_| {
                 let mut body = body.clone();

@@ -2,6 +2,7 @@
 
 mod clock;
 mod decode;
+mod report;
 mod writer;
 
 use std::time::Duration;
@@ -42,6 +43,7 @@ pub(crate) enum Refusal {
 /// Two lanes, so that a fleet's backlog never delays its fresh reports.
 pub(crate) struct Ingest {
     context: Context,
+    reader: report::Reader,
     fresh: Lane,
     backlog: Lane,
 }
@@ -67,7 +69,7 @@ impl Ingest {
             writer: Writer::start(context.with_own_pool(1), lingers),
             room: Semaphore::new(LANE_KIB),
         };
-        Self { fresh: lane(true), backlog: lane(false), context }
+        Self { fresh: lane(true), backlog: lane(false), reader: report::Reader::default(), context }
     }
 
     /// Makes room for a body of up to `bytes`, before it is read.
@@ -89,8 +91,9 @@ impl Ingest {
     ) -> Result<Ack, Refusal> {
         let now = Utc::now();
         let oldest = self.context.settings.retention.horizon(Tier::Hours, now);
-        let (submissions, rejected) = decode::decode(body, json, oldest..now.timestamp_millis())?;
-        let mut hosts = submissions.iter().flat_map(|s| &s.reports).map(|r| &r.description.host);
+        let (submissions, rejected) =
+            decode::decode(&self.reader, body, json, oldest..now.timestamp_millis())?;
+        let mut hosts = submissions.iter().flat_map(|s| &s.reports).map(|r| &r.description);
         if let Some(allowed) = only_host
             && let Some(host) = hosts.clone().find(|host| host.name != allowed)
         {

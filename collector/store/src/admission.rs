@@ -206,8 +206,12 @@ async fn create(
 ) -> Result<u64> {
     let mut seen = std::collections::BTreeSet::new();
     let rows = named.iter().filter(|(name, _)| seen.insert(*name));
-    let rows: Vec<_> =
-        rows.filter_map(|(name, new)| Some((*name, &new.sender, new.reports.first()?))).collect();
+    let rows: Vec<_> = rows
+        .filter_map(|(name, new)| {
+            let first = new.reports.first()?;
+            Some((*name, &new.sender, first.time, first.description.host()))
+        })
+        .collect();
     // The first rollup comes at a random point of the cycle, which spreads the fleet's work.
     let created = sqlx::query(
         "WITH new AS (
@@ -228,15 +232,15 @@ async fn create(
                 $12 + interval '10 minutes' FROM host",
     )
     .bind(column(&rows, |(name, ..)| *name))
-    .bind(column(&rows, |(_, sender, _)| &*sender.name))
-    .bind(column(&rows, |(.., first)| first.description.host.instance_type.as_deref()))
-    .bind(column(&rows, |(name, _, first)| Json(filter_labels(name, &first.description.host))))
-    .bind(column(&rows, |(.., first)| Json(&first.description.host)))
-    .bind(column(&rows, |(.., first)| time_of(first.time)))
-    .bind(column(&rows, |(_, sender, _)| &*sender.key))
-    .bind(column(&rows, |(_, sender, _)| &*sender.agent_id))
-    .bind(column(&rows, |(_, sender, _)| &*sender.boot_id))
-    .bind(column(&rows, |(.., first)| first.description.host.interval_ms as i32))
+    .bind(column(&rows, |(_, sender, ..)| &*sender.name))
+    .bind(column(&rows, |(.., host)| host.instance_type.as_deref()))
+    .bind(column(&rows, |(name, .., host)| Json(filter_labels(name, host))))
+    .bind(column(&rows, |(.., host)| Json(host)))
+    .bind(column(&rows, |(.., first, _)| time_of(*first)))
+    .bind(column(&rows, |(_, sender, ..)| &*sender.key))
+    .bind(column(&rows, |(_, sender, ..)| &*sender.agent_id))
+    .bind(column(&rows, |(_, sender, ..)| &*sender.boot_id))
+    .bind(column(&rows, |(.., host)| host.interval_ms as i32))
     .bind(sequences)
     .bind(now)
     .execute(connection)

@@ -1,10 +1,10 @@
 //! Storing many agents' reports in one commit, each report once.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use patchwatch_proto::Host;
 use prost::Message;
+use prost::bytes::Bytes;
 use ring::digest::{SHA256, digest};
 use sqlx::PgConnection;
 use sqlx::types::Json;
@@ -33,15 +33,18 @@ pub struct ValidReport {
     pub sequence: u64,
     /// Unix milliseconds, corrected for the host's clock.
     pub time: i64,
-    pub description: Arc<Description>,
+    pub description: Description,
     /// A protobuf `Measurements`.
-    pub measurements: Vec<u8>,
+    pub measurements: Bytes,
 }
 
-/// A host's description, with a digest to tell cheaply whether it changed.
+/// A valid host description, left encoded since it has seldom changed.
 pub struct Description {
-    pub host: Host,
-    digest: i64,
+    pub name: String,
+    pub interval_ms: u32,
+    pub digest: u128,
+    /// A protobuf `Host`.
+    pub encoded: Bytes,
 }
 
 /// What became of a submission.
@@ -64,8 +67,8 @@ impl Sender {
 }
 
 impl Description {
-    pub fn new(host: Host) -> Self {
-        Self { digest: short_digest(&host.encode_to_vec()) as i64, host }
+    pub(crate) fn host(&self) -> Host {
+        Host::decode(&*self.encoded).unwrap_or_default()
     }
 }
 
@@ -140,7 +143,7 @@ impl Ledger {
             if self.is_new_state(report, previous) {
                 states.push((self.host_id, self.stored, report));
             }
-            previous = Some(report.description.digest);
+            previous = Some(report.description.digest as i64);
         }
         self.sequences = sequences.encode();
         self.clock_skew_ms = submission.clock_skew_ms;
@@ -153,7 +156,7 @@ impl Ledger {
     /// The first report after a gap is kept even if nothing changed, as the reports that later
     /// fill the gap may differ from both of its ends.
     fn is_new_state(&mut self, report: &ValidReport, previous: Option<i64>) -> bool {
-        let (time, digest) = (time_of(report.time), Some(report.description.digest));
+        let (time, digest) = (time_of(report.time), Some(report.description.digest as i64));
         let ahead = self.newest.map(|newest| (time - newest).num_milliseconds());
         if ahead.is_some_and(|ahead| ahead <= 0) {
             let known = digest == self.digest && Some(time) >= self.digest_since;
@@ -165,7 +168,7 @@ impl Ledger {
             (self.digest, self.digest_since) = (digest, Some(time));
         }
         self.newest = Some(time);
-        self.interval_ms = report.description.host.interval_ms as i32;
+        self.interval_ms = report.description.interval_ms as i32;
         is_new
     }
 }
@@ -222,7 +225,7 @@ async fn insert_states(connection: &mut PgConnection, rows: &Rows<'_>) -> Result
     )
     .bind(column(rows, |(host, ..)| *host))
     .bind(column(rows, |(.., report)| time_of(report.time)))
-    .bind(column(rows, |(.., report)| Json(&report.description.host)))
+    .bind(column(rows, |(.., report)| Json(report.description.host())))
     .execute(connection)
     .await?;
     Ok(())

@@ -8,8 +8,13 @@ use patchwatch_proto::{Source, Stream};
 /// Source, name, subject host and tags in one text, as the database keeps them.
 ///
 /// The separator is a control character, which no valid name holds.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct StreamKey(String);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StreamKey {
+    text: String,
+    /// Read from the text once, since every sample asks.
+    source: Option<Source>,
+    is_about_another: bool,
+}
 
 const SEPARATOR: char = '\x1f';
 
@@ -22,19 +27,22 @@ impl StreamKey {
             key.push(SEPARATOR);
             key.push_str(part);
         }
-        Self(key)
+        Self::from_stored(key)
     }
 
     pub fn from_stored(text: String) -> Self {
-        Self(text)
+        let mut parts = text.split(SEPARATOR);
+        let source = parts.next().and_then(Source::parse);
+        let is_about_another = parts.nth(1).is_some_and(|host| !host.is_empty());
+        Self { text, source, is_about_another }
     }
 
     pub fn as_stored(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     pub fn source(&self) -> &str {
-        self.part(0)
+        self.source.map_or("", Source::as_str)
     }
 
     pub fn name(&self) -> &str {
@@ -43,21 +51,21 @@ impl StreamKey {
 
     /// The database host that the stream times, when another host recorded it.
     pub fn about(&self) -> Option<&str> {
-        Some(self.part(2)).filter(|host| !host.is_empty())
+        self.is_about_another.then(|| self.part(2))
     }
 
     pub fn tags(&self) -> BTreeMap<String, String> {
-        let mut parts = self.0.split(SEPARATOR).skip(3).map(str::to_owned);
+        let mut parts = self.text.split(SEPARATOR).skip(3).map(str::to_owned);
         std::iter::from_fn(|| parts.next().zip(parts.next())).collect()
     }
 
     /// Whether the stream counts the database's real requests, as a probe does not.
     pub fn is_traffic(&self) -> bool {
-        self.source() != Source::Probe.as_str()
+        self.source != Some(Source::Probe)
     }
 
     fn part(&self, index: usize) -> &str {
-        self.0.split(SEPARATOR).nth(index).unwrap_or("")
+        self.text.split(SEPARATOR).nth(index).unwrap_or("")
     }
 }
 
