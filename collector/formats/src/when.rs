@@ -22,7 +22,10 @@ pub fn parse_when(text: &str, order: Option<DateOrder>) -> Result<When, Cause> {
     if let Ok(time) = DateTime::parse_from_rfc3339(text) {
         return Ok(When { time: time.timestamp_millis(), whole_day: false });
     }
-    let read = |order| digits_only(text).or_else(|| spelled(text, order));
+    if let Some(when) = digits_only(text) {
+        return Ok(when);
+    }
+    let read = |order| spelled(text, order);
     let when = match order {
         Some(order) => read(order),
         None => match (read(DateOrder::DayFirst), read(DateOrder::MonthFirst)) {
@@ -65,7 +68,7 @@ fn digits_only(text: &str) -> Option<When> {
             });
         }
     }
-    let number: f64 = text.replacen(',', ".", 1).parse().ok()?;
+    let number: f64 = text.parse().or_else(|_| text.replacen(',', ".", 1).parse()).ok()?;
     let millis = match number {
         0.0..1e11 => number * 1e3,
         1e11..1e14 => number,

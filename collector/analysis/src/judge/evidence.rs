@@ -75,7 +75,8 @@ fn comparison(panel: &Panel, estimate: &Estimate) -> Vec<String> {
         0 => "the series that were".to_owned(),
         count => format!("{} ({})", counted(count, "host"), listed(&estimate.controls)),
     };
-    let from = in_words((frame.middle_of(estimate.blocks.0) - frame.block / 2).max(frame.arrival));
+    let from =
+        in_words((frame.middle_of(estimate.blocks.0) - frame.block / 2).max(frame.first_patched));
     let until = (frame.middle_of(estimate.blocks.1) + frame.block / 2).min(frame.span.1);
     let (to, past) = (in_words(until), span_in_words(frame.arrival - frame.span.0));
     let judged = format!("Compared {patched} from {from} to {to} with");

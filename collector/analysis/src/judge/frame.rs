@@ -22,6 +22,8 @@ pub(super) struct Frame {
     pub(super) spacing: i64,
     /// When the rollout first reached the cohort.
     pub(super) arrival: i64,
+    /// The time of the first patched point.
+    pub(super) first_patched: i64,
     /// The first and last times that count.
     pub(super) span: (i64, i64),
     /// Where block 0 begins.
@@ -54,6 +56,8 @@ impl Frame {
         }
         let samples = || tracks.iter().flat_map(|track| &track.samples);
         let last_patched = samples().filter(|s| s.patched).map(|s| s.time).max().unwrap_or(arrival);
+        let first_patched =
+            samples().filter(|s| s.patched).map(|s| s.time).min().unwrap_or(arrival);
         let reach = window.unwrap_or((4 * (last_patched - arrival)).max(15 * DAY));
         for track in &mut tracks {
             track.samples.retain(|s| (arrival - reach..=last_patched + reach).contains(&s.time));
@@ -70,7 +74,10 @@ impl Frame {
         // Blocks are counted from the patch, so that they stay the same from one look to the next.
         let edge = arrival - (arrival - quiet_phase(&tracks, spacing, arrival)).rem_euclid(spacing);
         let origin = first - (first - edge).rem_euclid(block);
-        Some((Self { spacing, arrival, span: (first, last), origin, block, window }, tracks))
+        Some((
+            Self { spacing, arrival, first_patched, span: (first, last), origin, block, window },
+            tracks,
+        ))
     }
 
     pub(super) fn block_of(&self, time: i64) -> usize {

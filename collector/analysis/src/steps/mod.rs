@@ -51,9 +51,13 @@ pub fn find_steps(points: &[Point]) -> Vec<Step> {
     let shortest = (trace.values.len() / 40).clamp(SHORTEST_LEVEL, 8);
     trace.remove(&spikes::find(&trace.values, point_noise(&trace.values)));
     let noise = point_noise(&trace.values);
-    trace.remove(&partition::bursts(&trace.values, noise, shortest));
+    let mut candidates = partition::boundaries(&trace.values, noise);
+    let bursts = partition::bursts(&trace.values, &candidates, noise, shortest);
+    if bursts.contains(&true) {
+        trace.remove(&bursts);
+        candidates = partition::boundaries(&trace.values, noise);
+    }
 
-    let candidates = partition::boundaries(&trace.values, noise);
     let found = confirm::steps(&trace.values, noise, candidates, shortest);
     let cyclic = cycles::edges(&trace.times, &trace.values, &found);
     let step = |found: &confirm::Confirmed| {

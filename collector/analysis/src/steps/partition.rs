@@ -48,10 +48,13 @@ pub(super) fn boundaries(values: &[f64], noise: f64) -> Vec<usize> {
 
 /// For each value, whether it belongs to a level that is too short to last and that lies beyond
 /// both of its neighbours.
-pub(super) fn bursts(values: &[f64], noise: f64, shortest: usize) -> Vec<bool> {
-    let mut edges = boundaries(values, noise);
-    edges.insert(0, 0);
-    edges.push(values.len());
+pub(super) fn bursts(
+    values: &[f64],
+    boundaries: &[usize],
+    noise: f64,
+    shortest: usize,
+) -> Vec<bool> {
+    let edges = [&[0], boundaries, &[values.len()]].concat();
     let level =
         |part: usize| median(values[*edges.get(part)?..*edges.get(part + 1)?].iter().copied());
     let mut flags = vec![false; values.len()];

@@ -4,6 +4,7 @@ mod grid;
 mod names;
 mod roles;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use self::grid::Grid;
@@ -128,9 +129,9 @@ impl Sheet<'_> {
 
     fn decimal(&self, column: usize) -> Result<Decimal, Problem> {
         let cells = || self.grid.column(column);
-        if let Some(decimal) =
-            self.options.decimal.or_else(|| cells().find_map(number::proven_decimal))
-        {
+        let no_comma = || cells().all(|text| !text.contains(',')).then_some(Decimal::Point);
+        let proven = || cells().find_map(number::proven_decimal);
+        if let Some(decimal) = self.options.decimal.or_else(no_comma).or_else(proven) {
             return Ok(decimal);
         }
         match cells().enumerate().find(|(_, text)| text.contains(',') && number::is_number(text)) {
@@ -150,9 +151,9 @@ impl Sheet<'_> {
                 times.push(None);
                 continue;
             }
-            let mut text = self.text(row, Role::Time).unwrap_or_default().to_owned();
+            let mut text = Cow::from(self.text(row, Role::Time).unwrap_or_default());
             if let Some(clock) = self.text(row, Role::TimeOfDay) {
-                text = format!("{text} {clock}");
+                text = format!("{text} {clock}").into();
             }
             let mut when = parse_when(&text, order);
             if matches!(when, Err(Cause::AmbiguousDate(_))) {
