@@ -1,14 +1,16 @@
 //! Measures what the agent costs and how true it stays. `docs/benchmarks/agent.md` explains each.
 //!
-//!     cargo bench -p patchwatch-agent -- overhead|restarts redis|pgbench [SECONDS] [AGENT FLAGS]
-//!     cargo bench -p patchwatch-agent -- accuracy steady|bursty [SECONDS] [alone]
-//!     cargo bench -p patchwatch-agent -- memory [INTERVALS]
+//!     cargo bench -p patchwatch-agent --bench budget -- overhead|restarts redis|pgbench [SECONDS] [AGENT FLAGS]
+//!     cargo bench -p patchwatch-agent --bench budget -- accuracy steady|bursty [SECONDS] [alone]
+//!     cargo bench -p patchwatch-agent --bench budget -- percentiles [SECONDS]
+//!     cargo bench -p patchwatch-agent --bench budget -- memory [INTERVALS]
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod accuracy;
 mod load;
 mod memory;
 mod overhead;
+mod percentiles;
 mod restarts;
 mod statistics;
 #[allow(dead_code)]
@@ -24,9 +26,7 @@ const INSIDE: &str = "BUDGET_BENCH_IN_NAMESPACE";
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if words.is_empty() || !support::is_root() {
-        eprintln!(
-            "as root, name a benchmark: overhead|restarts redis|pgbench, accuracy steady|bursty, or memory"
-        );
+        eprintln!("as root, name a benchmark; docs/benchmarks/agent.md lists them");
         return ExitCode::from(2 * u8::from(!words.is_empty()));
     }
     // In a network namespace of its own, every TCP segment is the benchmark's.
@@ -50,6 +50,7 @@ fn main() -> ExitCode {
         ("accuracy", Some(shape @ ("steady" | "bursty"))) => {
             accuracy::run(shape == "bursty", number(2, 300), rest != "alone");
         }
+        ("percentiles", _) => percentiles::run(number(1, 300)),
         ("memory", _) => memory::run(number(1, 10_000)),
         _ => panic!("unknown benchmark {words:?}"),
     }
