@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use patchwatch_store::{Retention, Store};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use crate::metrics::Metrics;
 
@@ -28,6 +29,7 @@ pub(crate) struct Settings {
 /// Time scales follow the fastest agent, so that a lab at one second need not wait as a fleet does.
 pub(crate) struct Pace {
     shortest_interval_ms: AtomicU32,
+    epoch: Instant,
 }
 
 impl Context {
@@ -36,7 +38,10 @@ impl Context {
             store,
             settings: Arc::new(settings),
             metrics: Arc::new(Metrics::new()?),
-            pace: Arc::new(Pace { shortest_interval_ms: AtomicU32::new(u32::MAX) }),
+            pace: Arc::new(Pace {
+                shortest_interval_ms: AtomicU32::new(u32::MAX),
+                epoch: Instant::now(),
+            }),
             analysis: Arc::new(Semaphore::new(1)),
         })
     }
@@ -56,9 +61,14 @@ impl Pace {
         (self.interval() / 2).clamp(Duration::from_millis(250), Duration::from_secs(5))
     }
 
-    /// How long a report waits for others to share its commit.
-    pub(crate) fn linger(&self) -> Duration {
-        (self.interval() / 25).min(Duration::from_millis(400))
+    /// How long a report may wait to be handled together with others.
+    pub(crate) fn beat(&self) -> Duration {
+        (self.interval() / 20).min(Duration::from_millis(500))
+    }
+
+    pub(crate) fn next_beat(&self) -> Instant {
+        let beats = self.epoch.elapsed().div_duration_f64(self.beat());
+        self.epoch + self.beat().mul_f64(beats.floor() + 1.0)
     }
 
     fn interval(&self) -> Duration {

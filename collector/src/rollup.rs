@@ -11,7 +11,7 @@ use prost::Message;
 use crate::context::compute;
 
 /// A host's reports are rolled up, and watched for steps, once in this many intervals.
-const INTERVALS_A_ROUND: i64 = 15;
+const INTERVALS_A_ROUND: i64 = 18;
 
 /// What one round found for one host.
 pub(crate) struct Fresh {

@@ -98,7 +98,7 @@ impl Client {
             .lines()
             .filter(|line| line.starts_with(name))
             .filter_map(|line| line.rsplit_once(' '));
-        values.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
+        values.map(|(_, value)| value.parse::<f64>().unwrap()).fold(0.0, |sum, value| sum + value)
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use chrono::Utc;
 use patchwatch_store::{Receipt, Submission};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
 
 use super::Refusal;
 use crate::context::Context;
@@ -21,7 +20,7 @@ const QUEUED_REQUESTS: usize = 4096;
 const REPORTS_A_COMMIT: usize = 1000;
 
 impl Writer {
-    /// A writer that `lingers` waits for company after the first request, since a commit costs as
+    /// A writer that `lingers` waits a moment for the rest of the beat's requests, since a commit costs as
     /// much as ten reports.
     pub(super) fn start(context: Context, lingers: bool) -> Self {
         let (queue, requests) = mpsc::channel(QUEUED_REQUESTS);
@@ -40,13 +39,10 @@ impl Writer {
 }
 
 async fn run(context: Context, mut requests: mpsc::Receiver<Request>, lingers: bool) {
-    let mut next_commit = Instant::now();
     while let Some(first) = requests.recv().await {
-        // After a quiet spell there is no company to wait for.
         if lingers && requests.len() < REPORTS_A_COMMIT / 4 {
-            tokio::time::sleep_until(next_commit).await;
+            tokio::time::sleep(context.pace.beat() / 20).await;
         }
-        next_commit = Instant::now() + context.pace.linger();
         let mut reports = first.0.reports.len();
         let mut group = vec![first];
         while reports < REPORTS_A_COMMIT

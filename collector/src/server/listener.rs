@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context as _, anyhow};
 use axum::Router;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ServeArgs;
 use super::connection::{HEAD_TIMEOUT, speak_http};
-use crate::metrics::Metrics;
+use crate::context::{Context, Pace};
 
 pub(super) struct Listener {
     socket: TcpListener,
@@ -70,12 +70,8 @@ impl Listener {
     }
 
     /// Serves until `closing`, and then lets the requests in hand finish.
-    pub(super) async fn serve(
-        self,
-        router: Router,
-        metrics: Arc<Metrics>,
-        closing: CancellationToken,
-    ) {
+    pub(super) async fn serve(self, router: Router, context: Context, closing: CancellationToken) {
+        let Context { metrics, pace, .. } = context;
         let room = Arc::new(Semaphore::new(self.most as usize));
         while let Some(accepted) = closing.run_until_cancelled(self.socket.accept()).await {
             let Ok((mut stream, _)) = accepted else {
@@ -91,10 +87,10 @@ impl Listener {
                 continue;
             };
             let (tls, router, closing) = (self.tls.clone(), router.clone(), closing.child_token());
-            let open = metrics.connections.clone();
+            let (open, pace) = (metrics.connections.clone(), pace.clone());
             tokio::spawn(async move {
                 open.inc();
-                converse(stream, tls, router, closing).await;
+                converse(stream, tls, router, pace, closing).await;
                 open.dec();
                 drop(place);
             });
@@ -108,6 +104,7 @@ async fn converse(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
+    pace: Arc<Pace>,
     closing: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
@@ -117,11 +114,11 @@ async fn converse(
         nix::sys::socket::sockopt::TcpUserTimeout,
         &unread_ms,
     );
-    let Some(tls) = tls else { return speak_http(stream, router, closing).await };
+    let Some(tls) = tls else { return speak_http(stream, router, pace, closing).await };
     // Boxed, so that connections without TLS do not carry its state.
     Box::pin(async {
         if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
-            speak_http(stream, router, closing).await;
+            speak_http(stream, router, pace, closing).await;
         }
     })
     .await;

@@ -76,7 +76,7 @@ async fn collect(
     let jobs = jobs::start(&context.with_own_pool(JOB_CONNECTIONS))?;
     let closing = CancellationToken::new();
     let router = api::router(context.clone(), tokens);
-    let serving = tokio::spawn(listener.serve(router, context.metrics.clone(), closing.clone()));
+    let serving = tokio::spawn(listener.serve(router, context.clone(), closing.clone()));
     let _login = Login { url: url.clone(), token: admin_token }.publish();
     let mut agent = match (agent_interval, folder) {
         (Some(interval), Some(folder)) => {

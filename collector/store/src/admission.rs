@@ -228,7 +228,7 @@ async fn create(
              SELECT id, $7[n], $8[n], $9[n], $11, $12, $10[n] FROM host
          )
          INSERT INTO cursors (host_id, minutes_due, hours_due)
-         SELECT id, $12 + random() * least($10[n] * 15, 600000) * interval '1 ms',
+         SELECT id, $12 + random() * least($10[n] * 18, 600000) * interval '1 ms',
                 $12 + interval '10 minutes' FROM host",
     )
     .bind(column(&rows, |(name, ..)| *name))

@@ -15,6 +15,7 @@ pub struct Store {
     pub(crate) pool: PgPool,
     /// Partitions known to exist, by tier and start.
     pub(crate) partitions: Arc<Mutex<BTreeSet<(Tier, i64)>>>,
+    distributed: bool,
 }
 
 pub(crate) type Transaction = sqlx::Transaction<'static, Postgres>;
@@ -55,17 +56,17 @@ impl Store {
         let mut migrator = sqlx::migrate!("./migrations");
         migrator.set_locking(false);
         migrator.run_direct(None, &mut *setup, false).await.map_err(Error::Migration)?;
-        distribute(&mut setup).await?;
+        let distributed = distribute(&mut setup).await?;
         setup.commit().await?;
         connection.close().await?;
-        Ok(Self { pool: pool(options, connections), partitions: Arc::default() })
+        Ok(Self { pool: pool(options, connections), partitions: Arc::default(), distributed })
     }
 
     /// The same database through connections of its own, so that one kind of work cannot starve
     /// another.
     pub fn with_own_pool(&self, connections: u32) -> Self {
         let options = PgConnectOptions::clone(&self.pool.connect_options());
-        Self { pool: pool(options, connections), partitions: Arc::clone(&self.partitions) }
+        Self { pool: pool(options, connections), ..self.clone() }
     }
 
     pub async fn ping(&self) -> Result<()> {
@@ -80,10 +81,19 @@ impl Store {
     ///
     /// A new partition has no statistics, and the planner would scan it whole for every lookup.
     pub(crate) async fn begin_indexed(&self) -> Result<Transaction> {
-        let begin = "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
-             SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; \
-             SET LOCAL enable_material = off; SET LOCAL jit = off; \
-             SET LOCAL max_parallel_workers_per_gather = 0";
+        macro_rules! begin {
+            () => {
+                "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
+                 SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; \
+                 SET LOCAL enable_material = off; SET LOCAL jit = off; \
+                 SET LOCAL max_parallel_workers_per_gather = 0"
+            };
+        }
+        // The plans never depend on the values, but Citus needs those to find the shards.
+        let begin = match self.distributed {
+            true => begin!(),
+            false => concat!(begin!(), "; SET LOCAL plan_cache_mode = force_generic_plan"),
+        };
         Ok(self.pool.begin_with(begin).await?)
     }
 }
@@ -118,10 +128,11 @@ fn pool(options: PgConnectOptions, connections: u32) -> PgPool {
         .connect_lazy_with(options)
 }
 
-async fn distribute(connection: &mut PgConnection) -> Result<()> {
+/// Returns whether the database has Citus.
+async fn distribute(connection: &mut PgConnection) -> Result<bool> {
     let has_citus = "SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')";
     if !sqlx::query_scalar::<_, bool>(has_citus).fetch_one(&mut *connection).await? {
-        return Ok(());
+        return Ok(false);
     }
     for tier in Tier::ALL {
         sqlx::query(
@@ -132,5 +143,5 @@ async fn distribute(connection: &mut PgConnection) -> Result<()> {
         .execute(&mut *connection)
         .await?;
     }
-    Ok(())
+    Ok(true)
 }

@@ -22,7 +22,7 @@ use crate::{POSTGRES_SETTINGS, standard_host};
 
 const BUCKETS: usize = 40;
 /// Long enough for every host to have been seen and rolled up once.
-const WARM_UP: Duration = Duration::from_secs(160);
+const WARM_UP: Duration = Duration::from_secs(190);
 
 /// One host's running totals, and its page as of its last report.
 #[derive(Default)]
