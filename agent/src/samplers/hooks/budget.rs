@@ -13,6 +13,9 @@ const HYSTERESIS: f64 = 0.7;
 /// Beside a sampled hook, another stays exact if it needs no more of the budget than this.
 const SMALL_NEED: f64 = 0.25;
 const LEAST_DUTY: f64 = 0.002;
+/// Inside a window, the hooks are taken to cost a database at least this share of its work. A
+/// server that does much between two syscalls leaves their caches cold, which no count shows.
+const LEAST_SLOWDOWN: f64 = 0.1;
 /// A shorter span has too few clock ticks to tell the work in it.
 const TELLING_SECONDS: f64 = 0.05;
 
@@ -90,7 +93,10 @@ impl Governor {
         } else {
             Plan { syscalls: off, latency: off, duty: 1.0 / (syscalls + latency) }
         };
-        self.plan.duty = self.plan.duty.clamp(LEAST_DUTY, 1.0);
+        if self.plan != Plan::EXACT {
+            let most = databases.iter().map(|database| database.sum.most_duty(budget * FOR_HOOKS));
+            self.plan.duty = most.fold(self.plan.duty, f64::min).clamp(LEAST_DUTY, 1.0);
+        }
         self.plan
     }
 
@@ -122,9 +128,17 @@ impl Account {
 }
 
 impl Entry {
+    fn allowance(&self, budget: f64) -> f64 {
+        (budget * self.work.max(LEAST_WORK * self.seconds)).max(f64::MIN_POSITIVE)
+    }
+
+    fn most_duty(&self, budget: f64) -> f64 {
+        self.allowance(budget) / (LEAST_SLOWDOWN * self.work)
+    }
+
     /// How many times the allowance each hook would use if it stayed on.
     fn needs(&self, budget: f64) -> Cost {
-        let allowance = (budget * self.work.max(LEAST_WORK * self.seconds)).max(f64::MIN_POSITIVE);
+        let allowance = self.allowance(budget);
         Cost { syscalls: self.cost.syscalls / allowance, latency: self.cost.latency / allowance }
     }
 }
@@ -153,9 +167,14 @@ mod tests {
 
     #[test]
     fn a_busy_neighbour_does_not_excuse_the_cost_to_a_database() {
-        let plan = plan(DEFAULT, 1.0, 0.03, 0.02);
+        let plan = plan(DEFAULT, 1.0, 0.12, 0.08);
         assert_eq!((plan.syscalls, plan.latency), (Mode::Off, Mode::Off));
-        assert!((0.003..=0.005).contains(&(plan.duty * 0.05)), "{plan:?}");
+        assert!((0.003..=0.005).contains(&(plan.duty * 0.2)), "{plan:?}");
+    }
+
+    #[test]
+    fn windows_stay_short_for_a_server_whose_calls_look_cheap() {
+        assert!(plan(DEFAULT, 1.0, 0.01, 0.01).duty <= 0.05);
     }
 
     #[test]
