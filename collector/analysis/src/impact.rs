@@ -88,6 +88,8 @@ pub struct Part {
     pub name: String,
     pub metric: String,
     pub stream: Option<String>,
+    /// Who timed the stream.
+    pub source: Option<String>,
     pub higher_is_better: bool,
     pub verdict: Verdict,
     pub change_pct: Option<f64>,

@@ -14,7 +14,11 @@ use crate::verdicts::{Judgement, WATCHED_FOR};
 pub(super) async fn standings(store: &Store) -> anyhow::Result<BTreeMap<String, Standing>> {
     let mut standings = BTreeMap::new();
     for rollout in store.rollouts_active_since(Utc::now() - WATCHED_FOR).await? {
-        for impact in Judgement::of(&rollout)?.impacts {
+        let judgement = Judgement::of(&rollout)?;
+        if judgement.historical {
+            continue;
+        }
+        for impact in judgement.impacts {
             let key = key(&impact.cohort, Some(&rollout.id));
             let standing = match (impact.verdict, &impact.ended) {
                 (_, Some(why)) => Standing::Over(why.clone()),

@@ -27,6 +27,8 @@ pub(crate) struct Rollout {
     pub(crate) started_at: DateTime<Utc>,
     /// There was news of it within a day, or within a week while some hosts wait.
     pub(crate) in_progress: bool,
+    /// It rests on imported files that ended over 14 days ago, and so raises no alert.
+    pub(crate) historical: bool,
     pub(crate) hosts: Progress,
     /// What it changed on most of its hosts.
     pub(crate) fingerprint_changes: Vec<Change>,
@@ -224,6 +226,7 @@ async fn judged(api: &Api, id: &str, by: Vec<String>) -> Result<(RolloutRow, Jud
 async fn view(api: &Api, row: RolloutRow, judgement: Judgement) -> Result<Rollout, Problem> {
     Ok(Rollout {
         in_progress: judgement.is_in_progress(&row),
+        historical: judgement.historical,
         fingerprint_changes: patches::typical_changes(&api.context.store, &row.id, None).await?,
         id: row.id,
         name: row.name,

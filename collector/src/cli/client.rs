@@ -139,11 +139,14 @@ impl Client {
         }
     }
 
-    /// The id of the one rollout in progress, if there is any.
+    /// The id of the one rollout in progress, if there is any. In a collector that knows only
+    /// imported history, that history stands in for it.
     pub(super) async fn rollout_in_progress(&self) -> anyhow::Result<Option<String>> {
-        let rollouts = self.list::<Rollout>("rollouts").await?.into_iter();
-        let mut ids: Vec<_> =
-            rollouts.filter(|rollout| rollout.in_progress).map(|rollout| rollout.id).collect();
+        let mut rollouts = self.list::<Rollout>("rollouts").await?;
+        if !rollouts.iter().all(|rollout| rollout.historical) {
+            rollouts.retain(|rollout| rollout.in_progress);
+        }
+        let mut ids: Vec<_> = rollouts.into_iter().map(|rollout| rollout.id).collect();
         if ids.len() > 1 {
             bail!("several rollouts are in progress; name one of: {}", ids.join(", "));
         }

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::Refusal;
 use super::clock::Clock;
-use super::report::{Parsed, Reader};
+use super::report::{Parsed, Reader, fields_in};
 
 /// The protobuf `Batch` in JSON.
 #[derive(serde::Deserialize, utoipa::ToSchema)]
@@ -38,12 +38,15 @@ pub(super) fn decode(
     json: bool,
     storable: Range<i64>,
 ) -> Result<(Vec<Submission>, Vec<Rejection>), Refusal> {
+    let most = limits::BATCH_REPORTS;
+    let too_many =
+        || Refusal::TooLarge(format!("the batch has too many reports; send at most {most}"));
+    if !json && fields_in(&body) > 2 * most {
+        return Err(too_many());
+    }
     let batch = parse_batch(body, json).map_err(Refusal::Malformed)?;
-    if batch.reports.len() > limits::BATCH_REPORTS {
-        let (count, most) = (batch.reports.len(), limits::BATCH_REPORTS);
-        return Err(Refusal::TooLarge(format!(
-            "the batch has {count} reports; send at most {most}"
-        )));
+    if batch.reports.len() > most {
+        return Err(too_many());
     }
     let clock = Clock { now: storable.end, sent_at: batch.sent_at, uptime_ms: batch.uptime_ms };
     let mut by_name = BTreeMap::<String, Vec<ValidReport>>::new();
@@ -99,7 +102,11 @@ fn parse_batch(body: Bytes, json: bool) -> Result<Batch, String> {
                 "the body is not a batch ({error}); send {{\"agent_id\": ..., \"reports\": [...]}}"
             )
         })?;
-        let reports = reports.iter().map(|report| report.get().as_bytes().to_vec()).collect();
+        let reports = reports
+            .iter()
+            .take(limits::BATCH_REPORTS + 1)
+            .map(|report| report.get().as_bytes().to_vec())
+            .collect();
         let sent_at = sent_at.map(|time| time.timestamp_millis());
         Batch { agent_id, boot_id, sent_at, uptime_ms, reports }
     } else {

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use patchwatch_proto::{Host, Measurements, Report, limits};
 use patchwatch_store::{Description, ValidReport};
 use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 use ring::digest::{SHA256, digest};
 
 #[derive(Default)]
@@ -50,6 +51,8 @@ struct Essentials {
     interval_ms: u32,
 }
 
+/// Above all of a report's limits together.
+const MOST_PARTS: usize = 10_000;
 const DESCRIPTIONS_REMEMBERED: usize = 400_000;
 
 impl Reader {
@@ -75,6 +78,11 @@ impl Reader {
         } else {
             Host::decode(&*encoded).map_err(garbled)?
         };
+        if fields_in(&measurements) > MOST_PARTS {
+            return Err(format!(
+                "its measurements have over {MOST_PARTS} parts; send fewer streams or cores"
+            ));
+        }
         let sums = Some(Measurements::decode(&*measurements).map_err(garbled)?);
         let report = Report { sequence, time, uptime_ms, host: Some(host), measurements: sums };
         report.validate().map_err(|error| error.to_string())?;
@@ -95,8 +103,20 @@ impl Reader {
     }
 }
 
+/// Counts a protobuf message's fields. Decoded, each can take a hundred times its two bytes.
+pub(super) fn fields_in(mut bytes: &[u8]) -> usize {
+    let mut skip = || {
+        let (tag, kind) = decode_key(&mut bytes).ok()?;
+        skip_field(kind, tag, &mut bytes, DecodeContext::default()).ok()
+    };
+    std::iter::from_fn(&mut skip).count()
+}
+
 /// A misspelt field is refused, since it would otherwise read as a zero.
 fn from_json(bytes: &[u8]) -> Result<Report, String> {
+    if bytes.iter().filter(|&&byte| byte == b'{').count() > 2 * MOST_PARTS {
+        return Err(format!("it has over {} parts; send fewer streams or cores", 2 * MOST_PARTS));
+    }
     let mut unknown = None;
     let mut text = serde_json::Deserializer::from_slice(bytes);
     let report = serde_ignored::deserialize(&mut text, |path| unknown = Some(path.to_string()));

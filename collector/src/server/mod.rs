@@ -87,7 +87,10 @@ async fn collect(
     greet(&url, folder);
 
     let outcome = match &mut agent {
-        None => Ok(stop.cancelled().await),
+        None => {
+            stop.cancelled().await;
+            Ok(())
+        }
         Some(agent) => agent.run_until(&stop).await,
     };
     drop(jobs);

@@ -1,11 +1,14 @@
-//! Whether a rollout may continue: its verdicts, and the hosts that have stopped giving evidence.
+//! Whether a rollout may continue: its verdicts, and every reason why they may not be the whole story.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{TimeDelta, Utc};
-use patchwatch_analysis::{self as analysis, Decision, Gate};
-use patchwatch_store::{RolloutRow, Store};
+use patchwatch_analysis::{self as analysis, CPU_BUSY, Decision, Gate};
+use patchwatch_store::{RolloutRow, Store, time_of};
 
 use super::Judgement;
 use super::exposure::{Exposure, is_silent};
+use crate::watch::{STEP_LIFETIME, as_step};
 
 pub(crate) struct Limits {
     pub(crate) max_change_pct: f64,
@@ -23,39 +26,100 @@ pub(crate) async fn gate(
 ) -> anyhow::Result<(Gate, Vec<String>)> {
     let mut gate = analysis::gate(&judgement.impacts, limits.max_change_pct);
     let exposure = Exposure::load(store, rollout).await?;
-    let now = Utc::now();
-    let mut silent = Vec::new();
+    let retired = exposure.hosts.iter().filter(|host| host.retired);
+    let retired: BTreeSet<_> = retired.map(|host| &host.name).collect();
     let mut doubts = Vec::new();
-    for cohort in exposure.cohorts(&analysis::Options::default().by) {
-        let (mut watched, mut lost) = (0, Vec::new());
-        for host in cohort.hosts.iter().filter(|host| !host.retired) {
-            let has_stopped = is_silent(host, now) || judgement.quiet_hosts.contains(&host.name);
-            // A host that the patch left unable to boot never reports its new fingerprint.
-            let vanished = has_stopped && host.last_seen > rollout.started_at - TimeDelta::hours(1);
-            if vanished || exposure.reached.contains_key(&host.id) {
-                watched += 1;
-                lost.extend(has_stopped.then(|| host.name.clone()));
-            }
+    let mut doubt = |hosts: &[String], of: usize, what: &str, remedy: &str| {
+        let hosts: Vec<_> = hosts.iter().filter(|name| !retired.contains(name)).cloned().collect();
+        if 100.0 * hosts.len() as f64 > limits.max_silent_pct * of as f64 {
+            doubts.push(format!("{} of {of} {what} ({}); {remedy}", hosts.len(), some_of(&hosts)));
         }
-        if 100.0 * lost.len() as f64 > limits.max_silent_pct * f64::from(watched) {
-            doubts.push(format!(
-                "{} of {watched} patched or vanished hosts have gone silent ({}); bring them back, \
-                 or retire those that were removed",
-                lost.len(),
-                lost[..lost.len().min(NAMES_SHOWN)].join(", ")
-            ));
-        } else if watched == 0 {
-            let name = cohort.labels.values().next().map_or("the cohort", String::as_str);
-            doubts.push(format!("every patched host of {name} has been retired"));
-        }
-        silent.extend(lost);
+        hosts
+    };
+    let mut silent = Vec::new();
+    for (lost, of) in silent_hosts(&exposure, rollout) {
+        let remedy = "bring them back, or retire those that were removed";
+        silent.extend(doubt(&lost, of, "patched or vanished hosts have gone silent", remedy));
     }
-    if store.has_unexamined_states().await? && gate.decision == Decision::Pass {
+    for cohort in &judgement.coverage {
+        let what = "patched hosts no longer time their requests";
+        silent.extend(doubt(&cohort.quiet, cohort.sampled, what, "check that they still serve"));
+        let what = "patched hosts have too little data since their patch";
+        doubt(&cohort.fresh, cohort.patched, what, "wait for more");
+    }
+    if !exposure.reached.is_empty()
+        && !exposure.concerned().any(|host| exposure.reached.contains_key(&host.id))
+    {
+        doubts.push("every patched host has been retired".into());
+    }
+    doubts.extend(stepped_hosts(store, rollout, limits.max_change_pct).await?);
+    if gate.decision == Decision::Pass && store.has_unexamined_states().await? {
         doubts.push("some hosts have just changed, and are not yet examined".into());
     }
     if !doubts.is_empty() {
+        let at = if gate.decision == Decision::Fail { gate.reasons.len() } else { 0 };
         gate.decision = gate.decision.min(Decision::Unknown);
-        gate.reasons.splice(0..0, doubts);
+        gate.reasons.splice(at..at, doubts);
     }
+    silent.sort();
+    silent.dedup();
     Ok((gate, silent))
+}
+
+/// For each instance type, its silent hosts and the number of hosts that they are a share of.
+///
+/// A host that the patch left unable to boot never reports its new fingerprint, so any host that
+/// vanished during the rollout counts, even in a type that the rollout seems not to have reached.
+fn silent_hosts(exposure: &Exposure, rollout: &RolloutRow) -> Vec<(Vec<String>, usize)> {
+    let (now, began) = (Utc::now(), rollout.started_at - TimeDelta::hours(1));
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for host in exposure.hosts.iter().filter(|host| !host.retired && !exposure.reached.is_empty()) {
+        kinds
+            .entry(&host.instance_type)
+            .or_default()
+            .push((host, exposure.reached.contains_key(&host.id)));
+    }
+    let tally = kinds.into_values().map(|hosts| {
+        let lost = hosts
+            .iter()
+            .filter(|(host, patched)| is_silent(host, now) && (*patched || host.last_seen > began));
+        let lost: Vec<_> = lost.map(|(host, _)| host.name.clone()).collect();
+        let heard =
+            hosts.iter().filter(|(host, patched)| *patched && !is_silent(host, now)).count();
+        let of = if hosts.iter().any(|(_, patched)| *patched) {
+            heard + lost.len()
+        } else {
+            hosts.len()
+        };
+        (lost, of)
+    });
+    tally.collect()
+}
+
+/// A verdict may set a host aside as an outlier, or not have seen it yet. A step at its patch is
+/// reason enough to look before going on.
+async fn stepped_hosts(
+    store: &Store,
+    rollout: &RolloutRow,
+    limit: f64,
+) -> anyhow::Result<Option<String>> {
+    let steps =
+        store.alerting_steps(time_of(Utc::now().timestamp_millis() - STEP_LIFETIME)).await?;
+    let over = steps.into_iter().filter(|row| {
+        row.rollout_id.as_ref() == Some(&rollout.id)
+            && row.step.metric != CPU_BUSY
+            && as_step(&row.step).change_pct > limit
+    });
+    let hosts = Vec::from_iter(over.map(|row| row.host).collect::<BTreeSet<_>>());
+    Ok((!hosts.is_empty()).then(|| {
+        format!(
+            "latency stepped up by more than {limit}% at the patch on {}; see the alerts",
+            some_of(&hosts)
+        )
+    }))
+}
+
+fn some_of(names: &[String]) -> String {
+    let more = if names.len() > NAMES_SHOWN { ", ..." } else { "" };
+    format!("{}{more}", names[..names.len().min(NAMES_SHOWN)].join(", "))
 }

@@ -12,6 +12,14 @@ use super::Progress;
 use crate::context::compute;
 use crate::patches::{rollout_id, rollout_named};
 
+#[derive(Default)]
+pub(super) struct Judged {
+    pub(super) impacts: Vec<Impact>,
+    pub(super) progress: Progress,
+    /// The time of the last point.
+    pub(super) until: i64,
+}
+
 /// Creates the rollouts that the imported patch levels show, and returns the ids of those among
 /// `levels`, which have had news.
 pub(crate) async fn register_imported(
@@ -39,7 +47,7 @@ pub(super) async fn judge(
     rollout: &RolloutRow,
     marks: Vec<Mark>,
     options: Options,
-) -> anyhow::Result<(Vec<Impact>, Progress)> {
+) -> anyhow::Result<Judged> {
     let is_declared = marks.iter().any(|mark| mark.rollout_id == rollout.id);
     if !is_declared && !store.has_imported_level(&rollout.name).await? {
         return Ok(Default::default());
@@ -63,7 +71,9 @@ pub(super) async fn judge(
         dataset.events.extend(declared);
         let impacts = analysis::judge(&dataset, &id, &options);
         let progress = progress(&dataset, &impacts);
-        (impacts, progress)
+        let times =
+            dataset.series.iter().filter_map(|series| series.points.last()).map(|point| point.time);
+        Judged { impacts, progress, until: times.max().unwrap_or_default() }
     })
     .await
 }

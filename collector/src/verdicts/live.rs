@@ -11,6 +11,7 @@ use patchwatch_store::{Grain, HostRow, Span, Store, Tier, time_of};
 use patchwatch_summary::{DAY, FIVE_MINUTES, HOUR, HostMetric, MINUTE, StreamMetric};
 
 use super::WATCHED_FOR;
+use super::coverage::{Coverage, Ends};
 use super::exposure::{Cohort, Exposure, is_marked};
 use crate::context::{Context, compute};
 use crate::tracks::{Samples, Track, unit_of};
@@ -30,7 +31,7 @@ const METRICS: [StreamMetric; 5] = [
 
 pub(super) struct Judged {
     pub(super) impacts: Vec<Impact>,
-    pub(super) quiet_hosts: Vec<String>,
+    pub(super) coverage: Coverage,
     /// How long until there are new points.
     pub(super) good_for: Duration,
 }
@@ -55,11 +56,17 @@ pub(super) async fn judge(
     let events = events(&context.store, exposure, &plan).await?;
     let mut series = series(&context.store, exposure, &mut plan, &options.by).await?;
     drop_mixed_blocks(&mut series, &events, plan.width_ms);
-    let quiet_hosts = quiet_hosts(&series, exposure, &plan);
+    let ends = Ends::of(&series, plan.interval_ms, plan.width_ms);
 
     let (rollout, options) = (exposure.rollout.clone(), options.clone());
     let dataset = Dataset { series, events };
     let mut impacts = compute(move || analysis::judge(&dataset, &rollout, &options)).await?;
+    let headline = impacts.first().and_then(|impact| impact.stream.as_deref());
+    let coverage = coverage(&ends, exposure, (&cohort, &plan), headline);
+    if !coverage.quiet.is_empty() {
+        let count = coverage.quiet.len();
+        plan.notes.insert(format!("Requests are no longer timed on {count} of the patched hosts, so waiting adds nothing from them."));
+    }
     // A patched cohort with no data must still stand in the gate's way.
     if impacts.is_empty() {
         let patched = plan.hosts.values().filter(|host| exposure.reached.contains_key(&host.id));
@@ -76,7 +83,7 @@ pub(super) async fn judge(
     impacts.iter_mut().for_each(|impact| impact.evidence.extend(plan.notes.iter().cloned()));
     let good_for =
         Duration::from_millis((10 * plan.interval_ms).max(plan.width_ms / 4).unsigned_abs());
-    Ok(Judged { impacts, quiet_hosts, good_for })
+    Ok(Judged { impacts, coverage, good_for })
 }
 
 impl<'a> Plan<'a> {
@@ -261,21 +268,22 @@ fn drop_mixed_blocks(series: &mut [Series], events: &[PatchEvent], width_ms: i64
     }
 }
 
-/// Patched hosts whose own counters go on while none of their latency streams does.
-fn quiet_hosts(series: &[Series], exposure: &Exposure, plan: &Plan<'_>) -> Vec<String> {
-    let mut latest = BTreeMap::<_, [Option<i64>; 2]>::new();
-    for series in
-        series.iter().filter(|s| [analysis::CPU_BUSY, analysis::LATENCY_MEAN].contains(&&*s.metric))
-    {
-        let slot = &mut latest.entry(series.label(label::HOST)).or_default()
-            [usize::from(series.metric != analysis::CPU_BUSY)];
-        *slot = series.points.last().map(|point| point.time).max(*slot);
+fn coverage(
+    ends: &Ends,
+    exposure: &Exposure,
+    (cohort, plan): (&Cohort<'_>, &Plan<'_>),
+    headline: Option<&str>,
+) -> Coverage {
+    let (mut coverage, latest) = (Coverage::default(), ends.latest());
+    for host in cohort.hosts.iter().filter(|host| !host.retired) {
+        let Some(reach) = exposure.reached.get(&host.id).filter(|reach| !reach.rolled_back) else {
+            continue;
+        };
+        let is_fresh = ends.is_fresh(&host.name, reach.last.timestamp_millis(), latest);
+        coverage.patched += 1;
+        coverage.fresh.extend(is_fresh.then(|| host.name.clone()));
+        coverage.sampled += usize::from(plan.hosts.contains_key(host.name.as_str()));
+        coverage.quiet.extend(ends.is_quiet(&host.name, headline).then(|| host.name.clone()));
     }
-    let slack = (30 * plan.interval_ms).max(2 * plan.width_ms);
-    let is_quiet = |host: &&&HostRow| match latest.get(&Some(&*host.name)) {
-        Some([Some(counters), Some(latency)]) => counters - latency > slack,
-        _ => false,
-    };
-    let patched = plan.hosts.values().filter(|host| exposure.reached.contains_key(&host.id));
-    patched.filter(is_quiet).map(|host| host.name.clone()).collect()
+    coverage
 }

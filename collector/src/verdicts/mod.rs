@@ -1,5 +1,6 @@
 //! Keeping each rollout's verdicts current.
 
+mod coverage;
 mod exposure;
 mod gate;
 mod imported;
@@ -30,8 +31,10 @@ const LEASE: Duration = Duration::from_secs(30);
 pub(crate) struct Judgement {
     pub(crate) impacts: Vec<Impact>,
     pub(crate) progress: Progress,
-    /// Patched hosts whose agents report on, but whose latency streams have stopped.
-    pub(crate) quiet_hosts: Vec<String>,
+    /// One for each cohort of live hosts.
+    coverage: Vec<coverage::Coverage>,
+    /// It rests on imported files alone, which end too long ago to be news.
+    pub(crate) historical: bool,
 }
 
 impl Judgement {
@@ -44,7 +47,7 @@ impl Judgement {
     pub(crate) fn is_in_progress(&self, rollout: &RolloutRow) -> bool {
         let Progress { patched, rolled_back, total } = self.progress;
         let days = if patched > 0 && patched + rolled_back < total { 7 } else { 1 };
-        Utc::now() - rollout.active_at < TimeDelta::days(days)
+        !self.historical && Utc::now() - rollout.active_at < TimeDelta::days(days)
     }
 }
 
@@ -108,11 +111,13 @@ async fn judge(
     for cohort in exposure.cohorts(&options.by) {
         let judged = live::judge(context, &exposure, cohort, &options).await?;
         judgement.impacts.extend(judged.impacts);
-        judgement.quiet_hosts.extend(judged.quiet_hosts);
+        judgement.coverage.push(judged.coverage);
         good_for = Some(good_for.map_or(judged.good_for, |least| judged.good_for.min(least)));
     }
-    let (impacts, progress) =
+    let imported::Judged { impacts, progress, until } =
         imported::judge(&context.store, rollout, exposure.marks, options).await?;
+    let long_ago = (Utc::now() - WATCHED_FOR).timestamp_millis();
+    judgement.historical = exposure.reached.is_empty() && !impacts.is_empty() && until < long_ago;
     if judgement.progress.total == 0 {
         judgement.progress = progress;
     }

@@ -65,6 +65,14 @@ fn patch_levels_in_a_file_give_the_same_impacts_through_the_api() {
     collector.cli(&["gate"]).ends(1, "i3");
     collector.cli(&["report", "--markdown"]).ends(0, "| regression");
 
+    collector.cli(&["mark", "today", "--at", "now"]).ok();
+    collector.cli(&["gate"]).ends(3, "rollout today");
+    collector.cli(&["mark", "today", "--remove"]).ok();
+    assert_eq!(
+        (&collector.items("rollouts")[0]["historical"], collector.items("alerts").len()),
+        (&json!(true), 0)
+    );
+
     collector.send("DELETE", "imports", &Value::Null).is_problem(400, "all=true");
     assert_eq!(collector.send("DELETE", "imports?all=true", &Value::Null).ok()["series"], 16);
     assert!(collector.items("rollouts").is_empty());

@@ -57,6 +57,12 @@ fn each_limit_is_named_when_it_is_passed() {
     let many = Batch { reports: vec![Vec::new(); 1001], ..host.batch(&[]) };
     collector.try_report(&many).unwrap().is_problem(413, "send at most 1000");
 
+    let mut swollen = report.clone();
+    swollen.measurements.as_mut().unwrap().streams = vec![Default::default(); 400_000];
+    assert!(
+        collector.report(&host.batch(&[swollen])).rejected[0].reason.contains("over 10000 parts")
+    );
+
     let mut reports = vec![report; 3];
     reports[0].measurements.as_mut().unwrap().cpus =
         (0..4097).map(|cpu| Cpu { cpu, ..Cpu::default() }).collect();

@@ -200,5 +200,58 @@ fn a_patched_database_that_stops_serving_never_passes() {
         );
     }
     settled(&collector, &database, NEW_KERNEL);
-    collector.cli(&["gate"]).ends(3, "3 of 3 patched or vanished hosts have gone silent");
+    collector.cli(&["gate"]).ends(3, "3 of 3 patched hosts no longer time their requests");
+}
+
+#[test]
+fn a_new_wave_does_not_pass_on_the_last_waves_data_nor_with_a_type_that_vanished() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    roll_out(&collector, &[("i3", 1.0)], -1);
+    live(&collector, SimulatedHost::new("lost", "c5", 60_000), |_, _| {});
+    settled(&collector, &database, NEW_KERNEL);
+    collector.cli(&["gate"]).ends(0, "pass");
+
+    let heard = |when: &str| {
+        format!(
+            "UPDATE ledgers SET last_seen = {when} FROM hosts h WHERE h.id = host_id AND name = 'lost'"
+        )
+    };
+    database.sql(&heard("now() - interval '30 minutes'"));
+    collector.cli(&["gate"]).ends(3, "gone silent (lost)");
+    database.sql(&heard("now()"));
+
+    live(&collector, SimulatedHost::new("late", "i3", 60_000), |host, minute| {
+        if minute == 298 {
+            host.install(NEW_KERNEL, 1.0)
+        }
+    });
+    settled(&collector, &database, NEW_KERNEL);
+    collector.cli(&["gate"]).ends(3, "too little data since their patch (late)");
+}
+
+#[test]
+fn a_cost_outside_the_headline_stream_fails_the_gate() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    for number in 0..8 {
+        let mut host = SimulatedHost::new(&format!("db-{number}"), "i3", 60_000);
+        host.streams.push("postgres".into());
+        let start = now() - 302 * MINUTE;
+        let reports = (0..300).map(|minute| {
+            if number < 4 && minute == 150 {
+                host.install(NEW_KERNEL, 1.0);
+            }
+            let mut report = host.report(start + minute * MINUTE);
+            let server = &mut report.measurements.as_mut().unwrap().streams[1];
+            server.source = "server".into();
+            server.sum_us =
+                server.sum_us.map(|sum| sum * if number < 4 && minute >= 150 { 1.2 } else { 1.0 });
+            report
+        });
+        let reports: Vec<_> = reports.collect();
+        host.send(&collector, &reports);
+    }
+    assert_eq!(settled(&collector, &database, NEW_KERNEL)["impacts"][0]["stream"], "query");
+    collector.cli(&["gate"]).ends(1, "latency_mean of postgres");
 }

@@ -35,7 +35,9 @@ pub(super) fn measure_all<'a>(
     groups.retain(|group| group.iter().any(|one| question.history.arrival(one).is_some()));
     let mut busyness = BTreeMap::new();
     for group in &groups {
-        busyness.entry(stream(group[0])).or_insert_with(|| traffic(group));
+        if group[0].metric == THROUGHPUT || !busyness.contains_key(&stream(group[0])) {
+            busyness.insert(stream(group[0]), traffic(group));
+        }
     }
     groups.sort_by_key(|group| {
         let (one, place) =
@@ -135,6 +137,12 @@ fn source_rank(series: &Series) -> usize {
 
 /// A stream's requests a second as a power of two, so that like streams do not trade places.
 fn traffic(group: &[&Series]) -> i32 {
-    let load = |series: &&Series| mean(series.points.iter().filter_map(|point| point.load));
+    let load =
+        |series: &&Series| {
+            let is_rate = series.metric == THROUGHPUT;
+            mean(series.points.iter().filter_map(|p| {
+                if is_rate { Some(p.value).filter(|v| v.is_finite()) } else { p.load }
+            }))
+        };
     (1.0 + group.iter().filter_map(load).sum::<f64>()).log2() as i32
 }

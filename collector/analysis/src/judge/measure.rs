@@ -126,6 +126,7 @@ impl<'a> Measurement<'a> {
             name: series.metric.clone(),
             metric: series.metric.clone(),
             stream: series.label(crate::label::STREAM).map(str::to_owned),
+            source: series.label(crate::label::SOURCE).map(str::to_owned),
             higher_is_better: series.higher_is_better,
             verdict: cost.map(|[low, _, high]| self.verdict_of(low, high)).unwrap_or_default(),
             change_pct: cost.map(|[_, cost, _]| self.change_pct(cost)),
