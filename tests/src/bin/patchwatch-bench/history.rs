@@ -23,7 +23,7 @@ pub(crate) fn run(hosts: usize) {
     let recent = now() - 70 * MINUTE;
     let (start, end) = (recent / HOUR * HOUR - 14 * DAY, recent / HOUR * HOUR);
     let mut fleet: Vec<_> = (0..hosts).map(|number| past(&collector, number, start, end)).collect();
-    catch_up(&collector, &database);
+    catch_up(&collector, &database, true);
     database.sql(&format!(
         "DELETE FROM hours WHERE host_id > {TEMPLATES};
          INSERT INTO hours SELECT h.id, 1, start, written, millis, streams, host_metrics, stream_metrics, samples, totals
@@ -36,7 +36,7 @@ pub(crate) fn run(hosts: usize) {
             host.send(&collector, &reports);
         }
     }
-    collector.await_rollups(&database, false);
+    catch_up(&collector, &database, false);
     database.sql("CHECKPOINT");
     println!("{hosts} simulated hosts, 14 days");
     disk(&database, hosts as f64);
@@ -65,13 +65,16 @@ fn past(collector: &Collector, number: usize, start: i64, end: i64) -> Simulated
     host
 }
 
-fn catch_up(collector: &Collector, database: &Database) {
-    let waiting = "SELECT sum(stored - reports_rolled + minutes_written - minutes_rolled) FROM cursors JOIN ledgers USING (host_id)";
-    while database.number(waiting) > 10_000 {
+fn catch_up(collector: &Collector, database: &Database, hours: bool) {
+    let minutes = if hours { "minutes_written - minutes_rolled" } else { "0" };
+    let waiting = format!(
+        "SELECT sum(stored - reports_rolled + {minutes}) FROM cursors JOIN ledgers USING (host_id)"
+    );
+    while database.number(&waiting) > 10_000 {
         database.sql("UPDATE cursors SET minutes_due = now() WHERE minutes_due > now()");
         std::thread::sleep(Duration::from_secs(2));
     }
-    collector.await_rollups(database, true);
+    collector.await_rollups(database, hours);
 }
 
 /// Default retention, plus the partition of each tier that is waiting to expire.
