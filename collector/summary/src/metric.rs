@@ -150,9 +150,11 @@ pub(crate) fn stream_metrics(
     let client_rate: f64 = clients.filter_map(|(_, stream, timings)| rate(stream, timings)).sum();
     let sums = total.counters();
     total.streams().map(move |(key, stream, timings)| {
-        let database = sums.databases.iter().find(|database| database.name == stream.name);
+        let is_server = key.source() == "server";
+        let database =
+            sums.databases.iter().find(|database| is_server && database.name == stream.name);
         // A watched database has its own counters. An application's stream shares the host's.
-        let (cpu_us, syscalls, requests) = match database.filter(|_| key.source() == "server") {
+        let (cpu_us, syscalls, requests) = match database {
             Some(database) => (
                 database.cpu_us.and_then(|count| count.per_second()),
                 database.syscalls,
@@ -167,7 +169,8 @@ pub(crate) fn stream_metrics(
         let per_request = |rate: Option<f64>| ratio(rate?, requests?);
         let percentiles = timings.quantiles_us([0.5, 0.99]);
         let metrics = [
-            rate(stream, timings),
+            // Sampling windows can miss a burst. The database's own count is scaled to include it.
+            database.and(requests).or(rate(stream, timings)),
             stream.sum_us.and_then(|sum| ratio(sum, timings.count() as f64)),
             percentiles.map(|[p50, _]| p50),
             percentiles.map(|[_, p99]| p99),

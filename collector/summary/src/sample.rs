@@ -187,6 +187,15 @@ mod tests {
     }
 
     #[test]
+    fn a_sampled_servers_rate_is_its_databases_count() {
+        let requests = Some(Count::exact(9000, 1000));
+        let databases = vec![Database { name: "redis".into(), requests, ..Database::default() }];
+        let streams = vec![stream("redis", "server", 40)];
+        let sums = Measurements { millis: 1000, streams, databases, ..Default::default() };
+        assert_eq!(Sample::of(0, &Total::of(&sums), Breadth::Judged).load(), Some(9000.0));
+    }
+
+    #[test]
     fn what_was_not_measured_is_missing() {
         let sample = sample(0, vec![stream("idle", "statsd", 0)]);
         assert_eq!(sample.host(HostMetric::Syscalls), None);
