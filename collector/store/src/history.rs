@@ -104,6 +104,16 @@ impl Store {
         }
         hosts.retain(|host| !host.states.is_empty());
         hosts.iter_mut().for_each(|host| host.states.sort_by_key(|state| state.time));
+        // Done first, since a backlog can make a host the established peer of another in this round.
+        sqlx::query(
+            "UPDATE hosts h SET first_seen = n.first
+             FROM unnest($1::bigint[], $2::timestamptz[]) n (id, first)
+             WHERE h.id = n.id AND h.first_seen > n.first",
+        )
+        .bind(column(&hosts, |host| host.id))
+        .bind(column(&hosts, |host| host.states[0].time))
+        .execute(&mut *transaction)
+        .await?;
         Ok(Some((Examination(transaction), hosts)))
     }
 
@@ -144,26 +154,20 @@ impl Examination {
     pub async fn commit(mut self, hosts: &[Examined]) -> Result<()> {
         self.replace_events(hosts).await?;
         self.settle_states(hosts).await?;
-        let ends = |Examined { history, .. }: &'_ Examined| {
-            Some((history.states.first()?.time, history.states.len() - 1))
-        };
+        let histories = hosts.iter().map(|host| &host.history);
         let rows: Vec<_> =
-            hosts.iter().filter_map(|host| Some((&host.history, ends(host)?))).collect();
-        let rows = column(&rows, |(history, (first, last))| {
-            (*history, *first, &history.states[*last].description)
-        });
+            histories.filter_map(|one| Some((one, &one.states.last()?.description))).collect();
         sqlx::query(
-            "UPDATE hosts h SET instance_type = n.instance_type, labels = n.labels,
-                                description = n.description, first_seen = least(first_seen, n.first)
-             FROM unnest($1::bigint[], $2::timestamptz[], $3::text[], $4::jsonb[], $5::jsonb[])
-                  n (id, first, instance_type, labels, description)
-             WHERE h.id = n.id AND (h.description <> n.description OR h.first_seen > n.first)",
+            "UPDATE hosts h
+             SET instance_type = n.instance_type, labels = n.labels, description = n.description
+             FROM unnest($1::bigint[], $2::text[], $3::jsonb[], $4::jsonb[])
+                  n (id, instance_type, labels, description)
+             WHERE h.id = n.id AND h.description <> n.description",
         )
-        .bind(column(&rows, |(history, ..)| history.id))
-        .bind(column(&rows, |(_, first, _)| *first))
-        .bind(column(&rows, |(.., host)| host.instance_type.as_deref()))
-        .bind(column(&rows, |(history, _, host)| Json(filter_labels(&history.name, host))))
-        .bind(column(&rows, |(.., host)| Json(*host)))
+        .bind(column(&rows, |(history, _)| history.id))
+        .bind(column(&rows, |(_, host)| host.instance_type.as_deref()))
+        .bind(column(&rows, |(history, host)| Json(filter_labels(&history.name, host))))
+        .bind(column(&rows, |(_, host)| Json(*host)))
         .execute(&mut *self.0)
         .await?;
         Ok(self.0.commit().await?)

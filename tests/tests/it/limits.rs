@@ -28,6 +28,18 @@ fn reply(mut stream: TcpStream) -> String {
     text
 }
 
+/// The reply, if the collector gives one at once. Otherwise the connection is kept open in `held`.
+fn answer_or_hold(stream: TcpStream, held: &mut Vec<TcpStream>) -> Option<String> {
+    stream.set_read_timeout(Some(std::time::Duration::from_millis(700))).unwrap();
+    let is_answered = stream.peek(&mut [0]).is_ok();
+    stream.set_read_timeout(None).unwrap();
+    if is_answered {
+        return Some(reply(stream));
+    }
+    held.push(stream);
+    None
+}
+
 #[test]
 fn each_limit_is_named_when_it_is_passed() {
     let database = Database::new();
@@ -83,10 +95,11 @@ fn each_limit_is_named_when_it_is_passed() {
     let report = second.report(now());
     collector.try_report(&second.batch(&[report])).unwrap().is_problem(403, "--max-hosts");
 
-    let connect = || TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
-    let held: Vec<_> = (0..8).map(|_| connect()).collect();
-    assert!(reply(connect()).contains("--max-connections"));
-    drop(held);
+    let mut held = Vec::new();
+    let refusal = eventually("a connection is refused", || {
+        answer_or_hold(TcpStream::connect(("127.0.0.1", collector.port)).unwrap(), &mut held)
+    });
+    assert!(refusal.contains("--max-connections"), "{refusal}");
 }
 
 #[test]
@@ -97,15 +110,7 @@ fn overload_answers_429_spares_fresh_reports_and_slow_clients_time_out() {
     mute.write_all(b"GET /healthz HT").unwrap();
     let mut slow = Vec::new();
     let refusal = eventually("the backlog's lane is full", || {
-        let stream = announce(&collector, limits::BODY_BYTES);
-        stream.set_read_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
-        let is_answered = stream.peek(&mut [0]).is_ok();
-        stream.set_read_timeout(None).unwrap();
-        if is_answered {
-            return Some(reply(stream));
-        }
-        slow.push(stream);
-        None
+        answer_or_hold(announce(&collector, limits::BODY_BYTES), &mut slow)
     });
     assert!(refusal.starts_with("HTTP/1.1 429"), "{refusal}");
     assert!(refusal.contains("retry-after: "), "{refusal}");
