@@ -55,8 +55,11 @@ pub fn start(port: u16, slowed: bool) -> Process {
 pub fn time_requests(port: u16, mut proceed: impl FnMut(Option<Duration>) -> bool) {
     let mut stream = None;
     let patience = Instant::now() + Duration::from_secs(600);
-    while Instant::now() < patience {
-        std::thread::sleep(Duration::from_millis(2));
+    for request in (0_u64..).take_while(|_| Instant::now() < patience) {
+        // In short runs, so that a timing is the server's work and not its waking up.
+        if request.is_multiple_of(10) {
+            std::thread::sleep(Duration::from_millis(20));
+        }
         let Some(connection) = &mut stream else {
             if !proceed(None) {
                 return;
