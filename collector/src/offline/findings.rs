@@ -7,9 +7,8 @@ use patchwatch_analysis::{
     judge, label, rollouts,
 };
 use patchwatch_formats::Reading;
+use patchwatch_summary::DAY;
 use serde::Serialize;
-
-use super::DAY_MS;
 
 /// Noise blurs a step's place by a few points, so events and steps this close go together.
 const NEAR_POINTS: i64 = 6;
@@ -98,6 +97,6 @@ fn spacing(series: &Series) -> i64 {
 /// The time between an event and the gap between two points in which a step lies.
 fn distance(event: &PatchEvent, series: &Series, step: &Step) -> i64 {
     let previous = series.points.get(step.index.saturating_sub(1)).map_or(step.time, |p| p.time);
-    let event_end = event.time + if event.whole_day { DAY_MS } else { 0 };
+    let event_end = event.time + if event.whole_day { DAY } else { 0 };
     (previous - event_end).max(event.time - step.time).max(0)
 }

@@ -10,12 +10,11 @@ use std::io::{ErrorKind, Write};
 use anyhow::{Context, bail, ensure};
 use patchwatch_analysis::{Dataset, EventKind, Options, PatchEvent, label};
 use patchwatch_formats::parse_when;
+use patchwatch_summary::DAY;
 
 use self::findings::Findings;
 pub(crate) use self::read::ReadArgs;
 pub(crate) use self::render::{Style, impacts_table, reading_summary};
-
-const DAY_MS: i64 = 86_400_000;
 
 /// Finds steps and judges rollouts in files. Needs no server.
 #[derive(Debug, clap::Args)]
@@ -84,7 +83,7 @@ impl AnalyzeArgs {
         Ok(Options {
             by: if by.is_empty() { Options::default().by } else { by },
             tolerance_pct: self.tolerance,
-            window_ms: self.window.map(|days| i64::from(days) * DAY_MS),
+            window_ms: self.window.map(|days| i64::from(days) * DAY),
         })
     }
 }

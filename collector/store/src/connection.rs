@@ -73,10 +73,6 @@ impl Store {
         Ok(self.pool.acquire().await?.ping().await?)
     }
 
-    pub async fn close(&self) {
-        self.pool.close().await;
-    }
-
     /// A transaction for statements that look rows up by key.
     ///
     /// A new partition has no statistics, and the planner would scan it whole for every lookup.
