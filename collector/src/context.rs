@@ -1,5 +1,6 @@
 //! What every part of a running collector shares.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -24,6 +25,8 @@ pub(crate) struct Settings {
     pub(crate) retention: Retention,
     pub(crate) retire_after: Duration,
     pub(crate) max_hosts: i64,
+    /// The price of an hour of each instance type.
+    pub(crate) prices: BTreeMap<String, f64>,
 }
 
 /// Time scales follow the fastest agent, so that a lab at one second need not wait as a fleet does.

@@ -5,6 +5,8 @@ mod api;
 mod auth;
 mod cli;
 mod context;
+mod dashboard;
+mod explain;
 mod ingest;
 mod jobs;
 mod login;

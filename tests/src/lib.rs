@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a harness fails its test by panicking")]
 
 pub mod agent;
+pub mod browser;
 pub mod collector;
 pub mod database;
 pub mod fleet;

@@ -21,6 +21,8 @@ pub mod label {
     pub const STREAM: &str = "stream";
     /// Who timed a stream: `statsd`, `hdr_log`, `server` or `probe`, most trusted first.
     pub const SOURCE: &str = "source";
+    /// `true` on whatever the demo made up.
+    pub const SIMULATED: &str = "simulated";
 }
 
 /// Names of the metrics that live hosts report.

@@ -3,6 +3,7 @@
 //! Nothing here reads a clock, a file, a socket or a database, and nothing is random: the same
 //! input gives the same findings. `docs/method.md` explains the method.
 
+mod compare;
 mod data;
 mod events;
 mod gate;
@@ -14,6 +15,7 @@ mod stats;
 mod steps;
 mod time;
 
+pub use compare::*;
 pub use data::metric::{
     CPU_BUSY, CPU_PER_REQUEST, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
 };

@@ -3,12 +3,18 @@
 use axum::Json;
 use serde::Deserialize;
 use utoipa::IntoParams;
+use utoipa_axum::routes;
 
+use super::Routes;
 use super::access::ReadAccess;
 use super::extract::{self, Query};
 use super::page::{Page, Paging};
 use super::{Reply, State};
 use crate::alerts::{Alert, AlertState};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_alerts))
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

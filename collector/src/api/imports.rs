@@ -10,12 +10,18 @@ use patchwatch_formats::Table;
 use patchwatch_store::{ImportedPoint, ImportedSeries, time_of};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
+use super::Routes;
 use super::access::AdminAccess;
 use super::extract::{self, Query, parse_json, read_body};
 use super::{Problem, Reply, State};
 use crate::context::compute;
 use crate::verdicts::register_imported;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(import, remove_imports))
+}
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -1,19 +1,19 @@
 //! The HTTP API. The OpenAPI document is generated from these same routes.
 
-mod access;
-mod alerts;
-mod extract;
+pub(crate) mod access;
+pub(crate) mod alerts;
+pub(crate) mod extract;
 mod health;
-mod hosts;
+pub(crate) mod hosts;
 mod imports;
-mod instance_types;
-mod measurements;
-mod page;
-mod problem;
+pub(crate) mod instance_types;
+pub(crate) mod measurements;
+pub(crate) mod page;
+pub(crate) mod problem;
 mod reports;
-mod rollouts;
-mod series;
-mod steps;
+pub(crate) mod rollouts;
+pub(crate) mod series;
+pub(crate) mod steps;
 mod tokens;
 mod webhooks;
 
@@ -28,15 +28,15 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub(crate) use self::imports::{Import, Imported};
-use self::problem::Problem;
-pub(crate) use self::rollouts::{NewMark, Rollout};
+pub(crate) use self::problem::Problem;
+pub(crate) use self::rollouts::{NewMark, Rollout, rollout};
 use crate::auth::Tokens;
 use crate::context::Context;
 use crate::ingest::Ingest;
 
 pub(crate) struct Api {
-    context: Context,
-    tokens: Tokens,
+    pub(crate) context: Context,
+    pub(crate) tokens: Tokens,
     ingest: Ingest,
     /// Queries that merge histograms, of which only a few run at once.
     merges: Semaphore,
@@ -45,12 +45,19 @@ pub(crate) struct Api {
     openapi: OpenApi,
 }
 
-type State = axum::extract::State<Arc<Api>>;
+pub(crate) type Routes = OpenApiRouter<Arc<Api>>;
+pub(crate) type State = axum::extract::State<Arc<Api>>;
 type Reply<T> = Result<axum::Json<T>, Problem>;
 
 const CONCURRENT_MERGES: usize = 2;
 
-pub(crate) fn router(context: Context, tokens: Tokens) -> Router {
+/// The API with `more` routes, and `pages` that its document leaves out.
+pub(crate) fn router(
+    context: Context,
+    tokens: Tokens,
+    more: Routes,
+    pages: Router<Arc<Api>>,
+) -> Router {
     let (router, mut openapi) =
         OpenApiRouter::with_openapi(<Schemas as utoipa::OpenApi>::openapi())
             .routes(routes!(health::alive))
@@ -75,25 +82,19 @@ pub(crate) fn router(context: Context, tokens: Tokens) -> Router {
             .routes(routes!(rollouts::get_rollout))
             .routes(routes!(rollouts::get_gate))
             .routes(routes!(rollouts::unmark))
-            .routes(routes!(imports::import, imports::remove_imports))
-            .routes(routes!(alerts::list_alerts))
-            .routes(routes!(webhooks::list_webhooks, webhooks::add_webhook))
-            .routes(routes!(webhooks::remove_webhook))
-            .routes(routes!(webhooks::list_deliveries))
+            .merge(imports::routes())
+            .merge(alerts::routes())
+            .merge(webhooks::routes())
             .routes(routes!(tokens::list_tokens, tokens::create_token))
             .routes(routes!(tokens::revoke_token))
+            .merge(more)
             .split_for_parts();
     describe(&mut openapi);
     let ingest = Ingest::start(context.with_own_pool(3));
     let merges = Semaphore::new(CONCURRENT_MERGES);
-    router.fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(Arc::new(Api {
-        context,
-        tokens,
-        ingest,
-        merges,
-        imports: Semaphore::new(1),
-        openapi,
-    }))
+    router.merge(pages).fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(
+        Arc::new(Api { context, tokens, ingest, merges, imports: Semaphore::new(1), openapi }),
+    )
 }
 
 #[derive(utoipa::OpenApi)]

@@ -14,6 +14,7 @@ use super::access::{AdminAccess, ReadAccess};
 use super::extract::{Json, Path, Query};
 use super::page::{Page, PageQuery};
 use super::{Api, Problem, Reply, State};
+use crate::explain::{Advice, Explanation, Forecast};
 use crate::patches::{self, Change, rollout_named};
 use crate::verdicts::{self, Judgement, Limits, Progress};
 
@@ -23,7 +24,7 @@ pub(crate) struct Rollout {
     pub(crate) id: String,
     pub(crate) name: String,
     /// `kernel`, `microcode`, `setting`, `declared` or `imported`.
-    kind: String,
+    pub(crate) kind: String,
     pub(crate) started_at: DateTime<Utc>,
     /// There was news of it within a day, or within a week while some hosts wait.
     pub(crate) in_progress: bool,
@@ -32,9 +33,15 @@ pub(crate) struct Rollout {
     pub(crate) hosts: Progress,
     /// What it changed on most of its hosts.
     pub(crate) fingerprint_changes: Vec<Change>,
-    judged_at: Option<DateTime<Utc>>,
+    pub(crate) judged_at: Option<DateTime<Utc>>,
     /// One for each patched cohort.
     pub(crate) impacts: Vec<Impact>,
+    /// It is about the simulated fleet of `up --demo`.
+    pub(crate) simulated: bool,
+    /// Why, for each cohort of which there is something to say.
+    pub(crate) explanations: Vec<Explanation>,
+    pub(crate) forecast: Forecast,
+    pub(crate) advice: Vec<Advice>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -89,17 +96,26 @@ pub(super) async fn list_rollouts(
     Query(query): Query<PageQuery>,
 ) -> Reply<Page<Rollout>> {
     let paging = query.paging::<String>()?;
+    let items = rollouts(&api, paging.after.as_deref(), paging.fetch()).await?;
+    Ok(axum::Json(paging.page(items, |rollout| rollout.id.clone())))
+}
+
+/// Rollouts, earliest first, from the one after the id `after`.
+pub(crate) async fn rollouts(
+    api: &Api,
+    after: Option<&str>,
+    limit: i64,
+) -> Result<Vec<Rollout>, Problem> {
     patches::examine(&api.context.store).await?;
-    let rows = api.context.store.rollouts(paging.after.as_deref(), paging.fetch()).await?;
-    let Page { items: rows, next } = paging.page(rows, |row| row.id.clone());
+    let rows = api.context.store.rollouts(after, limit).await?;
     let mut items = Vec::new();
     for row in rows {
         let row =
             if row.judged_at.is_none() { verdicts::current(&api.context, row).await? } else { row };
         let judgement = Judgement::of(&row)?;
-        items.push(view(&api, row, judgement).await?);
+        items.push(view(api, row, judgement).await?);
     }
-    Ok(axum::Json(Page { items, next }))
+    Ok(items)
 }
 
 /// Declares the date of a patch that hosts cannot see.
@@ -165,8 +181,12 @@ pub(super) async fn get_rollout(
     Path(id): Path<String>,
     Query(query): Query<RolloutQuery>,
 ) -> Reply<Rollout> {
-    let (row, judgement) = judged(&api, &id, query.by).await?;
-    view(&api, row, judgement).await.map(axum::Json)
+    rollout(&api, &id, query.by).await.map(axum::Json)
+}
+
+pub(crate) async fn rollout(api: &Api, id: &str, by: Vec<String>) -> Result<Rollout, Problem> {
+    let (row, judgement) = judged(api, id, by).await?;
+    view(api, row, judgement).await
 }
 
 /// Says whether the rollout may continue. Every decision is a 200, and no data is never a pass.
@@ -235,5 +255,9 @@ async fn view(api: &Api, row: RolloutRow, judgement: Judgement) -> Result<Rollou
         hosts: judgement.progress,
         judged_at: row.judged_at,
         impacts: judgement.impacts,
+        simulated: judgement.simulated,
+        explanations: judgement.explanations,
+        forecast: judgement.forecast,
+        advice: judgement.advice,
     })
 }

@@ -5,12 +5,21 @@ use chrono::{DateTime, Utc};
 use patchwatch_store::WebhookRow;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use utoipa_axum::routes;
 
+use super::Routes;
 use super::access::AdminAccess;
 use super::extract::{Json, Path, Query};
 use super::page::{Page, PageQuery};
 use super::{Problem, Reply, State};
 use crate::webhooks::{check_url, new_secret};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_webhooks, add_webhook))
+        .routes(routes!(remove_webhook))
+        .routes(routes!(list_deliveries))
+}
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

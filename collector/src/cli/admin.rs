@@ -1,4 +1,4 @@
-//! The commands that look after a collector: hosts, tokens, webhooks, and any route as JSON.
+//! The commands that look after a collector: hosts, tokens, and any route as JSON.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -44,24 +44,6 @@ enum TokenAction {
 }
 
 #[derive(Debug, clap::Args)]
-pub(super) struct WebhookArgs {
-    #[command(subcommand)]
-    action: WebhookAction,
-    #[command(flatten)]
-    client: ClientArgs,
-}
-
-#[derive(Debug, clap::Subcommand)]
-enum WebhookAction {
-    /// Add a receiver and print its signing secret. It is shown only this once
-    Add { url: String },
-    /// List the webhooks as JSON
-    List,
-    /// Remove a webhook by its id
-    Remove { id: u64 },
-}
-
-#[derive(Debug, clap::Args)]
 pub(super) struct ApiArgs {
     /// The route, with any query: `hosts?label=role=db`
     route: String,
@@ -94,16 +76,6 @@ pub(super) async fn token(args: TokenArgs) -> anyhow::Result<()> {
     }
 }
 
-pub(super) async fn webhook(args: WebhookArgs) -> anyhow::Result<()> {
-    match args.action {
-        WebhookAction::Add { url } => {
-            create(&args.client, "webhooks", json!({"url": url}), "secret").await
-        }
-        WebhookAction::List => list(&args.client, "webhooks").await,
-        WebhookAction::Remove { id } => delete(&args.client, "webhooks", id).await,
-    }
-}
-
 pub(super) async fn api(args: ApiArgs) -> anyhow::Result<()> {
     let client = args.client.connect()?;
     let (path, query) = args.route.split_once('?').unwrap_or((&args.route, ""));
@@ -114,17 +86,22 @@ pub(super) async fn api(args: ApiArgs) -> anyhow::Result<()> {
 }
 
 /// Prints only the secret `field` of the reply, so that a script can capture it.
-async fn create(args: &ClientArgs, route: &str, body: Value, field: &str) -> anyhow::Result<()> {
+pub(super) async fn create(
+    args: &ClientArgs,
+    route: &str,
+    body: Value,
+    field: &str,
+) -> anyhow::Result<()> {
     let client = args.connect()?;
     let made: Value = client.call(client.request(Method::POST, &[route]).json(&body)).await?;
     print(made[field].as_str().unwrap_or_default())
 }
 
-async fn list(args: &ClientArgs, route: &str) -> anyhow::Result<()> {
+pub(super) async fn list(args: &ClientArgs, route: &str) -> anyhow::Result<()> {
     print_json(&args.connect()?.list::<Value>(route).await?)
 }
 
-async fn delete(args: &ClientArgs, route: &str, id: u64) -> anyhow::Result<()> {
+pub(super) async fn delete(args: &ClientArgs, route: &str, id: u64) -> anyhow::Result<()> {
     let client = args.connect()?;
     Ok(client.call(client.request(Method::DELETE, &[route, &id.to_string()])).await?)
 }

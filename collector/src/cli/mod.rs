@@ -2,21 +2,26 @@
 
 mod admin;
 mod client;
+mod compare;
 mod gate;
 mod import;
+mod manual;
 mod mark;
 mod report;
+mod silence;
+mod webhook;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::{offline, server};
+use crate::offline;
+use crate::server::{self, Config};
 
 /// Tells what a kernel, microcode or hypervisor patch costs a database fleet.
 #[derive(Parser)]
@@ -34,7 +39,9 @@ enum Command {
     Serve(server::ServeArgs),
     /// Find steps and judge rollouts in files, with no server
     Analyze(offline::AnalyzeArgs),
-    /// Load files into the collector
+    /// Judge two sets of benchmark runs, with no server and no dates
+    Compare(compare::CompareArgs),
+    /// Load files, or history from Prometheus, into the collector
     Import(import::ImportArgs),
     /// Declare the date of a patch that hosts cannot see
     Mark(mark::MarkArgs),
@@ -46,24 +53,45 @@ enum Command {
     Retire(admin::RetireArgs),
     /// Make, list and revoke tokens
     Token(admin::TokenArgs),
-    /// Add, list and remove webhooks
-    Webhook(admin::WebhookArgs),
+    /// Look after the webhooks that alerts are sent to
+    Webhook(webhook::WebhookArgs),
+    /// Hold alerts back for a time
+    Silence(silence::SilenceArgs),
     /// Print the JSON of a route below /api/v1, such as `hosts` or `hosts/db-1/latency`
     Api(admin::ApiArgs),
+    /// Write man pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::ManualArgs),
 }
 
 /// Every error exits with 2, as a usage error does, since 1 is a gate that failed.
 const ERROR: u8 = 2;
 
 pub(crate) fn run() -> ExitCode {
-    let command = Cli::parse().command;
-    execute(command).unwrap_or_else(|error| {
+    parse().and_then(execute).unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {}", inert(&format!("{error:#}")));
         ExitCode::from(ERROR)
     })
 }
 
-fn execute(command: Command) -> anyhow::Result<ExitCode> {
+/// A collector's flags are read twice: the first time only finds the file that holds their defaults.
+fn parse() -> anyhow::Result<(Command, Config)> {
+    let command = Cli::parse().command;
+    let (name, file) = match &command {
+        Command::Up(args) => ("up", &args.serve.config),
+        Command::Serve(args) => ("serve", &args.config),
+        _ => ("", &None),
+    };
+    let (Some(file), Some(plain)) = (file, Cli::command().find_subcommand(name).cloned()) else {
+        return Ok((command, Config::default()));
+    };
+    let config = Config::read(file)?;
+    let configured = config.as_defaults_of(plain)?;
+    let matches = Cli::command().mut_subcommand(name, |_| configured).get_matches();
+    Ok((Cli::from_arg_matches(&matches)?.command, config))
+}
+
+fn execute((command, config): (Command, Config)) -> anyhow::Result<ExitCode> {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no CMake")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // sqlx repeats, once for each connection, what the collector says better itself.
@@ -74,15 +102,18 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Gate(args) => return gate::gate(args).await,
-            Command::Up(args) => server::run(args.serve, Some(args.interval)).await,
-            Command::Serve(args) => server::run(args, None).await,
+            Command::Up(args) => server::run(args.serve, config, Some(args.local)).await,
+            Command::Serve(args) => server::run(args, config, None).await,
             Command::Analyze(args) => offline::analyze(args),
             Command::Import(args) => import::import(args).await,
             Command::Mark(args) => mark::mark(args).await,
             Command::Report(args) => report::report(args).await,
             Command::Retire(args) => admin::retire(args).await,
             Command::Token(args) => admin::token(args).await,
-            Command::Webhook(args) => admin::webhook(args).await,
+            Command::Webhook(args) => webhook::webhook(args).await,
+            Command::Silence(args) => silence::silence(args).await,
+            Command::Compare(args) => compare::compare(args).await,
+            Command::Manual(args) => manual::manual(args, Cli::command()),
             Command::Api(args) => admin::api(args).await,
         }
         .map(|()| ExitCode::SUCCESS)

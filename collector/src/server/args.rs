@@ -1,5 +1,6 @@
 //! The flags of `serve` and `up`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +11,9 @@ use crate::context::Settings;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct ServeArgs {
+    /// A TOML file of settings, prices and webhooks. Flags and variables win over it
+    #[arg(long, value_name = "FILE", env = "PATCHWATCH_CONFIG")]
+    pub(crate) config: Option<PathBuf>,
     /// Your own Postgres, as postgres://USER:PASSWORD@HOST:PORT/NAME [default: a private one]
     #[arg(long, value_name = "URL", env = "PATCHWATCH_DATABASE_URL", hide_env_values = true)]
     pub(super) database_url: Option<String>,
@@ -47,21 +51,33 @@ pub(crate) struct ServeArgs {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct UpArgs {
-    /// The time between this machine's reports
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = interval)]
-    pub(crate) interval: Duration,
+    #[command(flatten)]
+    pub(crate) local: LocalArgs,
     #[command(flatten)]
     pub(crate) serve: ServeArgs,
 }
 
+/// What `up` brings along.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(crate) struct LocalArgs {
+    /// The time between this machine's reports
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = interval)]
+    pub(super) interval: Duration,
+}
+
 impl ServeArgs {
-    pub(super) fn settings(&self) -> Settings {
+    pub(super) fn settings(&self, prices: BTreeMap<String, f64>) -> Settings {
         let retention = Retention {
             reports: self.keep_reports,
             minutes: self.keep_minutes,
             hours: self.keep_hours,
         };
-        Settings { retention, retire_after: self.retire_after, max_hosts: self.max_hosts.into() }
+        Settings {
+            retention,
+            retire_after: self.retire_after,
+            max_hosts: self.max_hosts.into(),
+            prices,
+        }
     }
 }
 

@@ -2,20 +2,20 @@
 
 mod args;
 mod child;
+mod config;
 mod connection;
 mod data_dir;
 mod listener;
 mod local_agent;
 mod postgres;
 
-use std::time::Duration;
-
 use anyhow::Context as _;
 use patchwatch_store::Store;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::args::{ServeArgs, UpArgs};
+pub(crate) use self::args::{LocalArgs, ServeArgs, UpArgs};
+pub(crate) use self::config::Config;
 use self::data_dir::DataDir;
 use self::listener::Listener;
 use self::local_agent::LocalAgent;
@@ -23,18 +23,22 @@ use self::postgres::Postgres;
 use crate::auth::{Scope, Tokens, new_token};
 use crate::context::Context;
 use crate::login::Login;
-use crate::{api, jobs};
+use crate::{api, dashboard, jobs, webhooks};
 
 const QUERY_CONNECTIONS: u32 = 8;
 const JOB_CONNECTIONS: u32 = 10;
 
-/// Runs until SIGINT or SIGTERM. With `agent_interval`, this machine is the first host.
+/// Runs until SIGINT or SIGTERM. With `local`, this machine is the first host.
 ///
 /// Must be called on the main thread: children die with the thread that started them.
-pub(crate) async fn run(args: ServeArgs, agent_interval: Option<Duration>) -> anyhow::Result<()> {
+pub(crate) async fn run(
+    args: ServeArgs,
+    config: Config,
+    local: Option<LocalArgs>,
+) -> anyhow::Result<()> {
     let stop = stop_signal()?;
     let listener = Listener::bind(&args).await?;
-    let needs_folder = args.database_url.is_none() || agent_interval.is_some();
+    let needs_folder = args.database_url.is_none() || local.is_some();
     let folder = needs_folder.then(|| DataDir::open(args.data_dir.clone())).transpose()?;
     let (mut postgres, database_url) = match (&args.database_url, &folder) {
         (Some(url), _) => (None, url.clone()),
@@ -45,7 +49,7 @@ pub(crate) async fn run(args: ServeArgs, agent_interval: Option<Duration>) -> an
         }
     };
     let collector =
-        collect(&args, listener, (&database_url, folder.as_ref()), agent_interval, stop);
+        collect((&args, config), listener, (&database_url, folder.as_ref()), local, stop);
     let Some(postgres) = &mut postgres else { return collector.await };
     let outcome = tokio::select! {
         outcome = collector => outcome,
@@ -56,14 +60,17 @@ pub(crate) async fn run(args: ServeArgs, agent_interval: Option<Duration>) -> an
 }
 
 async fn collect(
-    args: &ServeArgs,
+    (args, config): (&ServeArgs, Config),
     listener: Listener,
     (database_url, folder): (&str, Option<&DataDir>),
-    agent_interval: Option<Duration>,
+    local: Option<LocalArgs>,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let context =
-        Context::new(Store::open(database_url, QUERY_CONNECTIONS).await?, args.settings())?;
+    let context = Context::new(
+        Store::open(database_url, QUERY_CONNECTIONS).await?,
+        args.settings(config.prices),
+    )?;
+    webhooks::declare(&context.store, config.webhooks).await?;
     let admin_token = folder.map_or_else(new_token, DataDir::admin_token)?;
     let agent_token = new_token()?;
     let given = std::env::var("PATCHWATCH_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
@@ -75,11 +82,11 @@ async fn collect(
     let url = listener.url();
     let jobs = jobs::start(&context.with_own_pool(JOB_CONNECTIONS))?;
     let closing = CancellationToken::new();
-    let router = api::router(context.clone(), tokens);
+    let router = api::router(context.clone(), tokens, dashboard::api_routes(), dashboard::routes());
     let serving = tokio::spawn(listener.serve(router, context.clone(), closing.clone()));
     let _login = Login { url: url.clone(), token: admin_token }.publish();
-    let mut agent = match (agent_interval, folder) {
-        (Some(interval), Some(folder)) => {
+    let mut agent = match (local, folder) {
+        (Some(LocalArgs { interval, .. }), Some(folder)) => {
             Some(LocalAgent::start(folder, (&url, &agent_token), database_url, interval)?)
         }
         _ => None,

@@ -18,6 +18,7 @@ pub(crate) use self::exposure::{Progress, is_silent};
 pub(crate) use self::gate::{Limits, gate};
 pub(crate) use self::imported::register_imported;
 use crate::context::Context;
+use crate::explain::{Advice, Explanation, Forecast};
 use crate::jobs::Round;
 
 /// A rollout is judged until this long after the last news of it. Then its verdicts stand.
@@ -35,6 +36,10 @@ pub(crate) struct Judgement {
     coverage: Vec<coverage::Coverage>,
     /// It rests on imported files alone, which end too long ago to be news.
     pub(crate) historical: bool,
+    pub(crate) simulated: bool,
+    pub(crate) explanations: Vec<Explanation>,
+    pub(crate) forecast: Forecast,
+    pub(crate) advice: Vec<Advice>,
 }
 
 impl Judgement {

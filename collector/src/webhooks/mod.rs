@@ -17,6 +17,18 @@ pub(crate) use self::signature::new_secret;
 use crate::context::Context;
 use crate::jobs::Round;
 
+/// A `[[webhook]]` table of the collector's file.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Declared {}
+
+pub(crate) async fn declare(
+    _store: &patchwatch_store::Store,
+    _declared: Vec<Declared>,
+) -> anyhow::Result<()> {
+    Ok(())
+}
+
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a collector that died while sending holds a message up.
 const LEASE: Duration = Duration::from_secs(20);

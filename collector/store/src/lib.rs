@@ -18,6 +18,7 @@ mod rollouts;
 mod rollups;
 mod schedule;
 mod sequences;
+mod silences;
 mod steps;
 mod tokens;
 
@@ -26,18 +27,19 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 
 pub use admission::Admission;
-pub use alerts::{AlertDesk, AlertRow};
+pub use alerts::*;
 pub use connection::Store;
 pub use error::{Error, Result};
 pub use history::{Examination, Examined, History, HostState, NewEvent};
-pub use hosts::{HostFilter, HostRow};
-pub use imports::{ImportedPoint, ImportedSeries};
+pub use hosts::*;
+pub use imports::*;
 pub use ingest::{Description, Receipt, Sender, Submission, ValidReport};
-pub use outbox::{Attempt, DeliveryRow, Outcome, WebhookRow};
+pub use outbox::*;
 pub use partitions::{Retention, Tier};
 pub use reading::{Grain, Span};
 pub use rollouts::{EventRow, Mark, NewRollout, RolloutRow};
 pub use rollups::{Batch, Pending, Rolled, RollupRow};
+pub use silences::*;
 pub use steps::{NewStep, StepRow};
 pub use tokens::TokenRow;
 

@@ -4,18 +4,25 @@
 
 mod access;
 mod alerts;
+mod dashboard;
+mod demo;
 mod disk_full;
 mod errors;
+mod explain;
 mod faults;
+mod files;
 mod identity;
 mod imports;
 mod ingest;
 mod limits;
+mod prometheus;
 mod queries;
+mod receivers;
 mod recount;
 mod rollouts;
 mod slowdown;
 mod up;
+mod waves;
 
 /// Says that a test cannot run here. In CI that is a failure.
 fn cannot_run(why: &str) {

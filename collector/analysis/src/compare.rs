@@ -1,0 +1,1 @@
+//! Comparing two sets of runs that have no dates.

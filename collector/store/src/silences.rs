@@ -1,0 +1,1 @@
+//! Times during which alerts are not sent.
