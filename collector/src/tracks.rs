@@ -1,8 +1,9 @@
 //! One host's samples, turned into the series that the analysis takes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use patchwatch_analysis::Point;
+use patchwatch_analysis::{EventKind, PatchEvent, Point, Series, label};
+pub(crate) use patchwatch_analysis::{mean, median};
 use patchwatch_summary::{HostMetric, Sample, StreamKey, StreamMetric};
 
 /// One metric of one host over time.
@@ -29,6 +30,15 @@ impl Samples {
     pub(crate) fn host(&self, metric: HostMetric) -> Track {
         let read = |at: usize| Some((self.samples[at].host(metric)?, self.loads[at]));
         Track { metric: metric.name(), stream: None, points: self.points(read) }
+    }
+
+    /// The samples that end by `time`, and those that start after it.
+    pub(crate) fn split(self, time: i64) -> (Vec<Sample>, Vec<Sample>) {
+        let whole = self
+            .samples
+            .into_iter()
+            .filter(|one| one.start >= time || one.start + self.width_ms <= time);
+        whole.partition(|one| one.start < time)
     }
 
     /// Each stream, with its average requests in a sample.
@@ -91,13 +101,23 @@ impl Track {
     }
 }
 
+/// A block in which its host was patched is neither before nor after.
+pub(crate) fn drop_mixed_blocks(series: &mut [Series], events: &[PatchEvent], width_ms: i64) {
+    let mut times = BTreeMap::<_, BTreeSet<_>>::new();
+    for event in events.iter().filter(|event| event.kind != EventKind::Restarted) {
+        times.entry(event.host.as_deref()).or_default().insert(event.time);
+    }
+    for series in series {
+        if let Some(times) = times.get(&series.label(label::HOST)).cloned() {
+            series.points.retain(|point| {
+                times.range(point.time + 1..point.time + width_ms).next().is_none()
+            });
+        }
+        series.points.shrink_to_fit();
+    }
+}
+
 pub(crate) fn unit_of(metric: &str) -> Option<&'static str> {
     let host = HostMetric::named(metric).map(HostMetric::unit);
     host.or(StreamMetric::named(metric).map(StreamMetric::unit))
-}
-
-pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied()
 }

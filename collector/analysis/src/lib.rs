@@ -6,10 +6,12 @@
 mod compare;
 mod data;
 mod events;
+mod forecast;
 mod gate;
 mod impact;
 mod judge;
 mod load;
+mod separate;
 mod spikes;
 mod stats;
 mod steps;
@@ -21,8 +23,11 @@ pub use data::metric::{
 };
 pub use data::{Dataset, Labels, Point, Series, label, metric};
 pub use events::{EventKind, LevelReading, PatchEvent, events_from_levels, rollouts};
+pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use gate::{Decision, Gate, gate};
 pub use impact::{Impact, Part, PartKind, Shape, Verdict};
 pub use judge::{Options, judge};
+pub use separate::{Separation, separations};
+pub use stats::{mean, median};
 pub use steps::{FleetStep, Step, find_steps, fleet_wide, recent_step};
 pub use time::span_in_words;

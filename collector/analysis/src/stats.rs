@@ -18,7 +18,8 @@ pub(crate) fn median_in_place(values: &mut [f64]) -> Option<f64> {
     Some(f64::midpoint(below.iter().copied().fold(f64::MIN, f64::max), upper))
 }
 
-pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+/// `None` if there are no values.
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     median_in_place(&mut values.into_iter().collect::<Vec<_>>())
 }
 
@@ -27,7 +28,8 @@ pub(crate) fn percent(log_ratio: f64) -> f64 {
     100.0 * log_ratio.clamp(-50.0, 50.0).exp_m1()
 }
 
-pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+/// `None` if there are no values.
+pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     weighted_mean(values.into_iter().map(|value| (1.0, value)))
 }
 

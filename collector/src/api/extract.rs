@@ -14,9 +14,9 @@ use serde::de::DeserializeOwned;
 
 use super::Problem;
 
-pub(super) struct Path<T>(pub(super) T);
-pub(super) struct Query<T>(pub(super) T);
-pub(super) struct Json<T>(pub(super) T);
+pub(crate) struct Path<T>(pub(crate) T);
+pub(crate) struct Query<T>(pub(crate) T);
+pub(crate) struct Json<T>(pub(crate) T);
 
 const JSON_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(20);
@@ -53,7 +53,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
     }
 }
 
-pub(super) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body)).map_err(
         |error| {
             Problem::bad_request(format!(
@@ -64,14 +64,14 @@ pub(super) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem>
 }
 
 /// The most that a body can turn out to hold, or a refusal if it says that it is over `most`.
-pub(super) fn body_size(body: &Body, most: usize) -> Result<usize, Problem> {
+pub(crate) fn body_size(body: &Body, most: usize) -> Result<usize, Problem> {
     match body.size_hint().exact() {
         Some(size) if size > most as u64 => Err(too_large(most)),
         size => Ok(size.map_or(most, |size| size as usize)),
     }
 }
 
-pub(super) async fn read_body(
+pub(crate) async fn read_body(
     body: Body,
     most: usize,
     timeout: Duration,
@@ -98,7 +98,7 @@ fn too_large(most: usize) -> Problem {
 }
 
 /// Filters given as `label=NAME=VALUE`.
-pub(super) fn labels(filters: &[String]) -> Result<Labels, Problem> {
+pub(crate) fn labels(filters: &[String]) -> Result<Labels, Problem> {
     let pair = |filter: &String| {
         let pair = filter.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
         pair.ok_or_else(|| {
@@ -109,7 +109,7 @@ pub(super) fn labels(filters: &[String]) -> Result<Labels, Problem> {
 }
 
 /// The range that `from` and `to` give, by default the last hour.
-pub(super) fn span(from: Option<&str>, to: Option<&str>) -> Result<Span, Problem> {
+pub(crate) fn span(from: Option<&str>, to: Option<&str>) -> Result<Span, Problem> {
     let read = |name: &str, text: Option<&str>| {
         // An offset's "+" that was not escaped arrives as a space.
         let parse = |text: &str| {

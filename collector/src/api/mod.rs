@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod alerts;
+mod coverage;
 pub(crate) mod extract;
 mod health;
 pub(crate) mod hosts;
@@ -81,6 +82,8 @@ pub(crate) fn router(
             .routes(routes!(rollouts::list_rollouts, rollouts::mark))
             .routes(routes!(rollouts::get_rollout))
             .routes(routes!(rollouts::get_gate))
+            .routes(routes!(rollouts::get_forecast))
+            .routes(routes!(coverage::get_coverage))
             .routes(routes!(rollouts::unmark))
             .merge(imports::routes())
             .merge(alerts::routes())

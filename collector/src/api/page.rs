@@ -10,16 +10,16 @@ use utoipa::{IntoParams, ToSchema};
 use super::Problem;
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct Page<T> {
-    pub(super) items: Vec<T>,
+pub(crate) struct Page<T> {
+    pub(crate) items: Vec<T>,
     /// Pass it as `cursor` for the next page. Null on the last.
-    pub(super) next: Option<String>,
+    pub(crate) next: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub(super) struct PageQuery {
+pub(crate) struct PageQuery {
     /// Items in a page: 100 by default, at most 1000.
     limit: Option<u32>,
     /// The `next` of the page before.
@@ -27,8 +27,8 @@ pub(super) struct PageQuery {
 }
 
 /// Where a page starts, and how long it is. `K` is the key that orders the list.
-pub(super) struct Paging<K> {
-    pub(super) after: Option<K>,
+pub(crate) struct Paging<K> {
+    pub(crate) after: Option<K>,
     limit: usize,
 }
 
@@ -36,13 +36,13 @@ const DEFAULT_ITEMS: u32 = 100;
 const MOST_ITEMS: u32 = 1000;
 
 impl PageQuery {
-    pub(super) fn paging<K: FromStr + ToString>(&self) -> Result<Paging<K>, Problem> {
+    pub(crate) fn paging<K: FromStr + ToString>(&self) -> Result<Paging<K>, Problem> {
         Paging::new(self.limit, self.cursor.as_deref())
     }
 }
 
 impl<K: FromStr + ToString> Paging<K> {
-    pub(super) fn new(limit: Option<u32>, cursor: Option<&str>) -> Result<Self, Problem> {
+    pub(crate) fn new(limit: Option<u32>, cursor: Option<&str>) -> Result<Self, Problem> {
         let limit = limit.unwrap_or(DEFAULT_ITEMS);
         if !(1..=MOST_ITEMS).contains(&limit) {
             let detail =
@@ -60,11 +60,11 @@ impl<K: FromStr + ToString> Paging<K> {
     }
 
     /// How many rows to fetch: one more than a page, to learn whether another follows.
-    pub(super) fn fetch(&self) -> i64 {
+    pub(crate) fn fetch(&self) -> i64 {
         self.limit as i64 + 1
     }
 
-    pub(super) fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
+    pub(crate) fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
         let more = items.len() > self.limit;
         items.truncate(self.limit);
         let next =
@@ -75,7 +75,7 @@ impl<K: FromStr + ToString> Paging<K> {
 
 impl Paging<usize> {
     /// A page of a list that was computed whole.
-    pub(super) fn slice<T>(&self, all: impl IntoIterator<Item = T>) -> Page<T> {
+    pub(crate) fn slice<T>(&self, all: impl IntoIterator<Item = T>) -> Page<T> {
         let skipped = self.after.unwrap_or(0);
         self.page(all.into_iter().skip(skipped).take(self.limit + 1).collect(), |_| {
             skipped + self.limit
@@ -84,11 +84,11 @@ impl Paging<usize> {
 }
 
 impl<T> Page<T> {
-    pub(super) fn map<U>(self, view: impl FnMut(T) -> U) -> Page<U> {
+    pub(crate) fn map<U>(self, view: impl FnMut(T) -> U) -> Page<U> {
         Page { items: self.items.into_iter().map(view).collect(), next: self.next }
     }
 
-    pub(super) fn try_map<U, E>(self, view: impl FnMut(T) -> Result<U, E>) -> Result<Page<U>, E> {
+    pub(crate) fn try_map<U, E>(self, view: impl FnMut(T) -> Result<U, E>) -> Result<Page<U>, E> {
         Ok(Page {
             items: self.items.into_iter().map(view).collect::<Result<_, _>>()?,
             next: self.next,

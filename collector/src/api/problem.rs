@@ -8,15 +8,15 @@ use axum::response::{IntoResponse, Response};
 
 use crate::ingest::Refusal;
 
-pub(super) const MEDIA_TYPE: &str = "application/problem+json";
+pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 
 #[derive(Debug, serde::Serialize, utoipa::ToSchema)]
 pub(crate) struct Problem {
     r#type: &'static str,
     title: &'static str,
-    status: u16,
+    pub(crate) status: u16,
     /// The cause, and what to do about it.
-    detail: String,
+    pub(crate) detail: String,
     #[serde(skip)]
     retry_after: Option<Duration>,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Problem {
 const RETRY_SOON: Duration = Duration::from_secs(2);
 
 impl Problem {
-    pub(super) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+    pub(crate) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
         Self {
             r#type: "about:blank",
             title: status.canonical_reason().unwrap_or("Error"),
@@ -34,15 +34,15 @@ impl Problem {
         }
     }
 
-    pub(super) fn bad_request(detail: impl Into<String>) -> Self {
+    pub(crate) fn bad_request(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
-    pub(super) fn not_found(detail: impl Into<String>) -> Self {
+    pub(crate) fn not_found(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::NOT_FOUND, detail)
     }
 
-    pub(super) fn busy(with: &str) -> Self {
+    pub(crate) fn busy(with: &str) -> Self {
         let detail =
             format!("the collector is busy with other {with}; ask again after Retry-After");
         Self::new(StatusCode::TOO_MANY_REQUESTS, detail)

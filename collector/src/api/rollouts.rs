@@ -197,8 +197,8 @@ pub(super) async fn get_gate(
     Path(id): Path<String>,
     Query(query): Query<GateQuery>,
 ) -> Reply<GateAnswer> {
-    let (max_change_pct, max_silent_pct) =
-        (query.max_change.unwrap_or(5.0), query.max_silent.unwrap_or(10.0));
+    let max_change_pct = query.max_change.unwrap_or(Limits::default().max_change_pct);
+    let max_silent_pct = query.max_silent.unwrap_or(Limits::default().max_silent_pct);
     if !(0.0..1e6).contains(&max_change_pct) || !(0.0..100.0).contains(&max_silent_pct) {
         return Err(Problem::bad_request(
             "give max_change as a percentage from 0 up, and max_silent from 0 to under 100",
@@ -215,6 +215,17 @@ pub(super) async fn get_gate(
         reasons: gate.reasons,
         silent_hosts,
     }))
+}
+
+/// Forecasts every unpatched host afresh. A rollout's own `forecast` names only 200.
+#[utoipa::path(get, path = "/api/v1/rollouts/{id}/forecast", tag = "rollouts", params(("id" = String, Path)), responses((status = OK, body = Forecast)))]
+pub(super) async fn get_forecast(
+    _: ReadAccess,
+    api: State,
+    Path(id): Path<String>,
+) -> Reply<Forecast> {
+    patches::examine(&api.context.store).await?;
+    Ok(axum::Json(verdicts::whole_forecast(&api.context, &find(&api, &id).await?).await?))
 }
 
 async fn find(api: &Api, id: &str) -> Result<RolloutRow, Problem> {

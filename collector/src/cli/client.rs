@@ -101,6 +101,16 @@ impl Client {
         &self,
         request: RequestBuilder,
     ) -> Result<T, CallError> {
+        let body = self.fetch(request).await?;
+        let garbled = |error: serde_json::Error| CallError::Garbled {
+            url: self.base.clone(),
+            cause: error.to_string(),
+        };
+        serde_json::from_slice(&body).map_err(garbled)
+    }
+
+    /// A reply with no content reads as JSON's `null`.
+    pub(super) async fn fetch(&self, request: RequestBuilder) -> Result<bytes::Bytes, CallError> {
         let url = self.base.clone();
         let unreachable = |error: reqwest::Error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
@@ -115,9 +125,7 @@ impl Client {
                 .map_or(format!("{url} answered {status}"), str::to_owned);
             return Err(CallError::Refused { status, detail });
         }
-        let body = if status == StatusCode::NO_CONTENT { b"null" } else { &*body };
-        serde_json::from_slice(body)
-            .map_err(|error| CallError::Garbled { url, cause: error.to_string() })
+        Ok(if status == StatusCode::NO_CONTENT { "null".into() } else { body })
     }
 
     /// Every item of a list, over all its pages.
@@ -139,10 +147,11 @@ impl Client {
         }
     }
 
-    /// The id of the one rollout in progress, if there is any. In a collector that knows only
+    /// The id of the one real rollout in progress, if there is any. In a collector that knows only
     /// imported history, that history stands in for it.
     pub(super) async fn rollout_in_progress(&self) -> anyhow::Result<Option<String>> {
         let mut rollouts = self.list::<Rollout>("rollouts").await?;
+        rollouts.retain(|rollout| !rollout.simulated);
         if !rollouts.iter().all(|rollout| rollout.historical) {
             rollouts.retain(|rollout| rollout.in_progress);
         }

@@ -85,6 +85,8 @@ pub(crate) struct Forecast {
     pub(crate) core_limit_pct: f64,
     /// In the order in which to patch them: those with the most headroom first.
     pub(crate) hosts: Vec<HostForecast>,
+    /// How many hosts with more headroom were left off the start of `hosts`.
+    pub(crate) omitted_hosts: usize,
     pub(crate) capacity: Vec<Capacity>,
     /// Hosts for which there is no forecast, by reason.
     pub(crate) refused: Vec<Refusal>,

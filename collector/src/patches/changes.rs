@@ -16,12 +16,12 @@ pub(crate) struct Change {
     pub(crate) after: Option<String>,
 }
 
-pub(super) const KERNEL: &str = "kernel";
-pub(super) const BOOT_OPTIONS: &str = "boot_options";
-pub(super) const MICROCODE: &str = "microcode";
-pub(super) const PTI: &str = "pti";
-pub(super) const MITIGATION: &str = "mitigations.";
-pub(super) const DATABASE_FLAG: &str = "database_flags.";
+pub(crate) const KERNEL: &str = "kernel";
+pub(crate) const BOOT_OPTIONS: &str = "boot_options";
+pub(crate) const MICROCODE: &str = "microcode";
+pub(crate) const PTI: &str = "pti";
+pub(crate) const MITIGATION: &str = "mitigations.";
+pub(crate) const DATABASE_FLAG: &str = "database_flags.";
 
 /// The changes, the one that names the patch first. A reading that is missing changes nothing.
 pub(super) fn between(old: &Fingerprint, new: &Fingerprint) -> Vec<Change> {

@@ -72,7 +72,7 @@ fn boot_level(before: &str, after: &str) -> String {
     }
 }
 
-fn compare_releases(a: &str, b: &str) -> Ordering {
+pub(crate) fn compare_releases(a: &str, b: &str) -> Ordering {
     let numbers = |release: &str| {
         let digits = release.split(|c: char| !c.is_ascii_digit());
         digits.filter_map(|number| number.parse().ok()).collect::<Vec<u64>>()

@@ -11,8 +11,10 @@ use patchwatch_proto::Fingerprint;
 use patchwatch_store::{Examination, Examined, HostState, Store, Time, time_of};
 use patchwatch_summary::floor;
 
-pub(crate) use self::changes::Change;
-pub(crate) use self::level::{rollout_id, rollout_named};
+pub(crate) use self::changes::{
+    BOOT_OPTIONS, Change, DATABASE_FLAG, KERNEL, MICROCODE, MITIGATION, PTI,
+};
+pub(crate) use self::level::{compare_releases, rollout_id, rollout_named};
 use crate::jobs::Round;
 
 const HOSTS_A_ROUND: i64 = 200;

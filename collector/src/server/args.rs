@@ -63,6 +63,9 @@ pub(crate) struct LocalArgs {
     /// The time between this machine's reports
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = interval)]
     pub(super) interval: Duration,
+    /// Add a simulated fleet in mid-rollout. The next `up` removes it
+    #[arg(long)]
+    pub(super) demo: bool,
 }
 
 impl ServeArgs {

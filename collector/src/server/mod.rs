@@ -22,6 +22,7 @@ use self::local_agent::LocalAgent;
 use self::postgres::Postgres;
 use crate::auth::{Scope, Tokens, new_token};
 use crate::context::Context;
+use crate::demo::{self, Demo};
 use crate::login::Login;
 use crate::{api, dashboard, jobs, webhooks};
 
@@ -60,17 +61,24 @@ pub(crate) async fn run(
 }
 
 async fn collect(
-    (args, config): (&ServeArgs, Config),
+    (args, mut config): (&ServeArgs, Config),
     listener: Listener,
     (database_url, folder): (&str, Option<&DataDir>),
     local: Option<LocalArgs>,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
+    let has_demo = local.is_some_and(|local| local.demo);
+    config.prices.extend(demo::prices().filter(|_| has_demo));
     let context = Context::new(
         Store::open(database_url, QUERY_CONNECTIONS).await?,
         args.settings(config.prices),
     )?;
-    webhooks::declare(&context.store, config.webhooks).await?;
+    if args.config.is_some() {
+        webhooks::declare(&context.store, config.webhooks).await?;
+    }
+    if local.is_some() {
+        demo::remove(&context.store).await?;
+    }
     let admin_token = folder.map_or_else(new_token, DataDir::admin_token)?;
     let agent_token = new_token()?;
     let given = std::env::var("PATCHWATCH_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
@@ -80,17 +88,28 @@ async fn collect(
     );
 
     let url = listener.url();
-    let jobs = jobs::start(&context.with_own_pool(JOB_CONNECTIONS))?;
+
     let closing = CancellationToken::new();
     let router = api::router(context.clone(), tokens, dashboard::api_routes(), dashboard::routes());
-    let serving = tokio::spawn(listener.serve(router, context.clone(), closing.clone()));
-    let _login = Login { url: url.clone(), token: admin_token }.publish();
+    let serving = tokio::spawn(listener.serve(router.clone(), context.clone(), closing.clone()));
+    let _login = Login { url: url.clone(), token: admin_token.clone() }.publish();
     let mut agent = match (local, folder) {
         (Some(LocalArgs { interval, .. }), Some(folder)) => {
             Some(LocalAgent::start(folder, (&url, &agent_token), database_url, interval)?)
         }
         _ => None,
     };
+    let background = context.with_own_pool(JOB_CONNECTIONS);
+    // Before the jobs, which would judge half of a history.
+    let demo = match has_demo {
+        true => stop.run_until_cancelled(Demo::load(&background, router, admin_token)).await,
+        false => None,
+    };
+    let demo = demo.transpose().context("cannot load the demo; run `up` without --demo")?;
+    let mut jobs = jobs::start(&background)?;
+    if let Some(demo) = demo {
+        jobs.spawn(demo.run());
+    }
     greet(&url, folder);
 
     let outcome = match &mut agent {

@@ -6,6 +6,8 @@ use chrono::{TimeDelta, Utc};
 use patchwatch_store::{HostFilter, HostId, HostRow, Labels, Mark, RolloutRow, Store, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::fleet::is_simulated;
+
 /// How far a rollout has come in the instance types that it has reached.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Progress {
@@ -16,6 +18,9 @@ pub(crate) struct Progress {
 
 pub(super) struct Exposure {
     pub(super) rollout: String,
+    /// The rollout belongs to the demo.
+    pub(super) simulated: bool,
+    /// All real hosts, or else all simulated ones.
     pub(super) hosts: Vec<HostRow>,
     pub(super) reached: BTreeMap<HostId, Reach>,
     /// Those of every rollout.
@@ -35,14 +40,10 @@ pub(super) struct Cohort<'a> {
     pub(super) hosts: Vec<&'a HostRow>,
 }
 
-/// A host that has missed six reports, with some slack for retries.
-pub(crate) fn is_silent(host: &HostRow, now: Time) -> bool {
-    now - host.last_seen > TimeDelta::milliseconds(6 * i64::from(host.interval_ms) + 2000)
-}
-
 /// Whether a declared date is about this host: its labels match, and it ran around then.
 pub(super) fn is_marked(host: &HostRow, mark: &Mark) -> bool {
     mark.selector.iter().all(|(name, value)| host.labels.get(name) == Some(value))
+        && is_simulated(&host.labels) == is_simulated(&mark.selector)
         && host.first_seen < mark.time + TimeDelta::days(7)
         && host.last_seen > mark.time - TimeDelta::hours(1)
 }
@@ -50,7 +51,7 @@ pub(super) fn is_marked(host: &HostRow, mark: &Mark) -> bool {
 impl Exposure {
     pub(super) async fn load(store: &Store, rollout: &RolloutRow) -> anyhow::Result<Self> {
         let events = store.rollout_events(&rollout.id).await?;
-        let (hosts, marks) = (store.hosts(&HostFilter::default()).await?, store.marks().await?);
+        let (mut hosts, marks) = (store.hosts(&HostFilter::default()).await?, store.marks().await?);
         let mut touches: Vec<_> =
             events.iter().map(|e| (e.time, e.host_id, e.kind == "rolled_back")).collect();
         for mark in
@@ -66,7 +67,18 @@ impl Exposure {
                 reached.entry(host).or_insert(Reach { first: time, last: time, rolled_back });
             (reach.last, reach.rolled_back) = (time, rolled_back);
         }
-        Ok(Self { rollout: rollout.id.clone(), hosts, reached, marks })
+        let own_marks =
+            marks.iter().filter(|mark| mark.rollout_id == rollout.id).map(|mark| &mark.selector);
+        let touched =
+            hosts.iter().filter(|host| reached.contains_key(&host.id)).map(|host| &host.labels);
+        let simulated = own_marks.chain(touched).map(is_simulated).min().unwrap_or(false);
+        hosts.retain(|host| is_simulated(&host.labels) == simulated);
+        Ok(Self { rollout: rollout.id.clone(), simulated, hosts, reached, marks })
+    }
+
+    /// When a host got the patch, if it has it now.
+    pub(super) fn patched_since(&self, host: &HostRow) -> Option<Time> {
+        self.reached.get(&host.id).filter(|reach| !reach.rolled_back).map(|reach| reach.last)
     }
 
     pub(super) fn cohorts(&self, by: &[String]) -> Vec<Cohort<'_>> {

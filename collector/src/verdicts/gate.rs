@@ -7,7 +7,9 @@ use patchwatch_analysis::{self as analysis, CPU_BUSY, Decision, Gate};
 use patchwatch_store::{RolloutRow, Store, time_of};
 
 use super::Judgement;
-use super::exposure::{Exposure, is_silent};
+use super::exposure::Exposure;
+use crate::explain::some_of;
+use crate::fleet::is_silent;
 use crate::watch::{STEP_LIFETIME, as_step};
 
 pub(crate) struct Limits {
@@ -15,7 +17,11 @@ pub(crate) struct Limits {
     pub(crate) max_silent_pct: f64,
 }
 
-const NAMES_SHOWN: usize = 10;
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_change_pct: 5.0, max_silent_pct: 10.0 }
+    }
+}
 
 /// Also returns the silent hosts.
 pub(crate) async fn gate(
@@ -117,9 +123,4 @@ async fn stepped_hosts(
             some_of(&hosts)
         )
     }))
-}
-
-fn some_of(names: &[String]) -> String {
-    let more = if names.len() > NAMES_SHOWN { ", ..." } else { "" };
-    format!("{}{more}", names[..names.len().min(NAMES_SHOWN)].join(", "))
 }

@@ -14,7 +14,8 @@ use super::WATCHED_FOR;
 use super::coverage::{Coverage, Ends};
 use super::exposure::{Cohort, Exposure, is_marked};
 use crate::context::{Context, compute};
-use crate::tracks::{Samples, Track, unit_of};
+use crate::explain::Basis;
+use crate::tracks::{Samples, Track, drop_mixed_blocks, unit_of};
 
 /// More hosts than this barely narrow an interval, and would make the work grow with the fleet.
 const MOST_HOSTS: usize = 200;
@@ -29,8 +30,8 @@ const METRICS: [StreamMetric; 5] = [
     StreamMetric::Throughput,
 ];
 
-pub(super) struct Judged {
-    pub(super) impacts: Vec<Impact>,
+pub(super) struct Judged<'a> {
+    pub(super) basis: Basis<'a>,
     pub(super) coverage: Coverage,
     /// How long until there are new points.
     pub(super) good_for: Duration,
@@ -46,31 +47,31 @@ struct Plan<'a> {
     notes: BTreeSet<String>,
 }
 
-pub(super) async fn judge(
+pub(super) async fn judge<'a>(
     context: &Context,
     exposure: &Exposure,
-    cohort: Cohort<'_>,
+    cohort: Cohort<'a>,
     options: &Options,
-) -> anyhow::Result<Judged> {
+) -> anyhow::Result<Judged<'a>> {
     let mut plan = Plan::new(context, exposure, &cohort);
-    let events = events(&context.store, exposure, &plan).await?;
-    let mut series = series(&context.store, exposure, &mut plan, &options.by).await?;
-    drop_mixed_blocks(&mut series, &events, plan.width_ms);
-    let ends = Ends::of(&series, plan.interval_ms, plan.width_ms);
+    let dataset = plan.read(&context.store, exposure, &options.by).await?;
+    let ends = Ends::of(&dataset.series, plan.interval_ms, plan.width_ms);
 
     let (rollout, options) = (exposure.rollout.clone(), options.clone());
-    let dataset = Dataset { series, events };
-    let mut impacts = compute(move || analysis::judge(&dataset, &rollout, &options)).await?;
-    let headline = impacts.first().and_then(|impact| impact.stream.as_deref());
+
+    let (impact, events) =
+        compute(move || (analysis::judge(&dataset, &rollout, &options).pop(), dataset.events))
+            .await?;
+    let headline = impact.as_ref().and_then(|impact| impact.stream.as_deref());
     let coverage = coverage(&ends, exposure, (&cohort, &plan), headline);
     if !coverage.quiet.is_empty() {
         let count = coverage.quiet.len();
         plan.notes.insert(format!("Requests are no longer timed on {count} of the patched hosts, so waiting adds nothing from them."));
     }
     // A patched cohort with no data must still stand in the gate's way.
-    if impacts.is_empty() {
+    let mut impact = impact.unwrap_or_else(|| {
         let patched = plan.hosts.values().filter(|host| exposure.reached.contains_key(&host.id));
-        impacts.push(Impact {
+        Impact {
             rollout: exposure.rollout.clone(),
             instance_type: cohort.labels.get(label::INSTANCE_TYPE).cloned(),
             cohort: cohort.labels,
@@ -78,12 +79,30 @@ pub(super) async fn judge(
             patched_hosts: patched.map(|host| host.name.clone()).collect(),
             evidence: vec!["Its patched hosts have no measurements yet.".into()],
             ..Impact::default()
-        });
-    }
-    impacts.iter_mut().for_each(|impact| impact.evidence.extend(plan.notes.iter().cloned()));
+        }
+    });
+    impact.evidence.extend(plan.notes);
     let good_for =
         Duration::from_millis((10 * plan.interval_ms).max(plan.width_ms / 4).unsigned_abs());
-    Ok(Judged { impacts, coverage, good_for })
+    let mut sample: Vec<_> = plan.hosts.into_values().collect();
+    sample.sort_by_cached_key(|host| crate::auth::hash(&host.name));
+    let sample = sample.iter().map(|host| host.id).collect();
+    let hosts = cohort.hosts.into_iter().map(|host| (host, exposure.patched_since(host))).collect();
+    Ok(Judged {
+        basis: Basis { impact, hosts, sample, events, span: plan.span },
+        coverage,
+        good_for,
+    })
+}
+
+/// Exactly what a cohort is judged on.
+pub(super) async fn observe(
+    context: &Context,
+    exposure: &Exposure,
+    cohort: &Cohort<'_>,
+    by: &[String],
+) -> anyhow::Result<Dataset> {
+    Plan::new(context, exposure, cohort).read(&context.store, exposure, by).await
 }
 
 impl<'a> Plan<'a> {
@@ -101,7 +120,7 @@ impl<'a> Plan<'a> {
 
         let (all, mut notes) = (hosts.len(), BTreeSet::new());
         // An order that is fixed, so that verdicts do not jump, yet unrelated to the waves.
-        hosts.sort_by_key(|host| crate::auth::hash(&host.name));
+        hosts.sort_by_cached_key(|host| crate::auth::hash(&host.name));
         let (mut patched, mut others): (Vec<_>, Vec<_>) =
             hosts.into_iter().partition(|host| exposure.reached.contains_key(&host.id));
         patched.truncate(MOST_HOSTS - others.len().min(MOST_HOSTS / 2));
@@ -129,6 +148,18 @@ impl<'a> Plan<'a> {
             .find(|(_, width, kept)| *kept && span.length() / width <= most_points);
         let (grain, width_ms, _) = fits.unwrap_or((Grain::Hour, HOUR, true));
         Self { hosts, span, grain, width_ms, interval_ms, notes }
+    }
+
+    async fn read(
+        &mut self,
+        store: &Store,
+        exposure: &Exposure,
+        by: &[String],
+    ) -> anyhow::Result<Dataset> {
+        let events = events(store, exposure, self).await?;
+        let mut series = series(store, exposure, self, by).await?;
+        drop_mixed_blocks(&mut series, &events, self.width_ms);
+        Ok(Dataset { series, events })
     }
 }
 
@@ -249,22 +280,6 @@ fn to_series(track: Track, subject: &HostRow, reporter: &HostRow, by: &[String])
         unit: unit_of(track.metric).map(str::to_owned),
         higher_is_better: track.metric == THROUGHPUT,
         points: track.points,
-    }
-}
-
-/// A block in which its host was patched is neither before nor after.
-fn drop_mixed_blocks(series: &mut [Series], events: &[PatchEvent], width_ms: i64) {
-    let mut times = BTreeMap::<_, BTreeSet<_>>::new();
-    for event in events.iter().filter(|event| event.kind != EventKind::Restarted) {
-        times.entry(event.host.as_deref()).or_default().insert(event.time);
-    }
-    for series in series {
-        if let Some(times) = times.get(&series.label(label::HOST)).cloned() {
-            series.points.retain(|point| {
-                times.range(point.time + 1..point.time + width_ms).next().is_none()
-            });
-        }
-        series.points.shrink_to_fit();
     }
 }
 

@@ -5,6 +5,7 @@ mod exposure;
 mod gate;
 mod imported;
 mod live;
+mod observed;
 
 use std::time::{Duration, Instant};
 
@@ -14,11 +15,12 @@ use patchwatch_store::RolloutRow;
 use serde::{Deserialize, Serialize};
 
 use self::exposure::Exposure;
-pub(crate) use self::exposure::{Progress, is_silent};
+pub(crate) use self::exposure::Progress;
 pub(crate) use self::gate::{Limits, gate};
 pub(crate) use self::imported::register_imported;
 use crate::context::Context;
-use crate::explain::{Advice, Explanation, Forecast};
+use crate::explain::{Advice, Explanation, Forecast, Inquiry};
+pub(crate) use crate::fleet::is_silent;
 use crate::jobs::Round;
 
 /// A rollout is judged until this long after the last news of it. Then its verdicts stand.
@@ -89,12 +91,26 @@ pub(crate) async fn judge_by(
     by: Vec<String>,
 ) -> anyhow::Result<Judgement> {
     let _turn = context.analysis.acquire().await?;
-    Ok(judge(context, rollout, Options { by, ..Options::default() }).await?.0)
+    let (judgement, _) = judge(context, rollout, Options { by, ..Options::default() }).await?;
+    // A forecast is always by instance type.
+    Ok(Judgement { forecast: Judgement::of(rollout)?.forecast, ..judgement })
 }
 
-async fn rejudge(context: &Context, mut rollout: RolloutRow) -> anyhow::Result<RolloutRow> {
+pub(crate) async fn whole_forecast(
+    context: &Context,
+    rollout: &RolloutRow,
+) -> anyhow::Result<Forecast> {
+    let _turn = context.analysis.acquire().await?;
+    Ok(judge(context, rollout, Options::default()).await?.0.forecast)
+}
+
+pub(crate) async fn rejudge(
+    context: &Context,
+    mut rollout: RolloutRow,
+) -> anyhow::Result<RolloutRow> {
     let started = Instant::now();
-    let (judgement, good_for) = judge(context, &rollout, Options::default()).await?;
+    let (mut judgement, good_for) = judge(context, &rollout, Options::default()).await?;
+    judgement.forecast.abridge();
     let now = Utc::now();
     rollout.judgement = Some(serde_json::to_value(judgement)?);
     (rollout.judged_revision, rollout.judged_at) = (rollout.revision, Some(now));
@@ -111,14 +127,24 @@ async fn judge(
     options: Options,
 ) -> anyhow::Result<(Judgement, Duration)> {
     let exposure = Exposure::load(&context.store, rollout).await?;
-    let mut judgement = Judgement { progress: exposure.progress(), ..Judgement::default() };
-    let mut good_for = None;
+    let mut judgement = Judgement {
+        progress: exposure.progress(),
+        simulated: exposure.simulated,
+        ..Judgement::default()
+    };
+    let (mut good_for, mut inquiry) = (None, Inquiry::default());
+    let by_type = options.by == Options::default().by;
     for cohort in exposure.cohorts(&options.by) {
         let judged = live::judge(context, &exposure, cohort, &options).await?;
-        judgement.impacts.extend(judged.impacts);
+        judgement.impacts.push(judged.basis.impact.clone());
+        inquiry.add(context, judged.basis, by_type).await?;
         judgement.coverage.push(judged.coverage);
         good_for = Some(good_for.map_or(judged.good_for, |least| judged.good_for.min(least)));
     }
+    if by_type {
+        inquiry.add_unreached(&context.store, &exposure.hosts).await?;
+    }
+    (judgement.explanations, judgement.forecast, judgement.advice) = inquiry.conclude();
     let imported::Judged { impacts, progress, until } =
         imported::judge(&context.store, rollout, exposure.marks, options).await?;
     let long_ago = (Utc::now() - WATCHED_FOR).timestamp_millis();

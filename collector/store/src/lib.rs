@@ -19,7 +19,9 @@ mod rollups;
 mod schedule;
 mod sequences;
 mod silences;
+mod simulation;
 mod steps;
+mod survey;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -41,6 +43,7 @@ pub use rollouts::{EventRow, Mark, NewRollout, RolloutRow};
 pub use rollups::{Batch, Pending, Rolled, RollupRow};
 pub use silences::*;
 pub use steps::{NewStep, StepRow};
+pub use survey::BusiestHour;
 pub use tokens::TokenRow;
 
 pub type HostId = i64;

@@ -1,0 +1,245 @@
+//! A close look at some of a cohort's hosts: all of their metrics, and how they describe themselves.
+
+use std::collections::BTreeMap;
+
+use chrono::{TimeDelta, Utc};
+use patchwatch_analysis::{
+    self as analysis, Dataset, Impact, Options, Part, PartKind, PatchEvent, Series, Verdict, label,
+};
+use patchwatch_proto::{Cpu, Host};
+use patchwatch_store::{Grain, HostId, HostRow, Labels, Span, Tier, Time};
+use patchwatch_summary::{
+    DAY, FIVE_MINUTES, HOUR, HostMetric, MINUTE, Sample, StreamMetric, Total,
+};
+
+use crate::context::{Context, compute};
+use crate::patches::{Change, typical_changes};
+use crate::tracks::{Samples, drop_mixed_blocks, median, unit_of};
+
+/// What a cohort's verdict rests on.
+pub(crate) struct Basis<'a> {
+    pub(crate) impact: Impact,
+    /// Every host of the cohort, with the time at which it got the patch if it has it now.
+    pub(crate) hosts: Vec<(&'a HostRow, Option<Time>)>,
+    /// The hosts that were judged, in an order unrelated to the waves.
+    pub(crate) sample: Vec<HostId>,
+    /// All that happened to those.
+    pub(crate) events: Vec<PatchEvent>,
+    pub(crate) span: Span,
+}
+
+pub(super) struct Study<'a> {
+    pub(super) impact: Impact,
+    pub(super) hosts: Vec<(&'a HostRow, Option<Time>)>,
+    /// What the patch changed on most of its hosts.
+    pub(super) changes: Vec<Change>,
+    pub(super) patched: Vec<Patched<'a>>,
+    /// What the patch did to each of [`BY_HOST`], by metric.
+    by_host: BTreeMap<String, Impact>,
+    /// What it did to the metrics in [`CLUES`]. They are judged only beside a clear change.
+    pub(super) clues: Vec<Part>,
+}
+
+/// One host that has the patch.
+pub(super) struct Patched<'a> {
+    pub(super) row: &'a HostRow,
+    /// Absent for a host that was born patched.
+    pub(super) was: Option<Host>,
+    pub(super) is: Host,
+    pub(super) before: Vec<Sample>,
+    pub(super) after: Vec<Sample>,
+    /// Its cores at its peak, where the hottest is overloaded.
+    pub(super) cores: Vec<Cpu>,
+}
+
+const HOSTS_A_SIDE: usize = 30;
+const BY_HOST: [HostMetric; 3] =
+    [HostMetric::CpuBusy, HostMetric::CpuHottestCore, HostMetric::DiskLatency];
+const CANARIES: [HostMetric; 3] =
+    [HostMetric::CanarySyscall, HostMetric::CanaryVmExit, HostMetric::CanaryContextSwitch];
+const CLUES: [HostMetric; 7] = [
+    HostMetric::CpuSystem,
+    HostMetric::CpuInterrupt,
+    HostMetric::CpuSteal,
+    HostMetric::Syscalls,
+    HostMetric::ContextSwitches,
+    HostMetric::Packets,
+    HostMetric::DiskOperations,
+];
+/// What else changes within this time of a patch came with it.
+const SAME_TIME: TimeDelta = TimeDelta::hours(1);
+
+impl<'a> Study<'a> {
+    pub(super) async fn of(context: &Context, basis: Basis<'a>) -> anyhow::Result<Self> {
+        let Basis { impact, hosts, sample, events, span } = basis;
+        let store = &context.store;
+        let known: BTreeMap<_, _> = hosts.iter().map(|host| (host.0.id, *host)).collect();
+        let side = |patched: bool| {
+            let hosts = sample.iter().filter_map(|id| known.get(id).copied());
+            hosts.filter(move |(_, since)| since.is_some() == patched).take(HOSTS_A_SIDE)
+        };
+        let chosen: Vec<_> = side(true).chain(side(false)).collect();
+        let (grain, width) = grain(context, span);
+        let mut read = BTreeMap::<_, Vec<_>>::new();
+        let spans: Vec<_> = chosen.iter().map(|(host, _)| (host.id, span)).collect();
+        store
+            .read_samples(&spans, grain, |host, one| read.entry(host).or_default().push(one))
+            .await?;
+
+        let is_whole_day = events.iter().any(|e| e.whole_day && e.rollout == impact.rollout);
+        let settled = SAME_TIME + TimeDelta::days(is_whole_day.into());
+        let at = |shift: TimeDelta| {
+            side(true)
+                .filter_map(|(host, since)| Some((host.id, since? + shift)))
+                .collect::<Vec<_>>()
+        };
+        let (earlier, lately, later) = (at(-SAME_TIME), at(TimeDelta::zero()), at(settled));
+        let mut was = store.described_before(&lately).await?;
+        was.extend(store.described_before(&earlier).await?);
+        let mut is = store.described_before(&later).await?;
+
+        let clues = CANARIES.iter().chain(&CLUES).filter(|_| has_moved(impact.verdict));
+        let metrics: Vec<_> = BY_HOST.iter().chain(clues).copied().collect();
+        let (mut series, mut patched) = (Vec::new(), Vec::new());
+        for (row, since) in chosen {
+            let samples = Samples::new(read.remove(&row.id).unwrap_or_default(), width);
+            series.extend(metrics.iter().map(|metric| to_series(row, &samples, *metric)));
+            let Some((since, is)) = since.zip(is.remove(&row.id)) else { continue };
+            let (before, after) = samples.split(since.timestamp_millis());
+            let mut host =
+                Patched { row, was: was.remove(&row.id), is, before, after, cores: Vec::new() };
+            host.cores = overloaded_cores(context, &host, grain).await?;
+            patched.push(host);
+        }
+        drop_mixed_blocks(&mut series, &events, width);
+        let rollout = impact.rollout.clone();
+        let (by_host, clues) = compute(move || judge(series, events, &rollout)).await?;
+        let changes =
+            typical_changes(store, &impact.rollout, impact.instance_type.as_deref()).await?;
+        Ok(Self { impact, hosts, changes, patched, by_host, clues })
+    }
+
+    pub(super) fn impact_on(&self, metric: HostMetric) -> Option<&Impact> {
+        self.by_host.get(metric.name())
+    }
+
+    /// Whether the patch costs this cohort something now.
+    pub(super) fn is_hurt(&self) -> bool {
+        self.impact.verdict == Verdict::Regression && self.impact.ended.is_none()
+    }
+
+    /// The median over the patched hosts.
+    pub(super) fn typical(&self, read: impl Fn(&Patched) -> Option<f64>) -> Option<f64> {
+        median(self.patched.iter().filter_map(read))
+    }
+}
+
+impl Patched<'_> {
+    pub(super) fn facts(&self) -> Labels {
+        facts(self.row, &self.is)
+    }
+
+    pub(super) fn fact(&self, name: &str) -> Option<&str> {
+        self.is.context.get(name).map(String::as_str)
+    }
+
+    /// Its line in an impact's breakdown.
+    pub(super) fn part_in<'i>(&self, impact: &'i Impact) -> Option<&'i Part> {
+        impact
+            .breakdown
+            .iter()
+            .find(|part| part.kind == PartKind::Host && part.name == self.row.name)
+    }
+
+    /// A block since the patch that few are busier than, so that no lone spike is a peak.
+    pub(super) fn peak(&self, metric: HostMetric) -> Option<(&Sample, f64)> {
+        let mut blocks: Vec<_> =
+            self.after.iter().filter_map(|one| Some((one, one.host(metric)?))).collect();
+        blocks.sort_by(|a, b| b.1.total_cmp(&a.1));
+        blocks.get(blocks.len().div_ceil(50)).copied()
+    }
+}
+
+/// A host's labels, and the context that its agent found.
+pub(super) fn facts(row: &HostRow, description: &Host) -> Labels {
+    description.context.clone().into_iter().chain(row.labels.clone()).collect()
+}
+
+pub(super) fn has_moved(verdict: Verdict) -> bool {
+    matches!(verdict, Verdict::Regression | Verdict::Improvement)
+}
+
+pub(super) fn usual(samples: &[Sample], metric: HostMetric) -> Option<f64> {
+    median(samples.iter().filter_map(|sample| sample.host(metric)))
+}
+
+pub(super) fn usual_in(samples: &[Sample], stream: &str, metric: StreamMetric) -> Option<f64> {
+    let streams = samples.last()?.streams();
+    let key = streams.iter().find(|key| key.to_string() == stream)?;
+    let read = |one: &Sample| one.stream(one.streams().iter().position(|own| own == key)?, metric);
+    median(samples.iter().filter_map(read))
+}
+
+/// The finest grain that holds every metric, in a few hundred blocks.
+fn grain(context: &Context, span: Span) -> (Grain, i64) {
+    let has_minutes = span.from >= context.settings.retention.horizon(Tier::Minutes, Utc::now());
+    match span.length() {
+        length if length <= 10 * HOUR && has_minutes => (Grain::Minute, MINUTE),
+        length if length <= 3 * DAY => (Grain::FiveMinutes, FIVE_MINUTES),
+        _ => (Grain::Hour, HOUR),
+    }
+}
+
+fn to_series(host: &HostRow, samples: &Samples, metric: HostMetric) -> Series {
+    let mut points = samples.host(metric).points;
+    if CANARIES.contains(&metric) {
+        points.iter_mut().for_each(|point| point.load = None);
+    }
+    Series {
+        labels: [(label::HOST.into(), host.name.clone())].into(),
+        metric: metric.name().into(),
+        unit: unit_of(metric.name()).map(str::to_owned),
+        higher_is_better: false,
+        points,
+    }
+}
+
+/// Each of [`BY_HOST`] is judged alone, since only a headline is broken down by host.
+fn judge(
+    mut series: Vec<Series>,
+    events: Vec<PatchEvent>,
+    rollout: &str,
+) -> (BTreeMap<String, Impact>, Vec<Part>) {
+    series.retain(|series| !series.points.is_empty());
+    let options = Options { by: Vec::new(), ..Options::default() };
+    let mut dataset = Dataset { series: Vec::new(), events };
+    let mut judge = |series| {
+        dataset.series = series;
+        analysis::judge(&dataset, rollout, &options).pop()
+    };
+    let alone = |metric: HostMetric| {
+        judge(series.extract_if(.., |one| one.metric == metric.name()).collect())
+    };
+    let by_host: Vec<_> = BY_HOST.into_iter().filter_map(alone).collect();
+    let rest = judge(series);
+    let parts = by_host.iter().chain(&rest).flat_map(|impact| &impact.breakdown);
+    let clues = parts.filter(|part| part.kind == PartKind::Metric).cloned().collect();
+    (by_host.into_iter().map(|impact| (impact.metric.clone(), impact)).collect(), clues)
+}
+
+async fn overloaded_cores(
+    context: &Context,
+    host: &Patched<'_>,
+    grain: Grain,
+) -> anyhow::Result<Vec<Cpu>> {
+    let peak = host.peak(HostMetric::CpuHottestCore);
+    let Some((block, _)) = peak.filter(|(_, busy)| *busy >= super::CORE_LIMIT_PCT) else {
+        return Ok(Vec::new());
+    };
+    let (tier, width) =
+        if grain == Grain::Minute { (Tier::Minutes, MINUTE) } else { (Tier::Hours, HOUR) };
+    let (span, mut total) =
+        (Span { from: block.start, to: block.start + 1 }.widened(width), Total::default());
+    context.store.read_totals(&[host.row.id], tier, span, |_, sums| total.add(sums)).await?;
+    Ok(total.counters().cpus.clone())
+}

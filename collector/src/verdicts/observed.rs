@@ -1,0 +1,1 @@
+//! The series behind a verdict.

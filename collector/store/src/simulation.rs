@@ -1,0 +1,56 @@
+//! Hurrying the demo's hosts along, and removing them. They are known by their agent's id.
+
+use sqlx::AssertSqlSafe;
+
+use crate::{HostId, Result, Store};
+
+impl Store {
+    /// Makes the reports of an agent's hosts due for their rollup.
+    pub async fn hasten_rollups(&self, agent_id: &str) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE cursors c SET minutes_due = 'epoch' FROM ledgers l
+             WHERE l.host_id = c.host_id AND l.agent_id = $1",
+        );
+        query.bind(agent_id).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Removes an agent's hosts, and the marks, rollouts and alerts that were about them alone.
+    pub async fn remove_simulation(&self, agent_id: &str) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        let find = sqlx::query_scalar("SELECT host_id FROM ledgers WHERE agent_id = $1");
+        let hosts: Vec<HostId> = find.bind(agent_id).fetch_all(&mut *transaction).await?;
+        if hosts.is_empty() {
+            return Ok(());
+        }
+        let own = [
+            "reports",
+            "minutes",
+            "hours",
+            "host_states",
+            "patch_events",
+            "steps",
+            "cursors",
+            "ledgers",
+        ];
+        let shared = [
+            "WITH gone AS (
+                 DELETE FROM rollouts r
+                 WHERE (id IN (SELECT rollout_id FROM patch_events WHERE host_id = ANY($1))
+                        OR id IN (SELECT rollout_id FROM marks WHERE selector ->> 'simulated' = 'true'))
+                   AND NOT EXISTS (SELECT FROM patch_events WHERE rollout_id = r.id AND host_id <> ALL($1))
+                   AND NOT EXISTS (SELECT FROM marks WHERE rollout_id = r.id AND NOT selector ? 'simulated')
+                 RETURNING id)
+             DELETE FROM alerts WHERE finding ->> 'rollout' IN (SELECT id FROM gone)
+                OR finding ->> 'instance_type' IN (SELECT instance_type FROM hosts WHERE id = ANY($1))",
+            "DELETE FROM instance_type_hours WHERE instance_type IN
+             (SELECT instance_type FROM hosts GROUP BY 1 HAVING bool_and(id = ANY($1)))",
+        ];
+        let own = own.map(|table| format!("DELETE FROM {table} WHERE host_id = ANY($1)"));
+        let last = "DELETE FROM hosts WHERE id = ANY($1)";
+        for statement in shared.into_iter().chain(own.iter().map(String::as_str)).chain([last]) {
+            sqlx::query(AssertSqlSafe(statement)).bind(&hosts).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}
