@@ -152,14 +152,14 @@ impl SimulatedHost {
         // The day peaks five hours before the epoch, so that every run shows the same story.
         let day = 1.0 + SWING * (TAU * ((time - self.epoch) as f64 / DAY as f64 + 0.2)).cos();
         let peak = group.peaks[self.number];
-        let demand = day * noise(&mut self.rng, 0.02);
         let pace = if group.closed_loop { cost.factor.recip() } else { 1.0 };
-        let requests =
-            group.requests_per_second * peak / 50.0 * demand * pace * millis as f64 / 1000.0;
+        let demand = day * pace * noise(&mut self.rng, 0.02);
+        let requests = group.requests_per_second * peak / 50.0 * demand * millis as f64 / 1000.0;
         let level =
-            group.median_us * self.own_level * demand.powf(0.1) * noise(&mut self.rng, 0.012);
+            group.median_us * self.own_level * demand.powf(0.05) * noise(&mut self.rng, 0.012);
         let timings = timings(level * cost.factor, cost.added_us, requests);
-        let busy = peak * demand / (1.0 + SWING) * cost.cpu_factor * noise(&mut self.rng, 0.01);
+        let busy =
+            peak * demand / (1.0 + SWING) * cost.cpu_factor / pace * noise(&mut self.rng, 0.01);
         let cpus = self.cpus(busy, requests);
 
         let mut about = |amount: f64| (amount * noise(&mut self.rng, 0.01)) as u64;

@@ -79,7 +79,7 @@ impl Demo {
         demo.send_reports(epoch, &bar).await?;
         demo.declare(epoch).await?;
         while patches::examine(&context.store).await? == jobs::Round::Again {}
-        context.store.hasten_rollups(AGENT_ID).await?;
+        context.store.backdate_simulation(AGENT_ID).await?;
         let roll = || roll_up(&context.store, &bar);
         tokio::try_join!(roll(), roll())?;
         watch::slow_steps(context).await?;

@@ -109,12 +109,12 @@ impl Forecast {
         if !short.is_empty() {
             let names: Vec<_> = short.iter().rev().map(|host| &host.host).collect();
             self.text.push(format!(
-                "Of {all} forecast, {} would pass {limits}: {}.",
+                "Of {all} forecast, {} would be past {limits}: {}.",
                 short.len(),
                 words::some_of(&names)
             ));
         } else if !safe.is_empty() {
-            self.text.push(format!("Of {all} forecast, none would pass {limits}."));
+            self.text.push(format!("Of {all} forecast, none would be past {limits}."));
         }
         if !safe.is_empty() {
             let names: Vec<_> = safe.iter().map(|host| &host.host).collect();
@@ -239,20 +239,22 @@ fn capacity(context: &Context, study: &Study, forecasts: &[HostForecast]) -> Opt
 
 impl Capacity {
     fn sentence(&self) -> Option<String> {
-        let more = |count: u32| {
-            let price = self.price_per_hour.filter(|_| count > 0);
-            let cost = price
-                .map(|price| format!(" ({:.0} a month)", price * HOURS_A_MONTH * f64::from(count)));
-            format!("{count} more{}", cost.unwrap_or_default())
+        let need = |(count, aim): (u32, String)| {
+            let cost = self.price_per_hour.map(|price| price * HOURS_A_MONTH * f64::from(count));
+            let cost = cost.map(|cost| format!(" ({cost:.0} a month)")).unwrap_or_default();
+            (count > 0).then(|| format!("{count} more{cost} to {aim}"))
         };
-        (self.extra_hosts + self.extra_hosts_to_restore > 0).then(|| {
+        let needs = [
+            (self.extra_hosts, format!("stay under {CPU_LIMIT_PCT}%")),
+            (self.extra_hosts_to_restore, "get its headroom back".into()),
+        ];
+        let needs: Vec<_> = needs.into_iter().filter_map(need).collect();
+        let (name, hosts) = (type_name(&self.instance_type), words::hosts(self.hosts));
+        (!needs.is_empty()).then(|| {
             format!(
-                "{} uses {:+.0}% CPU on {}: it needs {} to stay under {CPU_LIMIT_PCT}%, and {} for the headroom it had.",
-                type_name(&self.instance_type),
+                "{name} ({hosts}) uses {:+.0}% CPU for the same work, and needs {}.",
                 self.cpu_change_pct,
-                words::hosts(self.hosts),
-                more(self.extra_hosts),
-                more(self.extra_hosts_to_restore),
+                needs.join(", or ")
             )
         })
     }

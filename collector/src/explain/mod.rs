@@ -40,10 +40,9 @@ impl<'a> Inquiry<'a> {
         forecast: bool,
     ) -> anyhow::Result<()> {
         let mut study = Study::of(context, basis).await?;
-        let mut why = why::explain(&study);
-        if let Some(separator) = why::separator(&[&study]) {
-            why.separate(separator, "these hosts");
-        }
+        let separator = why::separator(&[&study]);
+        separator.iter().for_each(|separator| study.narrow(separator));
+        let why = why::explain(&study, separator);
         if forecast {
             let separator = why.separator.as_ref().map(|separator| separator.label.as_str());
             self.forecast.add(context, &study, separator).await?;
@@ -93,7 +92,9 @@ impl<'a> Inquiry<'a> {
                     == separator.groups.first().map(|group| &group.value)
             };
             for (study, why) in studies.iter().zip(&mut explanations) {
-                if study.is_hurt() && why.separator.is_none() && study.patched.iter().any(is_worst)
+                if study.hurt_by_pct.is_some()
+                    && why.separator.is_none()
+                    && study.patched.iter().any(is_worst)
                 {
                     why.separate(separator.clone(), "all patched hosts");
                 }

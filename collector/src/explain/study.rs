@@ -12,6 +12,7 @@ use patchwatch_summary::{
     DAY, FIVE_MINUTES, HOUR, HostMetric, MINUTE, Sample, StreamMetric, Total,
 };
 
+use super::Separator;
 use crate::context::{Context, compute};
 use crate::patches::{Change, typical_changes};
 use crate::tracks::{Samples, drop_mixed_blocks, median, unit_of};
@@ -36,8 +37,10 @@ pub(super) struct Study<'a> {
     pub(super) patched: Vec<Patched<'a>>,
     /// What the patch did to each of [`BY_HOST`], by metric.
     by_host: BTreeMap<String, Impact>,
-    /// What it did to the metrics in [`CLUES`]. They are judged only beside a clear change.
+    /// What it did to the metrics in [`CLUES`]. They are not judged where nothing changed.
     pub(super) clues: Vec<Part>,
+    /// The headline's change on the hosts that are hurt, if any are.
+    pub(super) hurt_by_pct: Option<f64>,
 }
 
 /// One host that has the patch.
@@ -50,6 +53,7 @@ pub(super) struct Patched<'a> {
     pub(super) after: Vec<Sample>,
     /// Its cores at its peak, where the hottest is overloaded.
     pub(super) cores: Vec<Cpu>,
+    pub(super) is_hurt: bool,
 }
 
 const HOSTS_A_SIDE: usize = 30;
@@ -98,7 +102,9 @@ impl<'a> Study<'a> {
         was.extend(store.described_before(&earlier).await?);
         let mut is = store.described_before(&later).await?;
 
-        let clues = CANARIES.iter().chain(&CLUES).filter(|_| has_moved(impact.verdict));
+        let is_hurt = impact.verdict == Verdict::Regression && impact.ended.is_none();
+        let may_have_moved = has_moved(impact.verdict) || impact.verdict == Verdict::Inconclusive;
+        let clues = CANARIES.iter().chain(&CLUES).filter(|_| may_have_moved);
         let metrics: Vec<_> = BY_HOST.iter().chain(clues).copied().collect();
         let (mut series, mut patched) = (Vec::new(), Vec::new());
         for (row, since) in chosen {
@@ -106,8 +112,15 @@ impl<'a> Study<'a> {
             series.extend(metrics.iter().map(|metric| to_series(row, &samples, *metric)));
             let Some((since, is)) = since.zip(is.remove(&row.id)) else { continue };
             let (before, after) = samples.split(since.timestamp_millis());
-            let mut host =
-                Patched { row, was: was.remove(&row.id), is, before, after, cores: Vec::new() };
+            let mut host = Patched {
+                row,
+                was: was.remove(&row.id),
+                is,
+                before,
+                after,
+                cores: Vec::new(),
+                is_hurt,
+            };
             host.cores = overloaded_cores(context, &host, grain).await?;
             patched.push(host);
         }
@@ -116,16 +129,22 @@ impl<'a> Study<'a> {
         let (by_host, clues) = compute(move || judge(series, events, &rollout)).await?;
         let changes =
             typical_changes(store, &impact.rollout, impact.instance_type.as_deref()).await?;
-        Ok(Self { impact, hosts, changes, patched, by_host, clues })
+        let hurt_by_pct = impact.change_pct.filter(|_| is_hurt);
+        Ok(Self { impact, hosts, changes, patched, by_host, clues, hurt_by_pct })
     }
 
     pub(super) fn impact_on(&self, metric: HostMetric) -> Option<&Impact> {
         self.by_host.get(metric.name())
     }
 
-    /// Whether the patch costs this cohort something now.
-    pub(super) fn is_hurt(&self) -> bool {
-        self.impact.verdict == Verdict::Regression && self.impact.ended.is_none()
+    /// Takes only the worst group as hurt, whatever the verdict on the mixture.
+    pub(super) fn narrow(&mut self, Separator { label, groups }: &Separator) {
+        let Some(worst) = groups.first().filter(|_| self.impact.ended.is_none()) else { return };
+        self.hurt_by_pct =
+            Some(if self.impact.higher_is_better { -worst.cost_pct } else { worst.cost_pct });
+        for host in &mut self.patched {
+            host.is_hurt = host.facts().get(label) == Some(&worst.value);
+        }
     }
 
     /// The median over the patched hosts.

@@ -15,12 +15,11 @@ use crate::tracks::mean;
 
 const MOST_LISTED: usize = 8;
 
-/// All but the label that separates, which may take other cohorts to find.
-pub(super) fn explain(study: &Study) -> Explanation {
+pub(super) fn explain(study: &Study, separator: Option<Separator>) -> Explanation {
     let cohort = study.impact.cohort.clone();
     let mut why =
         Explanation { cohort, context_changes: context_changes(study), ..Explanation::default() };
-    if has_moved(study.impact.verdict) {
+    if has_moved(study.impact.verdict) || study.hurt_by_pct.is_some() {
         why.text = words::fingerprint(&study.changes);
         if study.changes.is_empty() {
             why.text.push("The date was declared, and no fingerprint changed, as with a patch of the hypervisor.".into());
@@ -31,11 +30,16 @@ pub(super) fn explain(study: &Study) -> Explanation {
         let hosts = words::hosts(*hosts);
         format!("At the same time {name} went from {before} to {after} on {hosts}, and its effect counts as the patch's.")
     }));
-    why.text.extend(why.syscall_cost.as_ref().map(syscall_sentence));
+    let mut who = String::new();
+    if let Some(separator) = separator {
+        who = separator.groups.first().map_or(who, |worst| format!("With {}: ", worst.value));
+        why.separate(separator, "these hosts");
+    }
+    why.text.extend(why.syscall_cost.as_ref().map(|cost| who + &syscall_sentence(cost)));
     if !why.moved.is_empty() {
         let each = why.moved.iter().map(|one| format!("{} {:+.0}%", one.metric, one.change_pct));
         why.text.push(format!(
-            "On the hosts, these moved too: {}.",
+            "At equal load, these moved too: {}.",
             each.collect::<Vec<_>>().join(", ")
         ));
     }
@@ -86,19 +90,28 @@ fn moved(study: &Study) -> Vec<Moved> {
 
 /// Syscalls add to a request's mean time, so that is what they are held against.
 fn syscall_cost(study: &Study) -> Option<SyscallCost> {
-    let stream = study.impact.stream.as_deref().filter(|_| study.is_hurt())?;
+    let stream = study.impact.stream.as_deref()?;
+    let hurt_by_pct = study.hurt_by_pct?;
     let rise = |part: &Part| Some(part.after? - part.before?);
     let of_stream = |metric: &str| {
         let mut parts = study.impact.breakdown.iter().filter(|part| part.kind == PartKind::Metric);
         parts.find(|part| part.metric == metric && part.stream.as_deref() == Some(stream))
     };
     let mut totals = [LATENCY_MEAN, CPU_PER_REQUEST].into_iter().filter_map(of_stream);
-    let total = totals.find(|part| part.verdict == Verdict::Regression)?;
+    // Of a part of the cohort, only the headline's change is known.
+    let (total, added_us) = if study.patched.iter().all(|host| host.is_hurt) {
+        let total = totals.find(|part| part.verdict == Verdict::Regression)?;
+        (total, rise(total)?)
+    } else {
+        let total = totals.find(|part| part.metric == study.impact.metric)?;
+        (total, total.before? * hurt_by_pct / 100.0)
+    };
     let canary = study.clues.iter().find(|part| part.metric == HostMetric::CanarySyscall.name())?;
     let added_us_per_syscall = rise(canary)? / 1000.0;
     let each = study
         .patched
         .iter()
+        .filter(|host| host.is_hurt)
         .filter_map(|host| usual_in(&host.after, stream, StreamMetric::SyscallsPerRequest));
     let syscalls_per_request = mean(each)?;
     let explained_us = syscalls_per_request * added_us_per_syscall;
@@ -107,7 +120,7 @@ fn syscall_cost(study: &Study) -> Option<SyscallCost> {
         syscalls_per_request,
         added_us_per_syscall,
         explained_us,
-        unexplained_us: rise(total)? - explained_us,
+        unexplained_us: added_us - explained_us,
     })
 }
 

@@ -145,6 +145,11 @@ async fn judge(
         inquiry.add_unreached(&context.store, &exposure.hosts).await?;
     }
     (judgement.explanations, judgement.forecast, judgement.advice) = inquiry.conclude();
+    for why in judgement.explanations.iter().filter(|why| why.separator.is_some()) {
+        // Waiting does not make two kinds of host agree.
+        let own = judgement.impacts.iter_mut().filter(|impact| impact.cohort == why.cohort);
+        own.for_each(|impact| impact.needs_seconds = None);
+    }
     let imported::Judged { impacts, progress, until } =
         imported::judge(&context.store, rollout, exposure.marks, options).await?;
     let long_ago = (Utc::now() - WATCHED_FOR).timestamp_millis();

@@ -5,11 +5,12 @@ use sqlx::AssertSqlSafe;
 use crate::{HostId, Result, Store};
 
 impl Store {
-    /// Makes the reports of an agent's hosts due for their rollup.
-    pub async fn hasten_rollups(&self, agent_id: &str) -> Result<()> {
+    /// Leaves an agent's hosts as if each report had come on time: last seen then, and due for rollup.
+    pub async fn backdate_simulation(&self, agent_id: &str) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE cursors c SET minutes_due = 'epoch' FROM ledgers l
-             WHERE l.host_id = c.host_id AND l.agent_id = $1",
+            "WITH seen AS (UPDATE ledgers SET last_seen = newest + interval_ms * interval '1 ms'
+                           WHERE agent_id = $1 RETURNING host_id)
+             UPDATE cursors c SET minutes_due = 'epoch' FROM seen WHERE seen.host_id = c.host_id",
         );
         query.bind(agent_id).execute(&self.pool).await?;
         Ok(())

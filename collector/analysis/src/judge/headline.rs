@@ -13,6 +13,9 @@ use crate::{Part, Series, Shape, Verdict, label};
 const SOURCES: [&str; 4] = ["statsd", "hdr_log", "server", "probe"];
 const LATENCIES: [&str; 3] = [LATENCY_MEAN, LATENCY_P50, LATENCY_P99];
 
+/// Among the metrics of a file, one with such a word in its name leads.
+const TIMINGS: [&str; 3] = ["latency", "time", "duration"];
+
 /// These lead only when no latency can: throughput mostly follows demand.
 const SUPPORTING: [&str; 3] = [CPU_PER_REQUEST, CPU_BUSY, THROUGHPUT];
 
@@ -42,7 +45,10 @@ pub(super) fn measure_all<'a>(
     groups.sort_by_key(|group| {
         let (one, place) =
             (group[0], |all: &[&str], name| all.iter().position(|known| *known == name));
-        let latency = place(&LATENCIES, &one.metric).unwrap_or(LATENCIES.len());
+        let name = one.metric.to_lowercase();
+        let is_timing = TIMINGS.iter().any(|word| name.contains(word));
+        let latency =
+            place(&LATENCIES, &one.metric).unwrap_or(LATENCIES.len() + usize::from(!is_timing));
         let supporting = place(&SUPPORTING, &one.metric);
         (supporting, source_rank(one), Reverse(busyness[&stream(one)]), stream(one), latency)
     });

@@ -4,7 +4,7 @@ mod load;
 mod platform;
 
 use super::study::{Patched, Study};
-use super::{Advice, AdviceKind, Explanation, Forecast, words};
+use super::{Advice, AdviceKind, Explanation, Forecast};
 
 /// One cohort, with all that is known of the rollout.
 struct Case<'s, 'a> {
@@ -61,7 +61,7 @@ impl Case<'_, '_> {
         let measurement = match found.len() - 1 {
             0 => format!("On {first}, {measurement}."),
             others => {
-                format!("On {first}, {measurement}; the like on {} more.", words::hosts(others))
+                format!("On {first}, {measurement}; likewise on {others} more.")
             }
         };
         let hosts = found.into_iter().map(|(name, _)| name).collect();
@@ -75,10 +75,11 @@ impl Case<'_, '_> {
         text: &str,
         measure: impl Fn(&Patched) -> Option<String>,
     ) -> Option<Advice> {
-        let change_pct = self.study.impact.change_pct.filter(|_| self.study.is_hurt())?;
-        let mut advice = self.on_hosts(kind, text, measure)?;
+        let change_pct = self.study.hurt_by_pct?;
+        let mut advice =
+            self.on_hosts(kind, text, |host| measure(host).filter(|_| host.is_hurt))?;
         advice.measurement +=
-            &format!(" The cohort's {} moved {change_pct:+.1}%.", self.study.impact.metric);
+            &format!(" The patch moved {} by {change_pct:+.1}%.", self.study.impact.metric);
         Some(advice)
     }
 

@@ -38,7 +38,7 @@ pub(super) fn upgrade_kernel(case: &Case) -> Option<Advice> {
 }
 
 pub(super) fn change_instance_type(case: &Case) -> Option<Advice> {
-    let own = Some(&case.study.impact).filter(|_| case.study.is_hurt())?;
+    let own = Some(&case.study.impact).filter(|_| case.study.hurt_by_pct.is_some())?;
     let [least, _] = own.interval_pct.filter(|_| !own.higher_is_better)?;
     let (family, generation) = lineage(own.instance_type.as_deref()?)?;
     let memory = |study: &Study| study.typical(|host| host.fact("memory_gib")?.parse().ok());
@@ -101,7 +101,7 @@ pub(super) fn check_disk_driver(case: &Case) -> Option<Advice> {
 }
 
 pub(super) fn huge_pages(case: &Case) -> Option<Advice> {
-    let rest = unexplained_us(case)?;
+    let rest = case.why.syscall_cost.as_ref().filter(|cost| cost.share() < 0.5)?.unexplained_us;
     let text = "Try huge pages on one host, since they make PTI's TLB misses rarer. Read your database's manual first: \
                 some, such as Redis and Aerospike, forbid transparent huge pages.";
     case.on_hurt_hosts(AdviceKind::HugePages, text, |host| {
@@ -117,20 +117,12 @@ pub(super) fn huge_pages(case: &Case) -> Option<Advice> {
 }
 
 pub(super) fn diagnose_with_nopti(case: &Case) -> Option<Advice> {
-    let doubt = match case.why.context_changes.first() {
-        Some(change) => format!("{} changed with it", change.name),
-        None => format!("syscalls leave {} us unexplained", figure(unexplained_us(case)?)),
-    };
+    let other = &case.why.context_changes.first()?.name;
     let text = "To learn whether PTI is the cause, boot one isolated test host with nopti. That is a diagnostic and no fix: \
                 it reopens Meltdown, by which any process can read all memory.";
     case.on_hurt_hosts(AdviceKind::DiagnoseWithNopti, text, |host| {
-        got_pti(host).then(|| format!("PTI came on, but {doubt}"))
+        got_pti(host).then(|| format!("PTI came on, but {other} changed with it"))
     })
-}
-
-/// What syscalls leave unexplained, if that is most of the cost.
-fn unexplained_us(case: &Case) -> Option<f64> {
-    case.why.syscall_cost.as_ref().filter(|cost| cost.share() < 0.5).map(|cost| cost.unexplained_us)
 }
 
 fn got_pti(host: &Patched) -> bool {

@@ -58,7 +58,7 @@ pub(crate) fn run(hosts: usize, seconds: u64) {
     for job in ["minutes", "hours", "patch_events", "verdicts", "alerts"] {
         println!(
             "job {job}: {:.1} s",
-            collector.metric(&format!("patchwatch_job_seconds_total{{job=\"{job}\""))
+            collector.metric(&format!("patchwatch_job_seconds_total{{task=\"{job}\""))
         );
     }
     println!(
