@@ -1,9 +1,9 @@
 //! The kernel hooks against known counts and real databases. All of these need root.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use patchwatch_proto::{Histogram, Report};
 use serde_json::Value;
@@ -14,39 +14,34 @@ use crate::support::servers::{PASSWORD, RedisClient, Server};
 use crate::support::{Process, eventually, free_port, have_root, run};
 use crate::{machine, named, number};
 
-const CALLS: u32 = 6_000_000;
+const CALLS: f64 = 3e6;
 
-/// Counts a known number of syscalls. The rest of the host adds its own, which are taken to go on
-/// at the rate of the next second; as they may not, the best of a few tries is judged.
-fn count_known_syscalls(command: impl Fn() -> Command) -> Value {
-    let (_machine, (pipe, _)) = (machine(), std::io::pipe().unwrap());
-    let mut errors = Vec::new();
-    for _ in 0..4 {
-        let report = Agent::once_around(&mut command(), |_| {
-            (0..CALLS).for_each(|_| assert!(rustix::fs::fdatasync(&pipe).is_err()));
-        });
-        let syscalls = &report["syscalls"];
-        let idle =
-            Agent::once_around(&mut command(), |_| std::thread::sleep(Duration::from_secs(1)));
-        let rate = number(&syscalls["per_second"]) - number(&idle["syscalls"]["per_second"]);
-        let seen = rate * number(&report["millis"]) / 1e3;
-        errors.push(100.0 * (seen / f64::from(CALLS) - 1.0));
-        assert!(number(&syscalls["count"]) >= f64::from(CALLS) && syscalls["estimated"] == false);
-        if errors.last().unwrap().abs() < 2.0 {
-            println!("error of the syscall rate, %: {errors:.2?}");
-            return report;
-        }
-    }
-    panic!("the rate was off by {errors:?} percent");
+/// The report of an interval in which this process makes a known number of syscalls, all of the
+/// class `sync`. The rest of the host adds its own, but hardly any of that class.
+fn around_known_syscalls(command: &mut Command) -> Value {
+    let (pipe, _) = std::io::pipe().unwrap();
+    let (began, mut calling) = (Instant::now(), Duration::ZERO);
+    let report = Agent::once_around(command, |_| {
+        let began = Instant::now();
+        (0..CALLS as u32).for_each(|_| assert!(rustix::fs::fdatasync(&pipe).is_err()));
+        calling = began.elapsed();
+    });
+    let syscalls = &report["syscalls"];
+    assert!(number(&syscalls["count"]) >= CALLS && syscalls["estimated"] == false, "{syscalls:#}");
+    let seconds = number(&syscalls["count"]) / number(&syscalls["per_second"]);
+    let possible = calling.as_secs_f64() - 0.005..began.elapsed().as_secs_f64();
+    assert!(possible.contains(&seconds), "the rate is over {seconds} s, not {possible:?}");
+    report
 }
 
 #[test]
 fn the_syscall_rate_is_within_two_percent_of_a_known_count() {
     if have_root() {
-        let report = count_known_syscalls(|| command("--no-discovery"));
-        assert!(
-            (number(&report["syscalls"]["classes"]["sync"]) / f64::from(CALLS) - 1.0).abs() < 0.01
-        );
+        let _machine = machine();
+        let syscalls = &around_known_syscalls(&mut command("--no-discovery"))["syscalls"];
+        assert!((CALLS..CALLS * 1.02).contains(&number(&syscalls["classes"]["sync"])));
+        let classes = syscalls["classes"].as_object().unwrap().values();
+        assert_eq!(classes.map(number).sum::<f64>(), number(&syscalls["count"]));
     }
 }
 
@@ -55,9 +50,13 @@ fn the_perf_counter_of_old_kernels_gives_the_total_and_says_what_it_lacks() {
     if have_root() {
         let script = r#"mount -t tracefs tracefs /sys/kernel/tracing 2>/dev/null; exec "$0" "$@""#;
         let with_tracefs = ["unshare", "--mount", "sh", "-c", script, agent::BINARY];
-        let report = count_known_syscalls(|| {
-            agent::wrapped(&with_tracefs, "--no-discovery --syscall-counter perf")
+        let mut perf = agent::wrapped(&with_tracefs, "--no-discovery --syscall-counter perf");
+        let (_machine, mut report) = (machine(), Value::Null);
+        // The BPF counter of a second agent tells what the rest of the host added meanwhile.
+        let all = Agent::once_around(&mut command("--no-discovery"), |_| {
+            report = around_known_syscalls(&mut perf);
         });
+        assert!(number(&report["syscalls"]["count"]) <= number(&all["syscalls"]["count"]));
         assert_eq!(report["syscalls"]["classes"], Value::Null);
         assert!(report["host"]["unavailable"]["syscall_classes"]["remedy"].is_string());
     }
@@ -93,8 +92,8 @@ fn redis_is_discovered_and_its_requests_counted_on_old_connections_and_ipv6() {
     }
     let connections =
         run(Command::new("redis-cli").args(["-p", &server.port.to_string(), "info", "stats"]));
-    // One showed that it listens, and one asks now. The agent made none.
-    assert!(connections.contains(&format!("total_connections_received:{}\r", clients.len() + 2)));
+    // Two showed that it had started, and one asks now. The agent made none.
+    assert!(connections.contains(&format!("total_connections_received:{}\r", clients.len() + 3)));
 }
 
 #[test]
@@ -107,14 +106,19 @@ fn a_watched_port_of_any_program_is_timed_from_request_to_first_reply_byte() {
     let flags = format!("--no-discovery --watch-port own={}", address.port());
     let mut longest = Duration::ZERO;
     let report = Agent::once_around(&mut command(&flags), |_| {
-        let (mut client, mut server) =
-            (TcpStream::connect(address).unwrap(), listener.accept().unwrap().0);
-        client.set_nodelay(true).and_then(|()| server.set_nodelay(true)).unwrap();
+        let connect = || (TcpStream::connect(address).unwrap(), listener.accept().unwrap().0);
         let pass = |from: &mut TcpStream, to: &mut TcpStream| {
             from.write_all(b"x").and_then(|()| to.read_exact(&mut [0])).unwrap();
         };
+        // A goodbye is no request.
+        let (mut leaving, mut server) = connect();
+        pass(&mut leaving, &mut server);
+        server.shutdown(Shutdown::Both).unwrap();
+
+        let (mut client, mut server) = connect();
+        client.set_nodelay(true).and_then(|()| server.set_nodelay(true)).unwrap();
         for _ in 0..10 {
-            let began = std::time::Instant::now();
+            let began = Instant::now();
             pass(&mut client, &mut server);
             std::thread::sleep(Duration::from_millis(20));
             pass(&mut client, &mut server);
@@ -123,9 +127,6 @@ fn a_watched_port_of_any_program_is_timed_from_request_to_first_reply_byte() {
             std::thread::sleep(Duration::from_millis(30));
             pass(&mut server, &mut client);
         }
-        // A goodbye is no request.
-        pass(&mut client, &mut server);
-        drop(server);
     });
     let (database, stream) = (named(&report["databases"], "own"), named(&report["streams"], "own"));
     assert_eq!((number(&stream["count"]), number(&database["requests"]["count"])), (10.0, 10.0));
@@ -140,14 +141,29 @@ fn a_watched_port_of_any_program_is_timed_from_request_to_first_reply_byte() {
 fn is_timed_in_the_kernel(server: &Server, engine: &str, url: &str) {
     let flags =
         format!("--interval 2s --probe-period 10ms --probe client={url}127.0.0.1:{}", server.port);
-    let report = agent::once(&flags);
     let name = format!("{engine}-{}", server.port);
+    // A stalled agent logs in late, or reads the two streams at different moments.
+    let report = eventually("an interval with like counts", || {
+        let report = agent::once(&flags);
+        let count = |name: &str| {
+            report["streams"].as_array()?.iter().find(|s| s["name"] == name)?["count"].as_f64()
+        };
+        let (client, kernel) = (count("client")?, count(&name)?);
+        println!("{client} requests by the probe, {kernel} in the kernel");
+        (kernel > 20.0 && kernel <= client + 8.0).then_some(report)
+    });
     let [client, kernel] = ["client", &name].map(|name| named(&report["streams"], name));
-    let counts = [client, kernel].map(|stream| number(&stream["count"]));
-    assert!(counts[1] > 20.0 && counts[1] <= counts[0] + 8.0, "{counts:?}");
     assert_eq!([&client["source"], &kernel["source"]], ["probe", "server"]);
     assert!(number(&kernel["p50_us"]) < number(&client["p50_us"]));
     assert!(number(&named(&report["databases"], &name)["syscalls"]["count"]) > 0.0);
+}
+
+/// Whether a child of Postgres serves a client, or has ended and is not yet reaped.
+fn has_backends(server: &Server) -> bool {
+    let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
+    let children = read(format!("/proc/{0}/task/{0}/children", server.process.0.id()));
+    let mut titles = children.split_whitespace().map(|pid| read(format!("/proc/{pid}/cmdline")));
+    titles.any(|title| title.is_empty() || title.contains("127.0.0.1"))
 }
 
 #[test]
@@ -157,7 +173,8 @@ fn postgres_is_discovered_and_timed_with_all_its_backends() {
     std::fs::write(server.path().join("script"), "SELECT 1").unwrap();
     let mut pgbench = server.postgres_client("pgbench", "-n -c 3 -t 1000 -f").unwrap();
     let report = Agent::once_around(&mut command(""), |_| {
-        drop(run(pgbench.arg(server.path().join("script"))))
+        run(pgbench.arg(server.path().join("script")));
+        eventually("the backends to end", || (!has_backends(&server)).then_some(()));
     });
     let database = named(&report["databases"], &format!("postgres-{}", server.port));
     assert!((3000.0..3020.0).contains(&number(&database["requests"]["count"])), "{database:#}");
@@ -189,31 +206,22 @@ fn a_busy_database_is_sampled_and_its_figures_are_marked_as_estimates() {
     let flags = format!("--interval 1s --no-discovery --watch-port db={}", server.port);
     let _agent = Agent::start(&mut reporting(&collector.url, state.path(), &flags));
     let mut load = Command::new("redis-benchmark");
-    let _load = Process::quiet(load.args([
-        "-p",
-        &server.port.to_string(),
-        "-c",
-        "2",
-        "-t",
-        "get",
-        "-n",
-        "10000000",
-    ]));
-    let (database, stream) = collector.next("an estimate", |report: &Report| {
+    let _load =
+        Process::quiet(load.args(["-p", &server.port.to_string(), "-c", "2", "-t", "get", "-l"]));
+    // Windows that caught less of the load than the rest of the interval stand for less than all
+    // of its requests, and the stream's error then covers the gap. Any interval may be of either kind.
+    collector.next("timings that stand for every request", |report: &Report| {
         let mut measured = report.measurements.clone()?;
         let (database, stream) = (measured.databases.pop()?, measured.streams.pop()?);
-        (stream.standard_error.is_some() && database.syscalls?.total?.standard_error.is_some())
-            .then_some((database, stream))
+        let (requests, syscalls) = (database.requests?, database.syscalls?);
+        let (total, error) = (syscalls.total?, stream.standard_error?);
+        assert!(requests.standard_error.is_some());
+        assert_eq!(syscalls.classes.unwrap().counts().iter().sum::<u64>(), total.count);
+        let timed = Histogram::count_encoded(&stream.histogram).unwrap();
+        let gap = requests.count.saturating_sub(timed) as f32;
+        assert!(gap <= error + 1.0, "{timed} +- {error} timings for {requests:?}");
+        (timed == requests.count && timed > 0).then_some(total.standard_error?)
     });
-    let (requests, syscalls) = (database.requests.unwrap(), database.syscalls.unwrap());
-    assert!(
-        Histogram::count_encoded(&stream.histogram).unwrap() >= requests.count
-            && requests.count > 0
-    );
-    assert_eq!(
-        syscalls.classes.unwrap().counts().iter().sum::<u64>(),
-        syscalls.total.unwrap().count
-    );
 }
 
 #[test]

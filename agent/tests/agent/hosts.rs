@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::agent::{Agent, command, once, reporting};
 use crate::support::collector::Collector;
-use crate::support::{Process, program, run};
+use crate::support::{Process, eventually, program, run};
 use crate::{captured, machine, number};
 
 #[test]
@@ -123,9 +123,11 @@ fn each_core_agrees_with_mpstat_within_two_points() {
         gaps.fold(0.0, f64::max)
     };
     // The two windows differ by the time that mpstat takes to start, which a busy machine stretches.
-    let mut gaps = Vec::new();
-    assert!((0..4).map(|_| gap()).inspect(|gap| gaps.push(*gap)).any(|gap| gap <= 2.0), "{gaps:?}");
-    println!("largest gap to mpstat, in points: {gaps:.2?}");
+    eventually("two windows that agree", || {
+        let gap = gap();
+        println!("largest gap to mpstat: {gap:.2} points");
+        (gap <= 2.0).then_some(())
+    });
 }
 
 #[test]

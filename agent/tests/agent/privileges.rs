@@ -25,8 +25,6 @@ fn report_without_root(server: &Server, capabilities: &str) -> Value {
     let mut client = RedisClient::connect("127.0.0.1", server.port);
     Agent::once_around(&mut agent::wrapped(&Vec::from_iter(wrapper), ""), |_| {
         (0..500).for_each(|_| drop(client.ask("PING")));
-        // A shorter interval would have no CPU time for the database.
-        std::thread::sleep(std::time::Duration::from_millis(60));
     })
 }
 

@@ -1,7 +1,7 @@
 //! Probes against real servers, and against the documented replies of ArangoDB and Aerospike.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 
 use patchwatch_proto::{Histogram, Host, Report, Stream};
 use rustix::process::Signal;
@@ -48,11 +48,13 @@ impl Rig {
         host.context.remove(&format!("probe.{name}.version")).unwrap_or_default()
     }
 
-    /// Waits for errors, and returns their reason.
-    fn fails(&self, name: usize) -> String {
-        let (stream, host) = self.next(name, |stream, _| stream.errors > 0);
-        assert_eq!(timings(&stream).count(), 0);
-        host.unavailable[&format!("probe.{name}")].reason.clone()
+    /// Waits for an interval with nothing but errors, whose reason has these words.
+    fn fails(&self, name: usize, words: &str) {
+        self.next(name, |stream, host| {
+            let why = host.unavailable.get(&format!("probe.{name}"));
+            let explained = why.is_some_and(|why| why.reason.contains(words));
+            explained && stream.errors > 0 && timings(stream).count() == 0
+        });
     }
 }
 
@@ -88,7 +90,7 @@ fn postgres_is_probed_by_every_kind_of_login() {
     let rig = Rig::start(&urls, "");
     (0..6).for_each(|name| assert!(rig.works(name).starts_with(char::is_numeric)));
     assert_eq!(rig.next(5, |_, _| true).0.about.unwrap(), "db-1");
-    assert!(rig.fails(6).contains("password authentication failed"));
+    rig.fails(6, "password authentication failed");
 }
 
 #[test]
@@ -108,7 +110,8 @@ fn redis_is_probed_plainly_and_over_tls() {
     ];
     let rig = Rig::start(&urls, "");
     (0..2).for_each(|name| assert!(rig.works(name).starts_with(char::is_numeric)));
-    assert!(rig.fails(2).contains("NOAUTH") && rig.fails(3).contains("WRONGPASS"));
+    rig.fails(2, "NOAUTH");
+    rig.fails(3, "WRONGPASS");
 }
 
 #[test]
@@ -139,7 +142,7 @@ fn mariadb_is_probed_over_tcp_tls_and_its_socket() {
     ];
     let rig = Rig::start(&urls, "");
     (0..3).for_each(|name| assert!(rig.works(name).contains("MariaDB")));
-    assert!(rig.fails(3).contains("Access denied"));
+    rig.fails(3, "Access denied");
 }
 
 #[test]
@@ -150,7 +153,7 @@ fn mongodb_is_probed_without_a_login_and_told_from_other_protocols() {
         ["mongodb", "postgres"].map(|scheme| format!("{scheme}://127.0.0.1:{}", server.port));
     let rig = Rig::start(&urls, "");
     rig.works(0);
-    assert!(!rig.fails(1).is_empty());
+    rig.fails(1, "");
 }
 
 #[test]
@@ -167,15 +170,14 @@ fn arangodb_is_probed_over_http_and_its_503_is_an_error() {
     let url = format!("{url}/_admin/server/availability?about=db-1");
     let rig = Rig::start(&[url.replace("://", &format!("://root:{PASSWORD}@")), url], "");
     rig.works(0);
-    assert!(rig.fails(1).contains("503"));
+    rig.fails(1, "503");
 }
 
 #[test]
 fn aerospike_is_probed_with_its_info_protocol() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("aerospike://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || -> std::io::Result<()> {
-        let mut socket = listener.accept()?.0;
+    let converse = |mut socket: TcpStream| -> std::io::Result<()> {
         loop {
             let mut head = [0; 8];
             socket.read_exact(&mut head)?;
@@ -189,6 +191,7 @@ fn aerospike_is_probed_with_its_info_protocol() {
             };
             socket.write_all(&[&head[..7], &[reply.len() as u8], reply.as_bytes()].concat())?;
         }
-    });
+    };
+    std::thread::spawn(move || listener.incoming().flatten().for_each(|s| drop(converse(s))));
     assert_eq!(Rig::start(&[url], "").works(0), "7.1.0.0");
 }

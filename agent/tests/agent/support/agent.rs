@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -66,9 +67,11 @@ impl Agent {
         agent
     }
 
-    /// The report of an interval that lasts exactly as long as `work`.
+    /// The report of an interval that ends when `work` does.
     pub(crate) fn once_around(command: &mut Command, work: impl FnOnce(&Self)) -> Value {
         let mut agent = Self::start(command.args(["--once", "--interval=5m"]));
+        // A shorter interval would have no CPU time for its databases.
+        std::thread::sleep(Duration::from_millis(60));
         work(&agent);
         agent.stop();
         serde_json::from_reader(File::open(agent.output.path()).unwrap()).unwrap()

@@ -5,10 +5,11 @@ pub(crate) mod collector;
 pub(crate) mod servers;
 
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -60,7 +61,7 @@ pub(crate) fn have(what: &str, present: bool) -> bool {
     if !present {
         let test = std::thread::current().name().unwrap_or_default().to_owned();
         assert!(std::env::var_os("CI").is_none(), "{test} needs {what}");
-        let notice = format!("\n*** SKIPPED {test}: it needs {what} ***\n");
+        let notice = format!("\n*** NOT RUN {test}: it needs {what} ***\n");
         std::io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     present
@@ -85,8 +86,14 @@ pub(crate) fn program(name: &str) -> Option<PathBuf> {
     found
 }
 
+/// A port below those that the kernel hands out, so that no other socket takes it while a server
+/// starts or restarts. Each process counts up from a place of its own.
 pub(crate) fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || 12_000 + (std::process::id() * 100 + TAKEN.fetch_add(1, Relaxed)) % 8000;
+    // Binding it to see would lend it to any child that another thread is just starting.
+    let unused = |port: &u16| TcpStream::connect(("127.0.0.1", *port)).is_err();
+    std::iter::repeat_with(|| next() as u16).find(unused).unwrap()
 }
 
 /// A folder that a server running as another user can write to.

@@ -27,7 +27,10 @@ impl Server {
         let dir = open_dir();
         let mut redis =
             command("redis-server", &dir, &format!("--port {port} --bind 127.0.0.1 -::1 {flags}"))?;
-        Some(Self::start(redis.args(["--save", ""]), port, dir))
+        let server = Self::start(redis.args(["--save", ""]), port, dir);
+        // It listens before it has finished starting.
+        RedisClient::connect("127.0.0.1", port).ask("PING");
+        Some(server)
     }
 
     /// The role `postgres` is trusted. `scram`, `md5` and `clear` log in with [`PASSWORD`].
