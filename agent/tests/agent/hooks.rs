@@ -142,19 +142,20 @@ fn is_timed_in_the_kernel(server: &Server, engine: &str, url: &str) {
     let flags =
         format!("--interval 2s --probe-period 10ms --probe client={url}127.0.0.1:{}", server.port);
     let name = format!("{engine}-{}", server.port);
-    // A stalled agent logs in late, or reads the two streams at different moments.
-    let report = eventually("an interval with like counts", || {
+    // The streams hold other requests if the agent logs in late, or stalls between reading them;
+    // and a starved server's own time can leave both medians in one bucket.
+    let report = eventually("like counts, and a shorter time in the kernel", || {
         let report = agent::once(&flags);
-        let count = |name: &str| {
-            report["streams"].as_array()?.iter().find(|s| s["name"] == name)?["count"].as_f64()
+        let figures = |name: &str| {
+            let stream = report["streams"].as_array()?.iter().find(|s| s["name"] == name)?;
+            stream["count"].as_f64().zip(stream["p50_us"].as_f64())
         };
-        let (client, kernel) = (count("client")?, count(&name)?);
-        println!("{client} requests by the probe, {kernel} in the kernel");
-        (kernel > 20.0 && kernel <= client + 8.0).then_some(report)
+        let (client, kernel) = (figures("client")?, figures(&name)?);
+        println!("count and p50: {client:?} by the probe, {kernel:?} in the kernel");
+        (kernel.0 > 20.0 && kernel.0 <= client.0 + 8.0 && kernel.1 < client.1).then_some(report)
     });
     let [client, kernel] = ["client", &name].map(|name| named(&report["streams"], name));
     assert_eq!([&client["source"], &kernel["source"]], ["probe", "server"]);
-    assert!(number(&kernel["p50_us"]) < number(&client["p50_us"]));
     assert!(number(&named(&report["databases"], &name)["syscalls"]["count"]) > 0.0);
 }
 
