@@ -7,18 +7,7 @@ cd "$(dirname "$0")"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-missing=''
-for package in bpftool clang-14 mariadb-server postgresql redis-server sysstat util-linux; do
-    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
-        missing="$missing $package"
-done
-if [ -n "$missing" ]; then
-    echo "installing$missing"
-    apt-get update -qq
-    # The tests start their own servers. In run level 1, packages start none.
-    # shellcheck disable=SC2086
-    RUNLEVEL=1 DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $missing
-fi
+../scripts/install bpftool clang-14 mariadb-server postgresql redis-server sysstat util-linux
 
 if ! command -v mongod >/dev/null; then
     command -v micromamba >/dev/null ||

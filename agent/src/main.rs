@@ -6,6 +6,7 @@ mod check;
 mod complaint;
 mod config;
 mod http;
+mod manual;
 mod metrics;
 mod once;
 mod reporter;
@@ -25,6 +26,7 @@ use config::{Command, Config};
 
 fn main() -> ExitCode {
     sys::memory::keep_heap_small();
+    sys::resolver::load_no_modules();
     start().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::from(2)
@@ -41,7 +43,8 @@ fn start() -> anyhow::Result<ExitCode> {
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    match config.command {
+    match &config.command {
+        Some(Command::Manual { dir }) => manual::write(dir)?,
         Some(Command::Check) => return check::run(config, &signals),
         None if config.once => once::run(&config, &signals)?,
         None => run::run(&config, &signals)?,

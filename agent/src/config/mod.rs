@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use patchwatch_proto::limits;
+pub(crate) use sources::command;
 use url::Url;
 pub(crate) use values::{Budget, Listen, SyscallCounter};
 
@@ -119,10 +120,13 @@ pub(crate) struct Config {
     pub(crate) log_level: tracing::Level,
 }
 
-#[derive(Clone, Copy, clap::Subcommand)]
+#[derive(Clone, clap::Subcommand)]
 pub(crate) enum Command {
     /// Say what works on this host, and why the rest does not
     Check,
+    /// Write man pages and shell completions into a folder
+    #[command(hide = true)]
+    Manual { dir: PathBuf },
 }
 
 impl Config {

@@ -37,7 +37,7 @@ pub(super) fn merge() -> anyhow::Result<Config> {
 }
 
 /// Every flag also follows a subcommand, and has a variable.
-fn command() -> Command {
+pub(crate) fn command() -> Command {
     Config::command().mut_args(|arg| {
         let variable = format!("{PREFIX}{}", arg.get_id().as_str().to_uppercase());
         let arg = if arg.get_env().is_none() { arg.env(variable) } else { arg };

@@ -24,6 +24,7 @@ pub(crate) struct Sender {
     /// Lost reports that no report has mentioned yet, by reason.
     untold: BTreeMap<String, u64>,
     losses: Complaint,
+    submitted: u64,
 }
 
 struct Shared {
@@ -62,10 +63,11 @@ impl Sender {
         shared.show(&shared.outbox.lock().spool);
         let courier = Courier::new(shared.clone(), client, state, config.interval);
         std::thread::Builder::new().name("sender".into()).spawn(move || courier.run())?;
-        Ok(Self { shared, untold: BTreeMap::new(), losses: Complaint::default() })
+        Ok(Self { shared, untold: BTreeMap::new(), losses: Complaint::default(), submitted: 0 })
     }
 
-    pub(crate) fn submit(&self, report: Vec<u8>) {
+    pub(crate) fn submit(&mut self, report: Vec<u8>) {
+        self.submitted += 1;
         let mut outbox = self.shared.outbox.lock();
         outbox.spool.append(report);
         self.shared.show(&outbox.spool);
@@ -107,7 +109,8 @@ impl Sender {
                 "{lost} reports are lost: neither the disk nor the collector took them"
             );
         }
-        tracing::info!("stopped; {} reports wait in the spool", outbox.spool.waiting() - lost);
+        let waiting = outbox.spool.waiting() - lost;
+        tracing::info!("stopped after {} reports; {waiting} wait in the spool", self.submitted);
     }
 }
 

@@ -4,5 +4,6 @@ pub(crate) mod bpf;
 pub(crate) mod clock;
 pub(crate) mod memory;
 pub(crate) mod perf;
+pub(crate) mod resolver;
 pub(crate) mod signals;
 pub(crate) mod socket;
