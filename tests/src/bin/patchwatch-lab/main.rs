@@ -1,0 +1,73 @@
+//! A real rollout: emulated guests reboot into other kernels, and the collector is told nothing.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a check that does not hold stops the lab")]
+
+mod checks;
+mod guest;
+mod lab;
+mod verdicts;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use guest::Level;
+use lab::Lab;
+
+/// Takes four QEMU guests, each with the agent beside a busy Redis, through a rollout
+#[derive(Parser)]
+struct Options {
+    /// Check only flags, canary and delivery, which hold on a busy machine too
+    #[arg(long)]
+    short: bool,
+    /// The agent for the guests [default: the one beside this program]
+    #[arg(long, value_name = "FILE")]
+    agent: Option<PathBuf>,
+    /// Where the downloaded kernels are kept
+    #[arg(long, value_name = "DIR", default_value = "target/lab")]
+    images: PathBuf,
+}
+
+const UNPATCHED: Level = Level { series: "6.1", option: "nopti" };
+const PTI: Level = Level { series: "6.1", option: "pti=on" };
+const NEW_KERNEL: Level = Level { series: "6.12", option: "nopti" };
+
+/// These take PTI, one in each wave. The fourth guest is the control, and never reboots.
+const PATCHED: [usize; 2] = [0, 1];
+const UPGRADED: usize = 2;
+
+fn main() {
+    let Options { short, agent, images } = Options::parse();
+    let images = std::path::absolute(images).unwrap();
+    guest::build_images(&images, agent);
+    // Emulation makes the hooks so dear that their budget would time too few requests for a verdict.
+    let (budget, stage) = if short { ("0.5%", 10) } else { ("off", 70) };
+    let mut lab = Lab::start(images, 4, UNPATCHED, budget);
+    lab.run_for(3);
+    checks::flags(&lab);
+    let before = lab.run_for(stage);
+
+    if !short {
+        lab.reboot(&PATCHED, UNPATCHED);
+        lab.run_for(stage);
+        verdicts::nothing_found(&lab, &PATCHED);
+    }
+
+    let mut after = 0..0;
+    for guest in PATCHED {
+        lab.reboot(&[guest], PTI);
+        after = lab.run_for(stage);
+    }
+    checks::rollouts(&lab, &[(PTI.option, &PATCHED)]);
+    checks::canary(&lab, &before, &after);
+    if !short {
+        verdicts::regression_found(&lab, PTI.option, &PATCHED);
+    }
+
+    lab.reboot(&[UPGRADED], NEW_KERNEL);
+    lab.run_for(5);
+    checks::flags(&lab);
+    let release = lab.host(UPGRADED)["kernel"].as_str().unwrap().to_owned();
+    checks::rollouts(&lab, &[(PTI.option, &PATCHED), (&release, &[UPGRADED])]);
+    checks::delivery(&mut lab);
+    lab.say("every check held");
+}

@@ -1,0 +1,42 @@
+//! What holds on a quiet machine: the cost of a patch is found, and none in a plain reboot.
+
+use patchwatch_tests::{eventually, until};
+
+use crate::lab::Lab;
+
+/// The collector saw these guests reboot, and made nothing of it.
+pub(crate) fn nothing_found(lab: &Lab, rebooted: &[usize]) {
+    for &at in rebooted {
+        let events = lab.items(at, "events");
+        assert!(events.iter().any(|event| event["kind"] == "restarted"), "{events:#?}");
+    }
+    let found = ["rollouts", "alerts"].map(|list| lab.collector.items(list));
+    assert!(found.iter().all(Vec::is_empty) && lab.receiver.messages().is_empty(), "{found:#?}");
+    lab.say("the plain reboots made no rollout, no alert and no webhook");
+}
+
+/// The rollout is a regression in latency, which reaches the webhook and fails the gate.
+pub(crate) fn regression_found(lab: &Lab, rollout: &str, patched: &[usize]) {
+    for &at in patched {
+        until("the canary's step is listed", || {
+            let steps = lab.items(at, "steps?metric=canary_syscall");
+            steps.iter().any(|step| step["rollout"] == rollout)
+        });
+    }
+    until("the verdict is a regression in latency", || {
+        let impact = &lab.collector.get(&format!("rollouts/{rollout}"))["impacts"][0];
+        let of_latency = impact["metric"].as_str().is_some_and(|name| name.starts_with("latency"));
+        of_latency && impact["verdict"] == "regression"
+    });
+    lab.receiver.wait_for("the webhook arrives", |message| message.alert["rollout"] == rollout);
+    for message in lab.receiver.messages() {
+        let summary = message.alert["summary"].as_str().unwrap();
+        lab.say(&format!("webhook {}: {summary}", message.event));
+    }
+    let gate = eventually("the gate decides", || {
+        Some(lab.collector.cli(&["gate", rollout])).filter(|gate| gate.code != 3)
+    });
+    println!("\n$ patchwatch report {rollout}\n{}", lab.collector.cli(&["report", rollout]).ok());
+    println!("\n$ patchwatch gate {rollout}\n{}{}exit {}\n", gate.out, gate.err, gate.code);
+    assert_eq!(gate.code, 1, "the gate did not fail");
+}
