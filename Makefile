@@ -3,7 +3,11 @@ ARGS ?=
 BUILD_TOOLS := build-essential ca-certificates
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: run build test lint bench
+TEST_TOOLS := postgresql redis-server sysstat openssl chromium chromium-driver prometheus \
+	prometheus-alertmanager ansible-core
+LAB_TOOLS := postgresql redis-server qemu-system-x86 busybox-static cpio e2fsprogs xz-utils
+
+.PHONY: run build test lint bench lab lab-short package
 
 run: build
 	@scripts/install postgresql
@@ -16,7 +20,7 @@ build:
 
 # The end-to-end tests run the two programs, so those are built first.
 test:
-	@scripts/install $(BUILD_TOOLS) postgresql redis-server sysstat openssl
+	@scripts/install $(BUILD_TOOLS) $(TEST_TOOLS)
 	cargo build --locked --workspace --bins --tests
 	cargo test --locked --workspace
 
@@ -28,3 +32,18 @@ lint:
 bench: build
 	@scripts/install postgresql prometheus
 	$(TARGET)/release/patchwatch-bench $(ARGS)
+
+# A real rollout on emulated guests. It needs a quiet machine; see docs/benchmarks/lab.md.
+lab: build
+	@scripts/install $(LAB_TOOLS)
+	$(TARGET)/release/patchwatch-lab --images $(TARGET)/lab $(ARGS)
+
+# Those of its checks that hold on a busy machine too, on the programs that `make test` builds.
+lab-short:
+	@scripts/install $(BUILD_TOOLS) $(LAB_TOOLS)
+	cargo build --locked --workspace --bins --tests
+	$(TARGET)/debug/patchwatch-lab --images $(TARGET)/lab --short
+
+# Two .debs and the static agent, in target/dist.
+package:
+	scripts/package

@@ -1,0 +1,2 @@
+---
+patchwatch_agent_settings: {}
