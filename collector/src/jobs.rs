@@ -1,5 +1,6 @@
 //! The collector's background work, and how often each part runs.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
@@ -21,7 +22,8 @@ pub(crate) enum Round {
 pub(crate) fn start(context: &Context) -> anyhow::Result<JoinSet<()>> {
     let mut jobs = Jobs { set: JoinSet::new(), context: context.clone() };
     jobs.repeat("patch_events", async |context| patches::examine(&context.store).await);
-    jobs.repeat("minutes", async |context| roll_and_watch(&context).await);
+    let calm = Arc::default();
+    jobs.repeat("minutes", move |context| roll_and_watch(context, Arc::clone(&calm)));
     jobs.repeat("hours", async |context| {
         let rolled = rollup::roll(&context.store, Tier::Minutes).await?;
         Ok(if rolled.is_empty() { Round::Done } else { Round::Again })
@@ -115,11 +117,11 @@ async fn finish(
     })
 }
 
-async fn roll_and_watch(context: &Context) -> anyhow::Result<Round> {
+async fn roll_and_watch(context: Context, calm: Arc<watch::Calm>) -> anyhow::Result<Round> {
     let rolled = rollup::roll(&context.store, Tier::Reports).await?;
     let reports: usize = rolled.iter().map(|host| host.samples.len()).sum();
     let busy = rolled.len() >= 50 || reports >= 1000 || rolled.iter().any(|host| host.has_more);
-    watch::recent_steps(&context.store, rolled).await?;
+    watch::recent_steps(&context.store, rolled, &calm).await?;
     Ok(if busy { Round::Again } else { Round::Done })
 }
 

@@ -179,6 +179,6 @@ async fn roll_up(store: &Store, bar: &ProgressBar) -> anyhow::Result<()> {
             return Ok(());
         }
         bar.inc((2 * minutes.len() + hours.len()) as u64);
-        watch::recent_steps(store, minutes).await?;
+        watch::recent_steps(store, minutes, &Default::default()).await?;
     }
 }

@@ -3,9 +3,6 @@
 //! A fleet holds thousands of connections that are silent nearly all the time, and hyper keeps
 //! 16 kB of buffers for each. So once a batch is acknowledged, hyper's state is dropped and only
 //! the socket waits for the next.
-//!
-//! Agents' reports are then read together, on a beat. Handled one by one as they come, each finds
-//! the CPU's caches cold and needs a commit of its own.
 
 use std::future::poll_fn;
 use std::io;
@@ -24,10 +21,10 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::Instant;
+
 use tokio_util::sync::CancellationToken;
 
-use crate::context::Pace;
+use super::beat::{Beat, Wire};
 
 /// For a request's head, and for a pause between requests.
 pub(super) const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,26 +37,34 @@ const ACKNOWLEDGED: u8 = 1;
 const WRITTEN: u8 = 2;
 const FLUSHED: u8 = 3;
 
-pub(super) async fn speak_http<S>(
-    stream: S,
+/// `wire_of` finds the wire below any TLS.
+pub(super) async fn speak_http<S: AsyncRead + AsyncWrite + Unpin>(
+    (stream, wire_of): (S, fn(&mut S) -> &mut Wire),
     router: Router,
-    pace: Arc<Pace>,
+    beat: Arc<Beat>,
     closing: CancellationToken,
-) where
-    S: AsyncRead + AsyncWrite + Unpin,
-{
+) {
     let (stage, routes) = (AtomicU8::new(BUSY), TowerToHyperService::new(router));
     let mut socket = Socket { stream, unread: Bytes::new(), stage: &stage };
     loop {
-        let parked = Instant::now();
-        let heard =
-            tokio::time::timeout(HEAD_TIMEOUT, poll_fn(|context| socket.poll_hear(context)));
-        if closing.run_until_cancelled(heard).await != Some(Ok(true)) {
+        let hear = async {
+            // An agent's next report waits for the beat, unless it follows at once and so is a backlog.
+            if stage.load(Relaxed) == FLUSHED {
+                let (soon, heard) =
+                    (beat.pace.next_beat(), poll_fn(|context| socket.poll_hear(context)));
+                if let Ok(heard) = tokio::time::timeout_at(soon, heard).await {
+                    return heard;
+                }
+                if beat.rest(wire_of(&mut socket.stream)).await.is_err() {
+                    return false;
+                }
+            }
+            poll_fn(|context| socket.poll_hear(context)).await
+        };
+        if closing.run_until_cancelled(tokio::time::timeout(HEAD_TIMEOUT, hear)).await
+            != Some(Ok(true))
+        {
             return;
-        }
-        // An agent's next report waits for the beat, unless it follows at once and so is a backlog.
-        if stage.load(Relaxed) == FLUSHED && parked.elapsed() > pace.beat() {
-            tokio::time::sleep_until(pace.next_beat()).await;
         }
         match Box::pin(exchange(socket, &routes, &closing)).await {
             Some(idle) => socket = idle,

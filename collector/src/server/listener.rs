@@ -18,8 +18,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::ServeArgs;
+use super::beat::{Beat, Wire};
 use super::connection::{HEAD_TIMEOUT, speak_http};
-use crate::context::{Context, Pace};
+use crate::context::Context;
 
 pub(super) struct Listener {
     socket: TcpListener,
@@ -51,6 +52,10 @@ impl Listener {
         let socket = socket.bind(address).and_then(|()| socket.listen(4096)).map_err(|error| {
             anyhow!("cannot listen on {address}: {error}; stop what is using it, or give another --listen")
         })?;
+        anyhow::ensure!(
+            args.tls_cert.is_some() == args.tls_key.is_some(),
+            "give both tls_cert and tls_key, or neither"
+        );
         let tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
         let tls = tls.map(|(chain, key)| acceptor(chain, key)).transpose()?;
         let (_, files) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -70,8 +75,13 @@ impl Listener {
     }
 
     /// Serves until `closing`, and then lets the requests in hand finish.
-    pub(super) async fn serve(self, router: Router, context: Context, closing: CancellationToken) {
-        let Context { metrics, pace, .. } = context;
+    pub(super) async fn serve(
+        self,
+        router: Router,
+        context: Context,
+        closing: CancellationToken,
+    ) -> std::io::Result<()> {
+        let (metrics, beat) = (context.metrics, Beat::start(context.pace)?);
         let room = Arc::new(Semaphore::new(self.most as usize));
         while let Some(accepted) = closing.run_until_cancelled(self.socket.accept()).await {
             let Ok((mut stream, _)) = accepted else {
@@ -87,16 +97,17 @@ impl Listener {
                 continue;
             };
             let (tls, router, closing) = (self.tls.clone(), router.clone(), closing.child_token());
-            let (open, pace) = (metrics.connections.clone(), pace.clone());
+            let (open, beat) = (metrics.connections.clone(), beat.clone());
             tokio::spawn(async move {
                 open.inc();
-                converse(stream, tls, router, pace, closing).await;
+                converse(stream, tls, router, beat, closing).await;
                 open.dec();
                 drop(place);
             });
         }
         drop(self.socket);
         let _ = tokio::time::timeout(CLOSING_TIMEOUT, room.acquire_many(self.most)).await;
+        Ok(())
     }
 }
 
@@ -104,7 +115,7 @@ async fn converse(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
-    pace: Arc<Pace>,
+    beat: Arc<Beat>,
     closing: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
@@ -114,11 +125,14 @@ async fn converse(
         nix::sys::socket::sockopt::TcpUserTimeout,
         &unread_ms,
     );
-    let Some(tls) = tls else { return speak_http(stream, router, pace, closing).await };
+    let stream = Wire::new(stream);
+    let Some(tls) = tls else {
+        return speak_http((stream, |wire| wire), router, beat, closing).await;
+    };
     // Boxed, so that connections without TLS do not carry its state.
     Box::pin(async {
         if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
-            speak_http(stream, router, pace, closing).await;
+            speak_http((stream, |tls| tls.get_mut().0), router, beat, closing).await;
         }
     })
     .await;

@@ -1,6 +1,7 @@
 //! Starting and stopping a collector, with the Postgres and the agent that it may bring along.
 
 mod args;
+mod beat;
 mod child;
 mod config;
 mod connection;
@@ -121,7 +122,7 @@ async fn collect(
     };
     drop(jobs);
     closing.cancel();
-    serving.await?;
+    serving.await??;
     outcome
 }
 

@@ -5,13 +5,13 @@ mod exposure;
 mod gate;
 mod imported;
 mod live;
-mod observed;
+pub(crate) mod observed;
 
 use std::time::{Duration, Instant};
 
 use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::{Impact, Options, Verdict};
-use patchwatch_store::RolloutRow;
+use patchwatch_store::{Labels, RolloutRow};
 use serde::{Deserialize, Serialize};
 
 use self::exposure::Exposure;
@@ -39,6 +39,8 @@ pub(crate) struct Judgement {
     /// It rests on imported files alone, which end too long ago to be news.
     pub(crate) historical: bool,
     pub(crate) simulated: bool,
+    /// Each live cohort with all the hosts that were patched, of which its impact may list a sample.
+    pub(crate) patched_hosts: Vec<(Labels, Vec<String>)>,
     pub(crate) explanations: Vec<Explanation>,
     pub(crate) forecast: Forecast,
     pub(crate) advice: Vec<Advice>,
@@ -135,6 +137,10 @@ async fn judge(
     let (mut good_for, mut inquiry) = (None, Inquiry::default());
     let by_type = options.by == Options::default().by;
     for cohort in exposure.cohorts(&options.by) {
+        let patched = cohort.hosts.iter().filter(|host| exposure.reached.contains_key(&host.id));
+        judgement
+            .patched_hosts
+            .push((cohort.labels.clone(), patched.map(|host| host.name.clone()).collect()));
         let judged = live::judge(context, &exposure, cohort, &options).await?;
         judgement.impacts.push(judged.basis.impact.clone());
         inquiry.add(context, judged.basis, by_type).await?;

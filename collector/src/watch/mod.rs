@@ -1,5 +1,6 @@
 //! Watching each host's series for steps, and deciding which steps call for an alert.
 
+mod calm;
 mod recent;
 mod slow;
 
@@ -9,6 +10,7 @@ use patchwatch_analysis::{Point, Step};
 use patchwatch_store::{HostId, NewStep, StepRow, Store, time_of};
 use patchwatch_summary::{DAY, HostMetric};
 
+pub(crate) use self::calm::Calm;
 pub(crate) use self::recent::recent_steps;
 pub(crate) use self::slow::{TOGETHER, as_step, slow_steps};
 use crate::tracks::{Samples, Track, median};

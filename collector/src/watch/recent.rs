@@ -1,18 +1,19 @@
 //! Large steps in the last few hundred reports, found within minutes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use chrono::Utc;
 use patchwatch_analysis::{CPU_BUSY, LATENCY_P50, LATENCY_P99, Point, Step, recent_step};
-use patchwatch_store::{Grain, HostId, Span, Store, time_of};
+use patchwatch_store::{Grain, HostId, Span, StepRow, Store, time_of};
 use patchwatch_summary::{HOUR, HostMetric, StreamMetric};
 
-use super::{CANARIES, Outcome, STEP_LIFETIME, Watched, by_host, is_return};
+use super::{CANARIES, Calm, Outcome, STEP_LIFETIME, Watched, by_host, is_return};
 use crate::context::compute;
 use crate::rollup::Fresh;
 use crate::tracks::{Samples, Track};
 
-const WINDOW_POINTS: usize = 180;
+pub(super) const WINDOW_POINTS: usize = 180;
 /// A backlog is looked at as if it had come in pieces of this size.
 const STRIDE_POINTS: usize = 20;
 const RUNS_WATCHED: usize = 3;
@@ -20,7 +21,31 @@ const RUNS_WATCHED: usize = 3;
 const TIMINGS_FOR_P99: f64 = 100.0;
 
 /// Looks for steps that end in the samples just rolled up.
-pub(crate) async fn recent_steps(store: &Store, hosts: Vec<Fresh>) -> anyhow::Result<()> {
+pub(crate) async fn recent_steps(
+    store: &Store,
+    mut hosts: Vec<Fresh>,
+    calm: &Arc<Calm>,
+) -> anyhow::Result<()> {
+    let times = hosts.iter().flat_map(contexts_of).map(|(_, span)| span.from);
+    let Some(from) = times.min() else { return Ok(()) };
+    for fresh in &hosts {
+        let streams = fresh.samples.iter().flat_map(|sample| sample.streams());
+        let subjects: BTreeSet<_> = streams.filter_map(|key| key.about()).collect();
+        if !subjects.is_empty() {
+            store.note_observed(fresh.host, &Vec::from_iter(subjects)).await?;
+        }
+    }
+    let ids: Vec<_> = hosts.iter().map(|fresh| fresh.host).collect();
+    let from = from.min(Utc::now().timestamp_millis() - STEP_LIFETIME);
+    let known = by_host(store.steps_reported_by(&ids, time_of(from)).await?);
+    hosts.retain(|Fresh { host, interval_ms, samples, .. }| {
+        // A step can end so slowly that no round shows it.
+        let is_open = |row: &StepRow| row.step.alerting && row.ended_at.is_none();
+        let new = || tracks(&Samples::new(samples.clone(), *interval_ms));
+        known.get(host).is_some_and(|steps| steps.iter().any(is_open))
+            || samples.len() > WINDOW_POINTS
+            || !calm.continues(*host, &new(), *interval_ms)
+    });
     let spans: Vec<_> = hosts.iter().flat_map(contexts_of).collect();
     if spans.is_empty() {
         return Ok(());
@@ -31,18 +56,8 @@ pub(crate) async fn recent_steps(store: &Store, hosts: Vec<Fresh>) -> anyhow::Re
             earlier.entry(host).or_default().push(sample)
         })
         .await?;
-    for fresh in &hosts {
-        let streams = fresh.samples.iter().flat_map(|sample| sample.streams());
-        let subjects: BTreeSet<_> = streams.filter_map(|key| key.about()).collect();
-        if !subjects.is_empty() {
-            store.note_observed(fresh.host, &Vec::from_iter(subjects)).await?;
-        }
-    }
-    let ids: Vec<_> = hosts.iter().map(|fresh| fresh.host).collect();
-    let from = spans.iter().map(|(_, span)| span.from).min().unwrap_or_default();
-    let from = from.min(Utc::now().timestamp_millis() - STEP_LIFETIME);
-    let known = by_host(store.steps_reported_by(&ids, time_of(from)).await?);
 
+    let calm = Arc::clone(calm);
     let outcome = compute(move || {
         let mut outcome = Outcome::default();
         for Fresh { host, interval_ms, samples: mut all, .. } in hosts {
@@ -53,11 +68,15 @@ pub(crate) async fn recent_steps(store: &Store, hosts: Vec<Fresh>) -> anyhow::Re
             );
             let (samples, known) = (Samples::new(all, interval_ms), known.get(&host));
             let known = known.map_or(&[][..], Vec::as_slice);
-            look(
-                &Watched { host, samples: &samples, point_ms: interval_ms, known },
-                new_from,
-                &mut outcome,
+            let (watched, tracks) = (
+                Watched { host, samples: &samples, point_ms: interval_ms, known },
+                tracks(&samples),
             );
+            for track in &tracks {
+                outcome.ended.extend(watched.ended_in(track));
+                scan(&watched, track, new_from, &mut outcome);
+            }
+            calm.remember(host, &tracks, interval_ms);
         }
         outcome
     });
@@ -76,8 +95,7 @@ fn contexts_of(fresh: &Fresh) -> Vec<(HostId, Span)> {
     runs.map(|run| (fresh.host, Span { from: run[0] - reach, to: run[run.len() - 1] })).collect()
 }
 
-fn look(watched: &Watched<'_>, new_from: i64, outcome: &mut Outcome) {
-    let samples = watched.samples;
+fn tracks(samples: &Samples) -> Vec<Track> {
     let own =
         [HostMetric::CpuBusy, HostMetric::Syscalls].into_iter().chain(CANARIES.into_iter().take(3));
     let mut tracks: Vec<_> = own.map(|metric| samples.host(metric)).collect();
@@ -87,10 +105,7 @@ fn look(watched: &Watched<'_>, new_from: i64, outcome: &mut Outcome) {
             tracks.push(samples.stream(key, StreamMetric::LatencyP99));
         }
     }
-    for track in &tracks {
-        outcome.ended.extend(watched.ended_in(track));
-        scan(watched, track, new_from, outcome);
-    }
+    tracks
 }
 
 fn scan(watched: &Watched<'_>, track: &Track, new_from: i64, outcome: &mut Outcome) {

@@ -13,7 +13,7 @@ use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::http::Client;
 use patchwatch_tests::process::{Process, free_port};
-use patchwatch_tests::until;
+use patchwatch_tests::{MINUTE, now, until};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::load::{Fleet, INTERVAL};
@@ -34,6 +34,20 @@ struct Exporter {
 pub(crate) fn run(hosts: usize, seconds: u64) {
     let database = Database::own(&POSTGRES_SETTINGS);
     let collector = Collector::start(&database);
+    // With no past, the watch for steps would have less to read than it has in service.
+    let mut standard: Vec<_> = (0..hosts).map(standard_host).collect();
+    let end = now() - INTERVAL.as_millis() as i64;
+    for host in &mut standard {
+        let reports = host.reports(end - 40 * MINUTE, end);
+        host.send(&collector, &reports);
+    }
+    until("the past is rolled up", || {
+        database.sql("UPDATE cursors SET minutes_due = now() WHERE minutes_due > now()");
+        database.number("SELECT count(*) FROM cursors WHERE reports_rolled < 220") == 0
+    });
+    database.sql(
+        "UPDATE cursors SET minutes_due = now() + random() * interval '3 minutes'; CHECKPOINT",
+    );
     let exporters: Arc<Vec<Mutex<Exporter>>> =
         Arc::new((0..hosts).map(|_| Mutex::default()).collect());
     let folder = tempfile::tempdir().unwrap();
@@ -48,8 +62,7 @@ pub(crate) fn run(hosts: usize, seconds: u64) {
     });
     let rounds = ((WARM_UP.as_secs() + seconds) / INTERVAL.as_secs()) as u32 + 1;
     let running = Arc::clone(&fleet);
-    let running =
-        std::thread::spawn(move || running.run((0..hosts).map(standard_host).collect(), rounds));
+    let running = std::thread::spawn(move || running.run(standard, rounds));
 
     let reading = || {
         let cpu = [vec![collector.process.pid()], database.pids(), vec![prometheus.pid()]]
@@ -79,19 +92,21 @@ pub(crate) fn run(hosts: usize, seconds: u64) {
 
     let before = reading();
     database.sql("UPDATE minutes SET start = start - interval '2 hours'");
-    let minutes =
-        database.number("SELECT sum(minutes_written - minutes_rolled) FROM cursors") as f64;
+    let waiting = || database.number("SELECT sum(minutes_written - minutes_rolled) FROM cursors");
+    let minutes = waiting() as f64;
     let before = [before[0], cpu_seconds(&database.pids()), 0.0, 0.0, 0.0, 0.0];
     database.sql("UPDATE cursors SET hours_due = now()");
     until("the hours are rolled up", || {
         std::thread::sleep(Duration::from_secs(3));
-        database.number("SELECT count(*) FROM cursors WHERE minutes_rolled = 0") == 0
+        (waiting() as f64) < minutes / 10.0
     });
     let [own_hours, postgres_hours, ..] = since(before);
 
     let (own, postgres) = (own * 1e6 / reports, postgres * 1e6 / reports);
-    let (hours, peer) =
-        ((own_hours + postgres_hours) * 1e6 / (minutes * 6.0), peer * 1e6 / scrapes);
+    let (hours, peer) = (
+        (own_hours + postgres_hours) * 1e6 / ((minutes - waiting() as f64) * 6.0),
+        peer * 1e6 / scrapes,
+    );
     println!(
         "{hosts} simulated hosts for {seconds} s: {reports} reports, {scrapes} scrapes of {:.0} samples",
         samples / scrapes
