@@ -2,7 +2,7 @@
 //!
 //! Sending 14 days of every report would take most of a day. So 40 hosts send their history in
 //! five-minute reports, the hourly rows that the collector makes of them are copied to all hosts,
-//! and then all send the last 70 minutes at full rate.
+//! and then all send the last minutes at full rate.
 
 use std::time::{Duration, Instant};
 
@@ -17,10 +17,10 @@ use crate::{INSTANCE_TYPES, POSTGRES_SETTINGS, standard_host};
 const TEMPLATES: usize = 40;
 const COSTS: [f64; 4] = [1.05, 1.03, 1.0, 1.0];
 
-pub(crate) fn run(hosts: usize) {
+pub(crate) fn run(hosts: usize, at_full_rate: i64) {
     let database = Database::own(&POSTGRES_SETTINGS);
     let collector = Collector::start(&database);
-    let recent = now() - 70 * MINUTE;
+    let recent = now() - at_full_rate;
     let (start, end) = (recent / HOUR * HOUR - 14 * DAY, recent / HOUR * HOUR);
     let mut fleet: Vec<_> = (0..hosts).map(|number| past(&collector, number, start, end)).collect();
     catch_up(&collector, &database, true);
@@ -30,9 +30,9 @@ pub(crate) fn run(hosts: usize) {
          FROM hours r JOIN hosts h ON h.id > {TEMPLATES} AND (h.id - 1) % {TEMPLATES} = r.host_id - 1 ORDER BY start;
          TRUNCATE reports, minutes; ANALYZE"
     ));
-    for from in (recent..recent + 70 * MINUTE).step_by(10 * MINUTE as usize) {
+    for from in (recent..recent + at_full_rate).step_by(10 * MINUTE as usize) {
         for host in &mut fleet {
-            let reports = host.reports(from, from + 10 * MINUTE);
+            let reports = host.reports(from, (from + 10 * MINUTE).min(recent + at_full_rate));
             host.send(&collector, &reports);
         }
     }

@@ -30,6 +30,9 @@ enum Benchmark {
     History {
         #[arg(long, default_value_t = 1000)]
         hosts: usize,
+        /// How many of the last minutes every host sends at full rate
+        #[arg(long, default_value_t = 70)]
+        minutes: i64,
     },
 }
 
@@ -45,7 +48,9 @@ fn main() {
     match Benchmark::parse() {
         Benchmark::Hold { hosts, seconds } => hold::run(hosts, seconds),
         Benchmark::Cost { hosts, seconds } => prometheus::run(hosts, seconds),
-        Benchmark::History { hosts } => history::run(hosts),
+        Benchmark::History { hosts, minutes } => {
+            history::run(hosts, minutes * patchwatch_tests::MINUTE)
+        }
     }
 }
 
