@@ -183,41 +183,81 @@ CREATE TABLE imported_points (
 );
 
 CREATE TABLE alerts (
-    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id             bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     -- The cohort and the cause.
-    key         text NOT NULL,
-    finding     jsonb NOT NULL,
-    -- The finding as receivers last heard it.
-    told        jsonb NOT NULL,
-    started_at  timestamptz NOT NULL,
-    updated_at  timestamptz NOT NULL,
-    resolved_at timestamptz,
-    resolution  text
+    key            text NOT NULL,
+    finding        jsonb NOT NULL,
+    started_at     timestamptz NOT NULL,
+    updated_at     timestamptz NOT NULL,
+    silenced_until timestamptz,
+    resolved_at    timestamptz,
+    resolution     text
 );
 CREATE UNIQUE INDEX ON alerts (md5(key)) WHERE resolved_at IS NULL;
+CREATE INDEX ON alerts (resolved_at);
+
+CREATE TABLE silences (
+    id        bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    selector  jsonb NOT NULL,
+    comment   text,
+    starts_at timestamptz NOT NULL DEFAULT now(),
+    ends_at   timestamptz NOT NULL
+);
 
 CREATE TABLE webhooks (
-    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    url        text NOT NULL,
-    secret     text NOT NULL,
-    disabled   boolean NOT NULL DEFAULT false,
-    created_at timestamptz NOT NULL DEFAULT now()
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name        text,
+    -- It comes from the collector's file, where its name is its identity.
+    declared    boolean NOT NULL,
+    format      text NOT NULL,
+    url         text NOT NULL,
+    -- The signing secret, or PagerDuty's routing key.
+    secret      text,
+    severity    text NOT NULL,
+    route       jsonb NOT NULL,
+    disabled    boolean NOT NULL DEFAULT false,
+    -- A collector is sending to it.
+    busy_until  timestamptz NOT NULL DEFAULT '-infinity',
+    -- Its rate limit, or its Retry-After.
+    quiet_until timestamptz NOT NULL DEFAULT '-infinity',
+    created_at  timestamptz NOT NULL DEFAULT now()
 );
+CREATE UNIQUE INDEX ON webhooks (name) WHERE declared;
+
+-- What each webhook has heard of each alert.
+CREATE TABLE notices (
+    webhook_id bigint NOT NULL REFERENCES webhooks ON DELETE CASCADE,
+    alert_id   bigint NOT NULL REFERENCES alerts ON DELETE CASCADE,
+    -- Fixed by the first message, since they are the alert's identity in Alertmanager.
+    labels     jsonb NOT NULL,
+    -- The finding as last heard. Null when the receiver must hear it afresh.
+    told       jsonb,
+    told_at    timestamptz NOT NULL,
+    -- It has heard the resolution.
+    closed     boolean NOT NULL,
+    PRIMARY KEY (webhook_id, alert_id)
+);
+CREATE INDEX ON notices (alert_id) WHERE NOT closed;
 
 -- The outbox, and the log of what left it.
 CREATE TABLE deliveries (
     id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     message_id   text NOT NULL DEFAULT 'msg_' || replace(gen_random_uuid()::text, '-', ''),
     webhook_id   bigint NOT NULL REFERENCES webhooks ON DELETE CASCADE,
-    alert_id     bigint NOT NULL REFERENCES alerts ON DELETE CASCADE,
+    -- Null for a test.
+    alert_id     bigint REFERENCES alerts ON DELETE CASCADE,
+    -- As signed JSON. The other formats are made from it at each attempt.
     body         text NOT NULL,
     state        text NOT NULL DEFAULT 'pending' CHECK (state IN ('pending', 'delivered', 'failed')),
     attempts     integer NOT NULL DEFAULT 0,
+    repeats      integer NOT NULL DEFAULT 0,
+    -- The next attempt while it is pending, and the last one after that.
     due          timestamptz NOT NULL DEFAULT now(),
     last_outcome text,
     created_at   timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX ON deliveries (webhook_id, id);
+CREATE INDEX ON deliveries (alert_id, webhook_id, id);
 CREATE INDEX ON deliveries (webhook_id, alert_id, id) WHERE state = 'pending';
 
 CREATE TABLE tokens (

@@ -1,5 +1,7 @@
 //! The collector's own Prometheus metrics. None names a host, so `/metrics` needs no token.
 
+use std::sync::{Mutex, PoisonError};
+
 use prometheus::core::Collector;
 use prometheus::{
     CounterVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
@@ -7,6 +9,8 @@ use prometheus::{
 
 pub(crate) struct Metrics {
     registry: Registry,
+    /// Verdicts and alerts. They are replaced whole, so that no scrape sees half of them.
+    findings: Mutex<Registry>,
     /// By outcome: stored, duplicate, rejected.
     pub(crate) reports: IntCounterVec,
     /// Requests and connections turned away, by reason.
@@ -15,14 +19,14 @@ pub(crate) struct Metrics {
     pub(crate) connections: IntGauge,
     pub(crate) job_seconds: CounterVec,
     pub(crate) job_failures: IntCounterVec,
-    pub(crate) alerts_firing: IntGauge,
+
     /// By outcome: delivered, retried, failed.
     pub(crate) deliveries: IntCounterVec,
 }
 
 impl Metrics {
     pub(crate) fn new() -> prometheus::Result<Self> {
-        let registry = Registry::new_custom(Some("patchwatch".into()), None)?;
+        let registry = new_registry()?;
         let counter = |name: &str, help: &str, label: &str, values: &[&str]| {
             let counter = IntCounterVec::new(Opts::new(name, help), &[label])?;
             values.iter().for_each(|value| counter.with_label_values(&[value]).reset());
@@ -46,9 +50,10 @@ impl Metrics {
             )?,
             commit_seconds: add(&registry, Histogram::with_opts(commit)?)?,
             connections: gauge("connections", "Open HTTP connections.")?,
-            job_seconds: add(&registry, CounterVec::new(job_seconds, &["job"])?)?,
-            job_failures: counter("job_failures_total", "Failed rounds of each job.", "job", &[])?,
-            alerts_firing: gauge("alerts_firing", "Alerts that are firing.")?,
+            // Prometheus keeps the label `job` for itself.
+            job_seconds: add(&registry, CounterVec::new(job_seconds, &["task"])?)?,
+            job_failures: counter("job_failures_total", "Failed rounds of each job.", "task", &[])?,
+
             deliveries: counter(
                 "deliveries_total",
                 "Attempts to deliver a webhook, by outcome.",
@@ -56,6 +61,7 @@ impl Metrics {
                 &["delivered", "retried", "failed"],
             )?,
             registry,
+            findings: Mutex::default(),
         })
     }
 
@@ -64,11 +70,24 @@ impl Metrics {
     }
 
     pub(crate) fn render(&self) -> prometheus::Result<String> {
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+        let mut families = self.registry.gather();
+        families.extend(self.findings.lock().unwrap_or_else(PoisonError::into_inner).gather());
+        TextEncoder::new().encode_to_string(&families)
+    }
+
+    pub(crate) fn replace_findings(&self, findings: Registry) {
+        *self.findings.lock().unwrap_or_else(PoisonError::into_inner) = findings;
     }
 }
 
-fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: C) -> prometheus::Result<C> {
+pub(crate) fn new_registry() -> prometheus::Result<Registry> {
+    Registry::new_custom(Some("patchwatch".into()), None)
+}
+
+pub(crate) fn add<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: C,
+) -> prometheus::Result<C> {
     registry.register(Box::new(metric.clone()))?;
     Ok(metric)
 }

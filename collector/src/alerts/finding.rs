@@ -1,31 +1,46 @@
 //! What an alert says, in the API and in webhooks.
 
 use chrono::{DateTime, Utc};
+use clap::ValueEnum;
 use patchwatch_store::{AlertRow, Labels};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::patches::Change;
 
-/// The body of a webhook.
-#[derive(Serialize)]
-pub(super) struct Message {
-    pub(super) r#type: &'static str,
-    pub(super) timestamp: DateTime<Utc>,
-    pub(super) data: Alert,
+/// The body of a signed webhook, from which the other formats are made.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Message {
+    pub(crate) r#type: Event,
+    pub(crate) timestamp: DateTime<Utc>,
+    pub(crate) data: Alert,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Event {
+    #[serde(rename = "alert.firing")]
+    Firing,
+    #[serde(rename = "alert.updated")]
+    Updated,
+    #[serde(rename = "alert.resolved")]
+    Resolved,
+    #[serde(rename = "webhook.test")]
+    Test,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct Alert {
     pub(crate) id: i64,
-    state: AlertState,
+    pub(crate) state: AlertState,
     #[serde(flatten)]
-    pub(super) finding: Finding,
-    started_at: DateTime<Utc>,
-    updated_at: DateTime<Utc>,
-    resolved_at: Option<DateTime<Utc>>,
+    pub(crate) finding: Finding,
+    pub(crate) started_at: DateTime<Utc>,
+    pub(crate) updated_at: DateTime<Utc>,
+    /// When the silences that hold it back end.
+    pub(crate) silenced_until: Option<DateTime<Utc>>,
+    pub(crate) resolved_at: Option<DateTime<Utc>>,
     /// Why it resolved.
-    resolution: Option<String>,
+    pub(crate) resolution: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -37,36 +52,42 @@ pub(crate) enum AlertState {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
-pub(super) struct Finding {
-    pub(super) kind: Kind,
+pub(crate) struct Finding {
+    pub(crate) kind: Kind,
     /// One sentence for a person.
-    pub(super) summary: String,
+    pub(crate) summary: String,
     #[schema(value_type = BTreeMap<String, String>)]
-    pub(super) cohort: Labels,
-    pub(super) instance_type: Option<String>,
+    pub(crate) cohort: Labels,
+    /// The labels that all of its hosts share. With `simulated=true` it is sent nowhere.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub(crate) labels: Labels,
+    pub(crate) instance_type: Option<String>,
     /// The rollout that is the cause, or for a step, the one that reached its hosts near it.
-    pub(super) rollout: Option<String>,
-    pub(super) metric: String,
-    pub(super) stream: Option<String>,
-    pub(super) unit: Option<String>,
-    pub(super) before: Option<f64>,
-    pub(super) after: Option<f64>,
-    pub(super) change_pct: f64,
+    pub(crate) rollout: Option<String>,
+    pub(crate) metric: String,
+    pub(crate) stream: Option<String>,
+    pub(crate) unit: Option<String>,
+    pub(crate) before: Option<f64>,
+    pub(crate) after: Option<f64>,
+    pub(crate) change_pct: f64,
     /// The 95% interval, for a regression.
-    pub(super) interval_pct: Option<[f64; 2]>,
+    pub(crate) interval_pct: Option<[f64; 2]>,
     /// When the first host stepped, or the rollout began.
-    pub(super) since: DateTime<Utc>,
+    pub(crate) since: DateTime<Utc>,
     /// The first 100.
-    pub(super) hosts: Vec<String>,
-    pub(super) host_count: usize,
-    pub(super) fingerprint_changes: Vec<Change>,
-    pub(super) evidence: Vec<String>,
+    pub(crate) hosts: Vec<String>,
+    pub(crate) host_count: usize,
+    pub(crate) fingerprint_changes: Vec<Change>,
+    pub(crate) evidence: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, ValueEnum,
+)]
+#[value(rename_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[schema(as = AlertKind)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     /// A large lasting rise on some hosts.
     #[default]
     Step,
@@ -76,17 +97,25 @@ pub(super) enum Kind {
     Regression,
 }
 
-const HOSTS_LISTED: usize = 100;
+pub(super) const HOSTS_LISTED: usize = 100;
+
+impl Kind {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Step => "step",
+            Self::FleetChange => "fleet_change",
+            Self::Regression => "regression",
+        }
+    }
+}
 
 impl Finding {
     pub(super) fn key(&self) -> String {
         key(&self.cohort, self.rollout.as_deref())
     }
 
-    pub(super) fn with_hosts(self, mut hosts: Vec<String>) -> Self {
-        let host_count = hosts.len();
-        hosts.truncate(HOSTS_LISTED);
-        Self { hosts, host_count, ..self }
+    pub(super) fn with_hosts(self, hosts: Vec<String>) -> Self {
+        Self { host_count: hosts.len(), hosts, ..self }
     }
 
     pub(super) fn may_stand(&self, at_most_pct: f64) -> bool {
@@ -105,8 +134,11 @@ impl Finding {
         let (size, told_size) = (self.change_pct.abs(), told.change_pct.abs());
         self.kind as u8 > told.kind as u8
             || self.rollout != told.rollout
-            || self.host_count >= 2 * told.host_count.max(1)
             || size >= 1.5 * told_size && size >= told_size + 2.0
+    }
+
+    pub(super) fn has_spread_since(&self, told: &Self) -> bool {
+        self.host_count >= 2 * told.host_count.max(1)
     }
 
     /// "latency_p50 of redis +52.0% (100 -> 152 us)".
@@ -129,9 +161,20 @@ impl TryFrom<AlertRow> for Alert {
     type Error = serde_json::Error;
 
     fn try_from(row: AlertRow) -> serde_json::Result<Self> {
-        let AlertRow { id, started_at, updated_at, resolved_at, resolution, .. } = row;
+        let AlertRow {
+            id, started_at, updated_at, silenced_until, resolved_at, resolution, ..
+        } = row;
         let state = if resolved_at.is_some() { AlertState::Resolved } else { AlertState::Firing };
         let finding = serde_json::from_value(row.finding)?;
-        Ok(Self { id, state, finding, started_at, updated_at, resolved_at, resolution })
+        Ok(Self {
+            id,
+            state,
+            finding,
+            started_at,
+            updated_at,
+            silenced_until,
+            resolved_at,
+            resolution,
+        })
     }
 }

@@ -11,13 +11,23 @@ use super::finding::{Finding, Kind, key};
 use crate::patches::{Change, typical_changes};
 use crate::verdicts::{Judgement, WATCHED_FOR};
 
-pub(super) async fn standings(store: &Store) -> anyhow::Result<BTreeMap<String, Standing>> {
-    let mut standings = BTreeMap::new();
-    for rollout in store.rollouts_active_since(Utc::now() - WATCHED_FOR).await? {
+/// The rollouts that are still judged, but for those that are only history.
+pub(super) async fn watched(store: &Store) -> anyhow::Result<Vec<(RolloutRow, Judgement)>> {
+    let mut watched = Vec::new();
+    for mut rollout in store.rollouts_active_since(Utc::now() - WATCHED_FOR).await? {
         let judgement = Judgement::of(&rollout)?;
-        if judgement.historical {
-            continue;
-        }
+        rollout.judgement = None;
+        watched.extend((!judgement.historical).then_some((rollout, judgement)));
+    }
+    Ok(watched)
+}
+
+pub(super) async fn standings(
+    store: &Store,
+    watched: Vec<(RolloutRow, Judgement)>,
+) -> anyhow::Result<BTreeMap<String, Standing>> {
+    let mut standings = BTreeMap::new();
+    for (rollout, judgement) in watched {
         for impact in judgement.impacts {
             let key = key(&impact.cohort, Some(&rollout.id));
             let standing = match (impact.verdict, &impact.ended) {

@@ -96,11 +96,15 @@ fn finding(rows: &[StepRow], cohort_hosts: usize) -> Option<Finding> {
     Some(finding.with_hosts(hosts.into_iter().collect()))
 }
 
-/// The typical size of one series' steps over its hosts.
+/// The typical size of one series' steps over its hosts. A host's successive steps add up.
 fn sized(rows: &[&StepRow]) -> Option<Finding> {
     let step = &rows.first()?.step;
-    let before = median(rows.iter().map(|row| row.step.before))?;
-    let change_pct = median(rows.iter().map(|row| as_step(&row.step).change_pct))?;
+    let mut rises = BTreeMap::new();
+    for StepRow { step, .. } in rows {
+        rises.entry(step.host_id).or_insert_with(|| step.clone()).after = step.after;
+    }
+    let before = median(rises.values().map(|rise| rise.before))?;
+    let change_pct = median(rises.values().map(|rise| as_step(rise).change_pct))?;
     Some(Finding {
         metric: step.metric.clone(),
         stream: (!step.stream.is_empty())

@@ -1,17 +1,24 @@
 //! Keeping one alert for each cohort and cause, and announcing each turn that it takes.
 
+mod announce;
+mod case;
 mod finding;
 mod from_impacts;
 mod from_steps;
+mod gauges;
+mod route;
 
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_store::{AlertDesk, AlertRow, Time};
+use patchwatch_store::{AlertDesk, AlertRow, SilenceRow, Time};
 use serde::Deserialize;
 
-pub(crate) use self::finding::{Alert, AlertState};
-use self::finding::{Finding, Message};
+use self::announce::Announcer;
+use self::case::Case;
+pub(crate) use self::finding::{Alert, AlertState, Event, Finding, Kind, Message};
+use self::gauges::Gauges;
+pub(crate) use self::route::{Route, check_selector};
 use crate::context::Context;
 use crate::jobs::Round;
 
@@ -25,52 +32,60 @@ enum Standing {
     Over(String),
 }
 
-/// Brings the alerts in line with the steps and verdicts.
+/// Brings the alerts in line with the steps and verdicts, and the receivers with the alerts.
 pub(crate) async fn reconcile(context: &Context) -> anyhow::Result<Round> {
-    let Some(mut desk) = context.store.alert_desk().await? else { return Ok(Round::Done) };
-    let now = Utc::now();
-    let mut standings = from_impacts::standings(&context.store).await?;
-    for finding in from_steps::findings(&context.store).await? {
+    let store = &context.store;
+    let Some(mut desk) = store.alert_desk().await? else { return Ok(Round::Done) };
+    let (now, watched) = (Utc::now(), from_impacts::watched(store).await?);
+    let gauges = Gauges::new()?;
+    gauges.note_verdicts(store, &watched).await?;
+    let mut standings = from_impacts::standings(store, watched).await?;
+    for finding in from_steps::findings(store).await? {
         // A verdict says more than the steps behind it.
         if !matches!(standings.get(&finding.key()), Some(Standing::Firing(_))) {
             standings.insert(finding.key(), Standing::Firing(finding.into()));
         }
     }
 
-    let mut alerts = desk.firing().await?;
+    let (mut alerts, mut firing) = (desk.firing().await?, Vec::new());
     adopt_causes(&mut alerts, &standings)?;
-    let mut firing = 0;
-    for mut alert in alerts {
-        let resolution = match standings.remove(&alert.key) {
-            Some(Standing::Firing(finding)) => {
-                update(&mut desk, alert, &finding, now).await?;
-                firing += 1;
+    for alert in alerts {
+        let stored = Finding::deserialize(&alert.finding)?;
+        let case = match standings.remove(&alert.key) {
+            Some(Standing::Firing(finding)) => Case::of(store, *finding).await?,
+            Some(Standing::Undecided { at_most_pct }) if stored.may_stand(at_most_pct) => {
+                Case::reopen(store, stored).await?
+            }
+            other => {
+                resolve(&mut desk, alert, other, now).await?;
                 continue;
             }
-            Some(Standing::Undecided { at_most_pct })
-                if Finding::deserialize(&alert.finding)?.may_stand(at_most_pct) =>
-            {
-                firing += 1;
-                continue;
-            }
-            Some(Standing::Over(why)) => why,
-            _ => "The level is back where it was, or its hosts or rollout are no longer watched."
-                .into(),
         };
-        (alert.updated_at, alert.resolved_at, alert.resolution) =
-            (now, Some(now), Some(resolution));
-        desk.save(&alert).await?;
-        announce(&mut desk, "alert.resolved", alert).await?;
+        firing.push((alert, case));
     }
     for (key, standing) in standings {
         if let Standing::Firing(finding) = standing {
-            let alert = desk.open(&key, &serde_json::to_value(finding)?, now).await?;
-            announce(&mut desk, "alert.firing", alert).await?;
-            firing += 1;
+            let case = Case::of(store, *finding).await?;
+            let alert = desk.open(&key, &serde_json::to_value(&case.finding)?, now).await?;
+            tracing::info!("alert {} fires: {}", alert.id, case.finding.summary);
+            firing.push((alert, case));
         }
     }
+
+    let webhooks = store.webhooks(None, i64::MAX).await?;
+    let silences = store.silences(None, i64::MAX).await?;
+    let announcer = Announcer::new(&mut desk, &webhooks, now, context.pace.tick()).await?;
+    for alert in desk.unclosed().await? {
+        announcer.resolved(&mut desk, &alert).await?;
+    }
+    for (mut alert, case) in firing {
+        update(&mut desk, &mut alert, &case, &silences, now).await?;
+        announcer.firing(&mut desk, &alert, &case).await?;
+        gauges.note_firing(&case);
+    }
     desk.commit().await?;
-    context.metrics.alerts_firing.set(firing);
+    gauges.note_outbox(&webhooks, store.pending_deliveries().await?);
+    gauges.publish(&context.metrics);
     Ok(Round::Done)
 }
 
@@ -97,26 +112,36 @@ fn adopt_causes(
 
 async fn update(
     desk: &mut AlertDesk,
-    mut alert: AlertRow,
-    finding: &Finding,
+    alert: &mut AlertRow,
+    case: &Case,
+    silences: &[SilenceRow],
     now: Time,
 ) -> anyhow::Result<()> {
-    if Finding::deserialize(&alert.finding)? == *finding {
+    let covering = silences.iter().filter(|silence| case.all_hosts_have(&silence.selector));
+    let silenced_until = covering.map(|silence| silence.ends_at).max();
+    if Finding::deserialize(&alert.finding)? != case.finding {
+        (alert.finding, alert.updated_at) = (serde_json::to_value(&case.finding)?, now);
+    } else if alert.silenced_until == silenced_until {
         return Ok(());
     }
-    let is_news = finding.is_news_after(&Finding::deserialize(&alert.told)?);
-    (alert.finding, alert.updated_at) = (serde_json::to_value(finding)?, now);
-    if is_news {
-        alert.told = alert.finding.clone();
-    }
-    desk.save(&alert).await?;
-    if is_news { announce(desk, "alert.updated", alert).await } else { Ok(()) }
+    alert.silenced_until = silenced_until;
+    Ok(desk.save(alert).await?)
 }
 
-async fn announce(desk: &mut AlertDesk, event: &'static str, row: AlertRow) -> anyhow::Result<()> {
-    let (id, timestamp) = (row.id, row.updated_at);
-    let data = Alert::try_from(row)?;
-    tracing::info!("{event} {id}: {}", data.finding.summary);
-    let body = serde_json::to_string(&Message { r#type: event, timestamp, data })?;
-    Ok(desk.announce(id, &body).await?)
+async fn resolve(
+    desk: &mut AlertDesk,
+    mut alert: AlertRow,
+    standing: Option<Standing>,
+    now: Time,
+) -> anyhow::Result<()> {
+    let why = match standing {
+        Some(Standing::Over(why)) => why,
+        _ => {
+            "The level is back where it was, or its hosts or rollout are no longer watched.".into()
+        }
+    };
+    tracing::info!("alert {} is resolved: {why}", alert.id);
+    (alert.updated_at, alert.silenced_until) = (now, None);
+    (alert.resolved_at, alert.resolution) = (Some(now), Some(why));
+    Ok(desk.save(&alert).await?)
 }

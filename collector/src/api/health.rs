@@ -19,7 +19,7 @@ pub(super) async fn ready(api: State) -> Result<&'static str, Problem> {
     Ok("ok\n")
 }
 
-/// The collector's own metrics, for Prometheus.
+/// Verdicts, alerts and the collector's own metrics, for Prometheus.
 #[utoipa::path(get, path = "/metrics", tag = "health", security(()), responses((status = OK, body = String)))]
 pub(super) async fn metrics(api: State) -> Result<impl IntoResponse, Problem> {
     let text = api.context.metrics.render().map_err(anyhow::Error::from)?;

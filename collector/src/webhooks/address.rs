@@ -21,7 +21,7 @@ const SCALEWAY_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42);
 const REFUSAL: &str = "that is a link-local or cloud metadata address; give the receiver's own";
 
 /// Checks what can be told from the text. A name is checked each time it is resolved.
-pub(crate) fn check_url(text: &str) -> Result<Url, String> {
+pub(super) fn check_url(text: &str) -> Result<Url, String> {
     let url =
         Url::parse(text).map_err(|error| format!("{error}; give a whole http or https URL"))?;
     let forbidden = match url.host().filter(|_| matches!(url.scheme(), "http" | "https")) {

@@ -6,8 +6,13 @@ use ring::hmac;
 
 const PREFIX: &str = "whsec_";
 
-pub(crate) fn new_secret() -> anyhow::Result<String> {
+pub(super) fn new_secret() -> anyhow::Result<String> {
     Ok(format!("{PREFIX}{}", STANDARD.encode(crate::auth::random_key()?)))
+}
+
+pub(super) fn is_secret(text: &str) -> bool {
+    let key = text.strip_prefix(PREFIX).and_then(|key| STANDARD.decode(key).ok());
+    key.is_some_and(|key| (24..=64).contains(&key.len()))
 }
 
 pub(super) fn sign(secret: &str, id: &str, timestamp: i64, body: &str) -> anyhow::Result<String> {

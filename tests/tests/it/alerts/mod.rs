@@ -1,5 +1,8 @@
 //! Steps in simulated hosts: their alerts, and the webhooks that announce them.
 
+mod monitoring;
+mod routing;
+
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 
@@ -9,7 +12,7 @@ use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
 use patchwatch_tests::process::Signal;
 use patchwatch_tests::receiver::Receiver;
-use patchwatch_tests::{DAY, HOUR, eventually, now, rfc3339, until};
+use patchwatch_tests::{DAY, HOUR, MINUTE, eventually, now, rfc3339, until};
 use serde_json::{Value, json};
 
 use crate::assert_near;
@@ -27,6 +30,81 @@ fn send(
     let reports = host.reports(start + from * 1000, start + to * 1000);
     host.median_us = usual;
     host.send(collector, &reports);
+}
+
+/// Makes a host step up by half, and returns the alert that then covers it.
+pub(crate) fn step_up(
+    collector: &Collector,
+    database: &Database,
+    (name, instance_type): (&str, &str),
+    labels: &[(&str, &str)],
+) -> Value {
+    let (mut host, start) = (SimulatedHost::new(name, instance_type, 1000), now() - 400_000);
+    host.host.labels.extend(labels.iter().map(|&(name, value)| (name.into(), value.into())));
+    send(collector, &mut host, start, (0, 60), 1.0);
+    send(collector, &mut host, start, (60, 105), 1.5);
+    collector.await_rollups(database, false);
+    let covers = |alert: &Value| alert["hosts"].as_array().unwrap().contains(&json!(name));
+    eventually("the step alerts", || collector.items("alerts").into_iter().find(covers))
+}
+
+/// Sends a host's last five hours. With a `cost`, it was patched halfway through them.
+pub(crate) fn five_hours(collector: &Collector, mut host: SimulatedHost, cost: Option<f64>) {
+    let start = now() - 302 * MINUTE;
+    let mut reports = host.reports(start, start + 150 * MINUTE);
+    cost.into_iter().for_each(|factor| host.install(NEW_KERNEL, factor));
+    reports.extend(host.reports(start + 150 * MINUTE, start + 300 * MINUTE));
+    host.send(collector, &reports);
+}
+
+/// Has the rollouts judged on all that was sent, without waiting for their turn.
+pub(crate) fn judge_now(collector: &Collector, database: &Database) {
+    collector.await_rollups(database, false);
+    until("all changes are examined", || {
+        database.number("SELECT count(*) FROM host_states WHERE NOT examined") == 0
+    });
+    database.sql("UPDATE rollouts SET revision = revision + 1");
+    collector.get(&format!("rollouts/{NEW_KERNEL}"));
+}
+
+/// Jobs follow the fastest agent, so one report from a fast one saves minutes of waiting.
+pub(crate) fn quicken(collector: &Collector, database: &Database) {
+    let mut host = SimulatedHost::new("pacer", "pacer", 1000);
+    let report = host.report(now());
+    host.send(collector, &[report]);
+    collector.post("hosts/pacer/retire", Value::Null);
+    collector.await_rollups(database, false);
+}
+
+#[test]
+fn a_regression_on_500_hosts_sends_one_alert() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let receiver = Receiver::register(&collector, &[]);
+    // Only a host that the alert does not list by name has this label.
+    let last = Receiver::routed(&collector, json!({"where": {"host": "db-499"}}), &[]);
+    quicken(&collector, &database);
+    std::thread::scope(|scope| {
+        for first in 0..8 {
+            let collector = &collector;
+            scope.spawn(move || {
+                for number in (first..520).step_by(8) {
+                    let mut host = SimulatedHost::new(&format!("db-{number:03}"), "i3", 300_000);
+                    host.requests_per_second = 1.0;
+                    five_hours(collector, host, (number < 500).then_some(1.15));
+                }
+            });
+        }
+    });
+    judge_now(&collector, &database);
+    let alert = last.wait_for("it covers the last host", |_| true).alert;
+    until("it covers all", || collector.items("alerts")[0]["host_count"] == 500);
+    until("the outbox is empty", || {
+        database.number("SELECT count(*) FROM deliveries WHERE state = 'pending'") == 0
+    });
+    assert_eq!((collector.items("alerts").len(), &alert["kind"]), (1, &json!("regression")));
+    let fired = receiver.messages().into_iter().filter(|message| message.event == "alert.firing");
+    assert_eq!(fired.map(|message| message.id).collect::<BTreeSet<_>>().len(), 1);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Alerts, firing and resolved.
 
+mod silences;
+
 use axum::Json;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -13,7 +15,7 @@ use super::{Reply, State};
 use crate::alerts::{Alert, AlertState};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_alerts))
+    Routes::new().routes(routes!(list_alerts)).merge(silences::routes())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -21,7 +23,7 @@ pub(super) fn routes() -> Routes {
 #[serde(deny_unknown_fields)]
 pub(super) struct AlertQuery {
     state: Option<AlertState>,
-    /// Only alerts whose cohort has this label, as NAME=VALUE. May be repeated.
+    /// Only alerts whose hosts all have this label, as NAME=VALUE. May be repeated.
     #[serde(default)]
     label: Vec<String>,
     /// Items in a page: 100 by default, at most 1000.
@@ -38,8 +40,8 @@ pub(super) async fn list_alerts(
     Query(query): Query<AlertQuery>,
 ) -> Reply<Page<Alert>> {
     let paging = Paging::new(query.limit, query.cursor.as_deref())?;
-    let (firing, cohort) =
+    let (firing, labels) =
         (query.state.map(|state| state == AlertState::Firing), extract::labels(&query.label)?);
-    let rows = api.context.store.alerts((firing, &cohort), paging.after, paging.fetch()).await?;
+    let rows = api.context.store.alerts((firing, &labels), paging.after, paging.fetch()).await?;
     Ok(Json(paging.page(rows, |row| row.id).try_map(Alert::try_from)?))
 }

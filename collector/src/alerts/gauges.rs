@@ -1,0 +1,149 @@
+//! Verdicts, alerts and the outbox as Prometheus gauges.
+
+use clap::ValueEnum;
+use patchwatch_analysis::{Impact, Verdict};
+use patchwatch_store::{RolloutRow, Store, WebhookRow};
+use prometheus::{GaugeVec, IntGauge, Opts, Registry};
+
+use super::case::{Case, is_simulated, shared};
+use super::finding::{HOSTS_LISTED, Kind};
+use crate::metrics::{Metrics, add, new_registry};
+use crate::verdicts::{Judgement, Progress};
+
+const VERDICTS: [Verdict; 5] = [
+    Verdict::Regression,
+    Verdict::Improvement,
+    Verdict::NoChange,
+    Verdict::Inconclusive,
+    Verdict::InsufficientData,
+];
+
+/// One round's values. They start empty, so that a rollout that has gone leaves no series behind.
+pub(super) struct Gauges {
+    registry: Registry,
+    verdict: GaugeVec,
+    /// The estimate, and the low and high ends of its interval.
+    cost: [GaugeVec; 3],
+    ended: GaugeVec,
+    hosts: GaugeVec,
+    firing: GaugeVec,
+    pending: IntGauge,
+    disabled: IntGauge,
+}
+
+impl Gauges {
+    pub(super) fn new() -> prometheus::Result<Self> {
+        let registry = new_registry()?;
+        let single = |name: &str, help: &str| add(&registry, IntGauge::new(name, help)?);
+        let family = |name: &str, help: &str, labels: &[&str]| {
+            add(&registry, GaugeVec::new(Opts::new(name, help), labels)?)
+        };
+        let of_impact = |name: &str, help: &str, more: &[&str]| {
+            family(name, help, &[&["rollout", "instance_type", "simulated"], more].concat())
+        };
+        let cost = |name: &str, help: &str| of_impact(name, help, &["metric"]);
+        let firing = family("alerts_firing", "Alerts that are firing.", &["kind", "simulated"])?;
+        for kind in Kind::value_variants() {
+            firing.with_label_values(&[kind.as_str(), "false"]).set(0.0);
+        }
+        Ok(Self {
+            verdict: of_impact("impact_verdict", "1 for the verdict that holds.", &["verdict"])?,
+            cost: [
+                cost("impact_cost_percent", "The headline metric's change. Positive is worse.")?,
+                cost("impact_cost_low_percent", "The good end of the cost's 95% interval.")?,
+                cost("impact_cost_high_percent", "The bad end of the cost's 95% interval.")?,
+            ],
+            ended: of_impact("impact_ended", "1 once it was rolled back, or went away.", &[])?,
+            hosts: family(
+                "rollout_hosts",
+                "Hosts of the instance types that a rollout has reached.",
+                &["rollout", "simulated", "state"],
+            )?,
+            firing,
+            pending: single("deliveries_pending", "Messages that wait for a webhook.")?,
+            disabled: single("webhooks_disabled", "Webhooks whose receiver answered 410.")?,
+            registry,
+        })
+    }
+
+    pub(super) async fn note_verdicts(
+        &self,
+        store: &Store,
+        rollouts: &[(RolloutRow, Judgement)],
+    ) -> anyhow::Result<()> {
+        for (rollout, judgement) in rollouts {
+            let mut all_simulated = !judgement.impacts.is_empty();
+            for impact in &judgement.impacts {
+                let hosts = &impact.patched_hosts[..impact.patched_hosts.len().min(HOSTS_LISTED)];
+                let simulated =
+                    is_simulated(&shared(&store.labels_of(hosts, &impact.cohort).await?));
+                self.note_impact(&rollout.id, impact, &simulated.to_string());
+                all_simulated &= simulated;
+            }
+            let Progress { patched, rolled_back, total } = judgement.progress;
+            let waiting = total.saturating_sub(patched + rolled_back);
+            for (state, count) in
+                [("patched", patched), ("rolled_back", rolled_back), ("waiting", waiting)]
+            {
+                let labels = [rollout.id.as_str(), &all_simulated.to_string(), state];
+                self.hosts.with_label_values(&labels).set(count as f64);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_firing(&self, case: &Case) {
+        let labels = [case.finding.kind.as_str(), &case.is_simulated().to_string()];
+        self.firing.with_label_values(&labels).inc();
+    }
+
+    pub(super) fn note_outbox(&self, webhooks: &[WebhookRow], pending: i64) {
+        self.disabled.set(webhooks.iter().filter(|webhook| webhook.disabled).count() as i64);
+        self.pending.set(pending);
+    }
+
+    pub(super) fn publish(self, metrics: &Metrics) {
+        metrics.replace_findings(self.registry);
+    }
+
+    fn note_impact(&self, rollout: &str, impact: &Impact, simulated: &str) {
+        let kind = impact.instance_type.as_deref().unwrap_or_default();
+        self.ended
+            .with_label_values(&[rollout, kind, simulated])
+            .set(impact.ended.is_some().into());
+        for verdict in VERDICTS {
+            let labels = [rollout, kind, simulated, verdict.as_str()];
+            self.verdict.with_label_values(&labels).set((verdict == impact.verdict).into());
+        }
+        for (gauge, cost) in self.cost.iter().zip(costs(impact)) {
+            if let Some(cost) = cost {
+                gauge.with_label_values(&[rollout, kind, simulated, &impact.metric]).set(cost);
+            }
+        }
+    }
+}
+
+fn costs(impact: &Impact) -> [Option<f64>; 3] {
+    let (low, high) = impact.interval_pct.map(|[low, high]| (low, high)).unzip();
+    match impact.higher_is_better {
+        false => [impact.change_pct, low, high],
+        true => [impact.change_pct, high, low].map(|change| change.map(|change| -change)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lost_throughput_is_a_positive_cost_and_no_estimate_is_no_zero() {
+        let lost = Impact {
+            higher_is_better: true,
+            change_pct: Some(-8.0),
+            interval_pct: Some([-9.0, -6.0]),
+            ..Impact::default()
+        };
+        assert_eq!(costs(&lost), [8.0, 6.0, 9.0].map(Some));
+        assert_eq!(costs(&Impact::default()), [None; 3]);
+    }
+}

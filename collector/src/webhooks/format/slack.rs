@@ -1,0 +1,23 @@
+//! Slack's incoming webhooks.
+
+use serde_json::{Value, json};
+
+use super::words;
+use crate::alerts::{Event, Message};
+
+pub(super) fn body(message: &Message) -> Value {
+    let (id, details) = (message.data.id, words::details(message));
+    let firing = [("hosts", "Hosts"), ("changes", "Changed"), ("evidence", "Evidence")];
+    let (lead, shown) = match message.r#type {
+        Event::Firing => (format!("Alert {id} is firing. "), &firing[..]),
+        Event::Updated => (format!("Alert {id} has changed. "), &firing[..]),
+        Event::Resolved => (format!("Alert {id} is resolved. "), &[("resolution", "Why")][..]),
+        Event::Test => (String::new(), &[][..]),
+    };
+    let lines =
+        shown.iter().filter_map(|(name, title)| Some(format!("\n{title}: {}", details.get(name)?)));
+    let text = format!("{lead}{}{}", words::summary(message), lines.collect::<String>());
+    // Unescaped, a host named <!channel> would notify everyone.
+    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    json!({"text": text, "mrkdwn": false})
+}
