@@ -1,9 +1,9 @@
 //! A finding with the labels of its hosts, which decide who hears of it.
 
-use patchwatch_analysis::label;
 use patchwatch_store::{Labels, Store};
 
 use super::finding::{Finding, HOSTS_LISTED};
+use crate::fleet::is_simulated;
 
 /// In routes and silences, an alert's cause counts as a label of its hosts.
 const ROLLOUT: &str = "rollout";
@@ -27,7 +27,7 @@ impl Case {
 
     pub(super) fn new(members: Vec<Labels>, mut finding: Finding) -> Self {
         finding.hosts.truncate(HOSTS_LISTED);
-        finding.labels = shared(&members);
+        finding.labels.extend(shared(&members));
         finding.labels.extend(finding.cohort.clone());
         if is_simulated(&finding.labels) {
             finding.summary.insert_str(0, "Simulated: ");
@@ -56,12 +56,8 @@ impl Case {
     }
 }
 
-pub(super) fn shared(members: &[Labels]) -> Labels {
+fn shared(members: &[Labels]) -> Labels {
     let mut shared = members.first().cloned().unwrap_or_default();
     shared.retain(|name, value| members.iter().all(|labels| labels.get(name) == Some(value)));
     shared
-}
-
-pub(super) fn is_simulated(labels: &Labels) -> bool {
-    labels.get(label::SIMULATED).is_some_and(|value| value == "true")
 }

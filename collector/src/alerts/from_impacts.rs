@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_analysis::{Impact, Verdict};
+use patchwatch_analysis::{Impact, Verdict, label};
 use patchwatch_store::{RolloutRow, Store};
 
 use super::Standing;
@@ -28,7 +28,12 @@ pub(super) async fn standings(
 ) -> anyhow::Result<BTreeMap<String, Standing>> {
     let mut standings = BTreeMap::new();
     for (rollout, judgement) in watched {
-        for impact in judgement.impacts {
+        let mut patched_hosts = BTreeMap::from_iter(judgement.patched_hosts);
+        for mut impact in judgement.impacts {
+            // Routes and silences must see the hosts that the verdict's sample left out.
+            if let Some(all) = patched_hosts.remove(&impact.cohort) {
+                impact.patched_hosts = all;
+            }
             let key = key(&impact.cohort, Some(&rollout.id));
             let standing = match (impact.verdict, &impact.ended) {
                 (_, Some(why)) => Standing::Over(why.clone()),
@@ -36,7 +41,11 @@ pub(super) async fn standings(
                     let changes =
                         typical_changes(store, &rollout.id, impact.instance_type.as_deref())
                             .await?;
-                    Standing::Firing(finding(&rollout, impact, changes).into())
+                    let mut finding = finding(&rollout, impact, changes);
+                    if judgement.simulated {
+                        finding.labels.insert(label::SIMULATED.into(), "true".into());
+                    }
+                    Standing::Firing(finding.into())
                 }
                 (Verdict::Inconclusive | Verdict::InsufficientData, _) => {
                     let worst =

@@ -2,11 +2,11 @@
 
 use clap::ValueEnum;
 use patchwatch_analysis::{Impact, Verdict};
-use patchwatch_store::{RolloutRow, Store, WebhookRow};
+use patchwatch_store::WebhookRow;
 use prometheus::{GaugeVec, IntGauge, Opts, Registry};
 
-use super::case::{Case, is_simulated, shared};
-use super::finding::{HOSTS_LISTED, Kind};
+use super::case::Case;
+use super::finding::Kind;
 use crate::metrics::{Metrics, add, new_registry};
 use crate::verdicts::{Judgement, Progress};
 
@@ -66,30 +66,16 @@ impl Gauges {
         })
     }
 
-    pub(super) async fn note_verdicts(
-        &self,
-        store: &Store,
-        rollouts: &[(RolloutRow, Judgement)],
-    ) -> anyhow::Result<()> {
-        for (rollout, judgement) in rollouts {
-            let mut all_simulated = !judgement.impacts.is_empty();
-            for impact in &judgement.impacts {
-                let hosts = &impact.patched_hosts[..impact.patched_hosts.len().min(HOSTS_LISTED)];
-                let simulated =
-                    is_simulated(&shared(&store.labels_of(hosts, &impact.cohort).await?));
-                self.note_impact(&rollout.id, impact, &simulated.to_string());
-                all_simulated &= simulated;
-            }
-            let Progress { patched, rolled_back, total } = judgement.progress;
-            let waiting = total.saturating_sub(patched + rolled_back);
-            for (state, count) in
-                [("patched", patched), ("rolled_back", rolled_back), ("waiting", waiting)]
-            {
-                let labels = [rollout.id.as_str(), &all_simulated.to_string(), state];
-                self.hosts.with_label_values(&labels).set(count as f64);
-            }
+    pub(super) fn note_rollout(&self, rollout: &str, judgement: &Judgement) {
+        let simulated = judgement.simulated.to_string();
+        judgement.impacts.iter().for_each(|impact| self.note_impact(rollout, impact, &simulated));
+        let Progress { patched, rolled_back, total } = judgement.progress;
+        let waiting = total.saturating_sub(patched + rolled_back);
+        for (state, count) in
+            [("patched", patched), ("rolled_back", rolled_back), ("waiting", waiting)]
+        {
+            self.hosts.with_label_values(&[rollout, &simulated, state]).set(count as f64);
         }
-        Ok(())
     }
 
     pub(super) fn note_firing(&self, case: &Case) {

@@ -38,7 +38,7 @@ pub(crate) async fn reconcile(context: &Context) -> anyhow::Result<Round> {
     let Some(mut desk) = store.alert_desk().await? else { return Ok(Round::Done) };
     let (now, watched) = (Utc::now(), from_impacts::watched(store).await?);
     let gauges = Gauges::new()?;
-    gauges.note_verdicts(store, &watched).await?;
+    watched.iter().for_each(|(rollout, judgement)| gauges.note_rollout(&rollout.id, judgement));
     let mut standings = from_impacts::standings(store, watched).await?;
     for finding in from_steps::findings(store).await? {
         // A verdict says more than the steps behind it.

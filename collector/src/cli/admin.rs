@@ -63,13 +63,12 @@ pub(super) async fn retire(args: RetireArgs) -> anyhow::Result<()> {
 pub(super) async fn token(args: TokenArgs) -> anyhow::Result<()> {
     match args.action {
         TokenAction::Create { name, scope, host } => {
-            create(
-                &args.client,
-                "tokens",
-                json!({"name": name, "scope": scope, "host": host}),
-                "token",
-            )
-            .await
+            let (client, new) =
+                (args.client.connect()?, json!({"name": name, "scope": scope, "host": host}));
+            let made: Value =
+                client.call(client.request(Method::POST, &["tokens"]).json(&new)).await?;
+            // Only the token, so that a script can capture it.
+            print(made["token"].as_str().unwrap_or_default())
         }
         TokenAction::List => list(&args.client, "tokens").await,
         TokenAction::Revoke { id } => delete(&args.client, "tokens", id).await,
@@ -83,18 +82,6 @@ pub(super) async fn api(args: ApiArgs) -> anyhow::Result<()> {
     let segments: Vec<_> = path.strip_prefix("api/v1/").unwrap_or(path).split('/').collect();
     let query: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
     print_json(&client.call::<Value>(client.request(Method::GET, &segments).query(&query)).await?)
-}
-
-/// Prints only the secret `field` of the reply, so that a script can capture it.
-pub(super) async fn create(
-    args: &ClientArgs,
-    route: &str,
-    body: Value,
-    field: &str,
-) -> anyhow::Result<()> {
-    let client = args.connect()?;
-    let made: Value = client.call(client.request(Method::POST, &[route]).json(&body)).await?;
-    print(made[field].as_str().unwrap_or_default())
 }
 
 pub(super) async fn list(args: &ClientArgs, route: &str) -> anyhow::Result<()> {

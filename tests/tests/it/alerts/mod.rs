@@ -52,7 +52,10 @@ pub(crate) fn step_up(
 pub(crate) fn five_hours(collector: &Collector, mut host: SimulatedHost, cost: Option<f64>) {
     let start = now() - 302 * MINUTE;
     let mut reports = host.reports(start, start + 150 * MINUTE);
-    cost.into_iter().for_each(|factor| host.install(NEW_KERNEL, factor));
+    // A rollout is either real or simulated.
+    let simulated = host.host.labels.contains_key("simulated");
+    let kernel = if simulated { "6.1.0-99-simulated" } else { NEW_KERNEL };
+    cost.into_iter().for_each(|factor| host.install(kernel, factor));
     reports.extend(host.reports(start + 150 * MINUTE, start + 300 * MINUTE));
     host.send(collector, &reports);
 }
@@ -64,7 +67,9 @@ pub(crate) fn judge_now(collector: &Collector, database: &Database) {
         database.number("SELECT count(*) FROM host_states WHERE NOT examined") == 0
     });
     database.sql("UPDATE rollouts SET revision = revision + 1");
-    collector.get(&format!("rollouts/{NEW_KERNEL}"));
+    for rollout in collector.items("rollouts") {
+        collector.get(&format!("rollouts/{}", rollout["id"].as_str().unwrap()));
+    }
 }
 
 /// Jobs follow the fastest agent, so one report from a fast one saves minutes of waiting.
