@@ -99,8 +99,8 @@ fn alertmanager_shows_an_alert_past_its_resolve_timeout_and_a_restart_until_it_r
     same.retain(|shown| shown["labels"]["alert_id"] == labels["alert_id"]);
     assert_eq!((same.len(), &same[0]["labels"]), (1, &labels));
 
-    collector.cli(&["mark", "xen", "--remove"]).ok();
     collector.cli(&["retire", "db-1", "db-2"]).ok();
+    collector.cli(&["mark", "xen", "--remove"]).ok();
     until("it resolves", || alertmanager.firing("PatchwatchAlert").is_empty());
     until("the resolution is repeated", || {
         a_minute_passes();

@@ -43,6 +43,7 @@ fn the_play_goes_on_after_a_harmless_wave_and_stops_after_a_costly_one() {
         "patchwatch_program": program("patchwatch", home).get_program().to_str(),
         "patchwatch_rollout": NEW_KERNEL,
         "patchwatch_max_change": 10,
+        "patchwatch_wait": "5m",
     });
     let mut ansible = Command::new("ansible-playbook");
     ansible.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", home);
