@@ -31,6 +31,12 @@ pub(crate) struct Grant {
     pub(crate) host: Option<String>,
 }
 
+/// A token's hash, which is all that a browser keeps.
+///
+/// The API takes no pass, so a cookie cannot change anything, whatever its token could. The
+/// database holds only the hash of a pass, so a backup signs nobody in.
+pub(crate) struct Pass(Vec<u8>);
+
 /// The tokens that this collector accepts: those it was started with, and those in the database.
 pub(crate) struct Tokens {
     fixed: HashMap<Vec<u8>, Grant>,
@@ -56,9 +62,27 @@ impl Scope {
     }
 }
 
+impl Pass {
+    pub(crate) fn of(token: &str) -> Self {
+        Self(hash(token))
+    }
+
+    pub(crate) fn decode(text: &str) -> Option<Self> {
+        URL_SAFE_NO_PAD.decode(text).ok().map(Self)
+    }
+
+    pub(crate) fn encode(&self) -> String {
+        URL_SAFE_NO_PAD.encode(&self.0)
+    }
+
+    fn stored(&self) -> Vec<u8> {
+        digest(&SHA256, &self.0).as_ref().to_vec()
+    }
+}
+
 impl Tokens {
     pub(crate) fn new(fixed: impl IntoIterator<Item = (String, Scope)>) -> Self {
-        let grant = |(token, scope): (String, Scope)| (hash(&token), Grant { scope, host: None });
+        let grant = |(token, scope): (String, Scope)| (stored(&token), Grant { scope, host: None });
         let cache = Cache { grants: HashMap::new(), revoked: 0, checked: None };
         Self { fixed: fixed.into_iter().map(grant).collect(), cache: Mutex::new(cache) }
     }
@@ -66,9 +90,9 @@ impl Tokens {
     pub(crate) async fn grant(
         &self,
         store: &Store,
-        token: &str,
+        pass: &Pass,
     ) -> patchwatch_store::Result<Option<Grant>> {
-        let hash = hash(token);
+        let hash = pass.stored();
         if let Some(grant) = self.fixed.get(&hash) {
             return Ok(Some(grant.clone()));
         }
@@ -116,6 +140,11 @@ pub(crate) fn random_key() -> anyhow::Result<[u8; 32]> {
     let mut key = [0; 32];
     getrandom::fill(&mut key).map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
     Ok(key)
+}
+
+/// What the database keeps of a token.
+pub(crate) fn stored(token: &str) -> Vec<u8> {
+    Pass::of(token).stored()
 }
 
 pub(crate) fn hash(token: &str) -> Vec<u8> {

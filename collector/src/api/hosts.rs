@@ -6,7 +6,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
 use patchwatch_proto::{CpuShares, Mitigation, Unavailable};
-use patchwatch_store::{HostFilter, HostRow, time_of};
+use patchwatch_store::{EventRow, HostFilter, HostRow, time_of};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -22,25 +22,25 @@ use crate::verdicts::is_silent;
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = HostStatus)]
-pub(super) struct Host {
-    name: String,
-    instance_type: Option<String>,
-    labels: BTreeMap<String, String>,
-    state: HostState,
-    kernel: Option<String>,
-    microcode: Option<String>,
-    pti: Option<bool>,
-    mitigations: BTreeMap<String, Mitigation>,
-    boot_options: Vec<String>,
-    database_flags: BTreeMap<String, String>,
-    context: BTreeMap<String, String>,
+pub(crate) struct Host {
+    pub(crate) name: String,
+    pub(crate) instance_type: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) state: HostState,
+    pub(crate) kernel: Option<String>,
+    pub(crate) microcode: Option<String>,
+    pub(crate) pti: Option<bool>,
+    pub(crate) mitigations: BTreeMap<String, Mitigation>,
+    pub(crate) boot_options: Vec<String>,
+    pub(crate) database_flags: BTreeMap<String, String>,
+    pub(crate) context: BTreeMap<String, String>,
     /// Samplers that do not work on this host, and how to make them.
-    unavailable: BTreeMap<String, Unavailable>,
-    warnings: Vec<String>,
-    agent_version: String,
-    interval_seconds: f64,
+    pub(crate) unavailable: BTreeMap<String, Unavailable>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) agent_version: String,
+    pub(crate) interval_seconds: f64,
     first_seen: DateTime<Utc>,
-    last_seen: DateTime<Utc>,
+    pub(crate) last_seen: DateTime<Utc>,
     /// How far the host's clock is ahead of the collector's.
     clock_skew_seconds: Option<f64>,
     /// Reports stored, ever.
@@ -49,7 +49,7 @@ pub(super) struct Host {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum HostState {
+pub(crate) enum HostState {
     Reporting,
     /// It has missed six reports.
     Silent,
@@ -67,12 +67,12 @@ pub(super) struct Core {
 }
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct PatchEvent {
-    time: DateTime<Utc>,
+pub(crate) struct PatchEvent {
+    pub(crate) time: DateTime<Utc>,
     /// `patched`, `joined`, `rolled_back`, or `restarted` for a plain reboot.
-    kind: String,
-    rollout: Option<String>,
-    fingerprint_changes: Vec<Change>,
+    pub(crate) kind: String,
+    pub(crate) rollout: Option<String>,
+    pub(crate) fingerprint_changes: Vec<Change>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -171,17 +171,8 @@ pub(super) async fn host_events(
     Path(name): Path<String>,
     Query(query): Query<PageQuery>,
 ) -> Reply<Page<PatchEvent>> {
-    let events = api.context.store.host_events(&[find(&api, &name).await?.id], time_of(0)).await?;
-    let page = query.paging()?.slice(events).try_map(|event| {
-        let fingerprint_changes = serde_json::from_value(event.changes.unwrap_or_default())?;
-        serde_json::Result::Ok(PatchEvent {
-            time: event.time,
-            kind: event.kind,
-            rollout: event.rollout_id,
-            fingerprint_changes,
-        })
-    });
-    Ok(Json(page?))
+    let events = events(&api, &find(&api, &name).await?).await?;
+    Ok(Json(query.paging()?.slice(events)))
 }
 
 /// Retires a host that was removed or replaced, so that its silence holds up no gate.
@@ -198,7 +189,7 @@ pub(super) async fn retire_host(
 }
 
 impl HostState {
-    pub(super) fn of(host: &HostRow) -> Self {
+    pub(crate) fn of(host: &HostRow) -> Self {
         match (host.retired, is_silent(host, Utc::now())) {
             (true, _) => Self::Retired,
             (false, true) => Self::Silent,
@@ -207,12 +198,25 @@ impl HostState {
     }
 }
 
-async fn find(api: &Api, name: &str) -> Result<HostRow, Problem> {
+pub(crate) async fn find(api: &Api, name: &str) -> Result<HostRow, Problem> {
     api.context.store.host(name).await?.ok_or_else(|| unknown(name))
 }
 
-async fn subject(api: &Api, name: &str) -> Result<Subject, Problem> {
+pub(crate) async fn subject(api: &Api, name: &str) -> Result<Subject, Problem> {
     Ok(Subject::Host(find(api, name).await?, api.context.store.observers(name).await?))
+}
+
+/// Earliest first.
+pub(crate) async fn events(api: &Api, host: &HostRow) -> Result<Vec<PatchEvent>, Problem> {
+    let view = |event: EventRow| {
+        Ok(PatchEvent {
+            time: event.time,
+            kind: event.kind,
+            rollout: event.rollout_id,
+            fingerprint_changes: serde_json::from_value(event.changes.unwrap_or_default())?,
+        })
+    };
+    api.context.store.host_events(&[host.id], time_of(0)).await?.into_iter().map(view).collect()
 }
 
 fn unknown(name: &str) -> Problem {
@@ -221,7 +225,7 @@ fn unknown(name: &str) -> Problem {
     ))
 }
 
-async fn describe(api: &Api, rows: Vec<HostRow>) -> Result<Vec<Host>, Problem> {
+pub(crate) async fn describe(api: &Api, rows: Vec<HostRow>) -> Result<Vec<Host>, Problem> {
     let ids: Vec<_> = rows.iter().map(|row| row.id).collect();
     let descriptions = api.context.store.descriptions(&ids).await?;
     let view = |(row, (host, namesakes)): (HostRow, (patchwatch_proto::Host, Vec<String>))| {

@@ -16,14 +16,17 @@ use super::page::{Page, Paging};
 use super::series::{self, Series};
 use super::steps::{self, Step};
 use super::{Api, Problem, Reply, State};
+use crate::fleet::is_simulated;
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct InstanceType {
-    name: String,
+pub(crate) struct InstanceType {
+    pub(crate) name: String,
     /// Hosts in service, silent or not.
-    hosts: usize,
-    silent_hosts: usize,
+    pub(crate) hosts: usize,
+    pub(crate) silent_hosts: usize,
     retired_hosts: usize,
+    /// Its hosts are the demo's. Those are left out of a type that has real hosts too.
+    pub(crate) simulated: bool,
 }
 
 /// Lists instance types by name. Hosts of unknown type are in none.
@@ -43,7 +46,7 @@ pub(super) async fn list_instance_types(
             kinds.entry(kind).or_default().push(host);
         }
     }
-    let kinds = kinds.into_iter().map(|(name, hosts)| view(name, &hosts)).collect();
+    let kinds = kinds.into_iter().map(|(name, hosts)| view(name, &unmixed(hosts))).collect();
     Ok(Json(paging.page(kinds, |kind| kind.name.clone())))
 }
 
@@ -91,7 +94,7 @@ pub(super) async fn instance_type_steps(
     steps::steps(&api, subject(&api, name, &query.label).await?, &query).await.map(Json)
 }
 
-async fn subject(api: &Api, name: String, filters: &[String]) -> Result<Subject, Problem> {
+pub(crate) async fn subject(api: &Api, name: String, filters: &[String]) -> Result<Subject, Problem> {
     let wanted = extract::labels(filters)?;
     let filter = HostFilter {
         labels: [(INSTANCE_TYPE.into(), name.clone())].into(),
@@ -104,11 +107,20 @@ async fn subject(api: &Api, name: String, filters: &[String]) -> Result<Subject,
         return Err(Problem::not_found(detail));
     }
     hosts.retain(|host| wanted.iter().all(|(label, value)| host.labels.get(label) == Some(value)));
+    let hosts = unmixed(hosts);
     Ok(if hosts.len() == all { Subject::InstanceType(name, hosts) } else { Subject::Hosts(hosts) })
 }
 
-fn view(name: String, hosts: &[HostRow]) -> InstanceType {
+fn unmixed(mut hosts: Vec<HostRow>) -> Vec<HostRow> {
+    if !hosts.iter().all(is_simulated) {
+        hosts.retain(|host| !is_simulated(host));
+    }
+    hosts
+}
+
+pub(crate) fn view(name: String, hosts: &[HostRow]) -> InstanceType {
     let count = |state| hosts.iter().filter(|host| HostState::of(host) == state).count();
     let (silent_hosts, retired_hosts) = (count(HostState::Silent), count(HostState::Retired));
-    InstanceType { name, hosts: hosts.len() - retired_hosts, silent_hosts, retired_hosts }
+    let simulated = hosts.iter().any(is_simulated);
+    InstanceType { name, hosts: hosts.len() - retired_hosts, silent_hosts, retired_hosts, simulated }
 }

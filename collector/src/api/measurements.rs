@@ -49,8 +49,8 @@ pub(super) struct Measured<T> {
 
 /// The identity of a latency stream.
 #[derive(Clone, Serialize, ToSchema)]
-pub(super) struct StreamView {
-    name: String,
+pub(crate) struct StreamView {
+    pub(crate) name: String,
     /// `statsd`, `hdr_log` and `probe` are what clients see. `server` is timed in the kernel.
     source: String,
     tags: BTreeMap<String, String>,
@@ -60,25 +60,25 @@ pub(super) struct StreamView {
 
 /// One stream's merged histogram. The timings are null when `count` is 0.
 #[derive(Serialize, ToSchema)]
-pub(super) struct Latency {
+pub(crate) struct Latency {
     #[serde(flatten)]
     stream: StreamView,
-    count: u64,
+    pub(crate) count: u64,
     /// Present when the agent sampled, so that `count` is an estimate.
     count_standard_error: Option<f32>,
     errors: u64,
     timeouts: u64,
     mean_us: Option<f64>,
-    p50_us: Option<f64>,
-    p90_us: Option<f64>,
+    pub(crate) p50_us: Option<f64>,
+    pub(crate) p90_us: Option<f64>,
     p95_us: Option<f64>,
-    p99_us: Option<f64>,
-    p999_us: Option<f64>,
-    max_us: Option<f64>,
+    pub(crate) p99_us: Option<f64>,
+    pub(crate) p999_us: Option<f64>,
+    pub(crate) max_us: Option<f64>,
 }
 
 /// Whose measurements to read.
-pub(super) enum Subject {
+pub(crate) enum Subject {
     /// With the hosts that record streams about it.
     Host(HostRow, Vec<HostId>),
     InstanceType(String, Vec<HostRow>),
@@ -87,12 +87,12 @@ pub(super) enum Subject {
 }
 
 /// One read of a subject.
-pub(super) struct Reading<'a> {
+pub(crate) struct Reading<'a> {
     api: &'a Api,
-    pub(super) subject: Subject,
-    pub(super) tier: Tier,
-    pub(super) span: Span,
-    pub(super) interval_ms: i64,
+    pub(crate) subject: Subject,
+    pub(crate) tier: Tier,
+    pub(crate) span: Span,
+    pub(crate) interval_ms: i64,
     stream: Option<&'a str>,
     _turn: SemaphorePermit<'a>,
 }
@@ -113,14 +113,14 @@ impl RangeQuery {
 }
 
 impl Subject {
-    pub(super) fn hosts(&self) -> &[HostRow] {
+    pub(crate) fn hosts(&self) -> &[HostRow] {
         match self {
             Self::Host(host, _) => std::slice::from_ref(host),
             Self::InstanceType(_, hosts) | Self::Hosts(hosts) => hosts,
         }
     }
 
-    pub(super) fn ids(&self) -> Vec<HostId> {
+    pub(crate) fn ids(&self) -> Vec<HostId> {
         self.hosts().iter().map(|host| host.id).collect()
     }
 }
@@ -131,7 +131,12 @@ impl<'a> Reading<'a> {
         subject: Subject,
         query: &'a RangeQuery,
     ) -> Result<Self, Problem> {
-        let (span, now, hosts) = (query.span()?, Utc::now(), subject.hosts());
+        let reading = Self::over(api, subject, query.span()?).await?;
+        Ok(Self { stream: query.stream.as_deref(), ..reading })
+    }
+
+    pub(crate) async fn over(api: &'a Api, subject: Subject, span: Span) -> Result<Self, Problem> {
+        let (now, hosts) = (Utc::now(), subject.hosts());
         // Only the part of the range in which there can be data decides the tier.
         let born =
             hosts.iter().map(|host| host.first_seen.timestamp_millis()).min().unwrap_or(span.to);
@@ -161,13 +166,22 @@ impl<'a> Reading<'a> {
             tier,
             span,
             interval_ms,
-            stream: query.stream.as_deref(),
+            stream: None,
             _turn: turn,
         })
     }
 
+    /// How much time the longest of the visited measurements covers.
+    pub(crate) fn row_ms(&self) -> i64 {
+        match self.tier {
+            Tier::Reports => self.interval_ms,
+            Tier::Minutes => MINUTE,
+            Tier::Hours => HOUR,
+        }
+    }
+
     /// Visits measurements that add up to the subject's, each with its start.
-    pub(super) async fn visit(
+    pub(crate) async fn visit(
         &self,
         mut visit: impl FnMut(i64, &Measurements),
     ) -> Result<(), Problem> {
@@ -205,7 +219,7 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    pub(super) async fn total(&self) -> Result<Total, Problem> {
+    pub(crate) async fn total(&self) -> Result<Total, Problem> {
         let mut total = Total::default();
         self.visit(|_, sums| total.add(sums)).await?;
         Ok(total)
@@ -229,7 +243,7 @@ pub(super) async fn latency(
 }
 
 impl Latency {
-    fn new(key: &StreamKey, sums: &Stream, timings: &Histogram) -> Self {
+    pub(crate) fn new(key: &StreamKey, sums: &Stream, timings: &Histogram) -> Self {
         let count = timings.count();
         let percentiles = timings.quantiles_us([0.5, 0.9, 0.95, 0.99, 0.999, 1.0]);
         let [p50_us, p90_us, p95_us, p99_us, p999_us, max_us] =

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use patchwatch_proto::Measurements;
 use patchwatch_store::{Tier, time_of};
 use patchwatch_summary::{
-    Breadth, DAY, FIVE_MINUTES, HOUR, HostMetric, MINUTE, Sample, StreamKey, StreamMetric, Total,
+    Breadth, DAY, FIVE_MINUTES, HostMetric, Sample, StreamKey, StreamMetric, Total,
     floor,
 };
 use serde::Serialize;
@@ -92,17 +92,14 @@ pub(super) async fn series(
     })))
 }
 
-async fn samples(api: &Api, reading: &Reading<'_>) -> Result<(Vec<Sample>, i64), Problem> {
+/// In no order, with the width of each.
+pub(crate) async fn samples(api: &Api, reading: &Reading<'_>) -> Result<(Vec<Sample>, i64), Problem> {
     let alone = match &reading.subject {
         Subject::Host(host, observers) if observers.is_empty() => Some(host.id),
         _ => None,
     };
     let mut samples = Vec::new();
-    let mut blocks = Blocks::new(match reading.tier {
-        Tier::Reports => reading.interval_ms,
-        Tier::Minutes => MINUTE,
-        Tier::Hours => HOUR,
-    });
+    let mut blocks = Blocks::new(reading.row_ms());
     match (alone, reading.tier) {
         // Reports drift against any grid, so one host's keep their own times.
         (Some(_), Tier::Reports) if reading.span.length() / reading.interval_ms <= 3600 => {

@@ -17,20 +17,20 @@ use crate::watch::as_step;
 
 /// A lasting level change in one series of one host.
 #[derive(Serialize, ToSchema)]
-pub(super) struct Step {
+pub(crate) struct Step {
     id: i64,
-    host: String,
+    pub(crate) host: String,
     instance_type: Option<String>,
-    metric: String,
-    unit: Option<&'static str>,
-    stream: Option<StreamView>,
+    pub(crate) metric: String,
+    pub(crate) unit: Option<&'static str>,
+    pub(crate) stream: Option<StreamView>,
     /// The first point after the step.
-    time: DateTime<Utc>,
-    before: f64,
-    after: f64,
-    change_pct: f64,
+    pub(crate) time: DateTime<Utc>,
+    pub(crate) before: f64,
+    pub(crate) after: f64,
+    pub(crate) change_pct: f64,
     /// The rollout that reached the host near that time.
-    rollout: Option<String>,
+    pub(crate) rollout: Option<String>,
     fingerprint_changes: Vec<Change>,
     /// Percent by which each canary moved across the step.
     canaries_pct: BTreeMap<String, f64>,
@@ -53,7 +53,7 @@ pub(super) async fn steps(
     Ok(paging.page(rows, |row| row.id).try_map(view)?)
 }
 
-fn view(row: StepRow) -> serde_json::Result<Step> {
+pub(crate) fn view(row: StepRow) -> serde_json::Result<Step> {
     let StepRow { id, step, ended_at, host, instance_type, rollout_id, changes } = row;
     Ok(Step {
         id,

@@ -1,5 +1,7 @@
 //! Finding hosts, and retiring them.
 
+use std::collections::HashMap;
+
 use patchwatch_proto::Host;
 use sqlx::types::Json;
 
@@ -78,6 +80,44 @@ impl Store {
         .fetch_all(&self.pool)
         .await?;
         Ok(rows.into_iter().map(|(Json(host), namesakes)| (host, namesakes)).collect())
+    }
+
+    /// Kernel, microcode and PTI, each with how many of `hosts` run them, the commonest first.
+    pub async fn levels(
+        &self,
+        hosts: &[HostId],
+        limit: i64,
+    ) -> Result<Vec<(Option<String>, Option<String>, Option<bool>, i64)>> {
+        let query = sqlx::query_as(
+            "SELECT description #>> '{fingerprint,kernel}', description #>> '{fingerprint,microcode}',
+                    (description #>> '{fingerprint,pti}')::boolean, count(*)
+             FROM hosts WHERE id = ANY($1) GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 2, 3 LIMIT $2",
+        );
+        Ok(query.bind(hosts).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    /// Each rollout and kind of event that `hosts` have had: how many of them, and the first and
+    /// last time. The latest comes first.
+    pub async fn level_changes(
+        &self,
+        hosts: &[HostId],
+        limit: i64,
+    ) -> Result<Vec<(String, String, i64, Time, Time)>> {
+        let query = sqlx::query_as(
+            "SELECT rollout_id, kind, count(DISTINCT host_id), min(time), max(time)
+             FROM patch_events WHERE host_id = ANY($1) AND rollout_id IS NOT NULL
+             GROUP BY 1, 2 ORDER BY 5 DESC, 1, 2 LIMIT $2",
+        );
+        Ok(query.bind(hosts).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    /// What each host's kernel says of one flaw, for those that know it.
+    pub async fn mitigation_texts(&self, flaw: &str) -> Result<HashMap<HostId, String>> {
+        let query = sqlx::query_as(
+            "SELECT id, description #> '{fingerprint,mitigations}' ->> $1 FROM hosts
+             WHERE description #> '{fingerprint,mitigations}' ? $1",
+        );
+        Ok(query.bind(flaw).fetch_all(&self.pool).await?.into_iter().collect())
     }
 
     /// Retires a host until it reports again.

@@ -1,0 +1,176 @@
+//! A rollout: whether to continue, what it costs each cohort, why, who is next and what to do.
+
+use std::collections::BTreeMap;
+
+use chrono::Utc;
+use maud::{Markup, html};
+use patchwatch_analysis::{Decision, Gate, Impact, label};
+
+use super::cohorts::{self, Extras};
+use super::{histograms, outlook, verdicts};
+use crate::api::extract::Path;
+use crate::api::{self, Api, Problem, Rollout, State};
+use crate::dashboard::charts::cohort::Cohort;
+use crate::dashboard::charts::waves::waves;
+use crate::dashboard::frame::{Answer, Page};
+use crate::dashboard::session::Viewer;
+use crate::dashboard::view::{View, instance_type_url, rollout_url};
+use crate::dashboard::{widgets, words};
+use crate::verdicts::{Limits, Observed};
+
+const COHORTS_A_PAGE: usize = 25;
+/// A file lists more, and has the details of the worst few.
+pub(super) const COHORTS_IN_A_FILE: usize = 1000;
+pub(super) const DETAILS_IN_A_FILE: usize = 16;
+const REASONS_SHOWN: usize = 12;
+
+pub(in crate::dashboard) async fn page(
+    _: Viewer,
+    api: State,
+    id: Result<Path<String>, Problem>,
+    view: View,
+) -> Answer {
+    Ok(render(&api, &id?.0, &view.by, Some(&view)).await?)
+}
+
+/// With no view, the page is for a file.
+pub(super) async fn render(
+    api: &Api,
+    id: &str,
+    by: &[String],
+    view: Option<&View>,
+) -> Result<Page, Problem> {
+    let span = view.map(View::asked_span).transpose()?.flatten();
+    let rollout = api::rollout(api, id, by.to_vec()).await?;
+    let row = api.context.store.rollout(&rollout.id).await?;
+    let row = row.ok_or_else(|| Problem::not_found("the rollout was just taken back"))?;
+    let gate = verdicts::gate(api, &row).await?;
+    let mut observed = Observed::load(&api.context, row).await?;
+
+    let impacts = verdicts::worst_first(&rollout.impacts);
+    let detailed: Vec<_> = match view {
+        Some(view) => {
+            let named = impacts.iter().find(|impact| words::cohort(&impact.cohort) == view.cohort);
+            named.or(impacts.first()).copied().into_iter().collect()
+        }
+        None => impacts.iter().take(DETAILS_IN_A_FILE).copied().collect(),
+    };
+    let by = if by.is_empty() { vec![label::INSTANCE_TYPE.to_owned()] } else { by.to_vec() };
+    let mut reached: Vec<_> = observed.reached().map(|(_, first, undone)| (first, undone)).collect();
+    let (is_live, mut sections) = (!reached.is_empty(), Vec::new());
+    for impact in &detailed {
+        let distribution = histograms::before_and_after(api, &observed, impact).await?;
+        let dataset = observed.dataset(&api.context, impact, &by).await?;
+        let why = rollout.explanations.iter().find(|why| why.cohort == impact.cohort);
+        let controls = view.map(|view| controls(view, impact, is_live));
+        let extras = Extras { why: why.map_or(&[], |why| &why.text), distribution, controls, span };
+        sections.push(cohorts::section(impact, &Cohort::new(&dataset, impact), extras));
+        if reached.is_empty() {
+            let cohorts = impacts.iter().take(COHORTS_A_PAGE).map(|i| Cohort::new(&dataset, i));
+            let hosts: BTreeMap<_, _> = cohorts.flat_map(|cohort| cohort.reached()).collect();
+            reached.extend(hosts.into_values());
+        }
+    }
+
+    let until = if is_live && rollout.in_progress { Utc::now().timestamp_millis() } else { 0 };
+    let body = html! {
+        (heading(&rollout, view))
+        (answer(&rollout, &impacts, &gate))
+        @if !impacts.is_empty() { section.card { (cohort_table(view, &impacts, detailed.first().copied())) } }
+        @for section in sections { (section) }
+        @if view.is_none() && impacts.len() > detailed.len() {
+            p.note { "This file has the details of the worst " (detailed.len()) " cohorts." }
+        }
+        (outlook::advice(view, &rollout.advice))
+        (outlook::forecast(view, &rollout.forecast))
+        div.pair {
+            section.card { (waves(&reached, rollout.hosts.total, until)) }
+            section.card {
+                h3 { "What it changes" }
+                (widgets::changes(&rollout.fingerprint_changes))
+                @if rollout.fingerprint_changes.is_empty() {
+                    (widgets::empty("Nothing that hosts can see: it was declared, or read from files."))
+                }
+            }
+        }
+    };
+    Ok(Page { title: format!("Rollout {}", rollout.name), body })
+}
+
+fn heading(rollout: &Rollout, view: Option<&View>) -> Markup {
+    html! {
+        header.title {
+            div {
+                p.crumbs { @if view.is_some() { a href="/" { "Fleet" } " / " } "Rollout" }
+                h1 {
+                    (rollout.name) (widgets::simulated(rollout.simulated))
+                    @if rollout.in_progress { " " span.tag { "in progress" } }
+                }
+                p.quiet.sentence {
+                    (rollout.kind) " · began " (words::stamp(rollout.started_at)) " UTC"
+                    @match (view, rollout.judged_at) {
+                        (Some(_), Some(time)) => { " · judged " (words::ago(time)) }
+                        (None, _) => { " · as of " (words::stamp(Utc::now())) " UTC" }
+                        _ => {}
+                    }
+                }
+            }
+            @if let Some(view) = view {
+                form.controls {
+                    (widgets::kept(view, &["by", "cohort"]))
+                    @for label in view.by.iter().skip(1) { input type="hidden" name="by" value=(label); }
+                    label { "Cohorts by" input name="by" value=[view.by.first()] placeholder=(label::INSTANCE_TYPE); }
+                    a.button href={ (rollout_url(&rollout.id)) "/report" (view.with(|_| {})) } { "Save report" }
+                }
+            }
+        }
+    }
+}
+
+fn answer(rollout: &Rollout, impacts: &[&Impact], gate: &Gate) -> Markup {
+    let (class, word) = verdicts::decision(gate.decision);
+    let limit = Limits::default().max_change_pct;
+    html! {
+        section.answer.(class) {
+            div {
+                h2 { span.decision.(class) { (word) } " " (verdicts::summary(impacts)) }
+                details {
+                    summary {
+                        @match gate.decision {
+                            Decision::Fail => "The gate fails",
+                            Decision::Unknown => "The gate cannot pass yet",
+                            Decision::Pass => "The gate passes",
+                        }
+                        " at an allowed cost of " (limit) "%"
+                    }
+                    ul { @for reason in gate.reasons.iter().take(REASONS_SHOWN) { li { (reason) } } }
+                    (widgets::more(gate.reasons.len(), REASONS_SHOWN))
+                }
+            }
+            (widgets::progress(rollout.hosts))
+        }
+    }
+}
+
+fn cohort_table(view: Option<&View>, impacts: &[&Impact], chosen: Option<&Impact>) -> Markup {
+    let Some(view) = view else {
+        let listed = &impacts[..impacts.len().min(COHORTS_IN_A_FILE)];
+        return html! { (verdicts::table(listed, None, |_| None)) (widgets::more(impacts.len(), listed.len())) };
+    };
+    let (listed, pager) = widgets::paged(view, impacts, COHORTS_A_PAGE);
+    let url = |impact: &Impact| {
+        Some(view.with(|next| (next.cohort, next.page) = (words::cohort(&impact.cohort), view.page)))
+    };
+    html! { (verdicts::table(listed, chosen, url)) (pager) }
+}
+
+fn controls(view: &View, impact: &Impact, is_live: bool) -> Markup {
+    let mut view = view.clone();
+    view.cohort = words::cohort(&impact.cohort);
+    html! {
+        @if let Some(kind) = impact.instance_type.as_ref().filter(|_| is_live && impact.unit.is_some()) {
+            a.button href=(instance_type_url(kind, words::is_simulated(&impact.cohort))) { "Its hosts" }
+        }
+        (widgets::ranges(&view, "all"))
+    }
+}

@@ -1,0 +1,261 @@
+// Draws the figures that a page holds, and keeps its theme, its time range and its freshness.
+"use strict";
+
+/**
+ * @typedef {Record<string, unknown>} Settings
+ * @typedef {{ data: Settings[], layout: Settings }} Figure
+ * @typedef {HTMLElement & { on(name: string, listener: (change: Settings) => void): void }} Plot
+ * @typedef {object} Plotly
+ * @property {(chart: Element, data: Settings[], layout: Settings, config: Settings) => Promise<Plot>} react
+ * @property {(chart: Element) => void} purge
+ */
+
+(() => {
+  const REFRESH_MS = 10_000;
+  const root = document.documentElement;
+  /** A saved report has plotly inline, and no collector behind it. */
+  const plotlyUrl = document.currentScript?.dataset.plotly;
+  const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+  /** @type {Promise<Plotly> | undefined} */
+  let loading;
+  /** @type {WeakSet<Element>} */
+  const listening = new WeakSet();
+  let loads = 0;
+
+  /**
+   * Reads a choice, or keeps one. Some browsers refuse storage to files.
+   * @param {string} key
+   * @param {string} [value]
+   */
+  function remembered(key, value) {
+    try {
+      if (value !== undefined) localStorage.setItem(`patchwatch.${key}`, value);
+      return localStorage.getItem(`patchwatch.${key}`);
+    } catch {
+      return null;
+    }
+  }
+
+  /** @returns {Promise<Plotly>} */
+  function plotly() {
+    const loaded = () => /** @type {Plotly} */ (Reflect.get(window, "Plotly"));
+    loading ??= new Promise((resolve, reject) => {
+      if (!plotlyUrl) return resolve(loaded());
+      const script = Object.assign(document.createElement("script"), { src: plotlyUrl });
+      script.addEventListener("load", () => resolve(loaded()));
+      script.addEventListener("error", () => {
+        loading = undefined;
+        reject(new Error("the charts' script did not load"));
+      });
+      document.head.append(script);
+    });
+    return loading;
+  }
+
+  /**
+   * The theme's value of a CSS variable.
+   * @param {string} name
+   */
+  function colour(name) {
+    const probe = document.body.appendChild(document.createElement("span"));
+    probe.style.color = `var(${name})`;
+    const value = getComputedStyle(probe).color;
+    probe.remove();
+    return value;
+  }
+
+  /**
+   * The figure that follows a chart, in the theme's colours.
+   * @param {Element} chart
+   * @returns {Figure}
+   */
+  function figureOf(chart) {
+    /** @type {Figure} */
+    const { data, layout } = JSON.parse(chart.nextElementSibling?.textContent ?? "", (key, value) => {
+      if (key === "colorscale") {
+        return value.map((/** @type {[number, string]} */ [at, name]) => [at, colour(name)]);
+      }
+      return key.endsWith("color") ? colour(value) : value;
+    });
+    const axis = { gridcolor: colour("--grid"), zerolinecolor: colour("--faint"), zeroline: false, automargin: true };
+    const spike = { spikecolor: colour("--faint"), spikethickness: -2, spikedash: "solid" };
+    const own = (/** @type {string} */ key) => /** @type {Settings} */ (layout[key] ?? {});
+    return {
+      data,
+      layout: {
+        font: { family: getComputedStyle(root).fontFamily, size: 11.5, color: colour("--quiet") },
+        paper_bgcolor: "transparent",
+        plot_bgcolor: "rgba(0,0,0,0)",
+        hovermode: "x unified",
+        hoverlabel: { bgcolor: colour("--card"), bordercolor: colour("--line"), font: { color: colour("--ink") }, namelength: -1 },
+        showlegend: true,
+        legend: { orientation: "h", x: 0, y: 1.03, yanchor: "bottom", uirevision: "kept" },
+        uirevision: location.search || "kept",
+        ...layout,
+        margin: { l: 8, r: 12, t: 34, b: 8, pad: 4, ...own("margin") },
+        xaxis: { ...axis, ...spike, showgrid: false, showline: true, linecolor: colour("--line"), tickangle: 0, ...own("xaxis") },
+        yaxis: { ...axis, ...own("yaxis") },
+      },
+    };
+  }
+
+  async function draw() {
+    if (!document.querySelector(".chart")) return;
+    const library = await plotly();
+    for (const chart of document.querySelectorAll(".chart")) {
+      const { data, layout } = figureOf(chart);
+      const setsRange = Boolean(plotlyUrl) && chart.hasAttribute("data-over-time");
+      const config = { displayModeBar: false, showTips: false, responsive: true, doubleClick: setsRange ? false : "reset" };
+      const plot = await library.react(chart, data, layout, config);
+      if (setsRange && !listening.has(chart)) {
+        listening.add(chart);
+        plot.on("plotly_relayout", zoom);
+      }
+    }
+  }
+
+  /**
+   * Puts a chart's new range in the URL, so that every chart is read again for it.
+   * @param {Settings} change
+   */
+  function zoom(change) {
+    const url = new URL(location.href);
+    for (const [end, key] of ["from", "to"].entries()) {
+      const time = change[`xaxis.range[${end}]`];
+      if (typeof time !== "string") return;
+      // plotly leaves out the parts of a time that are zero.
+      const whole = time.replace(" ", "T").slice(0, 23);
+      url.searchParams.set(key, `${whole}${"0000-01-01T00:00:00.000".slice(whole.length)}Z`.replace(".Z", "Z"));
+    }
+    visit(url);
+  }
+
+  /** @param {URL} url */
+  function visit(url) {
+    history.pushState(null, "", url);
+    void load(true);
+  }
+
+  /**
+   * Replaces the page with what its URL gives now.
+   * @param {boolean} asked Whether the reader asked, and so is waiting.
+   */
+  async function load(asked) {
+    const turn = ++loads;
+    if (asked) document.querySelector("main")?.setAttribute("aria-busy", "true");
+    try {
+      const reply = await fetch(location.href);
+      const text = await reply.text();
+      if (turn !== loads) return;
+      if (reply.status === 401) return location.reload();
+      const main = new DOMParser().parseFromString(text, "text/html").querySelector("main");
+      if (!main || (!asked && !reply.ok)) return showState("Offline");
+      showState();
+      if (asked || !isInUse()) await swap(main);
+    } catch {
+      showState("Offline");
+    } finally {
+      if (turn === loads) document.querySelector("main")?.removeAttribute("aria-busy");
+    }
+  }
+
+  /**
+   * Keeps open what was open, and moves each chart over so that it does not flicker.
+   * @param {HTMLElement} main
+   */
+  async function swap(main) {
+    const old = document.querySelector("main");
+    if (!old) return;
+    const name = (/** @type {Element} */ part) => part.firstElementChild?.textContent?.replace(/[\d,]/g, "");
+    const wasOpen = new Map([...old.querySelectorAll("details")].map((part) => [name(part), part.open]));
+    for (const part of main.querySelectorAll("details")) part.open = wasOpen.get(name(part)) ?? part.open;
+    const charts = new Map([...old.querySelectorAll(".chart")].map((chart) => [chart.ariaLabel, chart]));
+    const scrolled = scrollY;
+    for (const chart of main.querySelectorAll(".chart")) {
+      chart.replaceWith(charts.get(chart.ariaLabel) ?? chart);
+      charts.delete(chart.ariaLabel);
+    }
+    old.replaceWith(main);
+    scrollTo(scrollX, scrolled);
+    for (const chart of charts.values()) (await plotly()).purge(chart);
+    await draw();
+    // A chart's width can change with what stands beside it.
+    dispatchEvent(new Event("resize"));
+  }
+
+  /** A refresh must not take away what the reader is typing, selecting or pointing at. */
+  function isInUse() {
+    const busy = "main :is(input:focus, select:focus, :focus-visible, .chart:hover), .dragcover";
+    return Boolean(document.querySelector(busy)) || getSelection()?.isCollapsed === false;
+  }
+
+  /** @param {string} [state] */
+  function showState(state = remembered("paused") === "true" ? "Paused" : "Live") {
+    const button = document.getElementById("live");
+    if (button) button.textContent = button.dataset.state = state;
+  }
+
+  /** However slow a page is, refreshing takes at most a tenth of the collector's time. */
+  async function keepFresh() {
+    for (let took = 0; ; ) {
+      await new Promise((resolve) => setTimeout(resolve, Math.max(REFRESH_MS, 10 * took)));
+      const started = performance.now();
+      if (!document.hidden && remembered("paused") !== "true" && !isInUse()) await load(false);
+      took = Math.min(performance.now() - started, 60_000);
+    }
+  }
+
+  /** @param {HTMLFormElement} form */
+  function signIn(form) {
+    const token = new URLSearchParams(location.hash.slice(1)).get("token");
+    if (token !== null) {
+      history.replaceState(null, "", location.pathname + location.search);
+      /** @type {HTMLInputElement} */ (form.elements.namedItem("token")).value = token;
+      form.submit();
+    } else if (document.referrer && new URL(document.referrer).origin !== location.origin) {
+      // A link from another site came without the cookie, which a request from here does carry.
+      if (location.pathname !== "/sign-in") location.replace(location.pathname + location.search);
+    }
+  }
+
+  function start() {
+    document.getElementById("theme")?.addEventListener("click", () => {
+      const isDark = (root.dataset.theme ?? (prefersDark.matches ? "dark" : "light")) === "dark";
+      root.dataset.theme = isDark ? "light" : "dark";
+      remembered("theme", root.dataset.theme);
+      void draw();
+    });
+    prefersDark.addEventListener("change", () => void draw());
+    void draw();
+
+    const form = document.forms.namedItem("sign-in");
+    if (form) {
+      addEventListener("hashchange", () => signIn(form));
+      signIn(form);
+    }
+    const live = document.getElementById("live");
+    if (!live) return;
+    live.addEventListener("click", () => {
+      const isPaused = remembered("paused", String(remembered("paused") !== "true")) === "true";
+      showState();
+      if (!isPaused) void load(true);
+    });
+    document.addEventListener("click", (event) => {
+      const link = event.target instanceof Element && event.target.closest("a[href^='?']");
+      if (link instanceof HTMLAnchorElement && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+        event.preventDefault();
+        visit(new URL(link.href));
+      }
+    });
+    document.addEventListener("change", (event) => {
+      if (event.target instanceof HTMLSelectElement) event.target.form?.requestSubmit();
+    });
+    addEventListener("popstate", () => void load(true));
+    showState();
+    void keepFresh();
+  }
+
+  const theme = remembered("theme");
+  if (theme) root.dataset.theme = theme;
+  document.addEventListener("DOMContentLoaded", start);
+})();

@@ -1,0 +1,127 @@
+//! What a page's URL asks for, and links that ask for something else.
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use chrono::Utc;
+use patchwatch_store::{Labels, Span};
+use patchwatch_summary::{DAY, HOUR};
+use serde::Deserialize;
+
+use super::frame::Failure;
+use crate::api::{Problem, extract};
+
+/// An empty field was not given, since a form sends its empty fields too.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct View {
+    /// One of [`RANGES`], ending now. `from` and `to` override it.
+    pub(super) range: String,
+    pub(super) from: String,
+    pub(super) to: String,
+    pub(super) label: Vec<String>,
+    pub(super) by: Vec<String>,
+    pub(super) cohort: String,
+    pub(super) stream: String,
+    /// Part of a host's name.
+    pub(super) name: String,
+    pub(super) state: String,
+    pub(super) flaw: String,
+    /// Of the page's one long list, from 1.
+    pub(super) page: Option<usize>,
+}
+
+pub(super) const RANGES: [(&str, i64); 5] =
+    [("1h", HOUR), ("6h", 6 * HOUR), ("24h", DAY), ("7d", 7 * DAY), ("30d", 30 * DAY)];
+pub(super) const DEFAULT_RANGE: &str = "24h";
+
+impl<S: Sync> FromRequestParts<S> for View {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let mut view: Self = serde_html_form::from_str(parts.uri.query().unwrap_or_default())
+            .map_err(|error| Problem::bad_request(format!("the address is wrong ({error})")))?;
+        view.label.retain(|label| !label.is_empty());
+        view.by.retain(|label| !label.is_empty());
+        Ok(view)
+    }
+}
+
+impl View {
+    pub(super) fn is_zoomed(&self) -> bool {
+        !self.from.is_empty() || !self.to.is_empty()
+    }
+
+    pub(super) fn span(&self) -> Result<Span, Problem> {
+        if self.is_zoomed() {
+            let [from, to] = [&self.from, &self.to].map(|t| (!t.is_empty()).then_some(t.as_str()));
+            return extract::span(from, to);
+        }
+        let name = if self.range.is_empty() { DEFAULT_RANGE } else { &self.range };
+        let (_, length) = RANGES.iter().find(|(known, _)| *known == name).ok_or_else(|| {
+            let known = RANGES.map(|(name, _)| name).join(", ");
+            Problem::bad_request(format!("range is {name:?}; give one of {known}, or from and to"))
+        })?;
+        let to = Utc::now().timestamp_millis() + 1;
+        Ok(Span { from: to - length, to })
+    }
+
+    /// The range, for a page that shows all time unless asked.
+    pub(super) fn asked_span(&self) -> Result<Option<Span>, Problem> {
+        (self.is_zoomed() || !self.range.is_empty()).then(|| self.span()).transpose()
+    }
+
+    pub(super) fn labels(&self) -> Result<Labels, Problem> {
+        extract::labels(&self.label)
+    }
+
+    /// The fields that are given.
+    pub(super) fn pairs(&self) -> Vec<(&'static str, String)> {
+        let page = self.page.filter(|page| *page > 1).map(|page| page.to_string());
+        let Self { range, from, to, label, by, cohort, stream, name, state, flaw, .. } = self;
+        let times = [("range", range), ("from", from), ("to", to)];
+        let choices =
+            [("cohort", cohort), ("stream", stream), ("name", name), ("state", state), ("flaw", flaw)];
+        let all = (times.into_iter().chain(choices))
+            .chain(label.iter().map(|label| ("label", label)))
+            .chain(by.iter().map(|label| ("by", label)))
+            .chain(page.iter().map(|page| ("page", page)));
+        all.filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key, value.clone())).collect()
+    }
+
+    /// A link to the same page, with `change` made to its first page.
+    pub(super) fn with(&self, change: impl FnOnce(&mut Self)) -> String {
+        let mut view = Self { page: None, ..self.clone() };
+        change(&mut view);
+        let pair = |(key, value): (&str, String)| format!("{key}={}", encoded(&value));
+        format!("?{}", view.pairs().into_iter().map(pair).collect::<Vec<_>>().join("&"))
+    }
+}
+
+/// Text as one segment of a path, or one value of a query.
+pub(super) fn encoded(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+pub(super) fn host_url(name: &str) -> String {
+    format!("/hosts/{}", encoded(name))
+}
+
+pub(super) fn instance_type_url(name: &str, simulated: bool) -> String {
+    let filter = if simulated { "?label=simulated%3Dtrue" } else { "" };
+    format!("/instance-types/{}{filter}", encoded(name))
+}
+
+pub(super) fn rollout_url(id: &str) -> String {
+    format!("/rollouts/{}", encoded(id))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_keeps_the_filters_and_starts_at_the_first_page() {
+        let view: View = serde_html_form::from_str("label=a%3Db+%26c&page=3&name=&from=").unwrap();
+        assert_eq!(view.with(|view| view.range = "7d".into()), "?range=7d&label=a%3Db%20%26c");
+    }
+}
