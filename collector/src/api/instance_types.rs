@@ -112,8 +112,8 @@ pub(crate) async fn subject(api: &Api, name: String, filters: &[String]) -> Resu
 }
 
 fn unmixed(mut hosts: Vec<HostRow>) -> Vec<HostRow> {
-    if !hosts.iter().all(is_simulated) {
-        hosts.retain(|host| !is_simulated(host));
+    if !hosts.iter().all(|host| is_simulated(&host.labels)) {
+        hosts.retain(|host| !is_simulated(&host.labels));
     }
     hosts
 }
@@ -121,6 +121,6 @@ fn unmixed(mut hosts: Vec<HostRow>) -> Vec<HostRow> {
 pub(crate) fn view(name: String, hosts: &[HostRow]) -> InstanceType {
     let count = |state| hosts.iter().filter(|host| HostState::of(host) == state).count();
     let (silent_hosts, retired_hosts) = (count(HostState::Silent), count(HostState::Retired));
-    let simulated = hosts.iter().any(is_simulated);
+    let simulated = hosts.iter().any(|host| is_simulated(&host.labels));
     InstanceType { name, hosts: hosts.len() - retired_hosts, silent_hosts, retired_hosts, simulated }
 }

@@ -6,10 +6,6 @@ use patchwatch_analysis::{Labels, label, span_in_words};
 /// Stands for a figure that is missing.
 pub(super) const NONE: &str = "–";
 
-pub(super) fn is_simulated(labels: &Labels) -> bool {
-    labels.get(label::SIMULATED).is_some_and(|value| value == "true")
-}
-
 /// A cohort's labels' values. Whether it is simulated is shown apart.
 pub(super) fn cohort(labels: &Labels) -> String {
     let named = labels.iter().filter(|(name, _)| *name != label::SIMULATED);

@@ -112,3 +112,41 @@ fn an_agent_and_the_command_line_reach_a_tls_collector_through_a_private_ca() {
     });
     collector.cli(&["api", "hosts"]).ends(2, "certificate");
 }
+
+#[test]
+fn a_cookie_opens_the_dashboard_and_nothing_else_until_its_token_is_revoked() {
+    let database = Database::new();
+    let (collector, other) = (Collector::start(&database), Collector::start(&database));
+    let nobody = Client::new(&collector.url, None);
+    let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+    let unredirected: ureq::Agent = config.max_redirects(0).build().into();
+    let sign_in = |client: &Client, site| {
+        let request = unredirected.post(format!("{}/sign-in", collector.url));
+        let form = [("token", client.token.as_deref().unwrap()), ("next", "//elsewhere.example")];
+        request.header("Sec-Fetch-Site", site).send_form(form).unwrap()
+    };
+    let (admin, ingest) = (token(&collector, &["admin"]), token(&collector, &["ingest"]));
+    for path in ["/", "/hosts", "/hosts/a", "/instance-types/a", "/rollouts/a", "/rollouts/a/report"] {
+        let statuses = [&nobody, &ingest].map(|client| client.send("GET", path, &Value::Null).status);
+        assert_eq!(statuses, [401, 403], "{path}");
+    }
+    assert_eq!(sign_in(&ingest, "same-origin").status(), 403);
+    assert_eq!(sign_in(&admin, "cross-site").status(), 403);
+
+    let reply = sign_in(&admin, "same-origin");
+    assert_eq!(reply.headers()["location"], "/");
+    let (cookie, attributes) = reply.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
+    assert!(attributes.contains("HttpOnly; SameSite=Strict"));
+    let pass = cookie.split_once('=').unwrap().1;
+    let status = |at: &Collector, path| {
+        let cookie = format!("theme=a; patchwatch_{}={pass}", at.port);
+        Client::new(&at.url, None).try_send("GET", path, &[("Cookie", &cookie)], b"").unwrap().status
+    };
+    assert_eq!((status(&collector, "/"), status(&other, "/")), (200, 200));
+    assert_eq!((status(&collector, "hosts"), status(&collector, "tokens")), (401, 401));
+    Client::new(&collector.url, Some(pass)).send("GET", "hosts", &Value::Null).is_problem(401, "unknown");
+
+    let id = collector.items("tokens")[0]["id"].to_string();
+    collector.cli(&["token", "revoke", &id]).ok();
+    assert_eq!(status(&collector, "/"), 401);
+}

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use crate::api::Problem;
 use crate::dashboard::view::{View, rollout_url};
 use crate::dashboard::{widgets, words};
+use crate::fleet;
 
 /// What a page shows of an alert's finding.
 #[derive(Default, Deserialize)]
@@ -33,7 +34,7 @@ pub(super) async fn firing(store: &Store, view: &View) -> Result<Firing, Problem
     let mut alerts = Vec::new();
     for row in store.alerts((Some(true), &Labels::new()), None, MOST_READ).await? {
         let finding = Finding::deserialize(&row.finding)?;
-        let is_simulated = [&finding.cohort, &finding.labels].into_iter().any(words::is_simulated);
+        let is_simulated = [&finding.cohort, &finding.labels].into_iter().any(fleet::is_simulated);
         alerts.push((is_simulated, finding, row.started_at));
     }
     alerts.sort_by_key(|(is_simulated, ..)| *is_simulated);

@@ -13,6 +13,7 @@ use crate::dashboard::charts::cohort::Cohort;
 use crate::dashboard::charts::{Chart, Event, EventKind, PENS};
 use crate::dashboard::frame::Page;
 use crate::dashboard::{widgets, words};
+use crate::fleet;
 
 /// A step, after the labels and the metric of its series.
 type Found<'a> = (&'a Labels, &'a str, Step);
@@ -29,7 +30,7 @@ pub(crate) fn analysis_page<'a>(
     let mut steps: Vec<_> = steps.into_iter().collect();
     steps.sort_by(|a, b| b.2.change_pct.abs().total_cmp(&a.2.change_pct.abs()));
     let points = dataset.series.iter().map(|series| series.points.len()).sum();
-    let is_simulated = dataset.series.iter().any(|series| words::is_simulated(&series.labels));
+    let is_simulated = dataset.series.iter().any(|series| fleet::is_simulated(&series.labels));
     let rollouts: Vec<_> = impacts.chunk_by(|a, b| a.rollout == b.rollout).collect();
     let details = (DETAILS_IN_A_FILE / rollouts.len().max(1)).max(1);
     let body = html! {

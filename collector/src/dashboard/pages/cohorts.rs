@@ -8,6 +8,7 @@ use super::verdicts::{self, Axis};
 use crate::dashboard::charts::cohort::Cohort;
 use crate::dashboard::widgets;
 use crate::dashboard::words::{self, NONE};
+use crate::fleet;
 
 const METRICS_SHOWN: usize = 45;
 
@@ -33,7 +34,7 @@ pub(super) fn section(impact: &Impact, cohort: &Cohort, extras: Extras) -> Marku
                 div {
                     h2 {
                         (words::cohort(&impact.cohort)) " " (widgets::verdict(impact.verdict))
-                        (widgets::simulated(words::is_simulated(&impact.cohort)))
+                        (widgets::simulated(fleet::is_simulated(&impact.cohort)))
                     }
                     p.quiet {
                         (words::metric(&impact.metric, impact.stream.as_deref()))

@@ -16,6 +16,7 @@ use crate::dashboard::widgets;
 use crate::dashboard::words::{self, NONE};
 use crate::patches;
 use crate::verdicts::{Judgement, current};
+use crate::fleet;
 
 const MOST_ROLLOUTS: i64 = 2000;
 const CARDS: usize = 6;
@@ -49,7 +50,7 @@ pub(in crate::dashboard) async fn page(_: Viewer, api: State, view: View) -> Ans
     let hosts = store.hosts(&HostFilter::default()).await?;
     let count = |wanted: &[HostState]| {
         let counted = hosts.iter().filter(|host| wanted.contains(&HostState::of(host)));
-        let (simulated, real): (Vec<_>, Vec<_>) = counted.partition(|h| words::is_simulated(&h.labels));
+        let (simulated, real): (Vec<_>, Vec<_>) = counted.partition(|h| fleet::is_simulated(&h.labels));
         [real.len(), simulated.len()]
     };
     let in_service = count(&[HostState::Reporting, HostState::Silent]);
@@ -144,7 +145,7 @@ fn other_rollouts(view: &View, all: &[(RolloutRow, Judgement)]) -> Markup {
 fn types(hosts: Vec<HostRow>) -> Markup {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for host in hosts.into_iter().filter(|host| !host.retired) {
-        kinds.entry((words::is_simulated(&host.labels), host.instance_type.clone())).or_default().push(host);
+        kinds.entry((fleet::is_simulated(&host.labels), host.instance_type.clone())).or_default().push(host);
     }
     let mut kinds: Vec<_> = kinds.into_iter().collect();
     kinds.sort_by_key(|((is_simulated, _), hosts)| (*is_simulated, std::cmp::Reverse(hosts.len())));

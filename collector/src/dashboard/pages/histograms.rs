@@ -11,7 +11,7 @@ use crate::api::measurements::Reading;
 use crate::api::{Api, Problem, hosts};
 use crate::dashboard::charts::distribution::distribution;
 use crate::dashboard::words;
-use crate::verdicts::Observed;
+use crate::verdicts::observed::Observed;
 
 const MOST_HOSTS: usize = 10;
 const LONGEST: i64 = 6 * HOUR;

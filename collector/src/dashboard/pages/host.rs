@@ -14,6 +14,7 @@ use crate::dashboard::session::Viewer;
 use crate::dashboard::view::{View, instance_type_url, rollout_url};
 use crate::dashboard::widgets;
 use crate::dashboard::words::{self, NONE};
+use crate::fleet;
 
 const EVENTS_A_PAGE: usize = 10;
 
@@ -30,7 +31,7 @@ pub(in crate::dashboard) async fn page(
     let host = hosts::describe(&api, vec![row]).await?.pop();
     let host = host.ok_or_else(|| Problem::not_found("the host was just removed"))?;
     let measured = measured::sections(&api, subject, &view).await?;
-    let is_simulated = words::is_simulated(&host.labels);
+    let is_simulated = fleet::is_simulated(&host.labels);
     let body = html! {
         header.title {
             div {

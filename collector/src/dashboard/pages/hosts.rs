@@ -11,6 +11,7 @@ use crate::dashboard::session::Viewer;
 use crate::dashboard::view::{View, host_url, instance_type_url};
 use crate::dashboard::widgets;
 use crate::dashboard::words::{self, NONE};
+use crate::fleet;
 
 const HOSTS_A_PAGE: usize = 50;
 
@@ -26,8 +27,8 @@ pub(in crate::dashboard) async fn page(_: Viewer, api: State, view: View) -> Ans
         let texts = store.mitigation_texts(&view.flaw).await?;
         rows.retain(|host| texts.get(&host.id).is_some_and(|text| is_exposed(MitigationState::of(text))));
     }
-    rows.sort_by_key(|host| words::is_simulated(&host.labels));
-    let simulated = rows.iter().filter(|host| words::is_simulated(&host.labels)).count();
+    rows.sort_by_key(|host| fleet::is_simulated(&host.labels));
+    let simulated = rows.iter().filter(|host| fleet::is_simulated(&host.labels)).count();
     let body = html! {
         header.title {
             div {
@@ -75,7 +76,7 @@ pub(super) async fn table(api: &Api, view: &View, rows: &[HostRow]) -> Result<Ma
 }
 
 fn row(host: &Host) -> Markup {
-    let is_simulated = words::is_simulated(&host.labels);
+    let is_simulated = fleet::is_simulated(&host.labels);
     let exposed = host.mitigations.iter().filter(|(_, flaw)| is_exposed(flaw.state));
     let exposed: Vec<_> = exposed.map(|(name, _)| name.as_str()).collect();
     html! { tr {

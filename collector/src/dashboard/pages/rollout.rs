@@ -16,7 +16,9 @@ use crate::dashboard::frame::{Answer, Page};
 use crate::dashboard::session::Viewer;
 use crate::dashboard::view::{View, instance_type_url, rollout_url};
 use crate::dashboard::{widgets, words};
-use crate::verdicts::{Limits, Observed};
+use crate::verdicts::Limits;
+use crate::verdicts::observed::Observed;
+use crate::fleet;
 
 const COHORTS_A_PAGE: usize = 25;
 /// A file lists more, and has the details of the worst few.
@@ -169,7 +171,7 @@ fn controls(view: &View, impact: &Impact, is_live: bool) -> Markup {
     view.cohort = words::cohort(&impact.cohort);
     html! {
         @if let Some(kind) = impact.instance_type.as_ref().filter(|_| is_live && impact.unit.is_some()) {
-            a.button href=(instance_type_url(kind, words::is_simulated(&impact.cohort))) { "Its hosts" }
+            a.button href=(instance_type_url(kind, fleet::is_simulated(&impact.cohort))) { "Its hosts" }
         }
         (widgets::ranges(&view, "all"))
     }

@@ -8,6 +8,7 @@ use crate::api::{Api, Problem};
 use crate::dashboard::widgets;
 use crate::dashboard::words::{self, NONE};
 use crate::verdicts::{self, Judgement, Limits};
+use crate::fleet;
 
 /// Percent changes from `low` to `high`, laid across a table cell.
 pub(super) struct Axis {
@@ -83,7 +84,7 @@ pub(super) fn table(
                 tr.chosen[chosen.is_some_and(|chosen| chosen.cohort == impact.cohort)] {
                     th scope="row" {
                         @if let Some(url) = url(impact) { a href=(url) { (name) } } @else { (name) }
-                        (widgets::simulated(words::is_simulated(&impact.cohort)))
+                        (widgets::simulated(fleet::is_simulated(&impact.cohort)))
                     }
                     td { (widgets::verdict(impact.verdict)) @if impact.ended.is_some() { " " span.tag { "ended" } } }
                     td.wide.quiet { (words::metric(&impact.metric, None)) }
