@@ -33,7 +33,8 @@ pub(crate) struct Grant {
 
 /// A token's hash, which is all that a browser keeps.
 ///
-/// The API takes no pass, so a cookie cannot change anything, whatever its token could.
+/// The API takes no pass, so a cookie cannot change anything, whatever its token could. The
+/// database holds only the hash of a pass, so a backup signs nobody in.
 pub(crate) struct Pass(Vec<u8>);
 
 /// The tokens that this collector accepts: those it was started with, and those in the database.
@@ -75,7 +76,7 @@ impl Pass {
     }
 
     fn stored(&self) -> Vec<u8> {
-        self.0.clone()
+        digest(&SHA256, &self.0).as_ref().to_vec()
     }
 }
 

@@ -66,7 +66,7 @@ pub(super) async fn create_token(
     let row = api
         .context
         .store
-        .add_token(&new.name, &auth::hash(&token), new.scope.as_str(), new.host.as_deref())
+        .add_token(&new.name, &auth::stored(&token), new.scope.as_str(), new.host.as_deref())
         .await?;
     Ok((StatusCode::CREATED, axum::Json(view(row, Some(token)))))
 }

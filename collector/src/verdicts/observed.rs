@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use patchwatch_analysis::{Dataset, Impact};
-use patchwatch_store::{HostRow, RolloutRow};
+use patchwatch_store::{HostRow, Mark, RolloutRow, Store};
 
-use super::exposure::Exposure;
+use super::exposure::{Exposure, is_marked};
 use super::{imported, live};
 use crate::context::Context;
 
@@ -13,6 +13,13 @@ pub(crate) struct Observed {
     rollout: RolloutRow,
     exposure: Exposure,
     imported: Option<Arc<Dataset>>,
+}
+
+/// The declared dates that are about any of `hosts`.
+pub(crate) async fn marks_about(store: &Store, hosts: &[HostRow]) -> anyhow::Result<Vec<Mark>> {
+    let mut marks = store.marks().await?;
+    marks.retain(|mark| hosts.iter().any(|host| is_marked(host, mark)));
+    Ok(marks)
 }
 
 impl Observed {

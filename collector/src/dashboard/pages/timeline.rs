@@ -12,6 +12,7 @@ use crate::dashboard::charts::{Event, EventKind};
 use crate::dashboard::view::{host_url, rollout_url};
 use crate::dashboard::widgets;
 use crate::dashboard::words::{self, NONE};
+use crate::verdicts::observed::marks_about;
 
 pub(super) struct Timeline {
     patches: Vec<(i64, EventKind, String)>,
@@ -34,11 +35,9 @@ impl Timeline {
             };
             patches.push((event.time.timestamp_millis(), kind, format!("{host}: {what}")));
         }
-        for mark in store.marks().await? {
-            if subject.hosts().iter().any(|host| crate::verdicts::is_marked(host, &mark)) {
+        for mark in marks_about(store, subject.hosts()).await? {
                 let text = format!("declared: {}", mark.rollout_id);
                 patches.push((mark.time.timestamp_millis(), EventKind::Patch, text));
-            }
         }
         let rows = store.steps_about(&ids, span, (&[], None), (None, MOST_STEPS)).await?;
         Ok(Self { patches, steps: rows.into_iter().map(steps::view).collect::<Result<_, _>>()? })
