@@ -1,7 +1,5 @@
 //! Finding hosts, and retiring them.
 
-use std::collections::HashMap;
-
 use patchwatch_proto::Host;
 use sqlx::types::Json;
 
@@ -109,15 +107,6 @@ impl Store {
              GROUP BY 1, 2 ORDER BY 5 DESC, 1, 2 LIMIT $2",
         );
         Ok(query.bind(hosts).bind(limit).fetch_all(&self.pool).await?)
-    }
-
-    /// What each host's kernel says of one flaw, for those that know it.
-    pub async fn mitigation_texts(&self, flaw: &str) -> Result<HashMap<HostId, String>> {
-        let query = sqlx::query_as(
-            "SELECT id, description #> '{fingerprint,mitigations}' ->> $1 FROM hosts
-             WHERE description #> '{fingerprint,mitigations}' ? $1",
-        );
-        Ok(query.bind(flaw).fetch_all(&self.pool).await?.into_iter().collect())
     }
 
     /// Retires a host until it reports again.

@@ -11,7 +11,6 @@ use crate::api::measurements::Reading;
 use crate::api::{Api, Problem, hosts};
 use crate::dashboard::charts::distribution::distribution;
 use crate::dashboard::words;
-use crate::verdicts::observed::Observed;
 
 const MOST_HOSTS: usize = 10;
 const LONGEST: i64 = 6 * HOUR;
@@ -19,11 +18,10 @@ const LONGEST: i64 = 6 * HOUR;
 /// `None` where the verdict does not rest on a live latency stream.
 pub(super) async fn before_and_after(
     api: &Api,
-    observed: &Observed,
+    mut patched: Vec<(&HostRow, i64, Option<i64>)>,
     impact: &Impact,
 ) -> Result<Option<Markup>, Problem> {
-    let mut patched: Vec<_> =
-        observed.reached().filter(|(host, ..)| impact.patched_hosts.contains(&host.name)).collect();
+    patched.retain(|(host, ..)| impact.patched_hosts.contains(&host.name));
     let Some(stream) = impact.stream.as_deref().filter(|_| !patched.is_empty()) else {
         return Ok(None);
     };

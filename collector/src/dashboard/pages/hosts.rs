@@ -1,5 +1,7 @@
 //! Finding hosts, a page at a time.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 use patchwatch_proto::MitigationState;
 use patchwatch_store::{HostFilter, HostRow};
@@ -24,8 +26,14 @@ pub(in crate::dashboard) async fn page(_: Viewer, api: State, view: View) -> Ans
             && (view.state.is_empty() || view.state == widgets::state_name(HostState::of(host)))
     });
     if !view.flaw.is_empty() {
-        let texts = store.mitigation_texts(&view.flaw).await?;
-        rows.retain(|host| texts.get(&host.id).is_some_and(|text| is_exposed(MitigationState::of(text))));
+        let ids: Vec<_> = rows.iter().filter(|host| !host.retired).map(|host| host.id).collect();
+        let mut exposed = BTreeSet::new();
+        for (texts, hosts) in store.mitigation_texts(&ids).await? {
+            if texts.get(&view.flaw).is_some_and(|text| is_exposed(MitigationState::of(text))) {
+                exposed.extend(hosts);
+            }
+        }
+        rows.retain(|host| exposed.contains(&host.id));
     }
     rows.sort_by_key(|host| fleet::is_simulated(&host.labels));
     let simulated = rows.iter().filter(|host| fleet::is_simulated(&host.labels)).count();

@@ -61,7 +61,7 @@ pub(super) async fn render(
     let mut reached: Vec<_> = observed.reached().map(|(_, first, undone)| (first, undone)).collect();
     let (is_live, mut sections) = (!reached.is_empty(), Vec::new());
     for impact in &detailed {
-        let distribution = histograms::before_and_after(api, &observed, impact).await?;
+        let distribution = histograms::before_and_after(api, observed.reached().collect(), impact).await?;
         let dataset = observed.dataset(&api.context, impact, &by).await?;
         let why = rollout.explanations.iter().find(|why| why.cohort == impact.cohort);
         let controls = view.map(|view| controls(view, impact, is_live));
