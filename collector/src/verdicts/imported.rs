@@ -10,6 +10,7 @@ use patchwatch_store::{ImportedPoint, ImportedSeries, Mark, RolloutRow, Store, t
 
 use super::Progress;
 use crate::context::compute;
+use crate::fleet::is_simulated;
 use crate::patches::{rollout_id, rollout_named};
 
 #[derive(Default)]
@@ -27,7 +28,7 @@ pub(crate) async fn register_imported(
     levels: &BTreeSet<String>,
 ) -> anyhow::Result<Vec<String>> {
     let series = store.imported().await?;
-    let mut dataset = compute(move || dataset(series)).await?;
+    let mut dataset = compute(move || dataset(series, false)).await?;
     dataset.series.clear();
     let mut ids = Vec::new();
     for name in analysis::rollouts(&dataset) {
@@ -48,27 +49,11 @@ pub(super) async fn judge(
     marks: Vec<Mark>,
     options: Options,
 ) -> anyhow::Result<Judged> {
-    let is_declared = marks.iter().any(|mark| mark.rollout_id == rollout.id);
-    if !is_declared && !store.has_imported_level(&rollout.name).await? {
-        return Ok(Default::default());
+    let (dataset, id) = (observe(store, rollout, marks).await?, rollout.id.clone());
+    if dataset.series.is_empty() {
+        return Ok(Judged::default());
     }
-    let (series, id) = (store.imported().await?, rollout.id.clone());
     compute(move || {
-        let mut dataset = dataset(series);
-        for event in &mut dataset.events {
-            event.rollout = rollout_id(&event.rollout);
-        }
-        let declared =
-            marks.into_iter().filter(|mark| is_near_data(&dataset, mark)).map(|mark| PatchEvent {
-                rollout: mark.rollout_id,
-                time: mark.time.timestamp_millis(),
-                kind: EventKind::Declared,
-                selector: mark.selector,
-                whole_day: mark.whole_day,
-                ..PatchEvent::default()
-            });
-        let declared: Vec<_> = declared.collect();
-        dataset.events.extend(declared);
         let impacts = analysis::judge(&dataset, &id, &options);
         let progress = progress(&dataset, &impacts);
         let times =
@@ -78,7 +63,43 @@ pub(super) async fn judge(
     .await
 }
 
-fn dataset(all: Vec<ImportedSeries>) -> Dataset {
+/// The imported series as they are judged for a rollout. There are none if no import bears on it.
+pub(super) async fn observe(
+    store: &Store,
+    rollout: &RolloutRow,
+    mut marks: Vec<Mark>,
+) -> anyhow::Result<Dataset> {
+    let own = marks.iter().filter(|mark| mark.rollout_id == rollout.id);
+    // `None` if nobody declared the rollout.
+    let simulated = own.map(|mark| is_simulated(&mark.selector)).min();
+    if simulated.is_none() && !store.has_imported_level(&rollout.name).await? {
+        return Ok(Dataset::default());
+    }
+    let simulated = simulated.unwrap_or(false);
+    marks.retain(|mark| is_simulated(&mark.selector) == simulated);
+    let series = store.imported().await?;
+    compute(move || {
+        let mut dataset = dataset(series, simulated);
+        for event in &mut dataset.events {
+            event.rollout = rollout_id(&event.rollout);
+        }
+        marks.retain(|mark| is_near_data(&dataset, mark));
+        dataset.events.extend(marks.into_iter().map(|mark| PatchEvent {
+            rollout: mark.rollout_id,
+            time: mark.time.timestamp_millis(),
+            kind: EventKind::Declared,
+            selector: mark.selector,
+            whole_day: mark.whole_day,
+            ..PatchEvent::default()
+        }));
+        dataset
+    })
+    .await
+}
+
+/// The real series, or else the demo's: the two are never judged together.
+fn dataset(mut all: Vec<ImportedSeries>, simulated: bool) -> Dataset {
+    all.retain(|series| is_simulated(&series.labels) == simulated);
     let row = |ImportedPoint { time, value, load, patch }| Row {
         time: time.timestamp_millis(),
         value,
