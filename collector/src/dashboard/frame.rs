@@ -23,8 +23,8 @@ pub(super) type Answer = Result<Page, Failure>;
 
 /// Heat maps are images that plotly paints.
 const POLICY: &str = "default-src 'none'; base-uri 'none'; img-src data: blob:";
-/// plotly adds its rules to a style element that it leaves empty.
-const EMPTY_STYLE: &str = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='";
+/// plotly leaves a style element and some style attributes empty, and fills them through the CSSOM.
+const EMPTY_STYLE: &str = "'unsafe-hashes' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='";
 const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 20 20'%3E\
     %3Cpath d='M2 15h8V5h8' fill='none' stroke='%23d9600f' stroke-width='3'/%3E%3C/svg%3E";
 
