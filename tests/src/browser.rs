@@ -102,8 +102,12 @@ impl Browser {
             json!({"type": "pointerMove", "x": x as i64, "y": y as i64})
         };
         let button = |action| json!({"type": action, "button": 0});
-        let steps = [to(0.3), button("pointerDown"), to(0.5), to(0.7), button("pointerUp"), to(-0.01)];
-        self.command("actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}));
+        let steps =
+            [to(0.3), button("pointerDown"), to(0.5), to(0.7), button("pointerUp"), to(-0.01)];
+        self.command(
+            "actions",
+            json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}),
+        );
     }
 
     /// The warnings and errors that the console has had since it was last asked.

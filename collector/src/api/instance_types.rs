@@ -94,7 +94,11 @@ pub(super) async fn instance_type_steps(
     steps::steps(&api, subject(&api, name, &query.label).await?, &query).await.map(Json)
 }
 
-pub(crate) async fn subject(api: &Api, name: String, filters: &[String]) -> Result<Subject, Problem> {
+pub(crate) async fn subject(
+    api: &Api,
+    name: String,
+    filters: &[String],
+) -> Result<Subject, Problem> {
     let wanted = extract::labels(filters)?;
     let filter = HostFilter {
         labels: [(INSTANCE_TYPE.into(), name.clone())].into(),
@@ -122,5 +126,11 @@ pub(crate) fn view(name: String, hosts: &[HostRow]) -> InstanceType {
     let count = |state| hosts.iter().filter(|host| HostState::of(host) == state).count();
     let (silent_hosts, retired_hosts) = (count(HostState::Silent), count(HostState::Retired));
     let simulated = hosts.iter().any(|host| is_simulated(&host.labels));
-    InstanceType { name, hosts: hosts.len() - retired_hosts, silent_hosts, retired_hosts, simulated }
+    InstanceType {
+        name,
+        hosts: hosts.len() - retired_hosts,
+        silent_hosts,
+        retired_hosts,
+        simulated,
+    }
 }

@@ -160,15 +160,7 @@ impl<'a> Reading<'a> {
         };
         let turn = tokio::time::timeout(LONGEST_WAIT, api.merges.acquire()).await;
         let turn = turn.ok().and_then(Result::ok).ok_or_else(|| Problem::busy("queries"))?;
-        Ok(Self {
-            api,
-            subject,
-            tier,
-            span,
-            interval_ms,
-            stream: None,
-            _turn: turn,
-        })
+        Ok(Self { api, subject, tier, span, interval_ms, stream: None, _turn: turn })
     }
 
     /// How much time the longest of the visited measurements covers.

@@ -6,8 +6,7 @@ use chrono::{DateTime, Utc};
 use patchwatch_proto::Measurements;
 use patchwatch_store::{Tier, time_of};
 use patchwatch_summary::{
-    Breadth, DAY, FIVE_MINUTES, HostMetric, Sample, StreamKey, StreamMetric, Total,
-    floor,
+    Breadth, DAY, FIVE_MINUTES, HostMetric, Sample, StreamKey, StreamMetric, Total, floor,
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -93,7 +92,10 @@ pub(super) async fn series(
 }
 
 /// In no order, with the width of each.
-pub(crate) async fn samples(api: &Api, reading: &Reading<'_>) -> Result<(Vec<Sample>, i64), Problem> {
+pub(crate) async fn samples(
+    api: &Api,
+    reading: &Reading<'_>,
+) -> Result<(Vec<Sample>, i64), Problem> {
     let alone = match &reading.subject {
         Subject::Host(host, observers) if observers.is_empty() => Some(host.id),
         _ => None,

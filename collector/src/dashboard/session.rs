@@ -131,7 +131,8 @@ fn cookie(request: &HeaderMap) -> Option<Pass> {
 
 /// The browser's `Origin` shows whether it uses TLS, even where a proxy ends that.
 fn set_cookie(request: &HeaderMap, value: &str, seconds: u32) -> String {
-    let uses_tls = request.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
+    let uses_tls =
+        request.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let (name, secure) = (cookie_name(request), if uses_tls { "; Secure" } else { "" });
     format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}")
 }

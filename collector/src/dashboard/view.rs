@@ -79,13 +79,20 @@ impl View {
         let page = self.page.filter(|page| *page > 1).map(|page| page.to_string());
         let Self { range, from, to, label, by, cohort, stream, name, state, flaw, .. } = self;
         let times = [("range", range), ("from", from), ("to", to)];
-        let choices =
-            [("cohort", cohort), ("stream", stream), ("name", name), ("state", state), ("flaw", flaw)];
+        let choices = [
+            ("cohort", cohort),
+            ("stream", stream),
+            ("name", name),
+            ("state", state),
+            ("flaw", flaw),
+        ];
         let all = (times.into_iter().chain(choices))
             .chain(label.iter().map(|label| ("label", label)))
             .chain(by.iter().map(|label| ("by", label)))
             .chain(page.iter().map(|page| ("page", page)));
-        all.filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key, value.clone())).collect()
+        all.filter(|(_, value)| !value.is_empty())
+            .map(|(key, value)| (key, value.clone()))
+            .collect()
     }
 
     /// A link to the same page, with `change` made to its first page.

@@ -77,7 +77,8 @@ pub(super) fn progress(hosts: Progress) -> Markup {
 }
 
 pub(super) fn changes(changes: &[Change]) -> Markup {
-    let text = |text: &Option<String>| text.clone().filter(|t| !t.is_empty()).unwrap_or("none".into());
+    let text =
+        |text: &Option<String>| text.clone().filter(|t| !t.is_empty()).unwrap_or("none".into());
     html! {
         dl.facts {
             @for change in changes {

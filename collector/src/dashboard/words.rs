@@ -92,7 +92,10 @@ mod tests {
     #[test]
     fn figures_keep_three_digits_and_their_unit() {
         let us = |value| amount(value, Some("us")).replace('\u{a0}', " ");
-        assert_eq!([0.304, 48.26, 1234.5, 25e3].map(us), ["0.30 µs", "48.3 µs", "1,235 µs", "25.0 ms"]);
+        assert_eq!(
+            [0.304, 48.26, 1234.5, 25e3].map(us),
+            ["0.30 µs", "48.3 µs", "1,235 µs", "25.0 ms"]
+        );
         assert_eq!((grouped(-123_456), grouped(999)), ("-123,456".into(), "999".into()));
         assert_eq!([-0.04, -3.26, 5.0].map(percent), ["0.0%", "−3.3%", "+5.0%"]);
     }

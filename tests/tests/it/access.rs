@@ -126,8 +126,11 @@ fn a_cookie_opens_the_dashboard_and_nothing_else_until_its_token_is_revoked() {
         request.header("Sec-Fetch-Site", site).send_form(form).unwrap()
     };
     let (admin, ingest) = (token(&collector, &["admin"]), token(&collector, &["ingest"]));
-    for path in ["/", "/hosts", "/hosts/a", "/instance-types/a", "/rollouts/a", "/rollouts/a/report"] {
-        let statuses = [&nobody, &ingest].map(|client| client.send("GET", path, &Value::Null).status);
+    for path in
+        ["/", "/hosts", "/hosts/a", "/instance-types/a", "/rollouts/a", "/rollouts/a/report"]
+    {
+        let statuses =
+            [&nobody, &ingest].map(|client| client.send("GET", path, &Value::Null).status);
         assert_eq!(statuses, [401, 403], "{path}");
     }
     assert_eq!(sign_in(&ingest, "same-origin").status(), 403);
@@ -135,16 +138,22 @@ fn a_cookie_opens_the_dashboard_and_nothing_else_until_its_token_is_revoked() {
 
     let reply = sign_in(&admin, "same-origin");
     assert_eq!(reply.headers()["location"], "/");
-    let (cookie, attributes) = reply.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
+    let (cookie, attributes) =
+        reply.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
     assert!(attributes.contains("HttpOnly; SameSite=Strict"));
     let pass = cookie.split_once('=').unwrap().1;
     let status = |at: &Collector, path| {
         let cookie = format!("theme=a; patchwatch_{}={pass}", at.port);
-        Client::new(&at.url, None).try_send("GET", path, &[("Cookie", &cookie)], b"").unwrap().status
+        Client::new(&at.url, None)
+            .try_send("GET", path, &[("Cookie", &cookie)], b"")
+            .unwrap()
+            .status
     };
     assert_eq!((status(&collector, "/"), status(&other, "/")), (200, 200));
     assert_eq!((status(&collector, "hosts"), status(&collector, "tokens")), (401, 401));
-    Client::new(&collector.url, Some(pass)).send("GET", "hosts", &Value::Null).is_problem(401, "unknown");
+    Client::new(&collector.url, Some(pass))
+        .send("GET", "hosts", &Value::Null)
+        .is_problem(401, "unknown");
 
     let id = collector.items("tokens")[0]["id"].to_string();
     collector.cli(&["token", "revoke", &id]).ok();

@@ -13,7 +13,8 @@ use crate::cannot_run;
 const ODD_NAME: &str = r#"<b>db</b> & "co""#;
 const CHARTS_ARE_DRAWN: &str = "document.querySelector('.chart') && \
     [...document.querySelectorAll('.chart')].every(chart => chart.querySelector('.trace, .hm'))";
-const TEXT_IN_CHARTS: &str = "[...document.querySelectorAll('.chart text')].map(t => t.textContent)";
+const TEXT_IN_CHARTS: &str =
+    "[...document.querySelectorAll('.chart text')].map(t => t.textContent)";
 const TITLES_OF_CHARTS: &str = "[...document.querySelectorAll('.chart')].map(c => c.ariaLabel)";
 
 /// Five hours of eight hosts, of which four pay 15% from the third hour or so.
@@ -74,17 +75,27 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
     let database = Database::new();
     let collector = Collector::start(&database);
     roll_out(&collector, &database);
-    let title_is = |title: &str| format!("document.querySelector('h1')?.textContent.startsWith({})", json!(title));
+    let title_is = |title: &str| {
+        format!("document.querySelector('h1')?.textContent.startsWith({})", json!(title))
+    };
 
     browser.open(&format!("{}/sign-in#token={ADMIN_TOKEN}", collector.url));
     browser.until(&title_is("Fleet"));
     let traces_of_token = browser.value("[location.href, document.referrer, document.cookie]");
-    assert_eq!(traces_of_token, json!([format!("{}/", collector.url), format!("{}/sign-in", collector.url), ""]));
+    assert_eq!(
+        traces_of_token,
+        json!([format!("{}/", collector.url), format!("{}/sign-in", collector.url), ""])
+    );
 
     browser.follow(NEW_KERNEL);
     browser.until(&format!("{} && {CHARTS_ARE_DRAWN}", title_is(NEW_KERNEL)));
     assert_eq!(browser.value("document.querySelector('.decision').textContent"), "Stop");
-    let charts = ["Patched against unpatched", "Aligned on the moment of patching", "Latency before and after", "Progress by wave"];
+    let charts = [
+        "Patched against unpatched",
+        "Aligned on the moment of patching",
+        "Latency before and after",
+        "Progress by wave",
+    ];
     assert_has(&browser.value(TITLES_OF_CHARTS), &charts);
     browser.until(&format!("{TEXT_IN_CHARTS}.includes({})", json!(ODD_NAME)));
 
@@ -92,12 +103,17 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
     browser.until(&format!("{} && {CHARTS_ARE_DRAWN}", title_is("i3.xlarge")));
     browser.follow(ODD_NAME);
     browser.until(&format!("{} && {CHARTS_ARE_DRAWN}", title_is(ODD_NAME)));
-    assert_has(&browser.value(TITLES_OF_CHARTS), &["Latency", "CPU", "Each core", "Syscalls by class"]);
+    assert_has(
+        &browser.value(TITLES_OF_CHARTS),
+        &["Latency", "CPU", "Each core", "Syscalls by class"],
+    );
 
     // The page shows five hours, so the middle of a chart lies well inside them, in UTC.
     browser.drag_across(".chart .nsewdrag");
     browser.until("document.querySelector('[title=\"Zoom out\"]')");
-    let time = |name| browser.value(&format!("Date.parse(new URLSearchParams(location.search).get('{name}'))"));
+    let time = |name| {
+        browser.value(&format!("Date.parse(new URLSearchParams(location.search).get('{name}'))"))
+    };
     let (from, to) = (time("from").as_i64().unwrap(), time("to").as_i64().unwrap());
     assert!(now() - 5 * HOUR < from && from + HOUR < to && to < now() - HOUR, "{from} {to}");
 
@@ -199,13 +215,22 @@ fn lists_are_paged_and_filtered_and_mistakes_get_a_page_that_says_what_to_do() {
         host.send(&collector, &[report]);
     }
     let listed = |path: &str| page(&collector, path).matches("href=\"/hosts/db-").count();
-    let paths = ["", "page=2", "page=99", "name=DB-1", "flaw=meltdown&page=2", "flaw=l1tf", "state=retired"];
+    let paths = [
+        "",
+        "page=2",
+        "page=99",
+        "name=DB-1",
+        "flaw=meltdown&page=2",
+        "flaw=l1tf",
+        "state=retired",
+    ];
     assert_eq!(paths.map(|query| listed(&format!("/hosts?{query}"))), [50, 10, 10, 10, 10, 0, 0]);
     assert!(page(&collector, "/").contains("<b>57</b><small> + 3 simulated"));
     assert_eq!(listed("/instance-types/m5?label=simulated=true"), 3);
     assert_eq!(collector.get("instance-types/m5")["hosts"], 57);
     assert!(page(&collector, "/instance-types/m5?label=no=such").contains("No host matches"));
-    let long_ago = page(&collector, "/hosts/db-00?from=2018-01-01T00:00:00Z&to=2018-01-02T00:00:00Z");
+    let long_ago =
+        page(&collector, "/hosts/db-00?from=2018-01-01T00:00:00Z&to=2018-01-02T00:00:00Z");
     assert!(long_ago.contains("Nothing was reported in this range"));
 
     for (path, status, words) in [
@@ -219,6 +244,11 @@ fn lists_are_paged_and_filtered_and_mistakes_get_a_page_that_says_what_to_do() {
     ] {
         let reply = collector.send("GET", path, &Value::Null);
         assert!(reply.status == status && reply.text.contains(words), "{path}: {reply:?}");
-        assert!(reply.headers["content-security-policy"].to_str().unwrap().contains("script-src 'self';"));
+        assert!(
+            reply.headers["content-security-policy"]
+                .to_str()
+                .unwrap()
+                .contains("script-src 'self';")
+        );
     }
 }

@@ -61,8 +61,13 @@ impl<'a> Cohort<'a> {
                 (name.to_owned(), pen, self.levels.line(|reading| reading.is_patched == is_patched))
             });
             let note = format!("{}: geometric mean over hosts, UTC.", self.metric());
-            let if_empty = if span.is_some() { "Nothing was measured in this range." } else { GONE };
-            figures.push(self.chart(&lines, span).figure("Patched against unpatched", &note, if_empty));
+            let if_empty =
+                if span.is_some() { "Nothing was measured in this range." } else { GONE };
+            figures.push(self.chart(&lines, span).figure(
+                "Patched against unpatched",
+                &note,
+                if_empty,
+            ));
         }
         figures.extend(is_nightly.then(|| self.by_configuration(span)));
         figures
@@ -86,10 +91,11 @@ impl<'a> Cohort<'a> {
             changes.range(-reach..).map(percent).partition(|(since, _)| *since < 0);
 
         let units = [(DAY, " d"), (HOUR, " h"), (MINUTE, " min")];
-        let (unit, suffix) = units.into_iter().find(|(unit, _)| reach >= 3 * unit).unwrap_or((1000, " s"));
+        let (unit, suffix) =
+            units.into_iter().find(|(unit, _)| reach >= 3 * unit).unwrap_or((1000, " s"));
         let mut chart = Chart::new(
-            json!({"ticksuffix": suffix, "tickformat": "+~g", "hoverformat": "+.3~r"}),
-            json!({"ticksuffix": "%", "tickformat": "+~g", "hoverformat": "+.1f", "zeroline": true, "fixedrange": true}),
+            json!({"ticksuffix": suffix, "labelalias": {format!("+0{suffix}"): "patch"}, "tickformat": "+~g", "hoverformat": "+.3~r"}),
+            json!({"ticksuffix": "%", "labelalias": {"+0%": "0"}, "tickformat": "+~g", "hoverformat": "+.1f", "zeroline": true, "fixedrange": true}),
         );
         let place = |since: i64| short(since as f64 / unit as f64).into();
         chart.line_along("before", UNPATCHED, &before, place);
@@ -129,7 +135,7 @@ impl<'a> Cohort<'a> {
         let labels: Vec<_> = parts.iter().map(|(part, _)| text(&shortened(&part.name))).collect();
         let rows: Vec<_> = (0..parts.len()).collect();
         let mut chart = Chart::new(
-            json!({"ticksuffix": "%", "tickformat": "+~g", "zeroline": true, "showgrid": true, "rangemode": "tozero", "showspikes": false}),
+            json!({"ticksuffix": "%", "labelalias": {"+0%": "0"}, "tickformat": "+~g", "zeroline": true, "showgrid": true, "rangemode": "tozero", "showspikes": false}),
             json!({"tickvals": rows, "ticktext": labels, "range": [parts.len() as f64 - 0.4, -0.6], "showgrid": false, "fixedrange": true}),
         );
         chart.add(json!({
@@ -139,7 +145,11 @@ impl<'a> Cohort<'a> {
             "hovertemplate": "%{text}: %{x:+.1f}%<extra></extra>",
         }));
         let noun = if kind == PartKind::Host { "host" } else { "workload" };
-        let cut = if all > PARTS_SHOWN { format!(" The worst 9 and best 3 of {all}.") } else { String::new() };
+        let cut = if all > PARTS_SHOWN {
+            format!(" The worst 9 and best 3 of {all}.")
+        } else {
+            String::new()
+        };
         let note = format!("Change in {}.{cut}", words::metric(&self.impact.metric, None));
         let chart = chart.set("hovermode", "closest").set("showlegend", false).set("margin.t", 8);
         (all > 1).then(|| chart.figure(&format!("By {noun}"), &note, ""))
@@ -162,7 +172,9 @@ impl<'a> Cohort<'a> {
             (words::cohort(&own), pen, Levels::new(series, &self.phases, false).line(|_| true))
         });
         let cut = match groups.len() {
-            all if all > PENS.len() => format!(" The first {} of {all} configurations.", PENS.len()),
+            all if all > PENS.len() => {
+                format!(" The first {} of {all} configurations.", PENS.len())
+            }
             _ => String::new(),
         };
         let note = format!("{}: each night's runs, over all workloads.{cut}", self.metric());
@@ -222,12 +234,18 @@ mod tests {
         let mut dataset = Dataset::default();
         for (host, level, patch) in [("a", 100.0, 24), ("b", 900.0, 30), ("c", 300.0, 99)] {
             let point = |hour: i64| {
-                let (cycle, cost) = (1.0 + (hour % 24) as f64 / 50.0, if hour >= patch { 1.1 } else { 1.0 });
+                let (cycle, cost) =
+                    (1.0 + (hour % 24) as f64 / 50.0, if hour >= patch { 1.1 } else { 1.0 });
                 Point { time: hour * HOUR, value: level * cycle * cost, load: None }
             };
             let labels = [(label::HOST.into(), host.into())].into();
-            dataset.series.push(Series { labels, points: (0..48).map(point).collect(), ..Series::default() });
-            let event = PatchEvent { time: patch * HOUR, host: Some(host.into()), ..Default::default() };
+            dataset.series.push(Series {
+                labels,
+                points: (0..48).map(point).collect(),
+                ..Series::default()
+            });
+            let event =
+                PatchEvent { time: patch * HOUR, host: Some(host.into()), ..Default::default() };
             dataset.events.extend((patch < 48).then_some(event));
         }
         (dataset, Impact { control_hosts: vec!["c".into()], ..Impact::default() })

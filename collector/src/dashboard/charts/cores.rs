@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::Markup;
+use patchwatch_analysis::span_in_words;
 use patchwatch_proto::Measurements;
 use patchwatch_store::Span;
 use patchwatch_summary::floor;
@@ -14,6 +15,7 @@ use super::{Chart, date};
 /// For several it holds their mean, which shows what they have in common.
 pub(in crate::dashboard) struct Cores {
     span: Span,
+    row_ms: i64,
     width: i64,
     is_one_host: bool,
     /// A sum, and the weight to divide it by.
@@ -27,7 +29,7 @@ impl Cores {
     /// `row_ms` is how much time each measurement covers.
     pub(in crate::dashboard) fn new(span: Span, row_ms: i64, is_one_host: bool) -> Self {
         let rows = span.length() / row_ms.max(1) / COLUMNS + 1;
-        Self { span, width: rows * row_ms.max(1), is_one_host, cells: BTreeMap::new() }
+        Self { span, row_ms, width: rows * row_ms.max(1), is_one_host, cells: BTreeMap::new() }
     }
 
     pub(in crate::dashboard) fn add(&mut self, start: i64, sums: &Measurements) {
@@ -45,15 +47,23 @@ impl Cores {
 
     pub(in crate::dashboard) fn figure(&self) -> Markup {
         let note = match self.is_one_host {
-            true => "Percent busy: the highest reading in each cell.",
-            false => "Percent busy, on the average host.",
+            true if self.width == self.row_ms => {
+                format!("Percent busy. A cell is {}.", span_in_words(self.width))
+            }
+            true => format!(
+                "Percent busy, in the busiest {} of each cell.",
+                span_in_words(self.row_ms).trim_start_matches("1 ")
+            ),
+            false => "Percent busy, on the average host.".into(),
         };
         let all: BTreeSet<_> = self.cells.keys().map(|(core, _)| *core).collect();
         let cores: Vec<_> = all.iter().take(MOST_CORES).collect();
         let starts = floor(self.span.from, self.width)..self.span.to;
         let starts: Vec<_> = starts.step_by(self.width as usize).collect();
         let row = |core: &&u32| -> Vec<_> {
-            let cell = |start: &i64| self.cells.get(&(**core, *start)).map(|(sum, weight)| (sum / weight).round() as u8);
+            let cell = |start: &i64| {
+                self.cells.get(&(**core, *start)).map(|(sum, weight)| (sum / weight).round() as u8)
+            };
             starts.iter().map(cell).collect()
         };
         let names: Vec<_> = cores.iter().map(|core| format!("core {core}")).collect();
@@ -64,17 +74,23 @@ impl Cores {
             .set("showlegend", false)
             .set("margin.t", 8);
         if !cores.is_empty() {
+            // With no gap at all, plotly would set a style attribute, which the policy forbids.
+            let gap = if cores.len() <= 32 { 1.0 } else { 0.01 };
             let edges = starts.iter().copied().chain(starts.last().map(|last| last + self.width));
             chart.add(json!({
                 "type": "heatmap", "x": edges.map(date).collect::<Vec<_>>(), "y": names,
                 "z": cores.iter().map(row).collect::<Vec<_>>(), "zmin": 0, "zmax": 100,
-                "ygap": u8::from(cores.len() <= 32), "hoverongaps": false,
+                "ygap": gap, "hoverongaps": false,
                 "colorscale": [[0, "--heat-0"], [0.5, "--heat-1"], [0.8, "--heat-2"], [1, "--heat-3"]],
                 "colorbar": {"thickness": 8, "outlinewidth": 0, "ticksuffix": "%", "ypad": 0, "dtick": 25},
                 "hovertemplate": "%{y}: %{z}% busy<br>%{x}<extra></extra>",
             }));
         }
-        let cut = if all.len() > MOST_CORES { format!(" The first {MOST_CORES} cores.") } else { String::new() };
+        let cut = if all.len() > MOST_CORES {
+            format!(" The first {MOST_CORES} cores.")
+        } else {
+            String::new()
+        };
         chart.figure("Each core", &format!("{note}{cut}"), "No core was measured in this range.")
     }
 }

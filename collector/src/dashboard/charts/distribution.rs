@@ -22,7 +22,8 @@ pub(in crate::dashboard) fn distribution([before, after]: &[Histogram; 2], note:
     let multiples: &[f64] = if high - low > 2.5 { &[1.0] } else { &[1.0, 2.0, 5.0] };
     let ticks = (-1..9).flat_map(|power| multiples.iter().map(move |m| m * 10_f64.powi(power)));
     let ticks: Vec<_> = ticks.collect();
-    let label = |us: &f64| if *us >= 1000.0 { format!("{} ms", us / 1000.0) } else { format!("{us} µs") };
+    let label =
+        |us: &f64| if *us >= 1000.0 { format!("{} ms", us / 1000.0) } else { format!("{us} µs") };
     let mut chart = Chart::new(
         json!({"type": "log", "range": [low, high], "tickvals": ticks, "ticktext": ticks.iter().map(label).collect::<Vec<_>>(), "hoverformat": ",.3~r", "ticksuffix": " µs"}),
         json!({"ticksuffix": "%", "hoverformat": ".2f", "rangemode": "tozero", "fixedrange": true}),
@@ -59,7 +60,8 @@ fn curve(name: &str, pen: Pen, wash: &str, timings: &Histogram) -> Value {
         let octaves = bin as f64 / BINS_AN_OCTAVE;
         octaves.floor().exp2() * (1.0 + octaves.fract()) / 1000.0
     };
-    let [first, last] = [bins.first_key_value(), bins.last_key_value()].map(|end| end.map_or(0, |e| *e.0));
+    let [first, last] =
+        [bins.first_key_value(), bins.last_key_value()].map(|end| end.map_or(0, |e| *e.0));
     let point = |bin: i64| {
         let (from, to) = (edge(bin), edge(bin + 1));
         let share = bins.get(&bin).unwrap_or(&0.0) / (BINS_AN_OCTAVE * (to / from).log2());

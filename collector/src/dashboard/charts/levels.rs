@@ -114,7 +114,8 @@ fn logs(series: &Series, phases: &Phases, alone: bool, width: i64) -> Vec<Readin
     let usable = series.points.iter().filter(|point| point.value.is_finite() && point.value > 0.0);
     let readings = usable.filter_map(|point| {
         let last = own.iter().rev().find(|event| event.time <= point.time);
-        let is_left_out = last.is_some_and(|event| event.whole_day && point.time < event.time + DAY);
+        let is_left_out =
+            last.is_some_and(|event| event.whole_day && point.time < event.time + DAY);
         (!alone || !is_left_out && (from..to).contains(&point.time)).then(|| Reading {
             time: floor(point.time, width),
             distance: point.value.ln(),

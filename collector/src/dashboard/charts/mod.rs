@@ -122,7 +122,8 @@ impl Chart {
         let sizes: Vec<_> = (0..kept.len()).map(|at| 4 * u8::from(is_alone(at))).collect();
         let size = if kept.len() <= 45 { json!(5) } else { json!(sizes) };
         let has_markers = kept.len() <= 45 || sizes.contains(&4);
-        let marker = json!({"symbol": pen.marker, "size": size, "opacity": 1, "line": {"width": 0}});
+        let marker =
+            json!({"symbol": pen.marker, "size": size, "opacity": 1, "line": {"width": 0}});
         self.add(json!({
             "name": text(name), "x": x, "y": y,
             "mode": if has_markers { "lines+markers" } else { "lines" },
@@ -145,13 +146,18 @@ impl Chart {
             shown.sort_by_key(|event| event.time);
             let (mut x, mut texts, mut rest) = (Vec::new(), Vec::new(), &shown[..]);
             while let Some(first) = rest.first() {
-                let (group, later) = rest.split_at(rest.partition_point(|e| e.time < first.time + width));
-                let mut lines: Vec<_> = group.iter().take(LINES_A_MARK).map(|e| text(&e.text)).collect();
+                let (group, later) =
+                    rest.split_at(rest.partition_point(|e| e.time < first.time + width));
+                let mut lines: Vec<_> =
+                    group.iter().take(LINES_A_MARK).map(|e| text(&e.text)).collect();
                 if group.len() > LINES_A_MARK {
                     lines.push(format!("and {} more", group.len() - LINES_A_MARK));
                 }
                 if kind != EventKind::Reboot {
-                    self.rule(date(first.time).into(), if kind == EventKind::Step { "--bad" } else { "--quiet" });
+                    self.rule(
+                        date(first.time).into(),
+                        if kind == EventKind::Step { "--bad" } else { "--quiet" },
+                    );
                 }
                 x.push(date(first.time));
                 texts.push(lines.join("<br>"));
@@ -164,8 +170,7 @@ impl Chart {
                     "mode": "markers", "marker": {"symbol": symbol, "size": 8, "color": colour},
                     "cliponaxis": false, "hovertemplate": "%{text}<extra></extra>",
                 }));
-                self.layout["yaxis2"] =
-                    json!({"overlaying": "y", "range": [0, 1], "visible": false, "fixedrange": true});
+                self.layout["yaxis2"] = json!({"overlaying": "y", "range": [0, 1], "visible": false, "fixedrange": true});
             }
         }
     }
@@ -203,7 +208,10 @@ impl Chart {
 pub(super) fn value_axis(unit: Option<&str>) -> Value {
     let unit = words::unit(unit);
     let space = if ["", "%", "/s"].contains(&unit) { "" } else { " " };
-    json!({"ticksuffix": format!("{space}{}", text(unit)), "hoverformat": ",.4~r", "fixedrange": true})
+    json!({
+        "ticksuffix": format!("{space}{}", text(unit)), "hoverformat": ",.4~r", "fixedrange": true,
+        "exponentformat": if space.is_empty() { "SI" } else { "none" }, "separatethousands": true,
+    })
 }
 
 /// Users' text for plotly, which reads tags, entities, `%{templates}` and `$TeX$` in any label.

@@ -40,7 +40,8 @@ mod tests {
         for _ in 0..40 {
             let count = rng.i64(2..20_000);
             let mut points: Vec<_> = (0..count).map(|at| (at * 1000, 5.0 + rng.f64())).collect();
-            let (spike, dip) = (rng.usize(..points.len() / 2), rng.usize(points.len() / 2..points.len()));
+            let (spike, dip) =
+                (rng.usize(..points.len() / 2), rng.usize(points.len() / 2..points.len()));
             (points[spike].1, points[dip].1) = (99.0, 0.1);
             let kept = thinned(&points);
             assert!(kept.len() <= 600 && kept.is_sorted_by_key(|(time, _)| *time));

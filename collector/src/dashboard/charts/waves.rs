@@ -11,8 +11,12 @@ use crate::dashboard::words;
 const MOST_WAVES: i64 = 12;
 const MOST_STAIRS: usize = 400;
 
-/// `reached` holds, for each host, when it was patched and when rolled back.
-pub(in crate::dashboard) fn waves(reached: &[(i64, Option<i64>)], total: usize, until: i64) -> Markup {
+/// A chart and a table. `reached` holds, for each host, when it was patched and when rolled back.
+pub(in crate::dashboard) fn waves(
+    reached: &[(i64, Option<i64>)],
+    total: usize,
+    until: i64,
+) -> (Markup, Markup) {
     let mut arrivals: Vec<_> = reached.iter().map(|(time, _)| *time).collect();
     arrivals.sort_unstable();
     let undone = reached.iter().filter_map(|(_, undone)| Some(((*undone)?, -1)));
@@ -20,7 +24,7 @@ pub(in crate::dashboard) fn waves(reached: &[(i64, Option<i64>)], total: usize, 
     moves.sort_unstable();
     let (first, last) = (moves.first().map_or(0, |m| m.0), moves.last().map_or(0, |m| m.0));
     let margin = ((until.max(last) - first) / 12).max(MINUTE);
-    let span = Span { from: first - margin, to: until.max(last + margin) };
+    let span = Span { from: first - margin, to: if until > last { until } else { last + margin } };
 
     let (mut stairs, mut patched) = (vec![(span.from, 0)], 0);
     for some in moves.chunks(moves.len().div_ceil(MOST_STAIRS).max(1)) {
@@ -34,15 +38,20 @@ pub(in crate::dashboard) fn waves(reached: &[(i64, Option<i64>)], total: usize, 
         json!({"range": [0.0, 1.05 * top], "tickformat": ",d", "dtick": (top / 4.0).ceil(), "fixedrange": true}),
     );
     if !moves.is_empty() {
-        let (x, y): (Vec<_>, Vec<_>) = stairs.iter().map(|(time, count)| (date(*time), *count)).unzip();
+        let (x, y): (Vec<_>, Vec<_>) =
+            stairs.iter().map(|(time, count)| (date(*time), *count)).unzip();
         chart.add(json!({
             "name": "hosts patched", "x": x, "y": y, "mode": "lines", "fill": "tozeroy",
             "fillcolor": "--patched-wash", "line": {"color": PATCHED.colour, "shape": "hv", "width": 1.5},
         }));
     }
     let chart = chart.set("showlegend", false).set("margin.t", 8);
-    html! {
-        (chart.figure("Progress by wave", "Hosts that have the patch, UTC.", "No named host has had this patch."))
+    let figure = chart.figure(
+        "Progress by wave",
+        "Hosts that have the patch, UTC.",
+        "No named host has had this patch.",
+    );
+    let table = html! {
         @if !arrivals.is_empty() {
             table.compact {
                 thead { tr { th { "Wave" } th { "Began" } th.number { "Hosts" } th.number { "So far" } } }
@@ -57,7 +66,8 @@ pub(in crate::dashboard) fn waves(reached: &[(i64, Option<i64>)], total: usize, 
                 }
             }
         }
-    }
+    };
+    (figure, table)
 }
 
 /// A wave ends at a pause that is long beside the whole rollout.

@@ -41,26 +41,32 @@ pub(crate) fn analysis_page<'a>(
         @if impacts.is_empty() {
             section.card { (widgets::empty("No rollout to judge: give a date with --patch-at, or a patch column that changes.")) }
         }
-        @for impacts in rollouts { (rollout(dataset, impacts, details)) }
+        @for impacts in rollouts { (rollout(dataset, impacts, details, is_simulated)) }
         (step_section(dataset, &steps))
     };
     Page { title: "Analysis".into(), body }.into_file()
 }
 
-fn rollout(dataset: &Dataset, impacts: &[Impact], details: usize) -> Markup {
+fn rollout(dataset: &Dataset, impacts: &[Impact], details: usize, is_simulated: bool) -> Markup {
     let sorted = verdicts::worst_first(impacts);
     let listed = &sorted[..sorted.len().min(COHORTS_IN_A_FILE)];
     let has = |verdict| sorted.iter().any(|impact| impact.verdict == verdict);
     let is_open = has(Verdict::Inconclusive) || has(Verdict::InsufficientData);
-    let class = if has(Verdict::Regression) { "fail" } else if is_open { "unknown" } else { "pass" };
+    let class = if has(Verdict::Regression) {
+        "fail"
+    } else if is_open {
+        "unknown"
+    } else {
+        "pass"
+    };
     html! {
         section.answer.(class) { div {
             p.crumbs { "Rollout " (impacts[0].rollout) }
             h2 { (verdicts::summary(&sorted)) }
         } }
-        section.card { (verdicts::table(listed, None, |_| None)) (widgets::more(sorted.len(), listed.len())) }
+        section.card { (verdicts::table(listed, is_simulated, None, |_| None)) (widgets::more(sorted.len(), listed.len())) }
         @for impact in sorted.iter().take(details) {
-            (cohorts::section(impact, &Cohort::new(dataset, impact), Extras::default()))
+            (cohorts::section(impact, &Cohort::new(dataset, impact), Extras { is_simulated, ..Extras::default() }))
         }
         @if sorted.len() > details { p.note { "This file has the details of the worst " (words::count(details, "cohort")) "." } }
     }
@@ -68,9 +74,12 @@ fn rollout(dataset: &Dataset, impacts: &[Impact], details: usize) -> Markup {
 
 /// `steps` are largest first.
 fn step_section(dataset: &Dataset, steps: &[Found]) -> Markup {
-    let place = |series: &Series| steps.iter().take(STEPS_SHOWN).position(|found| is_in(series, found));
+    let place =
+        |series: &Series| steps.iter().take(STEPS_SHOWN).position(|found| is_in(series, found));
     let mut drawn: Vec<_> = dataset.series.iter().filter(|one| !one.points.is_empty()).collect();
-    drawn.sort_by_cached_key(|series| (place(series).unwrap_or(usize::MAX), Reverse(series.points.len())));
+    drawn.sort_by_cached_key(|series| {
+        (place(series).unwrap_or(usize::MAX), Reverse(series.points.len()))
+    });
     drawn.truncate(if steps.is_empty() { 2 } else { SERIES_SHOWN });
     drawn.retain(|series| steps.is_empty() || place(series).is_some());
     let mut listed: Vec<_> = steps.iter().take(STEPS_SHOWN).collect();
@@ -100,13 +109,18 @@ fn figure(series: &Series, steps: &[Found]) -> Markup {
     let mut points: Vec<_> = readings.map(|point| (point.time, point.value)).collect();
     points.sort_by_key(|(time, _)| *time);
     let [from, to] = [points.first(), points.last()].map(|end| end.map_or(0, |(time, _)| *time));
-    let event = |(.., step): &Found| {
-        Event { time: step.time, kind: EventKind::Step, text: format!("step: {}", words::percent(step.change_pct)) }
+    let event = |(.., step): &Found| Event {
+        time: step.time,
+        kind: EventKind::Step,
+        text: format!("step: {}", words::percent(step.change_pct)),
     };
     let span = Span { from, to: to + 1 };
     let mut chart = Chart::over_time(span, series.unit.as_deref());
     chart.line(&words::metric(&series.metric, None), PENS[0], &points);
-    chart.mark(&steps.iter().filter(|found| is_in(series, found)).map(event).collect::<Vec<_>>(), span);
+    chart.mark(
+        &steps.iter().filter(|found| is_in(series, found)).map(event).collect::<Vec<_>>(),
+        span,
+    );
     chart.figure(&name(&series.labels, &series.metric), "", "It has no value.")
 }
 

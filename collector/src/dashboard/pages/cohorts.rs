@@ -8,17 +8,17 @@ use super::verdicts::{self, Axis};
 use crate::dashboard::charts::cohort::Cohort;
 use crate::dashboard::widgets;
 use crate::dashboard::words::{self, NONE};
-use crate::fleet;
 
 const METRICS_SHOWN: usize = 45;
 
-/// What only a collector can add to a cohort's section.
+/// What a cohort's section shows beside its impact and its series.
 #[derive(Default)]
 pub(super) struct Extras<'a> {
     pub(super) why: &'a [String],
     pub(super) distribution: Option<Markup>,
     pub(super) controls: Option<Markup>,
     pub(super) span: Option<Span>,
+    pub(super) is_simulated: bool,
 }
 
 pub(super) fn section(impact: &Impact, cohort: &Cohort, extras: Extras) -> Markup {
@@ -26,7 +26,9 @@ pub(super) fn section(impact: &Impact, cohort: &Cohort, extras: Extras) -> Marku
     let mut figures = cohort.over_time(extras.span);
     figures.push(cohort.aligned());
     figures.extend(extras.distribution);
-    figures.extend([PartKind::Workload, PartKind::Host].into_iter().filter_map(|kind| cohort.parts(kind)));
+    figures.extend(
+        [PartKind::Workload, PartKind::Host].into_iter().filter_map(|kind| cohort.parts(kind)),
+    );
     let basis = verdicts::basis(impact);
     html! {
         section.card {
@@ -34,7 +36,7 @@ pub(super) fn section(impact: &Impact, cohort: &Cohort, extras: Extras) -> Marku
                 div {
                     h2 {
                         (words::cohort(&impact.cohort)) " " (widgets::verdict(impact.verdict))
-                        (widgets::simulated(fleet::is_simulated(&impact.cohort)))
+                        (widgets::simulated(extras.is_simulated))
                     }
                     p.quiet {
                         (words::metric(&impact.metric, impact.stream.as_deref()))
@@ -65,7 +67,8 @@ pub(super) fn section(impact: &Impact, cohort: &Cohort, extras: Extras) -> Marku
 }
 
 fn metrics(impact: &Impact) -> Markup {
-    let all: Vec<_> = impact.breakdown.iter().filter(|part| part.kind == PartKind::Metric).collect();
+    let all: Vec<_> =
+        impact.breakdown.iter().filter(|part| part.kind == PartKind::Metric).collect();
     let parts = &all[..all.len().min(METRICS_SHOWN)];
     let axis = Axis::over(parts.iter().filter_map(|part| part.interval_pct));
     html! {

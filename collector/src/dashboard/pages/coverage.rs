@@ -35,7 +35,8 @@ fn part(coverage: &Coverage, is_simulated: bool, is_named: bool) -> Markup {
         ..View::default()
     };
     let names = |list: &HostList| widgets::host_names(Some(&view), &list.names, list.count);
-    let cell = |list: &HostList| if list.count == 0 { NONE.into() } else { words::grouped(list.count) };
+    let cell =
+        |list: &HostList| if list.count == 0 { NONE.into() } else { words::grouped(list.count) };
     html! {
         @if is_named { h3 { (words::count(coverage.hosts, "host")) (widgets::simulated(is_simulated)) } }
         @if coverage.flaws.is_empty() {

@@ -14,9 +14,9 @@ use crate::dashboard::session::Viewer;
 use crate::dashboard::view::{View, encoded, instance_type_url, rollout_url};
 use crate::dashboard::widgets;
 use crate::dashboard::words::{self, NONE};
+use crate::fleet;
 use crate::patches;
 use crate::verdicts::{Judgement, current};
-use crate::fleet;
 
 const MOST_ROLLOUTS: i64 = 2000;
 const CARDS: usize = 6;
@@ -37,9 +37,12 @@ pub(in crate::dashboard) async fn page(_: Viewer, api: State, view: View) -> Ans
         rollouts.push((row, judgement));
     }
     let is_open = |(row, judgement): &(RolloutRow, Judgement)| judgement.is_in_progress(row);
-    rollouts.sort_by_key(|one| (!is_open(one), one.1.simulated, std::cmp::Reverse(one.1.progress.total)));
+    rollouts.sort_by_key(|one| {
+        (!is_open(one), one.1.simulated, std::cmp::Reverse(one.1.progress.total))
+    });
     let open = rollouts.iter().filter(|one| is_open(one)).count();
-    let simulated_open = rollouts[..open].iter().filter(|(_, judgement)| judgement.simulated).count();
+    let simulated_open =
+        rollouts[..open].iter().filter(|(_, judgement)| judgement.simulated).count();
     let mut others = rollouts.split_off(open.min(CARDS));
     others.sort_by_key(|(row, _)| std::cmp::Reverse(row.started_at));
     let mut cards = Vec::new();
@@ -50,7 +53,8 @@ pub(in crate::dashboard) async fn page(_: Viewer, api: State, view: View) -> Ans
     let hosts = store.hosts(&HostFilter::default()).await?;
     let count = |wanted: &[HostState]| {
         let counted = hosts.iter().filter(|host| wanted.contains(&HostState::of(host)));
-        let (simulated, real): (Vec<_>, Vec<_>) = counted.partition(|h| fleet::is_simulated(&h.labels));
+        let (simulated, real): (Vec<_>, Vec<_>) =
+            counted.partition(|h| fleet::is_simulated(&h.labels));
         [real.len(), simulated.len()]
     };
     let in_service = count(&[HostState::Reporting, HostState::Silent]);
@@ -88,7 +92,8 @@ async fn card(api: &Api, row: RolloutRow) -> Result<Markup, Problem> {
     let (judgement, url) = (Judgement::of(&row)?, rollout_url(&row.id));
     let (class, word) = verdicts::decision(verdicts::gate(api, &row).await?.decision);
     let impacts = verdicts::worst_first(&judgement.impacts);
-    let cohort_url = |i: &Impact| Some(format!("{url}?cohort={}", encoded(&words::cohort(&i.cohort))));
+    let cohort_url =
+        |i: &Impact| Some(format!("{url}?cohort={}", encoded(&words::cohort(&i.cohort))));
     Ok(html! {
         section.card {
             header {
@@ -98,7 +103,7 @@ async fn card(api: &Api, row: RolloutRow) -> Result<Markup, Problem> {
                 }
                 (widgets::progress(judgement.progress))
             }
-            @if !impacts.is_empty() { (verdicts::table(&impacts[..impacts.len().min(COHORTS_A_CARD)], None, cohort_url)) }
+            @if !impacts.is_empty() { (verdicts::table(&impacts[..impacts.len().min(COHORTS_A_CARD)], judgement.simulated, None, cohort_url)) }
             (widgets::more(impacts.len(), COHORTS_A_CARD))
         }
     })
@@ -145,7 +150,10 @@ fn other_rollouts(view: &View, all: &[(RolloutRow, Judgement)]) -> Markup {
 fn types(hosts: Vec<HostRow>) -> Markup {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for host in hosts.into_iter().filter(|host| !host.retired) {
-        kinds.entry((fleet::is_simulated(&host.labels), host.instance_type.clone())).or_default().push(host);
+        kinds
+            .entry((fleet::is_simulated(&host.labels), host.instance_type.clone()))
+            .or_default()
+            .push(host);
     }
     let mut kinds: Vec<_> = kinds.into_iter().collect();
     kinds.sort_by_key(|((is_simulated, _), hosts)| (*is_simulated, std::cmp::Reverse(hosts.len())));

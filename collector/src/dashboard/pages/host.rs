@@ -51,8 +51,8 @@ pub(in crate::dashboard) async fn page(
         @for warning in &host.warnings { p.notice.sentence { (warning) "." } }
         (measured.body)
         div.pair {
-            div.stack { (history(&view, &events)) (context(&host)) }
-            (fingerprint(&host))
+            div.stack { (history(&view, &events)) (fingerprint(&host)) }
+            (context(&host))
         }
     };
     Ok(Page { title: name, body })

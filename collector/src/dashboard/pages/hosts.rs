@@ -19,7 +19,8 @@ const HOSTS_A_PAGE: usize = 50;
 
 pub(in crate::dashboard) async fn page(_: Viewer, api: State, view: View) -> Answer {
     let store = &api.context.store;
-    let mut rows = store.hosts(&HostFilter { labels: view.labels()?, ..HostFilter::default() }).await?;
+    let mut rows =
+        store.hosts(&HostFilter { labels: view.labels()?, ..HostFilter::default() }).await?;
     let part = view.name.trim().to_lowercase();
     rows.retain(|host| {
         host.name.to_lowercase().contains(&part)

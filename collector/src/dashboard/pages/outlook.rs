@@ -22,7 +22,7 @@ pub(super) fn advice(view: Option<&View>, all: &[Advice]) -> Markup {
                 article {
                     h3 { (heading(advice.kind)) " " span.tag { (words::cohort(&advice.cohort)) } }
                     p.sentence { (advice.text) }
-                    p.quiet.sentence { (advice.measurement) }
+                    p.quiet { (advice.measurement) }
                     @if !advice.hosts.is_empty() {
                         p.note { (widgets::host_names(view, &advice.hosts, advice.hosts.len())) }
                     }
@@ -117,18 +117,19 @@ fn capacity(all: &[Capacity]) -> Markup {
         div.scroll { table {
             thead { tr {
                 th { "Instance type" } th.number.wide { "Hosts" } th.number { "CPU for the same work" }
-                th.number { "Extra hosts to stay under the limit" } th.number { "To restore all headroom" }
-                @if has_prices { th.number { "Extra cost a month" } }
+                th.number { "Extra hosts to stay under the limit" }
+                @if has_prices { th.number { "Their cost a month" } }
+                th.number { "Or to restore all headroom" }
             } }
             @for kind in all.iter().take(TYPES_SHOWN) { tr {
                 th scope="row" { (kind.instance_type.as_deref().unwrap_or("unknown")) }
                 td.number.wide { (words::grouped(kind.hosts)) }
                 td.number { (words::percent(kind.cpu_change_pct)) }
                 td.number { b { (words::grouped(kind.extra_hosts)) } }
-                td.number { (words::grouped(kind.extra_hosts_to_restore)) }
                 @if has_prices {
-                    td.number { (kind.extra_cost_per_month.map_or(NONE.into(), |cost| words::amount(cost, None))) }
+                    td.number { (kind.extra_cost_per_month.map_or(NONE.into(), |cost| words::grouped(cost.round() as i64))) }
                 }
+                td.number { (words::grouped(kind.extra_hosts_to_restore)) }
             } }
         } }
         (widgets::more(all.len(), TYPES_SHOWN))

@@ -54,7 +54,8 @@ pub(super) async fn peaks(
     };
     // Single reports are kept for a day or so. Before that, five minutes are the finest there is.
     let split = if grain == Grain::Report { horizon.clamp(span.from, span.to) } else { span.from };
-    let parts = [(Grain::FiveMinutes, Span { to: split, ..span }), (grain, Span { from: split, ..span })];
+    let parts =
+        [(Grain::FiveMinutes, Span { to: split, ..span }), (grain, Span { from: split, ..span })];
     for (grain, span) in parts.into_iter().filter(|(_, span)| span.length() > 0) {
         let spans: Vec<_> = ids.iter().map(|id| (*id, span)).collect();
         api.context.store.read_samples(&spans, grain, &mut visit).await?;

@@ -18,7 +18,6 @@ use crate::dashboard::view::{View, instance_type_url, rollout_url};
 use crate::dashboard::{widgets, words};
 use crate::verdicts::Limits;
 use crate::verdicts::observed::Observed;
-use crate::fleet;
 
 const COHORTS_A_PAGE: usize = 25;
 /// A file lists more, and has the details of the worst few.
@@ -58,14 +57,23 @@ pub(super) async fn render(
         None => impacts.iter().take(DETAILS_IN_A_FILE).copied().collect(),
     };
     let by = if by.is_empty() { vec![label::INSTANCE_TYPE.to_owned()] } else { by.to_vec() };
-    let mut reached: Vec<_> = observed.reached().map(|(_, first, undone)| (first, undone)).collect();
+    let mut reached: Vec<_> =
+        observed.reached().map(|(_, first, undone)| (first, undone)).collect();
     let (is_live, mut sections) = (!reached.is_empty(), Vec::new());
     for impact in &detailed {
-        let distribution = histograms::before_and_after(api, observed.reached().collect(), impact).await?;
+        let distribution =
+            histograms::before_and_after(api, observed.reached().collect(), impact).await?;
         let dataset = observed.dataset(&api.context, impact, &by).await?;
         let why = rollout.explanations.iter().find(|why| why.cohort == impact.cohort);
-        let controls = view.map(|view| controls(view, impact, is_live));
-        let extras = Extras { why: why.map_or(&[], |why| &why.text), distribution, controls, span };
+        let controls =
+            view.map(|view| controls(view, impact, is_live.then_some(rollout.simulated)));
+        let extras = Extras {
+            why: why.map_or(&[], |why| &why.text),
+            distribution,
+            controls,
+            span,
+            is_simulated: rollout.simulated,
+        };
         sections.push(cohorts::section(impact, &Cohort::new(&dataset, impact), extras));
         if reached.is_empty() {
             let cohorts = impacts.iter().take(COHORTS_A_PAGE).map(|i| Cohort::new(&dataset, i));
@@ -75,26 +83,28 @@ pub(super) async fn render(
     }
 
     let until = if is_live && rollout.in_progress { Utc::now().timestamp_millis() } else { 0 };
+    let (stairs, wave_table) = waves(&reached, rollout.hosts.total, until);
     let body = html! {
         (heading(&rollout, view))
         (answer(&rollout, &impacts, &gate))
-        @if !impacts.is_empty() { section.card { (cohort_table(view, &impacts, detailed.first().copied())) } }
+        @if !impacts.is_empty() { section.card { (cohort_table(view, &impacts, rollout.simulated, detailed.first().copied())) } }
         @for section in sections { (section) }
         @if view.is_none() && impacts.len() > detailed.len() {
             p.note { "This file has the details of the worst " (detailed.len()) " cohorts." }
         }
         (outlook::advice(view, &rollout.advice))
         (outlook::forecast(view, &rollout.forecast))
-        div.pair {
-            section.card { (waves(&reached, rollout.hosts.total, until)) }
-            section.card {
+        section.card { div.figures {
+            (stairs)
+            div.stack {
                 h3 { "What it changes" }
                 (widgets::changes(&rollout.fingerprint_changes))
                 @if rollout.fingerprint_changes.is_empty() {
                     (widgets::empty("Nothing that hosts can see: it was declared, or read from files."))
                 }
+                (wave_table)
             }
-        }
+        } }
     };
     Ok(Page { title: format!("Rollout {}", rollout.name), body })
 }
@@ -136,6 +146,7 @@ fn answer(rollout: &Rollout, impacts: &[&Impact], gate: &Gate) -> Markup {
         section.answer.(class) {
             div {
                 h2 { span.decision.(class) { (word) } " " (verdicts::summary(impacts)) }
+                @if let Some(reason) = gate.reasons.first().filter(|_| gate.decision != Decision::Pass) { p { (reason) "." } }
                 details {
                     summary {
                         @match gate.decision {
@@ -154,24 +165,32 @@ fn answer(rollout: &Rollout, impacts: &[&Impact], gate: &Gate) -> Markup {
     }
 }
 
-fn cohort_table(view: Option<&View>, impacts: &[&Impact], chosen: Option<&Impact>) -> Markup {
+fn cohort_table(
+    view: Option<&View>,
+    impacts: &[&Impact],
+    is_simulated: bool,
+    chosen: Option<&Impact>,
+) -> Markup {
     let Some(view) = view else {
         let listed = &impacts[..impacts.len().min(COHORTS_IN_A_FILE)];
-        return html! { (verdicts::table(listed, None, |_| None)) (widgets::more(impacts.len(), listed.len())) };
+        return html! { (verdicts::table(listed, is_simulated, None, |_| None)) (widgets::more(impacts.len(), listed.len())) };
     };
     let (listed, pager) = widgets::paged(view, impacts, COHORTS_A_PAGE);
     let url = |impact: &Impact| {
-        Some(view.with(|next| (next.cohort, next.page) = (words::cohort(&impact.cohort), view.page)))
+        Some(
+            view.with(|next| (next.cohort, next.page) = (words::cohort(&impact.cohort), view.page)),
+        )
     };
-    html! { (verdicts::table(listed, chosen, url)) (pager) }
+    html! { (verdicts::table(listed, is_simulated, chosen, url)) (pager) }
 }
 
-fn controls(view: &View, impact: &Impact, is_live: bool) -> Markup {
+/// `live` is `None` for imported series, and else says whether the hosts are simulated.
+fn controls(view: &View, impact: &Impact, live: Option<bool>) -> Markup {
     let mut view = view.clone();
     view.cohort = words::cohort(&impact.cohort);
     html! {
-        @if let Some(kind) = impact.instance_type.as_ref().filter(|_| is_live && impact.unit.is_some()) {
-            a.button href=(instance_type_url(kind, fleet::is_simulated(&impact.cohort))) { "Its hosts" }
+        @if let Some((kind, is_simulated)) = impact.instance_type.as_ref().zip(live) {
+            a.button href=(instance_type_url(kind, is_simulated)) { "Its hosts" }
         }
         (widgets::ranges(&view, "all"))
     }

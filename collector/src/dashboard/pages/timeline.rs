@@ -23,21 +23,28 @@ const MOST_STEPS: i64 = 2000;
 const STEPS_SHOWN: usize = 10;
 
 impl Timeline {
-    pub(super) async fn load(store: &Store, subject: &Subject, span: Span) -> Result<Self, Problem> {
+    pub(super) async fn load(
+        store: &Store,
+        subject: &Subject,
+        span: Span,
+    ) -> Result<Self, Problem> {
         let (ids, mut patches) = (subject.ids(), Vec::new());
-        let names: BTreeMap<_, _> = subject.hosts().iter().map(|h| (h.id, h.name.as_str())).collect();
+        let names: BTreeMap<_, _> =
+            subject.hosts().iter().map(|h| (h.id, h.name.as_str())).collect();
         for event in store.host_events(&ids, time_of(span.from)).await? {
             let host = names.get(&event.host_id).copied().unwrap_or_default();
             let (kind, what) = match (event.kind.as_str(), event.rollout_id) {
                 (_, None) => (EventKind::Reboot, "rebooted".into()),
-                ("rolled_back", Some(id)) => (EventKind::Rollback, format!("rolled back from {id}")),
+                ("rolled_back", Some(id)) => {
+                    (EventKind::Rollback, format!("rolled back from {id}"))
+                }
                 (kind, Some(id)) => (EventKind::Patch, format!("{kind}, {id}")),
             };
             patches.push((event.time.timestamp_millis(), kind, format!("{host}: {what}")));
         }
         for mark in marks_about(store, subject.hosts()).await? {
-                let text = format!("declared: {}", mark.rollout_id);
-                patches.push((mark.time.timestamp_millis(), EventKind::Patch, text));
+            let text = format!("declared: {}", mark.rollout_id);
+            patches.push((mark.time.timestamp_millis(), EventKind::Patch, text));
         }
         let rows = store.steps_about(&ids, span, (&[], None), (None, MOST_STEPS)).await?;
         Ok(Self { patches, steps: rows.into_iter().map(steps::view).collect::<Result<_, _>>()? })
@@ -45,13 +52,15 @@ impl Timeline {
 
     /// Every patch, and the steps in `metrics` of the host or of the named stream.
     pub(super) fn events(&self, metrics: &[&str], stream: Option<&str>) -> Vec<Event> {
-        let patches = self.patches.iter().cloned().map(|(time, kind, text)| Event { time, kind, text });
+        let patches =
+            self.patches.iter().cloned().map(|(time, kind, text)| Event { time, kind, text });
         let is_drawn = |step: &&Step| {
             metrics.contains(&step.metric.as_str())
                 && step.stream.as_ref().map(|stream| stream.name.as_str()) == stream
         };
         let step = |step: &Step| {
-            let (metric, change) = (words::metric(&step.metric, None), words::percent(step.change_pct));
+            let (metric, change) =
+                (words::metric(&step.metric, None), words::percent(step.change_pct));
             let text = format!("{}: {metric} {change}", step.host);
             Event { time: step.time.timestamp_millis(), kind: EventKind::Step, text }
         };

@@ -8,7 +8,6 @@ use crate::api::{Api, Problem};
 use crate::dashboard::widgets;
 use crate::dashboard::words::{self, NONE};
 use crate::verdicts::{self, Judgement, Limits};
-use crate::fleet;
 
 /// Percent changes from `low` to `high`, laid across a table cell.
 pub(super) struct Axis {
@@ -33,11 +32,14 @@ pub(super) fn decision(decision: Decision) -> (&'static str, &'static str) {
 
 /// The verdicts in a sentence. `impacts` are worst first.
 pub(super) fn summary(impacts: &[&Impact]) -> String {
-    let counted = |wanted: &[Verdict]| impacts.iter().filter(|i| wanted.contains(&i.verdict)).count();
+    let counted =
+        |wanted: &[Verdict]| impacts.iter().filter(|i| wanted.contains(&i.verdict)).count();
     let (hurt, all) = (counted(&[Verdict::Regression]), words::count(impacts.len(), "cohort"));
     let open = counted(&[Verdict::Inconclusive, Verdict::InsufficientData]);
     let rest = if open > 0 { format!(" {open} cannot be judged yet.") } else { String::new() };
-    let Some(worst) = impacts.first() else { return "No host or imported series has had this patch yet.".into() };
+    let Some(worst) = impacts.first() else {
+        return "No host or imported series has had this patch yet.".into();
+    };
     let size = format!(
         "{} {}",
         words::metric(&worst.metric, None),
@@ -60,7 +62,8 @@ pub(super) fn worst_first<'a>(impacts: impl IntoIterator<Item = &'a Impact>) -> 
         Verdict::NoChange => 3,
         Verdict::InsufficientData => 4,
     };
-    let cost = |i: &Impact| i.change_pct.unwrap_or(0.0) * if i.higher_is_better { -1.0 } else { 1.0 };
+    let cost =
+        |i: &Impact| i.change_pct.unwrap_or(0.0) * if i.higher_is_better { -1.0 } else { 1.0 };
     let mut sorted: Vec<_> = impacts.into_iter().collect();
     sorted.sort_by(|a, b| rank(a).cmp(&rank(b)).then(cost(b).total_cmp(&cost(a))));
     sorted
@@ -69,14 +72,15 @@ pub(super) fn worst_first<'a>(impacts: impl IntoIterator<Item = &'a Impact>) -> 
 /// `url` gives the link to a cohort's details, if it has any.
 pub(super) fn table(
     impacts: &[&Impact],
+    is_simulated: bool,
     chosen: Option<&Impact>,
     url: impl Fn(&Impact) -> Option<String>,
 ) -> Markup {
     let axis = Axis::over(impacts.iter().filter_map(|impact| impact.interval_pct));
     html! {
-        table.verdicts {
+        table.verdicts.cohorts {
             thead { tr {
-                th { "Cohort" } th { "Verdict" } th.wide { "Metric" } th.number { "Change" }
+                th { "Cohort" (widgets::simulated(is_simulated)) } th { "Verdict" } th.wide { "Metric" } th.number { "Change" }
                 th.number.wide { "95% interval" } th.axis { (axis.labels()) } th.widest { "Compared with" }
             } }
             tbody { @for impact in impacts {
@@ -84,7 +88,6 @@ pub(super) fn table(
                 tr.chosen[chosen.is_some_and(|chosen| chosen.cohort == impact.cohort)] {
                     th scope="row" {
                         @if let Some(url) = url(impact) { a href=(url) { (name) } } @else { (name) }
-                        (widgets::simulated(fleet::is_simulated(&impact.cohort)))
                     }
                     td { (widgets::verdict(impact.verdict)) @if impact.ended.is_some() { " " span.tag { "ended" } } }
                     td.wide.quiet { (words::metric(&impact.metric, None)) }

@@ -77,8 +77,12 @@
       }
       return key.endsWith("color") ? colour(value) : value;
     });
-    const axis = { gridcolor: colour("--grid"), zerolinecolor: colour("--faint"), zeroline: false, automargin: true };
+    const axis = { gridcolor: colour("--grid"), zerolinecolor: colour("--faint"), zeroline: false, ticks: "", automargin: true };
     const spike = { spikecolor: colour("--faint"), spikethickness: -2, spikedash: "solid" };
+    const tickformatstops = [
+      { dtickrange: [null, 59_999], value: "%H:%M:%S" },
+      { dtickrange: [60_000, 86_399_999], value: "%H:%M\n%b %-d" },
+    ];
     const own = (/** @type {string} */ key) => /** @type {Settings} */ (layout[key] ?? {});
     return {
       data,
@@ -93,7 +97,7 @@
         uirevision: location.search || "kept",
         ...layout,
         margin: { l: 8, r: 12, t: 34, b: 8, pad: 4, ...own("margin") },
-        xaxis: { ...axis, ...spike, showgrid: false, showline: true, linecolor: colour("--line"), tickangle: 0, ...own("xaxis") },
+        xaxis: { ...axis, ...spike, showgrid: false, showline: true, linecolor: colour("--line"), tickangle: 0, ...(own("xaxis").type === "date" && { tickformatstops }), ...own("xaxis") },
         yaxis: { ...axis, ...own("yaxis") },
       },
     };
