@@ -98,7 +98,9 @@ impl<'a> Cohort<'a> {
             json!({"ticksuffix": "%", "labelalias": {"+0%": "0"}, "tickformat": "+~g", "hoverformat": "+.1f", "zeroline": true, "fixedrange": true}),
         );
         let place = |since: i64| short(since as f64 / unit as f64).into();
-        chart.line_along("before", UNPATCHED, &before, place);
+        if !after.is_empty() {
+            chart.line_along("before", UNPATCHED, &before, place);
+        }
         chart.line_along("after", PATCHED, &after, place);
         chart.rule(0.into(), "--quiet");
         if let Some([low, high]) = self.impact.interval_pct.filter(|_| !after.is_empty()) {
@@ -111,9 +113,9 @@ impl<'a> Cohort<'a> {
         let note = if has_controls {
             "Change by time since each host's patch, less what unpatched hosts did then."
         } else {
-            "Change from the level before, by time since the patch. No unpatched host to compare with."
+            "Change from the level before, by time since the patch. It has no control."
         };
-        chart.figure("Aligned on the moment of patching", note, GONE)
+        chart.figure("Aligned on the moment of patching", note, "No measurement since the patch is at hand.")
     }
 
     /// The change on each host or workload, the worst first, if the verdict has that breakdown.
