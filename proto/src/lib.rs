@@ -1,6 +1,7 @@
 //! What crosses the wire between agents and the collector. No I/O happens here.
 
 mod cpu;
+pub mod hdr_log;
 mod histogram;
 mod json;
 pub mod limits;

@@ -19,7 +19,14 @@ pub enum Cause {
     NotText,
     #[error("no measurements; a CSV needs a header with `time` and `value`, and rows below it")]
     Empty,
-    #[error("no {} column among {columns:?}; name it with {}", role.name(), role.flag())]
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("a line is longer than {0} MiB; this is no result file")]
+    LongLine(u64),
+    #[error(
+        "no {} column among {columns:?}; name it with {}{}", role.name(), role.flag(),
+        if *role == Role::Time { ", or give every row one time with --time" } else { "" }
+    )]
     MissingColumn { role: Role, columns: Vec<String> },
     #[error("{flag} names {name:?}, but the columns are {columns:?}")]
     UnknownColumn { flag: &'static str, name: String, columns: Vec<String> },
@@ -50,6 +57,19 @@ pub enum Cause {
     MixedUnits { metric: String, expected: String, found: String },
     #[error("malformed CSV: {0}")]
     Malformed(String),
+    #[error("malformed JSON ({0}); if the file was cut short, copy it again")]
+    BadJson(String),
+    #[error("{text:?} is not {expected}; correct the line, or name another format with --format")]
+    BadLine { text: String, expected: &'static str },
+    #[error("no usable result: {0}")]
+    NoResult(String),
+    #[error(
+        "the file does not say when it was measured; give --time WHEN or --time modified, or put \
+         the date in its name"
+    )]
+    NoTime,
+    #[error("--unit {0:?} is no unit of time; give ns, us, ms or s")]
+    BadUnit(String),
 }
 
 /// A [`ReadError`] whose file is not yet named.
@@ -71,7 +91,21 @@ impl From<Cause> for Problem {
     }
 }
 
+impl From<std::io::Error> for Problem {
+    fn from(error: std::io::Error) -> Self {
+        error.downcast().unwrap_or_else(|other| Cause::Unreadable(other.to_string())).into()
+    }
+}
+
 impl Problem {
+    pub(crate) fn no_result(why: impl Into<String>) -> Self {
+        Cause::NoResult(why.into()).into()
+    }
+
+    pub(crate) fn bad_line(line: u64, text: &str, expected: &'static str) -> Self {
+        Cause::BadLine { text: excerpt(text), expected }.at(line)
+    }
+
     pub(crate) fn in_file(self, file: &str) -> ReadError {
         ReadError { file: file.to_owned(), line: self.line, cause: self.cause }
     }

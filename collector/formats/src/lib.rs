@@ -1,27 +1,28 @@
 //! Reads the result files that patchwatch users bring.
 //!
-//! A format is a module that turns text into a [`Table`]; [`read`] picks the module. Nothing here
-//! opens a file, so the same code serves the command line and tests.
+//! A table (CSV, JSON Lines) becomes series directly. A benchmark's output becomes [`Run`]s, and
+//! those become series. Nothing here opens a file, so the same code serves the command line and
+//! tests.
 
+mod benchmarks;
 mod delimited;
+mod distribution;
 mod error;
+mod format;
+mod json;
 mod number;
 mod options;
+mod reader;
+mod run;
 mod table;
 mod text;
 mod when;
 
+pub use delimited::{is_rate, is_same_metric};
 pub use error::{Cause, ReadError};
-pub use options::{DateOrder, Decimal, ReadOptions, Role};
+pub use format::Format;
+pub use options::{DateOrder, Decimal, Grain, ReadOptions, Role};
+pub use reader::{Reader, read};
+pub use run::Run;
 pub use table::{Column, Reading, Row, Table, TableSeries};
 pub use when::{When, parse_when};
-
-/// Reads one file. `name` appears in errors and in the account of how it was read.
-///
-/// A file with any bad row yields nothing.
-pub fn read(name: &str, bytes: &[u8], options: &ReadOptions) -> Result<Table, ReadError> {
-    text::decode(bytes)
-        .map_err(error::Problem::from)
-        .and_then(|text| delimited::read(name, &text, options))
-        .map_err(|problem| problem.in_file(name))
-}

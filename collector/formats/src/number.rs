@@ -45,6 +45,18 @@ pub(crate) fn proven_decimal(text: &str) -> Option<Decimal> {
     }
 }
 
+/// A figure as a program prints it in any locale: no thousands separators, and not negative.
+pub(crate) fn printed(text: &str) -> Option<f64> {
+    let text = text.trim();
+    let value: f64 = text.parse().or_else(|_| text.replacen(',', ".", 1).parse()).ok()?;
+    (0.0..1e18).contains(&value).then_some(value)
+}
+
+/// Seconds as milliseconds, if a calendar could hold that many.
+pub(crate) fn millis(seconds: f64) -> Option<i64> {
+    (0.0..1e11).contains(&seconds).then(|| (seconds * 1e3).round() as i64)
+}
+
 pub(crate) fn is_number(text: &str) -> bool {
     parse(text, Decimal::Point).or_else(|| parse(text, Decimal::Comma)).is_some()
 }

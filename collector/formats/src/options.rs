@@ -2,17 +2,39 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Format;
+
 /// Overrides. The default recognises everything from the file.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReadOptions {
+    pub format: Option<Format>,
+    /// When a file that holds no time was measured, in Unix milliseconds.
+    pub time: Option<i64>,
+    pub grain: Grain,
     /// Column names with the role that each must take.
     pub roles: Vec<(String, Role)>,
     pub metric: Option<String>,
     pub unit: Option<String>,
     pub higher_is_better: Option<bool>,
+    /// Metrics with whether higher is better, which outrank `higher_is_better`.
+    pub directions: Vec<(String, bool)>,
+    /// The label whose values a wide table's columns are named for, if not for metrics.
+    pub columns_are: Option<String>,
     pub delimiter: Option<u8>,
     pub date_order: Option<DateOrder>,
     pub decimal: Option<Decimal>,
+}
+
+/// What benchmark runs are turned into.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grain {
+    /// Series with a point for each interval that a run logged.
+    #[default]
+    Intervals,
+    /// Series with a point for each run.
+    Runs,
+    /// [`Table::results`](crate::Table::results) in place of series, for which no time is needed.
+    Undated,
 }
 
 /// What a column is for.
@@ -31,6 +53,8 @@ pub enum Role {
     Load,
     Metric,
     Unit,
+    /// Says which run a row belongs to, where runs are compared.
+    Run,
     /// Names a series, under the column's own name.
     Label,
     Ignored,
@@ -65,6 +89,7 @@ impl Role {
             Self::Load => "load",
             Self::Metric => "metric",
             Self::Unit => "unit",
+            Self::Run => "run",
             Self::Label => "label",
             Self::Ignored => "ignored",
         }
@@ -83,7 +108,7 @@ impl Role {
             Self::Metric => "--metric-column",
             Self::Unit => "--unit",
             Self::Label => "--label-column",
-            Self::Ignored => "--ignore-column",
+            Self::Run | Self::Ignored => "--ignore-column",
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::{
-    Dataset, Labels, LevelReading, PatchEvent, Point, Series, events_from_levels, label,
+    Dataset, Labels, LevelReading, PatchEvent, Point, RunResult, Series, events_from_levels, label,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Role;
+use crate::{Role, Run};
 
 /// The measurements of one or more files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,12 @@ pub struct Table {
     /// How each file was read.
     #[serde(default)]
     pub files: Vec<Reading>,
+    /// The totals of the benchmark runs behind the series.
+    #[serde(skip)]
+    pub runs: Vec<Run>,
+    /// What each run measured, if the files were read as [`Grain::Undated`](crate::Grain).
+    #[serde(skip)]
+    pub results: Vec<RunResult>,
 }
 
 /// One metric of one thing over time.
@@ -47,9 +53,9 @@ pub struct Row {
 pub struct Reading {
     pub file: String,
     pub format: String,
-    /// Rows that held a measurement.
+    /// Rows that held a measurement: of a table, or of a log.
     pub rows: usize,
-    /// Rows whose value was missing.
+    /// Values that were missing.
     pub gaps: usize,
     pub columns: Vec<Column>,
     /// Choices that the reader made, such as the order of day and month.
@@ -78,6 +84,8 @@ impl Table {
             series.rows.sort_by(|a, b| a.time.cmp(&b.time).then(a.value.total_cmp(&b.value)));
         }
         self.files.extend(other.files);
+        self.runs.extend(other.runs);
+        self.results.extend(other.results);
     }
 
     /// The series, and an event for each change of patch level.

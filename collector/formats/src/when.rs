@@ -1,6 +1,6 @@
 //! Dates and times in their usual spellings. Without a zone they are UTC.
 
-use chrono::{DateTime, NaiveDate, NaiveTime};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 
 use crate::error::excerpt;
 use crate::{Cause, DateOrder};
@@ -38,6 +38,36 @@ pub fn parse_when(text: &str, order: Option<DateOrder>) -> Result<When, Cause> {
         },
     };
     when.ok_or_else(|| Cause::BadTime(excerpt(text)))
+}
+
+/// The last date in a path, such as `2018-01-03/ycsb.txt` or `run-20180103T1400.log`.
+pub(crate) fn in_path(path: &str) -> Option<i64> {
+    const SHAPES: [(&str, &str); 7] = [
+        ("dddd-dd-dd-dd-dd-dd", "%Y%m%d%H%M%S"),
+        ("dddd-dd-dd-dd-dd", "%Y%m%d%H%M"),
+        ("dddd-dd-dd-dddddd", "%Y%m%d%H%M%S"),
+        ("dddddddd-dddddd", "%Y%m%d%H%M%S"),
+        ("dddddddd-dddd", "%Y%m%d%H%M"),
+        ("dddd-dd-dd", "%Y%m%d"),
+        ("dddddddd", "%Y%m%d"),
+    ];
+    let shape_of = |byte: u8| match byte {
+        b'0'..=b'9' => 'd',
+        b'-' | b'_' | b'.' | b':' | b' ' | b'T' | b'/' => '-',
+        _ => 'x',
+    };
+    let shape: String = path.bytes().map(shape_of).collect();
+    let read = |at: usize, (pattern, format): (&str, &str)| {
+        let alone =
+            !shape[..at].ends_with('d') && !shape[at..].strip_prefix(pattern)?.starts_with('d');
+        let digits = alone
+            .then(|| path[at..at + pattern.len()].replace(|c: char| !c.is_ascii_digit(), ""))?;
+        let time = NaiveDateTime::parse_from_str(&digits, format)
+            .or_else(|_| NaiveDate::parse_from_str(&digits, "%Y%m%d").map(NaiveDateTime::from));
+        Some(time.ok()?.and_utc().timestamp_millis())
+    };
+    let mut years = path.rmatch_indices("20").map(|(at, _)| at);
+    years.find_map(|at| SHAPES.into_iter().find_map(|shape| read(at, shape)))
 }
 
 /// The order that a date proves, by being valid one way only.

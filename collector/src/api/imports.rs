@@ -80,12 +80,13 @@ pub(super) struct RemoveQuery {
     all: bool,
 }
 
-const BODY_BYTES: usize = 64 << 20;
+/// Room for the most points, each with a load and a patch level.
+const BODY_BYTES: usize = 160 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
-/// They are judged in memory, at about 150 bytes each.
-const MOST_POINTS: i64 = 1_000_000;
+const MOST_POINTS: i64 = Import::MOST_POINTS as i64;
 
-/// Stores series, all of them or none. A point that was imported before is stored once.
+/// Stores series, all of them or none. A point that was imported before is stored once,
+/// and gains a load or a patch level that it lacked.
 #[utoipa::path(post, path = "/api/v1/imports", tag = "imports", request_body = Import, responses((status = OK, body = Imported)))]
 pub(super) async fn import(_: AdminAccess, api: State, request: Request) -> Reply<Imported> {
     let _turn = api.imports.try_acquire().map_err(|_| Problem::busy("imports"))?;
@@ -128,6 +129,9 @@ pub(super) async fn remove_imports(
 }
 
 impl Import {
+    /// They are judged in memory, at about 150 bytes each.
+    pub(crate) const MOST_POINTS: usize = 1_000_000;
+
     fn into_stored(self) -> Vec<ImportedSeries> {
         let point =
             |ImportPoint { time, value, load, patch }| ImportedPoint { time, value, load, patch };

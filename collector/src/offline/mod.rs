@@ -1,19 +1,24 @@
-//! `patchwatch analyze`: files in, verdicts out, with no server.
+//! `patchwatch analyze` and `compare`: files in, verdicts out, with no server.
 
+mod comparison;
+mod files;
 mod findings;
 mod read;
 mod render;
 mod table;
 
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, bail, ensure};
-use patchwatch_analysis::{Dataset, EventKind, Options, PatchEvent, label};
+use patchwatch_analysis::{EventKind, Labels, Options, PatchEvent, label};
 use patchwatch_formats::parse_when;
 use patchwatch_summary::DAY;
 
+pub(crate) use self::comparison::comparison_report;
+pub(crate) use self::files::progress_bar;
 use self::findings::Findings;
-pub(crate) use self::read::ReadArgs;
+pub(crate) use self::read::{ReadArgs, SeriesArgs};
 pub(crate) use self::render::{Style, impacts_table, reading_summary};
 
 /// Finds steps and judges rollouts in files. Needs no server.
@@ -23,12 +28,8 @@ pub(crate) struct AnalyzeArgs {
     /// for stacked patches
     #[arg(long, value_name = "WHEN")]
     patch_at: Vec<String>,
-    /// Form cohorts by this label. Repeat it to combine labels [default: instance_type]
-    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
-    by: Vec<String>,
-    /// A change smaller than this many percent is no change
-    #[arg(long, value_name = "PCT", default_value_t = Options::default().tolerance_pct)]
-    tolerance: f64,
+    #[command(flatten)]
+    judge: JudgeArgs,
     /// Days to use on each side of a host's patch [default: 7 runs of nightly data, else all]
     #[arg(long, value_name = "DAYS", value_parser = clap::value_parser!(u16).range(1..))]
     window: Option<u16>,
@@ -39,16 +40,29 @@ pub(crate) struct AnalyzeArgs {
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
     #[command(flatten)]
-    read: ReadArgs,
+    read: SeriesArgs,
+}
+
+/// How changes are grouped and weighed.
+#[derive(Debug, clap::Args)]
+pub(crate) struct JudgeArgs {
+    /// Form cohorts by this label. Repeat it to combine labels [default: instance_type]
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    by: Vec<String>,
+    /// A change smaller than this many percent is no change
+    #[arg(long, value_name = "PCT", default_value_t = Options::default().tolerance_pct)]
+    tolerance: f64,
 }
 
 pub(crate) fn analyze(args: AnalyzeArgs) -> anyhow::Result<()> {
     let table = args.read.read()?;
     let mut dataset = table.to_dataset();
     for text in &args.patch_at {
-        dataset.events.push(declared(text, &args.read)?);
+        dataset.events.push(declared(text, &args.read.how)?);
     }
-    let findings = Findings::new(&dataset, &args.options(&dataset)?, &table.files);
+    let mut options = args.judge.options(dataset.series.iter().map(|series| &series.labels))?;
+    options.window_ms = args.window.map(|days| i64::from(days) * DAY);
+    let findings = Findings::new(&dataset, &options, &table.files);
     let text = if args.json {
         serde_json::to_string_pretty(&findings)? + "\n"
     } else {
@@ -61,14 +75,16 @@ pub(crate) fn analyze(args: AnalyzeArgs) -> anyhow::Result<()> {
     }
 }
 
-impl AnalyzeArgs {
-    fn options(&self, dataset: &Dataset) -> anyhow::Result<Options> {
+impl JudgeArgs {
+    pub(crate) fn options<'a>(
+        &self,
+        labels: impl Iterator<Item = &'a Labels>,
+    ) -> anyhow::Result<Options> {
         ensure!(
             self.tolerance.is_finite() && self.tolerance >= 0.0,
             "--tolerance must be zero or more"
         );
-        let known: std::collections::BTreeSet<_> =
-            dataset.series.iter().flat_map(|series| series.labels.keys()).collect();
+        let known: BTreeSet<_> = labels.flat_map(Labels::keys).collect();
         let mut by = Vec::new();
         for name in &self.by {
             let spelled = name.to_lowercase().replace([' ', '-'], "_");
@@ -83,7 +99,7 @@ impl AnalyzeArgs {
         Ok(Options {
             by: if by.is_empty() { Options::default().by } else { by },
             tolerance_pct: self.tolerance,
-            window_ms: self.window.map(|days| i64::from(days) * DAY),
+            ..Options::default()
         })
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use chrono::{DateTime, SecondsFormat};
-use patchwatch_analysis::{Impact, Labels, Part, PartKind, Verdict, span_in_words};
-use patchwatch_formats::{Reading, Role, Table};
+use patchwatch_analysis::{Impact, Labels, Part, PartKind, THROUGHPUT, Verdict, span_in_words};
+use patchwatch_formats::{Reading, Role, Run, Table};
 
 use super::findings::{CohortStep, Findings, SeriesStep};
 pub(crate) use super::table::Style;
@@ -12,6 +12,7 @@ pub(crate) use super::table::Style;
 /// Longer lists are cut; the JSON holds everything.
 const MOST_STEPS: usize = 12;
 const MOST_PARTS: usize = 5;
+const MOST_FILES: usize = 8;
 
 /// For each rollout, a table of its cohorts and then the evidence for each.
 pub(crate) fn impacts_table(impacts: &[Impact], style: Style) -> String {
@@ -32,7 +33,12 @@ pub(crate) fn impacts_table(impacts: &[Impact], style: Style) -> String {
 
 /// How each file was read, and which direction counts as worse.
 pub(crate) fn reading_summary(table: &Table, style: Style) -> String {
-    let mut lines: Vec<_> = table.files.iter().map(file_line).collect();
+    let mut lines = file_lines(&table.files);
+    if let [_] = table.files[..] {
+        lines.extend(
+            table.runs.iter().filter(|run| run.count.is_some()).take(MOST_FILES).map(run_line),
+        );
+    }
     let metrics = table.series.iter().map(|series| {
         let unit = series.unit.as_ref().map(|unit| format!(" ({unit})")).unwrap_or_default();
         let direction = if series.higher_is_better { "better" } else { "worse" };
@@ -108,8 +114,43 @@ fn in_stream(name: &str, stream: Option<&str>) -> String {
     stream.map_or_else(|| name.to_owned(), |stream| format!("{name} of {stream}"))
 }
 
-fn interval([low, high]: [f64; 2]) -> String {
+pub(super) fn interval([low, high]: [f64; 2]) -> String {
     format!("{low:+.1} .. {high:+.1}")
+}
+
+/// A line for each of the first files, and for any other with a remark of its own.
+pub(super) fn file_lines(files: &[Reading]) -> Vec<String> {
+    let mut said = BTreeSet::new();
+    let mut shown: Vec<_> = (files.iter().enumerate())
+        .filter(|(at, file)| said.insert((&file.format, &file.notes)) | (*at < MOST_FILES))
+        .map(|(_, file)| file_line(file))
+        .collect();
+    let more = files.len() - shown.len();
+    shown.extend((more > 0).then(|| format!("and {more} more like these")));
+    shown
+}
+
+/// Four digits that matter, or all of a whole part.
+pub(super) fn amount(value: f64, unit: Option<&str>) -> String {
+    let decimals = (3.0 - value.log10().floor()).clamp(0.0, 9.0) as usize;
+    let decimals = if value.fract() == 0.0 { 0 } else { decimals };
+    match unit {
+        Some("1/s") => format!("{value:.decimals$}/s"),
+        Some(unit) => format!("{value:.decimals$} {unit}"),
+        None => format!("{value:.decimals$}"),
+    }
+}
+
+/// A run's totals, to hold against what its own program printed.
+fn run_line(run: &Run) -> String {
+    let figure = |metric: &str| {
+        let unit = if metric == THROUGHPUT { Some("1/s") } else { run.unit };
+        let name = metric.trim_start_matches("latency_");
+        Some(format!(", {name} {}", amount(*run.figures.get(metric)?, unit)))
+    };
+    let metrics = ["latency_mean", "latency_p50", "latency_p99", "latency_max", THROUGHPUT];
+    let figures: String = metrics.into_iter().filter_map(figure).collect();
+    format!("{}: {} operations{figures}", run.name(), run.count.unwrap_or_default())
 }
 
 fn file_line(reading: &Reading) -> String {
@@ -121,8 +162,11 @@ fn file_line(reading: &Reading) -> String {
             role => format!("{} (as {})", column.name, role.name()),
         })
         .collect();
-    let mut parts =
-        vec![format!("{}: {} rows of {}", reading.file, reading.rows, columns.join(", "))];
+    let content = if columns.is_empty() { reading.format.clone() } else { columns.join(", ") };
+    let mut parts = vec![match reading.rows {
+        1 => format!("{}: 1 row of {content}", reading.file),
+        rows => format!("{}: {rows} rows of {content}", reading.file),
+    }];
     parts.extend((reading.gaps > 0).then(|| format!("{} without a value", reading.gaps)));
     parts.extend(reading.notes.iter().cloned());
     parts.join("; ")

@@ -36,7 +36,7 @@ struct Keyed<T> {
 }
 
 impl Store {
-    /// Stores all points that are new and returns their number, or stores nothing and returns
+    /// Stores all points that are new or fuller and returns their number, or stores nothing and returns
     /// `None` if the collector would then hold more than `most`.
     pub async fn import(&self, all: &[ImportedSeries], most: i64) -> Result<Option<u64>> {
         let mut transaction = self.pool.begin().await?;
@@ -56,10 +56,13 @@ impl Store {
                                  'UTF8')), $1, $2, $3, $4)
                      ON CONFLICT (identity) DO UPDATE SET metric = $2 RETURNING id
                  )
-                 INSERT INTO imported_points (series_id, time, value, run, load, patch)
+                 INSERT INTO imported_points AS old (series_id, time, value, run, load, patch)
                  SELECT * FROM series,
                       unnest($5::timestamptz[], $6::float8[], $7::integer[], $8::float8[], $9::text[])
-                 ON CONFLICT DO NOTHING",
+                 ON CONFLICT (series_id, time, value, run) DO UPDATE
+                 SET load = coalesce(old.load, excluded.load), patch = coalesce(old.patch, excluded.patch)
+                 WHERE old.load IS NULL AND excluded.load IS NOT NULL
+                    OR old.patch IS NULL AND excluded.patch IS NOT NULL",
             )
             .bind(Json(&series.labels))
             .bind(&series.metric)

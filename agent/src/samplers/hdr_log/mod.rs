@@ -1,10 +1,9 @@
 //! Client latency from a growing HdrHistogram interval log, one stream for each tag.
 
-mod row;
 mod tail;
 
 use anyhow::{Context, bail};
-use patchwatch_proto::{Source, Unavailable};
+use patchwatch_proto::{Source, Unavailable, hdr_log};
 use tail::Tail;
 
 use super::timings::{StreamId, Streams};
@@ -57,17 +56,19 @@ impl Sampler for HdrLog {
 
     fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
         let read = self.tail.read(|line| {
-            if row::is_comment(line) {
+            if hdr_log::is_comment(line) {
                 return;
             }
-            let Some(row) = row::parse(line) else { return sample.dropped("hdr_log_malformed", 1) };
+            let Some(row) = hdr_log::parse(line) else {
+                return sample.dropped("hdr_log_malformed", 1);
+            };
             let tags = row.tag.map(|tag| ("tag".into(), text::name(tag))).into_iter().collect();
             let Some(timings) = self.streams.get(StreamId { tags, ..self.id.clone() }) else {
                 return sample.dropped("hdr_log_too_many_streams", 1);
             };
             timings.millis += (row.seconds * 1e3).round() as u64;
-            for (value, count) in row.buckets {
-                timings.record(value.saturating_mul(self.unit), count as f64);
+            for bucket in row.buckets {
+                timings.record(bucket.middle().saturating_mul(self.unit), bucket.count as f64);
             }
         });
         sample.measurements.streams.extend(self.streams.take(Source::HdrLog));
@@ -80,7 +81,9 @@ impl Sampler for HdrLog {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
     use clap::Parser;
+    use hdrhistogram::serialization::{Serializer, V2DeflateSerializer};
     use patchwatch_proto::Histogram;
 
     use super::*;
@@ -94,7 +97,10 @@ mod tests {
         let mut log = HdrLog::new(&setting, &Config::parse_from([""])).unwrap();
         assert!(log.sample(&mut Sample::default()).unwrap_err().reason.contains("cannot read"));
 
-        let row = row::tests::row(&[250, 250, 900], 1, 3);
+        let (mut written, mut bytes) = (hdrhistogram::Histogram::<u64>::new(3).unwrap(), vec![]);
+        [250, 250, 900].into_iter().for_each(|value| written.record(value).unwrap());
+        V2DeflateSerializer::new().serialize(&written, &mut bytes).unwrap();
+        let row = format!("0.127,1.500,2.769,{}", BASE64_STANDARD.encode(bytes));
         std::fs::write(path, format!("#[a comment]\n{row}\n{row}\nTag=A,{row}\nnonsense\n"))
             .unwrap();
         let measured = sampled(&mut log).measurements;

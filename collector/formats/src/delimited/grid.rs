@@ -1,9 +1,12 @@
 //! Splits text into a header and rows of cells, finding the separator and skipping title lines.
 
+use std::io::{self, Read};
+
 use csv::{ReaderBuilder, StringRecord};
 
 use super::names;
 use crate::error::Problem;
+use crate::text::Text;
 use crate::{Cause, ReadOptions};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -11,33 +14,31 @@ const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How many lines may stand above the header.
 const MOST_TITLE_LINES: usize = 50;
 
-pub(super) struct Grid {
+#[derive(Default)]
+pub(crate) struct Grid {
     pub(super) delimiter: u8,
     pub(super) header: Vec<String>,
     pub(super) header_line: u64,
-    /// Every cell, row after row, in one allocation.
-    cells: StringRecord,
-    lines: Vec<u64>,
+    /// Each column's cells, in one allocation.
+    pub(super) columns: Vec<StringRecord>,
+    /// The line on which each row starts.
+    pub(super) lines: Vec<u64>,
 }
 
 impl Grid {
-    pub(super) fn parse(text: &str, options: &ReadOptions) -> Result<Self, Problem> {
-        let (skipped, delimiter) = find_header(text, options).ok_or(Cause::Empty)?;
-        let body = &text[text.split_inclusive('\n').take(skipped).map(str::len).sum::<usize>()..];
+    pub(crate) fn of_csv(mut text: Text, options: &ReadOptions) -> Result<Self, Problem> {
+        let (skipped, delimiter) = find_header(text.head(), options).ok_or(Cause::Empty)?;
+        let title: usize = text.head().split_inclusive('\n').take(skipped).map(str::len).sum();
+        io::copy(&mut text.by_ref().take(title as u64), &mut io::sink())?;
         let header_line = skipped as u64 + 1;
-        let (header, cells, lines) = (Vec::new(), StringRecord::new(), Vec::new());
-        let mut grid = Self { delimiter, header, header_line, cells, lines };
+        let mut grid = Self { delimiter, header_line, ..Self::default() };
 
-        let mut reader = reader(body, delimiter);
+        let mut reader = reader(text, delimiter);
         let mut record = StringRecord::new();
-        while reader.read_record(&mut record).map_err(|e| Cause::Malformed(e.to_string()))? {
-            // The reader's position is before any blank lines that it skipped.
-            let (line, byte) = record.position().map_or((1, 0), |at| (at.line(), at.byte()));
-            let blank = body.bytes().skip(byte as usize).take_while(|byte| *byte == b'\n').count();
-            grid.push(&record, line + (skipped + blank) as u64)?;
-        }
-        if grid.rows() == 0 {
-            return Err(Cause::Empty.into());
+        while reader.read_record(&mut record).map_err(problem)? {
+            // A record's own position is before the blank lines above it, so count back from its end.
+            let spanned = 1 + record.as_slice().matches('\n').count() as u64;
+            grid.push(&record, reader.position().line().saturating_sub(spanned) + skipped as u64)?;
         }
         Ok(grid)
     }
@@ -51,11 +52,11 @@ impl Grid {
     }
 
     pub(super) fn cell(&self, row: usize, column: usize) -> &str {
-        &self.cells[row * self.header.len() + column]
+        &self.columns[column][row]
     }
 
     pub(super) fn column(&self, column: usize) -> impl Iterator<Item = &str> {
-        (0..self.rows()).map(move |row| self.cell(row, column))
+        self.columns[column].iter()
     }
 
     fn push(&mut self, record: &StringRecord, line: u64) -> Result<(), Problem> {
@@ -63,6 +64,7 @@ impl Grid {
         let expected = self.header.len();
         if expected == 0 {
             self.header = cells().map(str::to_owned).collect();
+            self.columns = vec![StringRecord::new(); self.header.len()];
             return Ok(());
         }
         let comment = record.len() < expected && cells().next().is_some_and(|c| c.starts_with('#'));
@@ -76,7 +78,9 @@ impl Grid {
         if record.len() < named || cells().skip(expected).any(|cell| !cell.is_empty()) {
             return Err(Cause::RowLength { expected: named, found: record.len() }.at(line));
         }
-        self.cells.extend(cells().chain(std::iter::repeat("")).take(expected));
+        for (column, cell) in self.columns.iter_mut().zip(cells().chain(std::iter::repeat(""))) {
+            column.push_field(cell);
+        }
         self.lines.push(line);
         Ok(())
     }
@@ -89,9 +93,17 @@ fn unpad(cell: &str) -> &str {
     quoted.filter(|_| cell.starts_with(' ')).unwrap_or(text)
 }
 
-fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
+fn problem(error: csv::Error) -> Problem {
+    let words = error.to_string();
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error.into(),
+        _ => Cause::Malformed(words).into(),
+    }
+}
+
+fn reader<R: Read>(text: R, delimiter: u8) -> csv::Reader<R> {
     let mut builder = ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes())
+    builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text)
 }
 
 /// How many lines stand above the header, and its separator. The header is the line that names
@@ -108,7 +120,9 @@ fn find_header(text: &str, options: &ReadOptions) -> Option<(usize, u8)> {
     for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
         let mut ended = false;
         for &delimiter in delimiters {
-            let Some(Ok(record)) = reader(line, delimiter).records().next() else { continue };
+            let Some(Ok(record)) = reader(line.as_bytes(), delimiter).records().next() else {
+                continue;
+            };
             let filled = record.iter().filter(|cell| !cell.trim().is_empty()).count();
             let score = (filled > 1, record.iter().filter(known).count());
             if best.is_none_or(|(top, _)| score > top) {

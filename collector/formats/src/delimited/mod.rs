@@ -1,67 +1,84 @@
-//! CSV and its relatives: a header, then one measurement a row.
+//! Tables: CSV and its relatives, and JSON Lines. A row holds one measurement, or one a column.
 
 mod grid;
+mod json_lines;
 mod names;
+mod naming;
 mod roles;
+mod runs;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use self::grid::Grid;
+pub(crate) use self::grid::Grid;
+pub use self::names::{is_rate, is_same_metric};
 use crate::error::{Problem, excerpt};
 use crate::{
-    Cause, Column, DateOrder, Decimal, ReadOptions, Reading, Role, Row, Table, TableSeries, number,
+    Cause, Column, DateOrder, Decimal, Grain, ReadOptions, Role, Row, Table, TableSeries, number,
     parse_when, when,
 };
 
-pub(crate) fn read(file: &str, text: &str, options: &ReadOptions) -> Result<Table, Problem> {
-    let grid = Grid::parse(text, options)?;
-    let roles = roles::assign(&grid, options)?;
-    let mut sheet = Sheet { grid: &grid, roles: &roles, options, notes: Vec::new() };
-    let values = sheet.numbers(Role::Value)?;
-    let loads = sheet.numbers(Role::Load)?;
-    let times = sheet.times(&values)?;
+/// Adds a file's series to `table`, and completes the table's last reading, which is that file's.
+pub(crate) fn read(grid: &Grid, options: &ReadOptions, table: &mut Table) -> Result<(), Problem> {
+    if grid.rows() == 0 {
+        return Err(Cause::Empty.into());
+    }
+    let roles = roles::assign(grid, options)?;
+    let mut sheet = Sheet { grid, roles: &roles, options, notes: Vec::new() };
+    let mut values = Vec::new();
+    for column in (0..roles.len()).filter(|&column| roles[column] == Role::Value) {
+        values.push((column, sheet.numbers(column)?));
+    }
+    let loads = sheet.column(Role::Load).map(|column| sheet.numbers(column)).transpose()?;
+    let times = sheet.times(|row| values.iter().any(|(_, values)| values[row].is_some()))?;
 
     let naming = sheet.naming_columns();
-    let patch_column = sheet.column(Role::Patch);
-    let mut series: Vec<TableSeries> = Vec::new();
-    let mut index: HashMap<Vec<&str>, usize> = HashMap::new();
+    // Each series, with the run that each of its rows names.
+    let mut series: Vec<(TableSeries, Vec<&str>)> = Vec::new();
     let mut units = BTreeMap::new();
-    for row in 0..grid.rows() {
-        let (Some(time), Some(value)) = (times[row], values[row]) else { continue };
-        let key = naming.iter().map(|&column| grid.cell(row, column)).collect();
-        let at = *index.entry(key).or_insert(series.len());
-        if at == series.len() {
-            let new = sheet.series(row);
-            let unit = new.unit.clone().unwrap_or_default();
-            let expected = units.entry(new.metric.clone()).or_insert_with(|| unit.clone());
-            if *expected != unit {
-                let (metric, expected) = (new.metric, expected.clone());
-                return Err(Cause::MixedUnits { metric, expected, found: unit }.at(grid.line(row)));
+    for (column, numbers) in &values {
+        let mut index: HashMap<Vec<&str>, usize> = HashMap::new();
+        for row in 0..grid.rows() {
+            let (Some(time), Some(value)) = (times[row], numbers[row]) else { continue };
+            let key = naming.iter().map(|&column| grid.cell(row, column)).collect();
+            let at = *index.entry(key).or_insert(series.len());
+            if at == series.len() {
+                let new = sheet.series(row, *column, values.len() > 1);
+                let unit = new.unit.clone().unwrap_or_default();
+                let expected = units.entry(new.metric.clone()).or_insert_with(|| unit.clone());
+                if *expected != unit {
+                    let (metric, expected) = (new.metric, expected.clone());
+                    let cause = Cause::MixedUnits { metric, expected, found: unit };
+                    return Err(cause.at(grid.line(row)));
+                }
+                series.push((new, Vec::new()));
             }
-            series.push(new);
+            let patch = sheet.text(row, Role::Patch).map(str::to_owned);
+            let load = loads.as_ref().and_then(|loads| loads[row]);
+            series[at].0.rows.push(Row { time, value, load, patch });
+            series[at].1.extend(sheet.column(Role::Run).map(|column| grid.cell(row, column)));
         }
-        let patch = patch_column.map(|column| grid.cell(row, column));
-        let patch = patch.filter(|level| !level.is_empty()).map(str::to_owned);
-        series[at].rows.push(Row { time, value, load: loads[row], patch });
     }
     if series.is_empty() {
         return Err(Cause::Empty.into());
     }
 
-    let rows = values.iter().flatten().count();
-    let columns = grid.header.iter().zip(&roles);
-    let reading = Reading {
-        file: file.to_owned(),
-        format: "csv".to_owned(),
-        rows,
-        gaps: grid.rows() - rows,
-        columns: columns.map(|(name, &role)| Column { name: name.clone(), role }).collect(),
-        notes: sheet.notes,
-    };
-    let mut table = Table::default();
-    table.merge(Table { series, files: vec![reading] });
-    Ok(table)
+    let file = table.files.len().saturating_sub(1);
+    if options.grain == Grain::Undated {
+        sheet.notes.push(runs::results(series, &roles, file, &mut table.results).to_owned());
+    } else {
+        table.series.extend(series.into_iter().map(|(series, _)| series));
+    }
+    if let Some(reading) = table.files.last_mut() {
+        let columns = grid.header.iter().zip(&roles);
+        reading.columns =
+            columns.map(|(name, &role)| Column { name: name.clone(), role }).collect();
+        reading.rows = times.iter().flatten().count();
+        reading.gaps =
+            values.iter().flat_map(|(_, all)| all).filter(|value| value.is_none()).count();
+        reading.notes = sheet.notes;
+    }
+    Ok(())
 }
 
 /// A grid whose columns have roles.
@@ -86,8 +103,8 @@ impl Sheet<'_> {
         (0..self.roles.len()).filter(|&column| names(self.roles[column])).collect()
     }
 
-    /// The empty series that a row belongs to.
-    fn series(&self, row: usize) -> TableSeries {
+    /// The empty series that a cell belongs to.
+    fn series(&self, row: usize, column: usize, is_wide: bool) -> TableSeries {
         let mut series = TableSeries::default();
         for (column, &role) in self.roles.iter().enumerate() {
             let text = self.grid.cell(row, column);
@@ -99,24 +116,32 @@ impl Sheet<'_> {
                 series.labels.insert(name, text.to_owned());
             }
         }
-        let header = self.column(Role::Value).map_or("", |column| &self.grid.header[column]);
-        let (header_metric, header_unit) = names::split_unit(header);
-        let metric = self.options.metric.as_deref().or(self.text(row, Role::Metric));
-        let unit = self.options.unit.as_deref().or(self.text(row, Role::Unit));
-        series.metric = metric.map_or(header_metric, str::to_owned);
-        series.unit = unit.or(header_unit).map(str::to_owned);
-        series.higher_is_better =
-            self.options.higher_is_better.unwrap_or_else(|| names::is_rate(&series.metric));
+        let (options, header) = (self.options, &self.grid.header[column]);
+        let (mut metric, header_unit) = names::split_unit(header);
+        let given = options.metric.as_deref().or(self.text(row, Role::Metric));
+        if let Some(label) = &options.columns_are {
+            series.labels.insert(names::normalise(label), header.clone());
+            metric = given.unwrap_or("value").to_owned();
+        } else if let Some(given) = given {
+            metric = if is_wide { format!("{given}_{metric}") } else { given.to_owned() };
+        }
+        let header_unit = header_unit.filter(|_| options.columns_are.is_none());
+        let unit = options.unit.as_deref().filter(|_| !is_wide || header_unit.is_none());
+        series.unit = unit.or(self.text(row, Role::Unit)).or(header_unit).map(str::to_owned);
+        let mut directions = options.directions.iter();
+        let named = directions.rfind(|(name, _)| is_same_metric(name, &metric));
+        let direction = named.map(|(_, higher)| *higher).or(options.higher_is_better);
+        series.higher_is_better = direction.unwrap_or_else(|| is_rate(&metric));
+        series.metric = metric;
         series
     }
 
-    /// One entry a row, `None` for a gap or where there is no such column.
-    fn numbers(&mut self, role: Role) -> Result<Vec<Option<f64>>, Problem> {
-        let grid = self.grid;
-        let Some(column) = self.column(role) else { return Ok(vec![None; grid.rows()]) };
+    /// One entry a row, `None` for a gap.
+    fn numbers(&mut self, column: usize) -> Result<Vec<Option<f64>>, Problem> {
+        let (grid, role) = (self.grid, self.roles[column]);
         let decimal = self.decimal(column)?;
         if decimal == Decimal::Comma {
-            self.notes.push(format!("{} has decimal commas", role.name()));
+            self.notes.push(format!("{} has decimal commas", grid.header[column]));
         }
         let read = |(row, text): (usize, &str)| match number::parse(text, decimal) {
             Some(value) if value >= 0.0 => Ok(Some(value)),
@@ -143,11 +168,18 @@ impl Sheet<'_> {
     }
 
     /// The time of each row that has a value.
-    fn times(&mut self, values: &[Option<f64>]) -> Result<Vec<Option<i64>>, Problem> {
+    fn times(&mut self, has_value: impl Fn(usize) -> bool) -> Result<Vec<Option<i64>>, Problem> {
+        let rows = 0..self.grid.rows();
+        if self.column(Role::Time).is_none() {
+            let time = self.options.time.unwrap_or_default();
+            return Ok(rows.map(|row| has_value(row).then_some(time)).collect());
+        }
+        self.notes
+            .extend(self.options.time.map(|_| "its own times are used, not --time".to_owned()));
         let mut order = self.options.date_order;
-        let mut times = Vec::with_capacity(values.len());
-        for (row, value) in values.iter().enumerate() {
-            if value.is_none() {
+        let mut times = Vec::with_capacity(rows.len());
+        for row in rows {
+            if !has_value(row) {
                 times.push(None);
                 continue;
             }

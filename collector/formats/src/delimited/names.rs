@@ -3,7 +3,7 @@
 use crate::Role;
 
 /// Each role's names, most telling first.
-const NAMES: [(Role, &str); 11] = [
+const NAMES: [(Role, &str); 12] = [
     (
         Role::Time,
         "time timestamp datetime date_time date ts time_stamp started_at start_time run_date day when epoch unix_time time_utc timestamp_utc date_utc",
@@ -26,11 +26,18 @@ const NAMES: [(Role, &str); 11] = [
     (Role::Load, "load requests_per_second requests_per_sec request_rate rps qps"),
     (Role::Metric, "metric metric_name"),
     (Role::Unit, "unit units"),
+    (Role::Run, "run run_id iteration trial repeat"),
     (
         Role::Ignored,
-        "commit commit_id commit_hash git_commit git_sha sha hash revision rev build build_id run run_id iteration trial repeat id job_id note notes comment comments url link author",
+        "commit commit_id commit_hash git_commit git_sha sha hash revision rev build build_id id job_id index row unnamed_0 note notes comment comments url link author",
     ),
 ];
+
+/// Columns of numbers that say how a benchmark was run, or how much it did, and measure nothing.
+const SETTINGS: &str = "threads clients connections concurrency workers jobs cores cpus vcpus nodes \
+    shards batch batch_size iodepth depth scale size complexity";
+const COUNTERS: &str =
+    "count samples operations n no nr seq sequence port pid pr year month week second";
 
 const UNITS: [(&str, &str); 5] = [
     ("ns", "ns nanos nanoseconds"),
@@ -81,8 +88,26 @@ pub(super) fn split_unit(header: &str) -> (String, Option<&'static str>) {
     (name, None)
 }
 
+pub(super) fn is_setting(header: &str) -> bool {
+    SETTINGS.split(' ').any(|name| name == normalise(header).trim_start_matches("num_"))
+}
+
+/// Whether a column of numbers counts or identifies rows.
+pub(super) fn is_bookkeeping(header: &str) -> bool {
+    let name = normalise(header);
+    COUNTERS.split(' ').any(|counter| counter == name)
+        || ["_id", "_no", "_number", "_at", "timestamp", "_version"]
+            .iter()
+            .any(|end| name.ends_with(end))
+}
+
+/// Whether two names differ only in case, spacing or a unit.
+pub fn is_same_metric(one: &str, other: &str) -> bool {
+    split_unit(one).0 == split_unit(other).0
+}
+
 /// Whether a metric's name says that it counts work done, so that more is better.
-pub(super) fn is_rate(metric: &str) -> bool {
+pub fn is_rate(metric: &str) -> bool {
     let name = normalise(metric);
     let rate = |word| matches!(word, "throughput" | "tps" | "qps" | "rps" | "iops");
     let work = ["ops_", "requests_", "queries_", "transactions_"];

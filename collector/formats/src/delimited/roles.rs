@@ -1,14 +1,14 @@
 //! Decides what each column is for: by flag, then by name, then by content.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::grid::Grid;
 use super::names;
 use crate::error::{Problem, excerpt};
-use crate::{Cause, DateOrder, ReadOptions, Role, number, parse_when};
+use crate::{Cause, Grain, ReadOptions, Role, number, parse_when};
 
-/// Roles that one column at most can have.
-const SINGLE: [Role; 10] = [
+/// Roles that one column at most is given for its name.
+const SINGLE: [Role; 11] = [
     Role::Time,
     Role::Value,
     Role::Host,
@@ -19,6 +19,7 @@ const SINGLE: [Role; 10] = [
     Role::Load,
     Role::Metric,
     Role::Unit,
+    Role::Run,
 ];
 
 pub(super) fn is_label(role: Role) -> bool {
@@ -27,38 +28,49 @@ pub(super) fn is_label(role: Role) -> bool {
 
 /// One role a column.
 pub(super) fn assign(grid: &Grid, options: &ReadOptions) -> Result<Vec<Role>, Problem> {
+    let needs_time = options.time.is_none() && options.grain != Grain::Undated;
     let mut columns = Columns { grid, roles: vec![None; grid.header.len()] };
     columns.take_flags(options).map_err(|cause| cause.at(grid.header_line))?;
     columns.pair_date_and_clock();
     for role in SINGLE {
         let ranked = |column: usize| Some((names::rank(&grid.header[column], role)?, column));
+        // Where no date is needed, a `time` of small numbers is how long something took.
+        let fits = |column: &usize| {
+            role != Role::Time || needs_time || !columns.holds(*column, number::is_number)
+        };
         if columns.find(role).is_none()
-            && let Some((_, column)) = columns.free().filter_map(ranked).min()
+            && (role != Role::Run || options.grain == Grain::Undated)
+            && let Some((_, column)) = columns.free().filter(fits).filter_map(ranked).min()
         {
             columns.roles[column] = Some(role);
         }
     }
     for (role, name) in columns.roles.iter_mut().zip(&grid.header) {
-        if names::normalise(name).is_empty() || names::role(name) == Some(Role::Ignored) {
+        let annotates = matches!(names::role(name), Some(Role::Ignored | Role::Run));
+        if annotates || names::normalise(name).is_empty() {
             role.get_or_insert(Role::Ignored);
         }
     }
-    columns.require(Role::Time, is_date)?;
-    columns.require(Role::Value, number::is_number)?;
-    for column in columns.free().collect::<Vec<_>>() {
-        let role = if columns.names_series(column) { Role::Label } else { Role::Ignored };
-        columns.roles[column] = Some(role);
+    if needs_time {
+        columns.find_time()?;
     }
+    let (numbers, texts): (Vec<_>, Vec<_>) = columns.free().partition(|&at| columns.is_numeric(at));
+    for column in texts {
+        let is_branch = names::normalise(&grid.header[column]) == "branch";
+        let names = is_branch || columns.text_names_series(column);
+        columns.roles[column] = Some(if names { Role::Label } else { Role::Ignored });
+    }
+    columns.take_numbers(&numbers, options)?;
     Ok(columns.roles.into_iter().flatten().collect())
 }
 
-struct Columns<'a> {
-    grid: &'a Grid,
-    roles: Vec<Option<Role>>,
+pub(super) struct Columns<'a> {
+    pub(super) grid: &'a Grid,
+    pub(super) roles: Vec<Option<Role>>,
 }
 
 impl Columns<'_> {
-    fn find(&self, role: Role) -> Option<usize> {
+    pub(super) fn find(&self, role: Role) -> Option<usize> {
         self.roles.iter().position(|other| *other == Some(role))
     }
 
@@ -108,68 +120,67 @@ impl Columns<'_> {
         }
     }
 
-    /// A role that no name claimed goes to the only column whose content fits it.
-    fn require(&mut self, role: Role, fits: fn(&str) -> bool) -> Result<(), Problem> {
-        if self.find(role).is_some() {
+    fn missing(&self, role: Role) -> Problem {
+        Cause::MissingColumn { role, columns: self.header() }.at(self.grid.header_line)
+    }
+
+    /// If no name claimed it, the time is in the only column that holds dates.
+    fn find_time(&mut self) -> Result<(), Problem> {
+        if self.find(Role::Time).is_some() {
             return Ok(());
         }
-        // In a file with no header, the "name" fits as well as the cells below it.
-        let fitting =
-            |&column: &usize| self.holds(column, fits) && !fits(&self.grid.header[column]);
-        let [column] = self.free().filter(fitting).collect::<Vec<_>>()[..] else {
-            let cause = Cause::MissingColumn { role, columns: self.header() };
-            return Err(cause.at(self.grid.header_line));
+        // In a file with no header, the "name" is a date as well as the cells below it.
+        let fits = |&at: &usize| self.holds(at, is_date) && !is_date(&self.grid.header[at]);
+        let [column] = self.free().filter(fits).collect::<Vec<_>>()[..] else {
+            return Err(self.missing(Role::Time));
         };
-        self.roles[column] = Some(role);
+        self.roles[column] = Some(Role::Time);
         Ok(())
     }
 
-    /// Whether a column of unknown name tells series apart, rather than annotating rows.
-    fn names_series(&self, column: usize) -> bool {
-        let grid = self.grid;
-        let naming = |role: Role| is_label(role) || role == Role::Metric;
-        let known: Vec<_> =
-            (0..self.roles.len()).filter(|&at| self.roles[at].is_some_and(naming)).collect();
-        let clock: Vec<_> =
-            self.find(Role::Time).into_iter().chain(self.find(Role::TimeOfDay)).collect();
-        let distinct = |parts: &[&[usize]]| {
-            let columns = parts.concat();
-            let key = |row| columns.iter().map(|&at| grid.cell(row, at)).collect::<Vec<_>>();
-            (0..grid.rows()).map(key).collect::<HashSet<_>>().len()
-        };
-        let (series, split) = (distinct(&[&known]), distinct(&[&known, &[column]]));
-        let moments = distinct(&[&known, &clock]);
-        let split_moments = distinct(&[&known, &clock, &[column]]);
-        let tells_rows_apart = split_moments * 2 >= moments * 3;
-        let leaves_history = split == series || split_moments >= 3 * split;
-
-        if self.holds(column, number::is_number) {
-            // A setting such as `threads` has few values; a second measurement has many.
-            let values = distinct(&[&[column]]);
-            return tells_rows_apart && leaves_history && values <= 32;
-        }
-        let mostly_empty =
-            grid.column(column).filter(|cell| cell.is_empty()).count() * 2 > grid.rows();
-        !mostly_empty && leaves_history && (tells_rows_apart || !self.is_succession(column, &known))
+    /// A stray word in a column of numbers is an error to report, and does not make it text.
+    fn is_numeric(&self, column: usize) -> bool {
+        let cells = self.grid.column(column).filter(|cell| !number::is_gap(cell)).take(200);
+        cells.map(|cell| if number::is_number(cell) { 1 } else { -3 }).sum::<i32>() > 0
     }
 
-    /// Whether each series passes through several values and returns to none, as with commits.
-    fn is_succession(&self, column: usize, known: &[usize]) -> bool {
-        let mut histories: HashMap<Vec<&str>, Vec<(i64, &str)>> = HashMap::new();
-        for row in 0..self.grid.rows() {
-            let key = known.iter().map(|&at| self.grid.cell(row, at)).collect();
-            let text = self.find(Role::Time).map_or("", |at| self.grid.cell(row, at));
-            let time = parse_when(text, Some(DateOrder::DayFirst))
-                .or_else(|_| parse_when(text, Some(DateOrder::MonthFirst)));
-            let time = time.map_or(0, |when| when.time);
-            histories.entry(key).or_default().push((time, self.grid.cell(row, column)));
+    /// In a long table one column holds the values. In a wide one, all that measure something do.
+    fn take_numbers(&mut self, numbers: &[usize], options: &ReadOptions) -> Result<(), Problem> {
+        let grid = self.grid;
+        let is_value = |at: usize| names::split_unit(&grid.header[at]).0 == "value";
+        let is_long = options.roles.iter().any(|(_, role)| *role == Role::Value)
+            || self
+                .find(Role::Value)
+                .is_some_and(|at| is_value(at) || self.find(Role::Metric).is_some());
+        let mut doubtful = Vec::new();
+        for &column in numbers {
+            let name = &grid.header[column];
+            let is_last = self.find(Role::Value).is_none() && Some(&column) == numbers.last();
+            let is_setting = names::is_setting(name);
+            let role = if !is_last && self.number_names_series(column, is_setting) {
+                Role::Label
+            } else if is_long
+                || is_setting
+                || number::is_number(name) && options.columns_are.is_none()
+            {
+                Role::Ignored
+            } else if names::is_bookkeeping(name)
+                || grid.rows() > 2 && self.distinct(&[&[column]]) == 1
+                || grid.column(column).any(|cell| cell.starts_with('-') && !number::is_gap(cell))
+            {
+                doubtful.push(column);
+                Role::Ignored
+            } else {
+                Role::Value
+            };
+            self.roles[column] = Some(role);
         }
-        histories.into_values().all(|mut history| {
-            history.sort_by_key(|(time, _)| *time);
-            history.dedup_by_key(|(_, cell)| *cell);
-            let values: HashSet<_> = history.iter().map(|(_, cell)| cell).collect();
-            values.len() > 2 && values.len() == history.len()
-        })
+        match (self.find(Role::Value), &doubtful[..]) {
+            (Some(_), _) => {}
+            (None, &[only]) => self.roles[only] = Some(Role::Value),
+            (None, _) => return Err(self.missing(Role::Value)),
+        }
+        Ok(())
     }
 }
 

@@ -7,33 +7,53 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 /// Five digits over nine decades, at eight bytes a count, would be more; no such log is in use.
 const INFLATED_BYTES: usize = 1 << 20;
 
+/// One interval of one tag.
 #[derive(Debug, PartialEq)]
-pub(super) struct Row<'a> {
-    pub(super) tag: Option<&'a str>,
-    pub(super) seconds: f64,
-    /// The middle of each filled bucket, in the log's own unit, with its count.
-    pub(super) buckets: Vec<(u64, u64)>,
+pub struct Row<'a> {
+    pub tag: Option<&'a str>,
+    /// In seconds, since the epoch or since a time in the log's header.
+    pub start: f64,
+    pub seconds: f64,
+    /// The filled buckets, lowest first.
+    pub buckets: Vec<Bucket>,
 }
 
-pub(super) fn is_comment(line: &str) -> bool {
+/// Values that the histogram cannot tell apart, in the log's own unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bucket {
+    pub lowest: u64,
+    pub highest: u64,
+    pub count: u64,
+}
+
+impl Bucket {
+    pub fn middle(self) -> u64 {
+        self.lowest + (self.highest - self.lowest).div_ceil(2)
+    }
+}
+
+/// Whether a line is empty, a comment or the legend.
+pub fn is_comment(line: &str) -> bool {
     line.is_empty() || line.starts_with(['#', '"'])
 }
 
-pub(super) fn parse(line: &str) -> Option<Row<'_>> {
+/// `None` if the row is damaged.
+pub fn parse(line: &str) -> Option<Row<'_>> {
     let (tag, row) = match line.strip_prefix("Tag=") {
         Some(tagged) => tagged.split_once(',').map(|(tag, row)| (Some(tag), row))?,
         None => (None, line),
     };
-    let [_, seconds, _, payload] = Vec::from_iter(row.split(','))[..] else { return None };
+    let [start, seconds, _, payload] = Vec::from_iter(row.split(','))[..] else { return None };
+    let start = start.parse().ok()?;
     let seconds = seconds.parse().ok().filter(|seconds| (0.0..1e6).contains(seconds))?;
     let payload = BASE64_STANDARD.decode(payload).ok()?;
     let compressed = payload.get(8..)?;
     let inflated =
         miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(compressed, INFLATED_BYTES);
-    Some(Row { tag, seconds, buckets: buckets(&inflated.ok()?)? })
+    Some(Row { tag, start, seconds, buckets: buckets(&inflated.ok()?)? })
 }
 
-fn buckets(bytes: &[u8]) -> Option<Vec<(u64, u64)>> {
+fn buckets(bytes: &[u8]) -> Option<Vec<Bucket>> {
     let number = |at: usize, width: usize| bytes.get(at..at + width).map(big_endian);
     let cookie = number(0, 4)?;
     let width = (cookie >> 4 & 0xF) as usize;
@@ -50,12 +70,13 @@ fn buckets(bytes: &[u8]) -> Option<Vec<(u64, u64)>> {
     // Each octave above the first has half of the sub-buckets, twice as wide as the last one's.
     let half_bits = (2 * 10_u64.pow(digits as u32)).next_power_of_two().ilog2() - 1;
     let unit_bits = lowest.max(1).ilog2();
-    let middle = |index: u64| {
+    let bucket = |(index, count): (u64, u64)| {
         let octave = (index >> half_bits).saturating_sub(1);
         let width = 1_u64.checked_shl(u32::try_from(octave).ok()?.checked_add(unit_bits)?)?;
-        (index - (octave << half_bits)).checked_mul(width)?.checked_add(width / 2)
+        let lowest = (index - (octave << half_bits)).checked_mul(width)?;
+        Some(Bucket { lowest, highest: lowest.checked_add(width - 1)?, count })
     };
-    counts.into_iter().map(|(index, count)| Some((middle(index)?, count))).collect()
+    counts.into_iter().map(bucket).collect()
 }
 
 fn fixed_counts(bytes: &[u8], width: usize) -> Option<Vec<(u64, u64)>> {
@@ -89,14 +110,14 @@ fn big_endian(bytes: &[u8]) -> u64 {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use hdrhistogram::serialization::{Serializer, V2DeflateSerializer};
     use proptest::prelude::*;
 
     use super::*;
 
     /// A row as the `hdrhistogram` crate encodes it.
-    pub(in super::super) fn row(values: &[u64], lowest: u64, digits: u8) -> String {
+    fn row(values: &[u64], lowest: u64, digits: u8) -> String {
         let mut histogram =
             hdrhistogram::Histogram::<u64>::new_with_bounds(lowest, 1 << 42, digits).unwrap();
         values.iter().for_each(|&value| histogram.record(value).unwrap());
@@ -118,19 +139,25 @@ pub(super) mod tests {
             &[0; 16],
             &counts,
         ];
-        assert_eq!(buckets(&v0.concat()), Some(vec![(3, 9)]));
-        assert_eq!(buckets(&v1.concat()), Some(vec![(1, 9)]));
+        assert_eq!(buckets(&v0.concat()), Some(vec![Bucket { lowest: 3, highest: 3, count: 9 }]));
+        assert_eq!(buckets(&v1.concat()), Some(vec![Bucket { lowest: 1, highest: 1, count: 9 }]));
     }
 
     proptest! {
-        #![proptest_config(crate::text::seeded())]
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn what_hdrhistogram_encodes_is_read_back(value in 0..1_u64 << 40, lowest in 1..5000_u64, digits in 1..4_u8) {
             let line = format!("Tag=A,{}", row(&[value, value], lowest, digits));
             let histogram = hdrhistogram::Histogram::<u64>::new_with_bounds(lowest, 1 << 42, digits).unwrap();
-            let buckets = vec![(histogram.median_equivalent(value), 2)];
-            prop_assert_eq!(parse(&line), Some(Row { tag: Some("A"), seconds: 1.5, buckets }));
+            let (lowest, highest) = (histogram.lowest_equivalent(value), histogram.highest_equivalent(value));
+            let buckets = vec![Bucket { lowest, highest, count: 2 }];
+            prop_assert_eq!(buckets[0].middle(), histogram.median_equivalent(value));
+            prop_assert_eq!(parse(&line), Some(Row { tag: Some("A"), start: 0.127, seconds: 1.5, buckets }));
         }
 
         #[test]

@@ -1,0 +1,126 @@
+//! What pgbench prints: its summary and its `progress:` lines. Its logs are read in [`log`].
+
+mod log;
+
+use patchwatch_analysis::{LATENCY_MEAN, THROUGHPUT, label};
+
+pub(crate) use self::log::{Log, is_log};
+use super::{Mean, Output, between};
+use crate::Run;
+use crate::error::Problem;
+use crate::number::{millis, printed};
+use crate::run::Interval;
+use crate::text::Text;
+
+const FIRST_LINE: &str = "transaction type:";
+const PROCESSED: &str = "number of transactions actually processed:";
+
+/// 2001: a larger number of seconds is a date, not a duration or a client's number.
+const EPOCH_SECONDS: i64 = 1_000_000_000;
+
+pub(crate) fn claims(line: &str) -> bool {
+    line.starts_with(FIRST_LINE) || line.starts_with(PROCESSED) || is_progress(line)
+}
+
+pub(crate) fn read(text: Text) -> Result<Output, Problem> {
+    let mut output = Output::new("pgbench printed no summary and no progress with transactions");
+    let mut printout = Printout::default();
+    text.lines(|number, line| {
+        if printout.has_rate && (line.starts_with(FIRST_LINE) || is_progress(line)) {
+            std::mem::take(&mut printout).end(&mut output);
+        }
+        printout.take(line).ok_or_else(|| Problem::bad_line(number, line, "a line of pgbench's"))
+    })?;
+    printout.end(&mut output);
+    Ok(output)
+}
+
+/// The lines of one execution.
+#[derive(Default)]
+struct Printout {
+    run: Run,
+    rows: usize,
+    /// The summary's rate has been read. What follows it is about single scripts and statements.
+    has_rate: bool,
+    aborted: bool,
+    /// The time of the last `progress:` line, and what those lines add up to.
+    clock: Option<i64>,
+    rate: Mean,
+    latency: Mean,
+}
+
+impl Printout {
+    fn take(&mut self, line: &str) -> Option<()> {
+        let after = |key| line.strip_prefix(key).map(str::trim);
+        let figure = |text: &str| {
+            printed(text.trim_start_matches([':', '=', ' ']).split([' ', '/']).next()?)
+        };
+        if is_progress(line) {
+            self.progress(line)?;
+        } else if line.contains("Run was aborted") {
+            self.aborted = true;
+        } else if let Some(rate) = after("tps =") {
+            // Of two rates, the second leaves out connecting, as the one of later versions does.
+            self.run.set(THROUGHPUT, figure(rate)?);
+            self.rows += usize::from(!self.has_rate);
+            self.has_rate = true;
+        } else if self.has_rate {
+        } else if let Some(kind) = after(FIRST_LINE) {
+            let name = kind.strip_prefix("<builtin: ").and_then(|name| name.strip_suffix('>'));
+            self.run.label(label::WORKLOAD, name.unwrap_or(kind).to_owned());
+        } else if let Some(clients) = after("number of clients:") {
+            self.run.label("clients", clients.to_owned());
+        } else if let Some(scale) = after("scaling factor:") {
+            self.run.label("scale", scale.to_owned());
+        } else if let Some(count) = after(PROCESSED) {
+            self.run.count = Some(figure(count)? as u64);
+        } else if let Some(count) =
+            after("number of failed transactions:").or(after("number of transactions skipped:"))
+        {
+            self.run.failed = self.run.failed.saturating_add(figure(count)? as u64);
+        } else if let Some(mean) = after("latency average") {
+            self.run.set(LATENCY_MEAN, figure(mean)? * 1e3);
+        }
+        Some(())
+    }
+
+    /// `progress: 2.0 s, 14.0 tps, lat 1038.548 ms stddev 334.855`
+    fn progress(&mut self, line: &str) -> Option<()> {
+        let end = millis(printed(between(line, "progress:", " s,")?)?)?;
+        let rate = printed(between(line, " s,", " tps")?)?;
+        // An interval with no transaction has a latency of `-nan`.
+        let latency = between(line, " lat ", " ms").and_then(printed).map(|ms| ms * 1e3);
+        // With --progress-timestamp, the first line does not say when its interval began.
+        let is_dated = end > EPOCH_SECONDS * 1000;
+        let start = self.clock.replace(end).unwrap_or(if is_dated { end - 1000 } else { 0 });
+        let mut figures = vec![(THROUGHPUT, rate)];
+        figures.extend(latency.map(|mean| (LATENCY_MEAN, mean)));
+        if is_dated {
+            self.run.push(start, end - start, figures);
+        } else {
+            self.run.intervals.push(Interval { offset: start, millis: end - start, figures });
+        }
+        let seconds = (end - start).max(0) as f64 / 1e3;
+        self.rate.add(seconds, rate);
+        latency.into_iter().for_each(|mean| self.latency.add(rate * seconds, mean));
+        self.rows += 1;
+        Some(())
+    }
+
+    fn end(self, output: &mut Output) {
+        let mut run = Run { unit: Some("us"), execution: output.runs.len(), ..self.run };
+        for (metric, mean) in [(THROUGHPUT, self.rate), (LATENCY_MEAN, self.latency)] {
+            run.set(metric, run.figures.get(metric).copied().or(mean.get()));
+        }
+        run.fail(run.failed, run.failed.saturating_add(run.count.unwrap_or(0)));
+        if self.aborted {
+            run.unusable = Some("pgbench says that it was aborted".to_owned());
+        }
+        output.rows += self.rows;
+        output.runs.push(run);
+    }
+}
+
+fn is_progress(line: &str) -> bool {
+    line.starts_with("progress: ") && line.contains(" tps")
+}

@@ -1,0 +1,67 @@
+//! JSON Lines, or an array of objects, laid out as a grid with a column for each key.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::Grid;
+use crate::Cause;
+use crate::error::Problem;
+use crate::json::{self, Chatter, scalar};
+use crate::text::Text;
+
+/// The keys of these objects are columns under their own names; those of others get a prefix.
+const GROUPS: [&str; 6] = ["labels", "tags", "attributes", "metric", "metrics", "fields"];
+const MOST_KEYS: usize = 1000;
+
+impl Grid {
+    pub(crate) fn of_json(text: Text) -> Result<Self, Problem> {
+        let mut grid = Self { header_line: 1, ..Self::default() };
+        json::documents(text, Chatter::Refused, |line, document| {
+            let rows = document.as_array().map_or(std::slice::from_ref(&document), Vec::as_slice);
+            rows.iter().try_for_each(|row| match row {
+                Value::Object(row) => grid.push_object(row, line),
+                other => Err(Problem::bad_line(line, &other.to_string(), "a JSON object")),
+            })
+        })?;
+        Ok(grid)
+    }
+
+    fn push_object(&mut self, object: &Map<String, Value>, line: u64) -> Result<(), Problem> {
+        let mut cells = BTreeMap::new();
+        flatten("", object, &mut cells).map_err(|cause| cause.at(line))?;
+        for (name, column) in self.header.iter().zip(&mut self.columns) {
+            column.push_field(&cells.remove(name).unwrap_or_default());
+        }
+        if self.header.len() + cells.len() > MOST_KEYS {
+            let why = format!("over {MOST_KEYS} different keys; give each row the same ones");
+            return Err(Cause::NoResult(why).at(line));
+        }
+        for (name, cell) in cells {
+            self.header.push(name);
+            self.columns.push(std::iter::repeat_n("", self.rows()).chain([&*cell]).collect());
+        }
+        self.lines.push(line);
+        Ok(())
+    }
+}
+
+/// Arrays and nulls give no cell.
+fn flatten(
+    prefix: &str,
+    object: &Map<String, Value>,
+    cells: &mut BTreeMap<String, String>,
+) -> Result<(), Cause> {
+    for (key, value) in object {
+        let name = format!("{prefix}{key}");
+        if let Value::Object(inner) = value {
+            let prefix = if GROUPS.contains(&&*name) { String::new() } else { name + "_" };
+            flatten(&prefix, inner, cells)?;
+        } else if let Some(cell) = scalar(value)
+            && cells.insert(name.clone(), cell).is_some()
+        {
+            return Err(Cause::DuplicateColumn(name));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! JSON documents that follow each other in a file, one a line or spread over many.
+
+use serde_json::Value;
+
+use crate::Cause;
+use crate::error::Problem;
+use crate::text::Text;
+
+/// What to do with a line between documents that starts none.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Chatter {
+    Skipped,
+    Refused,
+}
+
+/// Visits each document with the line that it starts on. One is held in memory at a time.
+pub(crate) fn documents(
+    mut text: Text,
+    chatter: Chatter,
+    mut visit: impl FnMut(u64, Value) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let (mut pending, mut first_line) = (String::new(), 0);
+    text.raw_lines(|number, line| {
+        let starts = pending.is_empty();
+        let trimmed = line.trim();
+        if starts && (trimmed.is_empty() || chatter == Chatter::Skipped && !line.starts_with('{')) {
+            return Ok(());
+        }
+        if starts {
+            first_line = number;
+        }
+        pending.extend([line, "\n"]);
+        // Trying at every line would take quadratic time; an unindented bracket is a likely end.
+        let closer = if pending.starts_with('[') { "]" } else { "}" };
+        if !starts && line.trim_end() != closer {
+            return Ok(());
+        }
+        match parse(&pending) {
+            Err(error) if error.is_eof() => Ok(()),
+            Err(error) => Err(malformed(&error, first_line)),
+            Ok(all) => {
+                pending.clear();
+                all.into_iter().try_for_each(|document| visit(first_line, document))
+            }
+        }
+    })?;
+    let rest = parse(&pending).map_err(|error| malformed(&error, first_line))?;
+    rest.into_iter().try_for_each(|document| visit(first_line, document))
+}
+
+/// A figure that is there, and is not negative.
+pub(crate) fn figure(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|figure| (0.0..1e18).contains(figure))
+}
+
+/// A string, number or boolean as text.
+pub(crate) fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.trim().to_owned()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+fn parse(text: &str) -> serde_json::Result<Vec<Value>> {
+    serde_json::Deserializer::from_str(text).into_iter().collect()
+}
+
+fn malformed(error: &serde_json::Error, first_line: u64) -> Problem {
+    let words = error.to_string();
+    let words = words.split(" at line ").next().unwrap_or_default().to_owned();
+    let further = if error.is_eof() { 0 } else { error.line().saturating_sub(1) };
+    Cause::BadJson(words).at(first_line + further as u64)
+}

@@ -1,0 +1,152 @@
+//! Reads files one after another into one table.
+
+use std::io::Read;
+
+use crate::benchmarks::pgbench::Log;
+use crate::benchmarks::{Output, arangobench, asbench, fio, hlog, pgbench, spark, ycsb};
+use crate::delimited::{self, Grid};
+use crate::error::Problem;
+use crate::text::Text;
+use crate::{Cause, Format, Grain, ReadError, ReadOptions, Reading, Table, when};
+
+/// The label that keeps one benchmark program's series from another's.
+const TOOL: &str = "tool";
+
+/// Reads one file that is already in memory.
+pub fn read(name: &str, bytes: &[u8], options: &ReadOptions) -> Result<Table, ReadError> {
+    let mut reader = Reader::default();
+    reader.add(name, bytes, options)?;
+    reader.finish()
+}
+
+/// Streams files. A log is never held whole, and a table only as its cells.
+#[derive(Default)]
+pub struct Reader {
+    table: Table,
+    /// pgbench writes a file for each thread, so these wait for the rest of their run.
+    logs: Vec<(Log, File)>,
+}
+
+/// A file that has been read, by its place among the table's readings.
+struct File {
+    index: usize,
+    format: Format,
+    time: Option<i64>,
+    grain: Grain,
+}
+
+impl Reader {
+    /// `name` appears in errors and in the account of how the file was read.
+    pub fn add(
+        &mut self,
+        name: &str,
+        source: impl Read,
+        options: &ReadOptions,
+    ) -> Result<(), ReadError> {
+        let added = Text::new(source).and_then(|text| self.add_text(name, text, options));
+        added.map_err(|problem| problem.in_file(name))
+    }
+
+    pub fn finish(mut self) -> Result<Table, ReadError> {
+        for (log, file) in std::mem::take(&mut self.logs) {
+            let added = self.add_output(log.finish(), &file);
+            added.map_err(|problem| problem.in_file(&self.table.files[file.index].file))?;
+        }
+        let mut merged = Table::default();
+        merged.merge(self.table);
+        Ok(merged)
+    }
+
+    fn add_text(&mut self, name: &str, text: Text, options: &ReadOptions) -> Result<(), Problem> {
+        let format = options.format.unwrap_or_else(|| Format::of(text.head()));
+        let index = self.table.files.len();
+        let file = File { index, format, time: options.time, grain: options.grain };
+        let reading = Reading {
+            file: name.to_owned(),
+            format: format.name().to_owned(),
+            ..Reading::default()
+        };
+        self.table.files.push(reading);
+        let output = match format {
+            Format::Csv => {
+                return delimited::read(&Grid::of_csv(text, options)?, options, &mut self.table);
+            }
+            Format::JsonLines => {
+                return delimited::read(&Grid::of_json(text)?, options, &mut self.table);
+            }
+            Format::Pgbench if pgbench::is_log(text.head()) => {
+                self.add_log(Log::read(name, text)?, file);
+                return Ok(());
+            }
+            Format::Pgbench => pgbench::read(text)?,
+            Format::Ycsb => ycsb::read(text)?,
+            Format::Arangobench => arangobench::read(text)?,
+            Format::Asbench => asbench::read(text)?,
+            Format::Fio => fio::read(text)?,
+            Format::Spark => spark::read(text)?,
+            Format::HdrLog => hlog::read(text, options.unit.as_deref())?,
+        };
+        self.add_output(output, &file)
+    }
+
+    fn add_log(&mut self, log: Log, file: File) {
+        self.table.files[file.index].rows = log.rows();
+        match self.logs.iter_mut().find(|(other, _)| other.is_same_run(&log)) {
+            Some((other, first)) => {
+                other.merge(&log);
+                let note = format!("one run with {}", self.table.files[first.index].file);
+                self.table.files[file.index].notes.push(note);
+            }
+            None => self.logs.push((log, file)),
+        }
+    }
+
+    fn add_output(&mut self, mut output: Output, file: &File) -> Result<(), Problem> {
+        let reading = &mut self.table.files[file.index];
+        reading.rows += output.rows;
+        reading.notes.append(&mut output.notes);
+        output.runs.retain(|run| run.unusable.is_some() || !run.is_empty());
+        let mut faults = Vec::new();
+        for run in &output.runs {
+            match (&run.unusable, run.failed) {
+                (Some(why), _) => faults.push(format!("{} is left out: {why}", run.name())),
+                (None, 0) => {}
+                (None, failed) => {
+                    faults.push(format!("{}: {failed} operations failed", run.name()))
+                }
+            }
+        }
+        if faults.len() > 5 {
+            let more = faults.split_off(5).len();
+            faults.push(format!("and {more} more"));
+        }
+        if output.runs.iter().all(|run| run.unusable.is_some()) {
+            faults.extend(faults.is_empty().then(|| output.if_empty.to_owned()));
+            let why = faults.join("; ").replace(char::is_control, "\u{fffd}");
+            return Err(Problem::no_result(why));
+        }
+        reading.notes.append(&mut faults);
+
+        let mut time = file.time;
+        let is_dated = output.runs.iter().all(|run| run.start.is_some());
+        if is_dated && time.is_some() {
+            reading.notes.push("its own times are used, not --time".to_owned());
+        } else if !is_dated && time.is_none() && file.grain != Grain::Undated {
+            time = Some(when::in_path(&reading.file).ok_or(Cause::NoTime)?);
+            reading.notes.push("dated by its name".to_owned());
+        }
+        for mut run in output.runs {
+            run.label(TOOL, file.format.name().to_owned());
+            match (file.grain, run.start.or(time)) {
+                _ if run.unusable.is_some() => {}
+                (Grain::Undated, _) | (_, None) => {
+                    self.table.results.extend(run.results(file.index))
+                }
+                (grain, Some(start)) => self.table.series.extend(run.series(start, grain)),
+            }
+            run.intervals = Vec::new();
+            self.table.runs.push(run);
+        }
+        Ok(())
+    }
+}
