@@ -96,3 +96,13 @@ fn a_mark_judges_imported_history_as_patch_at_does_and_a_bad_file_imports_nothin
     assert_eq!(offline["impacts"][0]["verdict"], "regression");
     assert_eq!(collector.cli(&["report", "--json"]).json()["impacts"], offline["impacts"]);
 }
+
+#[test]
+fn a_second_import_adds_the_patch_levels_that_the_first_lacked() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let file = write_csv(&collector, true);
+    collector.cli(&["import", &file, "--ignore-column", "patch"]).ends(0, "next: patchwatch mark");
+    collector.cli(&["import", &file]).ends(0, "rollouts: 4.13.0-32");
+    assert_eq!(database.number("SELECT count(*) FROM imported_points"), 3840);
+}

@@ -18,14 +18,14 @@ pub(crate) fn is_results(head: &str) -> bool {
         || head.contains("\"results\"") && head.contains("\"executionTime\"")
 }
 
-/// `query,median,min,max`, or a first row such as `q14a-v2.4,61.2,60.4,62.9`.
+/// A first row such as `q14a-v2.4,61.2,60.4,62.9`, perhaps below `query,median,min,max`.
 pub(crate) fn is_summary(head: &str) -> bool {
-    let first = head.trim_start().lines().next().unwrap_or_default();
+    let first = head.lines().find(|line| !is_filler(line)).unwrap_or_default();
     let is_query = |name: &str| {
         let number = name.strip_prefix(['q', 'Q']);
         number.is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()))
     };
-    is_header(first) || summary_row(first).is_some_and(|(name, _)| is_query(name))
+    summary_row(first).is_some_and(|(name, _)| is_query(name))
 }
 
 pub(crate) fn read(text: Text) -> Result<Output, Problem> {
@@ -41,7 +41,7 @@ pub(crate) fn read(text: Text) -> Result<Output, Problem> {
     }
     output.note("each query's median, in seconds, counts as one run");
     text.lines(|number, line| {
-        if !is_header(line) && !cells(line).iter().all(|cell| cell.is_empty()) {
+        if !is_filler(line) {
             let bad = || Problem::bad_line(number, line, "a row of query,median,min,max");
             let (name, seconds) = summary_row(line).ok_or_else(bad)?;
             output.runs.push(query(name.to_owned(), seconds));
@@ -77,8 +77,11 @@ fn cells(line: &str) -> Vec<&str> {
     line.split(separator).map(|cell| cell.trim().trim_matches('"')).collect()
 }
 
-fn is_header(line: &str) -> bool {
-    matches!(cells(&line.to_lowercase())[..], ["query" | "name", "median", "min", "max"])
+/// The header, or an empty row.
+fn is_filler(line: &str) -> bool {
+    let line = line.to_lowercase();
+    let cells = cells(&line);
+    matches!(cells[..], ["query" | "name", "median", "min", "max"]) || cells.concat().is_empty()
 }
 
 fn summary_row(line: &str) -> Option<(&str, Option<f64>)> {

@@ -30,6 +30,13 @@ impl Columns<'_> {
         tells_rows_apart && (leaves_history || is_setting)
     }
 
+    /// Whether every series keeps one value through several rows, as with the number of a rack.
+    pub(super) fn is_constant(&self, column: usize) -> bool {
+        let known = self.naming();
+        let series = self.distinct(&[&known]);
+        self.grid.rows() > 2 * series && self.distinct(&[&known, &[column]]) == series
+    }
+
     /// Whether splitting series by a column tells apart rows that share a time, and whether it
     /// leaves each series a history.
     fn split_by(&self, column: usize) -> (bool, bool) {
@@ -50,7 +57,7 @@ impl Columns<'_> {
     }
 
     /// How many combinations of cells these columns hold.
-    pub(super) fn distinct(&self, parts: &[&[usize]]) -> usize {
+    fn distinct(&self, parts: &[&[usize]]) -> usize {
         let columns = parts.concat();
         let key = |row| columns.iter().map(|&at| self.grid.cell(row, at)).collect::<Vec<_>>();
         (0..self.grid.rows()).map(key).collect::<HashSet<_>>().len()

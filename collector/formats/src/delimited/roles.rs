@@ -164,8 +164,10 @@ impl Columns<'_> {
                 || number::is_number(name) && options.columns_are.is_none()
             {
                 Role::Ignored
+            } else if options.columns_are.is_some() {
+                Role::Value
             } else if names::is_bookkeeping(name)
-                || grid.rows() > 2 && self.distinct(&[&[column]]) == 1
+                || self.is_constant(column)
                 || grid.column(column).any(|cell| cell.starts_with('-') && !number::is_gap(cell))
             {
                 doubtful.push(column);

@@ -91,7 +91,7 @@ fn errors_name_the_line_the_cause_and_the_flag() {
         ("time,value\n1,\"1,200\"\n", "line 2: the comma", "--decimal"),
         ("title\ntime,value\n1,2\n2,fast\n", "line 4: \"fast\" is not a number", "--value-column"),
         ("time,value\nsoon\x1b,2\n", "line 2: \"soon\\u{1b}\" is not a time", "--time-column"),
-        ("time,p50,p99\n1,2,3\n", "line 1: no value column", "--value-column"),
+        ("time,engine\n1,rocksdb\n", "line 1: no value column", "--value-column"),
         ("2018-01-03,5\n2018-01-04,6\n", "line 1: no time column", "--time-column"),
         ("time,value\n1,2,5\n", "line 2: 3 cells", "--delimiter"),
         ("time,value\n1,-2\n", "line 2: \"-2\" is negative", "empty"),

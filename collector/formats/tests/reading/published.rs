@@ -1,0 +1,89 @@
+//! Other projects' result files, which lie in `../shared` and may not be kept here.
+//!
+//! The expected figures are those that each program printed, or that its own tests expect.
+
+use std::path::Path;
+
+use patchwatch_formats::{ReadOptions, read};
+
+use crate::{dated, has_figures, run};
+
+/// A file, one of its runs, that run's count, and some of its figures.
+type Known = (&'static str, &'static str, Option<u64>, &'static [(&'static str, f64)]);
+
+const P50: &str = "latency_p50";
+const P99: &str = "latency_p99";
+const P999: &str = "latency_p99.9";
+const MAX: &str = "latency_max";
+const MEAN: &str = "latency_mean";
+const RATE: &str = "throughput";
+
+#[rustfmt::skip]
+const RUNS: [Known; 22] = [
+    ("hlog/jHiccup-2.0.1.logV0.hlog", "the run", Some(61_256), &[(P999, 1_510_998.015), (MAX, 1_569_718.271)]),
+    ("hlog/jHiccup-2.0.6.logV1.hlog", "the run", Some(65_964), &[(P999, 1_829_765.119), (MAX, 1_888_485.375)]),
+    ("hlog/jHiccup-2.0.7S.logV2.hlog", "the run", Some(48_761), &[(P999, 1_745_879.039), (MAX, 1_796_210.687)]),
+    ("hlog/ycsb.logV1.hlog", "READ", Some(300_056), &[(P999, 1_214_463.0), (MAX, 1_546_239.0)]),
+    ("hlog/tagged-Log.logV2.hlog", "A", Some(16_145), &[]),
+    ("hlog/tagged-Log.logV2.hlog", "the run", Some(16_145), &[]),
+    ("ycsb/histogram-0.1.txt", "workloada UPDATE", Some(2_468_054), &[(P99, 7000.0), (MEAN, 2_218.851_339_557)]),
+    ("ycsb/status-lines-and-summary.txt", "READ", Some(16_699), &[(P99, 10_215.0), (MAX, 222_207.0)]),
+    ("aerospike/asbench-stdout.txt", "read", Some(423_901), &[(P50, 718.0), (P99, 2031.0)]),
+    ("aerospike/asbench-histogram.txt", "write", Some(216_811), &[]),
+    ("aerospike/asbench-histogram.txt", "read", Some(217_655), &[]),
+    ("fio/fio-2.1.4.json", "random_read_test_parallel read", None, &[(P50, 199_680.0), (P99, 209_920.0), (RATE, 323.0)]),
+    ("fio/fio-2.17.json", "rand_16k_write_100%-io-depth-1-num-jobs-2 write", Some(24_580), &[(P50, 548.0), (P99, 2384.0)]),
+    ("fio/fio-3.1.json", "random-read read", Some(396_851), &[(P50, 134.144), (P99, 142.336)]),
+    ("pgbench/old-summary.txt", "TPC-B (sort of)", Some(77), &[(MEAN, 1_108_418.0), (RATE, 13.062_579)]),
+    ("pgbench/old-progress.txt", "the run", None, &[(RATE, 12.2)]),
+    ("otava/histostat.csv", "initialize.result", Some(6899 + 47_342), &[]),
+    ("spark/1t-full-k8s.csv", "q11-v2.4", None, &[("runtime", 346.0)]),
+    ("spark/1t-full-yarn.csv", "q23b-v2.4", None, &[("runtime", 1078.0)]),
+    ("spark/r6g.12xlarge-TPCDS-1T.csv", "q1-v2.4", None, &[("runtime", 6.235_193_135)]),
+    ("spark/r7g.12xlarge-TPCDS-1T.csv", "q1-v2.4", None, &[("runtime", 5.334_220_398)]),
+    ("spark/r8g.12xlarge-TPCDS-1T.csv", "q1-v2.4", None, &[("runtime", 5.434_070_471)]),
+];
+
+/// Files with how many series they give, and the most points in one.
+const SHAPES: [(&str, usize, usize); 9] = [
+    ("hlog/jHiccup-2.0.1.logV0.hlog", 4, 81),
+    ("hlog/jHiccup-2.0.6.logV1.hlog", 4, 88),
+    ("hlog/jHiccup-2.0.7S.logV2.hlog", 4, 62),
+    ("hlog/ycsb.logV1.hlog", 4, 602),
+    ("spark/1t-full-k8s.csv", 104, 1),
+    ("otava/sample.csv", 2, 10),
+    ("otava/sample-semicolons.csv", 2, 10),
+    ("otava/sample-unix-time.csv", 2, 10),
+    ("otava/sample_multi_branch.csv", 6, 4),
+];
+
+const REFUSED: [(&str, &str); 3] = [
+    ("ycsb/aborted-no-summary.txt", "did not finish"),
+    ("ycsb/mostly-errors.txt", "96 of 100 operations failed"),
+    ("aerospike/asinfo-latencies.txt", "no date, count or percentile"),
+];
+
+#[test]
+fn published_files_give_their_programs_figures_or_a_reason() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/formats");
+    if !folder.is_dir() {
+        return eprintln!("NOT RUN: published result files, since {folder:?} is absent");
+    }
+    let table = |name: &str, options: &ReadOptions| {
+        read(name, &std::fs::read(folder.join(name)).unwrap(), options)
+    };
+    for (file, name, count, figures) in RUNS {
+        let table = table(file, &dated()).unwrap();
+        assert_eq!(run(&table, name).count, count, "{file}");
+        has_figures(run(&table, name), 1e-9, figures);
+    }
+    for (file, series, points) in SHAPES {
+        let all = table(file, &dated()).unwrap().series;
+        let most = all.iter().map(|series| series.rows.len()).max();
+        assert_eq!((all.len(), most), (series, Some(points)), "{file}");
+    }
+    for (file, reason) in REFUSED {
+        let error = table(file, &ReadOptions::default()).unwrap_err().to_string();
+        assert!(error.contains(reason), "{error}");
+    }
+}
