@@ -98,6 +98,21 @@ fn a_mark_judges_imported_history_as_patch_at_does_and_a_bad_file_imports_nothin
 }
 
 #[test]
+fn simulated_series_are_judged_only_for_a_simulated_mark_and_then_alone() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let file = write_csv(&collector, false);
+    collector.cli(&["import", &file, "--label", "simulated=true"]).ok();
+    collector.cli(&["mark", "real", "--at", "2018-01-06"]).ends(0, "no host or imported series");
+    collector.cli(&["mark", "demo", "--at", "2018-01-06", "--where", "simulated=true"]).ok();
+    let alone = collector.get("rollouts/demo")["impacts"].clone();
+    assert_eq!(alone[0]["verdict"], "regression");
+    collector.cli(&["import", &file]).ok();
+    assert_eq!(collector.get("rollouts/demo")["impacts"], alone);
+    assert_eq!(collector.get("rollouts/real")["impacts"][0]["change_pct"], alone[0]["change_pct"]);
+}
+
+#[test]
 fn a_second_import_adds_the_patch_levels_that_the_first_lacked() {
     let database = Database::new();
     let collector = Collector::start(&database);

@@ -141,7 +141,7 @@ impl Execution {
         if runs.values().any(|run| run.unusable.is_some())
             && let Some(overall) = runs.get_mut(OVERALL)
         {
-            overall.unusable = Some("its throughput counts those failures".to_owned());
+            overall.unusable = Some("its throughput counts operations that failed".to_owned());
         }
         for (name, mut run) in runs {
             run.labels = Run::of_stream(Some(&name).filter(|n| *n != OVERALL).map(|n| &**n)).labels;
