@@ -44,12 +44,12 @@ const RUNS: [Known; 22] = [
     ("spark/r8g.12xlarge-TPCDS-1T.csv", "q1-v2.4", None, &[("runtime", 5.434_070_471)]),
 ];
 
-/// Files with how many series they give, and the most points in one.
+/// Files with how many series they give, and the most points in one. An empty interval is none.
 const SHAPES: [(&str, usize, usize); 9] = [
     ("hlog/jHiccup-2.0.1.logV0.hlog", 4, 81),
     ("hlog/jHiccup-2.0.6.logV1.hlog", 4, 88),
     ("hlog/jHiccup-2.0.7S.logV2.hlog", 4, 62),
-    ("hlog/ycsb.logV1.hlog", 4, 602),
+    ("hlog/ycsb.logV1.hlog", 4, 601),
     ("spark/1t-full-k8s.csv", 104, 1),
     ("otava/sample.csv", 2, 10),
     ("otava/sample-semicolons.csv", 2, 10),

@@ -51,7 +51,7 @@ fn json_lines_read_as_the_same_csv_does() {
     }
     assert!(refusal(&JSON_LINES.replace("1300.25", "\"fast\"")).contains("line 3: \"fast\""));
     assert!(refusal(&JSON_LINES.replace("1300.25,", "1300.25")).contains("line 3: malformed JSON"));
-    assert!(refusal(&JSON_LINES[..JSON_LINES.len() - 4]).contains("line 4: malformed JSON"));
+    assert!(refusal(&JSON_LINES[..JSON_LINES.len() - 2]).contains("line 4: malformed JSON"));
 }
 
 #[test]
