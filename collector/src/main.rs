@@ -9,6 +9,7 @@ mod dashboard;
 mod demo;
 mod explain;
 mod fleet;
+mod http;
 mod ingest;
 mod jobs;
 mod login;

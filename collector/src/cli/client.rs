@@ -69,17 +69,11 @@ impl ClientArgs {
             running.iter().find(|login| login.url == origin).map(|login| login.token.clone());
         let given = std::env::var("PATCHWATCH_TOKEN").ok().filter(|token| !token.trim().is_empty());
 
-        let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
-        http = http.timeout(Duration::from_secs(300)).redirect(reqwest::redirect::Policy::none());
-        if local.is_some() || origin.contains("//127.") {
-            http = http.no_proxy();
-        }
-        if let Some(file) = &self.ca_file {
-            let pem =
-                std::fs::read(file).with_context(|| format!("cannot read --ca-file {file:?}"))?;
-            http = http.tls_certs_merge(reqwest::Certificate::from_pem_bundle(&pem)?);
-        }
-        Ok(Client { http: http.build()?, base, token: given.or(local) })
+        let is_local = local.is_some() || origin.contains("//127.");
+        let http = crate::http::client(self.ca_file.as_deref(), |http| {
+            if is_local { http.no_proxy() } else { http }.timeout(Duration::from_secs(300))
+        })?;
+        Ok(Client { http, base, token: given.or(local) })
     }
 }
 

@@ -51,7 +51,8 @@ pub(super) enum Level {
     Hypervisor(&'static str),
 }
 
-const MAIN: Level = Level::Kernel("4.14.12-simulated");
+pub(crate) const MAIN_KERNEL: &str = "4.14.12-simulated";
+const MAIN: Level = Level::Kernel(MAIN_KERNEL);
 const CLOUDS: Level = Level::Kernel("4.15.1-simulated");
 const DISKS: Level = Level::Microcode("0xc2-simulated");
 pub(super) const NIGHTLY: &str = "nightly-simulated";

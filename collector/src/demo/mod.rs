@@ -22,6 +22,7 @@ use patchwatch_summary::{HOUR, floor};
 use prost::Message;
 use serde_json::{Value, json};
 
+pub(crate) use self::accounts::MAIN_KERNEL;
 use self::accounts::{GROUPS, Level};
 use self::host::{INTERVAL, SimulatedHost};
 use crate::context::Context;

@@ -81,12 +81,11 @@ async fn collect(
         demo::remove(&context.store).await?;
     }
     let admin_token = folder.map_or_else(new_token, DataDir::admin_token)?;
-    let agent_token = new_token()?;
+    let (agent_token, link_token) = (new_token()?, new_token()?);
     let given = std::env::var("PATCHWATCH_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
     let admins = given.into_iter().filter(|token| !token.is_empty()).chain([admin_token.clone()]);
-    let tokens = Tokens::new(
-        admins.map(|token| (token, Scope::Admin)).chain([(agent_token.clone(), Scope::Ingest)]),
-    );
+    let own = [(agent_token.clone(), Scope::Ingest), (link_token.clone(), Scope::Read)];
+    let tokens = Tokens::new(admins.map(|token| (token, Scope::Admin)).chain(own));
 
     let url = listener.url();
 
@@ -111,7 +110,10 @@ async fn collect(
     if let Some(demo) = demo {
         jobs.spawn(demo.run());
     }
-    greet(&url, folder);
+    // `serve` writes to a log that others read, so its link does not sign in.
+    let link =
+        if local.is_some() { dashboard::sign_in_link(&url, &link_token) } else { url.clone() };
+    greet(&url, &link, folder, has_demo);
 
     let outcome = match &mut agent {
         None => {
@@ -126,15 +128,16 @@ async fn collect(
     outcome
 }
 
-fn greet(url: &str, folder: Option<&DataDir>) {
+fn greet(url: &str, link: &str, folder: Option<&DataDir>, has_demo: bool) {
     use std::io::Write;
-    let mut text = format!("patchwatch is listening on {url}\n");
+    let mut text = format!("patchwatch is listening on {url}\n  dashboard     {link}\n");
+    let rollout = if has_demo { format!(" {}", demo::MAIN_KERNEL) } else { String::new() };
     if let Some(folder) = folder {
         text += &format!("  data          {}\n", folder.path().display());
         text += &format!("  admin token   {}\n", folder.token_file().display());
     }
     text += &format!(
-        "  hosts         patchwatch api hosts\n  verdicts      patchwatch report\n  \
+        "  hosts         patchwatch api hosts\n  verdicts      patchwatch report{rollout}\n  \
          API           {url}/api/v1/openapi.json\nCtrl-C stops it.\n"
     );
     // A closed standard output is no reason to stop collecting.

@@ -1,12 +1,13 @@
 //! Mistakes get an error that names the cause and the remedy.
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use patchwatch_tests::agent::Agent;
 use patchwatch_tests::collector::{Collector, run};
 use patchwatch_tests::database::Database;
 use patchwatch_tests::http::Client;
-use patchwatch_tests::process::{free_port, program};
+use patchwatch_tests::process::{Process, free_port, program};
 use patchwatch_tests::until;
 use serde_json::{Value, json};
 
@@ -32,6 +33,66 @@ fn a_collector_that_cannot_start_says_why() {
     std::fs::create_dir_all(&data).unwrap();
     std::fs::write(data.join("PG_VERSION"), "9\n").unwrap();
     patchwatch(&["serve", "--listen", "127.0.0.1:0"]).ends(2, "made by Postgres 9");
+}
+
+#[test]
+fn a_gate_that_gets_an_empty_200_does_not_pass() {
+    let (home, server) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in server.incoming().flatten() {
+            BufReader::new(&stream)
+                .lines()
+                .find(|line| line.as_ref().map_or(true, String::is_empty));
+            let _ = stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
+        }
+    });
+    run(program("patchwatch", home.path()).args(["gate", "x", "--collector", &url]))
+        .ends(2, "did not answer as a patchwatch collector");
+}
+
+#[test]
+fn a_system_without_certificate_authorities_still_runs_a_collector() {
+    let (database, home) = (Database::new(), tempfile::tempdir().unwrap());
+    let bare = |arguments: &[&str]| {
+        let mut command = program("patchwatch", home.path());
+        command.args(arguments).env("SSL_CERT_FILE", "/dev/null").env("SSL_CERT_DIR", home.path());
+        command
+    };
+    let mut server = Process::spawn(&mut bare(&[
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+        "--database-url",
+        &database.url,
+    ]));
+    until("it has started or stopped", || {
+        server.log().contains("is listening") || server.has_exited()
+    });
+    run(&mut bare(&["api", "hosts"])).ends(0, "items");
+}
+
+#[test]
+fn a_settings_file_gives_way_to_flags_and_names_its_mistakes() {
+    let (database, home) = (Database::new(), tempfile::tempdir().unwrap());
+    let file = home.path().join("collector.toml");
+    let serve = ["serve", "--config", file.to_str().unwrap()];
+    for (text, words) in [
+        ("keep_hour = '1d'", "no setting \"keep_hour\"; there are"),
+        ("keep_hours = 5", "give a time with its unit"),
+        ("tls_cert = 'a.pem'", "give both tls_cert and tls_key"),
+        ("prices.m5 = -1", "the price of \"m5\""),
+        ("\ndatabase_url = postgres://me:hunter2@db", "near line 2"),
+    ] {
+        std::fs::write(&file, format!("{text}\nlisten = '127.0.0.1:0'")).unwrap();
+        let refused = run(program("patchwatch", home.path()).args(serve));
+        refused.ends(2, words);
+        assert!(!refused.err.contains("hunter2"));
+    }
+    std::fs::write(&file, format!("listen = 'nowhere'\ndatabase_url = {:?}", database.url))
+        .unwrap();
+    Collector::start_with(&serve).cli(&["mark", "here", "--at", "now"]).ok();
+    assert_eq!(database.sql("SELECT id FROM rollouts"), "here");
 }
 
 #[test]

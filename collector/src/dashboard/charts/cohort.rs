@@ -115,7 +115,11 @@ impl<'a> Cohort<'a> {
         } else {
             "Change from the level before, by time since the patch. It has no control."
         };
-        chart.figure("Aligned on the moment of patching", note, "No measurement since the patch is at hand.")
+        chart.figure(
+            "Aligned on the moment of patching",
+            note,
+            "No measurement since the patch is at hand.",
+        )
     }
 
     /// The change on each host or workload, the worst first, if the verdict has that breakdown.
