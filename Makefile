@@ -12,7 +12,7 @@ LAB_TOOLS := postgresql redis-server qemu-system-x86 busybox-static cpio e2fspro
 run: build
 	@scripts/install postgresql
 	@echo 'To use the commands below: export PATH="$(abspath $(TARGET))/release:$$PATH"'
-	@exec $(TARGET)/release/patchwatch up $(ARGS)
+	@exec $(TARGET)/release/patchwatch up --demo $(ARGS)
 
 build:
 	@scripts/install $(BUILD_TOOLS)

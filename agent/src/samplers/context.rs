@@ -1,4 +1,4 @@
-//! Facts that can explain a cost but are no patch: CPU, huge pages, clocksource, Xen, cards.
+//! Facts that can explain a cost but are no patch: CPU, huge pages, clocksource, Xen, drivers.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,12 @@ use patchwatch_proto::Unavailable;
 use sysinfo::{MemoryRefreshKind, System};
 
 use super::fingerprint::{first_core, has_flag};
-use super::{Cached, Sample, Sampler, network};
+use super::{Cached, Sample, Sampler, disks, network};
 use crate::root::{Root, field};
 use crate::text;
 
-const CARDS: usize = 16;
+/// The most network cards that are described, and the most disks.
+const DEVICES: usize = 16;
 
 type Facts = BTreeMap<String, String>;
 
@@ -76,19 +77,24 @@ fn settings(root: &Root) -> Facts {
         ),
         ("preemption", preemption(root)),
     ]);
-    for card in network::cards(root).into_iter().take(CARDS) {
+    for card in network::cards(root).into_iter().take(DEVICES) {
         let path = |file| format!("sys/class/net/{card}/{file}");
-        let driver = std::fs::read_link(root.path(&path("device/driver"))).ok();
-        let driver = driver.and_then(|link| Some(link.file_name()?.to_string_lossy().into_owned()));
         let queues = root.list(&path("queues")).ok();
         let queues = queues.map(|all| all.iter().filter(|queue| queue.starts_with("rx-")).count());
         let found = [
-            ("driver", driver),
+            ("driver", driver(root, &path("device"))),
             ("mtu", root.value(&path("mtu"))),
             ("queues", queues.map(|count| count.to_string())),
         ];
         all.extend(facts(found.map(|(fact, value)| (format!("nic.{card}.{fact}"), value))));
     }
+    let disks = root.list("sys/block").unwrap_or_default().into_iter().filter_map(|disk| {
+        // An NVMe disk's device is its controller, whose own device has the driver.
+        let at = |device| driver(root, &format!("sys/block/{disk}/{device}"));
+        let found = at("device").or_else(|| at("device/device"))?;
+        Some((format!("disk.{disk}.driver"), Some(found))).filter(|_| disks::is_measured(&disk))
+    });
+    all.extend(facts(disks.take(DEVICES)));
     // These switches can contradict sysfs, so they count only on a kernel without it.
     if !root.path("sys/devices/system/cpu/vulnerabilities/spectre_v2").exists() {
         let switch = |name| {
@@ -100,6 +106,11 @@ fn settings(root: &Root) -> Facts {
         ));
     }
     all
+}
+
+fn driver(root: &Root, device: &str) -> Option<String> {
+    let link = std::fs::read_link(root.path(device).join("driver")).ok()?;
+    Some(link.file_name()?.to_string_lossy().into_owned())
 }
 
 fn facts<K: AsRef<str>>(found: impl IntoIterator<Item = (K, Option<String>)>) -> Facts {
@@ -188,6 +199,21 @@ mod tests {
         ]);
         let values = Vec::from_iter(settings(&root).into_values());
         assert_eq!(values, ["xen", "9001", "1", "voluntary", "madvise"]);
+    }
+
+    #[test]
+    fn each_measured_disk_names_its_driver() {
+        let (_dir, root) = tree(&[("sys/block/loop0/size", "0")]);
+        for (device, driver) in
+            [("nvme0n1/device/device", "nvme"), ("sr0/device", "sr"), ("vda/device", "virtio_blk")]
+        {
+            let device = root.path("sys/block").join(device);
+            std::fs::create_dir_all(&device).unwrap();
+            std::os::unix::fs::symlink(format!("../drivers/{driver}"), device.join("driver"))
+                .unwrap();
+        }
+        let found = Vec::from_iter(settings(&root).iter().map(|(key, is)| format!("{key}={is}")));
+        assert_eq!(found, ["disk.nvme0n1.driver=nvme", "disk.vda.driver=virtio_blk"]);
     }
 
     #[test]

@@ -45,9 +45,13 @@ impl Sampler for Disks {
     }
 }
 
-/// Leaves out partitions, and devices that only pass I/O on, so that nothing counts twice.
+/// Not so for a device that only passes I/O on, or is no disk.
+pub(super) fn is_measured(name: &str) -> bool {
+    !["loop", "ram", "zram", "dm-", "md", "sr", "fd"].iter().any(|kind| name.starts_with(kind))
+}
+
+/// Leaves out partitions and stacked devices, so that nothing counts twice.
 fn parse(text: &str) -> Counters {
-    const STACKED: [&str; 7] = ["loop", "ram", "zram", "dm-", "md", "sr", "fd"];
     let mut disks = Counters::new();
     let mut disk = "";
     for line in text.lines() {
@@ -55,7 +59,7 @@ fn parse(text: &str) -> Counters {
         let [_, _, name, reads, _, _, read_ms, writes, _, _, write_ms] = fields[..] else {
             continue;
         };
-        if STACKED.iter().any(|kind| name.starts_with(kind)) || is_partition(name, disk) {
+        if !is_measured(name) || is_partition(name, disk) {
             continue;
         }
         disk = name;
