@@ -34,7 +34,7 @@ pub(crate) struct Guest {
 pub(crate) struct Setup {
     pub(crate) images: PathBuf,
     pub(crate) collector_port: u16,
-    /// The agent's variables, as NAME=VALUE with spaces between.
+    /// The variables of `tests/lab/init` and the agent, as NAME=VALUE with spaces between.
     pub(crate) variables: String,
 }
 

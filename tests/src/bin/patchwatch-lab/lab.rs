@@ -21,15 +21,15 @@ pub(crate) struct Lab {
 }
 
 impl Lab {
-    /// Boots `count` guests, whose agents have this `--overhead-budget`.
-    pub(crate) fn start(images: PathBuf, count: usize, level: Level, budget: &str) -> Self {
+    /// Boots `count` guests, with these further variables for `tests/lab/init`.
+    pub(crate) fn start(images: PathBuf, count: usize, level: Level, variables: &str) -> Self {
         let database = Database::new();
         let collector = Collector::start(&database);
         let receiver = Receiver::register(&collector, &[]);
         let token = collector.post("tokens", json!({"name": "lab", "scope": "ingest"}));
         let variables = format!(
             "PATCHWATCH_TOKEN={} PATCHWATCH_AGENT_INTERVAL=1s \
-             PATCHWATCH_AGENT_LABEL=instance_type=qemu PATCHWATCH_AGENT_OVERHEAD_BUDGET={budget}",
+             PATCHWATCH_AGENT_LABEL=instance_type=qemu {variables}",
             token["token"].as_str().unwrap()
         );
         let setup = Setup { images, collector_port: collector.port, variables };

@@ -39,9 +39,13 @@ fn main() {
     let Options { short, agent, images } = Options::parse();
     let images = std::path::absolute(images).unwrap();
     guest::build_images(&images, agent);
-    // Emulation makes the hooks so dear that their budget would time too few requests for a verdict.
-    let (budget, stage) = if short { ("0.5%", 10) } else { ("off", 70) };
-    let mut lab = Lab::start(images, 4, UNPATCHED, budget);
+    let (stage, variables) = if short {
+        (10, "LAB_BURST=2")
+    } else {
+        // Emulated hooks are so dear that their budget would time too few requests for a verdict.
+        (70, "PATCHWATCH_AGENT_OVERHEAD_BUDGET=off")
+    };
+    let mut lab = Lab::start(images, 4, UNPATCHED, variables);
     lab.run_for(3);
     checks::flags(&lab);
     let before = lab.run_for(stage);
