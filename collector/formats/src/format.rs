@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use crate::benchmarks::{arangobench, asbench, fio, hlog, pgbench, spark, ycsb};
+use crate::json;
 
 /// A kind of result file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +49,8 @@ impl Format {
 
     /// The format of a file that starts with `head`. What nothing else claims is CSV.
     pub(crate) fn of(head: &str) -> Self {
-        let first = head.trim_start();
+        let filler = head.split_inclusive('\n').take_while(|line| json::is_filler(line));
+        let first = head[filler.map(str::len).sum::<usize>()..].trim_start();
         let is_array =
             first.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
         if first.starts_with('{') || is_array {

@@ -22,8 +22,7 @@ pub(crate) fn documents(
     let (mut pending, mut first_line) = (String::new(), 0);
     text.raw_lines(|number, line| {
         let starts = pending.is_empty();
-        let trimmed = line.trim();
-        if starts && (trimmed.is_empty() || chatter == Chatter::Skipped && !line.starts_with('{')) {
+        if starts && (is_filler(line) || chatter == Chatter::Skipped && !line.starts_with('{')) {
             return Ok(());
         }
         if starts {
@@ -48,6 +47,12 @@ pub(crate) fn documents(
     rest.into_iter().try_for_each(|document| visit(first_line, document))
 }
 
+/// A blank line, a comment, or a Markdown fence.
+pub(crate) fn is_filler(line: &str) -> bool {
+    let line = line.trim();
+    line.is_empty() || ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
+}
+
 /// A figure that is there, and is not negative.
 pub(crate) fn figure(value: &Value) -> Option<f64> {
     value.as_f64().filter(|figure| (0.0..1e18).contains(figure))
@@ -63,12 +68,22 @@ pub(crate) fn scalar(value: &Value) -> Option<String> {
 }
 
 fn parse(text: &str) -> serde_json::Result<Vec<Value>> {
-    serde_json::Deserializer::from_str(text).into_iter().collect()
+    let all =
+        |text: &str| serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>();
+    // Python writes these bare, though JSON has no such values.
+    all(text).or_else(|_| {
+        let nulled = |text: String, word| {
+            text.replace(&format!(":{word}"), ":null").replace(&format!(": {word}"), ": null")
+        };
+        all(&["NaN", "Infinity", "-Infinity"].into_iter().fold(text.to_owned(), nulled))
+    })
 }
 
 fn malformed(error: &serde_json::Error, first_line: u64) -> Problem {
     let words = error.to_string();
     let words = words.split(" at line ").next().unwrap_or_default().to_owned();
-    let further = if error.is_eof() { 0 } else { error.line().saturating_sub(1) };
+    // At column 0, the line feed that ends the line before was the surprise.
+    let back = 1 + usize::from(error.column() == 0);
+    let further = if error.is_eof() { 0 } else { error.line().saturating_sub(back) };
     Cause::BadJson(words).at(first_line + further as u64)
 }

@@ -4,9 +4,25 @@ use crate::Decimal;
 
 /// Whether a cell says that there is no measurement.
 pub(crate) fn is_gap(text: &str) -> bool {
-    const GAPS: [&str; 12] =
-        ["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "inf", "+inf", "-inf"];
-    GAPS.iter().any(|gap| text.eq_ignore_ascii_case(gap))
+    const GAPS: [&str; 14] = [
+        "",
+        "-",
+        "na",
+        "n/a",
+        "nan",
+        "null",
+        "none",
+        "\\n",
+        "inf",
+        "+inf",
+        "-inf",
+        "infinity",
+        "-infinity",
+        "#n/a",
+    ];
+    // A spreadsheet's formula that had nothing to work on gives `#DIV/0!` or the like.
+    text.starts_with('#') && text.ends_with('!')
+        || GAPS.iter().any(|gap| text.eq_ignore_ascii_case(gap))
 }
 
 /// A finite number. Thousands separators must sit three digits apart.
@@ -57,6 +73,42 @@ pub(crate) fn millis(seconds: f64) -> Option<i64> {
     (0.0..1e11).contains(&seconds).then(|| (seconds * 1e3).round() as i64)
 }
 
+/// The usual spelling of a unit that may follow a number.
+pub(crate) fn unit(text: &str) -> Option<&'static str> {
+    match text {
+        "µs" | "μs" | "usec" => Some("us"),
+        "msec" => Some("ms"),
+        "sec" => Some("s"),
+        _ => ["ns", "us", "ms", "s", "%", "ops/s", "req/s", "tps"].into_iter().find(|u| *u == text),
+    }
+}
+
+/// "1.2 ms" is "1.2" in `ms`.
+pub(crate) fn split_unit(cell: &str) -> (&str, Option<&'static str>) {
+    let number = cell.trim_end_matches(|letter: char| !letter.is_ascii_digit());
+    match unit(cell[number.len()..].trim_start()) {
+        Some(unit) if !number.is_empty() => (number, Some(unit)),
+        _ => (cell, None),
+    }
+}
+
+/// The microseconds in a unit of time.
+pub(crate) fn micros_in(unit: &str) -> Option<f64> {
+    match &*unit.trim().to_lowercase() {
+        "ns" | "nanoseconds" => Some(1e-3),
+        "us" | "µs" | "μs" | "microseconds" => Some(1.0),
+        "ms" | "milliseconds" => Some(1e3),
+        "s" | "seconds" => Some(1e6),
+        _ => None,
+    }
+}
+
+/// What turns a number in one unit into the same amount in another.
+pub(crate) fn factor(from: &str, to: &str) -> Option<f64> {
+    if from == to { Some(1.0) } else { Some(micros_in(from)? / micros_in(to)?) }
+}
+
 pub(crate) fn is_number(text: &str) -> bool {
+    let (text, _) = split_unit(text);
     parse(text, Decimal::Point).or_else(|| parse(text, Decimal::Comma)).is_some()
 }

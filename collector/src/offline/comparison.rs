@@ -81,11 +81,16 @@ fn rows(comparison: &Comparison, is_shared: IsShared) -> Vec<[String; 8]> {
             amount(change.before, unit),
             amount(change.after, unit),
             format!("{:+.1}%", change.change_pct),
-            change.interval_pct.map(interval).unwrap_or_default(),
+            change.interval_pct.map(bounds).unwrap_or_default(),
             format!("{} / {}", change.runs_before, change.runs_after),
         ]
     };
     whole.into_iter().chain(cases).map(row).collect()
+}
+
+/// With two runs a side, an interval can reach absurdly far.
+fn bounds([low, high]: [f64; 2]) -> String {
+    if high < 1e4 { interval([low, high]) } else { format!("{low:+.1} .. over +10000") }
 }
 
 fn name(labels: &Labels, is_shared: IsShared) -> String {

@@ -8,7 +8,9 @@ mod render;
 mod table;
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use patchwatch_analysis::{EventKind, Labels, Options, PatchEvent, label};
@@ -39,6 +41,9 @@ pub(crate) struct AnalyzeArgs {
     /// Print Markdown
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
+    /// Also write a page with charts to this file. It needs no server
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     read: SeriesArgs,
 }
@@ -55,6 +60,15 @@ pub(crate) struct JudgeArgs {
 }
 
 pub(crate) fn analyze(args: AnalyzeArgs) -> anyhow::Result<()> {
+    // With the page's name forgotten, `--html *.csv` would write over the first of the results.
+    if let Some(file) = args.html.as_ref().filter(|file| file.is_file()) {
+        let is_page =
+            |end: &OsStr| end.eq_ignore_ascii_case("html") || end.eq_ignore_ascii_case("htm");
+        ensure!(
+            file.extension().is_some_and(is_page) || file.metadata()?.len() == 0,
+            "--html would overwrite {file:?}; give a name that ends in .html"
+        );
+    }
     let table = args.read.read()?;
     let mut dataset = table.to_dataset();
     for text in &args.patch_at {
@@ -63,6 +77,11 @@ pub(crate) fn analyze(args: AnalyzeArgs) -> anyhow::Result<()> {
     let mut options = args.judge.options(dataset.series.iter().map(|series| &series.labels))?;
     options.window_ms = args.window.map(|days| i64::from(days) * DAY);
     let findings = Findings::new(&dataset, &options, &table.files);
+    if let Some(file) = &args.html {
+        let steps = findings.steps.iter().map(|found| (found.series, found.metric, found.step));
+        let page = crate::dashboard::analysis_page(&dataset, &findings.impacts, steps);
+        std::fs::write(file, page).with_context(|| format!("cannot write --html {file:?}"))?;
+    }
     let text = if args.json {
         serde_json::to_string_pretty(&findings)? + "\n"
     } else {

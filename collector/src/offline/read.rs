@@ -106,10 +106,6 @@ enum Mark {
 }
 
 impl SeriesArgs {
-    pub(crate) fn has_files(&self) -> bool {
-        !self.files.is_empty()
-    }
-
     /// Reads every file into one table, or fails with nothing read.
     pub(crate) fn read(&self) -> anyhow::Result<Table> {
         let grain = if self.per_run { Grain::Runs } else { Grain::Intervals };

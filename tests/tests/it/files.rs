@@ -96,6 +96,23 @@ fn nightly_logs_are_judged_by_the_night_and_not_by_the_second() {
 }
 
 #[test]
+fn analyze_writes_a_page_but_never_over_a_result() {
+    let folder = tempfile::tempdir().unwrap();
+    write_nights(&folder.path().join("nights"), 1, 1.2);
+    let analyze = |page: &str| {
+        patchwatch(
+            folder.path(),
+            &format!("analyze nights --per-run --patch-at 2018-01-08 --html {page}"),
+        )
+    };
+    analyze("nights/pgbench_log.100").ends(2, "would overwrite");
+    analyze("nowhere/page.html").ends(2, "cannot write --html");
+    analyze("page.html").ends(0, "regression");
+    let page = std::fs::read_to_string(folder.path().join("page.html")).unwrap();
+    assert!(page.contains("2018-01-08") && page.contains("latency"));
+}
+
+#[test]
 fn a_benchmarks_output_is_counted_dated_and_stored_once() {
     let database = Database::new();
     let collector = Collector::start(&database);

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use patchwatch_analysis::{LATENCY_P50, LATENCY_P99, THROUGHPUT};
 use patchwatch_proto::hdr_log;
 
-use super::{Output, between, micros_in};
+use super::{Output, between};
 use crate::distribution::Distribution;
 use crate::error::{Problem, excerpt};
-use crate::number::{millis, printed};
+use crate::number::{micros_in, millis, printed};
 use crate::run::LATENCY_MAX;
 use crate::text::Text;
 use crate::{Cause, Run};

@@ -40,17 +40,6 @@ fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
     text.split_once(start)?.1.split(end).next()
 }
 
-/// The microseconds in a unit of time.
-fn micros_in(unit: &str) -> Option<f64> {
-    match &*unit.trim().to_lowercase() {
-        "ns" | "nanoseconds" => Some(1e-3),
-        "us" | "µs" | "μs" | "microseconds" => Some(1.0),
-        "ms" | "milliseconds" => Some(1e3),
-        "s" | "seconds" => Some(1e6),
-        _ => None,
-    }
-}
-
 /// The mean of values that each have a weight.
 #[derive(Clone, Copy, Default)]
 struct Mean {

@@ -7,12 +7,14 @@ use csv::{ReaderBuilder, StringRecord};
 use super::names;
 use crate::error::Problem;
 use crate::text::Text;
-use crate::{Cause, ReadOptions};
+use crate::{Cause, ReadOptions, number};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// How many lines may stand above the header.
 const MOST_TITLE_LINES: usize = 50;
+/// With its unit, quotes and padding.
+const LONGEST_KNOWN_NAME: usize = 60;
 
 #[derive(Default)]
 pub(crate) struct Grid {
@@ -67,10 +69,23 @@ impl Grid {
             self.columns = vec![StringRecord::new(); self.header.len()];
             return Ok(());
         }
-        let comment = record.len() < expected && cells().next().is_some_and(|c| c.starts_with('#'));
+        let comment =
+            record.len() < expected && cells().next().is_some_and(|c| c.starts_with(['#', '`']));
         // Files joined with `cat` repeat their header.
         let header_again = cells().eq(self.header.iter().map(String::as_str));
         if comment || header_again || cells().all(str::is_empty) {
+            return Ok(());
+        }
+        let unit = |cell: &str| number::unit(cell.trim_matches(['(', ')', '[', ']']));
+        if self.rows() == 0 && cells().all(|cell| cell.is_empty() || unit(cell).is_some()) {
+            // A row of units below the header.
+            for (name, unit) in self.header.iter_mut().zip(cells().map(unit)) {
+                if let (None, Some(unit @ ("ns" | "us" | "ms" | "s"))) =
+                    (names::split_unit(name).1, unit)
+                {
+                    *name = format!("{name} ({unit})");
+                }
+            }
             return Ok(());
         }
         // A short row may be a file cut off in mid-number, so it is not padded.
@@ -112,7 +127,7 @@ fn find_header(text: &str, options: &ReadOptions) -> Option<(usize, u8)> {
     let delimiters = options.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
     let known = |cell: &&str| {
         let name = names::normalise(cell);
-        names::role(cell).is_some()
+        cell.len() <= LONGEST_KNOWN_NAME && names::role(cell).is_some()
             || options.roles.iter().any(|(given, _)| names::normalise(given) == name)
     };
     let mut best = None;
@@ -120,11 +135,14 @@ fn find_header(text: &str, options: &ReadOptions) -> Option<(usize, u8)> {
     for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
         let mut ended = false;
         for &delimiter in delimiters {
-            let Some(Ok(record)) = reader(line.as_bytes(), delimiter).records().next() else {
-                continue;
+            let mut quoted = false;
+            let divides = |letter: char| {
+                quoted ^= letter == '"';
+                !quoted && letter == char::from(delimiter)
             };
-            let filled = record.iter().filter(|cell| !cell.trim().is_empty()).count();
-            let score = (filled > 1, record.iter().filter(known).count());
+            let mut cells: Vec<&str> = line.split(divides).collect();
+            cells.retain(|cell| !cell.trim().trim_matches('"').is_empty());
+            let score = (cells.len() > 1, cells.iter().copied().filter(known).count());
             if best.is_none_or(|(top, _)| score > top) {
                 best = Some((score, (number, delimiter)));
             }

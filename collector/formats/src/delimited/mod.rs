@@ -1,5 +1,6 @@
 //! Tables: CSV and its relatives, and JSON Lines. A row holds one measurement, or one a column.
 
+mod cells;
 mod grid;
 mod json_lines;
 mod names;
@@ -7,16 +8,13 @@ mod naming;
 mod roles;
 mod runs;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
+use self::cells::Numbers;
 pub(crate) use self::grid::Grid;
 pub use self::names::{is_rate, is_same_metric};
-use crate::error::{Problem, excerpt};
-use crate::{
-    Cause, Column, DateOrder, Decimal, Grain, ReadOptions, Role, Row, Table, TableSeries, number,
-    parse_when, when,
-};
+use crate::error::Problem;
+use crate::{Cause, Column, Grain, ReadOptions, Role, Row, Table, TableSeries};
 
 /// Adds a file's series to `table`, and completes the table's last reading, which is that file's.
 pub(crate) fn read(grid: &Grid, options: &ReadOptions, table: &mut Table) -> Result<(), Problem> {
@@ -27,23 +25,23 @@ pub(crate) fn read(grid: &Grid, options: &ReadOptions, table: &mut Table) -> Res
     let mut sheet = Sheet { grid, roles: &roles, options, notes: Vec::new() };
     let mut values = Vec::new();
     for column in (0..roles.len()).filter(|&column| roles[column] == Role::Value) {
-        values.push((column, sheet.numbers(column)?));
+        values.push(sheet.numbers(column)?);
     }
     let loads = sheet.column(Role::Load).map(|column| sheet.numbers(column)).transpose()?;
-    let times = sheet.times(|row| values.iter().any(|(_, values)| values[row].is_some()))?;
+    let times = sheet.times(|row| values.iter().any(|numbers| numbers.values[row].is_some()))?;
 
     let naming = sheet.naming_columns();
     // Each series, with the run that each of its rows names.
     let mut series: Vec<(TableSeries, Vec<&str>)> = Vec::new();
     let mut units = BTreeMap::new();
-    for (column, numbers) in &values {
+    for numbers in &values {
         let mut index: HashMap<Vec<&str>, usize> = HashMap::new();
         for row in 0..grid.rows() {
-            let (Some(time), Some(value)) = (times[row], numbers[row]) else { continue };
+            let (Some(time), Some(value)) = (times[row], numbers.values[row]) else { continue };
             let key = naming.iter().map(|&column| grid.cell(row, column)).collect();
             let at = *index.entry(key).or_insert(series.len());
             if at == series.len() {
-                let new = sheet.series(row, *column, values.len() > 1);
+                let new = sheet.series(row, numbers, values.len() > 1);
                 let unit = new.unit.clone().unwrap_or_default();
                 let expected = units.entry(new.metric.clone()).or_insert_with(|| unit.clone());
                 if *expected != unit {
@@ -54,7 +52,7 @@ pub(crate) fn read(grid: &Grid, options: &ReadOptions, table: &mut Table) -> Res
                 series.push((new, Vec::new()));
             }
             let patch = sheet.text(row, Role::Patch).map(str::to_owned);
-            let load = loads.as_ref().and_then(|loads| loads[row]);
+            let load = loads.as_ref().and_then(|loads| loads.values[row]);
             series[at].0.rows.push(Row { time, value, load, patch });
             series[at].1.extend(sheet.column(Role::Run).map(|column| grid.cell(row, column)));
         }
@@ -63,6 +61,7 @@ pub(crate) fn read(grid: &Grid, options: &ReadOptions, table: &mut Table) -> Res
         return Err(Cause::Empty.into());
     }
 
+    sheet.notes.extend(near_twins(series.iter().map(|(series, _)| series)));
     let file = table.files.len().saturating_sub(1);
     if options.grain == Grain::Undated {
         sheet.notes.push(runs::results(series, &roles, file, &mut table.results).to_owned());
@@ -75,7 +74,7 @@ pub(crate) fn read(grid: &Grid, options: &ReadOptions, table: &mut Table) -> Res
             columns.map(|(name, &role)| Column { name: name.clone(), role }).collect();
         reading.rows = times.iter().flatten().count();
         reading.gaps =
-            values.iter().flat_map(|(_, all)| all).filter(|value| value.is_none()).count();
+            values.iter().flat_map(|all| &all.values).filter(|value| value.is_none()).count();
         reading.notes = sheet.notes;
     }
     Ok(())
@@ -104,7 +103,7 @@ impl Sheet<'_> {
     }
 
     /// The empty series that a cell belongs to.
-    fn series(&self, row: usize, column: usize, is_wide: bool) -> TableSeries {
+    fn series(&self, row: usize, numbers: &Numbers, is_wide: bool) -> TableSeries {
         let mut series = TableSeries::default();
         for (column, &role) in self.roles.iter().enumerate() {
             let text = self.grid.cell(row, column);
@@ -116,7 +115,7 @@ impl Sheet<'_> {
                 series.labels.insert(name, text.to_owned());
             }
         }
-        let (options, header) = (self.options, &self.grid.header[column]);
+        let (options, header) = (self.options, &self.grid.header[numbers.column]);
         let (mut metric, header_unit) = names::split_unit(header);
         let given = options.metric.as_deref().or(self.text(row, Role::Metric));
         if let Some(label) = &options.columns_are {
@@ -127,7 +126,8 @@ impl Sheet<'_> {
         }
         let header_unit = header_unit.filter(|_| options.columns_are.is_none());
         let unit = options.unit.as_deref().filter(|_| !is_wide || header_unit.is_none());
-        series.unit = unit.or(self.text(row, Role::Unit)).or(header_unit).map(str::to_owned);
+        let unit = numbers.unit.or(unit).or(self.text(row, Role::Unit));
+        series.unit = unit.or(header_unit).map(str::to_owned);
         let mut directions = options.directions.iter();
         let named = directions.rfind(|(name, _)| is_same_metric(name, &metric));
         let direction = named.map(|(_, higher)| *higher).or(options.higher_is_better);
@@ -135,73 +135,14 @@ impl Sheet<'_> {
         series.metric = metric;
         series
     }
+}
 
-    /// One entry a row, `None` for a gap.
-    fn numbers(&mut self, column: usize) -> Result<Vec<Option<f64>>, Problem> {
-        let (grid, role) = (self.grid, self.roles[column]);
-        let decimal = self.decimal(column)?;
-        if decimal == Decimal::Comma {
-            self.notes.push(format!("{} has decimal commas", grid.header[column]));
-        }
-        let read = |(row, text): (usize, &str)| match number::parse(text, decimal) {
-            Some(value) if value >= 0.0 => Ok(Some(value)),
-            Some(_) => Err(Cause::Negative(excerpt(text)).at(grid.line(row))),
-            None if number::is_gap(text) => Ok(None),
-            None => Err(Cause::BadNumber { text: excerpt(text), role }.at(grid.line(row))),
-        };
-        grid.column(column).enumerate().map(read).collect()
-    }
-
-    fn decimal(&self, column: usize) -> Result<Decimal, Problem> {
-        let cells = || self.grid.column(column);
-        let no_comma = || cells().all(|text| !text.contains(',')).then_some(Decimal::Point);
-        let proven = || cells().find_map(number::proven_decimal);
-        if let Some(decimal) = self.options.decimal.or_else(no_comma).or_else(proven) {
-            return Ok(decimal);
-        }
-        match cells().enumerate().find(|(_, text)| text.contains(',') && number::is_number(text)) {
-            // Spreadsheets separate with semicolons where the comma is the decimal mark.
-            Some(_) if self.grid.delimiter == b';' => Ok(Decimal::Comma),
-            Some((row, text)) => Err(Cause::AmbiguousNumber(excerpt(text)).at(self.grid.line(row))),
-            None => Ok(Decimal::Point),
-        }
-    }
-
-    /// The time of each row that has a value.
-    fn times(&mut self, has_value: impl Fn(usize) -> bool) -> Result<Vec<Option<i64>>, Problem> {
-        let rows = 0..self.grid.rows();
-        if self.column(Role::Time).is_none() {
-            let time = self.options.time.unwrap_or_default();
-            return Ok(rows.map(|row| has_value(row).then_some(time)).collect());
-        }
-        self.notes
-            .extend(self.options.time.map(|_| "its own times are used, not --time".to_owned()));
-        let mut order = self.options.date_order;
-        let mut times = Vec::with_capacity(rows.len());
-        for row in rows {
-            if !has_value(row) {
-                times.push(None);
-                continue;
-            }
-            let mut text = Cow::from(self.text(row, Role::Time).unwrap_or_default());
-            if let Some(clock) = self.text(row, Role::TimeOfDay) {
-                text = format!("{text} {clock}").into();
-            }
-            let mut when = parse_when(&text, order);
-            if matches!(when, Err(Cause::AmbiguousDate(_))) {
-                order = self.proven_order();
-                when = parse_when(&text, order);
-            }
-            times.push(Some(when.map_err(|cause| cause.at(self.grid.line(row)))?.time));
-        }
-        self.notes.extend(order.map(|order| match order {
-            DateOrder::DayFirst => "dates have the day first".to_owned(),
-            DateOrder::MonthFirst => "dates have the month first".to_owned(),
-        }));
-        Ok(times)
-    }
-
-    fn proven_order(&self) -> Option<DateOrder> {
-        self.grid.column(self.column(Role::Time)?).find_map(when::proven_order)
-    }
+/// Says so if two values of one label differ only in case, which is usually a slip.
+fn near_twins<'a>(series: impl Iterator<Item = &'a TableSeries>) -> Option<String> {
+    let mut seen = HashMap::new();
+    series.flat_map(|series| &series.labels).find_map(|(name, value)| {
+        let first =
+            *seen.entry((name, value.trim_end_matches('.').to_lowercase())).or_insert(value);
+        (first != value).then(|| format!("{name} {first:?} and {value:?} are kept apart"))
+    })
 }

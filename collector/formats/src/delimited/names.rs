@@ -64,7 +64,9 @@ pub(super) fn normalise(name: &str) -> String {
 
 /// The first role that a header suggests.
 pub(super) fn role(header: &str) -> Option<Role> {
-    NAMES.iter().map(|(role, _)| *role).find(|role| rank(header, *role).is_some())
+    let spellings = [normalise(header), split_unit(header).0];
+    let is_named = |names: &str| names.split(' ').any(|known| spellings.iter().any(|s| s == known));
+    NAMES.iter().find(|(_, names)| is_named(names)).map(|(role, _)| *role)
 }
 
 /// How well a header names a role: lower is better.

@@ -39,6 +39,8 @@ fn respellings_read_the_same_as_the_clean_file() {
         format!(
             "sep=,\n{CLEAN}2018-01-14,db-1,new,\n2018-01-15,db-1,new,NaN\ntime,host,patch,value"
         ),
+        format!("```csv\n{CLEAN}2018-01-14,db-1,new,#DIV/0!\nTotal,,,2500.75\n```\n"),
+        dated("43103.58333333", "43113.58333333"),
         dated("1514988000", "1515852000000"),
         dated("03/01/2018 14:00", "13/01/2018 14:00"),
         dated("1/3/2018 2:00 PM", "1/13/18 2:00:00 pm"),
@@ -51,6 +53,28 @@ fn respellings_read_the_same_as_the_clean_file() {
         let bytes: Vec<_> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(to_bytes).collect();
         assert_eq!(read("f.csv", &bytes, &ReadOptions::default()).unwrap(), table(CLEAN));
     }
+}
+
+#[test]
+fn units_may_stand_in_the_cells_or_in_a_row_of_their_own() {
+    let clean = table("time,rate,latency_ms\n1,7,1.5\n2,8,0.75\n").series;
+    for rows in ["1,7,1.5 ms\n2,8,750µs\n", ",,(ms)\n1,7,1.5\n2,8,0.75\n"] {
+        assert_eq!(table(&format!("time,rate,latency\n{rows}")).series, clean);
+    }
+    assert!(error("time,value\n1,5 ms\n2,5%\n").contains("line 3"));
+}
+
+#[test]
+fn one_columns_decimal_mark_settles_anothers_thousands() {
+    for text in ["time;load;value\n1;5.034;12,5\n", "time,load,value\n1,\"5,034\",12.5\n"] {
+        assert_eq!(table(text).series[0].rows[0].load, Some(5034.0));
+    }
+}
+
+#[test]
+fn labels_that_differ_only_in_case_are_pointed_out() {
+    let notes = &table("time,host,value\n1,db-1,5\n2,DB-1,5\n").files[0].notes;
+    assert_eq!(notes, &[r#"host "db-1" and "DB-1" are kept apart"#]);
 }
 
 #[test]

@@ -58,7 +58,7 @@ const SHAPES: [(&str, usize, usize); 9] = [
 ];
 
 /// HdrHistogram's tests pour these two-digit logs into a three-digit histogram, and so expect a
-/// value near the bottom of the bucket whose top the logs' own `Interval_Max` column reports.
+/// value near the bottom of the bucket. At the logs' own precision it is the top.
 const JHICCUP_P999: [(&str, f64); 3] = [
     ("hlog/jHiccup-2.0.1.logV0.hlog", 1_510_998.015),
     ("hlog/jHiccup-2.0.6.logV1.hlog", 1_829_765.119),

@@ -45,13 +45,14 @@ fn a_wide_tables_columns_may_be_hosts() {
 fn json_lines_read_as_the_same_csv_does() {
     let csv = "time,host,patch,value\n1514988000,db-1,old,1200.5\n1515852000,db-1,new,1300.25\n";
     let rows: Vec<_> = JSON_LINES.lines().filter(|line| !line.is_empty()).collect();
-    for text in [JSON_LINES.to_owned(), format!("[\n  {}\n]\n", rows.join(",\n  "))] {
+    let pythons = format!("// results\n{}", JSON_LINES.replace("null", "NaN"));
+    for text in [JSON_LINES.to_owned(), pythons, format!("[\n  {}\n]\n", rows.join(",\n  "))] {
         let options = ReadOptions::default;
         assert_eq!(with(&text, options()).series, with(csv, options()).series);
     }
     assert!(refusal(&JSON_LINES.replace("1300.25", "\"fast\"")).contains("line 3: \"fast\""));
     assert!(refusal(&JSON_LINES.replace("1300.25,", "1300.25")).contains("line 3: malformed JSON"));
-    assert!(refusal(&JSON_LINES[..JSON_LINES.len() - 2]).contains("line 4: malformed JSON"));
+    assert!(refusal(&JSON_LINES[..JSON_LINES.len() - 4]).contains("line 4: malformed JSON"));
 }
 
 #[test]

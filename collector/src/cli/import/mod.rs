@@ -15,7 +15,7 @@ use crate::api::{Import, Imported};
 use crate::offline::{SeriesArgs, Style, reading_summary};
 
 #[derive(Debug, clap::Args)]
-#[command(subcommand_negates_reqs = true, disable_help_subcommand = true)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub(super) struct ImportArgs {
     #[command(subcommand)]
     source: Option<Source>,
@@ -42,10 +42,7 @@ enum Source {
 
 pub(super) async fn import(args: ImportArgs) -> anyhow::Result<()> {
     let read = match &args.source {
-        Some(Source::Prometheus(source)) => {
-            ensure!(!args.read.has_files(), "import files and Prometheus in separate commands");
-            source.read().await?
-        }
+        Some(Source::Prometheus(source)) => source.read().await?,
         None => args.read.read()?,
     };
     let table = labelled(read, &args.label)?;

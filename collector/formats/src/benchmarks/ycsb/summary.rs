@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use patchwatch_analysis::{LATENCY_MEAN, THROUGHPUT};
 
 use crate::Run;
-use crate::benchmarks::micros_in;
-use crate::number::printed;
+use crate::number::{micros_in, printed};
 use crate::run::{Interval, LATENCY_MAX, percentile_name};
 
 /// The rows of one kind of operation, or of `OVERALL`.

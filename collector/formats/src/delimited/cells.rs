@@ -1,0 +1,123 @@
+//! Reads a column's cells as numbers or as times, settling what is ambiguous by the other cells.
+
+use std::borrow::Cow;
+
+use super::Sheet;
+use super::names;
+use crate::error::{Problem, excerpt};
+use crate::{Cause, DateOrder, Decimal, Role, number, parse_when, when};
+
+/// The years 2000 to 2099 as spreadsheets count them: in days since the end of 1899.
+const SERIAL_DAYS: std::ops::Range<f64> = 36_526.0..73_051.0;
+const SERIAL_1970: f64 = 25_569.0;
+const TOTALS: [&str; 7] = ["total", "totals", "grand total", "sum", "average", "mean", "median"];
+
+/// A column of numbers.
+pub(super) struct Numbers<'a> {
+    pub(super) column: usize,
+    /// One entry a row, `None` for a gap.
+    pub(super) values: Vec<Option<f64>>,
+    /// The unit that the cells themselves are written with.
+    pub(super) unit: Option<&'a str>,
+}
+
+impl<'a> Sheet<'a> {
+    pub(super) fn numbers(&mut self, column: usize) -> Result<Numbers<'a>, Problem> {
+        let (grid, role) = (self.grid, self.roles[column]);
+        let decimal = self.decimal(column)?;
+        if decimal == Decimal::Comma && grid.column(column).any(|text| text.contains([',', '.'])) {
+            self.notes.push(format!("{} has decimal commas", grid.header[column]));
+        }
+        // Dashboards export "850 µs" beside "1.2 ms". All are converted to one unit.
+        let first = grid.column(column).find_map(|text| number::split_unit(text).1);
+        let named = names::split_unit(&grid.header[column]).1.or(self.options.unit.as_deref());
+        let unit = first.and(named).or(first);
+        let read = |(row, cell): (usize, &str)| {
+            let (text, own) = number::split_unit(cell);
+            let factor = own.zip(unit).map_or(Some(1.0), |(own, unit)| number::factor(own, unit));
+            let value = number::parse(text, decimal).zip(factor).map(|(value, by)| value * by);
+            match value.filter(|value| value.is_finite()) {
+                Some(value) if value >= 0.0 => Ok(Some(value)),
+                Some(_) => Err(Cause::Negative(excerpt(cell)).at(grid.line(row))),
+                None if number::is_gap(cell) => Ok(None),
+                None => Err(Cause::BadNumber { text: excerpt(cell), role }.at(grid.line(row))),
+            }
+        };
+        let values = grid.column(column).enumerate().map(read).collect::<Result<_, _>>()?;
+        Ok(Numbers { column, values, unit })
+    }
+
+    /// The time of each row that has a value and is no total of the others.
+    pub(super) fn times(
+        &mut self,
+        has_value: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Option<i64>>, Problem> {
+        let rows = 0..self.grid.rows();
+        let is_total = |text: &str| TOTALS.iter().any(|word| text.eq_ignore_ascii_case(word));
+        let Some(column) = self.column(Role::Time) else {
+            let time = self.options.time.unwrap_or_default();
+            let counts = |row| row + 1 < self.grid.rows() || !is_total(self.grid.cell(row, 0));
+            return Ok(rows.map(|row| (has_value(row) && counts(row)).then_some(time)).collect());
+        };
+        if self.options.time.is_some() {
+            self.notes.push("its own times are used, not --time".to_owned());
+        }
+        let is_serial =
+            |text| number::printed(text).is_some_and(|days| SERIAL_DAYS.contains(&days));
+        let filled = || self.grid.column(column).filter(|text| !text.is_empty() && !is_total(text));
+        let are_serials = filled().all(is_serial);
+        self.notes.extend(are_serials.then(|| "times are a spreadsheet's day numbers".to_owned()));
+
+        let mut order = self.options.date_order;
+        let mut times = Vec::with_capacity(rows.len());
+        for row in rows {
+            let mut text = Cow::from(self.grid.cell(row, column));
+            let heading = if text.is_empty() { self.grid.cell(row, 0) } else { &text };
+            if !has_value(row) || is_total(heading) {
+                times.push(None);
+                continue;
+            }
+            if let Some(days) = number::printed(&text).filter(|_| are_serials) {
+                text = ((days - SERIAL_1970) * 86_400.0).round().to_string().into();
+            } else if let Some(clock) = self.text(row, Role::TimeOfDay) {
+                text = format!("{text} {clock}").into();
+            }
+            let mut when = parse_when(&text, order);
+            if matches!(when, Err(Cause::AmbiguousDate(_))) {
+                order = self.grid.column(column).find_map(when::proven_order);
+                when = parse_when(&text, order);
+            }
+            times.push(Some(when.map_err(|cause| cause.at(self.grid.line(row)))?.time));
+        }
+        self.notes.extend(order.map(|order| match order {
+            DateOrder::DayFirst => "dates have the day first".to_owned(),
+            DateOrder::MonthFirst => "dates have the month first".to_owned(),
+        }));
+        Ok(times)
+    }
+
+    /// What the column's own cells prove, or else those of the other measured columns.
+    fn decimal(&self, column: usize) -> Result<Decimal, Problem> {
+        let cells = |column| self.grid.column(column).map(|cell| number::split_unit(cell).0);
+        let measured = |at: &usize| matches!(self.roles[*at], Role::Value | Role::Load);
+        let proven = || {
+            let others = (0..self.roles.len()).filter(measured).filter(|at| *at != column);
+            [column]
+                .into_iter()
+                .chain(others)
+                .find_map(|at| cells(at).find_map(number::proven_decimal))
+        };
+        let whole =
+            || cells(column).all(|text| !text.contains([',', '.'])).then_some(Decimal::Point);
+        if let Some(decimal) = self.options.decimal.or_else(whole).or_else(proven) {
+            return Ok(decimal);
+        }
+        let has_comma = |(_, text): &(usize, &str)| text.contains(',') && number::is_number(text);
+        match cells(column).enumerate().find(has_comma) {
+            // Spreadsheets separate with semicolons where the comma is the decimal mark.
+            Some(_) if self.grid.delimiter == b';' => Ok(Decimal::Comma),
+            Some((row, text)) => Err(Cause::AmbiguousNumber(excerpt(text)).at(self.grid.line(row))),
+            None => Ok(Decimal::Point),
+        }
+    }
+}
