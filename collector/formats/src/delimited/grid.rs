@@ -77,7 +77,7 @@ impl Grid {
             return Ok(());
         }
         let unit = |cell: &str| number::unit(cell.trim_matches(['(', ')', '[', ']']));
-        if self.rows() == 0 && cells().all(|cell| cell.is_empty() || unit(cell).is_some()) {
+        if self.rows() == 0 && cells().all(|cell| number::is_gap(cell) || unit(cell).is_some()) {
             // A row of units below the header.
             for (name, unit) in self.header.iter_mut().zip(cells().map(unit)) {
                 if let (None, Some(unit @ ("ns" | "us" | "ms" | "s"))) =

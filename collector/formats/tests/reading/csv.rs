@@ -58,7 +58,7 @@ fn respellings_read_the_same_as_the_clean_file() {
 #[test]
 fn units_may_stand_in_the_cells_or_in_a_row_of_their_own() {
     let clean = table("time,rate,latency_ms\n1,7,1.5\n2,8,0.75\n").series;
-    for rows in ["1,7,1.5 ms\n2,8,750µs\n", ",,(ms)\n1,7,1.5\n2,8,0.75\n"] {
+    for rows in ["1,7,1.5 ms\n2,8,750µs\n", ",-,(ms)\n1,7,1.5\n2,8,0.75\n"] {
         assert_eq!(table(&format!("time,rate,latency\n{rows}")).series, clean);
     }
     assert!(error("time,value\n1,5 ms\n2,5%\n").contains("line 3"));
