@@ -263,7 +263,7 @@ CREATE INDEX ON deliveries (webhook_id, alert_id, id) WHERE state = 'pending';
 CREATE TABLE tokens (
     id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name       text NOT NULL,
-    -- SHA-256 of the token, which is random enough to need no salt.
+    -- SHA-256 of the SHA-256 of the token, which is random enough to need no salt.
     hash       bytea NOT NULL UNIQUE,
     scope      text NOT NULL CHECK (scope IN ('ingest', 'read', 'admin')),
     host       text,

@@ -17,7 +17,7 @@ mod stats;
 mod steps;
 mod time;
 
-pub use compare::*;
+pub use compare::{CaseChange, Comparison, RunChange, RunResult, UnmatchedCase, compare_runs};
 pub use data::metric::{
     CPU_BUSY, CPU_PER_REQUEST, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
 };

@@ -17,8 +17,8 @@ use super::page::{Page, PageQuery, Paging};
 use super::series::{self, Series};
 use super::steps::{self, Step};
 use super::{Api, Problem, Reply, State};
+use crate::fleet::is_silent;
 use crate::patches::Change;
-use crate::verdicts::is_silent;
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = HostStatus)]

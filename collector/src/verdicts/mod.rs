@@ -20,7 +20,7 @@ pub(crate) use self::gate::{Limits, gate};
 pub(crate) use self::imported::register_imported;
 use crate::context::Context;
 use crate::explain::{Advice, Explanation, Forecast, Inquiry};
-pub(crate) use crate::fleet::is_silent;
+
 use crate::jobs::Round;
 
 /// A rollout is judged until this long after the last news of it. Then its verdicts stand.

@@ -37,14 +37,10 @@ struct Answer {
 
 impl Courier {
     pub(crate) fn new() -> anyhow::Result<Self> {
-        let client = reqwest::Client::builder()
-            .timeout(TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none())
+        let client = crate::http::client(None, |client| {
             // A proxy would resolve names itself, past the check of addresses.
-            .no_proxy()
-            .dns_resolver(Arc::new(address::Resolver))
-            .user_agent(concat!("patchwatch/", env!("CARGO_PKG_VERSION")))
-            .build()?;
+            client.timeout(TIMEOUT).no_proxy().dns_resolver(Arc::new(address::Resolver))
+        })?;
         Ok(Self { client })
     }
 

@@ -19,6 +19,7 @@ mod prometheus;
 mod queries;
 mod receivers;
 mod recount;
+mod released;
 mod rollouts;
 mod slowdown;
 mod up;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use patchwatch_analysis::Labels;
 use reqwest::header::{HeaderMap, HeaderName};
-use reqwest::{Certificate, Client, StatusCode};
+use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
@@ -88,17 +88,15 @@ impl Server {
                 header.with_context(|| format!("--header {name:?} is no valid header"))?;
             sent.append(name, value);
         }
-        let mut http = Client::builder().connect_timeout(Duration::from_secs(10)).timeout(TIMEOUT);
-        http = http.default_headers(sent).redirect(reqwest::redirect::Policy::none());
-        if url.host_str().is_some_and(|host| host == "localhost" || host.starts_with("127.")) {
-            http = http.no_proxy();
-        }
-        if let Some(file) = ca_file {
-            let pem = std::fs::read(file).with_context(|| format!("cannot read {file:?}"))?;
-            http = http.tls_certs_merge(Certificate::from_pem_bundle(&pem)?);
-        }
+        let is_local =
+            url.host_str().is_some_and(|host| host == "localhost" || host.starts_with("127."));
+        let http = crate::http::client(ca_file, |http| {
+            if is_local { http.no_proxy() } else { http }
+                .timeout(TIMEOUT)
+                .default_headers(sent.clone())
+        })?;
         let token = std::env::var("PROMETHEUS_TOKEN").ok().filter(|token| !token.trim().is_empty());
-        Ok(Self { http: http.build()?, url, token, warnings: BTreeSet::new() })
+        Ok(Self { http, url, token, warnings: BTreeSet::new() })
     }
 
     pub(super) fn name(&self) -> String {

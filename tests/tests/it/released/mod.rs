@@ -1,0 +1,169 @@
+//! What earlier releases wrote and promised, which this one must still read and honour.
+//!
+//! Each folder of `tests/fixtures/` is one release's, made by `pin.rs`, and never changes.
+
+mod pin;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use patchwatch_proto::PROTOBUF;
+use patchwatch_tests::agent::Agent;
+use patchwatch_tests::collector::{Collector, run};
+use patchwatch_tests::database::{Database, postgres_program};
+use patchwatch_tests::http::Client;
+use patchwatch_tests::process::program;
+use patchwatch_tests::until;
+use serde_json::Value;
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")
+}
+
+fn releases() -> Vec<PathBuf> {
+    let releases: Vec<_> =
+        std::fs::read_dir(fixtures()).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!releases.is_empty());
+    releases
+}
+
+fn json(file: PathBuf) -> Value {
+    serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
+}
+
+/// One for which no fixture is too old.
+fn collector(database: &Database) -> Collector {
+    let keep =
+        ["--keep-reports=99y", "--keep-minutes=99y", "--keep-hours=99y", "--retire-after=99y"];
+    Collector::start_with(&[&["serve", "--database-url", &database.url], &keep[..]].concat())
+}
+
+/// The first place at which `new` lacks something that `old` has. Anything may be added.
+fn lost(old: &Value, new: &Value) -> Option<String> {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => old.iter().find_map(|(name, old)| {
+            let is_prose = old.is_string() && ["description", "summary"].contains(&name.as_str());
+            let place = new.get(name).map_or(Some(String::new()), |new| lost(old, new));
+            place.filter(|_| !is_prose).map(|place| format!("/{name}{place}"))
+        }),
+        (Value::Array(old), Value::Array(new)) => {
+            let gone = old.iter().find(|old| new.iter().all(|new| lost(old, new).is_some()));
+            gone.map(|old| format!(" no longer has {old}"))
+        }
+        _ => (old != new).then(|| format!(" was {old} and is {new}")),
+    }
+}
+
+/// `file` holds routes, each with what its answer must still contain.
+#[track_caller]
+fn assert_answers(collector: &Client, file: PathBuf) {
+    for (route, old) in json(file).as_object().unwrap() {
+        assert_eq!(lost(old, &collector.get(route)), None, "{route}");
+    }
+}
+
+/// Each line is a program, any subcommands, and a flag.
+fn flags(command: &[&str]) -> Vec<String> {
+    let help =
+        run(program(command[0], Path::new("/")).args(&command[1..]).arg("--help")).ok().to_owned();
+    let heads = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
+    let own = heads.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--")));
+    let mut found: Vec<_> = own.map(|flag| format!("{} {flag}", command.join(" "))).collect();
+    let listed = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
+    for name in listed
+        .filter_map(|line| line[2..].split(' ').next())
+        .filter(|name| !["", "help"].contains(name))
+    {
+        found.extend(flags(&[command, &[name]].concat()));
+    }
+    found
+}
+
+fn all_flags() -> Vec<String> {
+    [flags(&["patchwatch"]), flags(&["patchwatch-agent"])].concat()
+}
+
+#[test]
+fn every_route_field_and_flag_is_still_there() {
+    let database = Database::new();
+    let (document, flags) = (collector(&database).get("openapi.json"), all_flags());
+    for release in releases() {
+        assert_eq!(lost(&json(release.join("openapi.json")), &document), None);
+        for flag in std::fs::read_to_string(release.join("flags.txt")).unwrap().lines() {
+            assert!(flags.iter().any(|found| found == flag), "{flag} is gone");
+        }
+    }
+}
+
+#[test]
+fn an_old_agents_batch_means_what_it_meant() {
+    for release in releases() {
+        let database = Database::new();
+        let (collector, batch) =
+            (collector(&database), std::fs::read(release.join("batch.pb")).unwrap());
+        let ack = collector
+            .try_send("POST", "reports", &[("Content-Type", PROTOBUF)], &batch)
+            .unwrap()
+            .ok();
+        assert_eq!(ack["stored"], pin::BATCH_REPORTS);
+        assert_answers(&collector, release.join("batch-answers.json"));
+    }
+}
+
+#[test]
+fn an_old_spool_is_delivered_whole() {
+    for release in releases() {
+        let (database, state) = (Database::new(), tempfile::tempdir().unwrap());
+        let collector = collector(&database);
+        run(Command::new("cp").arg("-RT").arg(release.join("agent-state")).arg(state.path())).ok();
+        let _agent = Agent::start_in(state, pin::SPOOL_HOST, &collector.url, &["--interval", "5m"]);
+        let sequences = std::fs::read_to_string(release.join("spooled.txt")).unwrap();
+        let sequences: Vec<_> = sequences.lines().collect();
+        let stored =
+            format!("SELECT count(*) FROM reports WHERE sequence IN ({})", sequences.join(","));
+        until("all of it has arrived", || database.number(&stored) == sequences.len() as i64);
+    }
+}
+
+#[test]
+fn an_old_database_opens_whole() {
+    for release in releases() {
+        let database = Database::own(&[]);
+        let mut restore = Command::new(postgres_program("pg_restore"));
+        run(restore
+            .args(["--exit-on-error", "--no-owner", "--dbname", &database.url])
+            .arg(release.join("database.dump")))
+        .ok();
+        let collector = collector(&database);
+        assert_answers(&collector, release.join("database-answers.json"));
+        let token = std::fs::read_to_string(release.join("read-token.txt")).unwrap();
+        assert!(!Client::new(&collector.url, Some(&token)).items("hosts").is_empty());
+        let replay = std::fs::read(release.join("batch.pb")).unwrap();
+        let ack = collector
+            .try_send("POST", "reports", &[("Content-Type", PROTOBUF)], &replay)
+            .unwrap()
+            .ok();
+        assert_eq!(ack["duplicates"], pin::BATCH_REPORTS);
+        for rollout in ["6.1.0-50", "imported-patch"] {
+            database.sql("UPDATE rollouts SET revision = revision + 1");
+            assert_eq!(
+                collector.get(&format!("rollouts/{rollout}"))["impacts"][0]["verdict"],
+                "regression"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_loss_is_found_and_an_addition_is_not() {
+    let old = serde_json::json!({"a": [{"b": 1}], "description": "words"});
+    assert_eq!(lost(&old, &serde_json::json!({"a": [0, {"b": 1, "c": 2}]})), None);
+    assert_eq!(
+        lost(&old, &serde_json::json!({"a": [{"b": 2}]})).unwrap(),
+        r#"/a no longer has {"b":1}"#
+    );
+}
