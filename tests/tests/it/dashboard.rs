@@ -109,7 +109,12 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
     );
 
     // The page shows five hours, so the middle of a chart lies well inside them, in UTC.
-    browser.drag_across(".chart .nsewdrag");
+    browser.click("#live");
+    browser.until("document.querySelector('#live').textContent === 'Paused'");
+    until("a drag has zoomed", || {
+        browser.drag_across(".chart .nsewdrag");
+        browser.value("location.search") != ""
+    });
     browser.until("document.querySelector('[title=\"Zoom out\"]')");
     let time = |name| {
         browser.value(&format!("Date.parse(new URLSearchParams(location.search).get('{name}'))"))
@@ -124,6 +129,9 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
 
     browser.follow("Hosts");
     browser.until(&title_is("Hosts"));
+    browser.click("#live");
+    browser.until("document.querySelector('#live').textContent === 'Live'");
+    browser.until("!document.querySelector('[aria-busy]')");
     let mut late = SimulatedHost::new("latecomer", "m5", 60_000);
     let report = late.report(now() - MINUTE);
     late.send(&collector, &[report]);
@@ -146,6 +154,23 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
     browser.until(&format!("{CHARTS_ARE_DRAWN} && {TEXT_IN_CHARTS}.includes({})", json!(ODD_NAME)));
     assert_has(&browser.value(TITLES_OF_CHARTS), &charts);
     assert_eq!(browser.value("document.querySelectorAll('a[href], [src]').length"), 0);
+
+    let (runs, file) = (file.with_file_name("runs.csv"), file.with_file_name("runs.html"));
+    let row = |day| {
+        format!(
+            "2018-01-{day:02},{},{}\n",
+            r#""<b>db</b> & ""co""""#,
+            100 + day % 2 + day / 15 * 20
+        )
+    };
+    std::fs::write(&runs, "time,host,value\n".to_owned() + &(1..29).map(row).collect::<String>())
+        .unwrap();
+    let (runs, file) = (runs.to_str().unwrap(), file.to_str().unwrap());
+    collector.cli(&["analyze", runs, "--patch-at", "2018-01-15", "--html", file]).ok();
+    browser.open(&format!("file://{file}"));
+    browser.until(&format!("{} && {CHARTS_ARE_DRAWN}", title_is("Analysis")));
+    let charts = ["Geometric mean by configuration", &format!("{ODD_NAME}: value")];
+    assert_has(&browser.value(TITLES_OF_CHARTS), &charts);
     assert_eq!(browser.complaints(), [""; 0]);
 }
 
@@ -153,12 +178,13 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
 fn a_spike_of_one_report_shows_in_a_week_of_an_instance_type_and_of_its_host() {
     let database = Database::new();
     let collector = Collector::start(&database);
-    let start = now() - 3 * HOUR;
+    let start = now() - 7 * HOUR;
     for name in ["calm", "spiky"] {
         let mut host = SimulatedHost::new(name, "m5", 10_000);
-        host.requests_per_second = 20.0;
         let reports = (0..720).map(|at| {
-            host.median_us = if name == "spiky" && at == 333 { 90_000.0 } else { 300.0 };
+            let is_spike = name == "spiky" && at == 333;
+            (host.median_us, host.requests_per_second) =
+                if is_spike { (90_000.0, 3.0) } else { (300.0, 200.0) };
             host.report(start + at * 10_000)
         });
         let reports: Vec<_> = reports.collect();
@@ -169,7 +195,10 @@ fn a_spike_of_one_report_shows_in_a_week_of_an_instance_type_and_of_its_host() {
     for path in ["/hosts/spiky", "/instance-types/m5"] {
         let traces = traces(&page(&collector, &format!("{path}?{week}")), "Latency");
         assert!(traces.iter().all(|trace| values(trace).count() <= 600));
-        assert!(traces.iter().flat_map(values).any(|us| us > 90_000.0), "{path}");
+        // It has too few requests to move a minute's p99.
+        let (merged, peak) = (&traces[2], traces.last().unwrap());
+        assert!(merged["name"] == "p99" && values(merged).all(|us| us < 9000.0), "{merged}");
+        assert_eq!(values(peak).filter(|us| *us > 90_000.0).count(), 1, "{path}");
     }
 }
 

@@ -24,7 +24,13 @@ const PARTS_SHOWN: usize = 12;
 const GONE: &str = "The measurements behind this verdict are not there, or no longer kept.";
 
 impl<'a> Cohort<'a> {
-    pub(in crate::dashboard) fn new(dataset: &'a Dataset, impact: &'a Impact) -> Self {
+    /// `all` the rollout's impacts show which labels form cohorts. Lacking one forms a cohort too.
+    pub(in crate::dashboard) fn new(
+        dataset: &'a Dataset,
+        impact: &'a Impact,
+        all: &[Impact],
+    ) -> Self {
+        let by: BTreeSet<_> = all.iter().flat_map(|other| other.cohort.keys()).collect();
         let is_headline = |metric: &str, stream: Option<&str>| {
             metric == impact.metric && stream == impact.stream.as_deref()
         };
@@ -32,13 +38,10 @@ impl<'a> Cohort<'a> {
         let part = parts.find(|part| is_headline(&part.metric, part.stream.as_deref()));
         let source = part.and_then(|part| part.source.as_deref());
         let is_member = |series: &&Series| {
-            let has = |(name, value): (&String, &String)| {
-                series.label(name).map_or(name == label::SIMULATED, |own| own == value)
-            };
             is_headline(&series.metric, series.label(label::STREAM))
                 && source.is_none_or(|source| series.label(label::SOURCE) == Some(source))
                 && series.unit == impact.unit
-                && impact.cohort.iter().all(has)
+                && by.iter().all(|name| series.labels.get(*name) == impact.cohort.get(*name))
         };
         let series: Vec<_> = dataset.series.iter().filter(is_member).collect();
         let phases = Phases::new(dataset, &impact.rollout);
@@ -260,7 +263,7 @@ mod tests {
     #[test]
     fn the_lines_differ_by_the_cost_whichever_hosts_are_on_them() {
         let (dataset, impact) = staged();
-        let levels = Cohort::new(&dataset, &impact).levels;
+        let levels = Cohort::new(&dataset, &impact, &[]).levels;
         let (patched, others) = (levels.line(|r| r.is_patched), levels.line(|r| !r.is_patched));
         assert_eq!((patched.len(), others.len()), (24, 48));
         for (with, without) in patched.iter().zip(&others[24..]) {
@@ -271,7 +274,7 @@ mod tests {
     #[test]
     fn aligning_takes_out_the_cycle_and_leaves_the_cost() {
         let (dataset, impact) = staged();
-        let figure = Cohort::new(&dataset, &impact).aligned().into_string();
+        let figure = Cohort::new(&dataset, &impact, &[]).aligned().into_string();
         assert!(figure.contains(&format!("\"y\":{}", json!(vec![10.0; 24]))), "{figure}");
     }
 }

@@ -2,24 +2,12 @@
 
 use maud::{Markup, html};
 use patchwatch_store::{Labels, Store};
-use serde::Deserialize;
 
+use crate::alerts::Alert;
 use crate::api::Problem;
 use crate::dashboard::view::{View, rollout_url};
 use crate::dashboard::{widgets, words};
 use crate::fleet;
-
-/// What a page shows of an alert's finding.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Finding {
-    summary: String,
-    cohort: Labels,
-    labels: Labels,
-    rollout: Option<String>,
-    hosts: Vec<String>,
-    host_count: usize,
-}
 
 pub(super) struct Firing {
     pub(super) real: usize,
@@ -31,21 +19,22 @@ const MOST_READ: i64 = 1000;
 const SHOWN: usize = 8;
 
 pub(super) async fn firing(store: &Store, view: &View) -> Result<Firing, Problem> {
-    let mut alerts = Vec::new();
-    for row in store.alerts((Some(true), &Labels::new()), None, MOST_READ).await? {
-        let finding = Finding::deserialize(&row.finding)?;
-        let is_simulated = [&finding.cohort, &finding.labels].into_iter().any(fleet::is_simulated);
-        alerts.push((is_simulated, finding, row.started_at));
-    }
-    alerts.sort_by_key(|(is_simulated, ..)| *is_simulated);
-    let simulated = alerts.iter().filter(|(is_simulated, ..)| *is_simulated).count();
-    let item = |(is_simulated, finding, started): &(bool, Finding, _)| {
+    let rows = store.alerts((Some(true), &Labels::new()), None, MOST_READ).await?;
+    let mut alerts = rows.into_iter().map(Alert::try_from).collect::<Result<Vec<_>, _>>()?;
+    let is_simulated = |alert: &Alert| fleet::is_simulated(&alert.finding.labels);
+    alerts.sort_by_key(is_simulated);
+    let simulated = alerts.iter().filter(|alert| is_simulated(alert)).count();
+    let item = |alert: &Alert| {
+        let finding = &alert.finding;
         html! { li {
-            p { (finding.summary) (widgets::simulated(*is_simulated)) }
+            p { (finding.summary) (widgets::simulated(is_simulated(alert))) }
             p.note {
-                "Fired " (words::ago(*started))
+                "Fired " (words::ago(alert.started_at))
+                @if let Some(time) = alert.silenced_until { " · silenced until " (words::stamp(time)) " UTC" }
                 @if let Some(id) = &finding.rollout { " · " a href=(rollout_url(id)) { "rollout" } }
-                @if finding.host_count > 0 { " · " (widgets::host_names(Some(view), &finding.hosts, finding.host_count)) }
+                @if finding.host_count > 0 {
+                    " · " (widgets::host_names(Some(view), &finding.hosts, finding.host_count))
+                }
             }
         } }
     };

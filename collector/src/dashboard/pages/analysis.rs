@@ -66,7 +66,7 @@ fn rollout(dataset: &Dataset, impacts: &[Impact], details: usize, is_simulated: 
         } }
         section.card { (verdicts::table(listed, is_simulated, None, |_| None)) (widgets::more(sorted.len(), listed.len())) }
         @for impact in sorted.iter().take(details) {
-            (cohorts::section(impact, &Cohort::new(dataset, impact), Extras { is_simulated, ..Extras::default() }))
+            (cohorts::section(impact, &Cohort::new(dataset, impact, impacts), Extras { is_simulated, ..Extras::default() }))
         }
         @if sorted.len() > details { p.note { "This file has the details of the worst " (words::count(details, "cohort")) "." } }
     }

@@ -90,7 +90,8 @@ fn tile(name: &str, url: &str, [real, simulated]: [usize; 2]) -> Markup {
 async fn card(api: &Api, row: RolloutRow) -> Result<Markup, Problem> {
     let row = current(&api.context, row).await?;
     let (judgement, url) = (Judgement::of(&row)?, rollout_url(&row.id));
-    let (class, word) = verdicts::decision(verdicts::gate(api, &row).await?.decision);
+    let (class, word) =
+        verdicts::decision(verdicts::gate(api, &row, &judgement.impacts).await?.decision);
     let impacts = verdicts::worst_first(&judgement.impacts);
     let cohort_url =
         |i: &Impact| Some(format!("{url}?cohort={}", encoded(&words::cohort(&i.cohort))));

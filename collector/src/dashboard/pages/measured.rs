@@ -80,7 +80,7 @@ pub(super) async fn sections(
     let controls = html! {
         @if streams.len() > 1 {
             select name="stream" aria-label="Latency stream" {
-                @for (key, _) in streams.iter().take(STREAMS_OFFERED) { option selected[Some(*key) == stream] { (stream_name(key)) } }
+                @for (key, _) in streams.iter().take(STREAMS_OFFERED) { option value=(stream_name(key)) selected[Some(*key) == stream] { (stream_name(key)) } }
             }
         }
         (widgets::ranges(view, DEFAULT_RANGE))

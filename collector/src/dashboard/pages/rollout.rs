@@ -45,7 +45,7 @@ pub(super) async fn render(
     let rollout = api::rollout(api, id, by.to_vec()).await?;
     let row = api.context.store.rollout(&rollout.id).await?;
     let row = row.ok_or_else(|| Problem::not_found("the rollout was just taken back"))?;
-    let gate = verdicts::gate(api, &row).await?;
+    let gate = verdicts::gate(api, &row, &rollout.impacts).await?;
     let mut observed = Observed::load(&api.context, row).await?;
 
     let impacts = verdicts::worst_first(&rollout.impacts);
@@ -74,9 +74,13 @@ pub(super) async fn render(
             span,
             is_simulated: rollout.simulated,
         };
-        sections.push(cohorts::section(impact, &Cohort::new(&dataset, impact), extras));
-        if reached.is_empty() {
-            let cohorts = impacts.iter().take(COHORTS_A_PAGE).map(|i| Cohort::new(&dataset, i));
+        sections.push(cohorts::section(
+            impact,
+            &Cohort::new(&dataset, impact, &rollout.impacts),
+            extras,
+        ));
+        if !is_live && sections.len() == 1 {
+            let cohorts = impacts.iter().map(|one| Cohort::new(&dataset, one, &rollout.impacts));
             let hosts: BTreeMap<_, _> = cohorts.flat_map(|cohort| cohort.reached()).collect();
             reached.extend(hosts.into_values());
         }
@@ -92,9 +96,13 @@ pub(super) async fn render(
         @if view.is_none() && impacts.len() > detailed.len() {
             p.note { "This file has the details of the worst " (detailed.len()) " cohorts." }
         }
-        (outlook::advice(view, &rollout.advice))
-        (outlook::forecast(view, &rollout.forecast))
-        section.card { div.figures {
+        @if is_live {
+            (outlook::advice(view, &rollout.advice))
+            (outlook::forecast(view, &rollout.forecast))
+        } @else if !impacts.is_empty() {
+            p.note { "This rests on imported results. Causes, forecasts and advice need agents on the hosts." }
+        }
+        @if !reached.is_empty() { section.card { div.figures {
             (stairs)
             div.stack {
                 h3 { "What it changes" }
@@ -104,7 +112,7 @@ pub(super) async fn render(
                 }
                 (wave_table)
             }
-        } }
+        } } }
     };
     Ok(Page { title: format!("Rollout {}", rollout.name), body })
 }

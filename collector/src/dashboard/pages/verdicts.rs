@@ -16,9 +16,10 @@ pub(super) struct Axis {
     step: f64,
 }
 
-/// What `patchwatch gate` would say, with its defaults.
-pub(super) async fn gate(api: &Api, row: &RolloutRow) -> Result<Gate, Problem> {
-    let (judgement, limits) = (Judgement::of(row)?, Limits::default());
+/// What `patchwatch gate` would say of `impacts`, with its defaults.
+pub(super) async fn gate(api: &Api, row: &RolloutRow, impacts: &[Impact]) -> Result<Gate, Problem> {
+    let (mut judgement, limits) = (Judgement::of(row)?, Limits::default());
+    judgement.impacts = impacts.to_vec();
     Ok(verdicts::gate(&api.context.store, row, &judgement, &limits).await?.0)
 }
 

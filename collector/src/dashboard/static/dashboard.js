@@ -107,6 +107,8 @@
     if (!document.querySelector(".chart")) return;
     const library = await plotly();
     for (const chart of document.querySelectorAll(".chart")) {
+      // A refresh can replace the page while an earlier chart is being drawn.
+      if (!chart.isConnected) continue;
       const { data, layout } = figureOf(chart);
       const setsRange = Boolean(plotlyUrl) && chart.hasAttribute("data-over-time");
       const config = { displayModeBar: false, showTips: false, responsive: true, doubleClick: setsRange ? false : "reset" };
