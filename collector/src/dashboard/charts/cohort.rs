@@ -196,7 +196,7 @@ impl<'a> Cohort<'a> {
         let margin = self.levels.width / 2;
         let span = span.unwrap_or(Span {
             from: times().min().unwrap_or(0) - margin,
-            to: times().max().unwrap_or(0) + margin,
+            to: times().max().unwrap_or(0) + 2 * margin,
         });
         let mut chart = Chart::over_time(span, self.impact.unit.as_deref());
         for (name, pen, points) in lines {

@@ -44,7 +44,7 @@ pub(super) fn section(impact: &Impact, cohort: &Cohort, extras: Extras) -> Marku
                             " " (amount(before)) " → " (amount(after))
                         }
                         @if !impact.patched_hosts.is_empty() {
-                            " · " (words::count(impact.patched_hosts.len(), "patched host"))
+                            " · judged on " (words::count(impact.patched_hosts.len(), "patched host"))
                         }
                         @if impact.compared_with.is_some() { " · against " (basis) }
                         @else if !basis.is_empty() { " · " (basis) }

@@ -72,7 +72,7 @@ pub(in crate::dashboard) async fn page(_: Viewer, api: State, view: View) -> Ans
             @if cards.is_empty() { (nothing_in_progress(hosts.is_empty())) }
             @for card in cards { (card) }
         }
-        div.pair { (alerts.section) div.stack { (coverage) (types(hosts)) } }
+        div.pair { div.stack { (alerts.section) (coverage) } (types(hosts)) }
         @if !others.is_empty() { (other_rollouts(&view, &others)) }
     };
     Ok(Page { title: "Fleet".into(), body })
