@@ -76,13 +76,15 @@ pub(super) async fn sign_out(request: HeaderMap) -> Result<Response, Failure> {
 fn refusal(problem: Problem, had_token: bool, next: &str) -> Response {
     match StatusCode::from_u16(problem.status) {
         Ok(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
-            sign_in_page(had_token.then_some(&problem.detail), next).signed_out(status)
+            // The page gives the remedy in its own words.
+            let cause = problem.detail.split(';').next().filter(|_| had_token);
+            sign_in_page(cause, next).signed_out(status)
         }
         _ => Failure::from(problem).into_response(),
     }
 }
 
-fn sign_in_page(complaint: Option<&String>, next: &str) -> Page {
+fn sign_in_page(complaint: Option<&str>, next: &str) -> Page {
     let body = html! {
         form #sign-in .card.alone method="post" action="/sign-in" {
             h1 { "Sign in" }

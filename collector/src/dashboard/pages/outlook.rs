@@ -43,7 +43,7 @@ pub(super) fn forecast(view: Option<&View>, forecast: &Forecast) -> Markup {
             ul { @for line in &forecast.text { li { (line) } } }
             @if !tightest.is_empty() {
                 h3 { "Least headroom at the daily peak" }
-                p.note { "○ now, ● with the patch and its 95% interval, │ the limit." }
+                p.note.wide { "○ now, ● with the patch and its 95% interval, │ the limit." }
                 (hosts(view, forecast, &tightest))
             }
             @if !forecast.capacity.is_empty() { h3 { "Capacity once all is patched" } (capacity(&forecast.capacity)) }

@@ -155,7 +155,7 @@
       if (turn !== loads) return;
       if (reply.status === 401) return location.reload();
       const main = new DOMParser().parseFromString(text, "text/html").querySelector("main");
-      if (!main || (!asked && !reply.ok)) return showState("Offline");
+      if (!main || (!asked && reply.status >= 429)) return showState("Offline");
       showState();
       if (asked || !isInUse()) await swap(main);
     } catch {
