@@ -63,10 +63,13 @@ impl Lab {
         let began = now();
         let due = |at: usize| self.stored(at).max(self.guests[at].made) + reports;
         for (at, due) in Vec::from_iter((0..self.guests.len()).map(due)).into_iter().enumerate() {
-            until(&format!("{} has sent {due} reports", self.guests[at].name), || {
-                self.guests[at].assert_running();
-                self.stored(at) >= due
-            });
+            // A slow machine only has to keep moving.
+            for count in self.stored(at) + 1..=due {
+                until(&format!("{} has sent {count} reports", self.guests[at].name), || {
+                    self.guests[at].assert_running();
+                    self.stored(at) >= count
+                });
+            }
         }
         began..now()
     }
