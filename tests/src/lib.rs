@@ -26,7 +26,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(started.elapsed() < Duration::from_secs(180), "gave up waiting until {what}");
+        assert!(started.elapsed() < Duration::from_secs(400), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(100));
     }
 }

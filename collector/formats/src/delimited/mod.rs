@@ -36,8 +36,8 @@ pub(crate) fn read(grid: &Grid, options: &ReadOptions, table: &mut Table) -> Res
     let mut units = BTreeMap::new();
     for numbers in &values {
         let mut index: HashMap<Vec<&str>, usize> = HashMap::new();
-        for row in 0..grid.rows() {
-            let (Some(time), Some(value)) = (times[row], numbers.values[row]) else { continue };
+        for (row, (time, value)) in times.iter().zip(&numbers.values).enumerate() {
+            let Some((time, value)) = time.zip(*value) else { continue };
             let key = naming.iter().map(|&column| grid.cell(row, column)).collect();
             let at = *index.entry(key).or_insert(series.len());
             if at == series.len() {

@@ -23,6 +23,9 @@ pub(in crate::dashboard) struct Cohort<'a> {
 const PARTS_SHOWN: usize = 12;
 const GONE: &str = "The measurements behind this verdict are not there, or no longer kept.";
 
+/// A name, how to draw it, and its points.
+type Line = (String, super::Pen, Vec<(i64, f64)>);
+
 impl<'a> Cohort<'a> {
     /// `all` the rollout's impacts show which labels form cohorts. Lacking one forms a cohort too.
     pub(in crate::dashboard) fn new(
@@ -191,7 +194,7 @@ impl<'a> Cohort<'a> {
         chart.figure("Geometric mean by configuration", &note, "No run lies in this range.")
     }
 
-    fn chart(&self, lines: &[(String, super::Pen, Vec<(i64, f64)>)], span: Option<Span>) -> Chart {
+    fn chart(&self, lines: &[Line], span: Option<Span>) -> Chart {
         let times = || lines.iter().flat_map(|(.., points)| points).map(|(time, _)| *time);
         let margin = self.levels.width / 2;
         let span = span.unwrap_or(Span {

@@ -252,7 +252,7 @@ mod tests {
     #[test]
     fn any_number_of_events_makes_a_bounded_number_of_marks() {
         let span = Span { from: 0, to: 60_000 };
-        let event = |time| Event { time: 6 * time, kind: EventKind::Patch, text: "db".into() };
+        let event = |time: i64| Event { time: 6 * time, kind: EventKind::Patch, text: "db".into() };
         let mut chart = Chart::over_time(span, None);
         chart.mark(&(0..10_000).map(event).collect::<Vec<_>>(), span);
         assert_eq!(chart.traces[0]["x"].as_array().unwrap().len(), 60);
