@@ -163,7 +163,7 @@ CREATE INDEX ON steps (id) WHERE alerting AND ended_at IS NULL;
 
 CREATE TABLE imported_series (
     id               bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    -- Digest of the other columns.
+    -- Digest of the labels, the metric and the unit.
     identity         bytea NOT NULL UNIQUE,
     labels           jsonb NOT NULL,
     metric           text NOT NULL,

@@ -113,10 +113,10 @@ pub enum PartKind {
 }
 
 impl Impact {
-    /// The cohort for a person: its labels' values, or "all hosts".
+    /// The cohort for a person: its labels' values, or "unlabelled hosts".
     pub fn cohort_name(&self) -> String {
         if self.cohort.is_empty() {
-            return "all hosts".to_owned();
+            return "unlabelled hosts".to_owned();
         }
         self.cohort.values().map(String::as_str).collect::<Vec<_>>().join(" / ")
     }

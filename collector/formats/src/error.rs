@@ -47,7 +47,7 @@ pub enum Cause {
     #[error("{text:?} is not a number; correct it, or name another column with {}", role.flag())]
     BadNumber { text: String, role: Role },
     #[error(
-        "the comma in {0:?} could mark decimals or thousands; say which mark is decimal with \
+        "the mark in {0:?} could mark decimals or thousands; say which mark is decimal with \
          --decimal comma or point"
     )]
     AmbiguousNumber(String),

@@ -73,7 +73,9 @@ impl Table {
     /// Adds another table. Series that agree in labels, metric, unit and direction become one.
     pub fn merge(&mut self, other: Self) {
         let mut merged: BTreeMap<_, TableSeries> = BTreeMap::new();
-        for mut series in self.series.drain(..).chain(other.series) {
+        let mut all: Vec<_> = self.series.drain(..).chain(other.series).collect();
+        unify_units(&mut all);
+        for mut series in all {
             let TableSeries { labels, metric, unit, higher_is_better, .. } = &series;
             let key = (labels.clone(), metric.clone(), unit.clone(), *higher_is_better);
             let rows = std::mem::take(&mut series.rows);
@@ -131,6 +133,24 @@ impl Table {
             labels
         };
         self.series.iter().map(machine).collect()
+    }
+}
+
+/// Brings the series of each metric to the finest unit of time among them.
+fn unify_units(all: &mut [TableSeries]) {
+    let micros = |series: &TableSeries| crate::number::micros_in(series.unit.as_deref()?);
+    let mut finest = BTreeMap::new();
+    for (series, size) in all.iter().filter_map(|series| Some((series, micros(series)?))) {
+        let least = finest.entry(series.metric.clone()).or_insert((size, series.unit.clone()));
+        if size < least.0 {
+            *least = (size, series.unit.clone());
+        }
+    }
+    for series in all {
+        if let Some((size, (least, unit))) = micros(series).zip(finest.get(&series.metric)) {
+            series.rows.iter_mut().for_each(|row| row.value *= size / least);
+            series.unit.clone_from(unit);
+        }
     }
 }
 

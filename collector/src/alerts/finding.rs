@@ -72,6 +72,8 @@ pub(crate) struct Finding {
     pub(crate) change_pct: f64,
     /// The 95% interval, for a regression.
     pub(crate) interval_pct: Option<[f64; 2]>,
+    /// For a regression, a step on some of its hosts that is at least twice as large.
+    pub(crate) step_pct: Option<f64>,
     /// When the first host stepped, or the rollout began.
     pub(crate) since: DateTime<Utc>,
     /// The first 100.
@@ -118,6 +120,18 @@ impl Finding {
         Self { host_count: hosts.len(), hosts, ..self }
     }
 
+    pub(super) fn size_pct(&self) -> f64 {
+        self.change_pct.abs().max(self.step_pct.unwrap_or_default())
+    }
+
+    /// A verdict says more than the steps behind it, but must not hide one that is far larger.
+    pub(super) fn take_in(&mut self, steps: &Self) {
+        if steps.change_pct >= 2.0 * self.change_pct.abs() {
+            self.step_pct = Some(steps.change_pct);
+            self.summary += &format!(". {}", steps.summary);
+        }
+    }
+
     pub(super) fn may_stand(&self, at_most_pct: f64) -> bool {
         self.kind == Kind::Regression && at_most_pct > self.change_pct.abs() / 2.0
     }
@@ -131,7 +145,7 @@ impl Finding {
     /// Whether receivers that last heard `told` should hear this: it has a cause or firmer
     /// grounds, or it is materially worse.
     pub(super) fn is_news_after(&self, told: &Self) -> bool {
-        let (size, told_size) = (self.change_pct.abs(), told.change_pct.abs());
+        let (size, told_size) = (self.size_pct(), told.size_pct());
         self.kind as u8 > told.kind as u8
             || self.rollout != told.rollout
             || size >= 1.5 * told_size && size >= told_size + 2.0

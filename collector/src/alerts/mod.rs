@@ -41,8 +41,9 @@ pub(crate) async fn reconcile(context: &Context) -> anyhow::Result<Round> {
     watched.iter().for_each(|(rollout, judgement)| gauges.note_rollout(&rollout.id, judgement));
     let mut standings = from_impacts::standings(store, watched).await?;
     for finding in from_steps::findings(store).await? {
-        // A verdict says more than the steps behind it.
-        if !matches!(standings.get(&finding.key()), Some(Standing::Firing(_))) {
+        if let Some(Standing::Firing(verdict)) = standings.get_mut(&finding.key()) {
+            verdict.take_in(&finding);
+        } else {
             standings.insert(finding.key(), Standing::Firing(finding.into()));
         }
     }

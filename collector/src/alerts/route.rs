@@ -35,8 +35,11 @@ impl Route {
 
     pub(super) fn wants(&self, case: &Case) -> bool {
         let finding = &case.finding;
-        (self.kinds.is_empty() || self.kinds.contains(&finding.kind))
-            && self.min_change_pct.is_none_or(|least| finding.change_pct.abs() >= least)
+        let is_kind = |kind: &Kind| {
+            *kind == finding.kind || *kind == Kind::Step && finding.step_pct.is_some()
+        };
+        (self.kinds.is_empty() || self.kinds.iter().any(is_kind))
+            && self.min_change_pct.is_none_or(|least| finding.size_pct() >= least)
             && self.min_hosts.is_none_or(|least| finding.host_count >= least as usize)
             && case.some_host_has(&self.selector)
     }
@@ -99,6 +102,19 @@ mod tests {
         ] {
             let found = Route::deserialize(&route).unwrap().wants(&case(json!([])));
             assert_eq!(found, wanted, "{route}");
+        }
+    }
+
+    #[test]
+    fn a_small_verdict_does_not_hide_a_large_step() {
+        let pager = Route::deserialize(json!({"kinds": ["step"], "min_change_pct": 10})).unwrap();
+        for (change_pct, heard) in [(12.0, false), (300.0, true)] {
+            let (told, mut now) = (case(json!([])), case(json!([])));
+            now.finding.take_in(&Finding { change_pct, ..Finding::default() });
+            assert_eq!(
+                (pager.wants(&now), now.finding.is_news_after(&told.finding)),
+                (heard, heard)
+            );
         }
     }
 

@@ -10,7 +10,7 @@ pub(super) const NONE: &str = "–";
 pub(super) fn cohort(labels: &Labels) -> String {
     let named = labels.iter().filter(|(name, _)| *name != label::SIMULATED);
     let values: Vec<_> = named.map(|(_, value)| value.as_str()).collect();
-    if values.is_empty() { "all hosts".into() } else { values.join(" / ") }
+    if values.is_empty() { "unlabelled hosts".into() } else { values.join(" / ") }
 }
 
 pub(super) fn metric(name: &str, stream: Option<&str>) -> String {

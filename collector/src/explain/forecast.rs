@@ -189,8 +189,21 @@ fn forecast(
         })
     };
     let cpu = peak(whole, |hour| Some(hour.cpu_pct))?;
-    let hottest_core =
-        core.as_ref().and_then(|model| peak(model, |hour| hour.hottest_core_pct).ok());
+    // A core that is unlike the patched hosts' is the one to watch, so it grows as its host does.
+    let scaled = || {
+        let now_pct =
+            f64::from(days.iter().filter_map(|hour| hour.hottest_core_pct).reduce(f32::max)?);
+        let scale = |busy_pct: f64| now_pct * busy_pct / cpu.now_pct;
+        (cpu.now_pct > 0.0).then(|| Peak {
+            now_pct,
+            forecast_pct: scale(cpu.forecast_pct),
+            interval_pct: cpu.interval_pct.map(scale),
+        })
+    };
+    let hottest_core = core
+        .as_ref()
+        .and_then(|model| peak(model, |hour| hour.hottest_core_pct).ok())
+        .or_else(scaled);
     let out_of_headroom = cpu.forecast_pct > CPU_LIMIT_PCT
         || hottest_core.is_some_and(|core| core.forecast_pct > CORE_LIMIT_PCT);
     Ok(HostForecast {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use patchwatch_analysis::{
-    self as analysis, Dataset, EventKind, Impact, Options, PatchEvent, label,
+    self as analysis, Dataset, EventKind, Impact, Options, PatchEvent, Series, label,
 };
 use patchwatch_formats::{Row, Table, TableSeries};
 use patchwatch_store::{ImportedPoint, ImportedSeries, Mark, RolloutRow, Store, time_of};
@@ -17,7 +17,7 @@ use crate::patches::{rollout_id, rollout_named};
 pub(super) struct Judged {
     pub(super) impacts: Vec<Impact>,
     pub(super) progress: Progress,
-    /// The time of the last point.
+    /// The time of the last point of the series that the rollout reached.
     pub(super) until: i64,
 }
 
@@ -56,8 +56,12 @@ pub(super) async fn judge(
     compute(move || {
         let impacts = analysis::judge(&dataset, &id, &options);
         let progress = progress(&dataset, &impacts);
-        let times =
-            dataset.series.iter().filter_map(|series| series.points.last()).map(|point| point.time);
+        let events: Vec<_> = dataset.events.iter().filter(|event| event.rollout == id).collect();
+        let reached = dataset
+            .series
+            .iter()
+            .filter(|series| events.iter().any(|event| bears_on(event, series)));
+        let times = reached.filter_map(|series| series.points.last()).map(|point| point.time);
         Judged { impacts, progress, until: times.max().unwrap_or_default() }
     })
     .await
@@ -119,6 +123,13 @@ fn dataset(mut all: Vec<ImportedSeries>, simulated: bool) -> Dataset {
     let mut table = Table::default();
     table.merge(Table { series: series.collect(), ..Table::default() });
     table.to_dataset()
+}
+
+/// Whether an event is about a series, which had begun by then.
+fn bears_on(event: &PatchEvent, series: &Series) -> bool {
+    event.host.as_deref().is_none_or(|host| series.label(label::HOST) == Some(host))
+        && event.selector.iter().all(|(name, value)| series.labels.get(name) == Some(value))
+        && series.points.first().is_some_and(|point| point.time <= event.time)
 }
 
 /// A date declared for today's fleet says nothing of files from years ago.

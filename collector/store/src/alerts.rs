@@ -71,7 +71,8 @@ impl Store {
              UNION ALL
              SELECT labels FROM imported_series
              WHERE NOT EXISTS (TABLE live) AND labels @> $2
-               AND coalesce(labels ->> 'host' = ANY($1), true)",
+               AND labels ? 'instance_type' = $2 ? 'instance_type'
+               AND (NOT labels ? 'host' OR labels ->> 'host' = ANY($1))",
         );
         let rows = query.bind(hosts).bind(Json(cohort)).fetch_all(&self.pool).await?;
         Ok(rows.into_iter().map(|Json(labels)| labels).collect())

@@ -52,9 +52,9 @@ impl Store {
                 "WITH series AS (
                      INSERT INTO imported_series (identity, labels, metric, unit, higher_is_better)
                      VALUES (sha256(convert_to(
-                                 jsonb_build_array($1::jsonb, $2::text, $3::text, $4::boolean)::text,
+                                 jsonb_build_array($1::jsonb, $2::text, $3::text)::text,
                                  'UTF8')), $1, $2, $3, $4)
-                     ON CONFLICT (identity) DO UPDATE SET metric = $2 RETURNING id
+                     ON CONFLICT (identity) DO UPDATE SET higher_is_better = $4 RETURNING id
                  )
                  INSERT INTO imported_points AS old (series_id, time, value, run, load, patch)
                  SELECT * FROM series,
@@ -92,6 +92,9 @@ impl Store {
         lock(&mut transaction, Lock::Imports).await?;
         let delete = sqlx::query("DELETE FROM imported_series WHERE labels @> $1");
         let removed = delete.bind(Json(labels)).execute(&mut *transaction).await?.rows_affected();
+        if removed == 0 {
+            return Ok(0);
+        }
         for statement in [
             "UPDATE rollouts SET revision = revision + 1",
             "DELETE FROM rollouts r WHERE kind = 'imported'

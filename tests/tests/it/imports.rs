@@ -121,3 +121,64 @@ fn a_second_import_adds_the_patch_levels_that_the_first_lacked() {
     collector.cli(&["import", &file]).ends(0, "rollouts: 4.13.0-32");
     assert_eq!(database.number("SELECT count(*) FROM imported_points"), 3840);
 }
+
+/// Simulated nightly values on `days` counted from `middle`, when they change from 1,000 to `after`.
+fn nightly(
+    header: &str,
+    middle: i64,
+    days: std::ops::Range<i64>,
+    cell: impl Fn(f64) -> String,
+    after: f64,
+) -> String {
+    let row = |day: i64| {
+        let value = if day < 0 { 1000.0 } else { after } - (day * day % 7) as f64;
+        format!(
+            "{};{}\n",
+            patchwatch_tests::rfc3339(middle + day * patchwatch_tests::DAY),
+            cell(value)
+        )
+    };
+    format!("date;{header}\n{}", days.map(row).collect::<String>())
+}
+
+#[test]
+fn rates_units_and_thousands_do_not_reverse_a_verdict_and_history_pages_nobody() {
+    const JANUARY_3: i64 = 1_514_937_600_000;
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let file = |name: &str, text: String| {
+        let path = collector.home.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        path.to_str().unwrap().to_owned()
+    };
+    let analyze = |files: &[&str]| {
+        collector.cli(&[&["analyze", "--patch-at", "2018-01-03", "--json"], files].concat())
+    };
+    let plain = |value: f64| value.to_string();
+    let rate = file("rate.csv", nightly("MB/s", JANUARY_3, -14..14, plain, 800.0));
+    let millis = file("ms.csv", nightly("Latency (ms)", JANUARY_3, -14..0, plain, 0.0));
+    let micros = file("us.csv", nightly("Latency (us)", JANUARY_3, 0..14, plain, 1.2e6));
+    for files in [&[&*rate][..], &[&millis, &micros]] {
+        assert_eq!(analyze(files).json()["impacts"][0]["verdict"], "regression", "{files:?}");
+    }
+
+    let dotted =
+        |value: f64| if value < 1000.0 { plain(value) } else { format!("{:.3}", value / 1000.0) };
+    analyze(&[&file("dots.csv", nightly("latency", JANUARY_3, -14..14, dotted, 1200.0))])
+        .ends(2, "--decimal");
+
+    collector.cli(&["import", &rate, "--label", "site=old", "--lower-is-better"]).ok();
+    collector.cli(&["import", &rate, "--label", "site=old"]).ok();
+    assert_eq!(database.sql("SELECT higher_is_better FROM imported_series"), "t");
+    let lately = patchwatch_tests::now() - 10 * patchwatch_tests::DAY;
+    let recent = file("recent.csv", nightly("latency", lately, -14..9, plain, 1300.0));
+    collector.cli(&["import", &recent, "--label", "site=lon"]).ok();
+    collector.cli(&["silence", "add", "--for", "1h", "--where", "site=lon"]).ok();
+    collector.cli(&["mark", "then", "--at", "2018-01-03"]).ok();
+    assert_eq!(collector.get("rollouts/then")["historical"], true);
+
+    collector.send("DELETE", "imports?label=site=old", &serde_json::Value::Null).ok();
+    collector.cli(&["mark", "lately", "--at", &patchwatch_tests::rfc3339(lately - 1000)]).ok();
+    let alert = patchwatch_tests::eventually("an alert", || collector.items("alerts").pop());
+    assert!(alert["rollout"] == "lately" && alert["silenced_until"].is_string(), "{alert}");
+}

@@ -117,7 +117,18 @@ impl<'a> Sheet<'a> {
             // Spreadsheets separate with semicolons where the comma is the decimal mark.
             Some(_) if self.grid.delimiter == b';' => Ok(Decimal::Comma),
             Some((row, text)) => Err(Cause::AmbiguousNumber(excerpt(text)).at(self.grid.line(row))),
-            None => Ok(Decimal::Point),
+            None => {
+                // Among whole numbers in such a file, `1.045` may as well be a thousand.
+                let is_whole = |text: &str| !text.contains('.') && number::is_number(text);
+                let dotted = cells(column).enumerate().find(|(_, text)| text.contains('.'));
+                match dotted.filter(|_| self.grid.delimiter == b';' && cells(column).any(is_whole))
+                {
+                    Some((row, text)) => {
+                        Err(Cause::AmbiguousNumber(excerpt(text)).at(self.grid.line(row)))
+                    }
+                    None => Ok(Decimal::Point),
+                }
+            }
         }
     }
 }

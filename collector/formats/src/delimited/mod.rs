@@ -131,7 +131,11 @@ impl Sheet<'_> {
         let mut directions = options.directions.iter();
         let named = directions.rfind(|(name, _)| is_same_metric(name, &metric));
         let direction = named.map(|(_, higher)| *higher).or(options.higher_is_better);
-        series.higher_is_better = direction.unwrap_or_else(|| is_rate(&metric));
+        series.higher_is_better = direction.unwrap_or_else(|| {
+            let name =
+                if given.is_none() && options.columns_are.is_none() { header } else { &metric };
+            is_rate(&format!("{name} {}", series.unit.as_deref().unwrap_or_default()))
+        });
         series.metric = metric;
         series
     }

@@ -82,7 +82,7 @@ pub(super) fn rank(header: &str, role: Role) -> Option<usize> {
 pub(super) fn split_unit(header: &str) -> (String, Option<&'static str>) {
     let name = normalise(header);
     if let Some((metric, suffix)) = name.rsplit_once('_')
-        && !is_per_second(&name)
+        && !is_per_second(header)
         && let Some((unit, _)) = UNITS.iter().find(|(_, all)| all.split(' ').any(|u| u == suffix))
     {
         return (metric.to_owned(), Some(unit));
@@ -105,17 +105,37 @@ pub(super) fn is_bookkeeping(header: &str) -> bool {
 
 /// Whether two names differ only in case, spacing or a unit.
 pub fn is_same_metric(one: &str, other: &str) -> bool {
-    split_unit(one).0 == split_unit(other).0
+    normalise(one) == normalise(other) || split_unit(one).0 == split_unit(other).0
 }
 
-/// Whether a metric's name says that it counts work done, so that more is better.
+/// Whether a metric's name, with any unit, says that it counts work done, so that more is better.
 pub fn is_rate(metric: &str) -> bool {
+    const WORK: &str = "op ops operations req reqs requests queries transactions txn txns tx rows \
+                        reads writes messages msgs bytes kb mb gb kib mib gib mbit gbit";
+    const TROUBLE: [&str; 6] = ["err", "fail", "timeout", "drop", "retr", "slow"];
     let name = normalise(metric);
-    let rate = |word| matches!(word, "throughput" | "tps" | "qps" | "rps" | "iops");
-    let work = ["ops_", "requests_", "queries_", "transactions_"];
-    name.split('_').any(rate) || is_per_second(&name) && work.iter().any(|w| name.starts_with(w))
+    let has = |words: &str| name.split('_').any(|word| words.split(' ').any(|known| known == word));
+    let is_trouble = name.split('_').any(|word| TROUBLE.iter().any(|bad| word.starts_with(bad)));
+    !is_trouble && (has("throughput tps qps rps iops") || is_per_second(metric) && has(WORK))
 }
 
-fn is_per_second(name: &str) -> bool {
-    name.contains("_per_s") || name.ends_with("ops_s") || name.ends_with("ops_sec")
+fn is_per_second(text: &str) -> bool {
+    let name = normalise(&text.replace('/', " per "));
+    let ends = ["_per_s", "_per_sec", "_per_second", "ops_s", "ops_sec"];
+    ends.iter().any(|end| name.ends_with(end) || name.contains(&format!("{end}_")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_per_second_is_a_rate_and_no_duration() {
+        for header in ["MB/s", "req/s", "Transactions/sec", "Read (MiB / s)", "ops_per_sec"] {
+            assert_eq!((is_rate(header), split_unit(header).1), (true, None), "{header}");
+        }
+        for header in ["errors/s", "failed requests/s", "Latency (s)", "us/request", "reads_s"] {
+            assert!(!is_rate(header), "{header}");
+        }
+    }
 }

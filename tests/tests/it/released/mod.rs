@@ -148,8 +148,9 @@ fn an_old_database_opens_whole() {
             .unwrap()
             .ok();
         assert_eq!(ack["duplicates"], pin::BATCH_REPORTS);
+        // One verdict is read as it was stored, and the other is drawn again from its points.
+        database.sql("UPDATE rollouts SET revision = revision + 1 WHERE kind = 'imported'");
         for rollout in ["6.1.0-50", "imported-patch"] {
-            database.sql("UPDATE rollouts SET revision = revision + 1");
             assert_eq!(
                 collector.get(&format!("rollouts/{rollout}"))["impacts"][0]["verdict"],
                 "regression"

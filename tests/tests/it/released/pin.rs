@@ -22,15 +22,7 @@ pub(super) const BATCH_REPORTS: i64 = 3;
 pub(super) const SPOOL_HOST: &str = "spooled";
 
 /// What changes with the clock, or may be put right later.
-const UNSETTLED: [&str; 7] = [
-    "silent",
-    "silent_hosts",
-    "warnings",
-    "silenced_until",
-    "updated_at",
-    "active",
-    "step_seconds",
-];
+const UNSETTLED: [&str; 5] = ["silent", "warnings", "silenced_until", "updated_at", "step_seconds"];
 
 #[test]
 #[ignore = "run it once for a release that changes a format; docs/architecture.md says how"]
@@ -136,9 +128,14 @@ fn fill(collector: &Collector, database: &Database, start: i64) {
     database.sql("UPDATE rollouts SET revision = revision + 1");
     collector.get(&format!("rollouts/{NEW_KERNEL}"));
     receiver.wait_for("an alert", |_| true);
-    until("all is delivered", || {
-        database.number("SELECT count(*) FROM deliveries WHERE state = 'pending'") == 0
+    until("it is logged", || {
+        database.number("SELECT count(*) FROM deliveries WHERE state = 'delivered'") > 0
     });
+    // So that a restored copy sends nothing to a port that is now another's, and keeps its verdicts.
+    database.sql(
+        "UPDATE webhooks SET disabled = true; DELETE FROM deliveries WHERE state = 'pending';
+         UPDATE rollouts SET active_at = now() - interval '15 days'",
+    );
 }
 
 fn spool(folder: &Path) {
@@ -162,7 +159,9 @@ fn settled(value: Value) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(settled).collect(),
         Value::Object(fields) => {
-            let kept = fields.into_iter().filter(|(name, _)| !UNSETTLED.contains(&name.as_str()));
+            let kept = fields.into_iter().filter(|(name, value)| {
+                !UNSETTLED.contains(&name.as_str()) && value != "reporting" && value != "silent"
+            });
             Value::Object(kept.map(|(name, value)| (name, settled(value))).collect::<Map<_, _>>())
         }
         other => other,
