@@ -112,7 +112,7 @@ fn usual_spellings_of_a_time_agree() {
 fn errors_name_the_line_the_cause_and_the_flag() {
     let cases = [
         ("time,value\n\n03/01/2018,1\n", "line 3: \"03/01/2018\" could be", "--date-order"),
-        ("time,value\n1,\"1,200\"\n", "line 2: the comma", "--decimal"),
+        ("time,value\n1,\"1,200\"\n", "line 2: the mark", "--decimal"),
         ("title\ntime,value\n1,2\n2,fast\n", "line 4: \"fast\" is not a number", "--value-column"),
         ("time,value\nsoon\x1b,2\n", "line 2: \"soon\\u{1b}\" is not a time", "--time-column"),
         ("time,engine\n1,rocksdb\n", "line 1: no value column", "--value-column"),
