@@ -113,7 +113,8 @@ pub fn is_rate(metric: &str) -> bool {
     const WORK: &str = "op ops operations req reqs requests queries transactions txn txns tx rows \
                         reads writes messages msgs bytes kb mb gb kib mib gib mbit gbit";
     const TROUBLE: [&str; 6] = ["err", "fail", "timeout", "drop", "retr", "slow"];
-    let name = normalise(metric);
+    // Both spellings, since `MiB` would be split as camel case.
+    let name = format!("{}_{}", normalise(metric), normalise(&metric.to_lowercase()));
     let has = |words: &str| name.split('_').any(|word| words.split(' ').any(|known| known == word));
     let is_trouble = name.split('_').any(|word| TROUBLE.iter().any(|bad| word.starts_with(bad)));
     !is_trouble && (has("throughput tps qps rps iops") || is_per_second(metric) && has(WORK))
