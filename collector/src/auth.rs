@@ -41,6 +41,7 @@ pub(crate) struct Pass(Vec<u8>);
 pub(crate) struct Tokens {
     fixed: HashMap<Vec<u8>, Grant>,
     cache: Mutex<Cache>,
+    checking: tokio::sync::Mutex<()>,
 }
 
 struct Cache {
@@ -84,7 +85,11 @@ impl Tokens {
     pub(crate) fn new(fixed: impl IntoIterator<Item = (String, Scope)>) -> Self {
         let grant = |(token, scope): (String, Scope)| (stored(&token), Grant { scope, host: None });
         let cache = Cache { grants: HashMap::new(), revoked: 0, checked: None };
-        Self { fixed: fixed.into_iter().map(grant).collect(), cache: Mutex::new(cache) }
+        Self {
+            fixed: fixed.into_iter().map(grant).collect(),
+            cache: Mutex::new(cache),
+            checking: tokio::sync::Mutex::default(),
+        }
     }
 
     pub(crate) async fn grant(
@@ -96,14 +101,8 @@ impl Tokens {
         if let Some(grant) = self.fixed.get(&hash) {
             return Ok(Some(grant.clone()));
         }
-        if self.cache().checked.is_none_or(|at| at.elapsed() > REVOCATION_DELAY) {
-            let revoked = store.revoked_tokens().await?;
-            let mut cache = self.cache();
-            if cache.revoked != revoked {
-                cache.grants.clear();
-            }
-            (cache.revoked, cache.checked) = (revoked, Some(Instant::now()));
-        }
+        self.forget_revoked(store).await?;
+
         let revoked = match self.cache() {
             cache if cache.grants.contains_key(&hash) => {
                 return Ok(cache.grants.get(&hash).cloned());
@@ -120,6 +119,25 @@ impl Tokens {
             cache.grants.insert(hash, grant);
         }
         Ok(grant)
+    }
+
+    /// A beat's requests come together, and one of them asks for all.
+    async fn forget_revoked(&self, store: &Store) -> patchwatch_store::Result<()> {
+        let is_due = || self.cache().checked.is_none_or(|at| at.elapsed() > REVOCATION_DELAY);
+        if !is_due() {
+            return Ok(());
+        }
+        // With the database away, each would otherwise wait out all the failures before its own.
+        let _turn = tokio::time::timeout(REVOCATION_DELAY, self.checking.lock()).await;
+        if is_due() {
+            let revoked = store.revoked_tokens().await?;
+            let mut cache = self.cache();
+            if cache.revoked != revoked {
+                cache.grants.clear();
+            }
+            (cache.revoked, cache.checked) = (revoked, Some(Instant::now()));
+        }
+        Ok(())
     }
 
     /// Makes a revocation take effect here at once.

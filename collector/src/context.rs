@@ -41,16 +41,19 @@ impl Context {
             store,
             settings: Arc::new(settings),
             metrics: Arc::new(Metrics::new()?),
-            pace: Arc::new(Pace {
-                shortest_interval_ms: AtomicU32::new(u32::MAX),
-                epoch: Instant::now(),
-            }),
+            pace: Arc::default(),
             analysis: Arc::new(Semaphore::new(1)),
         })
     }
 
     pub(crate) fn with_own_pool(&self, connections: u32) -> Self {
         Self { store: self.store.with_own_pool(connections), ..self.clone() }
+    }
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { shortest_interval_ms: AtomicU32::new(u32::MAX), epoch: Instant::now() }
     }
 }
 
@@ -61,12 +64,13 @@ impl Pace {
 
     /// How often background jobs look for work.
     pub(crate) fn tick(&self) -> Duration {
-        (self.interval() / 2).clamp(Duration::from_millis(250), Duration::from_secs(5))
+        self.interval().clamp(Duration::from_millis(250), Duration::from_secs(10))
     }
 
-    /// How long a report may wait to be handled together with others.
+    /// How long a report may wait to be handled together with others. With the commit, that stays
+    /// under a second.
     pub(crate) fn beat(&self) -> Duration {
-        (self.interval() / 20).min(Duration::from_millis(500))
+        self.interval().min(Duration::from_secs(10)) * 7 / 100
     }
 
     pub(crate) fn next_beat(&self) -> Instant {
@@ -76,7 +80,7 @@ impl Pace {
 
     fn interval(&self) -> Duration {
         match self.shortest_interval_ms.load(Ordering::Relaxed) {
-            u32::MAX => Duration::from_secs(2),
+            u32::MAX => Duration::from_secs(1),
             millis => Duration::from_millis(millis.into()),
         }
     }

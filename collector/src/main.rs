@@ -1,6 +1,8 @@
 //! The `patchwatch` program: the collector, and the commands that use it.
 
 mod alerts;
+mod allocator;
+
 mod api;
 mod auth;
 mod cli;
@@ -23,10 +25,7 @@ mod verdicts;
 mod watch;
 mod webhooks;
 
-/// glibc's allocator would take a quarter of the collector's CPU.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::process::ExitCode {
+    allocator::tune();
     cli::run()
 }

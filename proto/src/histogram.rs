@@ -90,18 +90,17 @@ impl Histogram {
 
     /// Several quantiles, in rising order, from one pass.
     pub fn quantiles_us<const N: usize>(&self, quantiles: [f64; N]) -> Option<[f64; N]> {
-        let total = self.count();
-        let mut buckets = self.filled();
-        let (mut bucket, mut seen) = buckets.next()?;
+        let (total, mut at, mut seen) = (self.count(), 0, *self.counts.first()?);
+
         Some(quantiles.map(|quantile| {
             // The nudge keeps 0.07 * 100 = 7.000000000000001 from rounding up to rank 8.
             let rank = (quantile * total as f64 * (1.0 - 1e-15)).ceil() as u64;
             while seen < rank
-                && let Some((next, count)) = buckets.next()
+                && let Some(count) = self.counts.get(at + 1)
             {
-                (bucket, seen) = (next, seen.saturating_add(count));
+                (at, seen) = (at + 1, seen.saturating_add(*count));
             }
-            middle_us(bucket)
+            middle_us(self.first + at)
         }))
     }
 
@@ -169,14 +168,13 @@ fn walk(mut bytes: &[u8], mut visit: impl FnMut(usize, u64)) -> Result<(), Histo
     let mut bucket = 0_u64;
     while !bytes.is_empty() {
         let number = match *bytes {
-            [low @ ..0x80, ..] => {
-                bytes = &bytes[1..];
-                low.into()
+            // Whether a number has one byte or two is too random to branch on.
+            [low, high, ..] if low & high < 0x80 => {
+                let more = low >> 7;
+                bytes = &bytes[1 + usize::from(more)..];
+                u64::from(low & 0x7f) | u64::from(high * more) << 7
             }
-            [low, high @ ..0x80, ..] => {
-                bytes = &bytes[2..];
-                u64::from(low & 0x7f) | u64::from(high) << 7
-            }
+
             _ => decode_varint(&mut bytes).map_err(|_| HistogramError::Truncated)?,
         };
         if number & 1 == 1 {

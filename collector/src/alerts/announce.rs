@@ -14,7 +14,7 @@ use super::finding::{Event, Finding, Message};
 use super::route::Route;
 
 /// A wave's hosts come in over minutes. Their number alone is news only this long after a message.
-const TICKS_BETWEEN_COUNTS: u32 = 60;
+const TICKS_BETWEEN_COUNTS: u32 = 30;
 
 pub(super) struct Announcer {
     /// Of the enabled webhooks, by id.

@@ -41,7 +41,7 @@ impl Writer {
 async fn run(context: Context, mut requests: mpsc::Receiver<Request>, lingers: bool) {
     while let Some(first) = requests.recv().await {
         if lingers && requests.len() < REPORTS_A_COMMIT / 4 {
-            tokio::time::sleep(context.pace.beat() / 20).await;
+            tokio::time::sleep(context.pace.beat() / 32).await;
         }
         let mut reports = first.0.reports.len();
         let mut group = vec![first];

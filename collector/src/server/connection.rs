@@ -6,7 +6,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::mem::MaybeUninit;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -21,10 +21,11 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::beat::{Beat, Wire};
+use super::beat::Beat;
+use super::wire::Wire;
 
 /// For a request's head, and for a pause between requests.
 pub(super) const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -46,27 +47,31 @@ pub(super) async fn speak_http<S: AsyncRead + AsyncWrite + Unpin>(
 ) {
     let (stage, routes) = (AtomicU8::new(BUSY), TowerToHyperService::new(router));
     let mut socket = Socket { stream, unread: Bytes::new(), stage: &stage };
+    // A sender that comes back at once has a backlog, and does not wait for the beat.
+    let mut is_eager = true;
     loop {
+        let since = Instant::now();
         let hear = async {
-            // An agent's next report waits for the beat, unless it follows at once and so is a backlog.
-            if stage.load(Relaxed) == FLUSHED {
-                let (soon, heard) =
-                    (beat.pace.next_beat(), poll_fn(|context| socket.poll_hear(context)));
-                if let Ok(heard) = tokio::time::timeout_at(soon, heard).await {
+            if is_eager {
+                let heard = poll_fn(|context| socket.poll_hear(context));
+                if let Ok(heard) = timeout(beat.pace.beat(), heard).await {
                     return heard;
                 }
-                if beat.rest(wire_of(&mut socket.stream)).await.is_err() {
-                    return false;
-                }
+            }
+            let has_reported = stage.load(Relaxed) == FLUSHED;
+            if has_reported && wire_of(&mut socket.stream).rest(&beat).is_err() {
+                return false;
             }
             poll_fn(|context| socket.poll_hear(context)).await
         };
-        if closing.run_until_cancelled(tokio::time::timeout(HEAD_TIMEOUT, hear)).await
-            != Some(Ok(true))
-        {
+        if closing.run_until_cancelled(timeout(HEAD_TIMEOUT, hear)).await != Some(Ok(true)) {
             return;
         }
-        match Box::pin(exchange(socket, &routes, &closing)).await {
+        is_eager = since.elapsed() < 3 * beat.pace.beat();
+        let wire = wire_of(&mut socket.stream);
+        wire.hurry();
+        let is_seated = wire.is_seated();
+        match Box::pin(exchange(socket, &routes, &closing, is_seated)).await {
             Some(idle) => socket = idle,
             None => return,
         }
@@ -78,6 +83,7 @@ async fn exchange<'a, S: AsyncRead + AsyncWrite + Unpin>(
     socket: Socket<'a, S>,
     routes: &TowerToHyperService<Router>,
     closing: &CancellationToken,
+    is_seated: bool,
 ) -> Option<Socket<'a, S>> {
     let stage = socket.stage;
     stage.store(BUSY, Relaxed);
@@ -97,6 +103,8 @@ async fn exchange<'a, S: AsyncRead + AsyncWrite + Unpin>(
     });
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES);
+    // Otherwise hyper reads on to notice a hang-up, which would take the wire from the beat.
+    http.half_close(is_seated);
     let mut connection = http.serve_connection(TokioIo::new(socket), service);
     let is_idle = poll_fn(|context| match Pin::new(&mut connection).poll(context) {
         Poll::Ready(_) => Poll::Ready(false),
@@ -125,8 +133,9 @@ impl<S: AsyncRead + Unpin> Socket<'_, S> {
     /// Waits for the next request without holding a buffer. False if the peer has gone.
     fn poll_hear(&mut self, context: &mut Context<'_>) -> Poll<bool> {
         if self.unread.is_empty() {
-            let mut space = [MaybeUninit::uninit(); 8192];
-            let mut buffer = ReadBuf::uninit(&mut space);
+            let mut space = [0; 8192];
+            let mut buffer = ReadBuf::new(&mut space);
+
             let _ = ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer));
             self.unread = Bytes::copy_from_slice(buffer.filled());
         }
@@ -140,6 +149,10 @@ impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        // What follows an acknowledged batch is for `poll_hear`.
+        if self.stage.load(Relaxed) != BUSY {
+            return Poll::Pending;
+        }
         if self.unread.is_empty() {
             return Pin::new(&mut self.stream).poll_read(context, buffer);
         }

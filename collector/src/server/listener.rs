@@ -18,8 +18,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::ServeArgs;
-use super::beat::{Beat, Wire};
+use super::beat::Beat;
 use super::connection::{HEAD_TIMEOUT, speak_http};
+use super::wire::Wire;
+
 use crate::context::Context;
 
 pub(super) struct Listener {

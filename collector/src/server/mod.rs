@@ -9,6 +9,7 @@ mod data_dir;
 mod listener;
 mod local_agent;
 mod postgres;
+mod wire;
 
 use anyhow::Context as _;
 use patchwatch_store::Store;

@@ -43,6 +43,19 @@ impl Tier {
         }
     }
 
+    /// Rows are never updated, so the short-lived tiers need no vacuum. Their statistics barely
+    /// change as they grow, and Postgres would by default gather them again at every tenth.
+    fn storage(self) -> &'static str {
+        match self {
+            Self::Reports | Self::Minutes => {
+                "toast_tuple_target = 8160, autovacuum_vacuum_insert_threshold = -1, \
+                 autovacuum_analyze_scale_factor = 4"
+            }
+            // They are scanned for their small columns, so their large ones go out of line.
+            Self::Hours => "toast_tuple_target = 1024, autovacuum_analyze_scale_factor = 1",
+        }
+    }
+
     fn partition_name(self, start: i64) -> String {
         format!("{}_{}", self.table(), time_of(start).format(NAME_FORMAT))
     }
@@ -110,14 +123,12 @@ impl Store {
         if !exists.bind(&name).fetch_one(&mut *transaction).await? {
             let [from, to] =
                 [start, start + tier.partition_width()].map(|t| time_of(t).to_rfc3339());
-            // Hours are scanned for their small columns, so their large ones go out of line.
-            let inline = if tier == Tier::Hours { 1024 } else { 8160 };
+            let storage = tier.storage();
+
             // Attaching does not block inserts, as CREATE TABLE ... PARTITION OF would.
             // The two are sent apart, since Citus passes a request's whole text on to its workers.
             for statement in [
-                format!(
-                    "CREATE TABLE {name} (LIKE {table} INCLUDING STORAGE) WITH (toast_tuple_target = {inline})"
-                ),
+                format!("CREATE TABLE {name} (LIKE {table} INCLUDING STORAGE) WITH ({storage})"),
                 format!(
                     "ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM ('{from}') TO ('{to}')"
                 ),
