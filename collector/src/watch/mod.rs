@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use patchwatch_analysis::{Point, Step};
 use patchwatch_store::{HostId, NewStep, StepRow, Store, time_of};
-use patchwatch_summary::{DAY, HostMetric};
+use patchwatch_summary::{DAY, HOUR, HostMetric};
 
 pub(crate) use self::calm::Calm;
 pub(crate) use self::recent::recent_steps;
@@ -27,6 +27,7 @@ const CANARIES: [HostMetric; 4] = [
 
 /// How many points show a series' level.
 const LEVEL_POINTS: usize = 20;
+const ONSET_POINTS: i64 = 15;
 
 /// What a look at some hosts leads to.
 #[derive(Default)]
@@ -60,13 +61,24 @@ impl Watched<'_> {
             metric: track.metric.into(),
             stream: track.stored_stream().into(),
             time: time_of(step.time),
+            onset_end: time_of(self.onset_end(track, step)),
             point_ms: self.point_ms,
+
             before: step.before,
             after: step.after,
             canaries: self.canaries_across(step.time),
             alerting,
         };
         (new, track.stream.as_ref().and_then(|key| key.about()).map(str::to_owned))
+    }
+
+    /// Noise, or a host's shutdown, can place a step some points early. They are counted as points,
+    /// since a reboot among them may take any time.
+    fn onset_end(&self, track: &Track, step: &Step) -> i64 {
+        let points = ONSET_POINTS.min(6 * HOUR / self.point_ms);
+        let later = track.points.iter().filter(|point| point.time > step.time);
+        let ends = later.take(points as usize).map(|point| point.time);
+        ends.fold(step.time + points * self.point_ms, i64::max)
     }
 
     fn canaries_across(&self, time: i64) -> BTreeMap<String, f64> {
@@ -86,7 +98,7 @@ impl Watched<'_> {
         let Some(latest) = track.points.last_chunk::<LEVEL_POINTS>() else { return Vec::new() };
         let open = self.known_in(track).filter(|row| row.step.alerting && row.ended_at.is_none());
         let over = open.filter(|StepRow { step, .. }| {
-            (step.point_ms < patchwatch_summary::HOUR) == (self.point_ms < patchwatch_summary::HOUR)
+            (step.point_ms < HOUR) == (self.point_ms < HOUR)
                 && step.time.timestamp_millis() < latest[0].time
                 && level(latest)
                     .is_some_and(|now| now < step.before + (step.after - step.before) / 3.0)

@@ -14,6 +14,8 @@ pub struct NewStep {
     /// A stored stream key, or empty for a metric of the host itself.
     pub stream: String,
     pub time: Time,
+    /// A patch event up to this time can be its cause.
+    pub onset_end: Time,
     /// The width of the points in which it was found.
     pub point_ms: i64,
     pub before: f64,
@@ -39,20 +41,19 @@ pub struct StepRow {
 }
 
 /// A database can take a while to come up after its host, so an event may lead its step by 90
-/// points. It may trail by 15, and a mark, which a person typed, by 90. Hourly steps get 6 hours.
+/// points. A mark, which a person typed, may also trail by as many. Hourly steps get 6 hours.
 macro_rules! select_steps {
     ($rest:literal) => {
         concat!(
             "SELECT s.*, h.name AS host, h.instance_type, cause.rollout_id, cause.changes
              FROM steps s JOIN hosts h ON h.id = s.subject_id
              CROSS JOIN LATERAL (
-                 SELECT least(s.point_ms * 90, 21600000) * interval '1 ms' AS far,
-                        least(s.point_ms * 15, 21600000) * interval '1 ms' AS near) reach
+                 SELECT least(s.point_ms * 90, 21600000) * interval '1 ms' AS far) reach
              LEFT JOIN LATERAL (
                  SELECT * FROM (
                      SELECT rollout_id, changes, time FROM patch_events
                      WHERE host_id = h.id AND rollout_id IS NOT NULL
-                       AND time BETWEEN s.time - reach.far AND s.time + reach.near
+                       AND time BETWEEN s.time - reach.far AND s.onset_end
                      UNION ALL
                      SELECT rollout_id, NULL, time FROM marks
                      WHERE h.labels @> selector AND time <= s.time + reach.far
@@ -70,9 +71,9 @@ impl Store {
     pub async fn add_step(&self, step: &NewStep, about: Option<&str>) -> Result<()> {
         sqlx::query(
             "INSERT INTO steps AS s (host_id, subject_id, metric, stream, time, point_ms, before,
-                                     after, canaries, alerting)
+                                     after, canaries, alerting, onset_end)
              VALUES ($1, coalesce((SELECT id FROM hosts WHERE name = $2), $1),
-                     $3, $4, $5, $6, $7, $8, $9, $10)
+                     $3, $4, $5, $6, $7, $8, $9, $10, $11)
              ON CONFLICT (host_id, time, metric, md5(stream))
              DO UPDATE SET alerting = s.alerting OR $10",
         )
@@ -86,6 +87,7 @@ impl Store {
         .bind(step.after)
         .bind(Json(&step.canaries))
         .bind(step.alerting)
+        .bind(step.onset_end)
         .execute(&self.pool)
         .await?;
         Ok(())

@@ -113,6 +113,27 @@ fn a_regression_on_500_hosts_sends_one_alert() {
 }
 
 #[test]
+fn a_step_that_begins_as_its_host_shuts_down_belongs_to_the_patch() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let start = now() - 400_000;
+    for (name, slow_from) in [("draining", 86), ("already-slow", 60)] {
+        let mut host = SimulatedHost::new(name, name, 1000);
+        send(&collector, &mut host, start, (0, slow_from), 1.0);
+        send(&collector, &mut host, start, (slow_from, 90), 1.5);
+        host.install(NEW_KERNEL, 1.5);
+        send(&collector, &mut host, start, (150, 200), 1.0);
+    }
+    collector.await_rollups(&database, false);
+    let cause = |host: &str| {
+        let steps = format!("hosts/{host}/steps?metric=latency_p50");
+        eventually("the step is listed", || collector.items(&steps).pop())["rollout"].take()
+    };
+    until("both patches are known", || database.number("SELECT count(*) FROM patch_events") == 2);
+    assert_eq!([cause("draining"), cause("already-slow")], [json!(NEW_KERNEL), Value::Null]);
+}
+
+#[test]
 fn a_shift_fires_gains_its_cause_and_resolves_under_one_alert() {
     let database = Database::new();
     let collector = Collector::start(&database);
