@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use reqwest::{Certificate, Client, ClientBuilder, redirect};
+use url::{Host, Url};
 
 /// A client that follows no redirect, and trusts `ca_file` beside the system's authorities.
 pub(crate) fn client(
@@ -30,4 +31,24 @@ pub(crate) fn client(
         .tls_certs_merge(own.clone())
         .build()
         .or_else(|_| builder().tls_certs_only(own).build())?)
+}
+
+/// Whether `url` names this machine, which no proxy could reach for it.
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn loopback_is_an_address_and_not_a_spelling() {
+        let hosts = ["localhost", "127.0.0.2", "[::1]", "127.example.org", "10.0.0.1"];
+        let is = |host| super::is_loopback(&format!("http://{host}:1").parse().unwrap());
+        assert_eq!(hosts.map(is), [true, true, true, false, false]);
+    }
 }

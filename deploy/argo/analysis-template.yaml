@@ -42,7 +42,7 @@ spec:
       consecutiveErrorLimit: 30
       provider:
         web:
-          url: '{{args.collector}}/api/v1/rollouts/{{args.rollout}}/gate?max_change={{args.max-change}}'
+          url: '{{args.collector}}/api/v1/rollouts/{{args.rollout}}/gate?max_change_pct={{args.max-change}}'
           headers:
             - key: Authorization
               value: Bearer {{args.token}}

@@ -107,7 +107,7 @@ impl Database {
         self.sql(query).parse().unwrap()
     }
 
-    pub fn try_sql(&self, statement: &str) -> Result<String, String> {
+    fn try_sql(&self, statement: &str) -> Result<String, String> {
         let mut psql = Command::new(postgres_program("psql"));
         let output = psql
             .args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, &self.url])

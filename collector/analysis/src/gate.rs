@@ -7,7 +7,6 @@ use crate::{Impact, PartKind};
 
 /// The answer for a whole rollout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Gate {
     pub decision: Decision,
     /// Worst first.

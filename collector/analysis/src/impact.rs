@@ -113,13 +113,16 @@ pub enum PartKind {
 }
 
 impl Impact {
-    /// The cohort for a person: its labels' values, or "unlabelled hosts".
     pub fn cohort_name(&self) -> String {
-        if self.cohort.is_empty() {
-            return "unlabelled hosts".to_owned();
-        }
-        self.cohort.values().map(String::as_str).collect::<Vec<_>>().join(" / ")
+        cohort_name(&self.cohort)
     }
+}
+
+/// A cohort for a person: its labels' values. Whether it is simulated is shown apart.
+pub fn cohort_name(labels: &Labels) -> String {
+    let named = labels.iter().filter(|(name, _)| *name != crate::label::SIMULATED);
+    let values: Vec<_> = named.map(|(_, value)| value.as_str()).collect();
+    if values.is_empty() { "unlabelled hosts".into() } else { values.join(" / ") }
 }
 
 impl Verdict {

@@ -25,7 +25,7 @@ pub use data::{Dataset, Labels, Point, Series, label, metric};
 pub use events::{EventKind, LevelReading, PatchEvent, events_from_levels, rollouts};
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use gate::{Decision, Gate, gate};
-pub use impact::{Impact, Part, PartKind, Shape, Verdict};
+pub use impact::{Impact, Part, PartKind, Shape, Verdict, cohort_name};
 pub use judge::{Options, judge};
 pub use separate::{Separation, separations};
 pub use stats::{mean, median};

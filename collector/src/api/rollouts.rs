@@ -80,9 +80,9 @@ pub(super) struct RolloutQuery {
 #[serde(deny_unknown_fields)]
 pub(super) struct GateQuery {
     /// The cost allowed, in percent: 5 by default.
-    max_change: Option<f64>,
+    max_change_pct: Option<f64>,
     /// The share of a cohort's patched hosts that may be silent, in percent: 10 by default.
-    max_silent: Option<f64>,
+    max_silent_pct: Option<f64>,
     /// Form cohorts by this label, not by instance type. May be repeated.
     #[serde(default)]
     by: Vec<String>,
@@ -197,11 +197,11 @@ pub(super) async fn get_gate(
     Path(id): Path<String>,
     Query(query): Query<GateQuery>,
 ) -> Reply<GateAnswer> {
-    let max_change_pct = query.max_change.unwrap_or(Limits::default().max_change_pct);
-    let max_silent_pct = query.max_silent.unwrap_or(Limits::default().max_silent_pct);
+    let max_change_pct = query.max_change_pct.unwrap_or(Limits::default().max_change_pct);
+    let max_silent_pct = query.max_silent_pct.unwrap_or(Limits::default().max_silent_pct);
     if !(0.0..1e6).contains(&max_change_pct) || !(0.0..100.0).contains(&max_silent_pct) {
         return Err(Problem::bad_request(
-            "give max_change as a percentage from 0 up, and max_silent from 0 to under 100",
+            "give max_change_pct as a percentage from 0 up, and max_silent_pct from 0 to under 100",
         ));
     }
     let (row, judgement) = judged(&api, &id, query.by).await?;

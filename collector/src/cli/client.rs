@@ -69,7 +69,7 @@ impl ClientArgs {
             running.iter().find(|login| login.url == origin).map(|login| login.token.clone());
         let given = std::env::var("PATCHWATCH_TOKEN").ok().filter(|token| !token.trim().is_empty());
 
-        let is_local = local.is_some() || origin.contains("//127.");
+        let is_local = local.is_some() || crate::http::is_loopback(&base);
         let http = crate::http::client(self.ca_file.as_deref(), |http| {
             if is_local { http.no_proxy() } else { http }.timeout(Duration::from_secs(300))
         })?;

@@ -83,7 +83,7 @@ async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
         return Ok(json!({"rollout": null, "decision": Decision::Unknown, "reasons": reasons}));
     };
     let by: Vec<_> = args.by.iter().map(|label| ("by", label)).collect();
-    let limits = [("max_change", args.max_change), ("max_silent", args.max_silent)];
+    let limits = [("max_change_pct", args.max_change), ("max_silent_pct", args.max_silent)];
     Ok(client
         .call(client.request(Method::GET, &["rollouts", &id, "gate"]).query(&limits).query(&by))
         .await?)

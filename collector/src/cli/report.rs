@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use patchwatch_analysis::{Impact, Labels};
+use patchwatch_analysis::cohort_name;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
@@ -77,15 +77,13 @@ async fn default_rollout(client: &Client) -> anyhow::Result<String> {
 }
 
 fn render(rollout: &Rollout, coverage: &Coverage, style: Style) -> String {
-    let cohort =
-        |labels: &Labels| Impact { cohort: labels.clone(), ..Impact::default() }.cohort_name();
     let mut lists = vec![(rollout.name.clone(), facts(rollout))];
     let why = rollout.explanations.iter();
-    lists.extend(why.map(|why| (format!("why: {}", cohort(&why.cohort)), why.text.clone())));
+    lists.extend(why.map(|why| (format!("why: {}", cohort_name(&why.cohort)), why.text.clone())));
     lists.push(("who is next".into(), rollout.forecast.text.clone()));
     for advice in rollout.advice.chunk_by(|a, b| a.cohort == b.cohort) {
         let lines = advice.iter().map(|one| format!("{} {}", one.text, one.measurement));
-        lists.push((format!("what to do: {}", cohort(&advice[0].cohort)), lines.collect()));
+        lists.push((format!("what to do: {}", cohort_name(&advice[0].cohort)), lines.collect()));
     }
     lists.push((format!("coverage of {}", hosts_in_words(coverage.hosts)), exposed(coverage)));
     lists.retain(|(_, lines)| !lines.is_empty());

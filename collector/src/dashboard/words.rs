@@ -1,17 +1,11 @@
 //! Figures, times and names as pages write them.
 
 use chrono::{DateTime, Utc};
-use patchwatch_analysis::{Labels, label, span_in_words};
+pub(super) use patchwatch_analysis::cohort_name as cohort;
+use patchwatch_analysis::span_in_words;
 
 /// Stands for a figure that is missing.
 pub(super) const NONE: &str = "–";
-
-/// A cohort's labels' values. Whether it is simulated is shown apart.
-pub(super) fn cohort(labels: &Labels) -> String {
-    let named = labels.iter().filter(|(name, _)| *name != label::SIMULATED);
-    let values: Vec<_> = named.map(|(_, value)| value.as_str()).collect();
-    if values.is_empty() { "unlabelled hosts".into() } else { values.join(" / ") }
-}
 
 pub(super) fn metric(name: &str, stream: Option<&str>) -> String {
     let words = match name {

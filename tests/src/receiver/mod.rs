@@ -9,7 +9,7 @@ use ring::hmac;
 use serde_json::{Value, json};
 
 use self::server::{Request, Server};
-pub use self::services::{ROUTING_KEY, SLACK_PATH, Service};
+pub use self::services::{ROUTING_KEY, Service};
 use crate::http::Client;
 
 pub struct Receiver {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::server::{Reply, Request, Server};
 
-pub const SLACK_PATH: &str = "/services/T0/B0/hushhushhushhush";
+const SLACK_PATH: &str = "/services/T0/B0/hushhushhushhush";
 pub const ROUTING_KEY: &str = "hushhushhushhushhushhushhushhush";
 
 const TOO_FAST: Reply = ("429 Too Many Requests\r\nRetry-After: 1", "");

@@ -20,8 +20,8 @@ pub(super) fn compared_with(found: &Measurement) -> Option<String> {
     let (estimate, frame) = (found.estimate.as_ref()?, found.panel.as_ref()?.frame);
     let controls = estimate.controls.len();
     Some(match estimate.design {
-        Design::Controlled if controls == 0 => "unpatched series, same hours".to_owned(),
-        Design::Controlled => format!("{}, same hours", counted(controls, "unpatched host")),
+        Design::Controlled if controls == 0 => "unpatched series, at the same time".to_owned(),
+        Design::Controlled => format!("{}, at the same time", counted(controls, "unpatched host")),
         Design::BeforeAfter => {
             format!("the {} before, no controls", span_in_words(frame.arrival - frame.span.0))
         }

@@ -12,11 +12,9 @@ const FEWEST_HOSTS: usize = 3;
 
 /// An unexplained fleet-wide change, and a candidate hypervisor patch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct FleetStep {
     /// When the first host stepped: Unix milliseconds, serialized as RFC 3339.
     #[serde(with = "crate::time")]
-    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub time: i64,
     pub hosts: Vec<String>,
     /// The median over the hosts.

@@ -24,13 +24,11 @@ const SHORTEST_LEVEL: usize = 5;
 
 /// A lasting level change in one series.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Step {
     /// The first point after the step, counted from 0 in time order.
     pub index: usize,
     /// That point's time: Unix milliseconds, serialized as RFC 3339.
     #[serde(with = "crate::time")]
-    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub time: i64,
     pub change_pct: f64,
     pub before: f64,

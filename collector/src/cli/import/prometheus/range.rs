@@ -88,10 +88,9 @@ impl Server {
                 header.with_context(|| format!("--header {name:?} is no valid header"))?;
             sent.append(name, value);
         }
-        let is_local =
-            url.host_str().is_some_and(|host| host == "localhost" || host.starts_with("127."));
+
         let http = crate::http::client(ca_file, |http| {
-            if is_local { http.no_proxy() } else { http }
+            if crate::http::is_loopback(&url) { http.no_proxy() } else { http }
                 .timeout(TIMEOUT)
                 .default_headers(sent.clone())
         })?;
