@@ -148,10 +148,9 @@ CREATE TABLE steps (
     -- Empty for a metric of the host itself.
     stream     text NOT NULL,
     time       timestamptz NOT NULL,
-        -- A patch event up to this time can be its cause.
+    -- A patch event up to this time can be its cause.
     onset_end  timestamptz NOT NULL,
     -- The width of the points in which it was found.
-
     point_ms   bigint NOT NULL,
     before     double precision NOT NULL,
     after      double precision NOT NULL,

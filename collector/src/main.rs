@@ -2,7 +2,6 @@
 
 mod alerts;
 mod allocator;
-
 mod api;
 mod auth;
 mod cli;

@@ -37,6 +37,10 @@ pub(super) enum CallError {
         "cannot reach a collector at {url} ({cause}); start one with `patchwatch up`, or set PATCHWATCH_URL"
     )]
     Unreachable { url: Url, cause: String },
+    #[error(
+        "cannot trust the collector at {url} ({cause}); give its certificate authority with --ca-file, and use a name that its certificate has"
+    )]
+    Untrusted { url: Url, cause: String },
     #[error("{detail}")]
     Refused { status: StatusCode, detail: String },
     #[error("{url} did not answer as a patchwatch collector does ({cause}); check PATCHWATCH_URL")]
@@ -108,6 +112,10 @@ impl Client {
         let url = self.base.clone();
         let unreachable = |error: reqwest::Error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
+            // The TLS library's error comes wrapped in layers that hide its type.
+            if cause.contains("invalid peer certificate") {
+                return CallError::Untrusted { url: url.clone(), cause };
+            }
             CallError::Unreachable { url: url.clone(), cause }
         };
         let reply = request.send().await.map_err(unreachable)?;

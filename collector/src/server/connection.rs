@@ -6,7 +6,6 @@
 
 use std::future::poll_fn;
 use std::io;
-
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -20,6 +19,7 @@ use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use patchwatch_proto::limits::MAX_INTERVAL_MS;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -27,8 +27,11 @@ use tokio_util::sync::CancellationToken;
 use super::beat::Beat;
 use super::wire::Wire;
 
-/// For a request's head, and for a pause between requests.
+/// For a request's head, and for a pause between other requests than batches.
 pub(super) const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// For the pause after a batch. It outlasts any interval, or a report could meet a closing connection.
+const REPORT_TIMEOUT: Duration =
+    Duration::from_millis(MAX_INTERVAL_MS as u64).saturating_add(HEAD_TIMEOUT);
 const HEAD_BYTES: usize = 16 << 10;
 
 /// The stages of one exchange. An acknowledged batch's body has been read to its end, and its
@@ -50,7 +53,8 @@ pub(super) async fn speak_http<S: AsyncRead + AsyncWrite + Unpin>(
     // A sender that comes back at once has a backlog, and does not wait for the beat.
     let mut is_eager = true;
     loop {
-        let since = Instant::now();
+        let (since, has_reported) = (Instant::now(), stage.load(Relaxed) == FLUSHED);
+        let patience = if has_reported { REPORT_TIMEOUT } else { HEAD_TIMEOUT };
         let hear = async {
             if is_eager {
                 let heard = poll_fn(|context| socket.poll_hear(context));
@@ -58,13 +62,12 @@ pub(super) async fn speak_http<S: AsyncRead + AsyncWrite + Unpin>(
                     return heard;
                 }
             }
-            let has_reported = stage.load(Relaxed) == FLUSHED;
             if has_reported && wire_of(&mut socket.stream).rest(&beat).is_err() {
                 return false;
             }
             poll_fn(|context| socket.poll_hear(context)).await
         };
-        if closing.run_until_cancelled(timeout(HEAD_TIMEOUT, hear)).await != Some(Ok(true)) {
+        if closing.run_until_cancelled(timeout(patience, hear)).await != Some(Ok(true)) {
             return;
         }
         is_eager = since.elapsed() < 3 * beat.pace.beat();
@@ -135,7 +138,6 @@ impl<S: AsyncRead + Unpin> Socket<'_, S> {
         if self.unread.is_empty() {
             let mut space = [0; 8192];
             let mut buffer = ReadBuf::new(&mut space);
-
             let _ = ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer));
             self.unread = Bytes::copy_from_slice(buffer.filled());
         }

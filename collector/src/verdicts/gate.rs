@@ -43,9 +43,11 @@ pub(crate) async fn gate(
         hosts
     };
     let mut silent = Vec::new();
-    for (lost, of) in silent_hosts(&exposure, rollout) {
+    for (kind, lost, of) in silent_hosts(&exposure, rollout) {
         let remedy = "bring them back, or retire those that were removed";
-        silent.extend(doubt(&lost, of, "patched or vanished hosts have gone silent", remedy));
+        let kind = kind.map(|kind| format!(" of type {kind}")).unwrap_or_default();
+        let what = format!("patched or vanished hosts{kind} have gone silent");
+        silent.extend(doubt(&lost, of, &what, remedy));
     }
     for cohort in &judgement.coverage {
         let what = "patched hosts no longer time their requests";
@@ -72,11 +74,14 @@ pub(crate) async fn gate(
     Ok((gate, silent))
 }
 
-/// For each instance type, its silent hosts and the number of hosts that they are a share of.
+/// Each instance type, with its silent hosts and the number of hosts that they are a share of.
 ///
 /// A host that the patch left unable to boot never reports its new fingerprint, so any host that
 /// vanished during the rollout counts, even in a type that the rollout seems not to have reached.
-fn silent_hosts(exposure: &Exposure, rollout: &RolloutRow) -> Vec<(Vec<String>, usize)> {
+fn silent_hosts(
+    exposure: &Exposure,
+    rollout: &RolloutRow,
+) -> Vec<(Option<String>, Vec<String>, usize)> {
     let (now, began) = (Utc::now(), rollout.started_at - TimeDelta::hours(1));
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for host in exposure.hosts.iter().filter(|host| !host.retired && !exposure.reached.is_empty()) {
@@ -85,7 +90,7 @@ fn silent_hosts(exposure: &Exposure, rollout: &RolloutRow) -> Vec<(Vec<String>, 
             .or_default()
             .push((host, exposure.reached.contains_key(&host.id)));
     }
-    let tally = kinds.into_values().map(|hosts| {
+    let tally = kinds.into_iter().map(|(kind, hosts)| {
         let lost = hosts
             .iter()
             .filter(|(host, patched)| is_silent(host, now) && (*patched || host.last_seen > began));
@@ -97,7 +102,7 @@ fn silent_hosts(exposure: &Exposure, rollout: &RolloutRow) -> Vec<(Vec<String>, 
         } else {
             hosts.len()
         };
-        (lost, of)
+        (kind.clone(), lost, of)
     });
     tally.collect()
 }

@@ -63,7 +63,6 @@ impl Watched<'_> {
             time: time_of(step.time),
             onset_end: time_of(self.onset_end(track, step)),
             point_ms: self.point_ms,
-
             before: step.before,
             after: step.after,
             canaries: self.canaries_across(step.time),

@@ -110,7 +110,7 @@ fn an_agent_and_the_command_line_reach_a_tls_collector_through_a_private_ca() {
     until("the host reports", || {
         collector.cli(&["api", "hosts", "--ca-file", &ca]).ok().contains("db-1")
     });
-    collector.cli(&["api", "hosts"]).ends(2, "certificate");
+    collector.cli(&["api", "hosts"]).ends(2, "give its certificate authority with --ca-file");
 }
 
 #[test]

@@ -11,14 +11,19 @@ use patchwatch_tests::fleet::SimulatedHost;
 use patchwatch_tests::{HOUR, eventually, now, until};
 use prost::Message;
 
+const CLOSE: &str = "Connection: close\r\n";
+
+fn head(length: usize, connection: &str) -> String {
+    format!(
+        "POST /api/v1/reports HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n\
+         Content-Type: {PROTOBUF}\r\n{connection}Content-Length: {length}\r\n\r\n"
+    )
+}
+
 /// Sends the head of a request that announces `length` bytes, and none of them.
 fn announce(collector: &Collector, length: usize) -> TcpStream {
     let mut stream = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
-    let head = format!(
-        "POST /api/v1/reports HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n\
-         Content-Type: {PROTOBUF}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n"
-    );
-    stream.write_all(head.as_bytes()).unwrap();
+    stream.write_all(head(length, CLOSE).as_bytes()).unwrap();
     stream
 }
 
@@ -106,6 +111,17 @@ fn each_limit_is_named_when_it_is_passed() {
 fn overload_answers_429_spares_fresh_reports_and_slow_clients_time_out() {
     let database = Database::new();
     let collector = Collector::start(&database);
+    let mut seldom = SimulatedHost::new("seldom", "m5", 30_000);
+    let mut kept = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
+    let mut report_on_kept = |connection: &str| {
+        let report = seldom.report(now());
+        let body = seldom.batch(&[report]).encode_to_vec();
+        kept.write_all(&[head(body.len(), connection).into_bytes(), body].concat()).unwrap();
+        let mut answer = [0; 4096];
+        let length = kept.read(&mut answer).unwrap();
+        assert!(answer[..length].starts_with(b"HTTP/1.1 200"));
+    };
+    report_on_kept("");
     let mut mute = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
     mute.write_all(b"GET /healthz HT").unwrap();
     let mut slow = Vec::new();
@@ -119,6 +135,8 @@ fn overload_answers_429_spares_fresh_reports_and_slow_clients_time_out() {
     assert_eq!(collector.try_report(&host.batch(&[fresh])).unwrap().ok()["stored"], 1);
     assert!(slow.into_iter().take(3).all(|stream| reply(stream).starts_with("HTTP/1.1 408")));
     assert!(!reply(mute).contains("200 OK"));
+    // A connection that has reported outlasts the mute one, which is younger.
+    report_on_kept(CLOSE);
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn a_staged_rollout_gets_verdicts_a_gate_and_one_alert() {
 
     // A patched host that falls silent, and one that never came back from its reboot.
     database.sql("UPDATE ledgers SET last_seen = now() - interval '30 minutes' FROM hosts h WHERE h.id = host_id AND name IN ('r3-0', 'r3-9')");
-    collector.cli(&["gate", "--max-change", "20"]).ends(3, "gone silent (r3-0, r3-9)");
+    collector.cli(&["gate", "--max-change", "20"]).ends(3, "type r3 have gone silent (r3-0, r3-9)");
     collector.cli(&["gate", "--max-change", "20", "--max-silent", "40"]).ends(0, "pass");
     collector.cli(&["retire", "r3-0", "r3-9"]).ok();
     collector.cli(&["gate", "--max-change", "20"]).ends(0, "pass");
