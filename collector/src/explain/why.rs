@@ -8,7 +8,7 @@ use patchwatch_analysis::{
 use patchwatch_store::Labels;
 use patchwatch_summary::{HostMetric, StreamMetric};
 
-use super::study::{Patched, Study, has_moved, usual_in};
+use super::study::{Patched, Study, has_moved, usual, usual_in};
 use super::words::{self, figure};
 use super::{ContextChange, Explanation, Group, Moved, Separator, SyscallCost};
 use crate::tracks::mean;
@@ -106,8 +106,11 @@ fn syscall_cost(study: &Study) -> Option<SyscallCost> {
         let total = totals.find(|part| part.metric == study.impact.metric)?;
         (total, total.before? * hurt_by_pct / 100.0)
     };
-    let canary = study.clues.iter().find(|part| part.metric == HostMetric::CanarySyscall.name())?;
-    let added_us_per_syscall = rise(canary)? / 1000.0;
+    let canary = HostMetric::CanarySyscall;
+    let judged = study.clues.iter().find(|part| part.metric == canary.name()).and_then(rise);
+    // A verdict on single reports comes before a study has enough blocks to judge the canary.
+    let own = |host: &Patched| Some(usual(&host.after, canary)? - usual(&host.before, canary)?);
+    let added_us_per_syscall = judged.or_else(|| study.typical(own))? / 1000.0;
     let each = study
         .patched
         .iter()

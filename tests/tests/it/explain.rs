@@ -2,11 +2,11 @@
 
 use std::f64::consts::TAU;
 
-use patchwatch_proto::{Count, Cpu, Histogram, Measurements, Network, Report, Syscalls};
+use patchwatch_proto::{Canaries, Count, Cpu, Histogram, Measurements, Network, Report, Syscalls};
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost, stream};
-use patchwatch_tests::{DAY, HOUR, MINUTE, now};
+use patchwatch_tests::{DAY, HOUR, MINUTE, now, until};
 use serde_json::Value;
 
 use crate::assert_near;
@@ -215,4 +215,37 @@ fn a_healthy_fleet_gets_no_advice_and_an_unhealthy_one_its_own() {
         0.0,
     );
     assert_eq!(forecast["capacity"][1]["extra_hosts"], 0);
+}
+
+#[test]
+fn a_rollout_of_a_few_minutes_is_explained_by_its_syscalls() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let start = now() / MINUTE * MINUTE - 5 * MINUTE;
+    for number in 0..4 {
+        let mut host = SimulatedHost::new(&format!("db-{number}"), "young", 1000);
+        let mut syscall_ns = 100.0;
+        let reports = (0..300).map(|second| {
+            if number < 2 && second == 150 {
+                host.install(NEW_KERNEL, 1.5);
+                syscall_ns += 5000.0;
+            }
+            let mut report = host.report(start + second * 1000);
+            report.measurements.as_mut().unwrap().canaries =
+                Some(Canaries { syscall_ns: Some(syscall_ns), ..Canaries::default() });
+            report
+        });
+        let reports: Vec<_> = reports.collect();
+        host.send(&collector, &reports);
+    }
+    collector.await_rollups(&database, false);
+    until("all changes are examined", || {
+        database.number("SELECT count(*) FROM host_states WHERE NOT examined") == 0
+    });
+    database.sql("UPDATE rollouts SET revision = revision + 1");
+    let rollout = collector.get(&format!("rollouts/{NEW_KERNEL}"));
+    let cohort = Cohort::of(&rollout, "young");
+    assert_eq!(cohort.impact["verdict"], "regression");
+    assert_near(&cohort.why["syscall_cost"]["added_us_per_syscall"], 5.0, 0.01);
+    assert_near(&cohort.why["syscall_cost"]["explained_us"], 101.0, 1.0);
 }
