@@ -28,7 +28,9 @@ pub(crate) fn regression_found(lab: &Lab, rollout: &str, patched: &[usize]) {
         let of_latency = impact["metric"].as_str().is_some_and(|name| name.starts_with("latency"));
         of_latency && impact["verdict"] == "regression"
     });
-    lab.receiver.wait_for("the webhook arrives", |message| message.alert["rollout"] == rollout);
+    lab.receiver.wait_for("the regression's webhook arrives", |message| {
+        message.alert["kind"] == "regression" && message.alert["rollout"] == rollout
+    });
     for message in lab.receiver.messages() {
         let summary = message.alert["summary"].as_str().unwrap();
         lab.say(&format!("webhook {}: {summary}", message.event));
