@@ -10,6 +10,7 @@ mod hosts;
 mod privileges;
 mod probes;
 mod settings;
+mod speculation;
 mod streams;
 mod support;
 

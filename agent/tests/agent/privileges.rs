@@ -1,14 +1,12 @@
-//! The agent without root, and the speculation flags that any user can read.
+//! The agent without root.
 
 use std::process::Command;
 
-use rustix::process::{SpeculationFeature, SpeculationFeatureControl, control_speculative_feature};
 use serde_json::Value;
 
-use crate::support::agent::{self, Agent, reporting};
-use crate::support::collector::Collector;
+use crate::support::agent::{self, Agent};
 use crate::support::servers::{RedisClient, Server};
-use crate::support::{NOBODY, free_port, have, have_root, is_root, open_dir, run};
+use crate::support::{NOBODY, free_port, have_root, is_root, open_dir, run};
 use crate::{named, number};
 
 /// One interval with 500 requests, as a user who is not root and has these capabilities.
@@ -60,38 +58,4 @@ fn without_privileges_the_rest_works_and_the_report_says_what_to_grant() {
             "{remedy}"
         );
     }
-}
-
-#[test]
-fn the_indirect_branch_mitigation_of_a_real_redis_changes_the_fingerprint() {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let optional = status.contains("SpeculationIndirectBranch:\tconditional enabled");
-    if !have("a kernel with spectre_v2_user=prctl", optional) {
-        return;
-    }
-    let Some(server) = Server::redis(free_port(), "") else { return };
-    let (port, state, collector) =
-        (server.port, tempfile::tempdir().unwrap(), Collector::start(None));
-    let _agent = Agent::start(&mut reporting(&collector.url, state.path(), "--interval 200ms"));
-    let becomes = |wanted: Option<&str>| {
-        collector.next(&format!("the flag to be {wanted:?}"), |report| {
-            let flags = report.host.clone()?.fingerprint?.database_flags;
-            (flags.get(&format!("redis-{port}.indirect_branch")).map(String::as_str) == wanted)
-                .then_some(())
-        });
-    };
-    becomes(Some("conditional enabled"));
-    drop(server);
-    becomes(None);
-    // The setting belongs to a thread, and passes to the processes that it starts.
-    let mitigated = std::thread::spawn(move || {
-        control_speculative_feature(
-            SpeculationFeature::IndirectBranchSpeculation,
-            SpeculationFeatureControl::DISABLE,
-        )
-        .unwrap();
-        Server::redis(port, "")
-    });
-    let _server = mitigated.join().unwrap();
-    becomes(Some("conditional disabled"));
 }
