@@ -6,10 +6,11 @@ use patchwatch_proto::{Canaries, Count, Cpu, Histogram, Measurements, Network, R
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost, stream};
-use patchwatch_tests::{DAY, HOUR, MINUTE, now, until};
+use patchwatch_tests::{DAY, HOUR, MINUTE, now};
 use serde_json::Value;
 
 use crate::assert_near;
+use crate::rollouts::settled;
 
 /// All that a rollout says of one cohort.
 pub(crate) struct Cohort<'a> {
@@ -238,12 +239,7 @@ fn a_rollout_of_a_few_minutes_is_explained_by_its_syscalls() {
         let reports: Vec<_> = reports.collect();
         host.send(&collector, &reports);
     }
-    collector.await_rollups(&database, false);
-    until("all changes are examined", || {
-        database.number("SELECT count(*) FROM host_states WHERE NOT examined") == 0
-    });
-    database.sql("UPDATE rollouts SET revision = revision + 1");
-    let rollout = collector.get(&format!("rollouts/{NEW_KERNEL}"));
+    let rollout = settled(&collector, &database, NEW_KERNEL);
     let cohort = Cohort::of(&rollout, "young");
     assert_eq!(cohort.impact["verdict"], "regression");
     assert_near(&cohort.why["syscall_cost"]["added_us_per_syscall"], 5.0, 0.01);

@@ -46,7 +46,7 @@ fn roll_out(collector: &Collector, costs: &[(&str, f64)], undo_at: i64) {
 }
 
 /// The rollout once its judgement has taken in all reports.
-fn settled(collector: &Collector, database: &Database, id: &str) -> Value {
+pub(crate) fn settled(collector: &Collector, database: &Database, id: &str) -> Value {
     collector.await_rollups(database, false);
     until("all changes are examined", || {
         database.number("SELECT count(*) FROM host_states WHERE NOT examined") == 0
