@@ -11,6 +11,9 @@ const LASTING: usize = 30;
 /// Shared machines wander by less than this: 20%, in logarithms.
 const SMALLEST: f64 = 0.182;
 
+/// How far a restless series must go beyond its whole range: 50%, in logarithms.
+const FAR: f64 = 0.405;
+
 /// Latency may rise this much faster than load without being news.
 const STEEPEST_LOAD_SLOPE: f64 = 1.5;
 
@@ -24,13 +27,11 @@ pub fn recent_step(points: &[Point]) -> Option<Step> {
     }
     let usable = points.iter().enumerate().filter_map(|(at, p)| Some((at, p.log_value()?)));
     let (indices, values): (Vec<_>, Vec<_>) = usable.unzip();
-    let at = split(&values)?;
-    let (old, new) = (&values[at.saturating_sub(2 * LASTING)..at], &values[at..]);
-    let (before, after) = (level(old)?, level(new)?);
-    let size = after - before;
-    if size.abs() < SMALLEST || !stands_out(&values[..at], new, size) || !holds(old, new, size) {
-        return None;
-    }
+    let latest = level(values.last_chunk::<LASTING>()?)?;
+    let (at, size) = between_levels(&values, latest)
+        .or_else(|| [1.0, -1.0].into_iter().find_map(|side| beyond_range(&values, latest, side)))?;
+    let old = lead_up(&values[..at]);
+    let (before, after) = (level(old)?, level(&values[at..])?);
     let load = |part: &[usize]| median(part.iter().filter_map(|&at| points[at].log_load()));
     if let (Some(was), Some(is)) = (load(&indices[at - old.len()..at]), load(&indices[at..])) {
         let is_load = indices.iter().all(|&at| points[at].load == Some(points[at].value));
@@ -39,7 +40,7 @@ pub fn recent_step(points: &[Point]) -> Option<Step> {
             return None;
         }
     }
-    let (index, change_pct) = (indices[at], percent(size));
+    let (index, change_pct) = (indices[at], percent(after - before));
     Some(Step {
         index,
         time: points[index].time,
@@ -71,12 +72,46 @@ fn level(values: &[f64]) -> Option<f64> {
     median(values.iter().copied())
 }
 
-/// Where the latest level begins, if both it and what came before have lasted.
-fn split(values: &[f64]) -> Option<usize> {
-    let latest = level(values.last_chunk::<LASTING>()?)?;
+/// The end of `history`, which gives the level that a step starts from.
+fn lead_up(history: &[f64]) -> &[f64] {
+    &history[history.len().saturating_sub(2 * LASTING)..]
+}
+
+/// The place and size of a step from one steady level to the `latest`.
+fn between_levels(values: &[f64], latest: f64) -> Option<(usize, f64)> {
     let stretches = values[..values.len() - LASTING].rchunks_exact(LASTING / 2).filter_map(level);
-    let earlier =
-        level(&stretches.filter(|old| (old - latest).abs() > SMALLEST * 0.75).collect::<Vec<_>>())?;
+    let earlier = median(stretches.filter(|old| (old - latest).abs() > SMALLEST * 0.75))?;
+    let at = split(values, earlier, latest).filter(|at| *at >= LASTING)?;
+    Some((at, confirmed_size(&values[..at], &values[at..], SMALLEST)?))
+}
+
+/// The same for a series that had no one level, such as one that flips between two. It steps when
+/// it leaves its range, upward if `side` is 1, and the size counts from the edge of that range.
+fn beyond_range(values: &[f64], latest: f64, side: f64) -> Option<(usize, f64)> {
+    // The history may begin at a step whose 30 points included the first few of this one.
+    let at =
+        split(values, latest - 2.0 * side * FAR, latest).filter(|at| *at >= LASTING * 2 / 3)?;
+    let outward = |value: &f64| value * side;
+    let mut history: Vec<_> = values[..at].iter().map(outward).collect();
+    // The outermost tenth may be spikes.
+    let edge = *history.clone().select_nth_unstable_by(at * 9 / 10, f64::total_cmp).1;
+    history.iter_mut().for_each(|value| *value = value.max(edge) * side);
+    let size = confirmed_size(&history, &values[at..], FAR)?;
+    // Raising the history to its edge would hide the first part of a ramp.
+    let onset = level(&values[at..at + LASTING / 3])? - edge * side;
+    (size * side > 0.0 && onset / size > 0.6).then_some((at, size))
+}
+
+/// The step from `history` to `new`, if it is `smallest` or more, clear, sudden and lasting.
+fn confirmed_size(history: &[f64], new: &[f64], smallest: f64) -> Option<f64> {
+    let old = lead_up(history);
+    let size = level(new)? - level(old)?;
+    (size.abs() >= smallest && stands_out(history, new, size) && holds(old, new, size))
+        .then_some(size)
+}
+
+/// Where the values pass from `earlier` to `latest`, if that has lasted.
+fn split(values: &[f64], earlier: f64, latest: f64) -> Option<usize> {
     let (mut total, mut best) = (0.0, (0.0, 0));
     for (at, value) in values.iter().enumerate().rev() {
         total += ((value - earlier) / (latest - earlier) - 0.5).clamp(-0.5, 0.5);
@@ -84,7 +119,7 @@ fn split(values: &[f64]) -> Option<usize> {
             best = (total, at);
         }
     }
-    (LASTING..=values.len() - LASTING).contains(&best.1).then_some(best.1)
+    (best.1 <= values.len() - LASTING).then_some(best.1)
 }
 
 /// Whether the step is large beside the noise, and beside the way that the old level wandered.
@@ -121,7 +156,8 @@ fn holds(old: &[f64], new: &[f64], size: f64) -> bool {
     let was_steady = old.rchunks_exact(half).all(|part| share(part).abs() < 0.5);
 
     let (early, late) = new.split_at(new.len() / 2);
-    let error = 2.0 * point_noise(&both) / (new.len() as f64).sqrt() / size.abs();
+    let error =
+        2.0 * point_noise(&both).max(point_noise(new)) / (new.len() as f64).sqrt() / size.abs();
     let fading = share(early) - share(late) > (3.0 * error).clamp(0.08, 0.4);
     sudden && stayed && was_steady && !fading
 }

@@ -10,6 +10,9 @@ use crate::{HOUR, MINUTE, SECOND, START};
 /// A shape in logarithms, by index.
 type Shape = fn(usize) -> f64;
 
+/// A shape that takes over where it has a value, by the points since it could.
+type Later = fn(usize) -> Option<f64>;
+
 /// How a series is sampled, and its noise.
 #[derive(Clone, Copy)]
 struct Sampling {
@@ -20,6 +23,7 @@ struct Sampling {
     memory: (f64, i64),
 }
 
+const LEVEL: f64 = 80.0;
 const HOURLY: Sampling = Sampling { count: 500, spacing: HOUR, jitter: 0.015, memory: (0.0, 1) };
 const SHARED_MACHINE: Sampling =
     Sampling { count: 240, spacing: SECOND, jitter: 0.1, memory: (0.05, 5) };
@@ -30,7 +34,11 @@ impl Sampling {
         let point = |index: usize| {
             let spike = if random.chance(0.02) { random.between(0.2, 1.5) } else { 0.0 };
             let log = shape(index) + memory.after(1, random) + random.normal(self.jitter) + spike;
-            Point { time: START + index as i64 * self.spacing, value: 80.0 * log.exp(), load: None }
+            Point {
+                time: START + index as i64 * self.spacing,
+                value: LEVEL * log.exp(),
+                load: None,
+            }
         };
         (0..self.count).map(point).collect()
     }
@@ -180,6 +188,59 @@ fn the_live_watch_ignores_what_does_not_last() {
         };
         let alarms: Rate = runs(name, 200).map(alarm).collect();
         println!("live watch, {name}: alarms {alarms}");
+        assert!(alarms.at_most(0.03), "{name}");
+    }
+}
+
+/// Flips between two levels, 3.5 times apart, as latency does when a client and its server share a
+/// core at one time and not at another. From point 62 on, `later` gives its height above the upper.
+fn restless(later: Later, random: &mut Random) -> Vec<Point> {
+    let (mut is_low, flip) = (random.chance(0.5), random.between(0.03, 0.3));
+    let mut points = SHARED_MACHINE.run(|_| 0.0, random);
+    for (at, point) in points.iter_mut().enumerate() {
+        is_low ^= random.chance(flip);
+        let height = at.checked_sub(62).and_then(later);
+        point.value *= height.unwrap_or(if is_low { -1.25 } else { 0.0 }).exp();
+    }
+    points
+}
+
+#[test]
+fn the_live_watch_sees_a_restless_series_leave_its_range() {
+    for (name, power) in [("up", 1), ("down", -1)] {
+        let is_seen = |mut random| {
+            let mut points = restless(|_| Some(0.9), &mut random);
+            points.iter_mut().for_each(|point| point.value = point.value.powi(power));
+            let mut steps = [102, 120].into_iter().filter_map(|end| recent_step(&points[..end]));
+            steps.any(|step| step.index.abs_diff(62) <= 5)
+        };
+        let seen: Rate = runs("restless", 200).map(is_seen).collect();
+        println!("live watch, restless, {name}: seen {seen}");
+        assert!(seen.at_least(0.98), "{name}");
+    }
+}
+
+#[test]
+fn the_live_watch_sees_a_large_step_that_cuts_the_last_one_short() {
+    let points = SHARED_MACHINE.run(|at| from(27, 1.0, at), &mut runs("short", 1).next().unwrap());
+    assert_eq!(recent_step(&points[..70]).map(|step| step.index), Some(27));
+}
+
+#[test]
+fn the_live_watch_ignores_what_does_not_last_in_a_restless_series() {
+    let cases: [(&str, Later); 3] = [
+        ("burst", |age| (age < 18).then_some(0.9)),
+        ("warm-up", |age| (age < 60).then(|| 1.2 * (-(age as f64) / 25.0).exp())),
+        ("ramp", |age| Some(0.9 * ramp(0, 90, age))),
+    ];
+    for (name, later) in cases {
+        let alarm = |mut random| {
+            let points = restless(later, &mut random);
+            let mut steps = (60..=240).step_by(18).filter_map(|end| recent_step(&points[..end]));
+            steps.any(|step| step.after > 1.5 * LEVEL)
+        };
+        let alarms: Rate = runs(name, 200).map(alarm).collect();
+        println!("live watch, restless, {name}: alarms {alarms}");
         assert!(alarms.at_most(0.03), "{name}");
     }
 }
