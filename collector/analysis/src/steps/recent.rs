@@ -156,8 +156,10 @@ fn holds(old: &[f64], new: &[f64], size: f64) -> bool {
     let was_steady = old.rchunks_exact(half).all(|part| share(part).abs() < 0.5);
 
     let (early, late) = new.split_at(new.len() / 2);
-    let error =
-        2.0 * point_noise(&both).max(point_noise(new)) / (new.len() as f64).sqrt() / size.abs();
+    // A history that was raised to its edge has no noise left to measure.
+    let is_flat = early_side.iter().filter(|value| **value == before).count() > old.len() / 2;
+    let noise = point_noise(if is_flat { new } else { &both });
+    let error = 2.0 * noise / (new.len() as f64).sqrt() / size.abs();
     let fading = share(early) - share(late) > (3.0 * error).clamp(0.08, 0.4);
     sudden && stayed && was_steady && !fading
 }
