@@ -77,7 +77,8 @@ impl Format {
             line if line.starts_with(fio::VERSION_KEY) => Some(Self::Fio),
             _ => None,
         };
-        head.lines().find_map(claim).unwrap_or(Self::Csv)
+        let has_words = |line: &&str| line.bytes().any(|byte| byte.is_ascii_alphabetic());
+        head.lines().filter(has_words).find_map(claim).unwrap_or(Self::Csv)
     }
 }
 

@@ -78,8 +78,7 @@ impl Table {
         for mut series in all {
             let TableSeries { labels, metric, unit, higher_is_better, .. } = &series;
             let key = (labels.clone(), metric.clone(), unit.clone(), *higher_is_better);
-            let rows = std::mem::take(&mut series.rows);
-            merged.entry(key).or_insert(series).rows.extend(rows);
+            merged.entry(key).and_modify(|all| all.rows.append(&mut series.rows)).or_insert(series);
         }
         self.series = merged.into_values().collect();
         for series in &mut self.series {

@@ -98,7 +98,12 @@ fn execute((command, config): (Command, Config)) -> anyhow::Result<ExitCode> {
     let levels = Targets::new().with_default(Level::INFO).with_target("sqlx", Level::ERROR);
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
     log.log_internal_errors(false).finish().with(levels).init();
-    let runtime = tokio::runtime::Runtime::new()?;
+    // Threads would only add to the start of a command that waits for nothing.
+    let mut runtime = match command {
+        Command::Analyze(_) => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Gate(args) => return gate::gate(args).await,

@@ -77,7 +77,7 @@ impl<'a> Sheet<'a> {
                 times.push(None);
                 continue;
             }
-            if let Some(days) = number::printed(&text).filter(|_| are_serials) {
+            if let Some(days) = are_serials.then(|| number::printed(&text)).flatten() {
                 text = ((days - SERIAL_1970) * 86_400.0).round().to_string().into();
             } else if let Some(clock) = self.text(row, Role::TimeOfDay) {
                 text = format!("{text} {clock}").into();
