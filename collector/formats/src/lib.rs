@@ -16,6 +16,7 @@ mod reader;
 mod run;
 mod table;
 mod text;
+mod units;
 mod when;
 
 pub use delimited::{is_rate, is_same_metric};
@@ -25,4 +26,5 @@ pub use options::{DateOrder, Decimal, Grain, ReadOptions, Role};
 pub use reader::{Reader, read};
 pub use run::Run;
 pub use table::{Column, Reading, Row, Table, TableSeries};
+pub use units::unify_results;
 pub use when::{When, parse_when};

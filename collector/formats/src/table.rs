@@ -7,7 +7,7 @@ use patchwatch_analysis::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Role, Run};
+use crate::{Role, Run, units};
 
 /// The measurements of one or more files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,7 +74,7 @@ impl Table {
     pub fn merge(&mut self, other: Self) {
         let mut merged: BTreeMap<_, TableSeries> = BTreeMap::new();
         let mut all: Vec<_> = self.series.drain(..).chain(other.series).collect();
-        unify_units(&mut all);
+        units::unify_series(&mut all);
         for mut series in all {
             let TableSeries { labels, metric, unit, higher_is_better, .. } = &series;
             let key = (labels.clone(), metric.clone(), unit.clone(), *higher_is_better);
@@ -132,24 +132,6 @@ impl Table {
             labels
         };
         self.series.iter().map(machine).collect()
-    }
-}
-
-/// Brings the series of each metric to the finest unit of time among them.
-fn unify_units(all: &mut [TableSeries]) {
-    let micros = |series: &TableSeries| crate::number::micros_in(series.unit.as_deref()?);
-    let mut finest = BTreeMap::new();
-    for (series, size) in all.iter().filter_map(|series| Some((series, micros(series)?))) {
-        let least = finest.entry(series.metric.clone()).or_insert((size, series.unit.clone()));
-        if size < least.0 {
-            *least = (size, series.unit.clone());
-        }
-    }
-    for series in all {
-        if let Some((size, (least, unit))) = micros(series).zip(finest.get(&series.metric)) {
-            series.rows.iter_mut().for_each(|row| row.value *= size / least);
-            series.unit.clone_from(unit);
-        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use patchwatch_analysis::{RunResult, compare_runs};
+use patchwatch_formats::unify_results;
 use serde_json::json;
 
 use super::{print, print_json};
@@ -30,7 +31,9 @@ pub(super) struct CompareArgs {
 }
 
 pub(super) async fn compare(args: CompareArgs) -> anyhow::Result<()> {
-    let (before, after) = (args.read.read_runs(&args.before)?, args.read.read_runs(&args.after)?);
+    let mut before = args.read.read_runs(&args.before)?;
+    let mut after = args.read.read_runs(&args.after)?;
+    unify_results(&mut before.results, &mut after.results);
     let labels = before.results.iter().chain(&after.results).map(|result| &result.labels);
     let options = args.judge.options(labels)?;
     let (impacts, unmatched) = compare_runs(&before.results, &after.results, &options);

@@ -78,6 +78,22 @@ fn compare_judges_each_case_and_their_geometric_mean() {
 }
 
 #[test]
+fn compare_converts_units_of_time_within_and_between_its_sides() {
+    let folder = tempfile::tempdir().unwrap();
+    for (file, text) in [
+        ("a.csv", "test,latency (ms)\nscan,2\nscan,2\n"),
+        ("b.csv", "test,latency (s)\nscan,0.002\n"),
+        ("c.csv", "test,latency (us)\nscan,3000\nscan,3000\n"),
+    ] {
+        std::fs::write(folder.path().join(file), text).unwrap();
+    }
+    let found = patchwatch(folder.path(), "compare --before a.csv b.csv --after c.csv --json");
+    let impact = &found.json()["impacts"][0];
+    assert_eq!((&impact["unit"], &impact["runs_before"]), (&json!("us"), &json!(3)), "{impact}");
+    assert!((impact["change_pct"].as_f64().unwrap() - 50.0).abs() < 1e-6, "{impact}");
+}
+
+#[test]
 fn nightly_logs_are_judged_by_the_night_and_not_by_the_second() {
     let folder = tempfile::tempdir().unwrap();
     let impact = |name: &str, flags: &str| {
