@@ -99,13 +99,18 @@ fn too_large(most: usize) -> Problem {
 
 /// Filters given as `label=NAME=VALUE`.
 pub(crate) fn labels(filters: &[String]) -> Result<Labels, Problem> {
-    let pair = |filter: &String| {
-        let pair = filter.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
-        pair.ok_or_else(|| {
+    let mut labels = Labels::new();
+    for filter in filters {
+        let (name, value) = filter.split_once('=').ok_or_else(|| {
             Problem::bad_request(format!("label {filter:?} has no value; write label=NAME=VALUE"))
-        })
-    };
-    filters.iter().map(pair).collect()
+        })?;
+        if labels.insert(name.into(), value.into()).is_some_and(|other| other != value) {
+            return Err(Problem::bad_request(format!(
+                "label {name:?} is given two values, and nothing has both; ask once for each"
+            )));
+        }
+    }
+    Ok(labels)
 }
 
 /// The range that `from` and `to` give, by default the last hour.

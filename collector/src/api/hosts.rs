@@ -12,8 +12,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::access::{AdminAccess, ReadAccess};
 use super::extract::{self, Path, Query};
-use super::measurements::{self, Latency, Measured, RangeQuery, Reading, Subject};
+use super::measurements::{self, Latency, Measured, Reading, Subject};
 use super::page::{Page, PageQuery, Paging};
+use super::range::{HostCores, HostMetrics, HostStreams, Range};
 use super::series::{self, Series};
 use super::steps::{self, Step};
 use super::{Api, Problem, Reply, State};
@@ -112,12 +113,12 @@ pub(super) async fn get_host(_: ReadAccess, api: State, Path(name): Path<String>
 }
 
 /// Lists each core's time by mode over a range. A core that was offline is absent.
-#[utoipa::path(get, path = "/api/v1/hosts/{name}/cpus", tag = "hosts", params(("name" = String, Path), RangeQuery), responses((status = OK, body = Measured<Core>)))]
+#[utoipa::path(get, path = "/api/v1/hosts/{name}/cpus", tag = "hosts", params(("name" = String, Path), HostCores), responses((status = OK, body = Measured<Core>)))]
 pub(super) async fn host_cpus(
     _: ReadAccess,
     api: State,
     Path(name): Path<String>,
-    Query(query): Query<RangeQuery>,
+    Range(query): HostCores,
 ) -> Reply<Measured<Core>> {
     let reading =
         Reading::plan(&api, Subject::Host(find(&api, &name).await?, Vec::new()), &query).await?;
@@ -131,34 +132,34 @@ pub(super) async fn host_cpus(
 }
 
 /// Lists each latency stream's percentiles over a range, with those that other hosts record about it.
-#[utoipa::path(get, path = "/api/v1/hosts/{name}/latency", tag = "hosts", params(("name" = String, Path), RangeQuery), responses((status = OK, body = Measured<Latency>)))]
+#[utoipa::path(get, path = "/api/v1/hosts/{name}/latency", tag = "hosts", params(("name" = String, Path), HostStreams), responses((status = OK, body = Measured<Latency>)))]
 pub(super) async fn host_latency(
     _: ReadAccess,
     api: State,
     Path(name): Path<String>,
-    Query(query): Query<RangeQuery>,
+    Range(query): HostStreams,
 ) -> Reply<Measured<Latency>> {
     measurements::latency(&api, subject(&api, &name).await?, &query).await.map(Json)
 }
 
 /// Lists each metric over time.
-#[utoipa::path(get, path = "/api/v1/hosts/{name}/series", tag = "hosts", params(("name" = String, Path), RangeQuery), responses((status = OK, body = Measured<Series>)))]
+#[utoipa::path(get, path = "/api/v1/hosts/{name}/series", tag = "hosts", params(("name" = String, Path), HostMetrics), responses((status = OK, body = Measured<Series>)))]
 pub(super) async fn host_series(
     _: ReadAccess,
     api: State,
     Path(name): Path<String>,
-    Query(query): Query<RangeQuery>,
+    Range(query): HostMetrics,
 ) -> Reply<Measured<Series>> {
     series::series(&api, subject(&api, &name).await?, &query).await.map(Json)
 }
 
 /// Lists the steps in a range, earliest first.
-#[utoipa::path(get, path = "/api/v1/hosts/{name}/steps", tag = "hosts", params(("name" = String, Path), RangeQuery), responses((status = OK, body = Page<Step>)))]
+#[utoipa::path(get, path = "/api/v1/hosts/{name}/steps", tag = "hosts", params(("name" = String, Path), HostMetrics), responses((status = OK, body = Page<Step>)))]
 pub(super) async fn host_steps(
     _: ReadAccess,
     api: State,
     Path(name): Path<String>,
-    Query(query): Query<RangeQuery>,
+    Range(query): HostMetrics,
 ) -> Reply<Page<Step>> {
     steps::steps(&api, Subject::Host(find(&api, &name).await?, Vec::new()), &query).await.map(Json)
 }

@@ -11,8 +11,9 @@ use utoipa::ToSchema;
 use super::access::ReadAccess;
 use super::extract::{self, Path, Query};
 use super::hosts::{HostState, LabelQuery};
-use super::measurements::{self, Latency, Measured, RangeQuery, Subject};
+use super::measurements::{self, Latency, Measured, Subject};
 use super::page::{Page, Paging};
+use super::range::{Range, TypeMetrics, TypeStreams};
 use super::series::{self, Series};
 use super::steps::{self, Step};
 use super::{Api, Problem, Reply, State};
@@ -62,34 +63,34 @@ pub(super) async fn get_instance_type(
 }
 
 /// Lists each latency stream's percentiles, from the merged histograms of all its hosts.
-#[utoipa::path(get, path = "/api/v1/instance-types/{type}/latency", tag = "instance types", params(("type" = String, Path), RangeQuery), responses((status = OK, body = Measured<Latency>)))]
+#[utoipa::path(get, path = "/api/v1/instance-types/{type}/latency", tag = "instance types", params(("type" = String, Path), TypeStreams), responses((status = OK, body = Measured<Latency>)))]
 pub(super) async fn instance_type_latency(
     _: ReadAccess,
     api: State,
     Path(name): Path<String>,
-    Query(query): Query<RangeQuery>,
+    Range(query): TypeStreams,
 ) -> Reply<Measured<Latency>> {
     measurements::latency(&api, subject(&api, name, &query.label).await?, &query).await.map(Json)
 }
 
 /// Lists each metric over time, for all its hosts together.
-#[utoipa::path(get, path = "/api/v1/instance-types/{type}/series", tag = "instance types", params(("type" = String, Path), RangeQuery), responses((status = OK, body = Measured<Series>)))]
+#[utoipa::path(get, path = "/api/v1/instance-types/{type}/series", tag = "instance types", params(("type" = String, Path), TypeMetrics), responses((status = OK, body = Measured<Series>)))]
 pub(super) async fn instance_type_series(
     _: ReadAccess,
     api: State,
     Path(name): Path<String>,
-    Query(query): Query<RangeQuery>,
+    Range(query): TypeMetrics,
 ) -> Reply<Measured<Series>> {
     series::series(&api, subject(&api, name, &query.label).await?, &query).await.map(Json)
 }
 
 /// Lists its hosts' steps in a range, earliest first.
-#[utoipa::path(get, path = "/api/v1/instance-types/{type}/steps", tag = "instance types", params(("type" = String, Path), RangeQuery), responses((status = OK, body = Page<Step>)))]
+#[utoipa::path(get, path = "/api/v1/instance-types/{type}/steps", tag = "instance types", params(("type" = String, Path), TypeMetrics), responses((status = OK, body = Page<Step>)))]
 pub(super) async fn instance_type_steps(
     _: ReadAccess,
     api: State,
     Path(name): Path<String>,
-    Query(query): Query<RangeQuery>,
+    Range(query): TypeMetrics,
 ) -> Reply<Page<Step>> {
     steps::steps(&api, subject(&api, name, &query.label).await?, &query).await.map(Json)
 }

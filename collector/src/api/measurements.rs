@@ -7,35 +7,13 @@ use chrono::{DateTime, Utc};
 use patchwatch_proto::{Histogram, Measurements, Stream};
 use patchwatch_store::{HostId, HostRow, Span, Tier, time_of};
 use patchwatch_summary::{HOUR, MINUTE, StreamKey, Total};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tokio::sync::SemaphorePermit;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
-use super::extract;
-use super::page::{Page, Paging};
+use super::page::Page;
+use super::range::RangeQuery;
 use super::{Api, Problem};
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RangeQuery {
-    /// RFC 3339. By default an hour before `to`.
-    from: Option<String>,
-    /// RFC 3339. By default now.
-    to: Option<String>,
-    /// Only hosts with this label, as NAME=VALUE. May be repeated.
-    #[serde(default)]
-    pub(super) label: Vec<String>,
-    /// Only these metrics, in a list of series. May be repeated.
-    #[serde(default)]
-    pub(super) metric: Vec<String>,
-    /// Only the streams of this name, in a list of series or latencies.
-    pub(super) stream: Option<String>,
-    /// Items in a page: 100 by default, at most 1000.
-    limit: Option<u32>,
-    /// The `next` of the page before.
-    cursor: Option<String>,
-}
 
 /// A page of figures, with the range that they cover.
 #[derive(Serialize, ToSchema)]
@@ -101,16 +79,6 @@ const MOST_REPORTS: i64 = 8000;
 const MOST_MINUTES: i64 = 20_000;
 const MOST_HOURS: i64 = 500_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-
-impl RangeQuery {
-    pub(super) fn span(&self) -> Result<Span, Problem> {
-        extract::span(self.from.as_deref(), self.to.as_deref())
-    }
-
-    pub(super) fn paging<K: std::str::FromStr + ToString>(&self) -> Result<Paging<K>, Problem> {
-        Paging::new(self.limit, self.cursor.as_deref())
-    }
-}
 
 impl Subject {
     pub(crate) fn hosts(&self) -> &[HostRow] {

@@ -11,6 +11,7 @@ pub(crate) mod instance_types;
 pub(crate) mod measurements;
 pub(crate) mod page;
 pub(crate) mod problem;
+mod range;
 mod reports;
 pub(crate) mod rollouts;
 pub(crate) mod series;

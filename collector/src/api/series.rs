@@ -11,7 +11,8 @@ use patchwatch_summary::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::measurements::{Measured, RangeQuery, Reading, StreamView, Subject};
+use super::measurements::{Measured, Reading, StreamView, Subject};
+use super::range::RangeQuery;
 use super::{Api, Problem};
 use crate::tracks::unit_of;
 
@@ -44,15 +45,6 @@ pub(super) async fn series(
     subject: Subject,
     query: &RangeQuery,
 ) -> Result<Measured<Series>, Problem> {
-    if let Some(unknown) = query.metric.iter().find(|name| unit_of(name).is_none()) {
-        let host = HostMetric::ALL.iter().map(|metric| metric.name());
-        let known: Vec<_> =
-            host.chain(StreamMetric::ALL.iter().map(|metric| metric.name())).collect();
-        return Err(Problem::bad_request(format!(
-            "there is no metric {unknown:?}; choose from {}",
-            known.join(", ")
-        )));
-    }
     let (paging, reading) = (query.paging()?, Reading::plan(api, subject, query).await?);
     let (mut samples, width) = samples(api, &reading).await?;
     samples.sort_by_key(|sample| sample.start);

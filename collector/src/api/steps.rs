@@ -8,8 +8,9 @@ use patchwatch_summary::StreamKey;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::measurements::{RangeQuery, StreamView, Subject};
+use super::measurements::{StreamView, Subject};
 use super::page::Page;
+use super::range::RangeQuery;
 use super::{Api, Problem};
 use crate::patches::Change;
 use crate::tracks::unit_of;

@@ -40,7 +40,12 @@ impl<S: Sync> FromRequestParts<S> for View {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
         let mut view: Self = serde_html_form::from_str(parts.uri.query().unwrap_or_default())
             .map_err(|error| Problem::bad_request(format!("the address is wrong ({error})")))?;
-        view.label.retain(|label| !label.is_empty());
+        // A value typed for a label replaces the one in force.
+        let name = |filter: &str| filter.split_once('=').map(|(name, _)| name.to_owned());
+        for filter in std::mem::take(&mut view.label).into_iter().filter(|text| !text.is_empty()) {
+            view.label.retain(|earlier| name(earlier) != name(&filter));
+            view.label.push(filter);
+        }
         view.by.retain(|label| !label.is_empty());
         Ok(view)
     }

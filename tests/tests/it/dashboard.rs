@@ -256,6 +256,7 @@ fn lists_are_paged_and_filtered_and_mistakes_get_a_page_that_says_what_to_do() {
     assert_eq!(paths.map(|query| listed(&format!("/hosts?{query}"))), [50, 10, 10, 10, 10, 0, 0]);
     assert!(page(&collector, "/").contains("<b>57</b><small> + 3 simulated"));
     assert_eq!(listed("/instance-types/m5?label=simulated=true"), 3);
+    assert_eq!(listed("/instance-types/m5?label=simulated=no&label=simulated=true"), 3);
     assert_eq!(collector.get("instance-types/m5")["hosts"], 57);
     assert!(page(&collector, "/instance-types/m5?label=no=such").contains("No host matches"));
     let long_ago =

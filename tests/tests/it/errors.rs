@@ -132,6 +132,12 @@ fn bad_requests_are_problems() {
         ("hosts/db/series?from=2018-01-01T00:00:00Z", 400, "narrow it"),
         ("hosts/db/series?from=2999-01-01T00:00:00Z", 400, "from is not before to"),
         ("hosts/db/series?metric=cpu", 400, "choose from cpu_busy"),
+        ("hosts/db/steps?metric=cpu", 400, "choose from cpu_busy"),
+        ("hosts/db/series?label=role=db", 400, "no label filter"),
+        ("hosts/db/latency?metric=latency_p50", 400, "no metric filter"),
+        ("hosts/db/cpus?stream=get", 400, "no stream filter"),
+        ("instance-types/m5/latency?metric=latency_p50", 400, "no metric filter"),
+        ("hosts?label=role=db&label=role=cache", 400, "is given two values"),
     ] {
         collector.send("GET", path, &Value::Null).is_problem(status, words);
     }
