@@ -1,6 +1,7 @@
 //! Watching each host's series for steps, and deciding which steps call for an alert.
 
 mod calm;
+mod dips;
 mod recent;
 mod slow;
 
@@ -116,11 +117,6 @@ impl Outcome {
         }
         Ok(())
     }
-}
-
-/// Whether a rise only undoes the fall that came before it.
-fn is_return(previous: Option<(f64, f64)>, after: f64) -> bool {
-    previous.is_some_and(|(was, fell_to)| fell_to < was && after < was + (was - fell_to) / 3.0)
 }
 
 /// The level at the end of `points`.

@@ -8,7 +8,7 @@ use patchwatch_analysis::{CPU_BUSY, LATENCY_P50, LATENCY_P99, Point, Step, recen
 use patchwatch_store::{Grain, HostId, Span, StepRow, Store, time_of};
 use patchwatch_summary::{HOUR, HostMetric, StreamMetric};
 
-use super::{CANARIES, Calm, Outcome, STEP_LIFETIME, Watched, by_host, is_return};
+use super::{CANARIES, Calm, Outcome, STEP_LIFETIME, Watched, as_step, by_host, dips};
 use crate::context::compute;
 use crate::rollup::Fresh;
 use crate::tracks::{Samples, Track};
@@ -110,8 +110,8 @@ fn tracks(samples: &Samples) -> Vec<Track> {
 
 fn scan(watched: &Watched<'_>, track: &Track, new_from: i64, outcome: &mut Outcome) {
     let known = watched.known_in(track).map(|row| &row.step).filter(|step| step.point_ms < HOUR);
-    let mut steps: Vec<_> =
-        known.map(|s| (s.time.timestamp_millis(), (s.before, s.after))).collect();
+    let mut steps: Vec<_> = known.map(as_step).collect();
+    steps.sort_by_key(|step| step.time);
     // A step in a host's own counters is a fact worth keeping even when its load explains it.
     let unloaded: Vec<_> =
         track.points.iter().map(|point| Point { load: None, ..*point }).collect();
@@ -119,16 +119,16 @@ fn scan(watched: &Watched<'_>, track: &Track, new_from: i64, outcome: &mut Outco
     let first_new = points.partition_point(|point| point.time < new_from);
     let ends: Vec<_> = (first_new + 1..=points.len()).rev().step_by(STRIDE_POINTS).collect();
     for end in ends.into_iter().rev() {
-        let previous =
-            steps.iter().filter(|(time, _)| *time <= points[end - 1].time).max_by_key(|s| s.0);
+        let earlier = &steps[..steps.partition_point(|step| step.time <= points[end - 1].time)];
         let since =
-            previous.map_or(0, |(time, _)| points.partition_point(|point| point.time < *time));
+            earlier.last().map_or(0, |last| points.partition_point(|point| point.time < last.time));
         let window = since.max(end.saturating_sub(WINDOW_POINTS))..end;
         let Some(step) = recent_step(&points[window.clone()]) else { continue };
         let alerting = is_alarming(track, &track.points[window], &step)
-            && !is_return(previous.map(|(_, levels)| *levels), step.after);
+            && !dips::undoes_steps(earlier, &step)
+            && !dips::undoes_decline(points, &step);
         outcome.found.push(watched.new_step(track, &step, alerting));
-        steps.push((step.time, (step.before, step.after)));
+        steps.insert(earlier.len(), step);
     }
 }
 

@@ -7,7 +7,7 @@ use patchwatch_analysis::{LATENCY_P50, Step, find_steps, fleet_wide};
 use patchwatch_store::{Grain, HostFilter, HostId, NewStep, Span, StepRow, Store, time_of};
 use patchwatch_summary::{DAY, HOUR, HostMetric, StreamMetric};
 
-use super::{Outcome, Watched, by_host, is_return};
+use super::{Outcome, Watched, by_host, dips};
 use crate::context::{Context, compute};
 use crate::tracks::Samples;
 
@@ -76,13 +76,14 @@ async fn find(store: &Store, hosts: &[HostId], span: Span) -> anyhow::Result<()>
 
 /// The rises in latency since `from` that much of a cohort shares and no patch explains.
 fn shared(steps: &[StepRow], cohort_hosts: usize, from: i64) -> Vec<&StepRow> {
-    let mut previous = BTreeMap::new();
+    let mut series = BTreeMap::<_, Vec<_>>::new();
     let mut streams = BTreeMap::<_, Vec<&StepRow>>::new();
     for row in steps.iter().filter(|row| row.step.metric == LATENCY_P50) {
         let step = &row.step;
-        let earlier = previous.insert((step.host_id, &step.stream), (step.before, step.after));
+        let earlier = series.entry((step.host_id, &step.stream)).or_default();
         let is_news = step.time.timestamp_millis() >= from && row.ended_at.is_none();
-        let is_rise = step.after > step.before && !is_return(earlier, step.after);
+        let is_rise = step.after > step.before && !dips::undoes_steps(earlier, &as_step(step));
+        earlier.push(as_step(step));
         if is_news && is_rise && row.rollout_id.is_none() {
             streams.entry(&step.stream).or_default().push(row);
         }

@@ -196,6 +196,17 @@ fn a_dip_that_ends_and_a_cold_start_leave_no_alert_and_a_patch_names_its_changes
     for (range, factor) in [((0, 100), 1.0), ((100, 200), 0.5), ((200, 300), 1.0)] {
         send(&collector, &mut dip, start, range, factor);
     }
+    let ramp = (100..200).map(|second| ((second, second + 1), 1.5 - second as f64 / 200.0));
+    for (name, stages) in [
+        ("two-down", vec![((100, 185), 0.7), ((185, 270), 0.45)]),
+        ("two-up", vec![((100, 185), 0.4), ((185, 270), 0.65)]),
+        ("ramp", ramp.chain([((200, 270), 0.5)]).collect()),
+    ] {
+        let mut host = SimulatedHost::new(name, name, 1000);
+        for (range, factor) in [vec![((0, 100), 1.0)], stages, vec![((270, 340), 1.0)]].concat() {
+            send(&collector, &mut host, start, range, factor);
+        }
+    }
     let (mut cold, mut patched) =
         (SimulatedHost::new("cold", "cold", 1000), SimulatedHost::new("db", "m5", 1000));
     send(&collector, &mut cold, start, (0, 100), 1.0);
@@ -217,7 +228,10 @@ fn a_dip_that_ends_and_a_cold_start_leave_no_alert_and_a_patch_names_its_changes
     let alert =
         eventually("the patch alerts", || collector.items("alerts?label=instance_type=m5").pop());
     assert_eq!(alert["fingerprint_changes"][1]["after"], "Mitigation: PTI");
-    assert_eq!(collector.items("hosts/dip/steps?metric=latency_p50").len(), 2);
+    for (host, steps) in [("dip", 2), ("two-down", 3), ("two-up", 3), ("ramp", 1)] {
+        let listed = collector.items(&format!("hosts/{host}/steps?metric=latency_p50"));
+        assert_eq!(listed.len(), steps, "{host}: {listed:?}");
+    }
     assert_eq!(collector.items("alerts").len(), 1, "{:?}", collector.items("alerts"));
 }
 
