@@ -75,11 +75,18 @@ pub(crate) fn millis(seconds: f64) -> Option<i64> {
 
 /// The usual spelling of a unit that may follow a number.
 pub(crate) fn unit(text: &str) -> Option<&'static str> {
+    let other = || ["%", "ops/s", "req/s", "tps"].into_iter().find(|unit| *unit == text);
+    time_unit(text).map(|(usual, _)| usual).or_else(other)
+}
+
+/// The usual spelling of a unit of time, and the microseconds in it.
+pub(crate) fn time_unit(text: &str) -> Option<(&'static str, f64)> {
     match text {
-        "µs" | "μs" | "usec" => Some("us"),
-        "msec" => Some("ms"),
-        "sec" => Some("s"),
-        _ => ["ns", "us", "ms", "s", "%", "ops/s", "req/s", "tps"].into_iter().find(|u| *u == text),
+        "ns" | "nsec" | "nanos" | "nanoseconds" => Some(("ns", 1e-3)),
+        "us" | "µs" | "μs" | "usec" | "micros" | "microseconds" => Some(("us", 1.0)),
+        "ms" | "msec" | "millis" | "milliseconds" => Some(("ms", 1e3)),
+        "s" | "sec" | "secs" | "seconds" => Some(("s", 1e6)),
+        _ => None,
     }
 }
 
@@ -94,13 +101,7 @@ pub(crate) fn split_unit(cell: &str) -> (&str, Option<&'static str>) {
 
 /// The microseconds in a unit of time.
 pub(crate) fn micros_in(unit: &str) -> Option<f64> {
-    match &*unit.trim().to_lowercase() {
-        "ns" | "nanoseconds" => Some(1e-3),
-        "us" | "µs" | "μs" | "microseconds" => Some(1.0),
-        "ms" | "milliseconds" => Some(1e3),
-        "s" | "seconds" => Some(1e6),
-        _ => None,
-    }
+    time_unit(&unit.trim().to_lowercase()).map(|(_, micros)| micros)
 }
 
 /// What turns a number in one unit into the same amount in another.

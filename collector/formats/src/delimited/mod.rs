@@ -125,9 +125,8 @@ impl Sheet<'_> {
             metric = if is_wide { format!("{given}_{metric}") } else { given.to_owned() };
         }
         let header_unit = header_unit.filter(|_| options.columns_are.is_none());
-        let unit = options.unit.as_deref().filter(|_| !is_wide || header_unit.is_none());
-        let unit = numbers.unit.or(unit).or(self.text(row, Role::Unit));
-        series.unit = unit.or(header_unit).map(str::to_owned);
+        let stated = numbers.unit.or(self.text(row, Role::Unit)).or(header_unit);
+        series.unit = stated.or(options.unit.as_deref()).map(str::to_owned);
         let mut directions = options.directions.iter();
         let named = directions.rfind(|(name, _)| is_same_metric(name, &metric));
         let direction = named.map(|(_, higher)| *higher).or(options.higher_is_better);

@@ -39,14 +39,6 @@ const SETTINGS: &str = "threads clients connections concurrency workers jobs cor
 const COUNTERS: &str =
     "count samples operations n no nr seq sequence port pid pr year month week second";
 
-const UNITS: [(&str, &str); 5] = [
-    ("ns", "ns nanos nanoseconds"),
-    ("us", "us µs μs usec micros microseconds"),
-    ("ms", "ms msec millis milliseconds"),
-    ("s", "s sec secs seconds"),
-    ("%", "pct percent"),
-];
-
 /// "Instance Type", "instance-type" and "instanceType" all become `instance_type`.
 pub(super) fn normalise(name: &str) -> String {
     let mut spaced = String::new();
@@ -83,7 +75,10 @@ pub(super) fn split_unit(header: &str) -> (String, Option<&'static str>) {
     let name = normalise(header);
     if let Some((metric, suffix)) = name.rsplit_once('_')
         && !is_per_second(header)
-        && let Some((unit, _)) = UNITS.iter().find(|(_, all)| all.split(' ').any(|u| u == suffix))
+        && let Some(unit) = match suffix {
+            "pct" | "percent" => Some("%"),
+            _ => crate::number::time_unit(suffix).map(|(usual, _)| usual),
+        }
     {
         return (metric.to_owned(), Some(unit));
     }

@@ -15,6 +15,30 @@ fn shapes(table: &Table) -> Vec<(&str, Option<&str>, bool, usize)> {
 }
 
 #[test]
+fn the_unit_flag_speaks_only_where_a_table_does_not() {
+    let options = ReadOptions { unit: Some("us".into()), ..ReadOptions::default() };
+    for (text, unit, value) in [
+        ("time,latency\n2018-01-03,2\n", "us", 2.0),
+        ("time,latency\n2018-01-03,2 millis\n", "us", 2000.0),
+        ("time,latency_ms\n2018-01-03,2\n", "ms", 2.0),
+        ("time,value,unit\n2018-01-03,2,ms\n", "ms", 2.0),
+    ] {
+        let series = with(text, options.clone()).series.remove(0);
+        assert_eq!((series.unit.as_deref(), series.rows[0].value), (Some(unit), value), "{text}");
+    }
+}
+
+#[test]
+fn files_are_converted_however_their_unit_columns_are_spelt() {
+    let mut table = Table::default();
+    for row in ["2018-01-03,2,msec", "2018-01-04,1,Sec", "2018-01-05,3,usec"] {
+        table.merge(with(&format!("time,value,unit\n{row}\n"), ReadOptions::default()));
+    }
+    let values: Vec<_> = table.series[0].rows.iter().map(|row| row.value).collect();
+    assert_eq!(values, [2e3, 1e6, 3.0]);
+}
+
+#[test]
 fn each_measured_column_of_a_wide_table_is_a_metric() {
     let directions = vec![("Cache Hits".to_owned(), true)];
     let table = with(WIDE, ReadOptions { directions, ..ReadOptions::default() });
