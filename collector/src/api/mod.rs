@@ -9,6 +9,7 @@ pub(crate) mod hosts;
 mod imports;
 pub(crate) mod instance_types;
 pub(crate) mod measurements;
+mod no_query;
 pub(crate) mod page;
 pub(crate) mod problem;
 mod range;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::from_fn_with_state;
 use tokio::sync::Semaphore;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, InfoBuilder, OpenApi, Ref, ResponseBuilder};
@@ -96,9 +98,14 @@ pub(crate) fn router(
     describe(&mut openapi);
     let ingest = Ingest::start(context.with_own_pool(3));
     let merges = Semaphore::new(CONCURRENT_MERGES);
-    router.merge(pages).fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(
-        Arc::new(Api { context, tokens, ingest, merges, imports: Semaphore::new(1), openapi }),
-    )
+    let api =
+        Arc::new(Api { context, tokens, ingest, merges, imports: Semaphore::new(1), openapi });
+    router
+        .route_layer(from_fn_with_state(Arc::clone(&api), no_query::refuse_query))
+        .merge(pages)
+        .fallback(no_route)
+        .method_not_allowed_fallback(wrong_method)
+        .with_state(api)
 }
 
 #[derive(utoipa::OpenApi)]

@@ -1,5 +1,6 @@
 //! The commands that look after a collector: hosts, tokens, and any route as JSON.
 
+use anyhow::Context;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -53,8 +54,9 @@ pub(super) struct ApiArgs {
 
 pub(super) async fn retire(args: RetireArgs) -> anyhow::Result<()> {
     let client = args.client.connect()?;
-    for host in &args.hosts {
-        client.call::<()>(client.request(Method::POST, &["hosts", host, "retire"])).await?;
+    for (done, host) in args.hosts.iter().enumerate() {
+        let call = client.call::<()>(client.request(Method::POST, &["hosts", host, "retire"]));
+        call.await.with_context(|| format!("not retired: {}", args.hosts[done..].join(" ")))?;
         print(&format!("Retired {host}."))?;
     }
     Ok(())

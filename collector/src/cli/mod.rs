@@ -9,6 +9,7 @@ mod manual;
 mod mark;
 mod report;
 mod silence;
+mod variables;
 mod webhook;
 
 use std::io::{ErrorKind, Write};
@@ -77,6 +78,7 @@ pub(crate) fn run() -> ExitCode {
 /// A collector's flags are read twice: the first time only finds the file that holds their defaults.
 fn parse() -> anyhow::Result<(Command, Config)> {
     let command = Cli::parse().command;
+    variables::refuse_misspelt(Cli::command)?;
     let (name, file) = match &command {
         Command::Up(args) => ("up", &args.serve.config),
         Command::Serve(args) => ("serve", &args.config),

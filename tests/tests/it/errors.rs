@@ -29,6 +29,11 @@ fn a_collector_that_cannot_start_says_why() {
     patchwatch(&["gate", "--collector", &format!("http://{closed}")])
         .ends(2, "start one with `patchwatch up`");
 
+    let mut misspelt = program("patchwatch", home.path());
+    misspelt.args(["serve", "--listen", &address]).env("PATCHWATCH_PORT", "tcp://127.0.0.1:7741");
+    run(&mut misspelt).ends(2, "give another --listen");
+    run(misspelt.env("PATCHWATCH_KEEP_HOUR", "9d")).ends(2, "did you mean PATCHWATCH_KEEP_HOURS?");
+
     let data = home.path().join(".local/share/patchwatch/postgres/data");
     std::fs::create_dir_all(&data).unwrap();
     std::fs::write(data.join("PG_VERSION"), "9\n").unwrap();
@@ -148,6 +153,30 @@ fn bad_requests_are_problems() {
         .is_problem(400, "write 2018-01-03");
     collector.cli(&["mark", "x", "--at", "03/01/2018"]).ends(2, "not a clear date");
     collector.cli(&["report"]).ends(2, "there is no rollout yet");
+}
+
+#[test]
+fn no_route_passes_over_a_parameter_that_it_does_not_know() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let document = collector.get("openapi.json");
+    let mut walked = 0;
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        let filled: Vec<_> =
+            path.split('/').map(|part| if part.starts_with('{') { "999" } else { part }).collect();
+        for method in operations.as_object().unwrap().keys() {
+            let route = format!("{}?wave=2", filled.join("/"));
+            let answer = collector.send(&method.to_uppercase(), &route, &Value::Null);
+            if path.starts_with("/api/") {
+                answer.is_problem(400, "wave");
+                walked += 1;
+            } else {
+                assert_eq!(answer.status, 200, "{route}");
+            }
+        }
+    }
+    assert!(walked >= 30, "{walked}");
+    collector.cli(&["retire", "a", "b"]).ends(2, "not retired: a b");
 }
 
 #[test]

@@ -77,7 +77,7 @@ async fn redeliver(
     }
     Err(Problem::not_found(format!(
         "webhook {id} has no message {message:?} about an alert; \
-         `patchwatch webhook deliveries {id}` shows them"
+         `patchwatch webhook deliveries {id}` shows them, and `patchwatch webhook test {id}` repeats a test"
     )))
 }
 
