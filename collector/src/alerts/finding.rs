@@ -160,6 +160,8 @@ impl Finding {
         let stream = self.stream.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
         let levels = self.before.zip(self.after).map(|(before, after)| {
             let digits = if before.min(after) >= 100.0 { 0 } else { 2 };
+            // A latency in seconds would otherwise read as 0.00.
+            let digits = digits + (-before.min(after).log10()).clamp(0.0, 9.0).ceil() as usize;
             let unit = self.unit.as_ref().map(|unit| format!(" {unit}")).unwrap_or_default();
             format!(" ({before:.digits$} -> {after:.digits$}{unit})")
         });

@@ -28,7 +28,7 @@ pub(crate) struct Rollout {
     pub(crate) started_at: DateTime<Utc>,
     /// There was news of it within a day, or within a week while some hosts wait.
     pub(crate) in_progress: bool,
-    /// It rests on imported files that ended over 14 days ago, and so raises no alert.
+    /// It rests on imported files or declared dates over 14 days old, and so raises no alert.
     pub(crate) historical: bool,
     pub(crate) hosts: Progress,
     /// What it changed on most of its hosts.

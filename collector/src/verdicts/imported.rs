@@ -55,8 +55,8 @@ pub(super) async fn judge(
     }
     compute(move || {
         let impacts = analysis::judge(&dataset, &id, &options);
-        let progress = progress(&dataset, &impacts);
         let events: Vec<_> = dataset.events.iter().filter(|event| event.rollout == id).collect();
+        let progress = progress(&dataset, &events, &impacts, &options.by);
         let reached = dataset
             .series
             .iter()
@@ -134,22 +134,33 @@ fn bears_on(event: &PatchEvent, series: &Series) -> bool {
 
 /// A date declared for today's fleet says nothing of files from years ago.
 fn is_near_data(dataset: &Dataset, mark: &Mark) -> bool {
-    let near = super::WATCHED_FOR.num_milliseconds().unsigned_abs();
-    let mut points = dataset.series.iter().flat_map(|series| &series.points);
-    points.any(|point| point.time.abs_diff(mark.time.timestamp_millis()) <= near)
+    let time = mark.time.timestamp_millis();
+    dataset.series.iter().any(|series| has_points_near(series, (time, time)))
 }
 
-fn progress(dataset: &Dataset, impacts: &[Impact]) -> Progress {
+fn has_points_near(series: &Series, (from, to): (i64, i64)) -> bool {
+    let near = super::WATCHED_FOR.num_milliseconds();
+    series.points.iter().any(|point| (from - near..=to + near).contains(&point.time))
+}
+
+/// Counts the hosts of the judged cohorts that were measured around the rollout's `events`.
+fn progress(
+    dataset: &Dataset,
+    events: &[&PatchEvent],
+    impacts: &[Impact],
+    by: &[String],
+) -> Progress {
     let mut progress = Progress::default();
+    let times = events.iter().map(|event| event.time);
+    let Some(span) = times.clone().min().zip(times.max()) else { return progress };
     for impact in impacts {
         let members = dataset.series.iter().filter(|series| {
-            impact.cohort.iter().all(|(name, value)| series.labels.get(name) == Some(value))
+            by.iter().all(|name| series.labels.get(name) == impact.cohort.get(name))
+                && has_points_near(series, span)
         });
         let hosts: BTreeSet<_> = members.filter_map(|series| series.label(label::HOST)).collect();
         for host in hosts {
-            let mut events =
-                dataset.events.iter().rev().filter(|event| event.rollout == impact.rollout);
-            let last = events.find(|event| event.host.as_deref() == Some(host));
+            let last = events.iter().rfind(|event| event.host.as_deref() == Some(host));
             let rolled_back = last.is_some_and(|event| event.kind == EventKind::RolledBack);
             let reached = impact.patched_hosts.iter().any(|name| name == host);
             progress.total += 1;

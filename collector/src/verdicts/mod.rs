@@ -36,7 +36,7 @@ pub(crate) struct Judgement {
     pub(crate) progress: Progress,
     /// One for each cohort of live hosts.
     coverage: Vec<coverage::Coverage>,
-    /// It rests on imported files alone, which end too long ago to be news.
+    /// It reached no live host, and its imported files, or else its dates, are too old to be news.
     pub(crate) historical: bool,
     pub(crate) simulated: bool,
     /// Each live cohort with all the hosts that were patched, of which its impact may list a sample.
@@ -156,10 +156,13 @@ async fn judge(
         let own = judgement.impacts.iter_mut().filter(|impact| impact.cohort == why.cohort);
         own.for_each(|impact| impact.needs_seconds = None);
     }
+    let own_marks = exposure.marks.iter().filter(|mark| mark.rollout_id == rollout.id);
+    let declared = own_marks.map(|mark| mark.time.timestamp_millis()).max();
     let imported::Judged { impacts, progress, until } =
         imported::judge(&context.store, rollout, exposure.marks, options).await?;
     let long_ago = (Utc::now() - WATCHED_FOR).timestamp_millis();
-    judgement.historical = exposure.reached.is_empty() && !impacts.is_empty() && until < long_ago;
+    let until = if impacts.is_empty() { declared } else { Some(until) };
+    judgement.historical = exposure.reached.is_empty() && until.is_some_and(|end| end < long_ago);
     if judgement.progress.total == 0 {
         judgement.progress = progress;
     }

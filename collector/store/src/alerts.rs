@@ -55,7 +55,8 @@ impl Store {
         let query = sqlx::query_as(
             "SELECT * FROM alerts
              WHERE ($1::boolean IS NULL OR (resolved_at IS NULL) = $1)
-               AND finding -> 'labels' @> $2 AND id < coalesce($3, 9223372036854775807)
+               AND jsonb_build_object('rollout', finding -> 'rollout') || (finding -> 'labels') @> $2
+               AND id < coalesce($3, 9223372036854775807)
              ORDER BY id DESC LIMIT $4",
         );
         let query = query.bind(firing).bind(Json(labels));

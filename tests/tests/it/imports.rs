@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 /// 2018-01-01.
 const START: i64 = 1_514_764_800_000;
+const JANUARY_3: i64 = START + 48 * HOUR;
 
 /// Ten days of simulated hourly latency. Without `staged`, all hosts change on 6 January.
 fn write_csv(collector: &Collector, staged: bool) -> String {
@@ -143,7 +144,6 @@ fn nightly(
 
 #[test]
 fn rates_units_and_thousands_do_not_reverse_a_verdict_and_history_pages_nobody() {
-    const JANUARY_3: i64 = 1_514_937_600_000;
     let database = Database::new();
     let collector = Collector::start(&database);
     let file = |name: &str, text: String| {
@@ -175,10 +175,40 @@ fn rates_units_and_thousands_do_not_reverse_a_verdict_and_history_pages_nobody()
     collector.cli(&["import", &recent, "--label", "site=lon"]).ok();
     collector.cli(&["silence", "add", "--for", "1h", "--where", "site=lon"]).ok();
     collector.cli(&["mark", "then", "--at", "2018-01-03"]).ok();
-    assert_eq!(collector.get("rollouts/then")["historical"], true);
+    collector.cli(&["mark", "before-any-data", "--at", "2015-01-03"]).ok();
+    for name in ["then", "before-any-data"] {
+        let rollout = collector.get(&format!("rollouts/{name}"));
+        assert!(rollout["historical"] == true && rollout["in_progress"] == false, "{rollout}");
+    }
 
     collector.send("DELETE", "imports?label=site=old", &serde_json::Value::Null).ok();
     collector.cli(&["mark", "lately", "--at", &patchwatch_tests::rfc3339(lately - 1000)]).ok();
     let alert = patchwatch_tests::eventually("an alert", || collector.items("alerts").pop());
     assert!(alert["rollout"] == "lately" && alert["silenced_until"].is_string(), "{alert}");
+    let about =
+        |name| collector.items(&format!("alerts?label=rollout={name}&label=site=lon")).len();
+    assert_eq!([about("lately"), about("then")], [1, 0]);
+}
+
+#[test]
+fn an_imported_rollout_counts_only_its_own_hosts_and_keeps_small_figures() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let lately = patchwatch_tests::now() - 10 * patchwatch_tests::DAY;
+    let path = collector.home.path().join("runs.csv");
+    let import = |around: i64, labels: &[&str]| {
+        let seconds = |value: f64| (value / 1e6).to_string();
+        std::fs::write(&path, nightly("latency_s", around, -14..9, seconds, 1300.0)).unwrap();
+        let labels = labels.iter().flat_map(|label| ["--label", label]);
+        let arguments = ["import", path.to_str().unwrap()].into_iter().chain(labels);
+        collector.cli(&arguments.collect::<Vec<_>>()).ok();
+    };
+    import(lately, &["host=db"]);
+    import(JANUARY_3, &["host=long-gone"]);
+    import(lately, &["host=other", "instance_type=m5"]);
+    let at = patchwatch_tests::rfc3339(lately - 1000);
+    collector.cli(&["mark", "one", "--at", &at, "--where", "host=db"]).ok();
+    assert_eq!(collector.get("rollouts/one")["hosts"]["total"], 1);
+    let alert = patchwatch_tests::eventually("an alert", || collector.items("alerts").pop());
+    assert!(alert["summary"].to_string().contains("-> 0.001"), "{alert}");
 }

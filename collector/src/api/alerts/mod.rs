@@ -23,7 +23,8 @@ pub(super) fn routes() -> Routes {
 #[serde(deny_unknown_fields)]
 pub(super) struct AlertQuery {
     state: Option<AlertState>,
-    /// Only alerts whose hosts all have this label, as NAME=VALUE. May be repeated.
+    /// Only alerts whose hosts all have this label, as NAME=VALUE; `rollout` counts as one.
+    /// May be repeated.
     #[serde(default)]
     label: Vec<String>,
     /// Items in a page: 100 by default, at most 1000.
