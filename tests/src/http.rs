@@ -78,6 +78,19 @@ impl Client {
         }
     }
 
+    /// The method and path of each route in the OpenAPI document, with 999 for every name and id.
+    pub fn routes(&self) -> Vec<(String, String)> {
+        let mut routes = Vec::new();
+        for (path, operations) in self.get("openapi.json")["paths"].as_object().unwrap() {
+            let parts =
+                path.split('/').map(|part| if part.starts_with('{') { "999" } else { part });
+            let path = parts.collect::<Vec<_>>().join("/");
+            let methods = operations.as_object().unwrap().keys();
+            routes.extend(methods.map(|method| (method.to_uppercase(), path.clone())));
+        }
+        routes
+    }
+
     pub fn try_report(&self, batch: &Batch) -> Result<Reply, ureq::Error> {
         self.try_send("POST", "reports", &[("Content-Type", PROTOBUF)], &batch.encode_to_vec())
     }

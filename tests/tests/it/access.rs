@@ -24,36 +24,31 @@ fn every_route_answers_only_the_tokens_that_it_should() {
         ("wrong", Client::new(&collector.url, Some("x"))),
     ];
     clients.extend(["ingest", "read", "admin"].map(|scope| (scope, token(&collector, &[scope]))));
-    let document = collector.get("openapi.json");
     let mut walked = 0;
-    for (path, operations) in document["paths"].as_object().unwrap() {
-        let filled: Vec<_> =
-            path.split('/').map(|part| if part.starts_with('{') { "999" } else { part }).collect();
-        for method in operations.as_object().unwrap().keys() {
-            let needs = match (method.as_str(), path.trim_start_matches("/api/v1")) {
-                (_, "/healthz" | "/readyz" | "/metrics" | "/openapi.json") => "nothing",
-                (_, "/reports") => "ingest",
-                ("get", path) if !path.starts_with("/tokens") && !path.starts_with("/webhooks") => {
-                    "read"
-                }
-                _ => "admin",
-            };
-            for (scope, client) in &clients {
-                let status =
-                    client.send(&method.to_uppercase(), &filled.join("/"), &Value::Null).status;
-                let expected = match *scope {
-                    _ if needs == "nothing" || [needs, "admin"].contains(scope) => None,
-                    "none" | "wrong" => Some(401),
-                    _ => Some(403),
-                };
-                let refusal =
-                    Some(status).filter(|status| [401, 403].contains(status) || *status >= 500);
-                assert_eq!(refusal, expected, "{method} {path} with {scope}");
+    for (method, path) in collector.routes() {
+        let needs = match (method.as_str(), path.trim_start_matches("/api/v1")) {
+            (_, "/healthz" | "/readyz" | "/metrics" | "/openapi.json") => "nothing",
+            (_, "/reports") => "ingest",
+            ("GET", path) if !path.starts_with("/tokens") && !path.starts_with("/webhooks") => {
+                "read"
             }
-            walked += 1;
+            _ => "admin",
+        };
+        for (scope, client) in &clients {
+            let status = client.send(&method, &path, &Value::Null).status;
+            let expected = match *scope {
+                _ if needs == "nothing" || [needs, "admin"].contains(scope) => None,
+                "none" | "wrong" => Some(401),
+                _ => Some(403),
+            };
+            let refusal =
+                Some(status).filter(|status| [401, 403].contains(status) || *status >= 500);
+            assert_eq!(refusal, expected, "{method} {path} with {scope}");
         }
+        walked += 1;
     }
     assert!(walked >= 30, "{walked}");
+    let document = collector.get("openapi.json");
     for reference in document.to_string().split("#/components/schemas/").skip(1) {
         let name = reference.split('"').next().unwrap();
         assert!(document["components"]["schemas"][name].is_object(), "{name} is not defined");

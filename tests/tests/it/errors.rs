@@ -153,30 +153,25 @@ fn bad_requests_are_problems() {
         .is_problem(400, "write 2018-01-03");
     collector.cli(&["mark", "x", "--at", "03/01/2018"]).ends(2, "not a clear date");
     collector.cli(&["report"]).ends(2, "there is no rollout yet");
+    collector.cli(&["retire", "a", "b"]).ends(2, "not retired: a b");
 }
 
 #[test]
 fn no_route_passes_over_a_parameter_that_it_does_not_know() {
     let database = Database::new();
     let collector = Collector::start(&database);
-    let document = collector.get("openapi.json");
     let mut walked = 0;
-    for (path, operations) in document["paths"].as_object().unwrap() {
-        let filled: Vec<_> =
-            path.split('/').map(|part| if part.starts_with('{') { "999" } else { part }).collect();
-        for method in operations.as_object().unwrap().keys() {
-            let route = format!("{}?wave=2", filled.join("/"));
-            let answer = collector.send(&method.to_uppercase(), &route, &Value::Null);
-            if path.starts_with("/api/") {
-                answer.is_problem(400, "wave");
-                walked += 1;
-            } else {
-                assert_eq!(answer.status, 200, "{route}");
-            }
+    for (method, path) in collector.routes() {
+        let route = format!("{path}?wave=2");
+        let answer = collector.send(&method, &route, &Value::Null);
+        if path.starts_with("/api/") {
+            answer.is_problem(400, "wave");
+            walked += 1;
+        } else {
+            assert_eq!(answer.status, 200, "{route}");
         }
     }
     assert!(walked >= 30, "{walked}");
-    collector.cli(&["retire", "a", "b"]).ends(2, "not retired: a b");
 }
 
 #[test]
