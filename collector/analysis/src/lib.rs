@@ -26,7 +26,7 @@ pub use events::{EventKind, LevelReading, PatchEvent, events_from_levels, rollou
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use gate::{Decision, Gate, gate};
 pub use impact::{Impact, Part, PartKind, Shape, Verdict, cohort_name};
-pub use judge::{Options, judge};
+pub use judge::{JudgedPoint, JudgedSeries, Options, judge, judge_with_series};
 pub use separate::{Separation, separations};
 pub use stats::{mean, median};
 pub use steps::{FleetStep, Step, find_steps, fleet_wide, recent_step};

@@ -14,6 +14,7 @@ mod gone;
 mod headline;
 mod hosts;
 mod interrupted;
+mod judged;
 mod measure;
 mod noise;
 mod panel;
@@ -24,6 +25,7 @@ mod warm_up;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::judged::{JudgedPoint, JudgedSeries, judge_with_series};
 use self::measure::{Measurement, Question};
 use self::tracks::History;
 use crate::stats::normal_quantile;
@@ -51,22 +53,35 @@ impl Default for Options {
 /// One impact for each cohort that the rollout has reached, in the order of their labels.
 pub fn judge(dataset: &Dataset, rollout: &str, options: &Options) -> Vec<Impact> {
     let history = History::new(&dataset.events, rollout);
+    judge_cohorts(dataset, &history, options).into_iter().map(|(impact, _)| impact).collect()
+}
+
+/// Each cohort's impact, with the series of its headline metric.
+fn judge_cohorts<'a>(
+    dataset: &'a Dataset,
+    history: &History<'a>,
+    options: &Options,
+) -> Vec<(Impact, Vec<&'a Series>)> {
     let mut cohorts: BTreeMap<Labels, Vec<&Series>> = BTreeMap::new();
     for series in &dataset.series {
         let labels = series.labels.iter().filter(|(name, _)| options.by.contains(name));
         let cohort = labels.map(|(name, value)| (name.clone(), value.clone())).collect();
         cohorts.entry(cohort).or_default().push(series);
     }
-    let question = Question { history: &history, options, tests: 1, use_load: true };
-    let impact = |(cohort, mut series): (Labels, Vec<&Series>)| {
+    let question = Question { history, options, tests: 1, use_load: true };
+    let impact = |(cohort, mut series): (Labels, Vec<&'a Series>)| {
         // The order in which series arrive must not change a digit.
         series.sort_by_key(|series| &series.labels);
-        Some(Impact { rollout: rollout.to_owned(), cohort, ..judge_cohort(&series, question)? })
+        let (impact, headline) = judge_cohort(&series, question)?;
+        Some((Impact { rollout: history.rollout.to_owned(), cohort, ..impact }, headline))
     };
     cohorts.into_iter().filter_map(impact).collect()
 }
 
-fn judge_cohort<'a>(series: &[&'a Series], question: Question<'_, 'a>) -> Option<Impact> {
+fn judge_cohort<'a>(
+    series: &[&'a Series],
+    question: Question<'_, 'a>,
+) -> Option<(Impact, Vec<&'a Series>)> {
     let history = question.history;
     let found = headline::measure_all(series, question);
     let headline = found.first()?;
@@ -91,7 +106,7 @@ fn judge_cohort<'a>(series: &[&'a Series], question: Question<'_, 'a>) -> Option
     breakdown.extend(by_host(headline));
 
     let part = headline.part();
-    Some(Impact {
+    let impact = Impact {
         instance_type: types
             .first()
             .filter(|_| types.len() == 1)
@@ -120,7 +135,8 @@ fn judge_cohort<'a>(series: &[&'a Series], question: Question<'_, 'a>) -> Option
             .map(|ms| ms.unsigned_abs().div_ceil(1000)),
         breakdown,
         ..Impact::default()
-    })
+    };
+    Some((impact, headline.series.clone()))
 }
 
 fn by_workload<'a>(headline: &Measurement<'a>, question: Question<'_, 'a>) -> Vec<Part> {

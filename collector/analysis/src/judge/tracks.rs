@@ -10,7 +10,7 @@ const SAME_CHANGE_POINTS: i64 = 3;
 
 /// A dataset's events, as they bear on one rollout.
 pub(super) struct History<'a> {
-    rollout: &'a str,
+    pub(super) rollout: &'a str,
     by_host: BTreeMap<Option<&'a str>, Vec<&'a PatchEvent>>,
     /// When each rollout began.
     starts: BTreeMap<&'a str, i64>,
@@ -30,6 +30,8 @@ pub(super) struct Track<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
     pub(super) time: i64,
+    /// The value as it was given.
+    pub(super) measured: f64,
     /// The logarithm, signed so that higher is worse.
     pub(super) value: f64,
     /// The logarithm of the load.
@@ -125,9 +127,10 @@ impl<'a> History<'a> {
             }
             let tainted = upcoming.peek().is_some_and(|event| event.time < point.time + covers);
             if let Some(track) = tracks.last_mut().filter(|_| point.time >= resumes && !tainted) {
-                let (time, load) = (point.time, point.log_load());
+                let (time, measured, load) = (point.time, point.value, point.log_load());
                 let age = last_event.map(|event| time - event);
-                track.samples.push(Sample { time, value: sign * value, load, patched, age });
+                let value = sign * value;
+                track.samples.push(Sample { time, measured, value, load, patched, age });
             }
         }
         tracks

@@ -5,6 +5,7 @@
 
 mod behaviour;
 mod fleet;
+mod judged;
 mod live;
 mod nightly;
 mod noise;

@@ -1,0 +1,58 @@
+//! The points behind each verdict, so that a chart can draw exactly what was judged.
+
+use super::frame::Frame;
+use super::tracks::{History, Sample, Track};
+use super::{Options, judge_cohorts};
+use crate::{Dataset, Impact, Labels};
+
+/// One stretch of one series of the headline metric. Another rollout ends a stretch and begins the
+/// next, so several may have the same labels.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JudgedSeries {
+    pub labels: Labels,
+    /// When the rollout first reached the series, in Unix milliseconds. `None` if it never did.
+    pub arrival: Option<i64>,
+    /// In time order, and never empty. Gaps, points that straddle an event and points outside the
+    /// window are absent. Spikes and warm-up are present, although the estimate discounts them.
+    pub points: Vec<JudgedPoint>,
+}
+
+/// A measurement, and which side of the comparison it was on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JudgedPoint {
+    /// Unix milliseconds.
+    pub time: i64,
+    /// As measured, in the metric's own unit.
+    pub value: f64,
+    pub patched: bool,
+}
+
+/// The impacts that [`judge`](super::judge) gives, each with the series of its headline metric.
+pub fn judge_with_series(
+    dataset: &Dataset,
+    rollout: &str,
+    options: &Options,
+) -> Vec<(Impact, Vec<JudgedSeries>)> {
+    let history = History::new(&dataset.events, rollout);
+    // Selecting the headline's points a second time is cheaper than holding on to those of every
+    // metric until it is known which one leads.
+    let with_series = |(impact, headline): (Impact, Vec<_>)| {
+        let framed = Frame::new(&headline, &history, options.window_ms);
+        let tracks = framed.map(|(_, tracks)| tracks).unwrap_or_default();
+        (impact, tracks.iter().map(JudgedSeries::of).collect())
+    };
+    judge_cohorts(dataset, &history, options).into_iter().map(with_series).collect()
+}
+
+impl JudgedSeries {
+    fn of(track: &Track) -> Self {
+        let point = |&Sample { time, measured, patched, .. }: &Sample| JudgedPoint {
+            time,
+            value: measured,
+            patched,
+        };
+        let (_, arrival) = track.epoch;
+        let points = track.samples.iter().map(point).collect();
+        Self { labels: track.series.labels.clone(), arrival, points }
+    }
+}
