@@ -20,9 +20,15 @@ fn main() {
         println!("find_steps, {count} points: {:.1?}", fastest(|| find_steps(&series)));
     }
 
-    let cohort = cohort(400, 20, &mut random);
-    let time = fastest(|| judge(&cohort, "new", &Options::default()));
+    let fleet = cohort(400, 20, &mut random);
+    let time = fastest(|| judge(&fleet, "new", &Options::default()));
     println!("judge, 400 hosts x 20 series x 300 points: {time:.2?}");
+
+    // With no controls, most of the work is in the noise models and their quantiles.
+    let mut alone = cohort(1, 20, &mut random);
+    alone.series.iter_mut().for_each(|series| series.points.truncate(240));
+    let time = fastest(|| judge(&alone, "new", &Options::default()));
+    println!("judge, 1 host x 20 series x 240 points: {time:.2?}");
 }
 
 fn fastest<T>(work: impl Fn() -> T) -> Duration {

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::stats::{SMALLEST_NOISE, mean, percent, t_quantile};
+use crate::distributions::t_quantile;
+use crate::stats::{SMALLEST_NOISE, mean, percent};
 use crate::{LATENCY_MEAN, LATENCY_P50, LATENCY_P99, Labels, Options, THROUGHPUT, Verdict, label};
 
 /// What one run measured of one metric of one test case.

@@ -3,7 +3,8 @@
 //! The added CPU is taken to grow either with a host's CPU use or with its syscall rate. The patched
 //! hosts say which, as far as they differ, and the interval covers both while they cannot.
 
-use crate::stats::{SMALLEST_NOISE, mean, normalise, t_quantile};
+use crate::distributions::t_quantile;
+use crate::stats::{SMALLEST_NOISE, mean, normalise};
 
 /// How busy a host, or one of its cores, is.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,6 +5,7 @@
 
 mod compare;
 mod data;
+mod distributions;
 mod events;
 mod forecast;
 mod gate;

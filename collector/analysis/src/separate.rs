@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::Labels;
-use crate::stats::{SMALLEST_NOISE, mean, median, t_tail};
+use crate::distributions::t_tail;
+use crate::stats::{SMALLEST_NOISE, mean, median};
 
 /// A label, and what the patch cost the hosts with each of its values.
 #[derive(Clone, Debug, PartialEq)]

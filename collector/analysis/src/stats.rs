@@ -64,33 +64,6 @@ pub(crate) fn point_noise(values: &[f64]) -> f64 {
     (sd / SQRT_2).max(SMALLEST_NOISE)
 }
 
-/// The chance that Student's t with `freedom` degrees exceeds `t`, by Wallace's approximation.
-pub(crate) fn t_tail(t: f64, freedom: f64) -> f64 {
-    let z = (freedom * (t * t / freedom).ln_1p()).sqrt() * (8.0 * freedom + 1.0)
-        / (8.0 * freedom + 3.0);
-    0.5 * libm::erfc(z.copysign(t) / SQRT_2)
-}
-
-/// The value that Student's t exceeds with chance `tail`: the inverse of [`t_tail`].
-pub(crate) fn t_quantile(tail: f64, freedom: f64) -> f64 {
-    let z = normal_quantile(tail) * (8.0 * freedom + 3.0) / (8.0 * freedom + 1.0);
-    (freedom * (z * z / freedom).exp_m1()).sqrt()
-}
-
-/// The value that a standard normal exceeds with chance `tail`.
-pub(crate) fn normal_quantile(tail: f64) -> f64 {
-    bisect(-10.0, 10.0, |z| 0.5 * libm::erfc(z / SQRT_2) > tail)
-}
-
-/// The point in a range, to a millionth of its width, up to which `below` holds.
-pub(crate) fn bisect(mut low: f64, mut high: f64, below: impl Fn(f64) -> bool) -> f64 {
-    for _ in 0..20 {
-        let middle = f64::midpoint(low, high);
-        *if below(middle) { &mut low } else { &mut high } = middle;
-    }
-    f64::midpoint(low, high)
-}
-
 /// Turns log likelihoods into weights that sum to one, dropping those too small to matter.
 pub(crate) fn normalise<T>(mut scored: Vec<(f64, T)>) -> Vec<(f64, T)> {
     scored.retain(|(score, _)| score.is_finite());
@@ -103,18 +76,6 @@ pub(crate) fn normalise<T>(mut scored: Vec<(f64, T)>) -> Vec<(f64, T)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn quantiles_match_the_tables() {
-        assert!((normal_quantile(0.025) - 1.960).abs() < 1e-3);
-        for (tail, freedom, exact) in
-            [(0.025, 10.0, 2.228), (0.005, 5.0, 4.032), (0.001, 30.0, 3.385)]
-        {
-            let found = t_quantile(tail, freedom);
-            assert!((found / exact - 1.0).abs() < 0.02, "{found} for {exact}");
-            assert!((t_tail(found, freedom) / tail - 1.0).abs() < 1e-3);
-        }
-    }
 
     #[test]
     fn a_median_of_an_even_count_lies_between_the_middle_two() {

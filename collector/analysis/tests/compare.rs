@@ -21,8 +21,16 @@ fn the_interval_is_welchs() {
     let found = compare(&logs([0., 1., 2., 3., 4., 5.]), &logs([10., 11., 12., 13., 14., 15.]));
     // The standard error is 1.080 hundredths, and t is 2.228 at ten degrees of freedom.
     let [low, high] = found.change.interval_pct.unwrap().map(|pct| (pct / 100.0).ln_1p() * 100.0);
-    assert!((low - 7.593).abs() < 0.02 && (high - 12.407).abs() < 0.02, "{low} {high}");
+    assert!((low - 7.593).abs() < 0.001 && (high - 12.407).abs() < 0.001, "{low} {high}");
     assert_eq!(found.change.verdict, Verdict::Regression);
+}
+
+#[test]
+fn the_interval_is_exact_at_one_degree_of_freedom() {
+    let found = compare(&one_case(&[100.0, 102.0]), &one_case(&[120.0, 120.0001])).change;
+    let [low, high] = found.interval_pct.unwrap();
+    assert!((low - 4.8).abs() < 0.05 && (high - 34.7).abs() < 0.05, "{low} {high}");
+    assert_eq!(found.verdict, Verdict::Regression);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::hosts::{HostChange, spread_margin, unanimous};
 use super::panel::Panel;
 use super::warm_up::WarmUp;
-use crate::stats::normal_quantile;
+use crate::distributions::normal_quantile;
 
 /// A host needs this many blocks on each side of its patch.
 pub(super) const FEWEST_BLOCKS: usize = 3;

@@ -1,7 +1,7 @@
 //! Hosts as the units of evidence: which stand apart, and how much the others disagree.
 
-use super::noise::{Belief, exceeded};
-use crate::stats::{median, normal_quantile, normalise, robust_sd, weighted_mean};
+use crate::distributions::{ScaledT, mixture_quantile, normal_quantile};
+use crate::stats::{median, normalise, robust_sd, weighted_mean};
 
 /// How many standard deviations from its peers put a host apart.
 const APART: f64 = 4.5;
@@ -58,16 +58,17 @@ pub(super) fn spread_margin(hosts: &[HostChange], tail: f64) -> f64 {
         let misfit: f64 =
             precisions().map(|(p, change)| p * (change - centre).powi(2) - p.ln()).sum();
         let total: f64 = precisions().map(|(precision, _)| precision).sum();
-        let belief = Belief { centre: 0.0, scale: variance(spread).sqrt(), freedom: 1e4 };
-        (prior.ln() - 0.5 * (misfit + total.ln()), belief)
+        let member = ScaledT { centre: 0.0, scale: variance(spread).sqrt() };
+        (prior.ln() - 0.5 * (misfit + total.ln()), member)
     };
     // No spread at all is likeliest; each doubling of it is a quarter as likely.
     let spreads =
         (0..26).map(|step| (0.125 * 0.5_f64.powi(step), noise * 2_f64.powf(f64::from(step) / 2.0)));
-    let beliefs = normalise(spreads.chain([(0.75, 0.0)]).map(score).collect());
-    (exceeded(&beliefs, tail).powi(2) - normal_quantile(tail).powi(2) * variance(0.0))
-        .max(0.0)
-        .sqrt()
+    let posterior = normalise(spreads.chain([(0.75, 0.0)]).map(score).collect());
+    (mixture_quantile(&posterior, 1e4, tail).powi(2)
+        - normal_quantile(tail).powi(2) * variance(0.0))
+    .max(0.0)
+    .sqrt()
 }
 
 /// Bounds that hold however much the hosts disagree: if every one moved far, so did the cohort.

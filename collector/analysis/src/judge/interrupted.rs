@@ -6,7 +6,8 @@
 use std::f64::consts::TAU;
 
 use super::frame::Frame;
-use super::noise::{Belief, Model, exceeded};
+use super::noise::Model;
+use crate::distributions::{ScaledT, mixture_quantile};
 use crate::stats::{SMALLEST_NOISE, normalise};
 use crate::time::DAY;
 
@@ -36,7 +37,9 @@ pub(super) struct Moment {
 }
 
 pub(super) struct Interrupted {
-    beliefs: Vec<(f64, Belief)>,
+    /// The posterior distribution of the change, as a weighted mixture.
+    posterior: Vec<(f64, ScaledT)>,
+    freedom: f64,
 }
 
 impl Interrupted {
@@ -66,17 +69,18 @@ impl Interrupted {
                 let centre = fit.gram[VALUE][PATCH] / leverage;
                 let Some(fit) = fit.flat(PATCH) else { continue };
                 let variance = (fit.gram[VALUE][VALUE] / freedom).max(SMALLEST_NOISE.powi(2));
-                let belief = Belief { centre, scale: (variance / leverage).sqrt(), freedom };
-                scored.push((fit.score - 0.5 * freedom * variance.ln(), belief));
+                let member = ScaledT { centre, scale: (variance / leverage).sqrt() };
+                scored.push((fit.score - 0.5 * freedom * variance.ln(), member));
             }
         }
-        let beliefs = normalise(scored);
-        (!beliefs.is_empty()).then_some(Self { beliefs })
+        let posterior = normalise(scored);
+        (!posterior.is_empty()).then_some(Self { posterior, freedom })
     }
 
     /// The low end, the middle and the high end of the change.
     pub(super) fn interval(&self, tail: f64) -> [f64; 3] {
-        [1.0 - tail, 0.5, tail].map(|chance| exceeded(&self.beliefs, chance))
+        [1.0 - tail, 0.5, tail]
+            .map(|chance| mixture_quantile(&self.posterior, self.freedom, chance))
     }
 }
 

@@ -28,7 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::judged::{JudgedPoint, JudgedSeries, judge_with_series};
 use self::measure::{Measurement, Question};
 use self::tracks::History;
-use crate::stats::normal_quantile;
+use crate::distributions::normal_quantile;
 use crate::time::in_words;
 use crate::{Dataset, Impact, Labels, Part, PartKind, Series, label, metric};
 

@@ -3,7 +3,8 @@
 //! Noise is the sum of a part with no memory, a part whose memory fades, and a random walk. A short
 //! history cannot tell their mix, so every mix on a grid is kept, weighted by how well it fits.
 
-use crate::stats::{SMALLEST_NOISE, bisect, normalise, t_quantile, t_tail};
+use crate::distributions::{ScaledT, mixture_quantile};
+use crate::stats::{SMALLEST_NOISE, normalise};
 
 /// How many blocks the fading part takes to fade by a factor of e.
 const MEMORIES: [f64; 5] = [1.0, 2.5, 6.0, 15.0, 40.0];
@@ -37,14 +38,6 @@ pub(super) struct Exposure {
     white: f64,
     fading: [f64; MEMORIES.len()],
     walk: f64,
-}
-
-/// A scaled and shifted Student's t: what one model believes.
-#[derive(Clone, Copy)]
-pub(super) struct Belief {
-    pub(super) centre: f64,
-    pub(super) scale: f64,
-    pub(super) freedom: f64,
 }
 
 impl Model {
@@ -150,11 +143,11 @@ impl Noise {
 
     /// What a weighted sum exceeds with chance `tail`, doubt about the noise included.
     pub(super) fn margin(&self, exposure: &Exposure, tail: f64) -> f64 {
-        let belief = |(weight, (model, variance)): &(f64, (Model, f64))| {
+        let member = |(weight, (model, variance)): &(f64, (Model, f64))| {
             let scale = (variance * model.variance(exposure)).sqrt().max(1e-9);
-            (*weight, Belief { centre: 0.0, scale, freedom: self.freedom })
+            (*weight, ScaledT { centre: 0.0, scale })
         };
-        exceeded(&self.models.iter().map(belief).collect::<Vec<_>>(), tail)
+        mixture_quantile(&self.models.iter().map(member).collect::<Vec<_>>(), self.freedom, tail)
     }
 }
 
@@ -186,19 +179,4 @@ impl Exposure {
             walk: self.walk + factor * other.walk,
         }
     }
-}
-
-/// The value that a weighted mixture of beliefs exceeds with chance `tail`.
-pub(super) fn exceeded(beliefs: &[(f64, Belief)], tail: f64) -> f64 {
-    let freedom = beliefs.iter().map(|(_, belief)| belief.freedom).fold(f64::MAX, f64::min);
-    let reach = t_quantile(tail.min(1.0 - tail).min(0.4), freedom);
-    let ends = |side: f64| beliefs.iter().map(move |(_, b)| b.centre + side * reach * b.scale);
-    let chance = |value: f64| -> f64 {
-        beliefs
-            .iter()
-            .map(|(weight, b)| weight * t_tail((value - b.centre) / b.scale, b.freedom))
-            .sum()
-    };
-    let (low, high) = (ends(-1.0).fold(f64::MAX, f64::min), ends(1.0).fold(f64::MIN, f64::max));
-    bisect(low, high, |value| chance(value) > tail)
 }

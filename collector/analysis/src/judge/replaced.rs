@@ -10,7 +10,8 @@ use super::noise::Exposure;
 use super::panel::{Panel, Unit};
 use super::two_way::TwoWay;
 use super::warm_up::Curve;
-use crate::stats::{SMALLEST_NOISE, mean, robust_sd, t_quantile};
+use crate::distributions::t_quantile;
+use crate::stats::{SMALLEST_NOISE, mean, robust_sd};
 
 pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>> {
     // A host patched in place counts among the old ones, for as long as it was unpatched.
