@@ -11,6 +11,10 @@ use crate::distributions::t_quantile;
 use crate::stats::{SMALLEST_NOISE, mean, percent};
 use crate::{LATENCY_MEAN, LATENCY_P50, LATENCY_P99, Labels, Options, THROUGHPUT, Verdict, label};
 
+/// The probability on each side of a 95% interval. Runs are compared once, so repeated looks need
+/// no allowance.
+const TAIL: f64 = 0.025;
+
 /// What one run measured of one metric of one test case.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunResult {
@@ -101,10 +105,11 @@ pub fn compare_runs(
             }));
         }
         metrics.retain(|_, cases| !cases.is_empty());
-        // As in a rollout, the first metric has the full error rate, and the others share one more.
+        // As in a rollout, the first metric is tested at the full error rate. The others split
+        // that rate between them (a Bonferroni correction).
         let others = metrics.len().saturating_sub(1);
         for (place, (metric, cases)) in metrics.into_iter().enumerate() {
-            let tail = 0.025 / if place == 0 { 1.0 } else { others as f64 };
+            let tail = TAIL / if place == 0 { 1.0 } else { others as f64 };
             comparisons.push(compare_metric(cohort.clone(), &metric, cases, tail, options));
         }
     }
@@ -163,7 +168,7 @@ fn compare_metric(
 /// A run: its number, its host, and which of that pair's results for one case it is.
 type RunKey<'a> = ((usize, usize), Option<&'a String>, usize);
 
-/// A mean of logarithms, with its doubt.
+/// A mean of logarithms, with its standard error.
 struct Side<'a> {
     level: f64,
     runs: usize,
@@ -185,11 +190,13 @@ impl<'a> Side<'a> {
             errors.insert((run, host, repeat), (result.value.ln() - level) / scale);
         }
         let is_rounded = first.fract() == 0.0 && results.iter().all(|one| one.value == first);
+        // An error that is uniform over one unit has a variance of a twelfth.
         let hidden = if is_rounded { 1.0 / (12.0 * first * first) } else { 0.0 };
         Self { level, runs, errors, hidden }
     }
 
-    /// A run's errors are added before they are squared, so a slow run counts once, not once a case.
+    /// A run's errors are added before they are squared, because the cases of one run are not
+    /// independent: a slow run slows them all.
     fn mean_of(cases: &[&Self]) -> Self {
         let count = cases.len() as f64;
         let mut errors = BTreeMap::new();
@@ -220,6 +227,7 @@ fn difference(
     let change = after.level - before.level;
     let interval_pct = (before.runs > 1 && after.runs > 1).then(|| {
         let variance = before.variance() + after.variance();
+        // The Welch-Satterthwaite equation gives the degrees of freedom.
         let spread: f64 = sides.iter().map(|s| s.variance().powi(2) / (s.runs - 1) as f64).sum();
         let margin = t_quantile(tail, variance * variance / spread) * variance.sqrt();
         [percent(change - margin), percent(change + margin)]

@@ -6,6 +6,22 @@
 use crate::distributions::t_quantile;
 use crate::stats::{SMALLEST_NOISE, mean, normalise};
 
+/// The probability on each side of a 95% interval.
+const TAIL: f64 = 0.025;
+
+/// The daily peak is the median of this many of the busiest days, and they give its scatter.
+const BUSIEST_DAYS: usize = 3;
+
+/// No forecast is made for a peak over this many times the busiest patched host's usual load.
+const FURTHEST_LOAD: f64 = 5.0;
+
+/// Nor is one made for a host whose syscalls for a point of CPU are further than this factor
+/// outside the patched hosts' range.
+const FURTHEST_INTENSITY: f64 = 2.0;
+
+/// The interval covers every model whose probability is above this.
+const PLAUSIBLE: f64 = 0.05;
+
 /// How busy a host, or one of its cores, is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Usage {
@@ -24,7 +40,7 @@ pub struct DailyPeak {
 #[derive(Clone, Debug)]
 pub struct CostModel {
     /// Each with its probability.
-    laws: Vec<(f64, Law)>,
+    models: Vec<(f64, ScalingModel)>,
     /// The least and the most syscalls for a point of CPU among the patched hosts.
     intensities: Option<[f64; 2]>,
     busiest_pct: f64,
@@ -39,8 +55,9 @@ pub enum Unlike {
     Load,
 }
 
+/// One way in which the added CPU may scale: with CPU use, or with the syscall rate.
 #[derive(Clone, Copy, Debug)]
-struct Law {
+struct ScalingModel {
     by_syscalls: bool,
     /// Percent, or percent for each syscall a second and point of CPU.
     slope: f64,
@@ -61,60 +78,65 @@ impl DailyPeak {
         let mut days = days.to_vec();
         days.retain(|day| day.busy_pct.is_finite());
         days.sort_by(|a, b| b.busy_pct.total_cmp(&a.busy_pct));
-        let usage = *days.get(usize::from(days.len() >= 3))?;
-        let distances = days.iter().take(3).map(|day| (day.busy_pct - usage.busy_pct).abs());
+        let usage = *days.get(usize::from(days.len() >= BUSIEST_DAYS))?;
+        let distances =
+            days.iter().take(BUSIEST_DAYS).map(|day| (day.busy_pct - usage.busy_pct).abs());
         Some(Self { usage, scatter: distances.fold(0.0, f64::max) })
     }
 }
 
 impl CostModel {
     /// Takes each patched host's usual usage before the patch and its change in percent, and the
-    /// margin of the doubt that those changes share. `None` for fewer than two hosts.
+    /// margin of the error that those changes share. `None` for fewer than two hosts.
     pub fn fit(hosts: &[(Usage, f64)], shared_margin_pct: f64) -> Option<Self> {
         let count = hosts.len() as f64;
-        let law = |by_syscalls: bool| {
+        let model = |by_syscalls: bool| {
             let size = |usage: &Usage| if by_syscalls { usage.intensity() } else { Some(1.0) };
             let pairs = hosts.iter().map(|(usage, change)| Some((size(usage)?, *change)));
             let pairs = pairs.collect::<Option<Vec<_>>>().filter(|pairs| pairs.len() >= 2)?;
             let slope = mean(pairs.iter().map(|pair| pair.1))? / mean(pairs.iter().map(|p| p.0))?;
             let misfit: f64 = pairs.iter().map(|(size, y)| (y - slope * size).powi(2)).sum();
             let scatter = (misfit / (count - 1.0)).sqrt().max(SMALLEST_NOISE);
-            let own = t_quantile(0.025, count - 1.0) * scatter * (1.0 + count.recip()).sqrt();
+            let own = t_quantile(TAIL, count - 1.0) * scatter * (1.0 + count.recip()).sqrt();
             let margin = own.hypot(shared_margin_pct);
-            Some(((1.0 - count) * scatter.ln(), Law { by_syscalls, slope, margin }))
+            Some(((1.0 - count) * scatter.ln(), ScalingModel { by_syscalls, slope, margin }))
         };
-        let laws = normalise([false, true].into_iter().filter_map(law).collect());
+        let models = normalise([false, true].into_iter().filter_map(model).collect());
         let intensities = || hosts.iter().filter_map(|(usage, _)| usage.intensity());
         let range = intensities().reduce(f64::min).zip(intensities().reduce(f64::max));
         let busiest_pct = hosts.iter().map(|(usage, _)| usage.busy_pct).fold(0.0, f64::max);
-        (!laws.is_empty()).then(|| Self { laws, intensities: range.map(Into::into), busiest_pct })
+        (!models.is_empty()).then(|| Self {
+            models,
+            intensities: range.map(Into::into),
+            busiest_pct,
+        })
     }
 
     /// Percent busy at the peak once patched: the low end of the 95% interval, the forecast, and the
     /// high end.
     pub fn forecast(&self, peak: DailyPeak) -> Result<[f64; 3], Unlike> {
         let (now, intensity) = (peak.usage.busy_pct, peak.usage.intensity());
-        if now > 5.0 * self.busiest_pct {
+        if now > FURTHEST_LOAD * self.busiest_pct {
             return Err(Unlike::Load);
         }
         if let Some(([least, most], own)) = self.intensities.zip(intensity)
-            && !(least / 2.0..=most * 2.0).contains(&own)
+            && !(least / FURTHEST_INTENSITY..=most * FURTHEST_INTENSITY).contains(&own)
         {
             return Err(Unlike::Workload);
         }
         let (mut low, mut sum, mut high, mut total) = (f64::MAX, 0.0, f64::MIN, 0.0);
-        for (weight, law) in &self.laws {
-            let Some(size) = (if law.by_syscalls { intensity } else { Some(1.0) }) else {
+        for (weight, model) in &self.models {
+            let Some(size) = (if model.by_syscalls { intensity } else { Some(1.0) }) else {
                 continue;
             };
-            let after = now * (1.0 + law.slope * size / 100.0);
-            let margin = (now * law.margin / 100.0).hypot(peak.scatter);
+            let after = now * (1.0 + model.slope * size / 100.0);
+            let margin = (now * model.margin / 100.0).hypot(peak.scatter);
             (sum, total) = (sum + weight * after, total + weight);
-            if *weight > 0.05 {
+            if *weight > PLAUSIBLE {
                 (low, high) = (low.min(after - margin), high.max(after + margin));
             }
         }
-        // Only the law by syscalls is likely, and this host does not count them.
+        // Only the model by syscalls is likely, and this host does not count them.
         if low > high {
             return Err(Unlike::Workload);
         }
@@ -144,7 +166,7 @@ mod tests {
     }
 
     #[test]
-    fn hosts_that_are_all_alike_leave_both_laws_in_the_interval() {
+    fn hosts_that_are_all_alike_leave_both_models_in_the_interval() {
         let hosts = [9.9, 10.0, 10.1].map(|change| (usage(40.0, 4e4), change));
         let [low, _, high] =
             CostModel::fit(&hosts, 0.0).unwrap().forecast(peak(50.0, 9e4)).unwrap();

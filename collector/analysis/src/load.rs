@@ -1,23 +1,34 @@
 //! How a metric follows load: a parabola in logarithms, learnt from movement within short periods.
 
 /// The history is cut into this many periods, each with a level of its own, so that a deploy or a
-/// drift is not taken for an effect of load. Their disagreement gives the curve's error.
+/// drift is not taken for an effect of load. Leaving out one at a time (a jackknife) gives the
+/// curve's error.
 pub(crate) const PERIODS: usize = 8;
 
-/// What slope and bend are plausible before any data are seen, as standard deviations.
+/// What slope and curvature are plausible before any data are seen, as standard deviations.
 const PRIOR: [f64; 2] = [0.7, 0.5];
 
-/// The shares of slope and bend by which a parabola is assumed to miss the true curve.
+/// The shares of slope and curvature by which a parabola is assumed to miss the true curve.
 const MISFIT: [f64; 2] = [0.03, 0.1];
 
 /// Below this slope the metric sets the load, as when each client waits for its last reply.
 const CLOSED_LOOP_SLOPE: f64 = -0.5;
 
+/// The least residual variance assumed, so that the prior still counts in a perfect fit.
+const SMALLEST_VARIANCE: f64 = 1e-6;
+
+/// With no more than this, the residual variance is not estimated but taken to be very large.
+const FEWEST_DEGREES_OF_FREEDOM: f64 = 4.0;
+
+/// The least determinant, relative to the diagonal, so that collinear terms cause no division by
+/// zero.
+const SINGULAR: f64 = 1e-12;
+
 /// The change in log value at a given log load, which is counted from the usual load.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LoadCurve {
     pub(crate) slope: f64,
-    pub(crate) bend: f64,
+    pub(crate) curvature: f64,
     /// The standard errors of slope and bend.
     pub(crate) errors: [f64; 2],
 }
@@ -26,12 +37,12 @@ pub(crate) struct LoadCurve {
 #[derive(Default)]
 pub(crate) struct LoadFit {
     periods: [[[f64; 3]; 3]; PERIODS],
-    freedom: f64,
+    degrees_of_freedom: f64,
 }
 
 impl LoadCurve {
     pub(crate) fn at(&self, load: f64) -> f64 {
-        (self.slope + self.bend * load) * load
+        (self.slope + self.curvature * load) * load
     }
 
     /// Whether load is an effect of the metric. Allowing for it would then hide every slowdown.
@@ -57,15 +68,19 @@ impl LoadFit {
                 *sums = std::array::from_fn(|at| sums[at] + left * row[at]);
             }
         }
-        self.freedom += f64::max(count - 1.0, 0.0);
+        self.degrees_of_freedom += f64::max(count - 1.0, 0.0);
     }
 
     pub(crate) fn curve(&self) -> LoadCurve {
         let all = self.without(None);
-        let rough = solve(&all, 1e-6).0;
+        let rough = solve(&all, SMALLEST_VARIANCE).0;
         let unexplained = all[2][2] - rough[0] * all[0][2] - rough[1] * all[1][2];
-        let noise = if self.freedom > 4.0 { unexplained / (self.freedom - 2.0) } else { 1.0 };
-        let noise = noise.max(1e-6);
+        let noise = if self.degrees_of_freedom > FEWEST_DEGREES_OF_FREEDOM {
+            unexplained / (self.degrees_of_freedom - 2.0)
+        } else {
+            1.0
+        };
+        let noise = noise.max(SMALLEST_VARIANCE);
         let (best, variances) = solve(&all, noise);
         let others: [_; PERIODS] =
             std::array::from_fn(|at| solve(&self.without(Some(at)), noise).0);
@@ -73,7 +88,7 @@ impl LoadFit {
             let jackknife: f64 = others.iter().map(|other| (other[at] - best[at]).powi(2)).sum();
             jackknife.max(variances[at]).sqrt().hypot(MISFIT[at] * best[at])
         });
-        LoadCurve { slope: best[0], bend: best[1], errors }
+        LoadCurve { slope: best[0], curvature: best[1], errors }
     }
 
     fn without(&self, left_out: Option<usize>) -> [[f64; 3]; 3] {
@@ -82,12 +97,12 @@ impl LoadFit {
     }
 }
 
-/// Slope and bend with their variances, drawn toward zero where load varied little.
+/// Slope and curvature with their variances, drawn toward zero where load varied little.
 fn solve(sums: &[[f64; 3]; 3], noise: f64) -> ([f64; 2], [f64; 2]) {
     let [first, second] = [0, 1].map(|at| sums[at][at] + noise / PRIOR[at].powi(2));
     let cross = sums[0][1];
-    let determinant = (first * second - cross * cross).max(1e-12 * first * second);
+    let determinant = (first * second - cross * cross).max(SINGULAR * first * second);
     let slope = (second * sums[0][2] - cross * sums[1][2]) / determinant;
-    let bend = (first * sums[1][2] - cross * sums[0][2]) / determinant;
-    ([slope, bend], [noise * second / determinant, noise * first / determinant])
+    let curvature = (first * sums[1][2] - cross * sums[0][2]) / determinant;
+    ([slope, curvature], [noise * second / determinant, noise * first / determinant])
 }

@@ -6,6 +6,12 @@ use crate::Labels;
 use crate::distributions::t_tail;
 use crate::stats::{SMALLEST_NOISE, mean, median};
 
+/// A group needs this many hosts to have a variance.
+const FEWEST_HOSTS: usize = 2;
+
+/// The share of all hosts that a label's groups must hold for it to describe the cohort.
+const LEAST_COVERAGE: f64 = 0.75;
+
 /// A label, and what the patch cost the hosts with each of its values.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Separation {
@@ -16,11 +22,13 @@ pub struct Separation {
 
 /// The chance of naming any label when none matters.
 const FALSE_ALARMS: f64 = 0.01;
+
+/// A label with more values than this is not tested.
 const MOST_GROUPS: usize = 8;
 
 /// Takes each host's facts and its cost in percent. The labels that separate, the best first.
 ///
-/// One must account for half of the hosts' scatter, and its worst group must lie further from its
+/// One must account for half of the hosts' variance, and its worst group must lie further from its
 /// best than both chance and `tolerance_pct` allow.
 pub fn separations(hosts: &[(&Labels, f64)], tolerance_pct: f64) -> Vec<Separation> {
     let mut labels = BTreeMap::<&str, BTreeMap<&str, Vec<f64>>>::new();
@@ -30,18 +38,20 @@ pub fn separations(hosts: &[(&Labels, f64)], tolerance_pct: f64) -> Vec<Separati
         }
     }
     for groups in labels.values_mut() {
-        groups.retain(|_, costs| costs.len() >= 2);
+        groups.retain(|_, costs| costs.len() >= FEWEST_HOSTS);
     }
     labels.retain(|_, groups| {
         let covered: usize = groups.values().map(Vec::len).sum();
-        (2..=MOST_GROUPS).contains(&groups.len()) && 4 * covered >= 3 * hosts.len()
+        (2..=MOST_GROUPS).contains(&groups.len())
+            && covered as f64 >= LEAST_COVERAGE * hosts.len() as f64
     });
     let tests = labels.values().map(|groups| groups.len() * (groups.len() - 1)).sum::<usize>();
     let weigh = |(label, groups): (&&str, &BTreeMap<&str, Vec<f64>>)| {
         let all: Vec<_> = groups.values().flatten().copied().collect();
-        let (kinds, freedom) = (groups.len() as f64, (all.len() - groups.len()) as f64);
-        let within: f64 = groups.values().map(|costs| scatter(costs)).sum();
-        let (between, noise) = (scatter(&all) - within, (within / freedom).max(SMALLEST_NOISE));
+        let (kinds, degrees_of_freedom) = (groups.len() as f64, (all.len() - groups.len()) as f64);
+        let within: f64 = groups.values().map(|costs| sum_of_squares(costs)).sum();
+        let (between, noise) =
+            (sum_of_squares(&all) - within, (within / degrees_of_freedom).max(SMALLEST_NOISE));
         let summary = |(value, costs): (&&str, &Vec<f64>)| {
             Some(((*value).to_owned(), costs.len(), median(costs.iter().copied())?))
         };
@@ -50,7 +60,7 @@ pub fn separations(hosts: &[(&Labels, f64)], tolerance_pct: f64) -> Vec<Separati
         let (worst, best) = (groups.first()?, groups.last()?);
         let gap = worst.2 - best.2;
         let error = (noise * ((worst.1 as f64).recip() + (best.1 as f64).recip())).sqrt();
-        let is_clear = t_tail(gap / error, freedom) * tests as f64 <= FALSE_ALARMS;
+        let is_clear = t_tail(gap / error, degrees_of_freedom) * tests as f64 <= FALSE_ALARMS;
         let matters = between >= within && gap > tolerance_pct && worst.2 > tolerance_pct;
         let separation = Separation { label: (*label).to_owned(), groups };
         (is_clear && matters).then_some((between / (kinds - 1.0) / noise, separation))
@@ -60,7 +70,7 @@ pub fn separations(hosts: &[(&Labels, f64)], tolerance_pct: f64) -> Vec<Separati
     found.into_iter().map(|(_, separation)| separation).collect()
 }
 
-fn scatter(values: &[f64]) -> f64 {
+fn sum_of_squares(values: &[f64]) -> f64 {
     let centre = mean(values.iter().copied()).unwrap_or(0.0);
     values.iter().map(|value| (value - centre).powi(2)).sum()
 }

@@ -1,12 +1,15 @@
 //! Tells spikes from lasting movement (a Hampel filter).
 
-use crate::stats::median_in_place;
+use crate::stats::{MAD_TO_SD, median_in_place};
 
-/// Up to four points in a row can be a spike.
+/// A point is compared with the median of this many, so up to four in a row can be a spike.
 const WINDOW: usize = 9;
 
 /// How many standard deviations from its neighbours make a point a spike.
-const FAR: f64 = 4.0;
+const SPIKE_SDS: f64 = 4.0;
+
+/// With fewer points there is no majority for a spike to differ from.
+const FEWEST_POINTS: usize = 3;
 
 /// For each value, whether it lies far from those around it, both by the series' usual `noise` and
 /// by their own scatter. The second test spares steps and steep slopes.
@@ -16,8 +19,9 @@ pub(crate) fn find(values: &[f64], noise: f64) -> Vec<bool> {
         let start = at.saturating_sub(width / 2).min(values.len() - width);
         let around = &values[start..start + width];
         // Most points have most neighbours close by, and need no median.
-        let close = around.iter().filter(|other| (*other - value).abs() <= FAR * noise).count();
-        if width < 3 || close * 2 > width {
+        let close =
+            around.iter().filter(|other| (*other - value).abs() <= SPIKE_SDS * noise).count();
+        if width < FEWEST_POINTS || close * 2 > width {
             return false;
         }
         let mut buffer = [0.0; WINDOW];
@@ -25,8 +29,8 @@ pub(crate) fn find(values: &[f64], noise: f64) -> Vec<bool> {
         buffer.copy_from_slice(around);
         let centre = median_in_place(buffer).unwrap_or(value);
         buffer.iter_mut().for_each(|other| *other = (*other - centre).abs());
-        let scatter = 1.4826 * median_in_place(buffer).unwrap_or(0.0);
-        (value - centre).abs() > FAR * noise.max(scatter)
+        let scatter = MAD_TO_SD * median_in_place(buffer).unwrap_or(0.0);
+        (value - centre).abs() > SPIKE_SDS * noise.max(scatter)
     };
     values.iter().enumerate().map(is_spike).collect()
 }

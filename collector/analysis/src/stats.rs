@@ -5,6 +5,18 @@ use std::f64::consts::SQRT_2;
 /// No series counts as steadier than 0.01%, so that a constant one divides nothing by zero.
 pub(crate) const SMALLEST_NOISE: f64 = 1e-4;
 
+/// The standard deviation of a normal distribution, in median absolute deviations.
+pub(crate) const MAD_TO_SD: f64 = 1.4826;
+
+/// A percentile of the absolute values of normal noise, and its size in standard deviations.
+const UPPER_PERCENTILE: (usize, f64) = (85, 1.44);
+
+/// Log ratios are clamped to this, so that every percentage is finite.
+const LARGEST_LOG_RATIO: f64 = 50.0;
+
+/// A model whose log posterior is this far below the best has under 0.001% of its weight.
+const NEGLIGIBLE_LOG_WEIGHT: f64 = 12.0;
+
 /// Reorders `values`. `None` if there are none.
 pub(crate) fn median_in_place(values: &mut [f64]) -> Option<f64> {
     let count = values.len();
@@ -25,7 +37,7 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 
 /// A difference of logarithms as a change in percent.
 pub(crate) fn percent(log_ratio: f64) -> f64 {
-    100.0 * log_ratio.clamp(-50.0, 50.0).exp_m1()
+    100.0 * log_ratio.clamp(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO).exp_m1()
 }
 
 /// `None` if there are no values.
@@ -42,12 +54,12 @@ pub(crate) fn weighted_mean(pairs: impl IntoIterator<Item = (f64, f64)>) -> Opti
 
 /// The standard deviation that the median size of `deviations` implies, were they normal.
 pub(crate) fn robust_sd(deviations: impl IntoIterator<Item = f64>) -> Option<f64> {
-    median(deviations.into_iter().map(f64::abs)).map(|size| 1.4826 * size)
+    median(deviations.into_iter().map(f64::abs)).map(|size| MAD_TO_SD * size)
 }
 
 /// The noise between neighbouring values, which neither steps nor slow movement inflate.
 ///
-/// Rounded readings often repeat, so the upper quartile of the differences is heard as well.
+/// Rounded readings often repeat, so where the median difference is zero a higher percentile is used.
 pub(crate) fn point_noise(values: &[f64]) -> f64 {
     let mut sizes: Vec<_> = values.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
     if sizes.is_empty() {
@@ -58,17 +70,17 @@ pub(crate) fn point_noise(values: &[f64]) -> f64 {
         *sizes.select_nth_unstable_by(rank, f64::total_cmp).1
     };
     let sd = match quantile(50) {
-        0.0 => quantile(85) / 1.44,
-        middle => middle * 1.4826,
+        0.0 => quantile(UPPER_PERCENTILE.0) / UPPER_PERCENTILE.1,
+        middle => middle * MAD_TO_SD,
     };
     (sd / SQRT_2).max(SMALLEST_NOISE)
 }
 
-/// Turns log likelihoods into weights that sum to one, dropping those too small to matter.
+/// Turns log posteriors into probabilities, dropping those too small to matter.
 pub(crate) fn normalise<T>(mut scored: Vec<(f64, T)>) -> Vec<(f64, T)> {
     scored.retain(|(score, _)| score.is_finite());
     let best = scored.iter().map(|(score, _)| *score).fold(f64::MIN, f64::max);
-    scored.retain(|(score, _)| *score > best - 12.0);
+    scored.retain(|(score, _)| *score > best - NEGLIGIBLE_LOG_WEIGHT);
     let total: f64 = scored.iter().map(|(score, _)| (score - best).exp()).sum();
     scored.into_iter().map(|(score, item)| ((score - best).exp() / total, item)).collect()
 }

@@ -9,6 +9,12 @@ pub(crate) const HOUR: i64 = 60 * MINUTE;
 pub(crate) const DAY: i64 = 24 * HOUR;
 pub(crate) const WEEK: i64 = 7 * DAY;
 
+/// 8,000 years. Sums and differences of times this near to 1970 cannot overflow.
+const FURTHEST: i64 = 2_922_000 * DAY;
+
+/// Up to this many of the longest gaps, and at most a third of all, are taken for outages.
+const MOST_OUTAGES: usize = 4;
+
 /// A length of time, rounded to a unit that suits it: "40 seconds", "9 hours", "3 days".
 pub fn span_in_words(millis: i64) -> String {
     let units = [(DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")];
@@ -20,7 +26,7 @@ pub fn span_in_words(millis: i64) -> String {
 
 /// Whether a time lies within 8,000 years of 1970.
 pub(crate) fn is_sane(time: i64) -> bool {
-    (-2_922_000 * DAY..2_922_000 * DAY).contains(&time)
+    (-FURTHEST..FURTHEST).contains(&time)
 }
 
 /// A time as it stands in a sentence.
@@ -34,7 +40,7 @@ pub(crate) fn spacing(times: impl Iterator<Item = i64> + Clone) -> Option<i64> {
     let gaps = times.clone().zip(times.skip(1)).map(|(earlier, later)| later - earlier);
     let mut gaps: Vec<_> = gaps.filter(|gap| *gap > 0).collect();
     gaps.sort_unstable();
-    gaps.truncate(gaps.len() - (gaps.len() / 3).min(4));
+    gaps.truncate(gaps.len() - (gaps.len() / 3).min(MOST_OUTAGES));
     let mut left = gaps.iter().sum::<i64>() / 2;
     gaps.into_iter().find(|gap| {
         left -= gap;

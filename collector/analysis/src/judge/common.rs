@@ -1,20 +1,20 @@
 //! What the hosts of a cohort share, and the noise that is each one's own.
 
+use super::fixed_effects::{FixedEffects, TwoWayLayout};
 use super::noise::Noise;
 use super::panel::{Cell, Panel};
-use super::two_way::{Effects, TwoWay};
 use crate::stats::{SMALLEST_NOISE, mean};
 
 /// The noise is fitted on at most this many hosts, evenly chosen.
 const NOISE_SAMPLE: usize = 16;
 
-/// A host's noise counts as the cohort's until about this many of its blocks say otherwise.
+/// A host's variance is shrunk toward the cohort's, which weighs as much as this many of its blocks.
 const NOISE_PRIOR_BLOCKS: f64 = 10.0;
 
 /// Each unit's level and each block's common movement, fitted on unpatched cells.
-pub(super) struct Common {
-    pub(super) layout: TwoWay,
-    pub(super) effects: Effects,
+pub(super) struct CommonMovement {
+    pub(super) layout: TwoWayLayout,
+    pub(super) effects: FixedEffects,
 }
 
 /// The noise that is left in one host once the common movement is taken out.
@@ -24,14 +24,14 @@ pub(super) struct OwnNoise {
     pub(super) factors: Vec<f64>,
 }
 
-impl Common {
+impl CommonMovement {
     pub(super) fn fit(panel: &Panel) -> Self {
         let table: Vec<Vec<_>> = panel
             .units
             .iter()
             .map(|unit| unit.side(false).map(|cell| (cell.block, cell.value)).collect())
             .collect();
-        let (layout, effects) = TwoWay::fit(&table, panel.frame.blocks());
+        let (layout, effects) = TwoWayLayout::fit(&table, panel.grid.blocks());
         Self { layout, effects }
     }
 

@@ -1,92 +1,114 @@
-//! Hosts patched in place, against hosts that ran unpatched in the same hours.
+//! Difference in differences: hosts patched in place, against hosts that ran unpatched in the same
+//! hours.
 //!
 //! The estimate is a weighted sum of cells, so its noise follows from the weight that each host's
 //! cells get: directly if they are patched, and through the fitted prediction if they are not.
 
-use super::common::{Common, OwnNoise};
+use super::common::{CommonMovement, OwnNoise};
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
-use super::hosts::{HostChange, apart};
-use super::noise::Exposure;
+use super::hosts::{HostChange, outliers};
+use super::noise::VarianceTerms;
 use super::panel::{Cell, Panel};
-use super::warm_up::{Curve, WarmUp};
+use super::warm_up::{WarmUp, WarmUpCurve};
 use crate::stats::{mean, weighted_mean};
+
+/// A pre-trend is looked for in the last quarter and the last twelfth of the baseline.
+const PRE_TREND_PARTS: [usize; 2] = [4, 12];
+
+/// The share of a pre-trend by which it is assumed to have raised the baseline's mean.
+const PRE_TREND_IN_BASELINE: f64 = 0.5;
+
+/// A pre-trend is divided by the share of controls, but by no less than this, which bounds how much
+/// its noise is magnified.
+const LEAST_SHARE_OF_CONTROLS: f64 = 0.25;
+
+/// The noise model weighs as much as this many controls when it is checked against their scatter.
+const PRIOR_PLACEBOS: f64 = 4.0;
+
+/// A weight or a change below this is what the iterative solver leaves of zero.
+const ROUNDING_ERROR: f64 = 1e-6;
 
 /// For each unit, pairs of block and weight in time order.
 type Weights = Vec<Vec<(usize, f64)>>;
 
 /// How many standard deviations show that the patched hosts were moving before their patch.
-const HEAD_START: f64 = 2.5;
+const PRE_TREND_SDS: f64 = 2.5;
 
 pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>> {
-    let mut fit = Fit::new(panel.filtered(|_, _| true))?;
+    let mut fit = DiffInDiff::new(panel.filtered(|_, _| true))?;
     let warm_up = fit.curve().warm_up();
     fit = fit.keeping(|_, cell| warm_up.is_over(cell))?;
 
     let mut left_out = Vec::new();
     let mut comparison = fit.compare()?;
-    // Controls come first, since an odd one distorts every patched host's change.
+    // Controls come first, since an outlier among them distorts every patched host's change.
     for of_controls in [true, false] {
-        let odd = apart(if of_controls { &comparison.placebos } else { &comparison.hosts });
-        if !odd.is_empty() {
-            fit = fit.keeping(|host, _| odd.iter().all(|odd| odd.host != host))?;
+        let found = outliers(if of_controls { &comparison.placebos } else { &comparison.hosts });
+        if !found.is_empty() {
+            fit = fit.keeping(|host, _| found.iter().all(|outlier| outlier.host != host))?;
             comparison = fit.compare()?;
-            left_out.extend(odd);
+            left_out.extend(found);
         }
     }
     let warm_up = match left_out.is_empty() {
         true => warm_up,
         false => {
             let without =
-                panel.filtered(|unit, _| left_out.iter().all(|odd| odd.host != unit.host));
+                panel.filtered(|unit, _| left_out.iter().all(|outlier| outlier.host != unit.host));
             let cut = warm_up.cut;
-            WarmUp { cut, ..Fit::new(without)?.curve().warm_up() }
+            WarmUp { cut, ..DiffInDiff::new(without)?.curve().warm_up() }
         }
     };
 
-    let Comparison { weights, hosts, placebos, share_of_controls } = comparison;
-    // Controls had no patch, so if their changes scatter more than the model says, it is too calm.
+    let Contrasts { weights, hosts, placebos, share_of_controls } = comparison;
+    // Controls had no patch, so their changes are pure noise (a placebo test). If they scatter more
+    // than the noise model predicts, its variance is scaled up to match.
     let scatter: f64 = placebos.iter().map(|placebo| (placebo.change / placebo.sd).powi(2)).sum();
-    let inflation = ((scatter + 4.0) / (placebos.len() as f64 + 4.0)).max(1.0);
-    let exposure = Exposure::default().plus(&fit.exposure(&weights), inflation);
-    let margin = fit.own.noise.margin(&exposure, tail);
+    let inflation =
+        ((scatter + PRIOR_PLACEBOS) / (placebos.len() as f64 + PRIOR_PLACEBOS)).max(1.0);
+    let variance_terms = VarianceTerms::default().plus(&fit.variance_terms(&weights), inflation);
+    let margin = fit.own.noise.margin(&variance_terms, tail);
     let change = fit.sum(&weights, |cell| cell.value);
     let patched_blocks = || {
         let cells = hosts.iter().flat_map(|host| fit.compared(host.unit));
         cells.map(|cell| cell.block)
     };
-    let mut in_use = vec![false; panel.frame.blocks()];
+    let mut in_use = vec![false; panel.grid.blocks()];
     patched_blocks().for_each(|block| in_use[block] = true);
     let controls = fit.panel.units.iter().filter(|unit| unit.side(false).any(|c| in_use[c.block]));
-    let head_start = fit.head_start(&hosts, share_of_controls);
+    let pre_trend = fit.pre_trend(&hosts, share_of_controls);
     let mut estimate = Estimate {
         design: Design::Controlled,
         change,
         low: change - margin,
         high: change + margin,
-        apart: left_out,
+        outliers: left_out,
         controls: controls.filter_map(|unit| unit.host).collect(),
         blocks: (patched_blocks().min()?, patched_blocks().max()?),
         warm_up,
         load_shift: [0, 1].map(|at| fit.sum(&weights, |cell| cell.load[at])),
-        head_start,
+        pre_trend,
         hosts,
     }
     .widened(panel, tail);
-    if let Some(lead) = head_start {
-        // The lead may have lasted, or it may have ended at the patch, having raised the baseline.
+    if let Some(lead) = pre_trend {
+        // If the pre-trend lasted, the estimate includes it. If it ended at the patch, it raised only
+        // the baseline, and the estimate is too low. The interval covers both.
         estimate.allow_for(-lead);
-        estimate.allow_for(lead / 2.0);
+        estimate.allow_for(lead * PRE_TREND_IN_BASELINE);
     }
     Some(estimate)
 }
 
-struct Fit<'a> {
+/// The fixed effects and the noise of a panel, fitted on its unpatched cells.
+struct DiffInDiff<'a> {
     panel: Panel<'a>,
-    common: Common,
+    common: CommonMovement,
     own: OwnNoise,
 }
 
-struct Comparison<'a> {
+/// The change of the cohort and of each host, as weighted sums of cells.
+struct Contrasts<'a> {
     /// The weight of every cell in the cohort's change.
     weights: Weights,
     hosts: Vec<HostChange<'a>>,
@@ -96,9 +118,9 @@ struct Comparison<'a> {
     share_of_controls: f64,
 }
 
-impl<'a> Fit<'a> {
+impl<'a> DiffInDiff<'a> {
     fn new(panel: Panel<'a>) -> Option<Self> {
-        let common = Common::fit(&panel);
+        let common = CommonMovement::fit(&panel);
         let mut units = panel.units.iter().enumerate();
         units.find(|(at, unit)| unit.side(true).any(|c| common.layout.predicts(*at, c.block)))?;
         Some(Self { own: common.own_noise(&panel)?, common, panel })
@@ -118,7 +140,7 @@ impl<'a> Fit<'a> {
         cells.filter(move |cell| self.common.layout.predicts(unit, cell.block))
     }
 
-    fn curve(&self) -> Curve<'_> {
+    fn curve(&self) -> WarmUpCurve<'_> {
         let units = 0..self.panel.units.len();
         let cells = units.clone().flat_map(|unit| self.compared(unit));
         let of_controls = mean(cells.map(|cell| self.common.layout.counts[cell.block].recip()));
@@ -127,32 +149,33 @@ impl<'a> Fit<'a> {
         let residuals =
             |unit| self.compared(unit).map(move |cell| (cell, self.common.residual(unit, cell)));
         let variance = |hosts: f64| factor / hosts + of_controls.unwrap_or(1.0);
-        Curve::new(self.panel.frame, units.map(residuals), &self.own.noise, variance)
+        WarmUpCurve::new(self.panel.grid, units.map(residuals), &self.own.noise, variance)
     }
 
-    fn compare(&self) -> Option<Comparison<'a>> {
+    fn compare(&self) -> Option<Contrasts<'a>> {
         let units = &self.panel.units;
         let enough = |unit: &usize| {
-            self.compared(*unit).count() >= self.panel.frame.fewest_patched()
+            self.compared(*unit).count() >= self.panel.grid.fewest_patched()
                 && units[*unit].side(false).count() >= FEWEST_BLOCKS
         };
         let judged: Vec<_> = (0..units.len()).filter(enough).collect();
-        let mut patched = vec![0.0; self.panel.frame.blocks()];
+        let mut patched = vec![0.0; self.panel.grid.blocks()];
         judged.iter().flat_map(|&unit| self.compared(unit)).for_each(|c| patched[c.block] += 1.0);
         // A block with few controls for its patched hosts says less.
         let controls = &self.common.layout.counts;
-        let worth =
+        let precision =
             |cell: &Cell| controls[cell.block] / (controls[cell.block] + patched[cell.block]);
 
         let mut hosts = Vec::new();
         let mut direct: Weights = vec![Vec::new(); units.len()];
         for &unit in &judged {
-            let after: f64 = self.compared(unit).map(worth).sum();
+            let after: f64 = self.compared(unit).map(precision).sum();
             let before = units[unit].side(false).count() as f64;
-            direct[unit] = self.compared(unit).map(|c| (c.block, worth(c) / after)).collect();
+            direct[unit] = self.compared(unit).map(|c| (c.block, precision(c) / after)).collect();
             let baseline = units[unit].side(false).map(|cell| (cell.block, -1.0 / before));
             let sd = self.sd(unit, &merged(baseline, &direct[unit]));
-            let residuals = self.compared(unit).map(|c| (worth(c), self.common.residual(unit, c)));
+            let residuals =
+                self.compared(unit).map(|c| (precision(c), self.common.residual(unit, c)));
             let (host, change) = (units[unit].host, weighted_mean(residuals)?);
             let weight = after * before / (after + before);
             hosts.push(HostChange { unit, host, change, sd, weight });
@@ -163,11 +186,11 @@ impl<'a> Fit<'a> {
             direct[host.unit].iter_mut().for_each(|(_, weight)| *weight *= host.weight);
         }
         let share_of_controls =
-            mean(judged.iter().flat_map(|&unit| self.compared(unit)).map(worth))?;
+            mean(judged.iter().flat_map(|&unit| self.compared(unit)).map(precision))?;
         let weights = self.with_implied(&direct);
         let placebos = (0..units.len()).filter(|unit| direct[*unit].is_empty());
         let placebos = placebos.filter_map(|unit| self.placebo(unit, &weights[unit])).collect();
-        Some(Comparison { weights, hosts, placebos, share_of_controls })
+        Some(Contrasts { weights, hosts, placebos, share_of_controls })
     }
 
     /// Turns weights on residuals into weights on cells.
@@ -184,7 +207,7 @@ impl<'a> Fit<'a> {
     /// in which it is control.
     fn placebo(&self, unit: usize, weights: &[(usize, f64)]) -> Option<HostChange<'a>> {
         let size: f64 = weights.iter().map(|(_, weight)| weight.max(0.0)).sum();
-        if size < 1e-6 {
+        if size < ROUNDING_ERROR {
             return None;
         }
         let weights: Vec<_> =
@@ -197,8 +220,8 @@ impl<'a> Fit<'a> {
     }
 
     /// How far the patched hosts were from their usual place just before their patch, if clearly.
-    /// Hosts that were picked for being slow lately are.
-    fn head_start(&self, hosts: &[HostChange], share_of_controls: f64) -> Option<f64> {
+    /// This happens when the first wave is made of hosts that have been slow lately.
+    fn pre_trend(&self, hosts: &[HostChange], share_of_controls: f64) -> Option<f64> {
         let lead = |part: usize| {
             let mut direct: Weights = vec![Vec::new(); self.panel.units.len()];
             for host in hosts {
@@ -210,11 +233,12 @@ impl<'a> Fit<'a> {
             }
             let weights = self.with_implied(&direct);
             let lead = self.sum(&weights, |cell| cell.value);
-            let sd = self.own.noise.variance(&self.exposure(&weights)).sqrt();
+            let sd = self.own.noise.variance(&self.variance_terms(&weights)).sqrt();
             // The hosts are part of the common movement before their patch, which shrinks the lead.
-            (lead.abs() > HEAD_START * sd + 1e-6).then_some(lead / share_of_controls.max(0.25))
+            (lead.abs() > PRE_TREND_SDS * sd + ROUNDING_ERROR)
+                .then_some(lead / share_of_controls.max(LEAST_SHARE_OF_CONTROLS))
         };
-        [4, 12].into_iter().filter_map(lead).max_by(|a, b| a.abs().total_cmp(&b.abs()))
+        PRE_TREND_PARTS.into_iter().filter_map(lead).max_by(|a, b| a.abs().total_cmp(&b.abs()))
     }
 
     fn sum(&self, weights: &Weights, of: impl Fn(&Cell) -> f64) -> f64 {
@@ -228,15 +252,15 @@ impl<'a> Fit<'a> {
         total
     }
 
-    fn exposure(&self, weights: &Weights) -> Exposure {
-        let add = |total: Exposure, (weights, factor): (&Vec<_>, &f64)| {
-            total.plus(&Exposure::of(weights.iter().copied()), *factor)
+    fn variance_terms(&self, weights: &Weights) -> VarianceTerms {
+        let add = |total: VarianceTerms, (weights, factor): (&Vec<_>, &f64)| {
+            total.plus(&VarianceTerms::of(weights.iter().copied()), *factor)
         };
-        weights.iter().zip(&self.own.factors).fold(Exposure::default(), add)
+        weights.iter().zip(&self.own.factors).fold(VarianceTerms::default(), add)
     }
 
     fn sd(&self, unit: usize, weights: &[(usize, f64)]) -> f64 {
-        let variance = self.own.noise.variance(&Exposure::of(weights.iter().copied()));
+        let variance = self.own.noise.variance(&VarianceTerms::of(weights.iter().copied()));
         (variance * self.own.factors[unit]).sqrt()
     }
 }

@@ -1,8 +1,8 @@
-//! The result of one way of comparing, and how its sources of doubt make an interval.
+//! The result of one way of comparing, and how its sources of uncertainty make an interval.
 
 use std::collections::BTreeSet;
 
-use super::hosts::{HostChange, spread_margin, unanimous};
+use super::hosts::{FEWEST_FOR_OUTLIERS, HostChange, extreme_host_bounds, spread_margin};
 use super::panel::Panel;
 use super::warm_up::WarmUp;
 use crate::distributions::normal_quantile;
@@ -10,10 +10,14 @@ use crate::distributions::normal_quantile;
 /// A host needs this many blocks on each side of its patch.
 pub(super) const FEWEST_BLOCKS: usize = 3;
 
+/// A load curve whose slope has a larger standard error was fitted on too little variation in load
+/// to be trusted.
+const UNKNOWN_SLOPE_ERROR: f64 = 0.1;
+
 /// What patched hosts are compared with.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Design {
-    /// Their own past, less what unpatched hosts did in the same hours.
+    /// Their own past, less what unpatched hosts did in the same hours: difference in differences.
     #[default]
     Controlled,
     /// Their own past alone.
@@ -31,7 +35,7 @@ pub(super) struct Estimate<'a> {
     pub(super) high: f64,
     pub(super) hosts: Vec<HostChange<'a>>,
     /// Hosts left out for standing far from their peers.
-    pub(super) apart: Vec<HostChange<'a>>,
+    pub(super) outliers: Vec<HostChange<'a>>,
     pub(super) controls: BTreeSet<&'a str>,
     /// The first and last patched blocks that count.
     pub(super) blocks: (usize, usize),
@@ -39,32 +43,36 @@ pub(super) struct Estimate<'a> {
     /// The log load of the patched side less that of the other, and the same for its square.
     pub(super) load_shift: [f64; 2],
     /// How far the patched hosts had moved from the controls just before the patch, if clearly.
-    pub(super) head_start: Option<f64>,
+    pub(super) pre_trend: Option<f64>,
 }
 
 impl Estimate<'_> {
-    /// Widens an interval that holds only noise by every other source of doubt.
+    /// Widens an interval that holds only noise by every other source of uncertainty.
     pub(super) fn widened(mut self, panel: &Panel, tail: f64) -> Self {
         let (mut below, mut above) = (self.change - self.low, self.high - self.change);
         if self.design != Design::Replaced {
             let spread = spread_margin(&self.hosts, tail);
-            let (least, most) = unanimous(&self.hosts, below.max(above), tail);
+            let (least, most) = extreme_host_bounds(&self.hosts, below.max(above), tail);
             below = below.hypot(spread).min(below.max(self.change - least));
             above = above.hypot(spread).min(above.max(most - self.change));
         }
         if let Some(curve) = panel.load {
-            let [slope, bend] = curve.errors.map(|error| error * normal_quantile(tail));
-            // Where load has hardly varied its effect is unknown, but less load is not slower.
-            let flatter = if curve.errors[0] > 0.1 { slope.min(curve.slope.abs()) } else { slope };
+            let [slope, curvature] = curve.errors.map(|error| error * normal_quantile(tail));
+            // Even where the effect of load is unknown, less load is not taken to slow a host, so
+            // the slope cannot be too steep by more than its own size.
+            let is_unknown = curve.errors[0] > UNKNOWN_SLOPE_ERROR;
+            let flatter = if is_unknown { slope.min(curve.slope.abs()) } else { slope };
             let (down, up) =
                 if self.load_shift[0] > 0.0 { (slope, flatter) } else { (flatter, slope) };
-            let bend = if curve.errors[0] > 0.1 { 0.0 } else { bend * self.load_shift[1] };
-            below = below.hypot(down * self.load_shift[0]).hypot(bend);
-            above = above.hypot(up * self.load_shift[0]).hypot(bend);
+            let curvature = if is_unknown { 0.0 } else { curvature * self.load_shift[1] };
+            below = below.hypot(down * self.load_shift[0]).hypot(curvature);
+            above = above.hypot(up * self.load_shift[0]).hypot(curvature);
         }
-        below = below.hypot(self.warm_up.doubt) + self.warm_up.left;
-        // With peers to outvote it, a host that moves later on is caught by standing apart.
-        if self.hosts.len() > 2 && self.controls.len() > 2 || self.design != Design::Controlled {
+        below = below.hypot(self.warm_up.uncertainty) + self.warm_up.left;
+        // Among enough hosts, one that moves long after its patch is left out as an outlier, so the
+        // interval need not cover that move.
+        let can_find_outliers = self.hosts.len().min(self.controls.len()) >= FEWEST_FOR_OUTLIERS;
+        if can_find_outliers || self.design != Design::Controlled {
             self.warm_up.late_change = 0.0;
         }
         (self.low, self.high) = (self.change - below, self.change + above);

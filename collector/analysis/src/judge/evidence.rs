@@ -7,7 +7,7 @@ use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
 use super::hosts::HostChange;
 use super::measure::Measurement;
 use super::panel::Panel;
-use super::tracks::History;
+use super::segments::PatchHistory;
 use crate::stats::percent;
 use crate::time::{in_words, span_in_words};
 use crate::{EventKind, label};
@@ -15,27 +15,33 @@ use crate::{EventKind, label};
 /// A longer list of names ends in "and N more".
 const MOST_NAMES: usize = 4;
 
+/// A smaller difference in load is allowed for without being mentioned.
+const NOTABLE_LOAD_SHIFT_PCT: f64 = 3.0;
+
+/// Warm-up is mentioned when it accounts for more than this share of the interval's width.
+const NOTABLE_WARM_UP_SHARE: f64 = 0.5;
+
 /// The comparison in a few words, for a table.
 pub(super) fn compared_with(found: &Measurement) -> Option<String> {
-    let (estimate, frame) = (found.estimate.as_ref()?, found.panel.as_ref()?.frame);
+    let (estimate, grid) = (found.estimate.as_ref()?, found.panel.as_ref()?.grid);
     let controls = estimate.controls.len();
     Some(match estimate.design {
         Design::Controlled if controls == 0 => "unpatched series, at the same time".to_owned(),
         Design::Controlled => format!("{}, at the same time", counted(controls, "unpatched host")),
         Design::BeforeAfter => {
-            format!("the {} before, no controls", span_in_words(frame.arrival - frame.span.0))
+            format!("the {} before, no controls", span_in_words(grid.arrival - grid.span.0))
         }
         Design::Replaced => counted(controls, "unpatched host") + ", other machines",
     })
 }
 
-pub(super) fn sentences(found: &Measurement, history: &History) -> Vec<String> {
+pub(super) fn sentences(found: &Measurement, history: &PatchHistory) -> Vec<String> {
     let mut lines = Vec::new();
     match (&found.panel, &found.estimate) {
         (Some(panel), Some(estimate)) => {
             lines.extend(comparison(panel, estimate));
             lines.extend(left_out(found, panel, estimate));
-            lines.extend(doubts(found, panel, estimate));
+            lines.extend(caveats(found, panel, estimate));
         }
         _ => lines.push(shortage(found)),
     }
@@ -47,7 +53,7 @@ fn shortage(found: &Measurement) -> String {
     let Some(panel) = &found.panel else {
         return "There are too few measurements around the patch.".to_owned();
     };
-    let block = panel.frame.block;
+    let block = panel.grid.block;
     if found.lacks_baseline() {
         let needed = span_in_words(FEWEST_BASELINE_BLOCKS as i64 * block);
         return format!(
@@ -55,7 +61,7 @@ fn shortage(found: &Measurement) -> String {
              before the patch, and waiting will not bring that."
         );
     }
-    let needed = span_in_words(panel.frame.fewest_patched() as i64 * block);
+    let needed = span_in_words(panel.grid.fewest_patched() as i64 * block);
     let patched_in_place =
         panel.units.iter().any(|unit| unit.side(false).count() > 0 && unit.side(true).count() > 0);
     let replaced = !patched_in_place && panel.units.iter().any(|unit| unit.side(true).count() > 0);
@@ -65,7 +71,7 @@ fn shortage(found: &Measurement) -> String {
 }
 
 fn comparison(panel: &Panel, estimate: &Estimate) -> Vec<String> {
-    let frame = panel.frame;
+    let grid = panel.grid;
     let hosts: BTreeSet<_> = estimate.hosts.iter().filter_map(|host| host.host).collect();
     let patched = match hosts.len() {
         0 => "patched measurements".to_owned(),
@@ -76,9 +82,9 @@ fn comparison(panel: &Panel, estimate: &Estimate) -> Vec<String> {
         count => format!("{} ({})", counted(count, "host"), listed(&estimate.controls)),
     };
     let from =
-        in_words((frame.middle_of(estimate.blocks.0) - frame.block / 2).max(frame.first_patched));
-    let until = (frame.middle_of(estimate.blocks.1) + frame.block / 2).min(frame.span.1);
-    let (to, past) = (in_words(until), span_in_words(frame.arrival - frame.span.0));
+        in_words((grid.middle_of(estimate.blocks.0) - grid.block / 2).max(grid.first_patched));
+    let until = (grid.middle_of(estimate.blocks.1) + grid.block / 2).min(grid.span.1);
+    let (to, past) = (in_words(until), span_in_words(grid.arrival - grid.span.0));
     let judged = format!("Compared {patched} from {from} to {to} with");
     let mut lines = vec![match estimate.design {
         Design::Controlled => {
@@ -93,7 +99,7 @@ fn comparison(panel: &Panel, estimate: &Estimate) -> Vec<String> {
              includes how much machines differ."
         ),
     }];
-    if estimate.design == Design::Controlled && estimate.blocks.1 + FEWEST_BLOCKS < frame.blocks() {
+    if estimate.design == Design::Controlled && estimate.blocks.1 + FEWEST_BLOCKS < grid.blocks() {
         lines.push(format!("Patched and unpatched hosts last ran side by side at {to}; the verdict is the one they gave."));
     }
     lines
@@ -109,16 +115,20 @@ fn left_out(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<Stri
     if panel.spikes > 0 {
         parts.push(counted(panel.spikes, "spike"));
     }
-    if let Some(window) = panel.frame.window {
+    if let Some(window) = panel.grid.window {
         parts.push(format!("anything more than {} from the patch", span_in_words(window)));
     }
     let mut lines =
         Vec::from_iter((!parts.is_empty()).then(|| format!("Left out {}.", parts.join("; "))));
-    if !estimate.apart.is_empty() {
-        let name = |odd: &HostChange| {
-            format!("{} {:+.1}%", odd.host.unwrap_or_default(), found.change_pct(odd.change))
+    if !estimate.outliers.is_empty() {
+        let name = |outlier: &HostChange| {
+            format!(
+                "{} {:+.1}%",
+                outlier.host.unwrap_or_default(),
+                found.change_pct(outlier.change)
+            )
         };
-        let names = listed(&estimate.apart.iter().map(name).collect());
+        let names = listed(&estimate.outliers.iter().map(name).collect());
         lines.push(format!(
             "Left out for moving far more than any peer, which is worth a look: {names}."
         ));
@@ -133,20 +143,22 @@ fn left_out(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<Stri
     lines
 }
 
-fn doubts(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<String> {
+fn caveats(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<String> {
     let mut lines = Vec::new();
     let load = percent(estimate.load_shift[0]);
     if panel.closed_loop {
         lines.push("Load follows this metric, as with clients that wait for each reply, so it is not allowed for.".to_owned());
-    } else if panel.load.is_some() && load.abs() >= 3.0 {
+    } else if panel.load.is_some() && load.abs() >= NOTABLE_LOAD_SHIFT_PCT {
         lines.push(format!(
             "Load differed by {load:+.0}% on the patched side, which is allowed for."
         ));
     }
-    if estimate.warm_up.doubt + estimate.warm_up.left > estimate.width() / 2.0 {
+    if estimate.warm_up.uncertainty + estimate.warm_up.left
+        > estimate.width() * NOTABLE_WARM_UP_SHARE
+    {
         lines.push("Caches may still be warming, so the cost may yet fall.".to_owned());
     }
-    if let Some(lead) = estimate.head_start {
+    if let Some(lead) = estimate.pre_trend {
         lines.push(format!(
             "The patched hosts had already moved {:+.1}% against the others before their patch; the \
              interval is wider for it.",
@@ -171,8 +183,8 @@ fn doubts(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<String
 }
 
 /// Days left out, rollbacks, and other rollouts.
-fn events(found: &Measurement, history: &History) -> Vec<String> {
-    let Some(frame) = found.panel.as_ref().map(|panel| panel.frame) else { return Vec::new() };
+fn events(found: &Measurement, history: &PatchHistory) -> Vec<String> {
+    let Some(grid) = found.panel.as_ref().map(|panel| panel.grid) else { return Vec::new() };
     let (mut lines, mut rolled_back) = (BTreeSet::new(), BTreeSet::new());
     for series in &found.series {
         let Some(arrival) = history.arrival(series) else { continue };
@@ -186,12 +198,12 @@ fn events(found: &Measurement, history: &History) -> Vec<String> {
         }
         for event in history.events(series) {
             let (other, inside) =
-                (&event.rollout, (frame.span.0..=frame.span.1).contains(&event.time));
+                (&event.rollout, (grid.span.0..=grid.span.1).contains(&event.time));
             if history.is_ours(event)
                 || matches!(event.kind, EventKind::Restarted | EventKind::RolledBack)
             {
                 continue;
-            } else if History::coincide(event, arrival, frame.spacing) {
+            } else if PatchHistory::coincide(event, arrival, grid.spacing) {
                 lines.insert(format!(
                     "Rollout {other} came at the same time, and the two cannot be told apart."
                 ));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::measure::{Measurement, Question};
+use super::measure::{Measurement, TestPlan};
 use crate::metric::{
     CPU_BUSY, CPU_PER_REQUEST, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
 };
@@ -25,7 +25,7 @@ const SUPPORTING: [&str; 3] = [CPU_PER_REQUEST, CPU_BUSY, THROUGHPUT];
 /// rate. The others share one more between them.
 pub(super) fn measure_all<'a>(
     series: &[&'a Series],
-    question: Question<'_, 'a>,
+    question: TestPlan<'_, 'a>,
 ) -> Vec<Measurement<'a>> {
     let mut groups: BTreeMap<_, Vec<&Series>> = BTreeMap::new();
     for &one in series {
@@ -65,7 +65,7 @@ pub(super) fn measure_all<'a>(
             leader.and_then(|other| other.panel.as_ref()).is_some_and(|p| p.closed_loop);
         let use_load = !closed_loop && group[0].metric != THROUGHPUT;
         let tests = if found.iter().any(|other| other.estimate.is_some()) { count } else { 1 };
-        found.push(Measurement::new(group, Question { tests, use_load, ..question }));
+        found.push(Measurement::new(group, TestPlan { tests, use_load, ..question }));
     }
     if let Some(headline) = headline(&found, question.options.tolerance_pct) {
         found[..=headline].rotate_right(1);

@@ -1,13 +1,40 @@
-//! Hosts as the units of evidence: which stand apart, and how much the others disagree.
+//! Hosts as the units of evidence: which are outliers, and how much the others disagree.
 
 use crate::distributions::{ScaledT, mixture_quantile, normal_quantile};
 use crate::stats::{median, normalise, robust_sd, weighted_mean};
 
-/// How many standard deviations from its peers put a host apart.
-const APART: f64 = 4.5;
+/// How many standard deviations from its peers make a host an outlier.
+const OUTLIER_SDS: f64 = 4.5;
 
-/// A reboot alone can move a host, but hardly every one of them by more than this: 10%.
-const LUCK_OF_A_REBOOT: f64 = 0.1;
+/// A reboot alone can shift a host for good, but is assumed not to shift all of them by over 10%.
+const LARGEST_REBOOT_EFFECT: f64 = 0.1;
+
+/// Of two hosts that differ, neither can be called the outlier.
+pub(super) const FEWEST_FOR_OUTLIERS: usize = 3;
+
+/// From this many hosts on, their observed scatter may be trusted to be less than the noise
+/// model's, which an outlier inflates.
+const MANY_HOSTS: usize = 8;
+
+/// Even then it counts as at least this share of the model's.
+const LEAST_SCATTER: f64 = 0.7;
+
+/// A host is no outlier beside one that is this many times further out.
+const FURTHEST_PER_OUTLIER: f64 = 3.0;
+
+/// At most one host in this many is left out. More than that are a part of the cohort.
+const HOSTS_PER_OUTLIER: usize = 10;
+
+/// The prior probability that the patch costs every host the same. The sizes of spread share the
+/// rest.
+const NO_SPREAD_PRIOR: f64 = 0.75;
+
+/// How many sizes of spread are tried. The first equals the noise, and each is √2 times the last
+/// and half as likely.
+const SPREAD_SIZES: i32 = 26;
+
+/// Degrees of freedom at which Student's t stands in for a normal distribution.
+const NEARLY_NORMAL: f64 = 1e4;
 
 /// One host's change.
 #[derive(Clone, Copy, Debug)]
@@ -22,28 +49,28 @@ pub(super) struct HostChange<'a> {
     pub(super) weight: f64,
 }
 
-/// The hosts that stand far from three or more peers, as one with a noisy neighbour does. They are
-/// one host or a tenth at most: more than that is a part of the cohort, and stays in.
-pub(super) fn apart<'a>(hosts: &[HostChange<'a>]) -> Vec<HostChange<'a>> {
-    let Some(centre) = median(hosts.iter().map(|host| host.change)).filter(|_| hosts.len() >= 3)
+/// The hosts whose change is far from their peers', as that of one with a noisy neighbour is.
+pub(super) fn outliers<'a>(hosts: &[HostChange<'a>]) -> Vec<HostChange<'a>> {
+    let Some(centre) =
+        median(hosts.iter().map(|host| host.change)).filter(|_| hosts.len() >= FEWEST_FOR_OUTLIERS)
     else {
         return Vec::new();
     };
     let score = |host: &HostChange| ((host.change - centre) / host.sd).abs();
-    // Among many hosts their own scatter is the yardstick, since the odd one inflates the model.
-    let floor = if hosts.len() >= 8 { 0.7 } else { 1.0 };
-    let yardstick = robust_sd(hosts.iter().map(score)).unwrap_or(floor).max(floor);
-    let far = |host: &&HostChange| host.host.is_some() && score(host) > APART * yardstick;
+    let floor = if hosts.len() >= MANY_HOSTS { LEAST_SCATTER } else { 1.0 };
+    let scatter = robust_sd(hosts.iter().map(score)).unwrap_or(floor).max(floor);
+    let far = |host: &&HostChange| host.host.is_some() && score(host) > OUTLIER_SDS * scatter;
     let mut far: Vec<_> = hosts.iter().filter(far).copied().collect();
     let furthest = far.iter().map(score).fold(0.0, f64::max);
-    far.retain(|host| score(host) > furthest / 3.0);
-    if far.len() <= hosts.len().div_ceil(10) { far } else { Vec::new() }
+    far.retain(|host| score(host) > furthest / FURTHEST_PER_OUTLIER);
+    if far.len() <= hosts.len().div_ceil(HOSTS_PER_OUTLIER) { far } else { Vec::new() }
 }
 
 /// What hosts that differ by more than their noise add, in quadrature, to the margin of their mean.
 ///
-/// Their true spread is unknown, so each size of it is weighted by how well it fits. Few hosts
-/// cannot rule out a large spread, and the margin then has a long tail.
+/// This is a random-effects model. The true spread between hosts is unknown, so each size of it is
+/// weighted by its posterior probability. Few hosts cannot rule out a large spread, and the margin
+/// then has a long tail.
 pub(super) fn spread_margin(hosts: &[HostChange], tail: f64) -> f64 {
     let Some(noise) = median(hosts.iter().map(|host| host.sd)).filter(|_| hosts.len() > 1) else {
         return 0.0;
@@ -61,21 +88,25 @@ pub(super) fn spread_margin(hosts: &[HostChange], tail: f64) -> f64 {
         let member = ScaledT { centre: 0.0, scale: variance(spread).sqrt() };
         (prior.ln() - 0.5 * (misfit + total.ln()), member)
     };
-    // No spread at all is likeliest; each doubling of it is a quarter as likely.
-    let spreads =
-        (0..26).map(|step| (0.125 * 0.5_f64.powi(step), noise * 2_f64.powf(f64::from(step) / 2.0)));
-    let posterior = normalise(spreads.chain([(0.75, 0.0)]).map(score).collect());
-    (mixture_quantile(&posterior, 1e4, tail).powi(2)
+    let spreads = (0..SPREAD_SIZES).map(|step| {
+        (
+            (1.0 - NO_SPREAD_PRIOR) * 0.5_f64.powi(step + 1),
+            noise * 2_f64.powf(f64::from(step) / 2.0),
+        )
+    });
+    let posterior = normalise(spreads.chain([(NO_SPREAD_PRIOR, 0.0)]).map(score).collect());
+    (mixture_quantile(&posterior, NEARLY_NORMAL, tail).powi(2)
         - normal_quantile(tail).powi(2) * variance(0.0))
     .max(0.0)
     .sqrt()
 }
 
-/// Bounds that hold however much the hosts disagree: if every one moved far, so did the cohort.
+/// Bounds on the cohort's change that hold however much the hosts disagree: it lies between the
+/// lowest and the highest that any host's own interval reaches.
 /// `margin` is that of the noise which they share.
-pub(super) fn unanimous(hosts: &[HostChange], margin: f64, tail: f64) -> (f64, f64) {
+pub(super) fn extreme_host_bounds(hosts: &[HostChange], margin: f64, tail: f64) -> (f64, f64) {
     let z = normal_quantile(tail);
-    let reach = |host: &HostChange| margin.hypot(z * host.sd) + LUCK_OF_A_REBOOT;
+    let reach = |host: &HostChange| margin.hypot(z * host.sd) + LARGEST_REBOOT_EFFECT;
     let low = hosts.iter().map(|host| host.change - reach(host)).reduce(f64::min);
     let high = hosts.iter().map(|host| host.change + reach(host)).reduce(f64::max);
     (low.unwrap_or(f64::MIN), high.unwrap_or(f64::MAX))

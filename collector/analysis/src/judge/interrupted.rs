@@ -1,12 +1,12 @@
-//! The size of a change in one series that has nothing beside it to compare with.
+//! An interrupted time series: the size of a change in one series that has no control.
 //!
 //! A regression on the share of hosts patched is run under every mix of noise, with and without a
-//! trend, a daily cycle and a weekly one. Each result counts by how well it explains the series.
+//! trend, a daily cycle and a weekly one. Each result is weighted by its posterior probability.
 
 use std::f64::consts::TAU;
 
-use super::frame::Frame;
-use super::noise::Model;
+use super::noise::NoiseModel;
+use super::time_grid::TimeGrid;
 use crate::distributions::{ScaledT, mixture_quantile};
 use crate::stats::{SMALLEST_NOISE, normalise};
 use crate::time::DAY;
@@ -25,37 +25,53 @@ const TRENDS: [(f64, f64); 3] = [(0.0, 0.8), (8.0, 0.18), (50.0, 0.02)];
 const DAILY_SWINGS: [(f64, f64); 2] = [(0.0, 0.5), (6.0, 0.5)];
 const WEEKLY_SWINGS: [(f64, f64); 2] = [(0.0, 0.9), (4.0, 0.1)];
 
+/// The least that a fit needs, after the level and the patch have taken one each.
+const FEWEST_DEGREES_OF_FREEDOM: usize = 4;
+
+/// The longest block that can show a daily cycle, and the shortest series in which one is fitted.
+const DAILY_NEEDS: (i64, i64) = (DAY / 3, DAY / 4);
+
+/// The same for a weekly cycle.
+const WEEKLY_NEEDS: (i64, i64) = (DAY, 3 * DAY);
+
+/// A column with a smaller pivot is collinear with earlier ones, so its coefficient cannot be
+/// estimated.
+const SMALLEST_PIVOT: f64 = 1e-9;
+
 type Gram = [[f64; COLUMNS]; COLUMNS];
 
 /// One block of a cohort's mean.
 #[derive(Clone, Copy)]
-pub(super) struct Moment {
+pub(super) struct BlockMean {
     pub(super) block: usize,
     pub(super) value: f64,
     /// The share of hosts that are patched.
     pub(super) patched: f64,
 }
 
-pub(super) struct Interrupted {
+pub(super) struct InterruptedSeries {
     /// The posterior distribution of the change, as a weighted mixture.
     posterior: Vec<(f64, ScaledT)>,
-    freedom: f64,
+    degrees_of_freedom: f64,
 }
 
-impl Interrupted {
+impl InterruptedSeries {
     /// `None` if the series is too short, or never changes its state.
-    pub(super) fn fit(frame: &Frame, moments: &[Moment]) -> Option<Self> {
-        let blocks = moments.last()?.block - moments.first()?.block + 1;
-        let freedom = moments.len().checked_sub(2).filter(|left| *left >= 4)? as f64;
-        let span = blocks as i64 * frame.block;
-        let daily = if frame.block <= DAY / 3 && span >= DAY / 4 { 2 } else { 1 };
-        let weekly = if frame.block <= DAY && span >= 3 * DAY { 2 } else { 1 };
-        let rows: Vec<_> = moments.iter().map(|m| (m.block, row(frame, m, blocks))).collect();
+    pub(super) fn fit(grid: &TimeGrid, block_means: &[BlockMean]) -> Option<Self> {
+        let blocks = block_means.last()?.block - block_means.first()?.block + 1;
+        let degrees_of_freedom =
+            block_means.len().checked_sub(2).filter(|left| *left >= FEWEST_DEGREES_OF_FREEDOM)?
+                as f64;
+        let span = blocks as i64 * grid.block;
+        let daily = if grid.block <= DAILY_NEEDS.0 && span >= DAILY_NEEDS.1 { 2 } else { 1 };
+        let weekly = if grid.block <= WEEKLY_NEEDS.0 && span >= WEEKLY_NEEDS.1 { 2 } else { 1 };
+        let rows: Vec<_> = block_means.iter().map(|m| (m.block, row(grid, m, blocks))).collect();
 
         let mut scored = Vec::new();
-        for (prior, model) in Model::grid(blocks) {
+        for (prior, model) in NoiseModel::grid(blocks) {
             let (gram, log_determinant) = model.whiten(&rows);
-            let Some(levelled) = Partial::new(gram, prior - 0.5 * log_determinant).flat(LEVEL)
+            let Some(levelled) =
+                PartialRegression::new(gram, prior - 0.5 * log_determinant).flat(LEVEL)
             else {
                 continue;
             };
@@ -68,46 +84,47 @@ impl Interrupted {
                 let leverage = fit.gram[PATCH][PATCH];
                 let centre = fit.gram[VALUE][PATCH] / leverage;
                 let Some(fit) = fit.flat(PATCH) else { continue };
-                let variance = (fit.gram[VALUE][VALUE] / freedom).max(SMALLEST_NOISE.powi(2));
+                let variance =
+                    (fit.gram[VALUE][VALUE] / degrees_of_freedom).max(SMALLEST_NOISE.powi(2));
                 let member = ScaledT { centre, scale: (variance / leverage).sqrt() };
-                scored.push((fit.score - 0.5 * freedom * variance.ln(), member));
+                scored.push((fit.score - 0.5 * degrees_of_freedom * variance.ln(), member));
             }
         }
         let posterior = normalise(scored);
-        (!posterior.is_empty()).then_some(Self { posterior, freedom })
+        (!posterior.is_empty()).then_some(Self { posterior, degrees_of_freedom })
     }
 
     /// The low end, the middle and the high end of the change.
     pub(super) fn interval(&self, tail: f64) -> [f64; 3] {
         [1.0 - tail, 0.5, tail]
-            .map(|chance| mixture_quantile(&self.posterior, self.freedom, chance))
+            .map(|chance| mixture_quantile(&self.posterior, self.degrees_of_freedom, chance))
     }
 }
 
-fn row(frame: &Frame, moment: &Moment, blocks: usize) -> [f64; COLUMNS] {
-    let time = frame.middle_of(moment.block);
+fn row(grid: &TimeGrid, block_mean: &BlockMean, blocks: usize) -> [f64; COLUMNS] {
+    let time = grid.middle_of(block_mean.block);
     let angle = time.rem_euclid(DAY) as f64 / DAY as f64 * TAU;
     let mut row = [0.0; COLUMNS];
     row[LEVEL] = 1.0;
-    row[TREND] = moment.block as f64 / blocks as f64;
+    row[TREND] = block_mean.block as f64 / blocks as f64;
     for (harmonic, pair) in (1..).map(f64::from).zip(row[DAILY].chunks_exact_mut(2)) {
         let (sine, cosine) = (harmonic * angle).sin_cos();
         pair.copy_from_slice(&[sine / harmonic, cosine / harmonic]);
     }
     row[WEEKLY.start + time.div_euclid(DAY).rem_euclid(7) as usize] = 1.0;
-    row[PATCH] = moment.patched;
-    row[VALUE] = moment.value;
+    row[PATCH] = block_mean.patched;
+    row[VALUE] = block_mean.value;
     row
 }
 
 /// A regression whose first columns have been integrated out, with its log likelihood so far.
 #[derive(Clone, Copy)]
-struct Partial {
+struct PartialRegression {
     gram: Gram,
     score: f64,
 }
 
-impl Partial {
+impl PartialRegression {
     fn new(gram: Gram, score: f64) -> Self {
         Self { gram, score }
     }
@@ -115,7 +132,7 @@ impl Partial {
     /// Integrates out a column about which nothing is assumed.
     fn flat(mut self, column: usize) -> Option<Self> {
         let pivot = self.gram[column][column];
-        (pivot > 1e-9).then(|| {
+        (pivot > SMALLEST_PIVOT).then(|| {
             self.eliminate(column, pivot);
             self.score -= 0.5 * pivot.ln();
             self

@@ -1,7 +1,7 @@
 //! The points behind each verdict, so that a chart can draw exactly what was judged.
 
-use super::frame::Frame;
-use super::tracks::{History, Sample, Track};
+use super::segments::{Observation, PatchHistory, SeriesSegment};
+use super::time_grid::TimeGrid;
 use super::{Options, judge_cohorts};
 use crate::{Dataset, Impact, Labels};
 
@@ -33,26 +33,26 @@ pub fn judge_with_series(
     rollout: &str,
     options: &Options,
 ) -> Vec<(Impact, Vec<JudgedSeries>)> {
-    let history = History::new(&dataset.events, rollout);
+    let history = PatchHistory::new(&dataset.events, rollout);
     // Selecting the headline's points a second time is cheaper than holding on to those of every
     // metric until it is known which one leads.
     let with_series = |(impact, headline): (Impact, Vec<_>)| {
-        let framed = Frame::new(&headline, &history, options.window_ms);
-        let tracks = framed.map(|(_, tracks)| tracks).unwrap_or_default();
-        (impact, tracks.iter().map(JudgedSeries::of).collect())
+        let selected = TimeGrid::new(&headline, &history, options.window_ms);
+        let segments = selected.map(|(_, segments)| segments).unwrap_or_default();
+        (impact, segments.iter().map(JudgedSeries::of).collect())
     };
     judge_cohorts(dataset, &history, options).into_iter().map(with_series).collect()
 }
 
 impl JudgedSeries {
-    fn of(track: &Track) -> Self {
-        let point = |&Sample { time, measured, patched, .. }: &Sample| JudgedPoint {
+    fn of(segment: &SeriesSegment) -> Self {
+        let point = |&Observation { time, measured, patched, .. }: &Observation| JudgedPoint {
             time,
             value: measured,
             patched,
         };
-        let (_, arrival) = track.epoch;
-        let points = track.samples.iter().map(point).collect();
-        Self { labels: track.series.labels.clone(), arrival, points }
+        let (_, arrival) = segment.epoch;
+        let points = segment.observations.iter().map(point).collect();
+        Self { labels: segment.series.labels.clone(), arrival, points }
     }
 }

@@ -1,24 +1,35 @@
 //! Judges one metric of one cohort, by the best comparison that its data allow.
 
+use super::ended::{self, EndedCost};
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
-use super::frame::Frame;
-use super::gone::{self, Gone};
 use super::panel::{Panel, Reference};
-use super::tracks::History;
+use super::segments::PatchHistory;
+use super::time_grid::TimeGrid;
 use super::{Options, before_after, controlled, replaced};
 use crate::stats::percent;
 use crate::time::DAY;
 use crate::{Part, Series, Verdict};
 
 /// A weaker comparison may raise an alarm only if its interval is this many times narrower.
-const OVERRULES: f64 = 4.0;
+const NARROWER_TO_OVERRULE: f64 = 4.0;
+
+/// A weaker design may give `no_change` only if its estimate is within this share of the stronger
+/// design's interval width from that one's estimate.
+const NEAR_SHARE_OF_WIDTH: f64 = 0.25;
+
+/// An interval that reaches this much further toward zero than away is held open by possible warm-
+/// up, not by noise.
+const LOPSIDED: f64 = 1.2;
+
+/// No wait is suggested that is over this many times the length of the data so far.
+const LONGEST_WAIT: f64 = 10.0;
 
 /// How one metric is to be judged.
 #[derive(Clone, Copy)]
-pub(super) struct Question<'q, 'a> {
-    pub(super) history: &'q History<'a>,
+pub(super) struct TestPlan<'q, 'a> {
+    pub(super) history: &'q PatchHistory<'a>,
     pub(super) options: &'q Options,
-    /// How many things share the error rate.
+    /// How many tests split the error rate between them (a Bonferroni correction).
     pub(super) tests: usize,
     pub(super) use_load: bool,
 }
@@ -28,31 +39,35 @@ pub(super) struct Measurement<'a> {
     pub(super) series: Vec<&'a Series>,
     pub(super) panel: Option<Panel<'a>>,
     pub(super) estimate: Option<Estimate<'a>>,
-    pub(super) gone: Option<Gone>,
+    pub(super) ended_cost: Option<EndedCost>,
     tolerance_pct: f64,
 }
 
 impl<'a> Measurement<'a> {
-    pub(super) fn new(series: Vec<&'a Series>, question: Question<'_, 'a>) -> Self {
-        let Question { history, options, tests, use_load } = question;
-        let framed = Frame::new(&series, history, options.window_ms);
+    pub(super) fn new(series: Vec<&'a Series>, plan: TestPlan<'_, 'a>) -> Self {
+        let TestPlan { history, options, tests, use_load } = plan;
+        let selected = TimeGrid::new(&series, history, options.window_ms);
         let tolerance_pct = options.tolerance_pct;
-        let mut found = Self { series, panel: None, estimate: None, gone: None, tolerance_pct };
-        let Some((frame, tracks)) = framed else { return found };
-        let tail = frame.tail() / tests.max(1) as f64;
+        let mut found =
+            Self { series, panel: None, estimate: None, ended_cost: None, tolerance_pct };
+        let Some((grid, segments)) = selected else { return found };
+        let tail = grid.tail() / tests.max(1) as f64;
 
-        let own = Panel::new(frame, &tracks, Reference::Own, use_load);
+        let own = Panel::new(grid, &segments, Reference::Own, use_load);
         found.consider(|| controlled::estimate(&own, tail));
         found.consider(|| before_after::estimate(&own, tail));
         if let Some(overall) = &found.estimate
-            && let Some((gone, now)) =
-                gone::find(&own, overall, (tolerance_pct / 100.0).ln_1p(), tail)
+            && let Some((ended_cost, now)) =
+                ended::find(&own, overall, (tolerance_pct / 100.0).ln_1p(), tail)
         {
-            (found.gone, found.estimate) = (Some(gone), Some(now));
+            (found.ended_cost, found.estimate) = (Some(ended_cost), Some(now));
         }
         found.panel = Some(own);
-        if found.gone.is_none() && !found.is_settled() && tracks.iter().any(|t| t.born_patched) {
-            let peers = Panel::new(frame, &tracks, Reference::Peers, use_load);
+        if found.ended_cost.is_none()
+            && !found.is_settled()
+            && segments.iter().any(|t| t.born_patched)
+        {
+            let peers = Panel::new(grid, &segments, Reference::Peers, use_load);
             found.consider(|| replaced::estimate(&peers, tail));
             if found.estimate.as_ref().is_none_or(|estimate| estimate.design == Design::Replaced) {
                 found.panel = Some(peers);
@@ -71,8 +86,8 @@ impl<'a> Measurement<'a> {
         let takes_over = self.estimate.as_ref().is_none_or(|stronger| {
             let agrees = (stronger.low..=stronger.high).contains(&weaker.change);
             let clears = self.verdict_of(weaker.low, weaker.high) == Verdict::NoChange
-                && (stronger.change - weaker.change).abs() < stronger.width() / 4.0;
-            agrees && (clears || weaker.width() * OVERRULES < stronger.width())
+                && (stronger.change - weaker.change).abs() < stronger.width() * NEAR_SHARE_OF_WIDTH;
+            agrees && (clears || weaker.width() * NARROWER_TO_OVERRULE < stronger.width())
         });
         if takes_over {
             self.estimate = Some(weaker);
@@ -136,7 +151,7 @@ impl<'a> Measurement<'a> {
         }
     }
 
-    /// Whether there are too few unpatched blocks, which no waiting will mend.
+    /// Whether there are too few unpatched blocks, which waiting cannot change.
     pub(super) fn lacks_baseline(&self) -> bool {
         let units = self.panel.iter().flat_map(|panel| &panel.units);
         let most = units.map(|unit| unit.side(false).count()).max();
@@ -146,17 +161,16 @@ impl<'a> Measurement<'a> {
     /// About how many more milliseconds of data would settle the verdict, if any would.
     pub(super) fn needs(&self) -> Option<i64> {
         let panel = self.panel.as_ref().filter(|_| !self.is_settled())?;
-        let frame = panel.frame;
+        let grid = panel.grid;
         let Some(estimate) = &self.estimate else {
             let have = panel.units.iter().map(|unit| unit.side(true).count()).max().unwrap_or(0);
-            let blocks = (frame.fewest_patched() + usize::from(frame.block < DAY))
-                .saturating_sub(have)
-                .max(1);
-            return (!self.lacks_baseline()).then_some(blocks as i64 * frame.block);
+            let blocks =
+                (grid.fewest_patched() + usize::from(grid.block < DAY)).saturating_sub(have).max(1);
+            return (!self.lacks_baseline()).then_some(blocks as i64 * grid.block);
         };
-        let after = (estimate.blocks.1 - estimate.blocks.0 + 1) as f64 * frame.block as f64;
-        let before = (frame.arrival - frame.span.0) as f64;
-        let has_stopped = estimate.blocks.1 + FEWEST_BLOCKS < frame.blocks();
+        let after = (estimate.blocks.1 - estimate.blocks.0 + 1) as f64 * grid.block as f64;
+        let before = (grid.arrival - grid.span.0) as f64;
+        let has_stopped = estimate.blocks.1 + FEWEST_BLOCKS < grid.blocks();
         let size = estimate.change.abs();
         let wanted = size.max((self.tolerance_pct / 100.0).ln_1p() - size);
         let toward_zero = if estimate.change > 0.0 {
@@ -164,15 +178,16 @@ impl<'a> Measurement<'a> {
         } else {
             estimate.high - estimate.change
         };
-        // Doubt about warm-up passes quickly; noise falls as 1/before + 1/after.
+        // The variance of the noise falls as 1/before + 1/after, which is solved for `after`.
+        // Uncertainty about warm-up passes sooner: doubling the patched time is taken to end it.
         let noise = toward_zero.min(estimate.high - estimate.change);
         let allowed = (wanted / noise).powi(2) * (1.0 / before + 1.0 / after) - 1.0 / before;
         let mut total = allowed.recip();
-        if toward_zero > noise * 1.2 {
+        if toward_zero > noise * LOPSIDED {
             total = total.max(2.0 * after);
         }
-        let limit = frame.window.map_or(10.0 * before.max(after), |window| window as f64);
+        let limit = grid.window.map_or(LONGEST_WAIT * before.max(after), |window| window as f64);
         let is_useful = allowed > 0.0 && total <= limit && !has_stopped;
-        is_useful.then(|| ((total - after) as i64).max(frame.block))
+        is_useful.then(|| ((total - after) as i64).max(grid.block))
     }
 }

@@ -1,16 +1,19 @@
 //! The impact of a rollout on each cohort.
 //!
-//! Series become `tracks` of patched and unpatched points, and those a `panel` of hosts by blocks of
-//! time. `measure` tries the comparisons in order of trust: `controlled`, `before_after`, `replaced`.
+//! Series are cut into `segments` of patched and unpatched points, which are averaged into a `panel`
+//! of hosts by blocks of time. `measure` then tries three designs, the most trusted first:
+//! `controlled` (difference in differences), `before_after` (an interrupted time series) and
+//! `replaced` (two groups of hosts).
+//!
 //! All of it works in logarithms that are signed so that higher is worse.
 
 mod before_after;
 mod common;
 mod controlled;
+mod ended;
 mod estimate;
 mod evidence;
-mod frame;
-mod gone;
+mod fixed_effects;
 mod headline;
 mod hosts;
 mod interrupted;
@@ -19,18 +22,21 @@ mod measure;
 mod noise;
 mod panel;
 mod replaced;
-mod tracks;
-mod two_way;
+mod segments;
+mod time_grid;
 mod warm_up;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::judged::{JudgedPoint, JudgedSeries, judge_with_series};
-use self::measure::{Measurement, Question};
-use self::tracks::History;
+use self::measure::{Measurement, TestPlan};
+use self::segments::PatchHistory;
 use crate::distributions::normal_quantile;
 use crate::time::in_words;
 use crate::{Dataset, Impact, Labels, Part, PartKind, Series, label, metric};
+
+/// The same as the smallest step that is reported without a date.
+const DEFAULT_TOLERANCE_PCT: f64 = 2.0;
 
 /// How to judge.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,20 +52,24 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { by: vec![label::INSTANCE_TYPE.to_owned()], tolerance_pct: 2.0, window_ms: None }
+        Self {
+            by: vec![label::INSTANCE_TYPE.to_owned()],
+            tolerance_pct: DEFAULT_TOLERANCE_PCT,
+            window_ms: None,
+        }
     }
 }
 
 /// One impact for each cohort that the rollout has reached, in the order of their labels.
 pub fn judge(dataset: &Dataset, rollout: &str, options: &Options) -> Vec<Impact> {
-    let history = History::new(&dataset.events, rollout);
+    let history = PatchHistory::new(&dataset.events, rollout);
     judge_cohorts(dataset, &history, options).into_iter().map(|(impact, _)| impact).collect()
 }
 
 /// Each cohort's impact, with the series of its headline metric.
 fn judge_cohorts<'a>(
     dataset: &'a Dataset,
-    history: &History<'a>,
+    history: &PatchHistory<'a>,
     options: &Options,
 ) -> Vec<(Impact, Vec<&'a Series>)> {
     let mut cohorts: BTreeMap<Labels, Vec<&Series>> = BTreeMap::new();
@@ -68,11 +78,11 @@ fn judge_cohorts<'a>(
         let cohort = labels.map(|(name, value)| (name.clone(), value.clone())).collect();
         cohorts.entry(cohort).or_default().push(series);
     }
-    let question = Question { history, options, tests: 1, use_load: true };
+    let plan = TestPlan { history, options, tests: 1, use_load: true };
     let impact = |(cohort, mut series): (Labels, Vec<&'a Series>)| {
         // The order in which series arrive must not change a digit.
         series.sort_by_key(|series| &series.labels);
-        let (impact, headline) = judge_cohort(&series, question)?;
+        let (impact, headline) = judge_cohort(&series, plan)?;
         Some((Impact { rollout: history.rollout.to_owned(), cohort, ..impact }, headline))
     };
     cohorts.into_iter().filter_map(impact).collect()
@@ -80,10 +90,10 @@ fn judge_cohorts<'a>(
 
 fn judge_cohort<'a>(
     series: &[&'a Series],
-    question: Question<'_, 'a>,
+    plan: TestPlan<'_, 'a>,
 ) -> Option<(Impact, Vec<&'a Series>)> {
-    let history = question.history;
-    let found = headline::measure_all(series, question);
+    let history = plan.history;
+    let found = headline::measure_all(series, plan);
     let headline = found.first()?;
     let patched: Vec<_> = series.iter().filter(|one| history.arrival(one).is_some()).collect();
     let hosts: BTreeSet<_> = patched.iter().filter_map(|one| one.label(label::HOST)).collect();
@@ -91,18 +101,18 @@ fn judge_cohort<'a>(
     let controls = headline.estimate.iter().flat_map(|estimate| &estimate.controls);
 
     let rolled_back = patched.iter().all(|one| history.is_rolled_back(one));
-    let ended = match headline.gone {
+    let ended = match headline.ended_cost {
         _ if rolled_back => Some("Every patched host was rolled back.".to_owned()),
-        Some(gone) => Some(format!(
+        Some(ended_cost) => Some(format!(
             "A change of {:+.1}% went away at about {}; the figures are for the time since.",
-            headline.change_pct(gone.cost),
-            in_words(gone.until)
+            headline.change_pct(ended_cost.cost),
+            in_words(ended_cost.until)
         )),
         None => None,
     };
     let (shape, shape_in_words) = headline::shape(&found).unzip();
     let mut breakdown: Vec<_> = found.iter().map(Measurement::part).collect();
-    breakdown.extend(by_workload(headline, question));
+    breakdown.extend(by_workload(headline, plan));
     breakdown.extend(by_host(headline));
 
     let part = headline.part();
@@ -139,7 +149,7 @@ fn judge_cohort<'a>(
     Some((impact, headline.series.clone()))
 }
 
-fn by_workload<'a>(headline: &Measurement<'a>, question: Question<'_, 'a>) -> Vec<Part> {
+fn by_workload<'a>(headline: &Measurement<'a>, plan: TestPlan<'_, 'a>) -> Vec<Part> {
     let mut workloads: BTreeMap<&str, Vec<&Series>> = BTreeMap::new();
     for &series in &headline.series {
         if let Some(name) = series.label(label::WORKLOAD) {
@@ -150,16 +160,16 @@ fn by_workload<'a>(headline: &Measurement<'a>, question: Question<'_, 'a>) -> Ve
         return Vec::new();
     }
     let use_load = headline.first().metric != metric::THROUGHPUT;
-    let question = Question { tests: workloads.len(), use_load, ..question };
+    let plan = TestPlan { tests: workloads.len(), use_load, ..plan };
     let part = |(name, series): (&str, _)| Part {
         kind: PartKind::Workload,
         name: name.to_owned(),
-        ..Measurement::new(series, question).part()
+        ..Measurement::new(series, plan).part()
     };
     workloads.into_iter().map(part).collect()
 }
 
-/// Each host's change, with its own noise added to the doubt about the whole cohort.
+/// Each host's change, with its own noise added to the uncertainty of the cohort's.
 fn by_host(headline: &Measurement) -> Vec<Part> {
     let (Some(panel), Some(estimate)) = (&headline.panel, &headline.estimate) else {
         return Vec::new();
@@ -170,10 +180,10 @@ fn by_host(headline: &Measurement) -> Vec<Part> {
         .filter(|unit| unit.side(true).next().is_some())
         .map(|u| u.host)
         .collect();
-    let mut hosts: Vec<_> = estimate.hosts.iter().chain(&estimate.apart).collect();
+    let mut hosts: Vec<_> = estimate.hosts.iter().chain(&estimate.outliers).collect();
     hosts.retain(|host| had_patch.contains(&host.host));
     hosts.sort_by_key(|host| host.host);
-    let z = normal_quantile(panel.frame.tail() / hosts.len().max(1) as f64);
+    let z = normal_quantile(panel.grid.tail() / hosts.len().max(1) as f64);
     let part = |host: &hosts::HostChange| {
         let below = (estimate.change - estimate.low).hypot(z * host.sd);
         let above = (estimate.high - estimate.change).hypot(z * host.sd);

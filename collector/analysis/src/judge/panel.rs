@@ -1,16 +1,22 @@
-//! Reduces tracks to one number for each host and block of time, free of load and spikes.
+//! Reduces segments to one number for each host and block of time, free of load and spikes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::frame::Frame;
-use super::tracks::{Sample, Track};
+use super::segments::{Observation, SeriesSegment};
+use super::time_grid::TimeGrid;
 use crate::load::{LoadCurve, LoadFit, PERIODS};
 use crate::stats::{mean, point_noise};
 use crate::{label, spikes};
 
+/// A label describes a kind of host, not single hosts, if it has this many hosts for each value.
+const HOSTS_PER_SHARED_VALUE: usize = 4;
+
+/// Load is fitted on movement within periods, so a period must hold several points.
+const FEWEST_POINTS_A_PERIOD: i64 = 6;
+
 #[derive(Clone)]
 pub(super) struct Panel<'a> {
-    pub(super) frame: Frame,
+    pub(super) grid: TimeGrid,
     pub(super) units: Vec<Unit<'a>>,
     /// The curve that was taken out.
     pub(super) load: Option<LoadCurve>,
@@ -49,7 +55,7 @@ pub(super) enum Reference {
     Peers,
 }
 
-/// Where a track's value and load are counted from.
+/// Where a segment's value and load are counted from.
 #[derive(Clone, Copy)]
 struct Centre {
     value: f64,
@@ -58,33 +64,35 @@ struct Centre {
 
 impl<'a> Panel<'a> {
     pub(super) fn new(
-        frame: Frame,
-        tracks: &[Track<'a>],
+        grid: TimeGrid,
+        segments: &[SeriesSegment<'a>],
         reference: Reference,
         use_load: bool,
     ) -> Self {
         let mut centred = match reference {
-            Reference::Own => own_centres(tracks),
-            Reference::Peers => peer_centres(tracks),
+            Reference::Own => own_centres(segments),
+            Reference::Peers => peer_centres(segments),
         };
-        let curve = fit_load(&frame, &centred).filter(|_| use_load);
+        let curve = fit_load(&grid, &centred).filter(|_| use_load);
         let closed_loop = curve.is_some_and(|curve| curve.is_closed_loop());
         let load = curve.filter(|_| !closed_loop);
         if load.is_none() {
             centred.iter_mut().for_each(|(_, centre)| centre.load = None);
         }
-        let judged = centred.iter().filter(|(track, _)| track.samples.iter().any(|s| s.patched));
+        let judged =
+            centred.iter().filter(|(segment, _)| segment.observations.iter().any(|s| s.patched));
         let baseline = mean(judged.map(|(_, centre)| centre.value));
 
         let mut by_unit: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (track, centre) in centred {
+        for (segment, centre) in centred {
             let names = [label::HOST, label::INSTANCE_TYPE, label::VERSION];
-            let key = (names.map(|name| track.series.label(name)), track.epoch, track.born_patched);
-            by_unit.entry(key).or_default().push((track, centre));
+            let key =
+                (names.map(|name| segment.series.label(name)), segment.epoch, segment.born_patched);
+            by_unit.entry(key).or_default().push((segment, centre));
         }
-        let mut panel = Self { frame, units: Vec::new(), load, closed_loop, spikes: 0, baseline };
-        for (([host, ..], ..), tracks) in by_unit {
-            let cells = panel.cells(&tracks);
+        let mut panel = Self { grid, units: Vec::new(), load, closed_loop, spikes: 0, baseline };
+        for (([host, ..], ..), segments) in by_unit {
+            let cells = panel.cells(&segments);
             panel.units.push(Unit { host, cells });
         }
         panel
@@ -100,16 +108,19 @@ impl<'a> Panel<'a> {
         Self { units: self.units.iter().filter_map(unit).collect(), ..*self }
     }
 
-    fn cells(&mut self, tracks: &[(&Track, Centre)]) -> Vec<Cell> {
-        // A workload seen only briefly was centred on other hours than the rest.
-        let reach = |track: &Track| {
-            let mut times = track.samples.iter().filter(|s| !s.patched).map(|s| s.time);
+    fn cells(&mut self, segments: &[(&SeriesSegment, Centre)]) -> Vec<Cell> {
+        // A workload whose baseline is under half as long as the longest is left out: its mean
+        // comes from different hours, so it is not comparable with the others.
+        let reach = |segment: &SeriesSegment| {
+            let mut times = segment.observations.iter().filter(|s| !s.patched).map(|s| s.time);
             times.next().map_or(0, |first| times.next_back().unwrap_or(first) - first)
         };
-        let longest = tracks.iter().map(|(track, _)| reach(track)).max().unwrap_or(0);
-        let mut sums: Vec<Option<(Cell, f64)>> = vec![None; self.frame.blocks()];
-        for (track, centre) in tracks.iter().filter(|(track, _)| 2 * reach(track) >= longest) {
-            for cell in self.clean(track, *centre) {
+        let longest = segments.iter().map(|(segment, _)| reach(segment)).max().unwrap_or(0);
+        let mut sums: Vec<Option<(Cell, f64)>> = vec![None; self.grid.blocks()];
+        for (segment, centre) in
+            segments.iter().filter(|(segment, _)| 2 * reach(segment) >= longest)
+        {
+            for cell in self.clean(segment, *centre) {
                 match &mut sums[cell.block] {
                     Some((sum, count)) if sum.patched == cell.patched => {
                         sum.value += cell.value;
@@ -132,20 +143,20 @@ impl<'a> Panel<'a> {
         sums.into_iter().flatten().map(average).collect()
     }
 
-    /// One cell for each of a track's points that is no spike.
-    fn clean(&mut self, track: &Track, centre: Centre) -> Vec<Cell> {
+    /// One cell for each of a segment's points that is no spike.
+    fn clean(&mut self, segment: &SeriesSegment, centre: Centre) -> Vec<Cell> {
         let curve = self.load.unwrap_or_default();
-        let cell = |sample: &Sample| {
-            let load = centre.load.map_or(Some(0.0), |usual| Some(sample.load? - usual))?;
+        let cell = |point: &Observation| {
+            let load = centre.load.map_or(Some(0.0), |usual| Some(point.load? - usual))?;
             Some(Cell {
-                block: self.frame.block_of(sample.time),
-                value: sample.value - centre.value - curve.at(load),
+                block: self.grid.block_of(point.time),
+                value: point.value - centre.value - curve.at(load),
                 load: [load, load * load],
-                patched: sample.patched,
-                age: sample.age,
+                patched: point.patched,
+                age: point.age,
             })
         };
-        let mut cells: Vec<_> = track.samples.iter().filter_map(cell).collect();
+        let mut cells: Vec<_> = segment.observations.iter().filter_map(cell).collect();
         let values: Vec<_> = cells.iter().map(|cell| cell.value).collect();
         let noise = point_noise(&values);
         let mut flags = Vec::with_capacity(cells.len());
@@ -164,9 +175,9 @@ impl Unit<'_> {
     }
 }
 
-fn centre<'s>(samples: impl Iterator<Item = &'s Sample> + Clone) -> Option<Centre> {
-    let unpatched = samples.filter(|sample| !sample.patched);
-    let loads = unpatched.clone().filter_map(|sample| sample.load);
+fn centre<'s>(observations: impl Iterator<Item = &'s Observation> + Clone) -> Option<Centre> {
+    let unpatched = observations.filter(|point| !point.patched);
+    let loads = unpatched.clone().filter_map(|point| point.load);
     let has_load = loads.clone().count() * 2 > unpatched.clone().count();
     Some(Centre {
         value: mean(unpatched.map(|s| s.value))?,
@@ -174,59 +185,66 @@ fn centre<'s>(samples: impl Iterator<Item = &'s Sample> + Clone) -> Option<Centr
     })
 }
 
-fn own_centres<'t, 'a>(tracks: &'t [Track<'a>]) -> Vec<(&'t Track<'a>, Centre)> {
-    let owner = |track: &Track<'a>| {
-        ([label::HOST, label::VERSION].map(|name| track.series.label(name)), track.epoch)
+fn own_centres<'t, 'a>(segments: &'t [SeriesSegment<'a>]) -> Vec<(&'t SeriesSegment<'a>, Centre)> {
+    let owner = |segment: &SeriesSegment<'a>| {
+        ([label::HOST, label::VERSION].map(|name| segment.series.label(name)), segment.epoch)
     };
-    let is_patched = |track: &Track| track.samples.iter().any(|sample| sample.patched);
-    let judged: BTreeSet<_> = tracks.iter().filter(|track| is_patched(track)).map(owner).collect();
+    let is_patched =
+        |segment: &SeriesSegment| segment.observations.iter().any(|point| point.patched);
+    let judged: BTreeSet<_> =
+        segments.iter().filter(|segment| is_patched(segment)).map(owner).collect();
     // A workload that stopped at the patch would be in the geometric mean on one side only.
-    let comparable = |track: &&Track<'a>| is_patched(track) || !judged.contains(&owner(track));
-    let centred = |track: &'t Track<'a>| Some((track, centre(track.samples.iter())?));
-    tracks.iter().filter(comparable).filter_map(centred).collect()
+    let comparable =
+        |segment: &&SeriesSegment<'a>| is_patched(segment) || !judged.contains(&owner(segment));
+    let centred =
+        |segment: &'t SeriesSegment<'a>| Some((segment, centre(segment.observations.iter())?));
+    segments.iter().filter(comparable).filter_map(centred).collect()
 }
 
 /// Series are alike if they agree in workload, version and every label that many hosts share.
-fn peer_centres<'t, 'a>(tracks: &'t [Track<'a>]) -> Vec<(&'t Track<'a>, Centre)> {
+fn peer_centres<'t, 'a>(segments: &'t [SeriesSegment<'a>]) -> Vec<(&'t SeriesSegment<'a>, Centre)> {
     let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for (name, value) in tracks.iter().flat_map(|track| &track.series.labels) {
+    for (name, value) in segments.iter().flat_map(|segment| &segment.series.labels) {
         values.entry(name).or_default().insert(value);
     }
     let hosts = values.get(label::HOST).map_or(0, BTreeSet::len);
     values.retain(|name, values| {
         [label::WORKLOAD, label::VERSION, label::INSTANCE_TYPE].contains(name)
-            || values.len() * 4 <= hosts
+            || values.len() * HOSTS_PER_SHARED_VALUE <= hosts
     });
-    let mut kinds: BTreeMap<Vec<_>, Vec<&Track>> = BTreeMap::new();
-    for track in tracks.iter().filter(|track| track.series.label(label::HOST).is_some()) {
-        if track.born_patched || track.samples.iter().any(|sample| !sample.patched) {
-            let kind = values.keys().map(|name| track.series.label(name)).collect();
-            kinds.entry(kind).or_default().push(track);
+    let mut kinds: BTreeMap<Vec<_>, Vec<&SeriesSegment>> = BTreeMap::new();
+    for segment in segments.iter().filter(|segment| segment.series.label(label::HOST).is_some()) {
+        if segment.born_patched || segment.observations.iter().any(|point| !point.patched) {
+            let kind = values.keys().map(|name| segment.series.label(name)).collect();
+            kinds.entry(kind).or_default().push(segment);
         }
     }
     let mut centred = Vec::new();
-    for tracks in kinds.values().filter(|tracks| tracks.iter().any(|track| track.born_patched)) {
-        if let Some(centre) = centre(tracks.iter().flat_map(|track| &track.samples)) {
-            centred.extend(tracks.iter().map(|track| (*track, centre)));
+    for segments in
+        kinds.values().filter(|segments| segments.iter().any(|segment| segment.born_patched))
+    {
+        if let Some(centre) = centre(segments.iter().flat_map(|segment| &segment.observations)) {
+            centred.extend(segments.iter().map(|segment| (*segment, centre)));
         }
     }
     centred
 }
 
 /// Learns the effect of load from unpatched points that have had time to warm up.
-fn fit_load(frame: &Frame, centred: &[(&Track, Centre)]) -> Option<LoadCurve> {
-    let lasts = centred.iter().filter_map(|(track, _)| track.samples.iter().rfind(|s| !s.patched));
-    let length = (lasts.map(|sample| sample.time).max()? - frame.span.0) / PERIODS as i64 + 1;
-    let length = length.max(6 * frame.spacing);
-    let period = |sample: &Sample| ((sample.time - frame.span.0) / length) as usize;
-    let cold = frame.slowest_warm_up();
-    let settled = |s: &&Sample| !s.patched && s.age.is_none_or(|age| age > cold);
+fn fit_load(grid: &TimeGrid, centred: &[(&SeriesSegment, Centre)]) -> Option<LoadCurve> {
+    let lasts =
+        centred.iter().filter_map(|(segment, _)| segment.observations.iter().rfind(|s| !s.patched));
+    let length = (lasts.map(|point| point.time).max()? - grid.span.0) / PERIODS as i64 + 1;
+    let length = length.max(FEWEST_POINTS_A_PERIOD * grid.spacing);
+    let period = |point: &Observation| ((point.time - grid.span.0) / length) as usize;
+    let cold = grid.slowest_warm_up();
+    let settled = |s: &&Observation| !s.patched && s.age.is_none_or(|age| age > cold);
     let mut fit = None;
-    for (track, centre) in centred {
+    for (segment, centre) in centred {
         let Some(usual) = centre.load else { continue };
-        let mut rest = &track.samples[..];
+        let mut rest = &segment.observations[..];
         while let Some(at) = rest.first().map(period) {
-            let (run, later) = rest.split_at(rest.partition_point(|sample| period(sample) == at));
+            let (run, later) = rest.split_at(rest.partition_point(|point| period(point) == at));
             let pairs = run.iter().filter(settled).filter_map(|s| Some((s.load? - usual, s.value)));
             fit.get_or_insert_with(LoadFit::default).add(at, pairs);
             rest = later;

@@ -3,15 +3,18 @@
 //! A new machine has no past, so the difference between machines is part of the noise.
 
 use super::before_after;
-use super::common::Common;
+use super::common::CommonMovement;
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
-use super::hosts::{HostChange, apart};
-use super::noise::Exposure;
+use super::fixed_effects::TwoWayLayout;
+use super::hosts::{HostChange, outliers};
+use super::noise::VarianceTerms;
 use super::panel::{Panel, Unit};
-use super::two_way::TwoWay;
-use super::warm_up::Curve;
+use super::warm_up::WarmUpCurve;
 use crate::distributions::t_quantile;
 use crate::stats::{SMALLEST_NOISE, mean, robust_sd};
+
+/// The least with which the variance between machines is estimated. It takes four hosts in all.
+const FEWEST_DEGREES_OF_FREEDOM: usize = 2;
 
 pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>> {
     // A host patched in place counts among the old ones, for as long as it was unpatched.
@@ -40,20 +43,22 @@ pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>>
     let sd = robust_sd(deviations(&old).chain(deviations(&new)))?.max(SMALLEST_NOISE);
     for hosts in [&mut old, &mut new] {
         hosts.iter_mut().for_each(|host| host.sd = sd);
-        let odd = apart(hosts);
-        hosts.retain(|host| odd.iter().all(|odd| odd.unit != host.unit));
-        estimate.apart.extend(odd);
+        let found = outliers(hosts);
+        hosts.retain(|host| found.iter().all(|outlier| outlier.unit != host.unit));
+        estimate.outliers.extend(found);
     }
 
-    let freedom = (old.len() + new.len()).checked_sub(2).filter(|left| *left >= 2)? as f64;
+    let degrees_of_freedom = (old.len() + new.len())
+        .checked_sub(2)
+        .filter(|left| *left >= FEWEST_DEGREES_OF_FREEDOM)? as f64;
     let squares: f64 = deviations(&old).chain(deviations(&new)).map(|gap| gap * gap).sum();
-    let variance = squares / freedom * (1.0 / old.len() as f64 + 1.0 / new.len() as f64);
-    let margin = t_quantile(tail, freedom) * variance.sqrt();
+    let variance = squares / degrees_of_freedom * (1.0 / old.len() as f64 + 1.0 / new.len() as f64);
+    let margin = t_quantile(tail, degrees_of_freedom) * variance.sqrt();
     let change = estimate.change + gap(&old, &new)? - with_all;
     estimate.low = change - margin.hypot(estimate.change - estimate.low);
     estimate.high = change + margin.hypot(estimate.high - estimate.change);
     let base = centre(&old)?;
-    for host in new.iter_mut().chain(&mut estimate.apart) {
+    for host in new.iter_mut().chain(&mut estimate.outliers) {
         host.change -= base;
     }
     let controls = old.iter().filter_map(|host| host.host).collect();
@@ -62,11 +67,11 @@ pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>>
 }
 
 /// The panel that was used, the difference with its noise alone, and each unit's level.
-type Levels<'a> = (Panel<'a>, Estimate<'a>, Vec<f64>);
+type GroupDifference<'a> = (Panel<'a>, Estimate<'a>, Vec<f64>);
 
 /// Where old and new hosts overlapped, the common movement links them all.
-fn side_by_side<'a>(panel: &Panel<'a>, tail: f64) -> Option<Levels<'a>> {
-    let common = Common::fit(panel);
+fn side_by_side<'a>(panel: &Panel<'a>, tail: f64) -> Option<GroupDifference<'a>> {
+    let common = CommonMovement::fit(panel);
     let own = common.own_noise(panel)?;
     let beside = |block: usize| common.layout.counts[block] > 0.0;
     let residuals = panel.units.iter().map(|unit| {
@@ -77,14 +82,14 @@ fn side_by_side<'a>(panel: &Panel<'a>, tail: f64) -> Option<Levels<'a>> {
         residuals.clone().flatten().map(|(cell, _)| common.layout.counts[cell.block].recip());
     let of_controls = mean(controls)?;
     let warm_up =
-        Curve::new(panel.frame, residuals, &own.noise, |n| 1.0 / n + of_controls).warm_up();
+        WarmUpCurve::new(panel.grid, residuals, &own.noise, |n| 1.0 / n + of_controls).warm_up();
 
     let mut panel = panel.filtered(|_, cell| warm_up.is_over(cell));
     panel.units.retain(|unit| unit.cells.len() >= FEWEST_BLOCKS);
     let table: Vec<Vec<_>> = (panel.units.iter())
         .map(|unit| unit.cells.iter().map(|cell| (cell.block, cell.value)).collect())
         .collect();
-    let (layout, effects) = TwoWay::fit(&table, panel.frame.blocks());
+    let (layout, effects) = TwoWayLayout::fit(&table, panel.grid.blocks());
     let patched = || panel.units.iter().flat_map(|unit| unit.side(true)).map(|cell| cell.block);
     let blocks = (patched().min()?, patched().max()?);
     let overlap = (blocks.0..=blocks.1).filter(|block| beside(*block)).count();
@@ -96,19 +101,20 @@ fn side_by_side<'a>(panel: &Panel<'a>, tail: f64) -> Option<Levels<'a>> {
     let old = panel.units.len() as f64 - new;
     let share = |unit: &Unit| if is_new(unit) { 1.0 / new } else { -1.0 / old };
     let shares: Vec<_> = panel.units.iter().map(share).collect();
-    let implied = layout.solve(&shares, vec![0.0; panel.frame.blocks()]);
-    let (mut change, mut load_shift, mut link) = (0.0, [0.0; 2], Exposure::default());
+    let implied = layout.solve(&shares, vec![0.0; panel.grid.blocks()]);
+    let (mut change, mut load_shift, mut link) = (0.0, [0.0; 2], VarianceTerms::default());
     for (at, unit) in panel.units.iter().enumerate() {
         for cell in &unit.cells {
             let weight = implied.at(at, cell.block);
             change += weight * cell.value;
             load_shift = [0, 1].map(|part| load_shift[part] + weight * cell.load[part]);
         }
-        // The noise in a unit's plain mean shows in the scatter of the levels; the rest is the link's.
+        // The noise in a unit's plain mean already shows in the scatter between machines. Only the
+        // rest, which comes from linking units through the block effects, is added here.
         let plain = shares[at] / unit.cells.len() as f64;
         let weights =
             unit.cells.iter().map(|cell| (cell.block, implied.at(at, cell.block) - plain));
-        link = link.plus(&Exposure::of(weights), 1.0);
+        link = link.plus(&VarianceTerms::of(weights), 1.0);
     }
     let margin = own.noise.margin(&link, tail);
     let (low, high) = (change - margin, change + margin);
@@ -118,7 +124,7 @@ fn side_by_side<'a>(panel: &Panel<'a>, tail: f64) -> Option<Levels<'a>> {
 }
 
 /// With no overlap, the cohort's mean before and after is all that there is.
-fn one_after_the_other<'a>(panel: &Panel<'a>, tail: f64) -> Option<Levels<'a>> {
+fn one_after_the_other<'a>(panel: &Panel<'a>, tail: f64) -> Option<GroupDifference<'a>> {
     let warm_up = before_after::warm_up(panel)?;
     let mut panel = panel.filtered(|_, cell| warm_up.is_over(cell));
     panel.units.retain(|unit| unit.cells.len() >= FEWEST_BLOCKS);

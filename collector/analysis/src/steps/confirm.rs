@@ -1,19 +1,46 @@
 //! Keeps the proposed steps that stand out from what the series does everywhere else.
 //!
 //! A step's jump, the mean of some points after it less that of as many before, is compared with
-//! the jump at every other place. Memory, cycles and drift show in those too, and so raise the bar.
+//! the jump at every other place. Autocorrelation, cycles and drift show in those too, and so raise
+//! the threshold.
 
 use super::{SMALLEST_STEP, shape};
 use crate::spikes;
 use crate::stats::{mean, median, robust_sd};
 
 /// How many standard deviations a jump must stand out in a series of a few hundred points.
-const CLEAR: f64 = 4.5;
+const THRESHOLD_SDS: f64 = 4.5;
 
 /// Each round takes out the steps found so far, so that a large one hides no small one.
 const MOST_ROUNDS: usize = 4;
 
-pub(super) struct Confirmed {
+/// A longer series than this offers chance more places to stand out, so its threshold is higher.
+const USUAL_LENGTH: f64 = 300.0;
+
+/// The squared threshold rises by this much for each factor of e in length.
+const LENGTH_PENALTY: f64 = 3.0;
+
+/// A jump that reaches this share of the threshold gets a second test, by likelihood ratio.
+const NEAR_MISS: f64 = 0.5;
+
+/// The variance of jumps is measured only at widths that fit into the series this many times.
+const LENGTH_PER_WIDTH: usize = 12;
+
+/// The narrowest jumps are measured in any series of this length.
+const FEWEST_POINTS: usize = 8;
+
+/// Jumps at neighbouring places share most of their points, so only this many are taken in each
+/// width.
+const JUMPS_PER_WIDTH: usize = 4;
+
+/// Jumps are capped at this many standard deviations, so that true steps do not inflate their
+/// variance. The cap leaves this share of a normal variance.
+const WINSORISED: (f64, f64) = (2.0, 0.92);
+
+/// Autocorrelation is read from the variance at this place in the list of widths: 32 points.
+const LONG_RUN_SCALE: usize = 4;
+
+pub(super) struct ConfirmedStep {
     /// Where the level before the step begins.
     pub(super) from: usize,
     pub(super) at: usize,
@@ -27,35 +54,39 @@ pub(super) fn steps(
     noise: f64,
     mut candidates: Vec<usize>,
     shortest: usize,
-) -> Vec<Confirmed> {
-    let sums = Sums::new(values.iter().copied());
-    // A longer series offers more places for chance to stand out.
-    let clear = (CLEAR.powi(2) + 3.0 * (values.len() as f64 / 300.0).ln().max(0.0)).sqrt();
+) -> Vec<ConfirmedStep> {
+    let sums = PrefixSums::new(values.iter().copied());
+    let threshold = (THRESHOLD_SDS.powi(2)
+        + LENGTH_PENALTY * (values.len() as f64 / USUAL_LENGTH).ln().max(0.0))
+    .sqrt();
     merge_weak(&sums, &mut candidates, shortest);
-    let mut kept: Vec<Confirmed> = Vec::new();
+    let mut kept: Vec<ConfirmedStep> = Vec::new();
     for _ in 0..MOST_ROUNDS {
-        let usual = Usual::new(&without(values, &kept), noise);
+        let background = BackgroundJumps::new(&without(values, &kept), noise);
         let mut places: Vec<_> = kept.iter().map(|step| step.at).collect();
-        let clarity = |at: usize| {
+        let z_score = |at: usize| {
             let next = places.partition_point(|place| *place < at);
             let from = next.checked_sub(1).map_or(0, |previous| places[previous]);
             let to = places.get(next).copied().unwrap_or(values.len());
             let room = (at - from).min(to - at);
-            let plain = if room < shortest { 0.0 } else { usual.clarity(&sums, from, at, to) };
-            // A mean wastes much of what skewed noise can tell, so a near miss gets a closer look.
-            if (0.5 * clear..clear).contains(&plain) {
-                plain.max(shape::clarity(&values[from..to], at - from) / usual.memory().sqrt())
+            let plain = if room < shortest { 0.0 } else { background.z_score(&sums, from, at, to) };
+            // A difference of means has little power in skewed noise, unlike a likelihood ratio.
+            if (NEAR_MISS * threshold..threshold).contains(&plain) {
+                plain.max(
+                    shape::z_score(&values[from..to], at - from)
+                        / background.variance_inflation().sqrt(),
+                )
             } else {
                 plain
             }
         };
-        let scored: Vec<_> = candidates.iter().map(|&at| (at, clarity(at))).collect();
-        // A candidate beside a clearer one may only be its echo, so it waits for the next round.
+        let scored: Vec<_> = candidates.iter().map(|&at| (at, z_score(at))).collect();
+        // A candidate beside a clearer one may only reflect that step, so it waits for the next round.
         let is_peak = |&index: &usize| {
-            let (at, (own, width)) = (scored[index].0, (scored[index].1, usual.widest()));
+            let (at, (own, width)) = (scored[index].0, (scored[index].1, background.widest()));
             let near = |other: &&(usize, f64)| other.0.abs_diff(at) < width;
             let earlier = scored[..index].iter().rev().take_while(near);
-            own > clear
+            own > threshold
                 && earlier.chain(scored[index + 1..].iter().take_while(near)).all(|o| o.1 <= own)
         };
         let peaks: Vec<_> =
@@ -80,11 +111,12 @@ pub(super) fn steps(
 
 /// Drops the stairs into which a drift or a ramp was cut. Each one dropped gives its neighbours a
 /// wider view, so they are looked at again.
-fn without_drifts(values: &[f64], mut places: Vec<usize>) -> Vec<Confirmed> {
+fn without_drifts(values: &[f64], mut places: Vec<usize>) -> Vec<ConfirmedStep> {
     for _ in 0..MOST_ROUNDS {
         let steps = measure(values, &places);
-        let is_sharp =
-            |step: &Confirmed| shape::is_sharp(&values[step.from..step.to], step.at - step.from);
+        let is_sharp = |step: &ConfirmedStep| {
+            shape::is_sharp(&values[step.from..step.to], step.at - step.from)
+        };
         let mut smooth: Vec<_> = steps.iter().map(|step| !is_sharp(step)).collect();
         for (index, (first, second)) in steps.iter().zip(steps.iter().skip(1)).enumerate() {
             let both = &values[first.from..second.to];
@@ -103,7 +135,7 @@ fn without_drifts(values: &[f64], mut places: Vec<usize>) -> Vec<Confirmed> {
 }
 
 /// Drops candidates that leave a level too short, keeping the one with the larger jump.
-fn merge_weak(sums: &Sums, candidates: &mut Vec<usize>, shortest: usize) {
+fn merge_weak(sums: &PrefixSums, candidates: &mut Vec<usize>, shortest: usize) {
     candidates.retain(|&at| at >= shortest && at + shortest <= sums.len());
     let jump = |at: usize| sums.jump(at - shortest, at, at + shortest).abs();
     candidates.dedup_by(|later, earlier| {
@@ -120,26 +152,26 @@ fn bounds(places: &[usize], index: usize, end: usize) -> (usize, usize) {
     (from, places.get(index + 1).copied().unwrap_or(end))
 }
 
-fn measure(values: &[f64], places: &[usize]) -> Vec<Confirmed> {
+fn measure(values: &[f64], places: &[usize]) -> Vec<ConfirmedStep> {
     let step = |(index, &at): (usize, &usize)| {
         let (from, to) = bounds(places, index, values.len());
-        Confirmed { from, at, to, size: shape::size(&values[from..to], at - from) }
+        ConfirmedStep { from, at, to, size: shape::size(&values[from..to], at - from) }
     };
     places.iter().enumerate().map(step).collect()
 }
 
-fn without(values: &[f64], steps: &[Confirmed]) -> Sums {
+fn without(values: &[f64], steps: &[ConfirmedStep]) -> PrefixSums {
     let (mut steps, mut offset) = (steps.iter().peekable(), 0.0);
-    Sums::new(values.iter().enumerate().map(|(at, value)| {
+    PrefixSums::new(values.iter().enumerate().map(|(at, value)| {
         offset += steps.next_if(|step| step.at == at).map_or(0.0, |step| step.size);
         value - offset
     }))
 }
 
 /// Running totals, which give the mean of any range at once.
-struct Sums(Vec<f64>);
+struct PrefixSums(Vec<f64>);
 
-impl Sums {
+impl PrefixSums {
     fn new(values: impl Iterator<Item = f64>) -> Self {
         let totals = values.scan(0.0, |total, value| {
             *total += value;
@@ -159,33 +191,32 @@ impl Sums {
 }
 
 /// The jumps that a series makes anyway, over widths that double.
-struct Usual {
+struct BackgroundJumps {
     /// Each width, with the variance of a mean over it times the width.
     scales: Vec<(usize, f64)>,
     /// The drift from one point to the next.
     slope: f64,
 }
 
-impl Usual {
+impl BackgroundJumps {
     /// A wider jump says little more about a step, and much more about drift.
     const WIDEST: usize = 256;
 
-    fn new(sums: &Sums, noise: f64) -> Self {
-        let mut usual = Self { scales: Vec::new(), slope: 0.0 };
+    fn new(sums: &PrefixSums, noise: f64) -> Self {
+        let mut background = Self { scales: Vec::new(), slope: 0.0 };
         let (mut width, mut variance, mut growth) = (2, noise * noise, 1.0_f64);
         while width <= Self::WIDEST && width <= sums.len() {
             let previous = variance;
-            if width * 12 <= sums.len() || width == 2 && sums.len() >= 8 {
-                let places = (width..=sums.len() - width).step_by(width.div_ceil(4));
+            if width * LENGTH_PER_WIDTH <= sums.len() || width == 2 && sums.len() >= FEWEST_POINTS {
+                let places = (width..=sums.len() - width).step_by(width.div_ceil(JUMPS_PER_WIDTH));
                 let jumps: Vec<_> =
                     places.map(|at| sums.jump(at - width, at, at + width)).collect();
                 let drift = median(jumps.iter().copied()).unwrap_or(0.0);
                 let rough = robust_sd(jumps.iter().map(|jump| jump - drift)).unwrap_or(0.0);
                 let squares =
-                    jumps.iter().map(|jump| (jump - drift).abs().min(2.0 * rough).powi(2));
-                // Cutting at two standard deviations leaves 92% of a normal variance.
-                let sd = (mean(squares).unwrap_or(0.0) / 0.92).sqrt();
-                usual.slope = drift / width as f64;
+                    jumps.iter().map(|jump| (jump - drift).abs().min(WINSORISED.0 * rough).powi(2));
+                let sd = (mean(squares).unwrap_or(0.0) / WINSORISED.1).sqrt();
+                background.slope = drift / width as f64;
                 // Wide jumps are few, so part of any excess that they show is chance.
                 let chance = 1.0 + (width as f64 / sums.len() as f64).sqrt();
                 variance = variance.max(sd * sd * width as f64 / 2.0 / chance);
@@ -194,16 +225,16 @@ impl Usual {
                 // Too few jumps this wide fit in the series, so the narrower ones are extrapolated.
                 variance *= growth;
             }
-            usual.scales.push((width, variance));
+            background.scales.push((width, variance));
             width *= 2;
         }
-        usual
+        background
     }
 
     /// How many points say as much as one independent point does.
-    fn memory(&self) -> f64 {
+    fn variance_inflation(&self) -> f64 {
         let variance = |at: usize| self.scales.get(at).or(self.scales.last()).map_or(1.0, |s| s.1);
-        variance(4) / variance(0)
+        variance(LONG_RUN_SCALE) / variance(0)
     }
 
     fn widest(&self) -> usize {
@@ -211,7 +242,7 @@ impl Usual {
     }
 
     /// By how many standard deviations the jump at `at` stands out, at the width that suits it best.
-    fn clarity(&self, sums: &Sums, from: usize, at: usize, to: usize) -> f64 {
+    fn z_score(&self, sums: &PrefixSums, from: usize, at: usize, to: usize) -> f64 {
         let at_width = |&(width, variance): &(usize, f64)| {
             let (before, after) = (width.min(at - from), width.min(to - at));
             let jump = sums.jump(at - before, at, at + after);

@@ -22,6 +22,18 @@ const SMALLEST_STEP: f64 = 0.0198;
 /// A level lasts for at least this many points, and for a few more in a long series.
 const SHORTEST_LEVEL: usize = 5;
 
+/// The most points that any series asks of a level.
+const LONG_SERIES_LEVEL: usize = 8;
+
+/// Between those bounds, a level lasts for one in this many of the series' points.
+const POINTS_PER_LEVEL_POINT: usize = 40;
+
+/// Where load shifted too, a step must be this many standard errors of the correction for load.
+const BEYOND_LOAD_SDS: f64 = 3.0;
+
+/// Load is corrected for only if the slope on it is this many standard errors above zero.
+const LOAD_SLOPE_SDS: f64 = 2.0;
+
 /// A lasting level change in one series.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -40,34 +52,36 @@ pub struct Step {
 pub fn find_steps(points: &[Point]) -> Vec<Step> {
     let mut sorted = points.to_vec();
     sorted.sort_by_key(|point| point.time);
-    let mut trace = Trace::new(&sorted);
-    if trace.values.len() < 2 * SHORTEST_LEVEL {
+    let mut series = LogSeries::new(&sorted);
+    if series.values.len() < 2 * SHORTEST_LEVEL {
         return Vec::new();
     }
-    let load_error = trace.remove_load(&sorted);
-    cycles::remove(&trace.times, &mut trace.values);
-    let shortest = (trace.values.len() / 40).clamp(SHORTEST_LEVEL, 8);
-    trace.remove(&spikes::find(&trace.values, point_noise(&trace.values)));
-    let noise = point_noise(&trace.values);
-    let mut candidates = partition::boundaries(&trace.values, noise);
-    let bursts = partition::bursts(&trace.values, &candidates, noise, shortest);
+    let load_error = series.remove_load(&sorted);
+    cycles::remove(&series.times, &mut series.values);
+    let shortest =
+        (series.values.len() / POINTS_PER_LEVEL_POINT).clamp(SHORTEST_LEVEL, LONG_SERIES_LEVEL);
+    series.remove(&spikes::find(&series.values, point_noise(&series.values)));
+    let noise = point_noise(&series.values);
+    let mut candidates = partition::boundaries(&series.values, noise);
+    let bursts = partition::bursts(&series.values, &candidates, noise, shortest);
     if bursts.contains(&true) {
-        trace.remove(&bursts);
-        candidates = partition::boundaries(&trace.values, noise);
+        series.remove(&bursts);
+        candidates = partition::boundaries(&series.values, noise);
     }
 
-    let found = confirm::steps(&trace.values, noise, candidates, shortest);
-    let cyclic = cycles::edges(&trace.times, &trace.values, &found);
-    let step = |found: &confirm::Confirmed| {
-        let earlier = || trace.indices[found.from..found.at].iter().rev().take(shape::LEVEL_POINTS);
-        let later = trace.indices[found.at..found.to].iter().take(shape::LEVEL_POINTS);
+    let found = confirm::steps(&series.values, noise, candidates, shortest);
+    let cyclic = cycles::edges(&series.times, &series.values, &found);
+    let step = |found: &confirm::ConfirmedStep| {
+        let earlier =
+            || series.indices[found.from..found.at].iter().rev().take(shape::LEVEL_POINTS);
+        let later = series.indices[found.at..found.to].iter().take(shape::LEVEL_POINTS);
         let old_load = mean(earlier().filter_map(|&index| sorted[index].log_load()));
         let new_load = mean(later.filter_map(|&index| sorted[index].log_load()));
         let load_shift = old_load.zip(new_load).map_or(0.0, |(old, new)| new - old);
-        if found.size.abs() < 3.0 * load_error * load_shift.abs() {
+        if found.size.abs() < BEYOND_LOAD_SDS * load_error * load_shift.abs() {
             return None;
         }
-        let index = trace.indices[found.at];
+        let index = series.indices[found.at];
         let before = mean(earlier().filter_map(|&index| sorted[index].log_value()))?;
         let (time, change_pct) = (sorted[index].time, percent(found.size));
         let (before, after) = (before.exp(), (before + found.size).exp().min(f64::MAX));
@@ -83,24 +97,24 @@ pub fn find_steps(points: &[Point]) -> Vec<Step> {
 
 /// The usable points of a series, in logarithms.
 #[derive(Default)]
-struct Trace {
+struct LogSeries {
     /// Where each stands among all of the points.
     indices: Vec<usize>,
     times: Vec<i64>,
     values: Vec<f64>,
 }
 
-impl Trace {
+impl LogSeries {
     fn new(points: &[Point]) -> Self {
-        let mut trace = Self::default();
+        let mut series = Self::default();
         for (index, point) in points.iter().enumerate() {
             if let Some(value) = point.log_value() {
-                trace.indices.push(index);
-                trace.times.push(point.time);
-                trace.values.push(value);
+                series.indices.push(index);
+                series.times.push(point.time);
+                series.values.push(value);
             }
         }
-        trace
+        series
     }
 
     fn remove(&mut self, unwanted: &[bool]) {
@@ -125,7 +139,9 @@ impl Trace {
         let curve = fit.curve();
         let unknown: Vec<_> = loads.iter().map(Option::is_none).collect();
         let mostly_unknown = loads.iter().flatten().count() * 2 < loads.len();
-        if curve.slope < 2.0 * curve.errors[0] || mostly_unknown || self.indices.iter().all(is_load)
+        if curve.slope < LOAD_SLOPE_SDS * curve.errors[0]
+            || mostly_unknown
+            || self.indices.iter().all(is_load)
         {
             return 0.0;
         }

@@ -7,15 +7,32 @@ use crate::stats::{median, point_noise};
 
 /// A point further than this many standard deviations from a level costs no more.
 const CAP: f64 = 2.5;
+
+/// How fine the grid of levels is.
 const LEVELS_PER_SD: f64 = 3.0;
+
+/// Bounds the memory that the grid takes. A series with a wider range gets a coarser grid.
 const MOST_LEVELS: f64 = 200_000.0;
+
+/// The least noise assumed, so that a very steady series is not cut at changes too small to report.
+const SMALLEST_SD: f64 = super::SMALLEST_STEP / 8.0;
+
+/// What a new level costs, in variances, for each unit of the logarithm of the series' length (as
+/// in the Bayesian information criterion).
+const PENALTY: f64 = 2.5;
+
+/// A series shorter than about 55 points pays the penalty of one that long.
+const LEAST_LOG_LENGTH: f64 = 4.0;
+
+/// How many standard deviations from both of its neighbours make a short level a burst.
+const BURST_SDS: f64 = 4.0;
 
 /// The first index of each level but the first, in order. It errs toward too many.
 pub(super) fn boundaries(values: &[f64], noise: f64) -> Vec<usize> {
     let low = values.iter().copied().fold(f64::MAX, f64::min);
     let high = values.iter().copied().fold(low, f64::max);
-    let sd = noise.max(super::SMALLEST_STEP / 8.0).max((high - low) * LEVELS_PER_SD / MOST_LEVELS);
-    let penalty = 2.5 * (values.len() as f64).ln().max(4.0);
+    let sd = noise.max(SMALLEST_SD).max((high - low) * LEVELS_PER_SD / MOST_LEVELS);
+    let penalty = PENALTY * (values.len() as f64).ln().max(LEAST_LOG_LENGTH);
     let reach = (CAP * LEVELS_PER_SD) as usize + 1;
 
     // For each level: the best gain of a partition that ends on it, and where that level began.
@@ -63,7 +80,7 @@ pub(super) fn bursts(
     {
         let Some(own) = level(part) else { continue };
         let around = [part.checked_sub(1).and_then(level), level(part + 1)];
-        let far = 4.0 * noise.max(point_noise(&values[ends[0]..ends[1]]));
+        let far = BURST_SDS * noise.max(point_noise(&values[ends[0]..ends[1]]));
         let beyond = |side: f64| around.iter().flatten().all(|other| (own - other) * side > far);
         flags[ends[0]..ends[1]].fill(edges.len() > 2 && (beyond(1.0) || beyond(-1.0)));
     }

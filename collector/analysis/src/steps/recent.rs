@@ -1,7 +1,7 @@
 //! The live watch: has this series just made a large step that lasts?
 
 use super::Step;
-use super::shape::Fit;
+use super::shape::StepFit;
 use crate::stats::{mean, median, median_in_place, percent, point_noise, robust_sd};
 use crate::{Point, spikes};
 
@@ -11,11 +11,63 @@ const LASTING: usize = 30;
 /// Shared machines wander by less than this: 20%, in logarithms.
 const SMALLEST: f64 = 0.182;
 
-/// How far a restless series must go beyond its whole range: 50%, in logarithms.
-const FAR: f64 = 0.405;
+/// How far a series with no steady level must go beyond its whole range: 50%, in logarithms.
+const BEYOND_RANGE: f64 = 0.405;
 
-/// Latency may rise this much faster than load without being news.
+/// Load is taken to explain a change of up to this many times its own, in logarithms.
 const STEEPEST_LOAD_SLOPE: f64 = 1.5;
+
+/// The cheap first test passes a series that moved by this factor, which is short of the smallest
+/// step so that noise hides none.
+const SCREENING_RATIO: f64 = 1.15;
+
+/// A stretch this far from the latest level is taken to belong to the earlier level.
+const EARLIER_LEVEL_GAP: f64 = SMALLEST * 0.75;
+
+/// A range needs this many points. It is fewer than a level needs, because the history may begin at
+/// an earlier step whose own points included the first few of this one.
+const SHORTEST_RANGE: usize = LASTING * 2 / 3;
+
+/// The edge of a range is this percentile, since the points beyond may be spikes.
+const RANGE_PERCENTILE: usize = 90;
+
+/// A change is a step, not a ramp, if over this share of it comes at once.
+const SUDDEN_SHARE: f64 = 0.6;
+
+/// The part that comes at once must also be this many standard errors.
+const SUDDEN_SDS: f64 = 5.5;
+
+/// The standard error of a median, relative to that of a mean, in normal noise.
+const MEDIAN_ERROR: f64 = 1.25;
+
+/// A step must be this many standard errors of the difference between the two levels.
+const NOISE_SDS: f64 = 5.0;
+
+/// It must also be this many standard deviations of the moves that the old level made.
+const WANDER_SDS: f64 = 2.0;
+
+/// Every stretch after a step must keep over this share of it.
+const STAYED_SHARE: f64 = 0.4;
+
+/// Every stretch before a step must lie within this share of it from the old level.
+const STEADY_SHARE: f64 = 0.5;
+
+/// A new level is fading, as warm-up does, if its second half falls back by this many standard
+/// errors.
+const FADING_SDS: f64 = 3.0;
+
+/// Whatever the noise, falling back by under the first share of the step is never fading, and by
+/// over the second always is.
+const FADING_SHARES: (f64, f64) = (0.08, 0.4);
+
+/// The trimmed mean drops one in this many values at each end.
+const TRIMMED_PART: usize = 5;
+
+/// Levels are checked in stretches of this many points.
+const SHORT_STRETCH: usize = LASTING / 3;
+
+/// This many points before a step give the level that it starts from.
+const LEAD_UP: usize = 2 * LASTING;
 
 /// A step of 20% or more, either way, that has held for the last 30 or more of `points`, which are
 /// in time order. Spikes, bursts, ramps, a fading warm-up and what load explains give `None`.
@@ -60,7 +112,7 @@ fn may_have_moved(points: &[Point]) -> bool {
         count += 1;
     }
     let Some(level) = median_in_place(&mut values[..count]) else { return false };
-    let (low, high) = (level / 1.15, level * 1.15);
+    let (low, high) = (level / SCREENING_RATIO, level * SCREENING_RATIO);
     earlier.chunks_exact(LASTING).any(|stretch| {
         let count = |test: &dyn Fn(f64) -> bool| stretch.iter().filter(|p| test(p.value)).count();
         let (below, above) = (count(&|value| value > 0.0 && value < low), count(&|v| v > high));
@@ -74,13 +126,13 @@ fn level(values: &[f64]) -> Option<f64> {
 
 /// The end of `history`, which gives the level that a step starts from.
 fn lead_up(history: &[f64]) -> &[f64] {
-    &history[history.len().saturating_sub(2 * LASTING)..]
+    &history[history.len().saturating_sub(LEAD_UP)..]
 }
 
 /// The place and size of a step from one steady level to the `latest`.
 fn between_levels(values: &[f64], latest: f64) -> Option<(usize, f64)> {
     let stretches = values[..values.len() - LASTING].rchunks_exact(LASTING / 2).filter_map(level);
-    let earlier = median(stretches.filter(|old| (old - latest).abs() > SMALLEST * 0.75))?;
+    let earlier = median(stretches.filter(|old| (old - latest).abs() > EARLIER_LEVEL_GAP))?;
     let at = split(values, earlier, latest).filter(|at| *at >= LASTING)?;
     Some((at, confirmed_size(&values[..at], &values[at..], SMALLEST)?))
 }
@@ -88,18 +140,18 @@ fn between_levels(values: &[f64], latest: f64) -> Option<(usize, f64)> {
 /// The same for a series that had no one level, such as one that flips between two. It steps when
 /// it leaves its range, upward if `side` is 1, and the size counts from the edge of that range.
 fn beyond_range(values: &[f64], latest: f64, side: f64) -> Option<(usize, f64)> {
-    // The history may begin at a step whose 30 points included the first few of this one.
-    let at =
-        split(values, latest - 2.0 * side * FAR, latest).filter(|at| *at >= LASTING * 2 / 3)?;
+    // `split` cuts halfway between two levels, so this cuts at `BEYOND_RANGE` from the latest.
+    let at = split(values, latest - 2.0 * side * BEYOND_RANGE, latest)
+        .filter(|at| *at >= SHORTEST_RANGE)?;
     let outward = |value: &f64| value * side;
     let mut history: Vec<_> = values[..at].iter().map(outward).collect();
-    // The outermost tenth may be spikes.
-    let edge = *history.clone().select_nth_unstable_by(at * 9 / 10, f64::total_cmp).1;
+    let edge =
+        *history.clone().select_nth_unstable_by(at * RANGE_PERCENTILE / 100, f64::total_cmp).1;
     history.iter_mut().for_each(|value| *value = value.max(edge) * side);
-    let size = confirmed_size(&history, &values[at..], FAR)?;
+    let size = confirmed_size(&history, &values[at..], BEYOND_RANGE)?;
     // Raising the history to its edge would hide the first part of a ramp.
-    let onset = level(&values[at..at + LASTING / 3])? - edge * side;
-    (size * side > 0.0 && onset / size > 0.6).then_some((at, size))
+    let onset = level(&values[at..at + SHORT_STRETCH])? - edge * side;
+    (size * side > 0.0 && onset / size > SUDDEN_SHARE).then_some((at, size))
 }
 
 /// The step from `history` to `new`, if it is `smallest` or more, clear, sudden and lasting.
@@ -124,49 +176,56 @@ fn split(values: &[f64], earlier: f64, latest: f64) -> Option<usize> {
 
 /// Whether the step is large beside the noise, and beside the way that the old level wandered.
 fn stands_out(history: &[f64], new: &[f64], size: f64) -> bool {
-    let wander: Vec<_> = history.rchunks_exact(LASTING / 3).filter_map(level).collect();
+    let wander: Vec<_> = history.rchunks_exact(SHORT_STRETCH).filter_map(level).collect();
     let moves = wander.iter().zip(wander.iter().skip(2)).map(|(later, earlier)| later - earlier);
     let noise = point_noise(history).max(point_noise(new));
-    let error = 1.25
+    let error = MEDIAN_ERROR
         * noise
-        * (1.0 / history.len().min(2 * LASTING) as f64 + 1.0 / new.len() as f64).sqrt();
-    size.abs() > 5.0 * error && size.abs() > 2.0 * robust_sd(moves).unwrap_or(0.0)
+        * (1.0 / history.len().min(LEAD_UP) as f64 + 1.0 / new.len() as f64).sqrt();
+    size.abs() > NOISE_SDS * error && size.abs() > WANDER_SDS * robust_sd(moves).unwrap_or(0.0)
 }
 
 /// Whether both levels are flat and the change between them is sudden.
 fn holds(old: &[f64], new: &[f64], size: f64) -> bool {
     let Some(before) = level(old) else { return false };
     // How far along the step a stretch lies: 0 at the old level and 1 at the new.
-    let share = |part: &[f64]| middle_mean(part).map_or(0.5, |level| (level - before) / size);
+    let share = |part: &[f64]| trimmed_mean(part).map_or(0.5, |level| (level - before) / size);
     let half = LASTING / 2;
-    let calm = |part: &[f64]| {
+    let without_spikes = |part: &[f64]| {
         let mut part = part.to_vec();
         let flags = spikes::find(&part, point_noise(&part));
         spikes::remove(&mut part, &flags);
         part
     };
-    let (early_side, late_side) = (calm(old), calm(&new[..new.len().min(2 * LASTING)]));
+    let (early_side, late_side) =
+        (without_spikes(old), without_spikes(&new[..new.len().min(LEAD_UP)]));
     let both = [early_side.as_slice(), &late_side].concat();
-    // Beside a line through both levels, a ramp leaves no step.
-    let jump = Fit::new(&both, early_side.len(), 0);
+    // A line and a step are fitted together. The line absorbs a ramp, leaving only a sudden change.
+    let jump = StepFit::new(&both, early_side.len(), 0);
     let beyond_line = jump.size * size.signum();
-    let sudden = beyond_line > (0.6 * size.abs()).max(5.5 * jump.error).max(SMALLEST);
-    let stayed = new.rchunks_exact(LASTING / 3).all(|part| share(part) > 0.4);
-    // The end of a warm-up or of a long burst is no step: the old level must have been one.
-    let was_steady = old.rchunks_exact(half).all(|part| share(part).abs() < 0.5);
+    let sudden =
+        beyond_line > (SUDDEN_SHARE * size.abs()).max(SUDDEN_SDS * jump.error).max(SMALLEST);
+    let stayed = new.rchunks_exact(SHORT_STRETCH).all(|part| share(part) > STAYED_SHARE);
+    // The end of a warm-up or of a long burst is no step: the old level must have been steady.
+    let was_steady = old.rchunks_exact(half).all(|part| share(part).abs() < STEADY_SHARE);
 
     let (early, late) = new.split_at(new.len() / 2);
     // A history that was raised to its edge has no noise left to measure.
     let is_flat = early_side.iter().filter(|value| **value == before).count() > old.len() / 2;
     let noise = point_noise(if is_flat { new } else { &both });
     let error = 2.0 * noise / (new.len() as f64).sqrt() / size.abs();
-    let fading = share(early) - share(late) > (3.0 * error).clamp(0.08, 0.4);
+    let fading =
+        share(early) - share(late) > (FADING_SDS * error).clamp(FADING_SHARES.0, FADING_SHARES.1);
     sudden && stayed && was_steady && !fading
 }
 
 /// The mean without the highest and the lowest fifth.
-fn middle_mean(values: &[f64]) -> Option<f64> {
+fn trimmed_mean(values: &[f64]) -> Option<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);
-    mean(sorted[values.len() / 5..values.len() - values.len() / 5].iter().copied())
+    mean(
+        sorted[values.len() / TRIMMED_PART..values.len() - values.len() / TRIMMED_PART]
+            .iter()
+            .copied(),
+    )
 }

@@ -14,35 +14,55 @@ const NARROWEST_RAMP: usize = 16;
 /// By how many times the noise's variance a ramp must fit better to displace a step.
 const RAMP_WINS: f64 = 6.0;
 
+/// How many standard errors show that there is a drift around a step.
+const DRIFT_SDS: f64 = 3.0;
+
+/// The gap between the sizes found with and without a drift has three quarters of the variance of
+/// the former, and so this share of its standard error.
+const GAP_ERROR_SHARE: f64 = 0.87;
+
+/// Within a drift, the lines fitted before and after a step must be this many standard errors
+/// apart.
+const STEP_IN_DRIFT_SDS: f64 = 4.0;
+
+/// A fitted line has this many times the variance at its end that it has in its middle.
+const END_OF_LINE_VARIANCE: f64 = 4.0;
+
+/// The bandwidth of the kernel density estimate, in standard deviations of the values.
+const BANDWIDTH: f64 = 0.2;
+
+/// Avoids dividing by zero where a ramp is so wide that it equals the line.
+const SMALLEST_LEVERAGE: f64 = 1e-9;
+
 /// The difference between the levels, less what a clear drift through both accounts for.
 pub(super) fn size(values: &[f64], at: usize) -> f64 {
     let (values, at) = near(values, at);
     let plain = mean(values[at..].iter().copied()).zip(mean(values[..at].iter().copied()));
     let plain = plain.map_or(0.0, |(after, before)| after - before);
-    let fit = Fit::new(values, at, 0);
-    // The gap between the two estimates has three quarters of the variance of the fitted one.
-    let drifts = (plain - fit.size).abs() > 3.0 * fit.error * 0.87;
+    let fit = StepFit::new(values, at, 0);
+    let drifts = (plain - fit.size).abs() > DRIFT_SDS * fit.error * GAP_ERROR_SHARE;
     if drifts { fit.size } else { plain }
 }
 
 /// Whether a step explains the values better than a steady drift or a ramp does.
 pub(super) fn is_sharp(values: &[f64], at: usize) -> bool {
     let (values, at) = near(values, at);
-    let step = Fit::new(values, at, 0);
+    let step = StepFit::new(values, at, 0);
     let noise = step.squares / values.len() as f64;
-    // What wanders makes ramps by chance, so they must win by more.
-    let memory = (noise / point_noise(values).powi(2)).max(1.0).powi(2);
-    let sides = [Line::new(&values[..at]), Line::new(&values[at..])];
+    // Autocorrelated noise forms ramps by chance, so there a ramp must fit better by more.
+    let inflation = (noise / point_noise(values).powi(2)).max(1.0).powi(2);
+    let sides = [LinearTrend::new(&values[..at]), LinearTrend::new(&values[at..])];
     let direction = (sides[1].centre - sides[0].centre).signum();
     let drifts =
-        sides.iter().any(|side| side.slope * direction > 3.0 * (noise / side.spread).sqrt());
+        sides.iter().any(|side| side.slope * direction > DRIFT_SDS * (noise / side.spread).sqrt());
     // A drift is easily cut into stairs, so a step within one must show between the two lines.
     let gap = sides[1].centre
         - sides[0].centre
         - (sides[0].slope * sides[0].count + sides[1].slope * sides[1].count) / 2.0;
-    let gap_error = (4.0 * noise * (1.0 / sides[0].count + 1.0 / sides[1].count)).sqrt();
-    (!drifts || gap * direction > 4.0 * gap_error)
-        && best_ramp(values, at) > step.squares - RAMP_WINS * noise * memory
+    let gap_error =
+        (END_OF_LINE_VARIANCE * noise * (1.0 / sides[0].count + 1.0 / sides[1].count)).sqrt();
+    (!drifts || gap * direction > STEP_IN_DRIFT_SDS * gap_error)
+        && best_ramp(values, at) > step.squares - RAMP_WINS * noise * inflation
 }
 
 /// Whether two steps that follow closely are better taken for one ramp.
@@ -64,21 +84,24 @@ pub(super) fn are_one_ramp(values: &[f64], first: usize, second: usize) -> bool 
 
 /// The least sum of squares that a line and a ramp through `at` leave.
 fn best_ramp(values: &[f64], at: usize) -> f64 {
+    // Each width is a third more than the last, and is tried at five places a quarter of it apart.
     let widths = std::iter::successors(Some(NARROWEST_RAMP), |width| Some(width * 4 / 3));
     let ramps = widths.take_while(|width| *width <= values.len()).flat_map(|width| {
         (0..=4).map(move |quarters| ((at + width * quarters / 4).saturating_sub(width / 2), width))
     });
-    ramps.map(|(centre, width)| Fit::new(values, centre, width).squares).fold(f64::MAX, f64::min)
+    ramps
+        .map(|(centre, width)| StepFit::new(values, centre, width).squares)
+        .fold(f64::MAX, f64::min)
 }
 
 /// By about how many standard deviations a step stands out of independent noise, going by the
 /// likelihood of the values with it and without.
-pub(super) fn clarity(values: &[f64], at: usize) -> f64 {
+pub(super) fn z_score(values: &[f64], at: usize) -> f64 {
     let rough = size(values, at);
     let (values, at) = near(values, at);
-    let bandwidth = Density::new(values, at, rough).bandwidth;
+    let bandwidth = KernelDensity::new(values, at, rough).bandwidth;
     let likelihood = |size: f64| {
-        let density = Density { bandwidth, ..Density::new(values, at, size) };
+        let density = KernelDensity { bandwidth, ..KernelDensity::new(values, at, size) };
         density
             .levelled
             .iter()
@@ -94,7 +117,7 @@ pub(super) fn clarity(values: &[f64], at: usize) -> f64 {
 pub(super) fn locate(values: &[f64], proposed: usize) -> usize {
     let size = size(values, proposed);
     let (values, at) = near(values, proposed);
-    let density = Density::new(values, at, size);
+    let density = KernelDensity::new(values, at, size);
     let first = at.saturating_sub(SEARCH_POINTS).max(2).min(at);
     let last = (at + SEARCH_POINTS).min(values.len().saturating_sub(2)).max(at);
     let mut scores = vec![0.0];
@@ -120,37 +143,38 @@ fn near(values: &[f64], at: usize) -> (&[f64], usize) {
 }
 
 /// The distribution of the values around a step, once it is taken out.
-struct Density {
+struct KernelDensity {
     levelled: Vec<f64>,
     bandwidth: f64,
 }
 
-impl Density {
+impl KernelDensity {
     fn new(values: &[f64], at: usize, size: f64) -> Self {
         let level = |(index, value): (usize, &f64)| if index < at { *value } else { value - size };
         let levelled: Vec<_> = values.iter().enumerate().map(level).collect();
         let centre = mean(levelled.iter().copied()).unwrap_or(0.0);
         let scatter = robust_sd(levelled.iter().map(|value| value - centre)).unwrap_or(0.0);
-        Self { bandwidth: 0.2 * scatter.max(point_noise(&levelled)), levelled }
+        Self { bandwidth: BANDWIDTH * scatter.max(point_noise(&levelled)), levelled }
     }
 
-    /// Leaves out the point numbered `own`, which would only vouch for itself.
+    /// Leaves out the point numbered `own`, so that no point raises its own likelihood.
     fn log_at(&self, value: f64, own: usize) -> f64 {
         let others = self.levelled.iter().enumerate().filter(|(index, _)| *index != own);
+        // Student's t with five degrees of freedom, whose heavy tails tolerate stray points.
         let kernel = |other: f64| (1.0 + ((value - other) / self.bandwidth).powi(2) / 5.0).powi(-3);
         others.map(|(_, other)| kernel(*other)).sum::<f64>().ln()
     }
 }
 
 /// A least-squares fit of a line plus a change that is spread over some points.
-pub(super) struct Fit {
+pub(super) struct StepFit {
     pub(super) size: f64,
     pub(super) error: f64,
     /// The sum of squared residuals.
     squares: f64,
 }
 
-impl Fit {
+impl StepFit {
     pub(super) fn new(values: &[f64], at: usize, width: usize) -> Self {
         let count = values.len() as f64;
         let share = |index: usize| {
@@ -159,7 +183,7 @@ impl Fit {
         let shares: Vec<_> = (0..values.len()).map(share).collect();
         let (values, shares) = (detrended(values), detrended(&shares));
         let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
-        let leverage = dot(&shares, &shares).max(1e-9);
+        let leverage = dot(&shares, &shares).max(SMALLEST_LEVERAGE);
         let size = dot(&shares, &values) / leverage;
         let squares = (dot(&values, &values) - size * size * leverage).max(SMALLEST_NOISE.powi(2));
         Self { size, error: (squares / (count - 3.0).max(1.0) / leverage).sqrt(), squares }
@@ -167,7 +191,7 @@ impl Fit {
 }
 
 /// A least-squares line through values that are one apart.
-struct Line {
+struct LinearTrend {
     count: f64,
     centre: f64,
     slope: f64,
@@ -175,7 +199,7 @@ struct Line {
     spread: f64,
 }
 
-impl Line {
+impl LinearTrend {
     fn new(values: &[f64]) -> Self {
         let count = values.len() as f64;
         let centre = mean(values.iter().copied()).unwrap_or(0.0);
@@ -190,6 +214,6 @@ impl Line {
 }
 
 fn detrended(values: &[f64]) -> Vec<f64> {
-    let line = Line::new(values);
+    let line = LinearTrend::new(values);
     values.iter().enumerate().map(|(index, value)| value - line.at(index)).collect()
 }

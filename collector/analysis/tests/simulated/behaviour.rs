@@ -5,7 +5,7 @@ use patchwatch_analysis::{
     events_from_levels, gate, judge, rollouts,
 };
 
-use crate::fleet::{Fleet, ROLLOUT, at, until};
+use crate::fleet::{ROLLOUT, SimFleet, at, until};
 use crate::nightly::Nightly;
 use crate::noise::{Random, runs};
 use crate::score::{Rate, impact};
@@ -22,7 +22,7 @@ fn says(impact: &Impact, words: &str) -> bool {
 #[test]
 fn the_number_shown_is_the_number_that_decided() {
     for (cost_pct, mut random) in [0.0, 1.0, 2.0, -3.0, 9.0].into_iter().zip(runs("shown", 5)) {
-        let found = impact(&Fleet::default().costing(cost_pct).run(&mut random));
+        let found = impact(&SimFleet::default().costing(cost_pct).run(&mut random));
         let (change, [low, high]) = (found.change_pct.unwrap(), found.interval_pct.unwrap());
         let by_the_interval = match (low, high) {
             (-2.0.., ..=2.0) => Verdict::NoChange,
@@ -38,7 +38,7 @@ fn the_number_shown_is_the_number_that_decided() {
 
 #[test]
 fn a_fall_in_throughput_is_a_regression_and_fails_the_gate() {
-    let mut dataset = Fleet::default().costing(25.0).run(&mut random());
+    let mut dataset = SimFleet::default().costing(25.0).run(&mut random());
     for series in &mut dataset.series {
         series.higher_is_better = true;
         series.points.iter_mut().for_each(|point| point.value = 1e6 / point.value);
@@ -51,7 +51,7 @@ fn a_fall_in_throughput_is_a_regression_and_fails_the_gate() {
 
 #[test]
 fn clients_that_wait_for_each_reply_do_not_explain_a_cost_away() {
-    let mut dataset = Fleet::default().costing(20.0).run(&mut random());
+    let mut dataset = SimFleet::default().costing(20.0).run(&mut random());
     let points = dataset.series.iter_mut().flat_map(|series| &mut series.points);
     points.for_each(|point| point.load = Some(1e6 / point.value));
     assert!((impact(&dataset).change_pct.unwrap() - 20.0).abs() < 3.0);
@@ -59,9 +59,10 @@ fn clients_that_wait_for_each_reply_do_not_explain_a_cost_away() {
 
 #[test]
 fn a_steady_load_that_doubles_with_the_patch_leaves_the_verdict_open() {
-    let mut dataset = Fleet { hosts: 1, waves: vec![(0, 1)], wave_length: 1, ..Fleet::default() }
-        .costing(30.0)
-        .run(&mut random());
+    let mut dataset =
+        SimFleet { hosts: 1, waves: vec![(0, 1)], wave_length: 1, ..SimFleet::default() }
+            .costing(30.0)
+            .run(&mut random());
     let mut with_load = |after: f64| {
         let points = dataset.series[0].points.iter_mut();
         points.for_each(|point| point.load = Some(if point.time >= at(0) { after } else { 100.0 }));
@@ -74,14 +75,16 @@ fn a_steady_load_that_doubles_with_the_patch_leaves_the_verdict_open() {
 #[test]
 fn the_verdict_of_the_controls_outlives_them() {
     let extra = |_, time| if time > 4 * DAY { 0.3 } else { 0.0 };
-    let dataset = Fleet { extra, span: (-8 * DAY, 9 * DAY), ..Fleet::default() }.run(&mut random());
+    let dataset =
+        SimFleet { extra, span: (-8 * DAY, 9 * DAY), ..SimFleet::default() }.run(&mut random());
     let found = impact(&dataset);
     assert!(found.change_pct.unwrap().abs() < 1.5 && says(&found, "last ran side by side"));
 }
 
 #[test]
 fn a_rollback_of_every_host_ends_the_finding_and_keeps_its_verdict() {
-    let fleet = Fleet { waves: vec![(0, 5)], ends: Some((2 * DAY, true)), ..Fleet::default() };
+    let fleet =
+        SimFleet { waves: vec![(0, 5)], ends: Some((2 * DAY, true)), ..SimFleet::default() };
     let dataset = fleet.costing(10.0).run(&mut random());
     assert_eq!(impact(&until(&dataset, DAY)).ended, None);
     let found = impact(&dataset);
@@ -90,17 +93,17 @@ fn a_rollback_of_every_host_ends_the_finding_and_keeps_its_verdict() {
 
 #[test]
 fn a_cost_that_goes_away_ends_the_finding() {
-    let lasting = Fleet { span: (-8 * DAY, 8 * DAY), ..Fleet::default() }.costing(10.0);
+    let lasting = SimFleet { span: (-8 * DAY, 8 * DAY), ..SimFleet::default() }.costing(10.0);
     let fleets =
-        [Fleet { waves: vec![(0, 6)], ..lasting.clone() }, lasting.clone(), lasting.at_once()];
+        [SimFleet { waves: vec![(0, 6)], ..lasting.clone() }, lasting.clone(), lasting.at_once()];
     for fleet in fleets {
-        let ends = |fleet: &Fleet| -> Rate {
+        let ends = |fleet: &SimFleet| -> Rate {
             let has_ended =
                 |found: Impact| found.ended.is_some() && found.verdict != Verdict::Regression;
             runs("gone", 5).map(|mut random| has_ended(impact(&fleet.run(&mut random)))).collect()
         };
         assert!(ends(&fleet).at_most(0.01));
-        let ended = ends(&Fleet { ends: Some((5 * DAY, false)), ..fleet.clone() });
+        let ended = ends(&SimFleet { ends: Some((5 * DAY, false)), ..fleet.clone() });
         assert!(ended.at_least(0.9), "{ended} of {:?}", fleet.waves);
     }
 }
@@ -108,7 +111,7 @@ fn a_cost_that_goes_away_ends_the_finding() {
 #[test]
 fn a_host_with_a_noisy_neighbour_is_named_and_broken_down() {
     let extra = |host, time| if host == 1 && time > 5 * HOUR { 0.4 } else { 0.0 };
-    let found = impact(&Fleet { extra, ..Fleet::default() }.run(&mut random()));
+    let found = impact(&SimFleet { extra, ..SimFleet::default() }.run(&mut random()));
     assert!(says(&found, "worth a look: db-01"), "{:?}", found.evidence);
     let hurt = found
         .breakdown
@@ -121,7 +124,8 @@ fn a_host_with_a_noisy_neighbour_is_named_and_broken_down() {
 fn a_cost_that_a_third_of_the_hosts_pay_is_never_cleared_and_a_label_finds_them() {
     let extra = |host, time| if host % 3 == 0 && host < 9 && time >= 0 { 0.2 } else { 0.0 };
     let mut dataset =
-        Fleet { extra, waves: vec![(0, 9)], wave_length: 1, ..Fleet::default() }.run(&mut random());
+        SimFleet { extra, waves: vec![(0, 9)], wave_length: 1, ..SimFleet::default() }
+            .run(&mut random());
     assert_ne!(gate(&[impact(&dataset)], 5.0).decision, Decision::Pass);
     for (host, series) in dataset.series.iter_mut().enumerate() {
         series
@@ -140,7 +144,7 @@ fn a_cost_that_a_third_of_the_hosts_pay_is_never_cleared_and_a_label_finds_them(
 #[test]
 fn stacked_patches_are_judged_apart() {
     let extra = |_, time| if time >= -4 * DAY { 0.2 } else { 0.0 };
-    let mut dataset = Fleet { extra, ..Fleet::default().at_once() }.run(&mut random());
+    let mut dataset = SimFleet { extra, ..SimFleet::default().at_once() }.run(&mut random());
     let (rollout, kind) = ("hypervisor".to_owned(), EventKind::Declared);
     dataset.events.push(PatchEvent { rollout, time: at(-4 * DAY), kind, ..PatchEvent::default() });
     assert_eq!(rollouts(&dataset), ["hypervisor", ROLLOUT]);

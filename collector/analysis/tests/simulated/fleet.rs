@@ -15,7 +15,7 @@ pub(crate) const FIRST_WAVE: i64 = 8 * DAY + 14 * HOUR;
 /// Latency under a queueing curve, with daily and weekly load, three kinds of noise and spikes.
 /// Sizes are in logarithms, and times are counted from the first wave.
 #[derive(Clone)]
-pub(crate) struct Fleet {
+pub(crate) struct SimFleet {
     pub(crate) cost_pct: f64,
     pub(crate) hosts: usize,
     /// When each wave begins, and how many hosts it has.
@@ -46,7 +46,7 @@ pub(crate) struct Fleet {
     pub(crate) lost: f64,
 }
 
-impl Default for Fleet {
+impl Default for SimFleet {
     fn default() -> Self {
         Self {
             cost_pct: 0.0,
@@ -94,7 +94,7 @@ pub(crate) fn until(dataset: &Dataset, offset: i64) -> Dataset {
     known
 }
 
-impl Fleet {
+impl SimFleet {
     pub(crate) fn costing(self, cost_pct: f64) -> Self {
         Self { cost_pct, ..self }
     }

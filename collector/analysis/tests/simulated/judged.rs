@@ -5,7 +5,7 @@ use patchwatch_analysis::{
     judge_with_series,
 };
 
-use crate::fleet::{Fleet, ROLLOUT, labels};
+use crate::fleet::{ROLLOUT, SimFleet, labels};
 use crate::noise::runs;
 use crate::{MINUTE, START};
 
@@ -73,7 +73,7 @@ fn points_outside_the_window_and_gaps_are_absent() {
 
 #[test]
 fn values_are_those_of_the_headline_metric_as_measured() {
-    let mut dataset = Fleet::default().run(&mut runs("judged", 1).next().unwrap());
+    let mut dataset = SimFleet::default().run(&mut runs("judged", 1).next().unwrap());
     dataset.series.iter_mut().for_each(|series| series.higher_is_better = true);
     let headline = dataset.series.clone();
     dataset.series.push(Series { metric: CPU_BUSY.into(), ..headline[0].clone() });

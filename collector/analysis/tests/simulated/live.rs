@@ -5,7 +5,7 @@ use patchwatch_analysis::{
     Shape, THROUGHPUT, Verdict,
 };
 
-use crate::fleet::{Fleet, labels};
+use crate::fleet::{SimFleet, labels};
 use crate::noise::{Random, runs};
 use crate::score::{Rate, impact, is_alarm};
 use crate::{DAY, HOUR};
@@ -19,13 +19,13 @@ fn add(
     cost_pct: f64,
     random: &mut Random,
 ) {
-    let fleet = Fleet {
+    let fleet = SimFleet {
         hosts: 10,
         waves: vec![(0, 5)],
         wave_length: 1,
         span: (-3 * DAY, 2 * DAY),
         spacing: HOUR,
-        ..Fleet::default()
+        ..SimFleet::default()
     };
     let run = fleet.costing(cost_pct).run(random);
     dataset.events = run.events;
@@ -90,7 +90,7 @@ fn the_clients_view_leads_and_one_stream_does_not_hide_another() {
 
 #[test]
 fn a_fleet_with_no_stream_is_judged_on_its_cpu() {
-    let mut dataset = Fleet::default().costing(10.0).run(&mut runs("cpu", 1).next().unwrap());
+    let mut dataset = SimFleet::default().costing(10.0).run(&mut runs("cpu", 1).next().unwrap());
     dataset.series.iter_mut().for_each(|series| series.metric = CPU_BUSY.to_owned());
     let found = impact(&dataset);
     assert_eq!((found.metric.as_str(), found.verdict), (CPU_BUSY, Verdict::Regression));

@@ -6,7 +6,7 @@ use patchwatch_analysis::{
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::fleet::{Fleet, ROLLOUT, labels};
+use crate::fleet::{ROLLOUT, SimFleet, labels};
 use crate::noise::runs;
 use crate::score::impact;
 use crate::{DAY, HOUR, MINUTE};
@@ -98,7 +98,7 @@ proptest! {
 #[test]
 fn neither_order_nor_unit_changes_a_verdict() {
     for mut random in runs("order", 3) {
-        let mut dataset = Fleet::default().costing(3.0).run(&mut random);
+        let mut dataset = SimFleet::default().costing(3.0).run(&mut random);
         let original = impact(&dataset);
         random.shuffle(&mut dataset.series);
         random.shuffle(&mut dataset.events);

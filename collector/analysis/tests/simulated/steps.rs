@@ -8,7 +8,7 @@ use crate::score::Rate;
 use crate::{HOUR, MINUTE, SECOND, START};
 
 /// A shape in logarithms, by index.
-type Shape = fn(usize) -> f64;
+type Profile = fn(usize) -> f64;
 
 /// A shape that takes over where it has a value, by the points since it could.
 type Later = fn(usize) -> Option<f64>;
@@ -29,7 +29,7 @@ const SHARED_MACHINE: Sampling =
     Sampling { count: 240, spacing: SECOND, jitter: 0.1, memory: (0.05, 5) };
 
 impl Sampling {
-    fn run(self, shape: Shape, random: &mut Random) -> Vec<Point> {
+    fn run(self, shape: Profile, random: &mut Random) -> Vec<Point> {
         let mut memory = random.wander(self.memory);
         let point = |index: usize| {
             let spike = if random.chance(0.02) { random.between(0.2, 1.5) } else { 0.0 };
@@ -64,7 +64,7 @@ fn exact(values: impl IntoIterator<Item = f64>) -> Vec<Point> {
 #[test]
 fn steps_are_found_where_they_are_and_nowhere_else() {
     let remembering = Sampling { memory: (0.02, 12), ..HOURLY };
-    let cases: [(&str, Sampling, Shape, &[usize]); 16] = [
+    let cases: [(&str, Sampling, Profile, &[usize]); 16] = [
         ("noise", HOURLY, |_| 0.0, &[]),
         ("memory", remembering, |_| 0.0, &[]),
         ("random walk", Sampling { memory: (0.1, 800), ..HOURLY }, |_| 0.0, &[]),
@@ -153,7 +153,7 @@ fn clients_that_wait_for_each_reply_do_not_explain_a_step_away() {
 
 #[test]
 fn the_live_watch_sees_a_lasting_shift_within_forty_points() {
-    let shifts: [(&str, Shape); 2] =
+    let shifts: [(&str, Profile); 2] =
         [("up", |at| from(60, 0.405, at)), ("down", |at| from(60, -0.405, at))];
     for (name, shape) in shifts {
         let is_seen =
@@ -172,7 +172,7 @@ fn the_live_watch_sees_a_lasting_shift_within_forty_points() {
 
 #[test]
 fn the_live_watch_ignores_what_does_not_last() {
-    let cases: [(&str, Shape); 7] = [
+    let cases: [(&str, Profile); 7] = [
         ("noise", |_| 0.0),
         ("spike", |at| from(100, 2.0, at) - from(101, 2.0, at)),
         ("burst", |at| from(100, 0.7, at) - from(118, 0.7, at)),

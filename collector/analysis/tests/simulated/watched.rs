@@ -2,28 +2,28 @@
 
 use patchwatch_analysis::Dataset;
 
-use crate::fleet::{Fleet, fading, until};
+use crate::fleet::{SimFleet, fading, until};
 use crate::nightly::Nightly;
 use crate::noise::runs;
 use crate::score::{Rate, impact, is_alarm, median};
 use crate::{DAY, HOUR, MINUTE, SECOND};
 
 /// A canary wave whose hosts report every five minutes.
-fn canaries() -> Fleet {
-    Fleet {
+fn canaries() -> SimFleet {
+    SimFleet {
         hosts: 8,
         waves: vec![(0, 3)],
         wave_length: 20 * MINUTE,
         span: (-DAY, 12 * HOUR),
         spacing: 5 * MINUTE,
         cold: |age| fading(0.5, 15 * MINUTE, age),
-        ..Fleet::default()
+        ..SimFleet::default()
     }
 }
 
 /// One host on a shared machine that reports every second.
-fn lab() -> Fleet {
-    Fleet {
+fn lab() -> SimFleet {
+    SimFleet {
         hosts: 1,
         waves: vec![(0, 1)],
         wave_length: 1,
@@ -32,23 +32,23 @@ fn lab() -> Fleet {
         shared: (0.05, 6 * SECOND),
         jitter: 0.08,
         cold: |age| fading(0.5, 2 * SECOND, age),
-        ..Fleet::default()
+        ..SimFleet::default()
     }
 }
 
-fn first_alarm(fleet: &Fleet, dataset: &Dataset, every: i64) -> Option<i64> {
+fn first_alarm(fleet: &SimFleet, dataset: &Dataset, every: i64) -> Option<i64> {
     let mut looks = (every..fleet.span.1).step_by(every as usize);
     looks.find(|&look| is_alarm(&impact(&until(dataset, look))))
 }
 
-fn assert_quiet(name: &str, fleet: &Fleet, every: i64, count: u64) {
+fn assert_quiet(name: &str, fleet: &SimFleet, every: i64, count: u64) {
     let alarm = |mut random| first_alarm(fleet, &fleet.run(&mut random), every).is_some();
     let alarms: Rate = runs(name, count).map(alarm).collect();
     println!("{name}: harmless rollouts that ever alarm {alarms}");
     assert!(alarms.at_most(0.05));
 }
 
-fn assert_caught(name: &str, fleet: &Fleet, every: i64, within: i64) {
+fn assert_caught(name: &str, fleet: &SimFleet, every: i64, within: i64) {
     let wait = |mut random| first_alarm(fleet, &fleet.run(&mut random), every).unwrap_or(i64::MAX);
     let wait = median(&runs(name, 7).map(|random| wait(random) as f64).collect::<Vec<_>>());
     println!("{name}: {}% caught after {:.1} minutes", fleet.cost_pct, wait / MINUTE as f64);
@@ -63,23 +63,23 @@ fn looks_every_five_minutes_at_canaries_raise_few_false_alarms() {
 
 #[test]
 fn looks_every_five_minutes_with_no_controls_raise_few_false_alarms() {
-    let fleet = Fleet { hosts: 3, ..canaries() };
+    let fleet = SimFleet { hosts: 3, ..canaries() };
     assert_quiet("no controls", &fleet, 5 * MINUTE, 8);
     assert_caught("no controls", &fleet.costing(20.0), 5 * MINUTE, 6 * HOUR);
 }
 
 #[test]
 fn looks_through_a_whole_rollout_raise_few_false_alarms() {
-    assert_quiet("waves", &Fleet::default(), 4 * HOUR, 12);
-    assert_caught("waves", &Fleet::default().costing(10.0), 2 * HOUR, 18 * HOUR);
+    assert_quiet("waves", &SimFleet::default(), 4 * HOUR, 12);
+    assert_caught("waves", &SimFleet::default().costing(10.0), 2 * HOUR, 18 * HOUR);
 }
 
 #[test]
 fn a_slow_warm_up_is_not_taken_for_a_cost_while_it_lasts() {
-    let fleet = Fleet {
+    let fleet = SimFleet {
         cold: |age| fading(0.3, 7 * HOUR, age),
         span: (-7 * DAY, 2 * DAY),
-        ..Fleet::default()
+        ..SimFleet::default()
     };
     assert_quiet("slow warm-up", &fleet, 2 * HOUR, 10);
 }

@@ -1,14 +1,30 @@
 //! Notices that a cost has gone away while the patch stayed.
 
-use super::common::Common;
+use super::common::CommonMovement;
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
 use super::panel::Panel;
 use super::{before_after, controlled};
 use crate::stats::mean;
 
+/// A cost has ended when less than this share of it is left, or less than the tolerance.
+const LARGEST_REMAINDER: f64 = 0.25;
+
+/// Even a cost that falls inside the tolerance must fall below this share of its size.
+const LEAST_FALL: f64 = 0.5;
+
+/// The stretches before and after a fall each hold at least one in this many of the patched blocks.
+const SHORTEST_PART: usize = 10;
+
+/// The controls' last level is their mean over one in this many of all blocks.
+const RECENT_PART: usize = 10;
+
+/// The time of a fall is picked from the data, so it is tested at an error rate this many times
+/// smaller.
+const SELECTION_PENALTY: f64 = 10.0;
+
 /// A cost that lasted for a while.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Gone {
+pub(super) struct EndedCost {
     pub(super) cost: f64,
     pub(super) until: i64,
 }
@@ -19,7 +35,7 @@ pub(super) fn find<'a>(
     overall: &Estimate,
     tolerance: f64,
     tail: f64,
-) -> Option<(Gone, Estimate<'a>)> {
+) -> Option<(EndedCost, Estimate<'a>)> {
     let method = match overall.design {
         Design::Controlled => controlled::estimate,
         Design::BeforeAfter => before_after::estimate,
@@ -33,19 +49,23 @@ pub(super) fn find<'a>(
     let later = method(&panel.filtered(|_, cell| !cell.patched || cell.block >= split), tail);
     let now = later.or_else(|| after_the_controls(panel, &earlier, split, tail))?;
     let fell = now.high < earlier.change && now.change < earlier.low;
-    let nothing_left = now.change < tolerance.max(earlier.change / 4.0) && now.low < tolerance;
-    let gone = Gone { cost: earlier.change, until: panel.frame.middle_of(split) };
-    (fell && nothing_left).then_some((gone, now))
+    let nothing_left =
+        now.change < tolerance.max(earlier.change * LARGEST_REMAINDER) && now.low < tolerance;
+    let ended_cost = EndedCost { cost: earlier.change, until: panel.grid.middle_of(split) };
+    (fell && nothing_left).then_some((ended_cost, now))
 }
 
 /// The block that best splits the patched hours into a costly part and then a cheap one.
 fn likeliest_fall(panel: &Panel, overall: &Estimate, tolerance: f64) -> Option<usize> {
-    let common = Common::fit(panel);
-    let mut by_block = vec![Vec::new(); panel.frame.blocks()];
+    let common = CommonMovement::fit(panel);
+    let mut by_block = vec![Vec::new(); panel.grid.blocks()];
     // Once the controls have run out, the common movement is taken to stay where it was.
     let seen = (0..by_block.len()).rev().filter(|block| common.layout.counts[*block] > 0.0);
-    let recent =
-        if overall.design == Design::Controlled { by_block.len() / 10 + 1 } else { usize::MAX };
+    let recent = if overall.design == Design::Controlled {
+        by_block.len() / RECENT_PART + 1
+    } else {
+        usize::MAX
+    };
     let last_common = mean(seen.take(recent).map(|block| common.effects.columns[block]))?;
     for (at, unit) in
         panel.units.iter().enumerate().filter(|(_, unit)| unit.side(false).count() > 0)
@@ -60,7 +80,7 @@ fn likeliest_fall(panel: &Panel, overall: &Estimate, tolerance: f64) -> Option<u
     let costs =
         by_block.into_iter().enumerate().filter_map(|(block, all)| Some((block, mean(all)?)));
     let (blocks, costs): (Vec<_>, Vec<_>) = costs.unzip();
-    let shortest = (costs.len() / 10).max(2 * FEWEST_BLOCKS);
+    let shortest = (costs.len() / SHORTEST_PART).max(2 * FEWEST_BLOCKS);
     let fall = |at: usize| {
         let (before, after) =
             (mean(costs[..at].iter().copied())?, mean(costs[at..].iter().copied())?);
@@ -68,7 +88,9 @@ fn likeliest_fall(panel: &Panel, overall: &Estimate, tolerance: f64) -> Option<u
         Some((
             strength,
             at,
-            before > tolerance && after < tolerance.max(before / 4.0) && after < before / 2.0,
+            before > tolerance
+                && after < tolerance.max(before * LARGEST_REMAINDER)
+                && after < before * LEAST_FALL,
         ))
     };
     let falls = (shortest..=costs.len().checked_sub(shortest)?).filter_map(fall);
@@ -91,9 +113,8 @@ fn after_the_controls<'a>(
             (cell.value, cell.patched) = (cell.value - level.unwrap_or(0.0), cell.block >= split);
         }
     }
-    // The split was chosen for looking like a fall, so it has to be that much clearer.
-    let fall =
-        before_after::of_cohort_mean(&patched, tail / 10.0).filter(|fall| fall.high < 0.0)?;
+    let fall = before_after::of_cohort_mean(&patched, tail / SELECTION_PENALTY)
+        .filter(|fall| fall.high < 0.0)?;
     let change = earlier.change + fall.change;
     let margin = earlier.width().hypot(fall.width()) / 2.0;
     let (low, high, blocks) = (change - margin, change + margin, fall.blocks);

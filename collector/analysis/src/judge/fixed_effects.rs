@@ -1,7 +1,15 @@
-//! Splits a table with holes into an effect for each row and one for each column.
+//! Two-way fixed effects: splits a table with missing cells into an effect for each row (a host)
+//! and one for each column (a block of time).
+
+/// The solver stops when the squared residual is this share of the squared input.
+const CONVERGED: f64 = 1e-16;
+
+/// It also stops at a direction with this little curvature. Such directions exist because the
+/// effects are determined only up to a constant.
+const FLAT: f64 = 1e-12;
 
 /// Which columns each row has a number in.
-pub(super) struct TwoWay {
+pub(super) struct TwoWayLayout {
     rows: Vec<Vec<usize>>,
     /// How many rows have each column.
     pub(super) counts: Vec<f64>,
@@ -9,14 +17,14 @@ pub(super) struct TwoWay {
     groups: Vec<usize>,
 }
 
-pub(super) struct Effects {
+pub(super) struct FixedEffects {
     pub(super) rows: Vec<f64>,
     pub(super) columns: Vec<f64>,
 }
 
-impl TwoWay {
+impl TwoWayLayout {
     /// Takes each row as pairs of column and value.
-    pub(super) fn fit(table: &[Vec<(usize, f64)>], columns: usize) -> (Self, Effects) {
+    pub(super) fn fit(table: &[Vec<(usize, f64)>], columns: usize) -> (Self, FixedEffects) {
         let rows =
             table.iter().map(|row| row.iter().map(|(column, _)| *column).collect()).collect();
         let mut layout = Self { rows, counts: vec![0.0; columns], groups: (0..columns).collect() };
@@ -46,7 +54,7 @@ impl TwoWay {
     ///
     /// For observations this is the least-squares fit. For weights on predictions, it gives the
     /// weight with which each observation enters their sum.
-    pub(super) fn project(&self, table: &[Vec<(usize, f64)>]) -> Effects {
+    pub(super) fn project(&self, table: &[Vec<(usize, f64)>]) -> FixedEffects {
         let mut column_sums = vec![0.0; self.counts.len()];
         table.iter().flatten().for_each(|&(column, value)| column_sums[column] += value);
         let row_sums: Vec<_> =
@@ -55,7 +63,7 @@ impl TwoWay {
     }
 
     /// Eliminates the rows, then solves for the columns by conjugate gradients.
-    pub(super) fn solve(&self, row_sums: &[f64], mut residual: Vec<f64>) -> Effects {
+    pub(super) fn solve(&self, row_sums: &[f64], mut residual: Vec<f64>) -> FixedEffects {
         let scale = dot(&residual, &residual) + dot(row_sums, row_sums);
         for (row, sum) in self.rows.iter().zip(row_sums) {
             let share = sum / row.len() as f64;
@@ -68,12 +76,12 @@ impl TwoWay {
         let mut direction = scaled(&residual);
         let mut size = dot(&residual, &direction);
         for _ in 0..columns.len() {
-            if size <= 1e-16 * scale {
+            if size <= CONVERGED * scale {
                 break;
             }
             let image = self.apply(&direction);
             let curvature = dot(&direction, &image);
-            if curvature <= 1e-12 * size {
+            if curvature <= FLAT * size {
                 break;
             }
             for at in 0..columns.len() {
@@ -90,7 +98,7 @@ impl TwoWay {
         let level = |(row, sum): (&Vec<usize>, &f64)| {
             (sum - row.iter().map(|&column| columns[column]).sum::<f64>()) / row.len().max(1) as f64
         };
-        Effects { rows: self.rows.iter().zip(row_sums).map(level).collect(), columns }
+        FixedEffects { rows: self.rows.iter().zip(row_sums).map(level).collect(), columns }
     }
 
     fn apply(&self, columns: &[f64]) -> Vec<f64> {
@@ -103,7 +111,7 @@ impl TwoWay {
     }
 }
 
-impl Effects {
+impl FixedEffects {
     pub(super) fn at(&self, row: usize, column: usize) -> f64 {
         self.rows[row] + self.columns[column]
     }
@@ -115,12 +123,12 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use super::TwoWay;
+    use super::TwoWayLayout;
 
     #[test]
     fn a_hole_is_predicted_through_a_chain_of_rows() {
         let table = [vec![(0, 1.0), (1, 3.0)], vec![(1, 13.0), (2, 17.0)], vec![(3, 5.0)]];
-        let (layout, effects) = TwoWay::fit(&table, 4);
+        let (layout, effects) = TwoWayLayout::fit(&table, 4);
         assert!(layout.predicts(0, 2));
         assert!((effects.at(0, 2) - 7.0).abs() < 1e-6);
         assert!(!layout.predicts(0, 3));

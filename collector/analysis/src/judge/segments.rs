@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use crate::time::{DAY, HOUR, is_sane};
 use crate::{EventKind, PatchEvent, Series, label};
 
-/// Another rollout this many points or fewer from ours is the same change under another name.
+/// Another rollout this many points or fewer from ours cannot be told apart from it.
 const SAME_CHANGE_POINTS: i64 = 3;
 
 /// A dataset's events, as they bear on one rollout.
-pub(super) struct History<'a> {
+pub(super) struct PatchHistory<'a> {
     pub(super) rollout: &'a str,
     by_host: BTreeMap<Option<&'a str>, Vec<&'a PatchEvent>>,
     /// When each rollout began.
@@ -17,18 +17,19 @@ pub(super) struct History<'a> {
 }
 
 /// A stretch of one series in which no other rollout arrives.
-pub(super) struct Track<'a> {
+pub(super) struct SeriesSegment<'a> {
     pub(super) series: &'a Series,
     /// When the stretch begins, and when the rollout first reaches the series.
     pub(super) epoch: (Option<i64>, Option<i64>),
     /// The series has no point from before the patch.
     pub(super) born_patched: bool,
     /// In time order.
-    pub(super) samples: Vec<Sample>,
+    pub(super) observations: Vec<Observation>,
 }
 
+/// One usable point of a segment.
 #[derive(Clone, Copy)]
-pub(super) struct Sample {
+pub(super) struct Observation {
     pub(super) time: i64,
     /// The value as it was given.
     pub(super) measured: f64,
@@ -41,7 +42,7 @@ pub(super) struct Sample {
     pub(super) age: Option<i64>,
 }
 
-impl<'a> History<'a> {
+impl<'a> PatchHistory<'a> {
     pub(super) fn new(events: &'a [PatchEvent], rollout: &'a str) -> Self {
         let mut history = Self { rollout, by_host: BTreeMap::new(), starts: BTreeMap::new() };
         for event in events.iter().filter(|event| is_sane(event.time)) {
@@ -82,12 +83,12 @@ impl<'a> History<'a> {
 
     /// Whether two events are too close for the points between them to tell them apart.
     pub(super) fn coincide(one: &PatchEvent, other: &PatchEvent, spacing: i64) -> bool {
-        let apart = (one.time - end(other)).max(other.time - end(one));
-        apart <= (SAME_CHANGE_POINTS * spacing).min(HOUR)
+        let gap = (one.time - end(other)).max(other.time - end(one));
+        gap <= (SAME_CHANGE_POINTS * spacing).min(HOUR)
     }
 
     /// Cuts a series at each other rollout, so that stacked patches are judged apart.
-    pub(super) fn tracks(&self, series: &'a Series, spacing: i64) -> Vec<Track<'a>> {
+    pub(super) fn segments(&self, series: &'a Series, spacing: i64) -> Vec<SeriesSegment<'a>> {
         let events = self.events(series);
         let arrival = self.arrival(series);
         let mut points: Vec<_> =
@@ -95,17 +96,18 @@ impl<'a> History<'a> {
         points.sort_by(|a, b| a.0.time.cmp(&b.0.time).then(a.1.total_cmp(&b.1)));
         let first_time = points.first().map(|(point, _)| point.time);
         let born_patched = arrival.is_some_and(|event| Some(event.time) <= first_time);
-        let track = |start, born_patched| Track {
+        let segment = |start, born_patched| SeriesSegment {
             series,
             epoch: (start, arrival.map(|event| event.time)),
             born_patched,
-            samples: Vec::new(),
+            observations: Vec::new(),
         };
 
         let sign = if series.higher_is_better { -1.0 } else { 1.0 };
-        // A live point covers the time up to the next one, so an event in between taints it.
+        // A live point covers the time up to the next one, so one with an event in that time
+        // mixes both states and is dropped.
         let covers = if spacing <= HOUR { spacing } else { 0 };
-        let mut tracks = vec![track(None, born_patched)];
+        let mut segments = vec![segment(None, born_patched)];
         let mut upcoming = events.iter().peekable();
         let (mut patched, mut last_event, mut resumes) = (false, None, i64::MIN);
         for (point, value) in points {
@@ -117,26 +119,36 @@ impl<'a> History<'a> {
                     && !events.iter().any(|e| self.is_ours(e) && Self::coincide(e, event, spacing))
                 {
                     if arrival.is_none() && self.supersedes(event) {
-                        return tracks;
+                        return segments;
                     }
-                    tracks.push(track(
+                    segments.push(segment(
                         Some(event.time),
                         born_patched && Some(event.time) <= first_time,
                     ));
                 }
             }
-            let tainted = upcoming.peek().is_some_and(|event| event.time < point.time + covers);
-            if let Some(track) = tracks.last_mut().filter(|_| point.time >= resumes && !tainted) {
+            let straddles = upcoming.peek().is_some_and(|event| event.time < point.time + covers);
+            if let Some(segment) =
+                segments.last_mut().filter(|_| point.time >= resumes && !straddles)
+            {
                 let (time, measured, load) = (point.time, point.value, point.log_load());
                 let age = last_event.map(|event| time - event);
                 let value = sign * value;
-                track.samples.push(Sample { time, measured, value, load, patched, age });
+                segment.observations.push(Observation {
+                    time,
+                    measured,
+                    value,
+                    load,
+                    patched,
+                    age,
+                });
             }
         }
-        tracks
+        segments
     }
 
-    /// A host that moves to a later level has our patch in it, and is a control no longer.
+    /// Whether an event moves a host to a later patch level than ours. That level includes our
+    /// patch, so the host stops being a control.
     fn supersedes(&self, event: &PatchEvent) -> bool {
         matches!(event.kind, EventKind::Patched | EventKind::Joined)
             && self.starts.get(event.rollout.as_str()) > self.starts.get(self.rollout)
