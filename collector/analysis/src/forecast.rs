@@ -1,7 +1,7 @@
 //! What a patch will do to the CPU use of a host that does not have it yet.
 //!
-//! The added CPU is taken to grow either with a host's CPU use or with its syscall rate. The patched
-//! hosts say which, as far as they differ, and the interval covers both while they cannot.
+//! The added CPU is taken to grow either with a host's CPU use or with its syscall rate. The
+//! patched hosts say which, as far as they differ, and the interval covers both while they cannot.
 
 use crate::distributions::t_quantile;
 use crate::stats::{SMALLEST_NOISE, mean, normalise};
@@ -112,8 +112,8 @@ impl CostModel {
         })
     }
 
-    /// Percent busy at the peak once patched: the low end of the 95% interval, the forecast, and the
-    /// high end.
+    /// Percent busy at the peak once patched: the low end of the 95% interval, the forecast, and
+    /// the high end.
     pub fn forecast(&self, peak: DailyPeak) -> Result<[f64; 3], Unlike> {
         let (now, intensity) = (peak.usage.busy_pct, peak.usage.intensity());
         if now > FURTHEST_LOAD * self.busiest_pct {

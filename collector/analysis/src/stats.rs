@@ -59,7 +59,8 @@ pub(crate) fn robust_sd(deviations: impl IntoIterator<Item = f64>) -> Option<f64
 
 /// The noise between neighbouring values, which neither steps nor slow movement inflate.
 ///
-/// Rounded readings often repeat, so where the median difference is zero a higher percentile is used.
+/// Rounded readings often repeat, so where the median difference is zero a higher percentile is
+/// used.
 pub(crate) fn point_noise(values: &[f64]) -> f64 {
     let mut sizes: Vec<_> = values.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
     if sizes.is_empty() {

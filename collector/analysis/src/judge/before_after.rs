@@ -92,7 +92,8 @@ fn block_means(panel: &Panel) -> Option<Vec<BlockMean>> {
         .then_some(block_means)
 }
 
-/// Each host's own change. Empty for a single host, whose own noise cannot be told from shared noise.
+/// Each host's own change. Empty for a single host, whose own noise cannot be told from shared
+/// noise.
 fn changes<'a>(panel: &Panel<'a>) -> Vec<HostChange<'a>> {
     let Some(own) = CommonMovement::fit(panel).own_noise(panel) else { return Vec::new() };
     let change = |(at, unit): (usize, &Unit<'a>)| {

@@ -8,7 +8,8 @@ use crate::stats::{SMALLEST_NOISE, mean};
 /// The noise is fitted on at most this many hosts, evenly chosen.
 const NOISE_SAMPLE: usize = 16;
 
-/// A host's variance is shrunk toward the cohort's, which weighs as much as this many of its blocks.
+/// A host's variance is shrunk toward the cohort's, which weighs as much as this many of its
+/// blocks.
 const NOISE_PRIOR_BLOCKS: f64 = 10.0;
 
 /// Each unit's level and each block's common movement, fitted on unpatched cells.

@@ -92,8 +92,8 @@ pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>>
     }
     .widened(panel, tail);
     if let Some(lead) = pre_trend {
-        // If the pre-trend lasted, the estimate includes it. If it ended at the patch, it raised only
-        // the baseline, and the estimate is too low. The interval covers both.
+        // If the pre-trend lasted, the estimate includes it. If it ended at the patch, it raised
+        // only the baseline, and the estimate is too low. The interval covers both.
         estimate.allow_for(-lead);
         estimate.allow_for(lead * PRE_TREND_IN_BASELINE);
     }

@@ -1,7 +1,7 @@
 //! The impact of a rollout on each cohort.
 //!
-//! Series are cut into `segments` of patched and unpatched points, which are averaged into a `panel`
-//! of hosts by blocks of time. `measure` then tries three designs, the most trusted first:
+//! Series are cut into `segments` of patched and unpatched points, which are averaged into a
+//! `panel` of hosts by blocks of time. `measure` then tries three designs, the most trusted first:
 //! `controlled` (difference in differences), `before_after` (an interrupted time series) and
 //! `replaced` (two groups of hosts).
 //!

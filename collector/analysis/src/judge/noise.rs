@@ -1,8 +1,8 @@
 //! How much a series moves with no patch, and how strongly that movement is autocorrelated.
 //!
-//! Noise is the sum of white noise, an AR(1) part whose autocorrelation fades with time, and a random
-//! walk. A short history cannot tell their mix, so every mix on a grid is kept, weighted by its
-//! posterior probability (Bayesian model averaging).
+//! Noise is the sum of white noise, an AR(1) part whose autocorrelation fades with time, and a
+//! random walk. A short history cannot tell their mix, so every mix on a grid is kept, weighted by
+//! its posterior probability (Bayesian model averaging).
 
 use crate::distributions::{ScaledT, mixture_quantile};
 use crate::stats::{SMALLEST_NOISE, normalise};

@@ -1,4 +1,5 @@
-//! Cold caches: how long to leave out after a reboot, and how much of the rest may still be warm-up.
+//! Cold caches: how long to leave out after a reboot, and how much of the rest may still be
+//! warm-up.
 
 use super::fixed_effects::TwoWayLayout;
 use super::noise::{Noise, VarianceTerms};
@@ -130,7 +131,7 @@ impl<'n> WarmUpCurve<'n> {
             let blocks = faded.min(last.age as f64 * LARGEST_CUT).ceil() as i64;
             cut = cut.max((blocks * self.grid.block).min(LONGEST));
             (time_constant, height) = (
-                time_constant.max(SLOWER_THAN_DETECTED_SDS * decay.time_constant),
+                time_constant.max(SLOWER_THAN_SEEN * decay.time_constant),
                 height.max(decay.height),
             );
         }

@@ -81,7 +81,8 @@ pub(super) fn steps(
             }
         };
         let scored: Vec<_> = candidates.iter().map(|&at| (at, z_score(at))).collect();
-        // A candidate beside a clearer one may only reflect that step, so it waits for the next round.
+        // A candidate beside a clearer one may only reflect that step, so it waits for the next
+        // round.
         let is_peak = |&index: &usize| {
             let (at, (own, width)) = (scored[index].0, (scored[index].1, background.widest()));
             let near = |other: &&(usize, f64)| other.0.abs_diff(at) < width;
@@ -241,7 +242,8 @@ impl BackgroundJumps {
         self.scales.last().map_or(0, |(width, _)| *width)
     }
 
-    /// By how many standard deviations the jump at `at` stands out, at the width that suits it best.
+    /// By how many standard deviations the jump at `at` stands out, at the width that suits it
+    /// best.
     fn z_score(&self, sums: &PrefixSums, from: usize, at: usize, to: usize) -> f64 {
         let at_width = |&(width, variance): &(usize, f64)| {
             let (before, after) = (width.min(at - from), width.min(to - at));

@@ -74,7 +74,8 @@ pub(super) fn edges(times: &[i64], values: &[f64], steps: &[ConfirmedStep]) -> V
     (0..steps.len()).map(is_edge).collect()
 }
 
-/// Whether the series makes much the same jump at this time on most other days, or in most other weeks.
+/// Whether the series makes much the same jump at this time on most other days, or in most other
+/// weeks.
 fn recurs(times: &[i64], values: &[f64], step: &ConfirmedStep) -> bool {
     let time = times[step.at];
     let room = (time - times[step.from]).min(times[step.to - 1] - time);

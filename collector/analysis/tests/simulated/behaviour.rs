@@ -100,10 +100,11 @@ fn a_cost_that_goes_away_ends_the_finding() {
         let ends = |fleet: &SimFleet| -> Rate {
             let has_ended =
                 |found: Impact| found.ended.is_some() && found.verdict != Verdict::Regression;
-            runs("gone", 5).map(|mut random| has_ended(impact(&fleet.run(&mut random)))).collect()
+            runs("gone", 20).map(|mut random| has_ended(impact(&fleet.run(&mut random)))).collect()
         };
         assert!(ends(&fleet).at_most(0.01));
         let ended = ends(&SimFleet { ends: Some((5 * DAY, false)), ..fleet.clone() });
+        println!("a cost that goes away, {:?}: ended {ended}", fleet.waves);
         assert!(ended.at_least(0.9), "{ended} of {:?}", fleet.waves);
     }
 }

@@ -69,7 +69,9 @@ fn the_shape_of_a_shift_is_named() {
             );
             impact.shape == Some(shape)
         };
-        assert!(runs("shape", 4).map(is_named).collect::<Rate>().at_least(0.95), "{shape:?}");
+        let named: Rate = runs("shape", 20).map(is_named).collect();
+        println!("shape, {shape:?}: named {named}");
+        assert!(named.at_least(0.95), "{shape:?}");
     }
 }
 
@@ -105,7 +107,7 @@ fn twelve_harmless_metrics_raise_no_more_alarms_than_one() {
         }
         is_alarm(&impact(&dataset))
     };
-    let alarms: Rate = runs("many", 12).map(alarm).collect();
+    let alarms: Rate = runs("many", 25).map(alarm).collect();
     println!("twelve harmless metrics: alarms {alarms}");
     assert!(alarms.at_most(0.02));
 }

@@ -2,6 +2,10 @@
 //!
 //! Every run is seeded. `PATCHWATCH_SIM_RUNS` multiplies the number of runs and
 //! `PATCHWATCH_SIM_SEED` picks other ones; `--nocapture` prints the rates.
+//!
+//! A bar applies to the share observed, with no allowance for chance. Under another seed a short
+//! run can miss one by luck, so raise the number of runs before concluding that the analysis is at
+//! fault.
 
 mod behaviour;
 mod fleet;

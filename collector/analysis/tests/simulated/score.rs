@@ -47,15 +47,13 @@ impl Rate {
         f64::from(self.hits) / f64::from(self.chances.max(1))
     }
 
-    /// Whether the count is in keeping with a true rate of `limit` or less. A short run gets two
-    /// standard deviations of grace, which more runs shrink.
+    /// There is no allowance for chance: the runs are seeded, so the observed share is the bar.
     pub(crate) fn at_most(self, limit: f64) -> bool {
-        self.share()
-            <= limit + 2.0 * (limit * (1.0 - limit) / f64::from(self.chances.max(1))).sqrt()
+        self.chances > 0 && self.share() <= limit
     }
 
     pub(crate) fn at_least(self, limit: f64) -> bool {
-        Self { hits: self.chances - self.hits, ..self }.at_most(1.0 - limit)
+        self.chances > 0 && self.share() >= limit
     }
 }
 

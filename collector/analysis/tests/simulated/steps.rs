@@ -99,7 +99,7 @@ fn steps_are_found_where_they_are_and_nowhere_else() {
             let near = |(step, at): (&Step, &usize)| step.index.abs_diff(*at) <= 5;
             found.len() == wanted.len() && found.iter().zip(wanted).all(near)
         };
-        let right: Rate = runs(name, 30).map(is_right).collect();
+        let right: Rate = runs(name, 100).map(is_right).collect();
         println!("steps, {name}: right {right}");
         failed.extend((!right.at_least(0.9)).then_some(name));
     }
@@ -159,7 +159,7 @@ fn the_live_watch_sees_a_lasting_shift_within_forty_points() {
         let is_seen =
             |points: &[Point]| recent_step(points).is_some_and(|step| step.index.abs_diff(60) <= 5);
         let series: Vec<_> =
-            runs(name, 200).map(|mut random| SHARED_MACHINE.run(shape, &mut random)).collect();
+            runs(name, 1000).map(|mut random| SHARED_MACHINE.run(shape, &mut random)).collect();
         let soon: Rate =
             series.iter().map(|points| (90..=100).any(|end| is_seen(&points[..end]))).collect();
         let polled =
@@ -186,7 +186,7 @@ fn the_live_watch_ignores_what_does_not_last() {
             let points = SHARED_MACHINE.run(shape, &mut random);
             (60..=240).step_by(18).any(|end| recent_step(&points[..end]).is_some())
         };
-        let alarms: Rate = runs(name, 200).map(alarm).collect();
+        let alarms: Rate = runs(name, 1000).map(alarm).collect();
         println!("live watch, {name}: alarms {alarms}");
         assert!(alarms.at_most(0.04), "{name}");
     }
@@ -214,7 +214,7 @@ fn the_live_watch_sees_a_restless_series_leave_its_range() {
             let mut steps = [102, 120].into_iter().filter_map(|end| recent_step(&points[..end]));
             steps.any(|step| step.index.abs_diff(62) <= 5)
         };
-        let seen: Rate = runs("restless", 200).map(is_seen).collect();
+        let seen: Rate = runs("restless", 1000).map(is_seen).collect();
         println!("live watch, restless, {name}: seen {seen}");
         assert!(seen.at_least(0.95), "{name}");
     }
@@ -239,7 +239,7 @@ fn the_live_watch_ignores_what_does_not_last_in_a_restless_series() {
             let mut steps = (60..=240).step_by(18).filter_map(|end| recent_step(&points[..end]));
             steps.any(|step| step.after > 1.5 * LEVEL)
         };
-        let alarms: Rate = runs(name, 200).map(alarm).collect();
+        let alarms: Rate = runs(name, 1000).map(alarm).collect();
         println!("live watch, restless, {name}: alarms {alarms}");
         assert!(alarms.at_most(0.04), "{name}");
     }
