@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use patchwatch_proto::Report;
 
-use crate::config::Config;
-use crate::metrics::Metrics;
+use crate::config::AgentConfig;
+use crate::metrics::AgentMetrics;
 use crate::reporter::Reporter;
-use crate::sender::Client;
-use crate::state::{self, InUse, State};
+use crate::sender::CollectorClient;
+use crate::state::{self, InUse, StateDir};
 use crate::sys::signals::Signals;
 
 /// Fails only if reports could not be kept or delivered: a host may lack any sampler.
-pub(crate) fn run(mut config: Config, signals: &Signals) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(mut config: AgentConfig, signals: &Signals) -> anyhow::Result<ExitCode> {
     config.interval = Duration::from_secs(1);
-    let mut table = Table::default();
+    let mut table = CheckTable::default();
     // A running agent holds the StatsD address, which must not hide the other answers.
     if let Some(address) = config.statsd
         && let Err(error) = std::net::UdpSocket::bind(address)
@@ -27,14 +27,14 @@ pub(crate) fn run(mut config: Config, signals: &Signals) -> anyhow::Result<ExitC
         table.row("", "", remedy);
         config.statsd = None;
     }
-    let mut reporter = Reporter::start(&config, &Metrics::new()?)?;
+    let mut reporter = Reporter::start(&config, &AgentMetrics::new()?)?;
     reporter.wait(signals);
     let report = reporter.report();
     table.samplers(reporter.sampler_names(), report);
     drop(reporter);
 
     table.outcome("state_dir", state_dir(&config));
-    let mut client = Client::new(&config)?;
+    let mut client = CollectorClient::new(&config)?;
     let agent_id = state::random_id()?;
     for _ in &config.collector {
         let works = format!("{} accepts this agent's token", client.collector());
@@ -48,7 +48,7 @@ pub(crate) fn run(mut config: Config, signals: &Signals) -> anyhow::Result<ExitC
     Ok(if table.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn state_dir(config: &Config) -> anyhow::Result<String> {
+fn state_dir(config: &AgentConfig) -> anyhow::Result<String> {
     let dir = config.state_dir()?;
     // Creating it as the wrong user would lock the service out.
     let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(".".as_ref());
@@ -58,7 +58,7 @@ fn state_dir(config: &Config) -> anyhow::Result<String> {
             existing.display()
         );
     }
-    match dir.join("spool").exists().then(|| State::open(&dir)) {
+    match dir.join("spool").exists().then(|| StateDir::open(&dir)) {
         Some(Err(error)) if error.is::<InUse>() => Ok(format!("{}, in use", dir.display())),
         Some(Err(error)) => Err(error),
         _ => Ok(dir.display().to_string()),
@@ -66,12 +66,12 @@ fn state_dir(config: &Config) -> anyhow::Result<String> {
 }
 
 #[derive(Default)]
-struct Table {
+struct CheckTable {
     text: String,
     failed: bool,
 }
 
-impl Table {
+impl CheckTable {
     fn samplers<'a>(&mut self, names: impl Iterator<Item = &'a str>, report: Report) {
         let (host, measured) = (report.host.unwrap_or_default(), report.measurements);
         let measured = measured.unwrap_or_default();

@@ -3,7 +3,6 @@
 //! A report moves one way: `samplers` -> `reporter` -> `spool` -> `sender`.
 
 mod check;
-mod complaint;
 mod config;
 mod http;
 mod manual;
@@ -18,11 +17,12 @@ mod spool;
 mod state;
 mod sys;
 mod text;
+mod throttled_log;
 mod tls;
 
 use std::process::ExitCode;
 
-use config::{Command, Config};
+use config::{AgentCommand, AgentConfig};
 
 fn main() -> ExitCode {
     sys::memory::keep_heap_small();
@@ -36,7 +36,7 @@ fn main() -> ExitCode {
 fn start() -> anyhow::Result<ExitCode> {
     // Before any thread starts, so that all of them inherit the mask.
     let signals = sys::signals::Signals::block()?;
-    let config = Config::load()?;
+    let config = AgentConfig::load()?;
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(config.log_level)
@@ -44,8 +44,8 @@ fn start() -> anyhow::Result<ExitCode> {
         .log_internal_errors(false)
         .init();
     match &config.command {
-        Some(Command::Manual { dir }) => manual::write(dir)?,
-        Some(Command::Check) => return check::run(config, &signals),
+        Some(AgentCommand::Manual { dir }) => manual::write(dir)?,
+        Some(AgentCommand::Check) => return check::run(config, &signals),
         None if config.once => once::run(&config, &signals)?,
         None => run::run(&config, &signals)?,
     }

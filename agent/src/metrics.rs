@@ -14,7 +14,7 @@ use prometheus::{
 use crate::config::{DEFAULT_METRICS, Listen};
 
 #[derive(Clone)]
-pub(crate) struct Metrics {
+pub(crate) struct AgentMetrics {
     registry: Registry,
     pub(crate) sampled: IntCounter,
     pub(crate) acknowledged: IntCounterVec,
@@ -28,7 +28,7 @@ pub(crate) struct Metrics {
     pub(crate) hook_duty: GaugeVec,
 }
 
-impl Metrics {
+impl AgentMetrics {
     pub(crate) fn new() -> prometheus::Result<Self> {
         fn add<C: Collector + Clone + 'static>(to: &Registry, metric: C) -> prometheus::Result<C> {
             to.register(Box::new(metric.clone())).map(|()| metric)

@@ -6,13 +6,13 @@ use anyhow::Context;
 use patchwatch_proto::{Count, Cpu, Database, Histogram, Host, Report, Stream, Syscalls};
 use serde_json::{Value, json};
 
-use crate::config::Config;
-use crate::metrics::Metrics;
+use crate::config::AgentConfig;
+use crate::metrics::AgentMetrics;
 use crate::reporter::Reporter;
 use crate::sys::signals::Signals;
 
-pub(crate) fn run(config: &Config, signals: &Signals) -> anyhow::Result<()> {
-    let mut reporter = Reporter::start(config, &Metrics::new()?)?;
+pub(crate) fn run(config: &AgentConfig, signals: &Signals) -> anyhow::Result<()> {
+    let mut reporter = Reporter::start(config, &AgentMetrics::new()?)?;
     reporter.wait(signals);
     let view = view(reporter.report())?;
     writeln!(std::io::stdout(), "{view:#}").context("cannot print the report")

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use patchwatch_proto::{Host, Measurements, Report, Unavailable, limits};
 use prost::Message;
 
-use crate::complaint::Complaint;
-use crate::config::Config;
-use crate::metrics::Metrics;
+use crate::config::AgentConfig;
+use crate::metrics::AgentMetrics;
 use crate::root::Root;
-use crate::samplers::{self, Sample, Sampler, unavailable};
+use crate::samplers::{self, HostSample, Sampler, unavailable};
 use crate::sys::clock;
 use crate::sys::signals::Signals;
+use crate::throttled_log::ThrottledLog;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -26,19 +26,19 @@ pub(crate) struct Reporter {
     sequence: u64,
     /// When the current interval should have begun. Lateness does not add up.
     due: Instant,
-    began: Moment,
-    metrics: Metrics,
+    began: ClockReading,
+    metrics: AgentMetrics,
     missing: BTreeMap<String, Unavailable>,
-    invalid: Complaint,
+    invalid: ThrottledLog,
 }
 
-struct Moment {
+struct ClockReading {
     instant: Instant,
     unix_ms: i64,
     uptime_ms: u64,
 }
 
-impl Moment {
+impl ClockReading {
     fn now() -> Self {
         Self { instant: Instant::now(), unix_ms: clock::unix_ms(), uptime_ms: clock::uptime_ms() }
     }
@@ -46,7 +46,7 @@ impl Moment {
 
 impl Reporter {
     /// Starts the samplers, and with them the first interval.
-    pub(crate) fn start(config: &Config, metrics: &Metrics) -> anyhow::Result<Self> {
+    pub(crate) fn start(config: &AgentConfig, metrics: &AgentMetrics) -> anyhow::Result<Self> {
         let mut labels: BTreeMap<_, _> = config.label.iter().cloned().collect();
         let host = Host {
             name: config.host_name()?,
@@ -65,7 +65,7 @@ impl Reporter {
         samplers: Vec<Box<dyn Sampler>>,
         root: Root,
         host: Host,
-        metrics: &Metrics,
+        metrics: &AgentMetrics,
     ) -> anyhow::Result<Self> {
         Ok(Self {
             samplers,
@@ -74,10 +74,10 @@ impl Reporter {
             host,
             sequence: getrandom::u64()? >> 12,
             due: Instant::now(),
-            began: Moment::now(),
+            began: ClockReading::now(),
             metrics: metrics.clone(),
             missing: BTreeMap::new(),
-            invalid: Complaint::default(),
+            invalid: ThrottledLog::default(),
         })
     }
 
@@ -108,11 +108,11 @@ impl Reporter {
 
     /// Ends the interval and begins the next.
     pub(crate) fn report(&mut self) -> Report {
-        let began = std::mem::replace(&mut self.began, Moment::now());
+        let began = std::mem::replace(&mut self.began, ClockReading::now());
         let millis = ((self.began.instant - began.instant).as_secs_f64() * 1e3).round() as u64;
         let measurements = Measurements { millis: millis.max(1), ..Default::default() };
         let host = Host { boot_id: self.root.boot_id(), ..self.host.clone() };
-        let mut sample = Sample { host, measurements, databases: Vec::new() };
+        let mut sample = HostSample { host, measurements, databases: Vec::new() };
         self.run_samplers(&mut sample);
         fit_limits(&mut sample);
         self.log_changes(&sample.host.unavailable);
@@ -129,12 +129,12 @@ impl Reporter {
             measurements: Some(sample.measurements),
         };
         if let Err(error) = report.validate() {
-            self.invalid.raise(format!("the collector will refuse this report: {error}"));
+            self.invalid.warn(format!("the collector will refuse this report: {error}"));
         }
         report
     }
 
-    fn run_samplers(&mut self, sample: &mut Sample) {
+    fn run_samplers(&mut self, sample: &mut HostSample) {
         for sampler in &mut self.samplers {
             let started = Instant::now();
             let outcome = catch_unwind(AssertUnwindSafe(|| sampler.sample(sample)));
@@ -166,7 +166,7 @@ impl Reporter {
 }
 
 /// Gives up the last streams, which are the clients' own, rather than the whole report.
-fn fit_limits(sample: &mut Sample) {
+fn fit_limits(sample: &mut HostSample) {
     let room =
         limits::REPORT_BYTES - sample.host.encoded_len().min(limits::REPORT_BYTES / 2) - 4096;
     let measurements = &mut sample.measurements;
@@ -183,14 +183,14 @@ mod tests {
 
     use super::*;
 
-    struct Fake(&'static str, fn(&mut Sample));
+    struct Fake(&'static str, fn(&mut HostSample));
 
     impl Sampler for Fake {
         fn name(&self) -> &str {
             self.0
         }
 
-        fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+        fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
             self.1(sample);
             Ok(())
         }
@@ -198,7 +198,9 @@ mod tests {
 
     fn report(samplers: Vec<Box<dyn Sampler>>) -> Report {
         let host = Host { name: "db-1".into(), interval_ms: 1000, ..Host::default() };
-        Reporter::with(samplers, Root::live(), host, &Metrics::new().unwrap()).unwrap().report()
+        Reporter::with(samplers, Root::live(), host, &AgentMetrics::new().unwrap())
+            .unwrap()
+            .report()
     }
 
     #[test]

@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use prost::Message;
 
-use crate::config::Config;
-use crate::metrics::Metrics;
+use crate::config::AgentConfig;
+use crate::metrics::AgentMetrics;
 use crate::reporter::Reporter;
-use crate::sender::{Client, Sender};
+use crate::sender::{CollectorClient, ReportSender};
 use crate::spool::Spool;
-use crate::state::State;
+use crate::state::StateDir;
 use crate::sys::memory;
 use crate::sys::signals::Signals;
 
 /// How long the last send may hold up a shutdown.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-pub(crate) fn run(config: &Config, signals: &Signals) -> anyhow::Result<()> {
-    let metrics = Metrics::new()?;
-    let client = Client::new(config)?;
-    let state = State::open(&config.state_dir()?)?;
+pub(crate) fn run(config: &AgentConfig, signals: &Signals) -> anyhow::Result<()> {
+    let metrics = AgentMetrics::new()?;
+    let client = CollectorClient::new(config)?;
+    let state = StateDir::open(&config.state_dir()?)?;
     let spool = Spool::open(&state.spool_dir(), config.spool_bytes())?;
     metrics.serve(config.metrics_listen)?;
     let mut reporter = Reporter::start(config, &metrics)?;
@@ -31,7 +31,7 @@ pub(crate) fn run(config: &Config, signals: &Signals) -> anyhow::Result<()> {
         spool.waiting(),
         state.spool_dir().display(),
     );
-    let mut sender = Sender::start(config, client, state, spool, &metrics)?;
+    let mut sender = ReportSender::start(config, client, state, spool, &metrics)?;
     memory::forget_start_up();
     loop {
         let whole = reporter.wait(signals);

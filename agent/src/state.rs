@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 const ID_FILE: &str = "agent-id";
 
 /// Holds the folder's lock until it is dropped or the process dies.
-pub(crate) struct State {
+pub(crate) struct StateDir {
     dir: PathBuf,
     folder: File,
     agent_id: String,
@@ -20,7 +20,7 @@ pub(crate) struct State {
 #[error("another agent is using {}; stop it, or give this one its own --state-dir", .0.display())]
 pub(crate) struct InUse(PathBuf);
 
-impl State {
+impl StateDir {
     pub(crate) fn open(dir: &Path) -> anyhow::Result<Self> {
         let unusable = || {
             format!(

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 
 use crate::load::Load;
 use crate::support::agent::{Agent, reporting};
-use crate::support::collector::Collector;
+use crate::support::collector::MockCollector;
 use crate::support::{self, Process, free_port};
 use crate::usage;
 
@@ -48,7 +48,7 @@ fn measure(load: &Load, intervals: usize, with_reference: bool) {
     let exporter_address = format!("127.0.0.1:{}", free_port());
     let mut exporter = Command::new("prometheus-node-exporter");
     let exporter = Process::quiet(exporter.args(["--web.listen-address", &exporter_address]));
-    let [collector, reference] = [(); 2].map(|()| Collector::start(None));
+    let [collector, reference] = [(); 2].map(|()| MockCollector::start(None));
     let states = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let always_on = &format!("--overhead-budget off --no-canaries {}", load.watch());
     let _reference = with_reference

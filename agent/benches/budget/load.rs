@@ -4,7 +4,7 @@ use std::process::Command;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::support::servers::Server;
+use crate::support::servers::DatabaseServer;
 use crate::support::{Process, free_port, run};
 
 /// The clients stop by themselves after this, should the benchmark be killed.
@@ -12,7 +12,7 @@ const MOST_REQUESTS: &str = "200000000";
 
 pub(crate) struct Load {
     pub(crate) client: Process,
-    pub(crate) server: Server,
+    pub(crate) server: DatabaseServer,
     /// The agent's flag for probing this database.
     pub(crate) probe: String,
 }
@@ -20,7 +20,7 @@ pub(crate) struct Load {
 impl Load {
     pub(crate) fn redis() -> Self {
         on_last_core(|| {
-            let server = Server::redis(free_port(), "").unwrap();
+            let server = DatabaseServer::redis(free_port(), "").unwrap();
             let mut client = Command::new("redis-benchmark");
             client.args([
                 "-p",
@@ -45,7 +45,7 @@ impl Load {
 
     pub(crate) fn pgbench() -> Self {
         on_last_core(|| {
-            let server = Server::postgres().unwrap();
+            let server = DatabaseServer::postgres().unwrap();
             run(&mut server.postgres_client("pgbench", "-i -s 1").unwrap());
             let client = server.postgres_client("pgbench", &format!("-S -n -t {MOST_REQUESTS}"));
             let probe = format!("--probe db=postgres://127.0.0.1:{}", server.port);

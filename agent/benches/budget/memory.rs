@@ -5,16 +5,16 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::support::agent::{Agent, reporting};
-use crate::support::collector::{Certificates, Collector};
+use crate::support::collector::{Certificates, MockCollector};
 use crate::support::free_port;
-use crate::support::servers::{RedisClient, Server};
+use crate::support::servers::{DatabaseServer, RedisClient};
 use crate::usage::megabytes;
 
 pub(crate) fn run(intervals: u64) {
     let dir = tempfile::tempdir().unwrap();
     let certificates = Certificates::new(dir.path());
-    let collector = Collector::start(Some(&certificates));
-    let redis = Server::redis(free_port(), "").unwrap();
+    let collector = MockCollector::start(Some(&certificates));
+    let redis = DatabaseServer::redis(free_port(), "").unwrap();
     let flags = format!(
         "--interval 100ms --statsd 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --ca-file {} \
          --probe db=redis://127.0.0.1:{}",
@@ -56,6 +56,6 @@ pub(crate) fn run(intervals: u64) {
     println!("peak {:.2} MB; {delivered} reports delivered", megabytes(pid, "VmHWM"));
 }
 
-fn acknowledged(collector: &Collector) -> usize {
+fn acknowledged(collector: &MockCollector) -> usize {
     collector.deliveries().drain(..).filter(|d| d.acknowledged).map(|d| d.reports.len()).sum()
 }

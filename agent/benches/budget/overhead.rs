@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use crate::load::Load;
 use crate::statistics::trimmed_mean;
 use crate::support::agent::{Agent, reporting};
-use crate::support::collector::Collector;
+use crate::support::collector::MockCollector;
 use crate::usage;
 
 const SLICE: Duration = Duration::from_millis(4);
@@ -30,7 +30,7 @@ struct Slice {
 }
 
 pub(crate) fn run(load: &Load, seconds: u64, flags: &str) {
-    let (collector, state) = (Collector::start(None), tempfile::tempdir().unwrap());
+    let (collector, state) = (MockCollector::start(None), tempfile::tempdir().unwrap());
     let flags = format!("--statsd 127.0.0.1:0 {} {} {flags}", load.watch(), load.probe);
     let agent = Agent::start(&mut reporting(&collector.url, state.path(), &flags));
     sleep(Duration::from_secs(1));

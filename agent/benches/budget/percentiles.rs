@@ -8,10 +8,10 @@ use patchwatch_proto::Histogram;
 
 use crate::load::Load;
 use crate::support::agent::{Agent, reporting};
-use crate::support::collector::Collector;
+use crate::support::collector::MockCollector;
 
 pub(crate) fn run(seconds: u64) {
-    let (load, collector) = (Load::redis(), Collector::start(None));
+    let (load, collector) = (Load::redis(), MockCollector::start(None));
     let mut timings = [Histogram::default(), Histogram::default()];
     let (began, mut pairs) = (Instant::now(), 0);
     while began.elapsed().as_secs() < seconds {

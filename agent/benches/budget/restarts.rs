@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::load::Load;
 use crate::statistics::{mean, trimmed_mean};
 use crate::support::agent::{Agent, reporting};
-use crate::support::collector::Collector;
+use crate::support::collector::MockCollector;
 use crate::usage;
 
 /// One interval, so every round pays for a window, the canaries and a report. That is more than
@@ -18,7 +18,7 @@ const ROUND: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(130);
 
 pub(crate) fn run(load: &Load, seconds: u64, flags: &str) {
-    let (collector, state) = (Collector::start(None), tempfile::tempdir().unwrap());
+    let (collector, state) = (MockCollector::start(None), tempfile::tempdir().unwrap());
     let flags =
         format!("--interval 1s --statsd 127.0.0.1:0 {} {} {flags}", load.watch(), load.probe);
     sleep(ROUND);

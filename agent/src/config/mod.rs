@@ -27,9 +27,9 @@ const PROBES: usize = 32;
 /// PATCHWATCH_TOKEN or --token-file.
 #[derive(Clone, clap::Parser)]
 #[command(name = "patchwatch-agent", version)]
-pub(crate) struct Config {
+pub(crate) struct AgentConfig {
     #[command(subcommand)]
-    pub(crate) command: Option<Command>,
+    pub(crate) command: Option<AgentCommand>,
 
     /// TOML file whose keys are these flags [default: /etc/patchwatch/agent.toml, if it exists]
     #[arg(long, value_name = "FILE")]
@@ -121,7 +121,7 @@ pub(crate) struct Config {
 }
 
 #[derive(Clone, clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum AgentCommand {
     /// Say what works on this host, and why the rest does not
     Check,
     /// Write man pages and shell completions into a folder
@@ -129,7 +129,7 @@ pub(crate) enum Command {
     Manual { dir: PathBuf },
 }
 
-impl Config {
+impl AgentConfig {
     pub(crate) fn load() -> anyhow::Result<Self> {
         let config = sources::merge()?;
         config.validate()?;

@@ -8,15 +8,15 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches};
 use toml::{Table, Value};
 
-use super::Config;
+use super::AgentConfig;
 
 const DEFAULT_FILE: &str = "/etc/patchwatch/agent.toml";
 const PREFIX: &str = "PATCHWATCH_AGENT_";
 
-pub(super) fn merge() -> anyhow::Result<Config> {
+pub(super) fn merge() -> anyhow::Result<AgentConfig> {
     let given = command().get_matches();
     refuse_misspelt_variables()?;
-    let mut config = Config::from_arg_matches(&given)?;
+    let mut config = AgentConfig::from_arg_matches(&given)?;
     let default = Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists());
     let Some(path) = config.config.clone().or(default) else { return Ok(config) };
 
@@ -38,7 +38,7 @@ pub(super) fn merge() -> anyhow::Result<Config> {
 
 /// Every flag also follows a subcommand, and has a variable.
 pub(crate) fn command() -> Command {
-    Config::command().mut_args(|arg| {
+    AgentConfig::command().mut_args(|arg| {
         let variable = format!("{PREFIX}{}", arg.get_id().as_str().to_uppercase());
         let arg = if arg.get_env().is_none() { arg.env(variable) } else { arg };
         let arg = arg.global(true).hide_env_values(true);
@@ -52,12 +52,12 @@ pub(crate) fn command() -> Command {
     })
 }
 
-fn parse(arguments: Vec<OsString>) -> anyhow::Result<Config> {
+fn parse(arguments: Vec<OsString>) -> anyhow::Result<AgentConfig> {
     let matches = command().try_get_matches_from(arguments).map_err(|error| {
         let text = error.to_string();
         anyhow!("{}", text.lines().next().unwrap_or_default().trim_start_matches("error: "))
     })?;
-    Ok(Config::from_arg_matches(&matches)?)
+    Ok(AgentConfig::from_arg_matches(&matches)?)
 }
 
 fn is_given(matches: &ArgMatches, id: &str) -> bool {

@@ -31,9 +31,9 @@ pub(crate) enum SyscallCounter {
     Off,
 }
 
-type Parsed<T> = Result<T, String>;
+type FlagResult<T> = Result<T, String>;
 
-pub(super) fn collector(text: &str) -> Parsed<Url> {
+pub(super) fn collector(text: &str) -> FlagResult<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("write a URL such as http://127.0.0.1:7741")?;
     if url.username().is_empty() && url.password().is_none() && url.query().is_none() {
@@ -43,19 +43,19 @@ pub(super) fn collector(text: &str) -> Parsed<Url> {
     }
 }
 
-pub(super) fn host_name(text: &str) -> Parsed<String> {
+pub(super) fn host_name(text: &str) -> FlagResult<String> {
     if matches!(text, "." | "..") {
         return Err("a host's name must be usable in a URL; choose another".into());
     }
     name("the name", text)
 }
 
-pub(super) fn label(text: &str) -> Parsed<(String, String)> {
+pub(super) fn label(text: &str) -> FlagResult<(String, String)> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as role=primary")?;
     Ok((name("the key", key)?, name("the value", value)?))
 }
 
-pub(super) fn watch_port(text: &str) -> Parsed<(String, u16)> {
+pub(super) fn watch_port(text: &str) -> FlagResult<(String, u16)> {
     let (database, port) = text.split_once('=').ok_or("write NAME=PORT, such as redis=6379")?;
     if database.len() > 100 {
         return Err("shorten the name to 100 bytes".into());
@@ -64,15 +64,15 @@ pub(super) fn watch_port(text: &str) -> Parsed<(String, u16)> {
     Ok((name("the name", database)?, port.ok_or("the port must be from 1 to 65535")?))
 }
 
-pub(super) fn interval(text: &str) -> Parsed<Duration> {
+pub(super) fn interval(text: &str) -> FlagResult<Duration> {
     duration(text, limits::MIN_INTERVAL_MS, limits::MAX_INTERVAL_MS)
 }
 
-pub(super) fn wait(text: &str) -> Parsed<Duration> {
+pub(super) fn wait(text: &str) -> FlagResult<Duration> {
     duration(text, 1, 300_000)
 }
 
-pub(super) fn size(text: &str) -> Parsed<u64> {
+pub(super) fn size(text: &str) -> FlagResult<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit: Option<u64> = match &*unit.to_ascii_lowercase() {
         "" | "b" => Some(1),
@@ -89,7 +89,7 @@ pub(super) fn size(text: &str) -> Parsed<u64> {
     bytes.ok_or("write a size of at least 16KiB, such as 200MiB".into())
 }
 
-pub(super) fn budget(text: &str) -> Parsed<Budget> {
+pub(super) fn budget(text: &str) -> FlagResult<Budget> {
     match text.trim_end_matches('%').parse::<f64>() {
         _ if text == "off" => Ok(Budget::Off),
         Ok(percent) if (0.01..=100.0).contains(&percent) => Ok(Budget::Share(percent / 100.0)),
@@ -97,21 +97,21 @@ pub(super) fn budget(text: &str) -> Parsed<Budget> {
     }
 }
 
-pub(super) fn address(text: &str) -> Parsed<SocketAddr> {
+pub(super) fn address(text: &str) -> FlagResult<SocketAddr> {
     let addresses = text.to_socket_addrs().into_iter().flatten();
     let address = addresses.min_by_key(SocketAddr::is_ipv6);
     address.ok_or("write an address and a port, such as 127.0.0.1:8125".into())
 }
 
-pub(super) fn listen(text: &str) -> Parsed<Listen> {
+pub(super) fn listen(text: &str) -> FlagResult<Listen> {
     if text == "off" { Ok(Listen::Off) } else { address(text).map(Listen::On) }
 }
 
-fn name(what: &str, text: &str) -> Parsed<String> {
+fn name(what: &str, text: &str) -> FlagResult<String> {
     check_name(what, text).map(|()| text.to_owned()).map_err(|error| error.to_string())
 }
 
-fn duration(text: &str, least_ms: u32, most_ms: u32) -> Parsed<Duration> {
+fn duration(text: &str, least_ms: u32, most_ms: u32) -> FlagResult<Duration> {
     let [least, most] = [least_ms, most_ms].map(|ms| Duration::from_millis(ms.into()));
     let time = humantime::parse_duration(text).ok().filter(|time| (least..=most).contains(time));
     let [least, most] = [least, most].map(humantime::format_duration);

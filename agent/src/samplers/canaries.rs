@@ -8,7 +8,7 @@ use patchwatch_proto::{Canaries as Timings, Unavailable};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use super::hooks::Hooks;
-use super::{Sample, Sampler, unavailable};
+use super::{HostSample, Sampler, unavailable};
 
 /// One run spreads widely; the least of several is steady.
 const RUNS: u32 = 10;
@@ -32,7 +32,7 @@ impl Sampler for Canaries {
         "canaries"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         if self.last_run.is_some_and(|last| last.elapsed() < LEAST_GAP) {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use patchwatch_proto::Unavailable;
 use sysinfo::{MemoryRefreshKind, System};
 
 use super::fingerprint::{first_core, has_flag};
-use super::{Cached, Sample, Sampler, disks, network};
+use super::{Cached, HostSample, Sampler, disks, network};
 use crate::root::{Root, field};
 use crate::text;
 
@@ -15,25 +15,25 @@ const DEVICES: usize = 16;
 
 type Facts = BTreeMap<String, String>;
 
-pub(super) struct Context {
+pub(super) struct ContextSampler {
     root: Root,
     /// What cannot change without a reboot, or must not seem to when a balloon moves.
     lasting: Facts,
     cached: Cached<Facts>,
 }
 
-impl Context {
+impl ContextSampler {
     pub(super) fn new(root: &Root) -> Self {
         Self { root: root.clone(), lasting: lasting(root), cached: Cached::for_intervals(6) }
     }
 }
 
-impl Sampler for Context {
+impl Sampler for ContextSampler {
     fn name(&self) -> &str {
         "context"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         sample.host.context.extend(self.lasting.clone());
         sample.host.context.extend(self.cached.get(|_| settings(&self.root)).clone());
         Ok(())
@@ -167,7 +167,8 @@ mod tests {
 
     #[test]
     fn a_captured_host_gives_its_facts() {
-        let facts = sampled(&mut Context::new(&captured("6.1-ec2-i3en-xlarge"))).host.context;
+        let facts =
+            sampled(&mut ContextSampler::new(&captured("6.1-ec2-i3en-xlarge"))).host.context;
         let keys = ["smt", "virtualization", "preemption"];
         assert_eq!(keys.map(|key| &*facts[key]), ["on", "vm", "dynamic"]);
         assert!(facts["cpu_model"].contains("Skylake") && !facts.contains_key("os"));

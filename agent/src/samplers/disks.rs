@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use patchwatch_proto::{Disk, Unavailable, limits};
 
-use super::{Baseline, Sample, Sampler, read};
+use super::{Baseline, HostSample, Sampler, read};
 use crate::root::Root;
 use crate::text;
 
 /// Reads, milliseconds reading, writes and milliseconds writing, by device.
-type Counters = BTreeMap<String, [u64; 4]>;
+type DiskCounters = BTreeMap<String, [u64; 4]>;
 
 pub(super) struct Disks {
     root: Root,
-    baseline: Baseline<Counters>,
+    baseline: Baseline<DiskCounters>,
 }
 
 impl Disks {
@@ -28,7 +28,7 @@ impl Sampler for Disks {
         "disks"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let now = parse(&read(&self.root, "proc/diskstats")?);
         let Some((before, millis)) = self.baseline.replace(&now) else { return Ok(()) };
         // The kernel prints the times as 32-bit numbers, which wrap within days on a busy disk.
@@ -51,8 +51,8 @@ pub(super) fn is_measured(name: &str) -> bool {
 }
 
 /// Leaves out partitions and stacked devices, so that nothing counts twice.
-fn parse(text: &str) -> Counters {
-    let mut disks = Counters::new();
+fn parse(text: &str) -> DiskCounters {
+    let mut disks = DiskCounters::new();
     let mut disk = "";
     for line in text.lines() {
         let fields: Vec<_> = line.split_ascii_whitespace().take(11).collect();

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use patchwatch_proto::{Fingerprint, Unavailable, limits};
 
-use super::{Cached, Sample, Sampler, unreadable};
+use super::{Cached, HostSample, Sampler, unreadable};
 use crate::root::{Root, field};
 use crate::text;
 
@@ -40,7 +40,7 @@ impl Sampler for Fingerprinter {
         "fingerprint"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let print = self.cached.get(|previous| {
             let previous = previous.and_then(Result::ok);
             // A passing failure, such as a want of descriptors, must not look like a patch.

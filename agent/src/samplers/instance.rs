@@ -3,7 +3,7 @@
 use patchwatch_proto::Unavailable;
 use serde_json::Value;
 
-use super::{Cached, Sample, Sampler, unavailable};
+use super::{Cached, HostSample, Sampler, unavailable};
 use crate::root::Root;
 use crate::text;
 
@@ -32,7 +32,7 @@ const CLOUDS: [(&str, &str, &str); 12] = [
     ("sys_vendor", "Akamai", "akamai"),
 ];
 
-pub(super) struct InstanceType {
+pub(super) struct InstanceTypeSampler {
     root: Root,
     cached: Cached<Identity>,
 }
@@ -43,18 +43,18 @@ struct Identity {
     instance_type: Option<String>,
 }
 
-impl InstanceType {
+impl InstanceTypeSampler {
     pub(super) fn new(root: &Root) -> Self {
         Self { root: root.clone(), cached: Cached::for_intervals(3) }
     }
 }
 
-impl Sampler for InstanceType {
+impl Sampler for InstanceTypeSampler {
     fn name(&self) -> &str {
         "instance_type"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         // An agent that starts early in a boot is ahead of cloud-init, so it keeps looking.
         let found = |known: &Identity| known.instance_type.is_some();
         let identity =

@@ -1,6 +1,6 @@
 //! The one shape of every sampler, and the list of those that run.
 //!
-//! A sampler takes its baseline when it is made, and adds to the [`Sample`] at the end of each
+//! A sampler takes its baseline when it is made, and adds to the [`HostSample`] at the end of each
 //! interval. To add one, implement [`Sampler`] and name it in [`start`].
 
 mod canaries;
@@ -23,8 +23,8 @@ use std::time::Instant;
 
 use patchwatch_proto::{Host, Measurements, Unavailable};
 
-use crate::config::Config;
-use crate::metrics::Metrics;
+use crate::config::AgentConfig;
+use crate::metrics::AgentMetrics;
 use crate::root::Root;
 use crate::text;
 
@@ -34,7 +34,7 @@ pub(crate) trait Sampler {
 
     /// Adds what happened since the last call, or says why it cannot. The words must stay the
     /// same while the cause does, since the collector stores every distinct `Host`.
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable>;
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable>;
 
     /// Called about once a second inside an interval.
     fn each_second(&mut self) {}
@@ -42,14 +42,14 @@ pub(crate) trait Sampler {
 
 /// A report in the making.
 #[derive(Default)]
-pub(crate) struct Sample {
+pub(crate) struct HostSample {
     pub(crate) host: Host,
     pub(crate) measurements: Measurements,
     /// The databases that run now, in the order of `measurements.databases`.
-    pub(crate) databases: Vec<databases::Database>,
+    pub(crate) databases: Vec<databases::RunningDatabase>,
 }
 
-impl Sample {
+impl HostSample {
     pub(crate) fn dropped(&mut self, reason: &str, count: u64) {
         if count > 0 {
             *self.measurements.dropped.entry(reason.into()).or_default() += count;
@@ -66,7 +66,10 @@ pub(crate) fn unavailable(reason: impl Display, remedy: &str) -> Unavailable {
 }
 
 /// Fails only for a setting that cannot work. What the host lacks shows in each report instead.
-pub(crate) fn start(config: &Config, metrics: &Metrics) -> anyhow::Result<Vec<Box<dyn Sampler>>> {
+pub(crate) fn start(
+    config: &AgentConfig,
+    metrics: &AgentMetrics,
+) -> anyhow::Result<Vec<Box<dyn Sampler>>> {
     let root = config.root();
     let kernel = if root.is_live() { kernel_samplers(config, metrics)? } else { switched_off() };
     let mut all: Vec<Box<dyn Sampler>> = vec![
@@ -75,8 +78,8 @@ pub(crate) fn start(config: &Config, metrics: &Metrics) -> anyhow::Result<Vec<Bo
         Box::new(network::Interfaces::new(&root)),
         Box::new(pressure::Stalls::new(&root)),
         Box::new(fingerprint::Fingerprinter::new(&root)),
-        Box::new(instance::InstanceType::new(&root)),
-        Box::new(context::Context::new(&root)),
+        Box::new(instance::InstanceTypeSampler::new(&root)),
+        Box::new(context::ContextSampler::new(&root)),
     ];
     all.extend(kernel);
     for setting in &config.probe {
@@ -96,7 +99,10 @@ pub(crate) fn start(config: &Config, metrics: &Metrics) -> anyhow::Result<Vec<Bo
 }
 
 /// Those that need the running kernel. The hooks follow `databases`, whose findings they use.
-fn kernel_samplers(config: &Config, metrics: &Metrics) -> anyhow::Result<Vec<Box<dyn Sampler>>> {
+fn kernel_samplers(
+    config: &AgentConfig,
+    metrics: &AgentMetrics,
+) -> anyhow::Result<Vec<Box<dyn Sampler>>> {
     let databases = databases::Databases::new(config);
     let hooks = hooks::Hooks::new(config, metrics);
     let canaries: Box<dyn Sampler> = if config.no_canaries {
@@ -123,7 +129,7 @@ impl Sampler for Off {
         self.0
     }
 
-    fn sample(&mut self, _: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, _: &mut HostSample) -> Result<(), Unavailable> {
         Err(self.1.clone())
     }
 }
@@ -177,8 +183,8 @@ impl<T> Cached<T> {
 }
 
 #[cfg(test)]
-fn sampled(sampler: &mut dyn Sampler) -> Sample {
-    let mut sample = Sample::default();
+fn sampled(sampler: &mut dyn Sampler) -> HostSample {
+    let mut sample = HostSample::default();
     sampler.sample(&mut sample).unwrap();
     sample
 }

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use patchwatch_proto::{Network, Unavailable};
 
-use super::{Baseline, Cached, Sample, Sampler, read};
+use super::{Baseline, Cached, HostSample, Sampler, read};
 use crate::root::Root;
 
 /// Bytes and packets received, then bytes and packets sent, by interface.
-type Counters = BTreeMap<String, [u64; 4]>;
+type InterfaceCounters = BTreeMap<String, [u64; 4]>;
 
 pub(super) struct Interfaces {
     root: Root,
-    baseline: Baseline<Counters>,
+    baseline: Baseline<InterfaceCounters>,
     cards: Cached<Vec<String>>,
 }
 
@@ -28,7 +28,7 @@ impl Sampler for Interfaces {
         "network"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let now = parse(&read(&self.root, "proc/net/dev")?);
         let Some((before, millis)) = self.baseline.replace(&now) else { return Ok(()) };
         // Bridges, bonds and veths repeat a card's packets, so they count only without a card.
@@ -55,7 +55,7 @@ pub(super) fn cards(root: &Root) -> Vec<String> {
     names
 }
 
-fn parse(text: &str) -> Counters {
+fn parse(text: &str) -> InterfaceCounters {
     let interface = |line: &str| {
         let (name, numbers) = line.rsplit_once(':')?;
         let number = |at| numbers.split_ascii_whitespace().nth(at)?.parse().ok();

@@ -2,7 +2,7 @@
 
 use patchwatch_proto::{Count, Pressure, Unavailable};
 
-use super::{Baseline, Sample, Sampler, unavailable};
+use super::{Baseline, HostSample, Sampler, unavailable};
 use crate::root::Root;
 
 pub(super) struct Stalls {
@@ -21,7 +21,7 @@ impl Sampler for Stalls {
         "pressure"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let now = read(&self.root)?;
         let Some((before, millis)) = self.baseline.replace(&now) else { return Ok(()) };
         let stalled = |at: usize| Some(Count::exact(now[at]?.checked_sub(before[at]?)?, millis));

@@ -8,7 +8,7 @@ use patchwatch_proto::{Ack, Batch, PROTOBUF};
 use prost::Message;
 use url::Url;
 
-use crate::config::Config;
+use crate::config::AgentConfig;
 use crate::root::Root;
 use crate::sys::clock;
 use crate::{http, text};
@@ -16,7 +16,7 @@ use crate::{http, text};
 const TIMEOUT: Duration = Duration::from_secs(30);
 const REPLY_BYTES: u64 = 2 << 20;
 
-pub(crate) struct Client {
+pub(crate) struct CollectorClient {
     http: ureq::Agent,
     /// Never empty. The first is the one in use.
     collectors: Vec<Url>,
@@ -29,13 +29,13 @@ pub(crate) struct Client {
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct SendError {
-    pub(super) cause: Cause,
+    pub(super) cause: FailureKind,
     pub(super) retry_after: Option<Duration>,
     message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Cause {
+pub(super) enum FailureKind {
     Unreachable,
     Token,
     /// 429, which is routine after a reboot.
@@ -45,7 +45,7 @@ pub(super) enum Cause {
     Collector,
 }
 
-impl Cause {
+impl FailureKind {
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::Unreachable => "unreachable",
@@ -57,8 +57,8 @@ impl Cause {
     }
 }
 
-impl Client {
-    pub(crate) fn new(config: &Config) -> anyhow::Result<Self> {
+impl CollectorClient {
+    pub(crate) fn new(config: &AgentConfig) -> anyhow::Result<Self> {
         let secure = config.collector.iter().any(|url| url.scheme() == "https");
         let mut client = Self {
             http: http::client(secure, config.ca_file.as_deref(), TIMEOUT)?,
@@ -98,20 +98,22 @@ impl Client {
             } else {
                 "check that it runs, and that --collector names it"
             };
-            self.error(Cause::Unreachable, &format!("cannot be reached: {error}; {remedy}"))
+            self.error(FailureKind::Unreachable, &format!("cannot be reached: {error}; {remedy}"))
         })?;
         let (cause, remedy) = match status {
             200 => return self.read_ack(&reply, sent),
             401 | 403 => {
                 if let Err(error) = self.read_token() {
-                    return Err(self.error(Cause::Token, &format!("wants a token: {error:#}")));
+                    return Err(
+                        self.error(FailureKind::Token, &format!("wants a token: {error:#}"))
+                    );
                 }
-                (Cause::Token, "put a valid ingest token in PATCHWATCH_TOKEN or --token-file")
+                (FailureKind::Token, "put a valid ingest token in PATCHWATCH_TOKEN or --token-file")
             }
-            429 => (Cause::Busy, "the agent will try again"),
-            400 | 413 => (Cause::Refused, "the agent will try smaller batches"),
-            500.. => (Cause::Collector, "the agent will try again"),
-            _ => (Cause::Collector, "check that --collector names a patchwatch collector"),
+            429 => (FailureKind::Busy, "the agent will try again"),
+            400 | 413 => (FailureKind::Refused, "the agent will try smaller batches"),
+            500.. => (FailureKind::Collector, "the agent will try again"),
+            _ => (FailureKind::Collector, "check that --collector names a patchwatch collector"),
         };
         let problem = format!("answered {status}{}; {remedy}", detail(&reply));
         Err(SendError { retry_after, ..self.error(cause, &problem) })
@@ -139,7 +141,7 @@ impl Client {
         let ack = serde_json::from_slice(reply).ok().filter(|ack| covered(ack) == sent as u64);
         let problem = "answered 200 without acknowledging every report; \
                        check that --collector names a patchwatch collector";
-        ack.ok_or_else(|| self.error(Cause::Collector, problem))
+        ack.ok_or_else(|| self.error(FailureKind::Collector, problem))
     }
 
     fn read_token(&mut self) -> anyhow::Result<()> {
@@ -156,7 +158,7 @@ impl Client {
         Ok(())
     }
 
-    fn error(&self, cause: Cause, problem: &str) -> SendError {
+    fn error(&self, cause: FailureKind, problem: &str) -> SendError {
         let message = format!("the collector at {} {problem}", self.collector());
         SendError { cause, retry_after: None, message }
     }
@@ -165,10 +167,11 @@ impl Client {
 /// The words of an RFC 9457 problem, in brackets.
 fn detail(reply: &[u8]) -> String {
     #[derive(serde::Deserialize)]
-    struct Problem {
+    struct ProblemDetails {
         title: Option<String>,
         detail: Option<String>,
     }
-    let words = serde_json::from_slice(reply).ok().and_then(|p: Problem| p.detail.or(p.title));
+    let words =
+        serde_json::from_slice(reply).ok().and_then(|p: ProblemDetails| p.detail.or(p.title));
     words.map(|words| format!(" ({})", text::sentence(&words))).unwrap_or_default()
 }

@@ -2,35 +2,35 @@
 
 mod backoff;
 mod client;
-mod courier;
+mod uploader;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use client::Client;
-use courier::Courier;
+pub(crate) use client::CollectorClient;
 use parking_lot::{Condvar, Mutex};
+use uploader::Uploader;
 
-use crate::complaint::Complaint;
-use crate::config::Config;
-use crate::metrics::Metrics;
+use crate::config::AgentConfig;
+use crate::metrics::AgentMetrics;
 use crate::spool::Spool;
-use crate::state::State;
+use crate::state::StateDir;
+use crate::throttled_log::ThrottledLog;
 
 /// The sampling thread's end of the spool.
-pub(crate) struct Sender {
+pub(crate) struct ReportSender {
     shared: Arc<Shared>,
     /// Lost reports that no report has mentioned yet, by reason.
-    untold: BTreeMap<String, u64>,
-    losses: Complaint,
+    unreported: BTreeMap<String, u64>,
+    loss_log: ThrottledLog,
     submitted: u64,
 }
 
 struct Shared {
     outbox: Mutex<Outbox>,
     changed: Condvar,
-    metrics: Metrics,
+    metrics: AgentMetrics,
 }
 
 struct Outbox {
@@ -49,21 +49,26 @@ enum Phase {
     Stopped,
 }
 
-impl Sender {
+impl ReportSender {
     pub(crate) fn start(
-        config: &Config,
-        client: Client,
-        state: State,
+        config: &AgentConfig,
+        client: CollectorClient,
+        state: StateDir,
         spool: Spool,
-        metrics: &Metrics,
+        metrics: &AgentMetrics,
     ) -> std::io::Result<Self> {
         let outbox =
             Mutex::new(Outbox { spool, rejected: 0, delivering: false, phase: Phase::Running });
         let shared = Arc::new(Shared { outbox, changed: Condvar::new(), metrics: metrics.clone() });
         shared.show(&shared.outbox.lock().spool);
-        let courier = Courier::new(shared.clone(), client, state, config.interval);
-        std::thread::Builder::new().name("sender".into()).spawn(move || courier.run())?;
-        Ok(Self { shared, untold: BTreeMap::new(), losses: Complaint::default(), submitted: 0 })
+        let uploader = Uploader::new(shared.clone(), client, state, config.interval);
+        std::thread::Builder::new().name("sender".into()).spawn(move || uploader.run())?;
+        Ok(Self {
+            shared,
+            unreported: BTreeMap::new(),
+            loss_log: ThrottledLog::default(),
+            submitted: 0,
+        })
     }
 
     pub(crate) fn submit(&mut self, report: Vec<u8>) {
@@ -81,19 +86,23 @@ impl Sender {
         let mut dropped = outbox.spool.take_dropped();
         if dropped.contains_key("spool_full") {
             let remedy = "bring the collector back, or raise --spool-size";
-            self.losses.raise(format!("the spool is full and drops its oldest reports; {remedy}"));
+            self.loss_log.warn(format!("the spool is full and drops its oldest reports; {remedy}"));
         }
         if dropped.contains_key("spool_damaged") {
-            self.losses.raise("skipped a torn or damaged report in the spool");
+            self.loss_log.warn("skipped a torn or damaged report in the spool");
         }
         if outbox.rejected > 0 {
             dropped.insert("reports_rejected".into(), std::mem::take(&mut outbox.rejected));
         }
         for (reason, count) in dropped {
             self.shared.metrics.dropped.with_label_values(&[&reason]).inc_by(count);
-            *self.untold.entry(reason).or_default() += count;
+            *self.unreported.entry(reason).or_default() += count;
         }
-        if outbox.delivering || last { std::mem::take(&mut self.untold) } else { BTreeMap::new() }
+        if outbox.delivering || last {
+            std::mem::take(&mut self.unreported)
+        } else {
+            BTreeMap::new()
+        }
     }
 
     /// Sends what it can within `patience`, and says what is left.

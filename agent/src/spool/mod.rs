@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use segments::{Position, Segments};
 
-use crate::complaint::Complaint;
+use crate::throttled_log::ThrottledLog;
 
 /// Room for reports that the disk refuses.
 const MEMORY_BYTES: usize = 1 << 20;
@@ -30,13 +30,13 @@ pub(crate) struct Spool {
     memory: BTreeMap<u64, Vec<u8>>,
     appended: u64,
     unwritable: u64,
-    set_aside: BTreeSet<Ticket>,
-    complaint: Complaint,
+    set_aside: BTreeSet<ReportKey>,
+    write_log: ThrottledLog,
 }
 
 /// Names a waiting report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Ticket {
+pub(crate) enum ReportKey {
     Disk(Position),
     Memory(u64),
 }
@@ -55,7 +55,7 @@ impl Spool {
             appended: 0,
             unwritable: 0,
             set_aside: BTreeSet::new(),
-            complaint: Complaint::default(),
+            write_log: ThrottledLog::default(),
         })
     }
 
@@ -66,14 +66,14 @@ impl Spool {
         while let Some(oldest) = self.memory.first_entry() {
             if let Err(error) = self.disk.append(oldest.get()) {
                 let remedy = "reports wait in memory until you free space there";
-                self.complaint
-                    .raise(format!("cannot write to the spool in {dir}: {error}; {remedy}"));
+                self.write_log
+                    .warn(format!("cannot write to the spool in {dir}: {error}; {remedy}"));
                 break;
             }
             oldest.remove();
         }
         if self.memory.is_empty() {
-            self.complaint.clear(format_args!("the spool in {dir} can be written again"));
+            self.write_log.recovered(format_args!("the spool in {dir} can be written again"));
         }
         while self.memory.values().map(Vec::len).sum::<usize>() > MEMORY_BYTES {
             self.memory.pop_first();
@@ -82,33 +82,33 @@ impl Spool {
     }
 
     /// The reports that can be sent, oldest first.
-    pub(crate) fn tickets(&self) -> impl DoubleEndedIterator<Item = Ticket> + '_ {
-        let memory = self.memory.keys().copied().map(Ticket::Memory);
-        let all = self.disk.waiting().map(Ticket::Disk).chain(memory);
-        all.filter(|ticket| !self.set_aside.contains(ticket))
+    pub(crate) fn keys(&self) -> impl DoubleEndedIterator<Item = ReportKey> + '_ {
+        let memory = self.memory.keys().copied().map(ReportKey::Memory);
+        let all = self.disk.waiting().map(ReportKey::Disk).chain(memory);
+        all.filter(|key| !self.set_aside.contains(key))
     }
 
     /// `None` if the report no longer exists.
-    pub(crate) fn read(&mut self, ticket: Ticket) -> io::Result<Option<Vec<u8>>> {
-        match ticket {
-            Ticket::Disk(position) => self.disk.read(position),
-            Ticket::Memory(number) => Ok(self.memory.get(&number).cloned()),
+    pub(crate) fn read(&mut self, key: ReportKey) -> io::Result<Option<Vec<u8>>> {
+        match key {
+            ReportKey::Disk(position) => self.disk.read(position),
+            ReportKey::Memory(number) => Ok(self.memory.get(&number).cloned()),
         }
     }
 
-    pub(crate) fn acknowledge(&mut self, ticket: Ticket) {
-        match ticket {
-            Ticket::Disk(position) => self.disk.remove(position),
-            Ticket::Memory(number) => drop(self.memory.remove(&number)),
+    pub(crate) fn acknowledge(&mut self, key: ReportKey) {
+        match key {
+            ReportKey::Disk(position) => self.disk.remove(position),
+            ReportKey::Memory(number) => drop(self.memory.remove(&number)),
         }
     }
 
     /// Keeps a report, but out of the others' way until [`Self::bring_back`] or a restart.
-    pub(crate) fn set_aside(&mut self, ticket: Ticket) {
+    pub(crate) fn set_aside(&mut self, key: ReportKey) {
         if self.set_aside.len() == SET_ASIDE {
             self.set_aside.pop_first();
         }
-        self.set_aside.insert(ticket);
+        self.set_aside.insert(key);
     }
 
     pub(crate) fn bring_back(&mut self) {

@@ -11,8 +11,8 @@ fn report(number: u8, bytes: usize) -> Vec<u8> {
 }
 
 fn contents(spool: &mut Spool) -> Vec<Vec<u8>> {
-    let tickets: Vec<_> = spool.tickets().collect();
-    tickets.into_iter().filter_map(|ticket| spool.read(ticket).unwrap()).collect()
+    let keys: Vec<_> = spool.keys().collect();
+    keys.into_iter().filter_map(|key| spool.read(key).unwrap()).collect()
 }
 
 fn first_segment(dir: &Path) -> PathBuf {
@@ -110,8 +110,8 @@ proptest! {
             match action {
                 0 => spool = open(),
                 1 | 2 if !list.is_empty() => {
-                    let ticket = spool.tickets().nth(size % list.len()).unwrap();
-                    spool.acknowledge(ticket);
+                    let key = spool.keys().nth(size % list.len()).unwrap();
+                    spool.acknowledge(key);
                     list.remove(size % list.len());
                 }
                 _ => {

@@ -118,7 +118,7 @@ impl Program {
         code: &[aya_obj::generated::bpf_insn],
     ) -> io::Result<Self> {
         #[repr(C)]
-        struct Attributes {
+        struct ProgramLoadAttr {
             kind: u32,
             instructions: u32,
             code: u64,
@@ -130,7 +130,7 @@ impl Program {
             ProgramSection::RawTracePoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
             _ => bpf_prog_type::BPF_PROG_TYPE_CGROUP_SKB,
         };
-        let mut attributes = Attributes {
+        let mut attributes = ProgramLoadAttr {
             kind: kind as u32,
             instructions: code.len() as u32,
             code: code.as_ptr() as u64,

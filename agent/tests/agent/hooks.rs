@@ -9,8 +9,8 @@ use patchwatch_proto::{Histogram, Report};
 use serde_json::Value;
 
 use crate::support::agent::{self, Agent, command, reporting};
-use crate::support::collector::Collector;
-use crate::support::servers::{PASSWORD, RedisClient, Server};
+use crate::support::collector::MockCollector;
+use crate::support::servers::{DatabaseServer, PASSWORD, RedisClient};
 use crate::support::{Process, eventually, free_port, have_root, run};
 use crate::{machine, named, number};
 
@@ -64,7 +64,7 @@ fn the_perf_counter_of_old_kernels_gives_the_total_and_says_what_it_lacks() {
 
 #[test]
 fn redis_is_discovered_and_its_requests_counted_on_old_connections_and_ipv6() {
-    let Some(server) = have_root().then(|| Server::redis(free_port(), "")).flatten() else {
+    let Some(server) = have_root().then(|| DatabaseServer::redis(free_port(), "")).flatten() else {
         return;
     };
     let mut clients = vec![RedisClient::connect("127.0.0.1", server.port)];
@@ -138,7 +138,7 @@ fn a_watched_port_of_any_program_is_timed_from_request_to_first_reply_byte() {
 }
 
 /// A probe is the client, so both kinds of stream must show, apart and with like counts.
-fn is_timed_in_the_kernel(server: &Server, engine: &str, url: &str) {
+fn is_timed_in_the_kernel(server: &DatabaseServer, engine: &str, url: &str) {
     let flags =
         format!("--interval 2s --probe-period 10ms --probe client={url}127.0.0.1:{}", server.port);
     let name = format!("{engine}-{}", server.port);
@@ -160,7 +160,7 @@ fn is_timed_in_the_kernel(server: &Server, engine: &str, url: &str) {
 }
 
 /// Whether a child of Postgres serves a client, or has ended and is not yet reaped.
-fn has_backends(server: &Server) -> bool {
+fn has_backends(server: &DatabaseServer) -> bool {
     let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
     let children = read(format!("/proc/{0}/task/{0}/children", server.process.0.id()));
     let mut titles = children.split_whitespace().map(|pid| read(format!("/proc/{pid}/cmdline")));
@@ -169,7 +169,7 @@ fn has_backends(server: &Server) -> bool {
 
 #[test]
 fn postgres_is_discovered_and_timed_with_all_its_backends() {
-    let Some(server) = have_root().then(Server::postgres).flatten() else { return };
+    let Some(server) = have_root().then(DatabaseServer::postgres).flatten() else { return };
     is_timed_in_the_kernel(&server, "postgres", "postgres://");
     std::fs::write(server.path().join("script"), "SELECT 1").unwrap();
     let mut pgbench = server.postgres_client("pgbench", "-n -c 3 -t 1000 -f").unwrap();
@@ -186,24 +186,24 @@ fn postgres_is_discovered_and_timed_with_all_its_backends() {
 #[test]
 #[ignore = "needs MariaDB; agent/ci.sh runs it"]
 fn mariadb_is_discovered_and_timed() {
-    let Some(server) = have_root().then(Server::mariadb).flatten() else { return };
+    let Some(server) = have_root().then(DatabaseServer::mariadb).flatten() else { return };
     is_timed_in_the_kernel(&server, "mysql", &format!("mysql://probe:{PASSWORD}@"));
 }
 
 #[test]
 #[ignore = "needs MongoDB; agent/ci.sh runs it"]
 fn mongodb_is_discovered_and_timed() {
-    let Some(server) = have_root().then(Server::mongodb).flatten() else { return };
+    let Some(server) = have_root().then(DatabaseServer::mongodb).flatten() else { return };
     is_timed_in_the_kernel(&server, "mongodb", "mongodb://");
 }
 
 #[test]
 fn a_busy_database_is_sampled_and_its_figures_are_marked_as_estimates() {
-    let Some(server) = have_root().then(|| Server::redis(free_port(), "")).flatten() else {
+    let Some(server) = have_root().then(|| DatabaseServer::redis(free_port(), "")).flatten() else {
         return;
     };
     let (_machine, state, collector) =
-        (machine(), tempfile::tempdir().unwrap(), Collector::start(None));
+        (machine(), tempfile::tempdir().unwrap(), MockCollector::start(None));
     let flags = format!("--interval 1s --no-discovery --watch-port db={}", server.port);
     let _agent = Agent::start(&mut reporting(&collector.url, state.path(), &flags));
     let mut load = Command::new("redis-benchmark");

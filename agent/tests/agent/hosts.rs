@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::agent::{Agent, command, once, reporting};
-use crate::support::collector::Collector;
+use crate::support::collector::MockCollector;
 use crate::support::{Process, eventually, program, run};
 use crate::{captured, machine, number};
 
@@ -65,7 +65,7 @@ fn every_captured_host_reads_right() {
 
 #[test]
 fn an_edit_to_the_tree_changes_the_fingerprint_of_a_running_agent() {
-    let (dir, collector) = (tempfile::tempdir().unwrap(), Collector::start(None));
+    let (dir, collector) = (tempfile::tempdir().unwrap(), MockCollector::start(None));
     let tree = dir.path().join("tree");
     run(Command::new("cp")
         .arg("-r")

@@ -5,12 +5,12 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::agent::{self, Agent};
-use crate::support::servers::{RedisClient, Server};
+use crate::support::servers::{DatabaseServer, RedisClient};
 use crate::support::{NOBODY, free_port, have_root, is_root, open_dir, run};
 use crate::{named, number};
 
 /// One interval with 500 requests, as a user who is not root and has these capabilities.
-fn report_without_root(server: &Server, capabilities: &str) -> Value {
+fn report_without_root(server: &DatabaseServer, capabilities: &str) -> Value {
     // The build folder may be closed to that user.
     let dir = open_dir();
     let binary = dir.path().join("agent").display().to_string();
@@ -28,7 +28,7 @@ fn report_without_root(server: &Server, capabilities: &str) -> Value {
 
 #[test]
 fn three_capabilities_are_enough_for_everything() {
-    let Some(server) = have_root().then(|| Server::redis(free_port(), "")).flatten() else {
+    let Some(server) = have_root().then(|| DatabaseServer::redis(free_port(), "")).flatten() else {
         return;
     };
     let report = report_without_root(&server, ",+bpf,+perfmon,+net_admin");
@@ -40,7 +40,7 @@ fn three_capabilities_are_enough_for_everything() {
 
 #[test]
 fn without_privileges_the_rest_works_and_the_report_says_what_to_grant() {
-    let Some(server) = Server::redis(free_port(), "") else { return };
+    let Some(server) = DatabaseServer::redis(free_port(), "") else { return };
     let report = report_without_root(&server, "");
     let database = named(&report["databases"], &format!("redis-{}", server.port));
     assert!(

@@ -8,20 +8,20 @@ use rustix::process::Signal;
 
 use crate::captured;
 use crate::support::agent::{Agent, reporting};
-use crate::support::collector::{Certificates, Collector, serve_http};
-use crate::support::servers::{PASSWORD, Server};
+use crate::support::collector::{Certificates, MockCollector, serve_http};
+use crate::support::servers::{DatabaseServer, PASSWORD};
 use crate::support::{free_port, open_dir};
 
 /// An agent with probes named `0`, `1` and so on.
-struct Rig {
+struct ProbeSetup {
     agent: Agent,
-    collector: Collector,
+    collector: MockCollector,
     _state: tempfile::TempDir,
 }
 
-impl Rig {
+impl ProbeSetup {
     fn start(urls: &[String], flags: &str) -> Self {
-        let (state, collector) = (tempfile::tempdir().unwrap(), Collector::start(None));
+        let (state, collector) = (tempfile::tempdir().unwrap(), MockCollector::start(None));
         let flags =
             format!("--interval 200ms --probe-period 20ms {} {flags}", captured("6.1-default"));
         let mut command = reporting(&collector.url, state.path(), &flags);
@@ -58,7 +58,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for ProbeSetup {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             let everything = format!("{} {:?}", self.agent.log(), self.collector.reports());
@@ -73,7 +73,7 @@ fn timings(stream: &Stream) -> Histogram {
 
 #[test]
 fn postgres_is_probed_by_every_kind_of_login() {
-    let Some(server) = Server::postgres() else { return };
+    let Some(server) = DatabaseServer::postgres() else { return };
     let (port, dir) = (server.port, server.path().display().to_string());
     std::fs::write(server.path().join("password"), format!("{PASSWORD}\n")).unwrap();
     let urls = [
@@ -87,10 +87,10 @@ fn postgres_is_probed_by_every_kind_of_login() {
         ),
         format!("postgres://scram:not-{PASSWORD}@127.0.0.1:{port}"),
     ];
-    let rig = Rig::start(&urls, "");
-    (0..6).for_each(|name| assert!(rig.works(name).starts_with(char::is_numeric)));
-    assert_eq!(rig.next(5, |_, _| true).0.about.unwrap(), "db-1");
-    rig.fails(6, "password authentication failed");
+    let setup = ProbeSetup::start(&urls, "");
+    (0..6).for_each(|name| assert!(setup.works(name).starts_with(char::is_numeric)));
+    assert_eq!(setup.next(5, |_, _| true).0.about.unwrap(), "db-1");
+    setup.fails(6, "password authentication failed");
 }
 
 #[test]
@@ -101,38 +101,38 @@ fn redis_is_probed_plainly_and_over_tls() {
     let flags = format!(
         "--requirepass {PASSWORD} --tls-port {secure} --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no"
     );
-    let Some(server) = Server::redis(free_port(), &flags) else { return };
+    let Some(server) = DatabaseServer::redis(free_port(), &flags) else { return };
     let urls = [
         format!("redis://:{PASSWORD}@127.0.0.1:{}", server.port),
         format!("rediss://default:{PASSWORD}@127.0.0.1:{secure}?ca_file={ca}"),
         format!("redis://127.0.0.1:{}", server.port),
         format!("redis://:not-{PASSWORD}@127.0.0.1:{}", server.port),
     ];
-    let rig = Rig::start(&urls, "");
-    (0..2).for_each(|name| assert!(rig.works(name).starts_with(char::is_numeric)));
-    rig.fails(2, "NOAUTH");
-    rig.fails(3, "WRONGPASS");
+    let setup = ProbeSetup::start(&urls, "");
+    (0..2).for_each(|name| assert!(setup.works(name).starts_with(char::is_numeric)));
+    setup.fails(2, "NOAUTH");
+    setup.fails(3, "WRONGPASS");
 }
 
 #[test]
 fn a_stall_is_a_timeout_that_counts_for_every_held_up_request_and_an_outage_is_errors() {
-    let Some(server) = Server::redis(free_port(), "") else { return };
+    let Some(server) = DatabaseServer::redis(free_port(), "") else { return };
     let port = server.port;
-    let rig = Rig::start(&[format!("redis://127.0.0.1:{port}")], "--probe-timeout 400ms");
-    rig.works(0);
+    let setup = ProbeSetup::start(&[format!("redis://127.0.0.1:{port}")], "--probe-timeout 400ms");
+    setup.works(0);
     server.process.signal(Signal::STOP);
-    let stalled = timings(&rig.next(0, |stream, _| stream.timeouts > 0).0);
+    let stalled = timings(&setup.next(0, |stream, _| stream.timeouts > 0).0);
     assert!(stalled.count() >= 20 && stalled.quantile_us(1.0).unwrap() > 390_000.0, "{stalled:?}");
     drop(server);
-    rig.next(0, |stream, host| stream.errors > 0 && host.unavailable.contains_key("probe.0"));
-    let _server = Server::redis(port, "");
-    rig.works(0);
+    setup.next(0, |stream, host| stream.errors > 0 && host.unavailable.contains_key("probe.0"));
+    let _server = DatabaseServer::redis(port, "");
+    setup.works(0);
 }
 
 #[test]
 #[ignore = "needs MariaDB; agent/ci.sh runs it"]
 fn mariadb_is_probed_over_tcp_tls_and_its_socket() {
-    let Some(server) = Server::mariadb() else { return };
+    let Some(server) = DatabaseServer::mariadb() else { return };
     let (at, dir) = (format!("127.0.0.1:{}", server.port), server.path().display());
     let urls = [
         format!("mysql://probe:{PASSWORD}@{at}"),
@@ -140,20 +140,20 @@ fn mariadb_is_probed_over_tcp_tls_and_its_socket() {
         format!("mysql://probe:{PASSWORD}@localhost?socket={dir}/sock"),
         format!("mysql://probe:not-{PASSWORD}@{at}"),
     ];
-    let rig = Rig::start(&urls, "");
-    (0..3).for_each(|name| assert!(rig.works(name).contains("MariaDB")));
-    rig.fails(3, "Access denied");
+    let setup = ProbeSetup::start(&urls, "");
+    (0..3).for_each(|name| assert!(setup.works(name).contains("MariaDB")));
+    setup.fails(3, "Access denied");
 }
 
 #[test]
 #[ignore = "needs MongoDB; agent/ci.sh runs it"]
 fn mongodb_is_probed_without_a_login_and_told_from_other_protocols() {
-    let Some(server) = Server::mongodb() else { return };
+    let Some(server) = DatabaseServer::mongodb() else { return };
     let urls =
         ["mongodb", "postgres"].map(|scheme| format!("{scheme}://127.0.0.1:{}", server.port));
-    let rig = Rig::start(&urls, "");
-    rig.works(0);
-    rig.fails(1, "");
+    let setup = ProbeSetup::start(&urls, "");
+    setup.works(0);
+    setup.fails(1, "");
 }
 
 #[test]
@@ -168,9 +168,9 @@ fn arangodb_is_probed_over_http_and_its_503_is_an_error() {
         })
     });
     let url = format!("{url}/_admin/server/availability?about=db-1");
-    let rig = Rig::start(&[url.replace("://", &format!("://root:{PASSWORD}@")), url], "");
-    rig.works(0);
-    rig.fails(1, "503");
+    let setup = ProbeSetup::start(&[url.replace("://", &format!("://root:{PASSWORD}@")), url], "");
+    setup.works(0);
+    setup.fails(1, "503");
 }
 
 #[test]
@@ -193,5 +193,5 @@ fn aerospike_is_probed_with_its_info_protocol() {
         }
     };
     std::thread::spawn(move || listener.incoming().flatten().for_each(|s| drop(converse(s))));
-    assert_eq!(Rig::start(&[url], "").works(0), "7.1.0.0");
+    assert_eq!(ProbeSetup::start(&[url], "").works(0), "7.1.0.0");
 }

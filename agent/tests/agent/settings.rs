@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::captured;
 use crate::support::agent::{command, refusal, reporting};
-use crate::support::collector::Collector;
+use crate::support::collector::MockCollector;
 use crate::support::{free_port, run};
 
 fn file(text: &str) -> tempfile::NamedTempFile {
@@ -78,7 +78,7 @@ fn a_mistake_is_refused_by_name() {
 fn an_address_in_use_is_named_with_its_flag() {
     let (tcp, udp) =
         (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let (state, collector) = (tempfile::tempdir().unwrap(), Collector::start(None));
+    let (state, collector) = (tempfile::tempdir().unwrap(), MockCollector::start(None));
     for (flag, address) in [("--metrics-listen", tcp.local_addr()), ("--statsd", udp.local_addr())]
     {
         let flags = format!("{flag} {} {}", address.unwrap(), captured("6.1-default"));
@@ -89,7 +89,7 @@ fn an_address_in_use_is_named_with_its_flag() {
 
 #[test]
 fn check_says_what_works_and_fails_only_if_reports_cannot_leave() {
-    let (state, collector) = (tempfile::tempdir().unwrap(), Collector::start(None));
+    let (state, collector) = (tempfile::tempdir().unwrap(), MockCollector::start(None));
     let flags = format!("check {}", captured("6.1-ec2-i3en-xlarge"));
     let said = run(&mut reporting(&collector.url, state.path(), &flags));
     let said = Vec::from_iter(said.split_ascii_whitespace()).join(" ");

@@ -6,8 +6,8 @@ use std::process::Command;
 use rustix::process::{SpeculationFeature, SpeculationFeatureControl, control_speculative_feature};
 
 use crate::support::agent::{self, Agent};
-use crate::support::collector::Collector;
-use crate::support::servers::Server;
+use crate::support::collector::MockCollector;
+use crate::support::servers::DatabaseServer;
 use crate::support::{free_port, have, is_root, run};
 
 const LINE: &str = "SpeculationIndirectBranch:\t";
@@ -25,9 +25,9 @@ fn the_indirect_branch_mitigation_of_a_real_redis_changes_the_fingerprint() {
     if !have("spectre_v2_user=prctl, or root on Linux 5.11", can_mitigate || can_simulate) {
         return;
     }
-    let Some(server) = Server::redis(free_port(), "") else { return };
+    let Some(server) = DatabaseServer::redis(free_port(), "") else { return };
     let (port, state, collector) =
-        (server.port, tempfile::tempdir().unwrap(), Collector::start(None));
+        (server.port, tempfile::tempdir().unwrap(), MockCollector::start(None));
     let wrapper: &[_] =
         if can_mitigate { &[agent::BINARY] } else { &["unshare", "--mount", agent::BINARY] };
     let (url, dir) = (&collector.url, state.path().display());
@@ -48,20 +48,20 @@ fn the_indirect_branch_mitigation_of_a_real_redis_changes_the_fingerprint() {
 }
 
 /// The setting belongs to a thread, and passes to the processes that it starts.
-fn mitigated(port: u16) -> Server {
+fn mitigated(port: u16) -> DatabaseServer {
     let start = move || {
         let feature = SpeculationFeature::IndirectBranchSpeculation;
         control_speculative_feature(feature, SpeculationFeatureControl::DISABLE).unwrap();
-        Server::redis(port, "").unwrap()
+        DatabaseServer::redis(port, "").unwrap()
     };
     std::thread::spawn(start).join().unwrap()
 }
 
 /// Covers the server's status file, in the agent's own mount namespace.
-fn simulated(port: u16, agent: &Agent) -> Server {
+fn simulated(port: u16, agent: &Agent) -> DatabaseServer {
     let notice = "\n*** SIMULATED: this CPU has no indirect-branch control for one process ***\n";
     std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    let server = Server::redis(port, "").unwrap();
+    let server = DatabaseServer::redis(port, "").unwrap();
     let real = format!("/proc/{}/status", server.process.0.id());
     let status = std::fs::read_to_string(&real).unwrap();
     let line = status.lines().find(|line| line.starts_with(LINE)).unwrap();

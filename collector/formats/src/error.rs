@@ -74,30 +74,30 @@ pub enum Cause {
 
 /// A [`ReadError`] whose file is not yet named.
 #[derive(Debug)]
-pub(crate) struct Problem {
+pub(crate) struct ParseError {
     line: Option<u64>,
     cause: Cause,
 }
 
 impl Cause {
-    pub(crate) fn at(self, line: u64) -> Problem {
-        Problem { line: Some(line), cause: self }
+    pub(crate) fn at(self, line: u64) -> ParseError {
+        ParseError { line: Some(line), cause: self }
     }
 }
 
-impl From<Cause> for Problem {
+impl From<Cause> for ParseError {
     fn from(cause: Cause) -> Self {
         Self { line: None, cause }
     }
 }
 
-impl From<std::io::Error> for Problem {
+impl From<std::io::Error> for ParseError {
     fn from(error: std::io::Error) -> Self {
         error.downcast().unwrap_or_else(|other| Cause::Unreadable(other.to_string())).into()
     }
 }
 
-impl Problem {
+impl ParseError {
     pub(crate) fn no_result(why: impl Into<String>) -> Self {
         Cause::NoResult(why.into()).into()
     }

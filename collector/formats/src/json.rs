@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use crate::Cause;
-use crate::error::Problem;
+use crate::error::ParseError;
 use crate::text::Text;
 
 /// What to do with a line between documents that starts none.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Chatter {
+pub(crate) enum OtherLines {
     Skipped,
     Refused,
 }
@@ -16,13 +16,15 @@ pub(crate) enum Chatter {
 /// Visits each document with the line that it starts on. One is held in memory at a time.
 pub(crate) fn documents(
     mut text: Text,
-    chatter: Chatter,
-    mut visit: impl FnMut(u64, Value) -> Result<(), Problem>,
-) -> Result<(), Problem> {
+    other_lines: OtherLines,
+    mut visit: impl FnMut(u64, Value) -> Result<(), ParseError>,
+) -> Result<(), ParseError> {
     let (mut pending, mut first_line) = (String::new(), 0);
     text.raw_lines(|number, line| {
         let starts = pending.is_empty();
-        if starts && (is_filler(line) || chatter == Chatter::Skipped && !line.starts_with('{')) {
+        if starts
+            && (is_filler(line) || other_lines == OtherLines::Skipped && !line.starts_with('{'))
+        {
             return Ok(());
         }
         if starts {
@@ -79,7 +81,7 @@ fn parse(text: &str) -> serde_json::Result<Vec<Value>> {
     })
 }
 
-fn malformed(error: &serde_json::Error, first_line: u64) -> Problem {
+fn malformed(error: &serde_json::Error, first_line: u64) -> ParseError {
     let words = error.to_string();
     let words = words.split(" at line ").next().unwrap_or_default().to_owned();
     // At column 0, the line feed that ends the line before was the surprise.

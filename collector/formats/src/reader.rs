@@ -2,10 +2,10 @@
 
 use std::io::Read;
 
-use crate::benchmarks::pgbench::Log;
+use crate::benchmarks::pgbench::PgbenchLog;
 use crate::benchmarks::{Output, arangobench, asbench, fio, hlog, pgbench, spark, ycsb};
 use crate::delimited::{self, Grid};
-use crate::error::Problem;
+use crate::error::ParseError;
 use crate::text::Text;
 use crate::{Cause, Format, Grain, ReadError, ReadOptions, Reading, Table, when};
 
@@ -24,7 +24,7 @@ pub fn read(name: &str, bytes: &[u8], options: &ReadOptions) -> Result<Table, Re
 pub struct Reader {
     table: Table,
     /// pgbench writes a file for each thread, so these wait for the rest of their run.
-    logs: Vec<(Log, File)>,
+    logs: Vec<(PgbenchLog, File)>,
 }
 
 /// A file that has been read, by its place among the table's readings.
@@ -57,7 +57,12 @@ impl Reader {
         Ok(merged)
     }
 
-    fn add_text(&mut self, name: &str, text: Text, options: &ReadOptions) -> Result<(), Problem> {
+    fn add_text(
+        &mut self,
+        name: &str,
+        text: Text,
+        options: &ReadOptions,
+    ) -> Result<(), ParseError> {
         let format = options.format.unwrap_or_else(|| Format::of(text.head()));
         let index = self.table.files.len();
         let file = File { index, format, time: options.time, grain: options.grain };
@@ -75,7 +80,7 @@ impl Reader {
                 return delimited::read(&Grid::of_json(text)?, options, &mut self.table);
             }
             Format::Pgbench if pgbench::is_log(text.head()) => {
-                self.add_log(Log::read(name, text)?, file);
+                self.add_log(PgbenchLog::read(name, text)?, file);
                 return Ok(());
             }
             Format::Pgbench => pgbench::read(text)?,
@@ -89,7 +94,7 @@ impl Reader {
         self.add_output(output, &file)
     }
 
-    fn add_log(&mut self, log: Log, file: File) {
+    fn add_log(&mut self, log: PgbenchLog, file: File) {
         self.table.files[file.index].rows = log.rows();
         match self.logs.iter_mut().find(|(other, _)| other.is_same_run(&log)) {
             Some((other, first)) => {
@@ -101,7 +106,7 @@ impl Reader {
         }
     }
 
-    fn add_output(&mut self, mut output: Output, file: &File) -> Result<(), Problem> {
+    fn add_output(&mut self, mut output: Output, file: &File) -> Result<(), ParseError> {
         let reading = &mut self.table.files[file.index];
         reading.rows += output.rows;
         reading.notes.append(&mut output.notes);
@@ -123,7 +128,7 @@ impl Reader {
         if output.runs.iter().all(|run| run.unusable.is_some()) {
             faults.extend(faults.is_empty().then(|| output.if_empty.to_owned()));
             let why = faults.join("; ").replace(char::is_control, "\u{fffd}");
-            return Err(Problem::no_result(why));
+            return Err(ParseError::no_result(why));
         }
         reading.notes.append(&mut faults);
 

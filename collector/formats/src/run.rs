@@ -39,12 +39,12 @@ pub struct Run {
     #[serde(skip)]
     pub(crate) start: Option<i64>,
     #[serde(skip)]
-    pub(crate) intervals: Vec<Interval>,
+    pub(crate) intervals: Vec<RunInterval>,
 }
 
 /// A stretch of a run.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Interval {
+pub(crate) struct RunInterval {
     /// Milliseconds from the run's start to its own.
     pub(crate) offset: i64,
     pub(crate) millis: i64,
@@ -90,7 +90,7 @@ impl Run {
     /// Adds an interval at a Unix time. The first one dates the run.
     pub(crate) fn push(&mut self, time: i64, millis: i64, figures: Vec<(&'static str, f64)>) {
         let offset = time - *self.start.get_or_insert(time);
-        self.intervals.push(Interval { offset, millis, figures });
+        self.intervals.push(RunInterval { offset, millis, figures });
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -7,7 +7,7 @@ use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::Cause;
-use crate::error::Problem;
+use crate::error::ParseError;
 
 /// The first piece is all that a format or a header is recognised from.
 const PIECE_BYTES: u64 = 1 << 20;
@@ -23,7 +23,7 @@ pub(crate) struct Text<'a> {
 
 impl<'a> Text<'a> {
     /// Takes UTF-8 or UTF-16, with or without a byte order mark, and otherwise Windows-1252.
-    pub(crate) fn new(mut source: impl Read + 'a) -> Result<Self, Problem> {
+    pub(crate) fn new(mut source: impl Read + 'a) -> Result<Self, ParseError> {
         let mut start = Vec::new();
         source.by_ref().take(4).read_to_end(&mut start)?;
         let unmarked = match start[..] {
@@ -47,8 +47,8 @@ impl<'a> Text<'a> {
     /// Visits each line that is not blank, trimmed, with its number.
     pub(crate) fn lines(
         mut self,
-        mut visit: impl FnMut(u64, &str) -> Result<(), Problem>,
-    ) -> Result<(), Problem> {
+        mut visit: impl FnMut(u64, &str) -> Result<(), ParseError>,
+    ) -> Result<(), ParseError> {
         self.raw_lines(|number, line| match line.trim() {
             "" => Ok(()),
             line => visit(number, line),
@@ -57,8 +57,8 @@ impl<'a> Text<'a> {
 
     pub(crate) fn raw_lines(
         &mut self,
-        mut visit: impl FnMut(u64, &str) -> Result<(), Problem>,
-    ) -> Result<(), Problem> {
+        mut visit: impl FnMut(u64, &str) -> Result<(), ParseError>,
+    ) -> Result<(), ParseError> {
         let mut number = 0;
         while !self.piece.is_empty() {
             for line in self.piece.lines() {

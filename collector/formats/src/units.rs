@@ -9,14 +9,14 @@ use crate::number::micros_in;
 
 /// Converts both sides of a comparison, so that runs in `ms` are set against runs in `us`.
 pub fn unify_results(before: &mut [RunResult], after: &mut [RunResult]) {
-    let finest = Finest::of(before.iter().chain(&*after).map(|one| (&one.metric, &one.unit)));
+    let finest = FinestUnits::of(before.iter().chain(&*after).map(|one| (&one.metric, &one.unit)));
     for result in before.iter_mut().chain(after) {
         result.value *= finest.convert(&result.metric, &mut result.unit);
     }
 }
 
 pub(crate) fn unify_series(all: &mut [TableSeries]) {
-    let finest = Finest::of(all.iter().map(|series| (&series.metric, &series.unit)));
+    let finest = FinestUnits::of(all.iter().map(|series| (&series.metric, &series.unit)));
     for series in all {
         let factor = finest.convert(&series.metric, &mut series.unit);
         series.rows.iter_mut().for_each(|row| row.value *= factor);
@@ -24,9 +24,9 @@ pub(crate) fn unify_series(all: &mut [TableSeries]) {
 }
 
 /// For each metric, its unit and the microseconds in it.
-struct Finest(BTreeMap<String, (String, f64)>);
+struct FinestUnits(BTreeMap<String, (String, f64)>);
 
-impl Finest {
+impl FinestUnits {
     fn of<'a>(units: impl Iterator<Item = (&'a String, &'a Option<String>)>) -> Self {
         let mut finest = BTreeMap::<String, (String, f64)>::new();
         for (metric, unit) in units.filter_map(|(metric, unit)| Some((metric, unit.as_ref()?))) {

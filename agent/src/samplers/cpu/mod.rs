@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use patchwatch_proto::{Count, Cpu, Unavailable, limits};
 use stat::Stat;
 
-use super::{Baseline, Sample, Sampler, read, unavailable};
+use super::{Baseline, HostSample, Sampler, read, unavailable};
 use crate::root::Root;
 
 /// Fewer ticks than this, half a second's worth, are too coarse for a busiest second.
@@ -57,7 +57,7 @@ impl Sampler for Cpus {
         self.end_second(read_stat(&self.root).unwrap_or_default().cores);
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let now = read_stat(&self.root)?;
         self.end_second(now.cores.clone());
         let busiest = std::mem::take(&mut self.busiest);

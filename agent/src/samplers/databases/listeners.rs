@@ -7,14 +7,14 @@ use std::os::unix::fs::MetadataExt;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Listener {
+pub(super) struct ListeningSocket {
     pub(super) port: u16,
     pub(super) uid: u32,
     pub(super) inode: u64,
 }
 
 /// Those in the namespace of `process`, which is an id or `self`.
-pub(super) fn of(process: &str) -> Vec<Listener> {
+pub(super) fn of(process: &str) -> Vec<ListeningSocket> {
     let namespace =
         |process| Some(std::fs::metadata(format!("/proc/{process}/net/tcp")).ok()?.ino());
     let own = namespace(process) == namespace("self");
@@ -30,7 +30,7 @@ pub(super) fn of(process: &str) -> Vec<Listener> {
 }
 
 /// Sends an `inet_diag_req_v2`, and reads each `inet_diag_msg`, as sock_diag(7) describes.
-fn ask_kernel(family: u8) -> io::Result<Vec<Listener>> {
+fn ask_kernel(family: u8) -> io::Result<Vec<ListeningSocket>> {
     const SOCK_DIAG_BY_FAMILY: u16 = 20;
     const LISTENING: u32 = 1 << 10;
     let socket =
@@ -52,7 +52,7 @@ fn ask_kernel(family: u8) -> io::Result<Vec<Listener>> {
         while let Some(&[a, b, c, d, e, f]) = rest.first_chunk() {
             match (u16::from_ne_bytes([e, f]), rest.first_chunk::<88>()) {
                 (SOCK_DIAG_BY_FAMILY, Some(&[_, .., u0, u1, u2, u3, i0, i1, i2, i3])) => {
-                    listeners.push(Listener {
+                    listeners.push(ListeningSocket {
                         port: u16::from_be_bytes([rest[20], rest[21]]),
                         uid: u32::from_ne_bytes([u0, u1, u2, u3]),
                         inode: u32::from_ne_bytes([i0, i1, i2, i3]).into(),
@@ -72,17 +72,17 @@ fn ask_kernel(family: u8) -> io::Result<Vec<Listener>> {
     }
 }
 
-fn read_table(path: &str) -> Vec<Listener> {
+fn read_table(path: &str) -> Vec<ListeningSocket> {
     let rows = File::open(path).into_iter().flat_map(|file| BufReader::new(file).lines().skip(1));
     // Listeners come first, before what may be a million connections.
     rows.map_while(|row| parse_row(&row.ok()?)).collect()
 }
 
-fn parse_row(row: &str) -> Option<Listener> {
+fn parse_row(row: &str) -> Option<ListeningSocket> {
     let fields: Vec<_> = row.split_ascii_whitespace().take(10).collect();
     let [_, local, _, "0A", _, _, _, uid, _, inode] = fields[..] else { return None };
     let port = u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()?;
-    Some(Listener { port, uid: uid.parse().ok()?, inode: inode.parse().ok()? })
+    Some(ListeningSocket { port, uid: uid.parse().ok()?, inode: inode.parse().ok()? })
 }
 
 #[cfg(test)]
@@ -92,7 +92,7 @@ mod tests {
     #[test]
     fn both_ways_find_a_socket_that_listens() {
         let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let expected = Listener {
+        let expected = ListeningSocket {
             port: socket.local_addr().unwrap().port(),
             uid: rustix::process::geteuid().as_raw(),
             inode: rustix::fs::fstat(&socket).unwrap().st_ino,

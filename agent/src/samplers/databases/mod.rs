@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 
 use engine::Engine;
 use patchwatch_proto::{Count, Unavailable};
-use processes::{Processes, Server};
+use processes::{Processes, ServerProcess};
 use versions::Versions;
 
-use super::{Baseline, Sample, Sampler};
-use crate::config::{Config, DATABASES};
+use super::{Baseline, HostSample, Sampler};
+use crate::config::{AgentConfig, DATABASES};
 use crate::root::{Root, field};
 use crate::sys::clock;
 use crate::text;
@@ -31,7 +31,7 @@ const FLAGS: [(&str, &str); 2] = [
 
 /// A database as the kernel hooks need to know it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Database {
+pub(crate) struct RunningDatabase {
     pub(super) name: String,
     /// The main process first. Empty if the process behind a watched port is unknown.
     pub(super) pids: Vec<u32>,
@@ -60,7 +60,7 @@ struct Details {
 }
 
 impl Databases {
-    pub(super) fn new(config: &Config) -> Self {
+    pub(super) fn new(config: &AgentConfig) -> Self {
         let mut databases = Self {
             proc: Root::new("/proc"),
             discover: !config.no_discovery,
@@ -76,8 +76,8 @@ impl Databases {
     }
 
     /// Watched ports first, then what was discovered.
-    pub(super) fn running(&self) -> Vec<Database> {
-        let mut all: Vec<Database> = Vec::new();
+    pub(super) fn running(&self) -> Vec<RunningDatabase> {
+        let mut all: Vec<RunningDatabase> = Vec::new();
         for (name, port) in &self.watched {
             let owner = self.details.iter().find(|(_, details)| details.ports.contains(port));
             all.push(self.describe(name.clone(), owner.map(|(&pid, _)| pid), Some(*port)));
@@ -109,16 +109,21 @@ impl Databases {
         all
     }
 
-    fn describe(&self, name: String, pid: Option<u32>, port: Option<u16>) -> Database {
+    fn describe(&self, name: String, pid: Option<u32>, port: Option<u16>) -> RunningDatabase {
         let servers = &self.processes.servers;
         let server = pid.and_then(|pid| servers.get(&pid));
         let children = server.into_iter().flat_map(|server| server.children.iter().copied());
-        let postgres = |server: &Server| server.engine == Engine::of("postgres");
+        let postgres = |server: &ServerProcess| server.engine == Engine::of("postgres");
         let alone =
             server.is_some_and(postgres) && servers.values().filter(|s| postgres(s)).count() == 1;
         let process_name =
             pid.filter(|_| alone).and_then(|pid| self.proc.value(&format!("{pid}/comm")));
-        Database { name, pids: pid.into_iter().chain(children).collect(), port, process_name }
+        RunningDatabase {
+            name,
+            pids: pid.into_iter().chain(children).collect(),
+            port,
+            process_name,
+        }
     }
 
     fn scan(&mut self) {
@@ -157,14 +162,14 @@ impl Databases {
             details.scans = details.scans.saturating_add(1);
             if details.ports.is_empty() && is_retry(details.scans) {
                 let status = proc.read(&format!("{pid}/status")).unwrap_or_default();
-                let clues = ports::Clues {
+                let process = ports::ProcessInfo {
                     sockets: ports::sockets(pid),
                     uid: field(&status, "Uid").and_then(|ids| ids.split('\t').nth(1)?.parse().ok()),
                     command_line: &proc.read(&format!("{pid}/cmdline")).unwrap_or_default(),
                     default_port: server.engine.map(|engine| engine.default_port),
                 };
-                if clues.sockets.as_ref().is_none_or(|sockets| !sockets.is_empty()) {
-                    details.ports = ports::choose(&listeners::of(&pid.to_string()), &clues);
+                if process.sockets.as_ref().is_none_or(|sockets| !sockets.is_empty()) {
+                    details.ports = ports::choose(&listeners::of(&pid.to_string()), &process);
                 }
             }
         }
@@ -178,14 +183,14 @@ impl Databases {
             let holders: Vec<_> = self.processes.all().filter(holds).collect();
             if let Some((&pid, others)) = holders.split_first() {
                 let children = others.iter().copied().collect();
-                let server = Server { engine: None, children, settled: true };
+                let server = ServerProcess { engine: None, children, settled: true };
                 self.processes.servers.entry(pid).or_insert(server);
                 self.details.remove(&pid);
             }
         }
     }
 
-    fn measure(&mut self, name: &str, pid: u32, sample: &mut Sample) -> Option<Count> {
+    fn measure(&mut self, name: &str, pid: u32, sample: &mut HostSample) -> Option<Count> {
         let status = self.proc.read(&format!("{pid}/status")).ok()?;
         if field(&status, "State")?.starts_with('Z') {
             self.processes.servers.remove(&pid);
@@ -212,14 +217,14 @@ impl Sampler for Databases {
         "databases"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         if self.last_scan.elapsed() >= LEAST_GAP {
             self.scan();
         }
         let mut running = self.running();
         sample.dropped("databases_over_limit", running.len().saturating_sub(DATABASES) as u64);
         running.truncate(DATABASES);
-        for Database { name, pids, .. } in &running {
+        for RunningDatabase { name, pids, .. } in &running {
             let cpu_us = pids.first().and_then(|&pid| self.measure(name, pid, sample));
             let entry =
                 patchwatch_proto::Database { name: name.clone(), cpu_us, ..Default::default() };
@@ -236,7 +241,7 @@ fn is_retry(tries: u32) -> bool {
 }
 
 /// CPU time of a server, of its children, and of those children that have ended.
-fn cpu_time(proc: &Root, pid: u32, server: &Server) -> Option<Duration> {
+fn cpu_time(proc: &Root, pid: u32, server: &ServerProcess) -> Option<Duration> {
     let stat = proc.read(&format!("{pid}/stat")).ok()?;
     // cutime and cstime. The name before them may hold spaces and brackets.
     let ended = stat.rsplit_once(") ")?.1.split(' ').skip(13).take(2);

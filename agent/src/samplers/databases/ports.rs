@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::listeners::Listener;
+use super::listeners::ListeningSocket;
 
 /// Servers open their listening sockets first, so later descriptors are not searched.
 const DESCRIPTORS: usize = 512;
@@ -25,7 +25,7 @@ pub(super) fn sockets(pid: u32) -> Option<BTreeSet<u64>> {
 }
 
 /// What is known of the process whose ports are sought.
-pub(super) struct Clues<'a> {
+pub(super) struct ProcessInfo<'a> {
     pub(super) sockets: Option<BTreeSet<u64>>,
     pub(super) uid: Option<u32>,
     pub(super) command_line: &'a str,
@@ -33,18 +33,18 @@ pub(super) struct Clues<'a> {
 }
 
 /// The process's ports, the one that most likely serves clients first.
-pub(super) fn choose(listeners: &[Listener], clues: &Clues) -> Vec<u16> {
-    let its_own = |listener: &&Listener| match &clues.sockets {
+pub(super) fn choose(listeners: &[ListeningSocket], process: &ProcessInfo) -> Vec<u16> {
+    let its_own = |listener: &&ListeningSocket| match &process.sockets {
         Some(sockets) => sockets.contains(&listener.inode),
-        None => Some(listener.uid) == clues.uid,
+        None => Some(listener.uid) == process.uid,
     };
     let ports: BTreeSet<_> = listeners.iter().filter(its_own).map(|l| l.port).collect();
     // Catches `-p 5433`, `--port=3307`, `tcp://[::]:8530` and Redis's title `*:6380`.
-    let words = clues.command_line.split(['\0', ' ', '=', ':']);
+    let words = process.command_line.split(['\0', ' ', '=', ':']);
     let named = words.filter_map(|word| word.trim_start_matches("-p").parse().ok());
-    let likely = named.chain(clues.default_port).find(|port| ports.contains(port));
+    let likely = named.chain(process.default_port).find(|port| ports.contains(port));
     // A user's only port is its database's, unless that user is root.
-    let certain = clues.sockets.is_some() || (ports.len() == 1 && clues.uid != Some(0));
+    let certain = process.sockets.is_some() || (ports.len() == 1 && process.uid != Some(0));
     let others = ports.into_iter().filter(|&port| certain && Some(port) != likely);
     likely.into_iter().chain(others).collect()
 }
@@ -67,10 +67,13 @@ mod tests {
     #[test]
     fn without_its_descriptors_a_port_is_chosen_only_on_evidence() {
         let listeners = [(22, 0), (6379, 105), (6380, 105), (5433, 106)]
-            .map(|(port, uid)| Listener { port, uid, inode: port.into() });
+            .map(|(port, uid)| ListeningSocket { port, uid, inode: port.into() });
         let ports = |sockets: Option<[u64; 2]>, uid, command_line, default| {
             let (sockets, uid) = (sockets.map(BTreeSet::from), Some(uid));
-            choose(&listeners, &Clues { sockets, uid, command_line, default_port: Some(default) })
+            choose(
+                &listeners,
+                &ProcessInfo { sockets, uid, command_line, default_port: Some(default) },
+            )
         };
         assert_eq!(ports(None, 105, "redis-server 127.0.0.1:6380", 6379), [6380]);
         assert_eq!(ports(None, 105, "redis-server", 6379), [6379]);

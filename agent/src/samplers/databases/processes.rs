@@ -17,11 +17,11 @@ pub(super) struct Processes {
     /// New in the last scan, when they may have been between fork and exec.
     young: Vec<u32>,
     revisited: u32,
-    pub(super) servers: BTreeMap<u32, Server>,
+    pub(super) servers: BTreeMap<u32, ServerProcess>,
 }
 
 /// A database's main process.
-pub(super) struct Server {
+pub(super) struct ServerProcess {
     /// `None` for an unknown program behind a watched port.
     pub(super) engine: Option<&'static Engine>,
     pub(super) children: BTreeSet<u32>,
@@ -84,7 +84,8 @@ impl Processes {
             let parents_engine = engines.get(&parent).copied().or(known_parent).flatten();
 
             if engine.is_some() && parents_engine != engine {
-                let server = Server { engine, children: BTreeSet::new(), settled: seconds >= 3 };
+                let server =
+                    ServerProcess { engine, children: BTreeSet::new(), settled: seconds >= 3 };
                 self.servers.entry(pid).or_insert(server);
             }
         }

@@ -7,8 +7,8 @@ use patchwatch_proto::{Source, Unavailable, hdr_log};
 use tail::Tail;
 
 use super::timings::{StreamId, Streams};
-use super::{Sample, Sampler, unavailable};
-use crate::config::Config;
+use super::{HostSample, Sampler, unavailable};
+use crate::config::AgentConfig;
 use crate::text;
 
 pub(super) struct HdrLog {
@@ -21,7 +21,7 @@ pub(super) struct HdrLog {
 }
 
 impl HdrLog {
-    pub(super) fn new(setting: &str, config: &Config) -> anyhow::Result<Self> {
+    pub(super) fn new(setting: &str, config: &AgentConfig) -> anyhow::Result<Self> {
         let pair = setting.split_once('=').map(|(name, file)| (text::name(name), file));
         let (name, file) = pair
             .filter(|(name, file)| !name.is_empty() && !name.contains('?') && !file.is_empty())
@@ -54,7 +54,7 @@ impl Sampler for HdrLog {
         &self.name
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let read = self.tail.read(|line| {
             if hdr_log::is_comment(line) {
                 return;
@@ -94,8 +94,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("log");
         let setting = format!("ycsb={}?unit=us&about=db-1", path.display());
-        let mut log = HdrLog::new(&setting, &Config::parse_from([""])).unwrap();
-        assert!(log.sample(&mut Sample::default()).unwrap_err().reason.contains("cannot read"));
+        let mut log = HdrLog::new(&setting, &AgentConfig::parse_from([""])).unwrap();
+        assert!(log.sample(&mut HostSample::default()).unwrap_err().reason.contains("cannot read"));
 
         let (mut written, mut bytes) = (hdrhistogram::Histogram::<u64>::new(3).unwrap(), vec![]);
         [250, 250, 900].into_iter().for_each(|value| written.record(value).unwrap());

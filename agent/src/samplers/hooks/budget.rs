@@ -17,117 +17,117 @@ const LEAST_DUTY: f64 = 0.002;
 /// server that does much between two syscalls leaves their caches cold, which no count shows.
 const LEAST_SLOWDOWN: f64 = 0.1;
 /// A shorter span has too few clock ticks to tell the work in it.
-const TELLING_SECONDS: f64 = 0.05;
+const LEAST_SPAN_SECONDS: f64 = 0.05;
 
 /// Seconds of CPU that each hook would have cost, had it been on all the time.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Cost {
+pub(super) struct HookCost {
     pub(super) syscalls: f64,
     pub(super) latency: f64,
 }
 
 /// Each hook is [`Mode::Exact`] or [`Mode::Off`]; those that are off open for windows.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Plan {
+pub(super) struct SamplingPlan {
     pub(super) syscalls: Mode,
     pub(super) latency: Mode,
     /// The share of time that windows take.
     pub(super) duty: f64,
 }
 
-pub(super) struct Governor {
+pub(super) struct BudgetPlanner {
     budget: Budget,
-    pub(super) host: Account,
-    plan: Plan,
+    pub(super) host: CostHistory,
+    plan: SamplingPlan,
 }
 
 /// Fading sums of cost and of the work that it falls on, in seconds.
 #[derive(Clone, Copy)]
-pub(super) struct Account {
+pub(super) struct CostHistory {
     memory: f64,
-    sum: Entry,
-    latest: Entry,
+    sum: CostSums,
+    latest: CostSums,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Entry {
+struct CostSums {
     seconds: f64,
     work: f64,
-    cost: Cost,
+    cost: HookCost,
 }
 
-impl Plan {
+impl SamplingPlan {
     pub(super) const EXACT: Self = Self { syscalls: Mode::Exact, latency: Mode::Exact, duty: 1.0 };
 }
 
-impl Governor {
+impl BudgetPlanner {
     pub(super) fn new(budget: Budget, memory_seconds: f64) -> Self {
-        Self { budget, host: Account::new(memory_seconds), plan: Plan::EXACT }
+        Self { budget, host: CostHistory::new(memory_seconds), plan: SamplingPlan::EXACT }
     }
 
     /// An empty account for a database.
-    pub(super) fn account(&self) -> Account {
-        Account::new(self.host.memory)
+    pub(super) fn history(&self) -> CostHistory {
+        CostHistory::new(self.host.memory)
     }
 
     /// The plan that keeps the host and each database within the budget.
-    pub(super) fn plan(&mut self, databases: &[Account]) -> Plan {
-        let Budget::Share(budget) = self.budget else { return Plan::EXACT };
+    pub(super) fn plan(&mut self, databases: &[CostHistory]) -> SamplingPlan {
+        let Budget::Share(budget) = self.budget else { return SamplingPlan::EXACT };
         let mut needs = self.needs(budget, databases);
-        if self.plan == Plan::EXACT && needs.syscalls + needs.latency > 1.0 {
+        if self.plan == SamplingPlan::EXACT && needs.syscalls + needs.latency > 1.0 {
             // The quiet past must not buy long windows for the load that has just begun.
             self.host.sum = self.host.latest;
             needs = self.needs(budget, databases);
         }
-        let Cost { syscalls, latency } = needs;
+        let HookCost { syscalls, latency } = needs;
         let fits = |need: f64, room: f64, was_exact| {
             need <= room * if was_exact { 1.0 } else { HYSTERESIS }
         };
         let (off, exact) = (Mode::Off, Mode::Exact);
-        self.plan = if fits(syscalls + latency, 1.0, self.plan == Plan::EXACT) {
-            Plan::EXACT
+        self.plan = if fits(syscalls + latency, 1.0, self.plan == SamplingPlan::EXACT) {
+            SamplingPlan::EXACT
         } else if fits(latency, SMALL_NEED, self.plan.latency == exact) {
-            Plan { syscalls: off, latency: exact, duty: (1.0 - latency) / syscalls }
+            SamplingPlan { syscalls: off, latency: exact, duty: (1.0 - latency) / syscalls }
         } else if fits(syscalls, SMALL_NEED, self.plan.syscalls == exact) {
-            Plan { syscalls: exact, latency: off, duty: (1.0 - syscalls) / latency }
+            SamplingPlan { syscalls: exact, latency: off, duty: (1.0 - syscalls) / latency }
         } else {
-            Plan { syscalls: off, latency: off, duty: 1.0 / (syscalls + latency) }
+            SamplingPlan { syscalls: off, latency: off, duty: 1.0 / (syscalls + latency) }
         };
-        if self.plan != Plan::EXACT {
+        if self.plan != SamplingPlan::EXACT {
             let most = databases.iter().map(|database| database.sum.most_duty(budget * FOR_HOOKS));
             self.plan.duty = most.fold(self.plan.duty, f64::min).clamp(LEAST_DUTY, 1.0);
         }
         self.plan
     }
 
-    fn needs(&self, budget: f64, databases: &[Account]) -> Cost {
+    fn needs(&self, budget: f64, databases: &[CostHistory]) -> HookCost {
         let needs = databases.iter().chain([&self.host]).map(|a| a.sum.needs(budget * FOR_HOOKS));
-        needs.fold(Cost::default(), |most, need| Cost {
+        needs.fold(HookCost::default(), |most, need| HookCost {
             syscalls: most.syscalls.max(need.syscalls),
             latency: most.latency.max(need.latency),
         })
     }
 }
 
-impl Account {
+impl CostHistory {
     fn new(memory: f64) -> Self {
-        Self { memory, sum: Entry::default(), latest: Entry::default() }
+        Self { memory, sum: CostSums::default(), latest: CostSums::default() }
     }
 
-    pub(super) fn add(&mut self, seconds: f64, work: f64, cost: Cost) {
+    pub(super) fn add(&mut self, seconds: f64, work: f64, cost: HookCost) {
         let fade = (-seconds / self.memory).exp();
         let sum = &mut self.sum;
         sum.seconds = sum.seconds * fade + seconds;
         sum.work = sum.work * fade + work;
         sum.cost.syscalls = sum.cost.syscalls * fade + cost.syscalls;
         sum.cost.latency = sum.cost.latency * fade + cost.latency;
-        if seconds >= TELLING_SECONDS {
-            self.latest = Entry { seconds, work, cost };
+        if seconds >= LEAST_SPAN_SECONDS {
+            self.latest = CostSums { seconds, work, cost };
         }
     }
 }
 
-impl Entry {
+impl CostSums {
     fn allowance(&self, budget: f64) -> f64 {
         (budget * self.work.max(LEAST_WORK * self.seconds)).max(f64::MIN_POSITIVE)
     }
@@ -137,9 +137,12 @@ impl Entry {
     }
 
     /// How many times the allowance each hook would use if it stayed on.
-    fn needs(&self, budget: f64) -> Cost {
+    fn needs(&self, budget: f64) -> HookCost {
         let allowance = self.allowance(budget);
-        Cost { syscalls: self.cost.syscalls / allowance, latency: self.cost.latency / allowance }
+        HookCost {
+            syscalls: self.cost.syscalls / allowance,
+            latency: self.cost.latency / allowance,
+        }
     }
 }
 
@@ -147,22 +150,22 @@ impl Entry {
 mod tests {
     use super::*;
 
-    fn plan(budget: Budget, work: f64, syscalls: f64, latency: f64) -> Plan {
-        let mut governor = Governor::new(budget, 30.0);
-        governor.host.add(1.0, 16.0, Cost { syscalls, latency });
-        let (mut database, mut neighbour) = (governor.account(), governor.account());
-        database.add(1.0, work, Cost { syscalls, latency });
-        neighbour.add(1.0, 8.0, Cost::default());
-        governor.plan(&[database, neighbour])
+    fn plan(budget: Budget, work: f64, syscalls: f64, latency: f64) -> SamplingPlan {
+        let mut planner = BudgetPlanner::new(budget, 30.0);
+        planner.host.add(1.0, 16.0, HookCost { syscalls, latency });
+        let (mut database, mut neighbour) = (planner.history(), planner.history());
+        database.add(1.0, work, HookCost { syscalls, latency });
+        neighbour.add(1.0, 8.0, HookCost::default());
+        planner.plan(&[database, neighbour])
     }
 
     const DEFAULT: Budget = Budget::Share(0.005);
 
     #[test]
     fn cheap_counting_is_exact() {
-        assert_eq!(plan(DEFAULT, 0.001, 0.0001, 0.0001), Plan::EXACT);
-        assert_eq!(plan(DEFAULT, 8.0, 0.01, 0.01), Plan::EXACT);
-        assert_eq!(plan(Budget::Off, 1.0, 0.5, 0.5), Plan::EXACT);
+        assert_eq!(plan(DEFAULT, 0.001, 0.0001, 0.0001), SamplingPlan::EXACT);
+        assert_eq!(plan(DEFAULT, 8.0, 0.01, 0.01), SamplingPlan::EXACT);
+        assert_eq!(plan(Budget::Off, 1.0, 0.5, 0.5), SamplingPlan::EXACT);
     }
 
     #[test]
@@ -185,18 +188,18 @@ mod tests {
 
     #[test]
     fn a_sudden_load_is_sampled_at_once_as_if_it_had_always_been_there() {
-        let mut governor = Governor::new(DEFAULT, 30.0);
-        (0..100).for_each(|_| governor.host.add(1.0, 0.0, Cost::default()));
-        governor.host.add(0.5, 0.5, Cost { syscalls: 0.025, latency: 0.025 });
-        assert!(governor.plan(&[]).duty <= 0.05);
+        let mut planner = BudgetPlanner::new(DEFAULT, 30.0);
+        (0..100).for_each(|_| planner.host.add(1.0, 0.0, HookCost::default()));
+        planner.host.add(0.5, 0.5, HookCost { syscalls: 0.025, latency: 0.025 });
+        assert!(planner.plan(&[]).duty <= 0.05);
     }
 
     #[test]
     fn counting_is_exact_again_once_the_load_has_passed() {
-        let mut governor = Governor::new(DEFAULT, 5.0);
-        governor.host.add(1.0, 1.0, Cost { syscalls: 0.05, latency: 0.05 });
-        assert_ne!(governor.plan(&[]), Plan::EXACT);
-        (0..30).for_each(|_| governor.host.add(1.0, 0.0, Cost::default()));
-        assert_eq!(governor.plan(&[]), Plan::EXACT);
+        let mut planner = BudgetPlanner::new(DEFAULT, 5.0);
+        planner.host.add(1.0, 1.0, HookCost { syscalls: 0.05, latency: 0.05 });
+        assert_ne!(planner.plan(&[]), SamplingPlan::EXACT);
+        (0..30).for_each(|_| planner.host.add(1.0, 0.0, HookCost::default()));
+        assert_eq!(planner.plan(&[]), SamplingPlan::EXACT);
     }
 }

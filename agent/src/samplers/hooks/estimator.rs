@@ -23,7 +23,7 @@ const CPU: usize = 3;
 
 /// A stretch of time, and how far each always-on gauge moved in it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Span {
+pub(super) struct GaugeSpan {
     pub(super) seconds: f64,
     pub(super) segments: f64,
     pub(super) switches: f64,
@@ -44,14 +44,14 @@ pub(super) enum Mode {
 
 #[derive(Default)]
 pub(super) struct Estimator {
-    fits: [Fit; 4],
+    fits: [RatioFit; 4],
     observations: f64,
-    interval: Interval,
+    interval: IntervalSums,
 }
 
 /// Weighted sums over observations of a gauge's rate `x` and the counted rate `y`.
 #[derive(Clone, Copy, Default)]
-struct Fit {
+struct RatioFit {
     weight: f64,
     x: f64,
     y: f64,
@@ -62,16 +62,16 @@ struct Fit {
 }
 
 #[derive(Default)]
-struct Interval {
-    exact: (Span, u64),
-    windows: (Span, u64),
+struct IntervalSums {
+    exact: (GaugeSpan, u64),
+    windows: (GaugeSpan, u64),
     window_count: f64,
-    unseen: Span,
+    unseen: GaugeSpan,
 }
 
 impl Estimator {
     /// Takes in a span and what the hook counted in it. Returns the best guess of the true count.
-    pub(super) fn add(&mut self, mode: Mode, span: Span, counted: u64) -> f64 {
+    pub(super) fn add(&mut self, mode: Mode, span: GaugeSpan, counted: u64) -> f64 {
         let fade = (-span.seconds / MEMORY).exp();
         self.fits.iter_mut().for_each(|fit| fit.fade(fade));
         let seen = match mode {
@@ -100,14 +100,15 @@ impl Estimator {
 
     /// This interval's count so far if each window stood only for its share of the time.
     pub(super) fn by_time_alone(&self) -> f64 {
-        let Interval { exact, windows, unseen, .. } = &self.interval;
+        let IntervalSums { exact, windows, unseen, .. } = &self.interval;
         let scale = 1.0 + unseen.seconds / windows.0.seconds.max(f64::EPSILON);
         exact.1 as f64 + windows.1 as f64 * scale
     }
 
     /// Ends the interval. `event_cost` is the seconds that the hook adds to each counted event.
     pub(super) fn take(&mut self, event_cost: f64) -> Option<Count> {
-        let Interval { exact, windows, window_count, unseen } = std::mem::take(&mut self.interval);
+        let IntervalSums { exact, windows, window_count, unseen } =
+            std::mem::take(&mut self.interval);
         let millis = ((exact.0.seconds + windows.0.seconds + unseen.seconds) * 1e3).round() as u64;
         let counted = exact.1 + windows.1;
         if millis == 0 || self.observations == 0.0 {
@@ -148,7 +149,7 @@ impl Estimator {
     }
 }
 
-impl Fit {
+impl RatioFit {
     fn observe(&mut self, weight: f64, events: f64, seconds: f64, counted: f64) {
         let (x, y) = (events / seconds, counted / seconds);
         self.weight += weight;
@@ -177,13 +178,13 @@ impl Fit {
     }
 }
 
-impl Span {
+impl GaugeSpan {
     fn gauges(self) -> [f64; 4] {
         [self.seconds, self.segments, self.switches, self.cpu_ms]
     }
 }
 
-impl AddAssign for Span {
+impl AddAssign for GaugeSpan {
     fn add_assign(&mut self, other: Self) {
         self.seconds += other.seconds;
         self.segments += other.segments;
@@ -216,7 +217,11 @@ mod tests {
                 let requests = steps.map(|step| load(step, burst, mode)).sum::<f64>() * jitter;
                 let segments =
                     (4.0 * requests + 100.0 * seconds * random.f64()) * f64::from(with_gauge);
-                estimator.add(mode, Span { seconds, segments, ..Span::default() }, requests as u64);
+                estimator.add(
+                    mode,
+                    GaugeSpan { seconds, segments, ..GaugeSpan::default() },
+                    requests as u64,
+                );
                 in_interval += requests;
             }
             if period % 5 == 4 {
@@ -256,7 +261,7 @@ mod tests {
     #[test]
     fn an_exact_count_has_no_error_and_leaves_out_pauses() {
         let mut estimator = Estimator::default();
-        let span = |seconds| Span { seconds, ..Span::default() };
+        let span = |seconds| GaugeSpan { seconds, ..GaugeSpan::default() };
         estimator.add(Mode::Off, span(1.0), 0);
         assert_eq!(estimator.take(0.0), None);
         estimator.add(Mode::Paused, span(0.02), 7);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use super::estimator::Span;
+use super::estimator::GaugeSpan;
 use crate::root::Root;
 use crate::samplers::cpu::stat::{self, Stat};
 use crate::sys::clock;
@@ -14,7 +14,7 @@ const OWN_NETWORK: &str = "proc/self/net/snmp";
 /// Reading the CPU time of more processes than this, twice a window, would cost too much.
 const PROCESSES: usize = 32;
 
-pub(super) struct Gauges {
+pub(super) struct HostGauges {
     root: Root,
     /// The network namespaces that matter, by the inode of their `snmp` file.
     networks: BTreeMap<u64, Network>,
@@ -30,12 +30,12 @@ struct Network {
 
 /// The gauges that one database moves by itself.
 #[derive(Default)]
-pub(super) struct OwnGauges {
+pub(super) struct DatabaseGauges {
     network: Option<u64>,
     cpu: BTreeMap<u32, Duration>,
 }
 
-impl Gauges {
+impl HostGauges {
     pub(super) fn new() -> Self {
         let (root, read_at) = (Root::live(), Instant::now());
         let mut gauges = Self { root, networks: BTreeMap::new(), stat: Stat::default(), read_at };
@@ -47,7 +47,7 @@ impl Gauges {
     /// Counts TCP segments in the agent's namespace, and in those of these main processes.
     pub(super) fn follow<'a>(
         &mut self,
-        databases: impl Iterator<Item = (Option<u32>, &'a mut OwnGauges)>,
+        databases: impl Iterator<Item = (Option<u32>, &'a mut DatabaseGauges)>,
     ) {
         let before = std::mem::take(&mut self.networks);
         let mut add = |path: String| {
@@ -63,7 +63,7 @@ impl Gauges {
     }
 
     /// What passed on the host since the last call, and the CPU seconds that it was busy.
-    pub(super) fn advance(&mut self) -> (Span, f64) {
+    pub(super) fn advance(&mut self) -> (GaugeSpan, f64) {
         let stat = Stat::parse(&self.root.read_often("proc/stat").unwrap_or_default());
         for Network { path, segments, rise: risen } in self.networks.values_mut() {
             let own = path == OWN_NETWORK;
@@ -77,7 +77,7 @@ impl Gauges {
         let (busy, system) = ticks
             .fold((0, 0), |(busy, system), t| (busy + stat::busy_ticks(&t), system + t.system));
         let tick = clock::tick().as_secs_f64();
-        let span = Span {
+        let span = GaugeSpan {
             seconds: (now - self.read_at).as_secs_f64(),
             segments: self.networks.values().map(|network| network.rise as f64).sum(),
             switches: rise(stat.context_switches, self.stat.context_switches) as f64,
@@ -88,7 +88,12 @@ impl Gauges {
     }
 
     /// The host's last span as one database lived it, so that its neighbours do not speak for it.
-    pub(super) fn narrow(&self, mut span: Span, own: &mut OwnGauges, pids: &[u32]) -> Span {
+    pub(super) fn narrow(
+        &self,
+        mut span: GaugeSpan,
+        own: &mut DatabaseGauges,
+        pids: &[u32],
+    ) -> GaugeSpan {
         if let Some(network) = own.network.and_then(|inode| self.networks.get(&inode)) {
             span.segments = network.rise as f64;
         }

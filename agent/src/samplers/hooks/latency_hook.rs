@@ -29,7 +29,7 @@ pub(super) struct LatencyHook {
 
 /// Counted since the hook was loaded.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Totals {
+pub(super) struct HookTotals {
     /// On any port: each one costs a little.
     pub(super) packets: u64,
     pub(super) requests: u64,
@@ -97,26 +97,26 @@ impl LatencyHook {
         self.requests_link = None;
     }
 
-    /// Ends a wind-down once no request is in flight, or at once if `impatient`.
+    /// Ends a wind-down once no request is in flight, or at once if `force`.
     /// Returns whether it still goes on.
-    pub(super) fn lingers(&mut self, impatient: bool) -> bool {
+    pub(super) fn drain(&mut self, force: bool) -> bool {
         if self.is_attached() || self.replies_link.is_none() {
             return false;
         }
         let totals = self.totals().unwrap_or_default();
         let unanswered = totals.requests.saturating_sub(totals.replies);
-        if impatient || unanswered <= self.abandoned {
+        if force || unanswered <= self.abandoned {
             self.replies_link = None;
             self.abandoned = self.abandoned.max(unanswered);
         }
         self.replies_link.is_some()
     }
 
-    pub(super) fn totals(&self) -> io::Result<Totals> {
+    pub(super) fn totals(&self) -> io::Result<HookTotals> {
         let [packets, requests, replies, nanos] = self.totals.get(0)?[..] else {
             return Err(io::ErrorKind::InvalidData.into());
         };
-        Ok(Totals { packets, requests, replies, nanos })
+        Ok(HookTotals { packets, requests, replies, nanos })
     }
 
     /// The timings since the last call.

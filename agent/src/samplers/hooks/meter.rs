@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use patchwatch_proto::Unavailable;
 
-use super::budget::{Account, Cost, Governor};
+use super::accumulator::{RequestAccumulator, SyscallAccumulator};
+use super::budget::{BudgetPlanner, CostHistory, HookCost};
 use super::estimator::Mode;
-use super::gauges::{Gauges, OwnGauges};
+use super::gauges::{DatabaseGauges, HostGauges};
 use super::latency_hook::{self, LatencyHook};
 use super::syscall_hook::{Calls, SyscallHook, check_pid_namespace, owner_by_name};
-use super::tally::{RequestTally, SyscallTally};
-use crate::config::{Config, DATABASES};
+use crate::config::{AgentConfig, DATABASES};
 use crate::samplers::canaries::null_syscall_ns;
-use crate::samplers::databases::Database;
+use crate::samplers::databases::RunningDatabase;
 use crate::samplers::unavailable;
 
 /// Seconds that the syscall hook adds to a call of a real server. It is also timed at start-up,
@@ -31,35 +31,35 @@ pub(super) struct Meter {
     /// Why the last attach of the syscall hook failed.
     pub(super) syscall_failure: Option<Unavailable>,
     pub(super) pid_namespace: Result<(), Unavailable>,
-    pub(super) host: SyscallTally,
-    pub(super) watches: Vec<Watch>,
-    pub(super) governor: Governor,
+    pub(super) host: SyscallAccumulator,
+    pub(super) watched: Vec<WatchedDatabase>,
+    pub(super) planner: BudgetPlanner,
     /// Seconds that the syscall hook adds to a call.
     pub(super) call_cost: f64,
 
     /// Seconds with the syscall hook on, with the latency hook on, and in all.
     pub(super) coverage: [f64; 3],
-    gauges: Gauges,
+    gauges: HostGauges,
     modes: (Mode, Mode),
     last_rows: [Calls; DATABASES + 1],
 }
 
 /// One database under the hooks.
-pub(super) struct Watch {
-    pub(super) database: Database,
-    pub(super) syscalls: SyscallTally,
+pub(super) struct WatchedDatabase {
+    pub(super) database: RunningDatabase,
+    pub(super) syscalls: SyscallAccumulator,
     /// `None` without a TCP port.
-    pub(super) requests: Option<Result<RequestTally, Unavailable>>,
-    pub(super) account: Account,
+    pub(super) requests: Option<Result<RequestAccumulator, Unavailable>>,
+    pub(super) history: CostHistory,
     /// What the hooks would have cost it since its account was last charged.
-    pub(super) cost: Cost,
-    gauges: OwnGauges,
+    pub(super) cost: HookCost,
+    gauges: DatabaseGauges,
     row: usize,
     owners: BTreeSet<u64>,
 }
 
 impl Meter {
-    pub(super) fn new(config: &Config) -> Self {
+    pub(super) fn new(config: &AgentConfig) -> Self {
         let unhooked = null_syscall_ns();
         let syscall_hook = SyscallHook::load(config.syscall_counter);
         let added = f64::from(null_syscall_ns() - unhooked) * 1e-9;
@@ -68,12 +68,12 @@ impl Meter {
             syscall_hook,
             syscall_failure: None,
             pid_namespace: check_pid_namespace(),
-            host: SyscallTally::default(),
-            watches: Vec::new(),
-            governor: Governor::new(config.budget(), memory),
+            host: SyscallAccumulator::default(),
+            watched: Vec::new(),
+            planner: BudgetPlanner::new(config.budget(), memory),
             call_cost: added.max(CALL_COST),
             coverage: [0.0; 3],
-            gauges: Gauges::new(),
+            gauges: HostGauges::new(),
             modes: (Mode::Paused, Mode::Paused),
             last_rows: Default::default(),
         }
@@ -96,25 +96,29 @@ impl Meter {
             let why = |error| unavailable(format!("cannot attach: {error}"), "restart the agent");
             self.syscall_failure = hook.attach().err().map(why);
         }
-        for tally in self.request_tallies().filter(|_| on(latency)) {
-            tally.failure = tally.hook.attach().err().map(latency_hook::failure);
+        for accumulator in self.request_accumulators().filter(|_| on(latency)) {
+            accumulator.failure = accumulator.hook.attach().err().map(latency_hook::failure);
         }
         // Attaching interrupts every core, so requests are timed only once it is over.
-        for tally in self.request_tallies() {
-            let timing = tally.hook.time_requests(on(latency));
-            tally.failure = tally.failure.take().or(timing.err().map(latency_hook::failure));
+        for accumulator in self.request_accumulators() {
+            let timing = accumulator.hook.time_requests(on(latency));
+            accumulator.failure =
+                accumulator.failure.take().or(timing.err().map(latency_hook::failure));
         }
         self.cut();
         self.modes = (syscalls, latency);
-        self.request_tallies().filter(|_| !on(latency)).for_each(|tally| tally.hook.wind_down());
+        self.request_accumulators()
+            .filter(|_| !on(latency))
+            .for_each(|accumulator| accumulator.hook.wind_down());
         if let (false, Ok(hook)) = (on(syscalls), &mut self.syscall_hook) {
             hook.detach();
         }
     }
 
     /// Whether a latency hook still waits for replies after its window.
-    pub(super) fn lingers(&mut self, impatient: bool) -> bool {
-        self.request_tallies().fold(false, |any, tally| tally.hook.lingers(impatient) | any)
+    pub(super) fn drain(&mut self, force: bool) -> bool {
+        self.request_accumulators()
+            .fold(false, |any, accumulator| accumulator.hook.drain(force) | any)
     }
 
     /// Brings the tallies up to now, unless they were a moment ago.
@@ -132,15 +136,15 @@ impl Meter {
         let rises = rises.unwrap_or_default();
         let all = std::array::from_fn(|class| rises.iter().map(|row| row[class]).sum());
         let syscalls = self.host.add(mode, span, all) * self.call_cost;
-        let mut cost = Cost { syscalls, latency: 0.0 };
+        let mut cost = HookCost { syscalls, latency: 0.0 };
         let packet_cost = self.packet_cost();
         let mut own_packets = Vec::new();
-        for watch in &mut self.watches {
+        for watch in &mut self.watched {
             let span = self.gauges.narrow(span, &mut watch.gauges, &watch.database.pids);
             watch.cost.syscalls +=
                 watch.syscalls.add(mode, span, rises[watch.row]) * self.call_cost;
-            if let Some(Ok(tally)) = &mut watch.requests {
-                let (requests, packets) = tally.add(latency_mode, span);
+            if let Some(Ok(accumulator)) = &mut watch.requests {
+                let (requests, packets) = accumulator.add(latency_mode, span);
                 cost.latency += packets * packet_cost;
                 own_packets.push((&mut watch.cost, requests * PACKETS_A_REQUEST));
             }
@@ -152,13 +156,13 @@ impl Meter {
         }
 
         // Where the databases are known and nothing else is served, only they are protected.
-        let identified = self.watches.iter().all(|watch| !watch.database.pids.is_empty());
-        let known = identified && !self.watches.is_empty() && self.tells_owners_apart();
+        let identified = self.watched.iter().all(|watch| !watch.database.pids.is_empty());
+        let known = identified && !self.watched.is_empty() && self.tells_owners_apart();
         let serving = span.segments.max(span.switches) > SERVING * span.seconds;
-        self.governor.host.add(
+        self.planner.host.add(
             span.seconds,
             busy,
-            if serving || !known { cost } else { Cost::default() },
+            if serving || !known { cost } else { HookCost::default() },
         );
 
         let latency_mode = if hooks > 0.0 { latency_mode } else { Mode::Off };
@@ -167,7 +171,7 @@ impl Meter {
     }
 
     pub(super) fn has_hooks(&self) -> bool {
-        self.syscall_hook.is_ok() || self.watches.iter().any(|w| matches!(w.requests, Some(Ok(_))))
+        self.syscall_hook.is_ok() || self.watched.iter().any(|w| matches!(w.requests, Some(Ok(_))))
     }
 
     pub(super) fn tells_owners_apart(&self) -> bool {
@@ -179,7 +183,7 @@ impl Meter {
     fn read_rows(&mut self) -> Option<[Calls; DATABASES + 1]> {
         let hook = self.syscall_hook.as_ref().ok().filter(|hook| hook.is_attached())?;
         let owned =
-            self.watches.iter().map(|watch| watch.row).filter(|_| hook.limitation().is_none());
+            self.watched.iter().map(|watch| watch.row).filter(|_| hook.limitation().is_none());
         let mut rises = [Calls::default(); DATABASES + 1];
         for row in owned.chain([0]) {
             let now = hook.read(row as u64).ok()?;
@@ -189,41 +193,42 @@ impl Meter {
         Some(rises)
     }
 
-    fn request_tallies(&mut self) -> impl Iterator<Item = &mut RequestTally> {
-        self.watches.iter_mut().filter_map(|watch| watch.requests.as_mut()?.as_mut().ok())
+    fn request_accumulators(&mut self) -> impl Iterator<Item = &mut RequestAccumulator> {
+        self.watched.iter_mut().filter_map(|watch| watch.requests.as_mut()?.as_mut().ok())
     }
 
     /// Watches these databases from now on. Returns the processes for which there was no room.
-    pub(super) fn follow(&mut self, databases: &[Database]) -> u64 {
+    pub(super) fn follow(&mut self, databases: &[RunningDatabase]) -> u64 {
         let databases = &databases[..databases.len().min(DATABASES)];
-        let ended = self.watches.extract_if(.., |watch| !databases.iter().any(|d| watch.is_of(d)));
+        let ended = self.watched.extract_if(.., |watch| !databases.iter().any(|d| watch.is_of(d)));
         let ended: Vec<_> = ended.collect();
         let mut changed = !ended.is_empty();
         for mut watch in ended {
             watch.set_owners(&self.syscall_hook, BTreeSet::new());
         }
         let mut unplaced = 0;
-        let named = |watches: &[Watch]| watches.iter().any(|w| w.database.process_name.is_some());
-        let was_named = named(&self.watches);
+        let named =
+            |watched: &[WatchedDatabase]| watched.iter().any(|w| w.database.process_name.is_some());
+        let was_named = named(&self.watched);
         for database in databases {
-            if !self.watches.iter().any(|watch| watch.is_of(database)) {
-                self.watches.push(self.new_watch(database));
+            if !self.watched.iter().any(|watch| watch.is_of(database)) {
+                self.watched.push(self.start_watching(database));
                 changed = true;
             }
             let pids = database.pids.iter().map(|&pid| pid.into());
             let owners = pids.chain(database.process_name.as_deref().map(owner_by_name));
-            if let Some(watch) = self.watches.iter_mut().find(|watch| watch.is_of(database)) {
+            if let Some(watch) = self.watched.iter_mut().find(|watch| watch.is_of(database)) {
                 unplaced += watch.set_owners(&self.syscall_hook, owners.collect());
                 watch.database = database.clone();
             }
         }
-        if let (true, Ok(hook)) = (changed || named(&self.watches) != was_named, &self.syscall_hook)
+        if let (true, Ok(hook)) = (changed || named(&self.watched) != was_named, &self.syscall_hook)
         {
-            unplaced += u64::from(hook.match_names(named(&self.watches)).is_err());
+            unplaced += u64::from(hook.match_names(named(&self.watched)).is_err());
         }
         if changed {
-            let watches = self.watches.iter_mut();
-            self.gauges.follow(watches.map(|w| (w.database.pids.first().copied(), &mut w.gauges)));
+            let watched = self.watched.iter_mut();
+            self.gauges.follow(watched.map(|w| (w.database.pids.first().copied(), &mut w.gauges)));
             // The span in which the hooks were loaded is not theirs to count.
             let (syscalls, latency) = self.modes;
             self.modes.1 = Mode::Paused;
@@ -232,26 +237,27 @@ impl Meter {
         unplaced
     }
 
-    fn new_watch(&self, database: &Database) -> Watch {
-        let free = (1..=DATABASES).find(|row| self.watches.iter().all(|watch| watch.row != *row));
-        let load =
-            |port| LatencyHook::load(port, database.pids.first().copied()).map(RequestTally::new);
-        Watch {
+    fn start_watching(&self, database: &RunningDatabase) -> WatchedDatabase {
+        let free = (1..=DATABASES).find(|row| self.watched.iter().all(|watch| watch.row != *row));
+        let load = |port| {
+            LatencyHook::load(port, database.pids.first().copied()).map(RequestAccumulator::new)
+        };
+        WatchedDatabase {
             database: database.clone(),
-            syscalls: SyscallTally::default(),
+            syscalls: SyscallAccumulator::default(),
             requests: database.port.map(load),
-            account: self.governor.account(),
-            cost: Cost::default(),
-            gauges: OwnGauges::default(),
+            history: self.planner.history(),
+            cost: HookCost::default(),
+            gauges: DatabaseGauges::default(),
             row: free.unwrap_or(DATABASES),
             owners: BTreeSet::new(),
         }
     }
 }
 
-impl Watch {
+impl WatchedDatabase {
     /// A database that has restarted is another one.
-    pub(super) fn is_of(&self, database: &Database) -> bool {
+    pub(super) fn is_of(&self, database: &RunningDatabase) -> bool {
         let own = &self.database;
         (&own.name, own.pids.first(), own.port)
             == (&database.name, database.pids.first(), database.port)

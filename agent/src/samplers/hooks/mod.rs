@@ -1,8 +1,9 @@
 //! Syscalls and server-side latency, counted by kernel hooks within the overhead budget.
 //!
 //! `schedule` asks `budget` for a plan and switches the `meter`, which reads the two hooks and
-//! the `gauges` into a `tally` for each thing counted; `estimator` fills in what was not seen.
+//! the `gauges` into a `accumulator` for each thing counted; `estimator` fills in what was not seen.
 
+mod accumulator;
 mod budget;
 mod classes;
 mod estimator;
@@ -11,7 +12,6 @@ mod latency_hook;
 mod meter;
 mod schedule;
 mod syscall_hook;
-mod tally;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,10 +21,10 @@ use meter::Meter;
 use parking_lot::Mutex;
 use patchwatch_proto::Unavailable;
 
-use super::databases::Database;
-use super::{Sample, Sampler, unavailable};
-use crate::config::Config;
-use crate::metrics::Metrics;
+use super::databases::RunningDatabase;
+use super::{HostSample, Sampler, unavailable};
+use crate::config::AgentConfig;
+use crate::metrics::AgentMetrics;
 
 const GRANT: &str = "grant CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN (systemd: AmbientCapabilities=; \
                      a file: setcap cap_bpf,cap_perfmon,cap_net_admin+ep), or before Linux 5.8 run as root";
@@ -34,7 +34,7 @@ const GRANT: &str = "grant CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN (systemd: Ambi
 pub(super) struct Hooks {
     meter: Arc<Mutex<Meter>>,
     period: Duration,
-    metrics: Metrics,
+    metrics: AgentMetrics,
 }
 
 pub(super) struct Syscalls(pub(super) Hooks);
@@ -43,13 +43,13 @@ pub(super) struct Syscalls(pub(super) Hooks);
 pub(super) struct ServerLatency(pub(super) Hooks);
 
 impl Hooks {
-    pub(super) fn new(config: &Config, metrics: &Metrics) -> Self {
+    pub(super) fn new(config: &AgentConfig, metrics: &AgentMetrics) -> Self {
         // Attaching and detaching is most of the agent's own CPU, so windows are few.
         let period = config.interval.clamp(Duration::from_secs(3), Duration::from_secs(10)) / 3;
         Self { meter: Arc::new(Mutex::new(Meter::new(config))), period, metrics: metrics.clone() }
     }
 
-    pub(super) fn start(&self, databases: &[Database]) -> std::io::Result<()> {
+    pub(super) fn start(&self, databases: &[RunningDatabase]) -> std::io::Result<()> {
         let mut meter = self.meter.lock();
         meter.follow(databases);
         meter.switch(Mode::Exact, Mode::Exact);
@@ -79,11 +79,11 @@ impl Sampler for Syscalls {
         "syscalls"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let meter = &mut *self.0.meter.lock();
         meter.catch_up();
         let by_database = meter.tells_owners_apart() && meter.syscall_failure.is_none();
-        for watch in &mut meter.watches {
+        for watch in &mut meter.watched {
             let syscalls = watch.syscalls.take(meter.call_cost);
             let known = by_database && !watch.database.pids.is_empty();
             if let Some(at) = sample.databases.iter().position(|database| watch.is_of(database)) {
@@ -109,12 +109,12 @@ impl Sampler for ServerLatency {
         "server_latency"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let meter = &mut *self.0.meter.lock();
         let (packet_cost, mut failures, mut ports) = (meter.packet_cost(), Vec::new(), 0);
-        for watch in &mut meter.watches {
+        for watch in &mut meter.watched {
             let name = &watch.database.name;
-            let Some(tally) = &mut watch.requests else {
+            let Some(accumulator) = &mut watch.requests else {
                 let remedy = format!("if it has one, pass --watch-port {name}=PORT");
                 let why =
                     unavailable("the database has no TCP port that the agent can find", &remedy);
@@ -122,7 +122,10 @@ impl Sampler for ServerLatency {
                 continue;
             };
             ports += 1;
-            match tally.as_mut().map_err(|why| why.clone()).and_then(|t| t.take(name, packet_cost))
+            match accumulator
+                .as_mut()
+                .map_err(|why| why.clone())
+                .and_then(|t| t.take(name, packet_cost))
             {
                 Err(why) => failures.push((format!("server_latency.{name}"), why)),
                 Ok(requests) => {
@@ -147,13 +150,13 @@ impl Sampler for ServerLatency {
 
 impl Hooks {
     /// Tells the governor what the databases did, and prepares the next interval.
-    fn settle(&self, meter: &mut Meter, sample: &mut Sample) {
+    fn settle(&self, meter: &mut Meter, sample: &mut HostSample) {
         let [syscalls, latency, seconds] = std::mem::take(&mut meter.coverage);
-        for watch in &mut meter.watches {
+        for watch in &mut meter.watched {
             let cost = std::mem::take(&mut watch.cost);
             let at = sample.databases.iter().position(|database| watch.is_of(database));
             if let Some(cpu_us) = at.and_then(|at| sample.measurements.databases[at].cpu_us) {
-                watch.account.add(seconds, cpu_us.count as f64 / 1e6, cost);
+                watch.history.add(seconds, cpu_us.count as f64 / 1e6, cost);
             }
         }
         for (hook, on) in [("syscalls", syscalls), ("server_latency", latency)] {

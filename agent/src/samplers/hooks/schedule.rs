@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::budget::Plan;
+use super::budget::SamplingPlan;
 use super::estimator::Mode;
 use super::meter::Meter;
 
@@ -14,7 +14,7 @@ const FIRST_LOOK: Duration = Duration::from_millis(100);
 /// How long a load that begins may go on paying for exact counts.
 const NEXT_LOOK: Duration = Duration::from_millis(500);
 /// A latency hook waits for replies for two windows' time, and this much more.
-const LEAST_LINGER: Duration = Duration::from_millis(20);
+const LEAST_DRAIN: Duration = Duration::from_millis(20);
 
 /// Each period has one window, at a random place so that no rhythm of the load can hide from it.
 /// Returns when the meter is dropped.
@@ -24,9 +24,9 @@ pub(super) fn run(meter: &Weak<Mutex<Meter>>, period: Duration) -> Option<()> {
         meter.upgrade()
     };
     let mut plan = replan(&mut at(Instant::now() + FIRST_LOOK)?.lock());
-    let (mut begins, mut lingered) = (Instant::now(), Duration::ZERO);
+    let (mut begins, mut drained_for) = (Instant::now(), Duration::ZERO);
     loop {
-        if plan == Plan::EXACT {
+        if plan == SamplingPlan::EXACT {
             let pause = if meter.upgrade()?.lock().has_hooks() { NEXT_LOOK } else { period };
             plan = replan(&mut at(Instant::now() + pause)?.lock());
             begins = Instant::now();
@@ -34,13 +34,13 @@ pub(super) fn run(meter: &Weak<Mutex<Meter>>, period: Duration) -> Option<()> {
         }
         // Lingering costs less than a window: only one of the three programs is on.
         let window = period.mul_f64(plan.duty);
-        let window = window - (lingered / 3).min(window / 2);
+        let window = window - (drained_for / 3).min(window / 2);
         let open = |mode| if mode == Mode::Off { Mode::Window } else { mode };
         let opens = begins + (period - window).mul_f64(fastrand::f64());
         at(opens)?.lock().switch(open(plan.syscalls), open(plan.latency));
         let meter = at(Instant::now() + window)?;
         meter.lock().switch(plan.syscalls, plan.latency);
-        lingered = linger(&meter, window * 2 + LEAST_LINGER);
+        drained_for = wait_for_drain(&meter, window * 2 + LEAST_DRAIN);
         plan = replan(&mut meter.lock());
         begins += period;
         if begins.elapsed() > period {
@@ -49,24 +49,24 @@ pub(super) fn run(meter: &Weak<Mutex<Meter>>, period: Duration) -> Option<()> {
     }
 }
 
-fn replan(meter: &mut Meter) -> Plan {
+fn replan(meter: &mut Meter) -> SamplingPlan {
     if meter.modes() == (Mode::Exact, Mode::Exact) {
         meter.catch_up();
     }
-    let accounts: Vec<_> = meter.watches.iter().map(|watch| watch.account).collect();
-    let plan = meter.governor.plan(&accounts);
+    let histories: Vec<_> = meter.watched.iter().map(|watch| watch.history).collect();
+    let plan = meter.planner.plan(&histories);
     if meter.modes() != (plan.syscalls, plan.latency) {
         tracing::debug!("the hooks follow a new plan: {plan:?}");
         meter.switch(plan.syscalls, plan.latency);
-        meter.lingers(true);
+        meter.drain(true);
     }
     plan
 }
 
 /// Waits for the replies to the window's last requests, and returns how long that took.
-fn linger(meter: &Mutex<Meter>, most: Duration) -> Duration {
+fn wait_for_drain(meter: &Mutex<Meter>, most: Duration) -> Duration {
     let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
-    while meter.lock().lingers(began.elapsed() >= most) {
+    while meter.lock().drain(began.elapsed() >= most) {
         std::thread::sleep(pause.min(most.saturating_sub(began.elapsed())));
         pause *= 4;
     }

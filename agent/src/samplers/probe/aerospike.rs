@@ -4,18 +4,18 @@ use std::io;
 
 use super::Session;
 use super::connection::{Connection, garbled, refused};
-use super::target::Target;
+use super::target::ProbeTarget;
 
 /// Protocol version 2, message type 1.
 const INFO: [u8; 2] = [2, 1];
 
-pub(super) struct Aerospike {
+pub(super) struct AerospikeSession {
     connection: Connection,
     version: Option<String>,
 }
 
-impl Aerospike {
-    pub(super) fn connect(target: &Target) -> io::Result<Self> {
+impl AerospikeSession {
+    pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
         let mut connection = Connection::open(target)?;
         connection.start_tls(target)?;
         let mut session = Self { connection, version: None };
@@ -41,7 +41,7 @@ impl Aerospike {
     }
 }
 
-impl Session for Aerospike {
+impl Session for AerospikeSession {
     fn ping(&mut self) -> io::Result<()> {
         self.info("node")?.map(drop).map_err(|words| refused(words.as_bytes()))
     }

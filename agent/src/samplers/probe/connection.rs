@@ -7,26 +7,26 @@ use std::time::{Duration, Instant};
 
 use rustls::{ClientConnection, StreamOwned};
 
-use super::target::Target;
+use super::target::ProbeTarget;
 
 /// No reply to a login or a ping is longer. A wrong port's bytes often read as a huge length.
 const REPLY_BYTES: usize = 64 << 10;
 
-trait Socket: Read + Write {}
-impl<T: Read + Write> Socket for T {}
+trait ProbeSocket: Read + Write {}
+impl<T: Read + Write> ProbeSocket for T {}
 
 pub(super) struct Connection {
-    socket: BufReader<Box<dyn Socket>>,
+    socket: BufReader<Box<dyn ProbeSocket>>,
     timeout: Duration,
     deadline: Instant,
 }
 
 impl Connection {
-    pub(super) fn open(target: &Target) -> io::Result<Self> {
+    pub(super) fn open(target: &ProbeTarget) -> io::Result<Self> {
         Self::open_at(&target.host, target)
     }
 
-    pub(super) fn open_at(host: &str, target: &Target) -> io::Result<Self> {
+    pub(super) fn open_at(host: &str, target: &ProbeTarget) -> io::Result<Self> {
         let socket = connect(host, target).map_err(|error| {
             let port = if target.is_unix() { String::new() } else { format!(":{}", target.port) };
             io::Error::new(error.kind(), format!("cannot connect to {host}{port}: {error}"))
@@ -39,7 +39,7 @@ impl Connection {
     }
 
     /// Starts TLS, if the target asks for it. Whatever was read ahead in the clear is dropped.
-    pub(super) fn start_tls(&mut self, target: &Target) -> io::Result<()> {
+    pub(super) fn start_tls(&mut self, target: &ProbeTarget) -> io::Result<()> {
         let Some(config) = &target.tls else { return Ok(()) };
         let name = target.host.clone().try_into().map_err(io::Error::other)?;
         let client = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
@@ -100,7 +100,7 @@ pub(super) fn refused(words: &[u8]) -> io::Error {
     io::Error::other(format!("the server says: {}", String::from_utf8_lossy(words).trim()))
 }
 
-fn connect(host: &str, target: &Target) -> io::Result<Box<dyn Socket>> {
+fn connect(host: &str, target: &ProbeTarget) -> io::Result<Box<dyn ProbeSocket>> {
     let timeout = Some(target.timeout);
     if target.is_unix() {
         let socket = UnixStream::connect(host)?;

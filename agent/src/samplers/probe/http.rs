@@ -5,19 +5,23 @@ use std::io::{self, Read};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Session;
-use super::target::Target;
+use super::target::ProbeTarget;
 
 /// A longer reply is not read to its end, so its connection is not used again.
 const REPLY_BYTES: u64 = 1 << 20;
 
-pub(super) struct Http {
+pub(super) struct HttpSession {
     client: ureq::Agent,
     url: String,
     authorization: Option<String>,
 }
 
-impl Http {
-    pub(super) fn connect(target: &Target, client: &ureq::Agent, url: &str) -> io::Result<Self> {
+impl HttpSession {
+    pub(super) fn connect(
+        target: &ProbeTarget,
+        client: &ureq::Agent,
+        url: &str,
+    ) -> io::Result<Self> {
         let password = target.password()?.unwrap_or_default();
         let login =
             target.user.as_ref().map(|user| BASE64_STANDARD.encode(format!("{user}:{password}")));
@@ -28,7 +32,7 @@ impl Http {
     }
 }
 
-impl Session for Http {
+impl Session for HttpSession {
     fn ping(&mut self) -> io::Result<()> {
         let mut request = self.client.get(&self.url);
         if let Some(authorization) = &self.authorization {

@@ -16,11 +16,11 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use parking_lot::Mutex;
 use patchwatch_proto::{Source, Unavailable};
-use target::Target;
+use target::ProbeTarget;
 
 use super::timings::{StreamId, Timings};
-use super::{Sample, Sampler, unavailable};
-use crate::config::Config;
+use super::{HostSample, Sampler, unavailable};
+use crate::config::AgentConfig;
 use crate::text;
 
 /// A database that is down, or refuses the login, is not asked more often than this.
@@ -51,13 +51,13 @@ struct Results {
 }
 
 impl Probe {
-    pub(super) fn start(setting: &str, config: &Config) -> anyhow::Result<Self> {
+    pub(super) fn start(setting: &str, config: &AgentConfig) -> anyhow::Result<Self> {
         let (name, url) = setting.split_once('=').unwrap_or_default();
         // Without its name, the setting starts with a URL, which may hold a password.
         let named = !name.is_empty() && !name.contains([':', '@']) && name.len() <= 100;
         anyhow::ensure!(named, "write --probe NAME=URL, such as cache=redis://127.0.0.1:6379");
         let name = text::name(name);
-        let target = Target::parse(url, config.probe_timeout);
+        let target = ProbeTarget::parse(url, config.probe_timeout);
         let target = target.with_context(|| format!("--probe {name}"))?;
         let about = target.about.clone().or_else(|| config.about.clone());
         let results = Arc::new(Mutex::new(Results::default()));
@@ -75,7 +75,7 @@ impl Sampler for Probe {
         &self.name
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let mut results = self.results.lock();
         sample.measurements.streams.extend(results.timings.take(&self.id, Source::Probe));
         if let Some(version) = &results.version {
@@ -86,7 +86,7 @@ impl Sampler for Probe {
     }
 }
 
-fn run(target: &Target, period: Duration, results: &Weak<Mutex<Results>>) {
+fn run(target: &ProbeTarget, period: Duration, results: &Weak<Mutex<Results>>) {
     let mut session: Option<Box<dyn Session>> = None;
     let mut due = Instant::now();
     let mut reconnect_at = due;

@@ -4,20 +4,20 @@ use std::io;
 
 use super::Session;
 use super::connection::{Connection, garbled, refused};
-use super::target::Target;
+use super::target::ProbeTarget;
 
 const OP_MSG: u32 = 2013;
 /// The message header, the flags and the kind of the first section.
 const HEAD_BYTES: usize = 21;
 
-pub(super) struct Mongodb {
+pub(super) struct MongodbSession {
     connection: Connection,
     greeting: &'static str,
     version: Option<String>,
 }
 
-impl Mongodb {
-    pub(super) fn connect(target: &Target) -> io::Result<Self> {
+impl MongodbSession {
+    pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
         let mut connection = Connection::open(target)?;
         connection.start_tls(target)?;
         let mut session = Self { connection, greeting: "hello", version: None };
@@ -46,7 +46,7 @@ impl Mongodb {
     }
 }
 
-impl Session for Mongodb {
+impl Session for MongodbSession {
     fn ping(&mut self) -> io::Result<()> {
         let reply = self.command(self.greeting)?;
         if is_ok(&reply) {

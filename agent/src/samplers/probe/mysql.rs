@@ -7,7 +7,7 @@ use ring::digest::{self, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
 use super::Session;
 use super::connection::{Connection, garbled, refused};
-use super::target::Target;
+use super::target::ProbeTarget;
 
 /// LONG_PASSWORD, PROTOCOL_41, SECURE_CONNECTION and PLUGIN_AUTH.
 const CAPABILITIES: u32 = 0x1 | 0x200 | 0x8000 | 0x8_0000;
@@ -15,7 +15,7 @@ const SSL: u32 = 0x800;
 const NATIVE: &[u8] = b"mysql_native_password";
 const CACHING_SHA2: &[u8] = b"caching_sha2_password";
 
-pub(super) struct Mysql {
+pub(super) struct MysqlSession {
     connection: Connection,
     /// The number of the next packet in this exchange.
     sequence: u8,
@@ -29,8 +29,8 @@ struct Greeting<'a> {
     plugin: &'a [u8],
 }
 
-impl Mysql {
-    pub(super) fn connect(target: &Target) -> io::Result<Self> {
+impl MysqlSession {
+    pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
         let mut session =
             Self { connection: Connection::open(target)?, sequence: 0, version: String::new() };
         let packet = session.receive()?;
@@ -100,7 +100,7 @@ impl Mysql {
     }
 }
 
-impl Session for Mysql {
+impl Session for MysqlSession {
     fn ping(&mut self) -> io::Result<()> {
         self.sequence = 0;
         self.send(&[0x0E])?;
@@ -112,7 +112,7 @@ impl Session for Mysql {
     }
 }
 
-impl Drop for Mysql {
+impl Drop for MysqlSession {
     fn drop(&mut self) {
         // COM_QUIT keeps an "Aborted connection" out of the server's log.
         self.sequence = 0;

@@ -8,15 +8,15 @@ use postgres_protocol::message::frontend;
 
 use super::Session;
 use super::connection::{Connection, garbled, refused};
-use super::target::Target;
+use super::target::ProbeTarget;
 
-pub(super) struct Postgres {
+pub(super) struct PostgresSession {
     connection: Connection,
     version: Option<String>,
 }
 
-impl Postgres {
-    pub(super) fn connect(target: &Target) -> io::Result<Self> {
+impl PostgresSession {
+    pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
         let mut connection = if target.is_unix() {
             Connection::open_at(&format!("{}/.s.PGSQL.{}", target.host, target.port), target)?
         } else {
@@ -39,7 +39,7 @@ impl Postgres {
         Ok(session)
     }
 
-    fn log_in(&mut self, user: &str, target: &Target) -> io::Result<()> {
+    fn log_in(&mut self, user: &str, target: &ProbeTarget) -> io::Result<()> {
         let password = || {
             let none = || io::Error::other("the server asks for a password, and the URL has none");
             target.password()?.map(String::into_bytes).ok_or_else(none)
@@ -112,7 +112,7 @@ impl Postgres {
     }
 }
 
-impl Session for Postgres {
+impl Session for PostgresSession {
     fn ping(&mut self) -> io::Result<()> {
         self.connection.send(b"Q\0\0\0\x05\0")?;
         self.wait_until_ready()
@@ -123,7 +123,7 @@ impl Session for Postgres {
     }
 }
 
-impl Drop for Postgres {
+impl Drop for PostgresSession {
     fn drop(&mut self) {
         // Says goodbye, if anyone still listens.
         let _ = self.connection.send(b"X\0\0\0\x04");

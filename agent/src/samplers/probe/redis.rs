@@ -4,18 +4,18 @@ use std::io;
 
 use super::Session;
 use super::connection::{Connection, garbled, refused};
-use super::target::Target;
+use super::target::ProbeTarget;
 use crate::root::field;
 
 const LINE_BYTES: usize = 1024;
 
-pub(super) struct Redis {
+pub(super) struct RedisSession {
     connection: Connection,
     version: Option<String>,
 }
 
-impl Redis {
-    pub(super) fn connect(target: &Target) -> io::Result<Self> {
+impl RedisSession {
+    pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
         let mut connection = Connection::open(target)?;
         connection.start_tls(target)?;
         let mut session = Self { connection, version: None };
@@ -51,7 +51,7 @@ impl Redis {
     }
 }
 
-impl Session for Redis {
+impl Session for RedisSession {
     fn ping(&mut self) -> io::Result<()> {
         self.command(&["PING"])?.map(drop).map_err(|error| refused(error.as_bytes()))
     }

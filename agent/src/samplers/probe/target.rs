@@ -15,7 +15,7 @@ use crate::{text, tls};
 const SCHEMES: &str = "postgres, mysql, redis, rediss, mongodb, aerospike, http or https";
 const OPTIONS: &str = "about, host, port, user, password_file, tls or ca_file";
 
-pub(super) struct Target {
+pub(super) struct ProbeTarget {
     protocol: Protocol,
     /// A name or address, or the path of a Unix socket (for Postgres, of its folder).
     pub(super) host: String,
@@ -42,7 +42,7 @@ enum Protocol {
     },
 }
 
-impl Target {
+impl ProbeTarget {
     pub(super) fn parse(text: &str, timeout: Duration) -> anyhow::Result<Self> {
         // libpq allows `postgres://user@/db?host=/dir`, but a URL with a user needs a host.
         let url = Url::parse(text).or_else(|_| Url::parse(&text.replacen("@/", "@localhost/", 1)));
@@ -106,12 +106,14 @@ impl Target {
 
     pub(super) fn connect(&self) -> io::Result<Box<dyn Session>> {
         Ok(match &self.protocol {
-            Protocol::Postgres => Box::new(postgres::Postgres::connect(self)?),
-            Protocol::Mysql => Box::new(mysql::Mysql::connect(self)?),
-            Protocol::Redis => Box::new(redis::Redis::connect(self)?),
-            Protocol::Mongodb => Box::new(mongodb::Mongodb::connect(self)?),
-            Protocol::Aerospike => Box::new(aerospike::Aerospike::connect(self)?),
-            Protocol::Http { client, url } => Box::new(http::Http::connect(self, client, url)?),
+            Protocol::Postgres => Box::new(postgres::PostgresSession::connect(self)?),
+            Protocol::Mysql => Box::new(mysql::MysqlSession::connect(self)?),
+            Protocol::Redis => Box::new(redis::RedisSession::connect(self)?),
+            Protocol::Mongodb => Box::new(mongodb::MongodbSession::connect(self)?),
+            Protocol::Aerospike => Box::new(aerospike::AerospikeSession::connect(self)?),
+            Protocol::Http { client, url } => {
+                Box::new(http::HttpSession::connect(self, client, url)?)
+            }
         })
     }
 
@@ -157,8 +159,8 @@ fn decoded(text: &str) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn parse(url: &str) -> anyhow::Result<Target> {
-        Target::parse(url, Duration::from_secs(1))
+    fn parse(url: &str) -> anyhow::Result<ProbeTarget> {
+        ProbeTarget::parse(url, Duration::from_secs(1))
     }
 
     #[test]

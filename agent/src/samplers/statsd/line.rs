@@ -10,7 +10,7 @@ const TAGS: usize = 16;
 const TAG_BYTES: usize = 1024;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Line {
+pub(super) enum StatsdLine {
     Timer {
         id: StreamId,
         nanos: Vec<u64>,
@@ -22,19 +22,19 @@ pub(super) enum Line {
     TooManyTags,
 }
 
-pub(super) fn parse(line: &str) -> Line {
+pub(super) fn parse(line: &str) -> StatsdLine {
     if line.starts_with("_e{") || line.starts_with("_sc|") {
-        return Line::Other;
+        return StatsdLine::Other;
     }
-    timer(line).unwrap_or(Line::Malformed)
+    timer(line).unwrap_or(StatsdLine::Malformed)
 }
 
-fn timer(line: &str) -> Option<Line> {
+fn timer(line: &str) -> Option<StatsdLine> {
     let mut fields = line.split('|');
     let (name, values) = fields.next()?.split_once(':')?;
     match fields.next()? {
         "ms" | "h" | "d" => {}
-        "c" | "g" | "s" | "m" => return Some(Line::Other),
+        "c" | "g" | "s" | "m" => return Some(StatsdLine::Other),
         _ => return None,
     }
     let nanos = |millis: &str| {
@@ -55,10 +55,10 @@ fn timer(line: &str) -> Option<Line> {
     let about = tags.remove("about").filter(|host| !host.is_empty());
     let bytes: usize = tags.iter().map(|(key, value)| key.len() + value.len()).sum();
     if tags.len() > TAGS || bytes > TAG_BYTES {
-        return Some(Line::TooManyTags);
+        return Some(StatsdLine::TooManyTags);
     }
     let name = Some(text::name(name)).filter(|name| !name.is_empty())?;
-    Some(Line::Timer { id: StreamId { name, tags, about }, nanos, weight })
+    Some(StatsdLine::Timer { id: StreamId { name, tags, about }, nanos, weight })
 }
 
 #[cfg(test)]
@@ -74,22 +74,22 @@ mod tests {
         let id = StreamId { name: "db.get".into(), tags, about: Some("db-1".into()) };
         assert_eq!(
             parse("db.get:0.25:3|d|@0.5|#url:a:b,canary,about:db-1|c:83c0a9|T1656581400"),
-            Line::Timer { id, nanos: vec![250_000, 3_000_000], weight: 2.0 }
+            StatsdLine::Timer { id, nanos: vec![250_000, 3_000_000], weight: 2.0 }
         );
     }
 
     #[test]
     fn other_types_are_no_fault_and_bad_timers_are() {
         for line in ["hits:1|c", "load:-3|g", "_e{1,1}:a|b", "_sc|db|0"] {
-            assert_eq!(parse(line), Line::Other, "{line}");
+            assert_eq!(parse(line), StatsdLine::Other, "{line}");
         }
         for line in
             ["a", ":1|ms", "a:|ms", "a:-1|ms", "a:NaN|ms", "a:1|ms|@0", "a:1|ms|@2", "a:1|x"]
         {
-            assert_eq!(parse(line), Line::Malformed, "{line}");
+            assert_eq!(parse(line), StatsdLine::Malformed, "{line}");
         }
         let tags: String = (0..17).map(|n| format!("t{n}:1,")).collect();
-        assert_eq!(parse(&format!("a:1|ms|#{tags}")), Line::TooManyTags);
+        assert_eq!(parse(&format!("a:1|ms|#{tags}")), StatsdLine::TooManyTags);
     }
 
     proptest::proptest! {
@@ -99,7 +99,7 @@ mod tests {
         fn every_accepted_timer_makes_a_valid_report(
             line in "[a\\x00-\\x08é ]{0,200}:[0-9e.]{1,4}\\|ms(\\|[@#][0-9.a:,\\x01é]{0,200}){0,2}",
         ) {
-            if let Line::Timer { id, nanos, weight } = parse(&line) {
+            if let StatsdLine::Timer { id, nanos, weight } = parse(&line) {
                 let mut timings = Timings::default();
                 timings.record(nanos[0], weight);
                 let streams = Vec::from_iter(timings.take(&id, Source::Statsd));

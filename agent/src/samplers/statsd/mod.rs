@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use line::Line;
+use line::StatsdLine;
 use parking_lot::Mutex;
 use patchwatch_proto::{Source, Unavailable};
 use rustix::net::sockopt;
 
 use super::timings::Streams;
-use super::{Sample, Sampler};
-use crate::config::Config;
+use super::{HostSample, Sampler};
+use crate::config::AgentConfig;
 use crate::sys::socket;
 
 /// Datagrams wait here while the agent is off the CPU.
@@ -35,7 +35,7 @@ struct Received {
 }
 
 impl Statsd {
-    pub(super) fn start(address: SocketAddr, config: &Config) -> anyhow::Result<Self> {
+    pub(super) fn start(address: SocketAddr, config: &AgentConfig) -> anyhow::Result<Self> {
         let socket = Arc::new(UdpSocket::bind(address).with_context(|| {
             format!("cannot receive StatsD on {address}; choose another address with --statsd")
         })?);
@@ -61,7 +61,7 @@ impl Sampler for Statsd {
         "statsd"
     }
 
-    fn sample(&mut self, sample: &mut Sample) -> Result<(), Unavailable> {
+    fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let mut received = self.received.lock();
         sample.measurements.streams.extend(received.streams.take(Source::Statsd));
         sample.dropped("statsd_malformed", std::mem::take(&mut received.malformed));
@@ -89,16 +89,16 @@ impl Received {
     fn add(&mut self, datagram: &str) {
         for text in datagram.lines().map(str::trim).filter(|text| !text.is_empty()) {
             match line::parse(text) {
-                Line::Timer { mut id, nanos, weight } => {
+                StatsdLine::Timer { mut id, nanos, weight } => {
                     id.about = id.about.or_else(|| self.about.clone());
                     match self.streams.get(id) {
                         Some(timings) => nanos.iter().for_each(|&n| timings.record(n, weight)),
                         None => self.too_many_streams += nanos.len() as u64,
                     }
                 }
-                Line::Other => {}
-                Line::Malformed => self.malformed += 1,
-                Line::TooManyTags => self.too_many_tags += 1,
+                StatsdLine::Other => {}
+                StatsdLine::Malformed => self.malformed += 1,
+                StatsdLine::TooManyTags => self.too_many_tags += 1,
             }
         }
     }

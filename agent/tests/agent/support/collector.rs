@@ -51,7 +51,7 @@ impl Certificates {
     }
 }
 
-pub(crate) struct Request {
+pub(crate) struct MockRequest {
     /// The request line and headers, in lower case.
     pub(crate) head: String,
     pub(crate) body: Vec<u8>,
@@ -60,12 +60,12 @@ pub(crate) struct Request {
 }
 
 /// The status with any further header lines, and the body. `None` cuts the connection.
-pub(crate) type Reply = Option<(&'static str, String)>;
+pub(crate) type MockReply = Option<(&'static str, String)>;
 
 /// Serves until the process ends, and returns the URL.
 pub(crate) fn serve_http(
     tls: Option<&Certificates>,
-    answer: impl Fn(Request) -> Reply + Send + Sync + 'static,
+    answer: impl Fn(MockRequest) -> MockReply + Send + Sync + 'static,
 ) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let scheme = if tls.is_some() { "https" } else { "http" };
@@ -89,7 +89,7 @@ pub(crate) fn serve_http(
 fn converse(
     socket: impl Read + Write,
     connection: usize,
-    answer: &dyn Fn(Request) -> Reply,
+    answer: &dyn Fn(MockRequest) -> MockReply,
 ) -> Option<()> {
     let mut socket = BufReader::new(socket);
     loop {
@@ -102,7 +102,7 @@ fn converse(
             head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
         socket.read_exact(&mut body).ok()?;
-        let (status, body) = answer(Request { head, body, connection })?;
+        let (status, body) = answer(MockRequest { head, body, connection })?;
         let reply = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         socket
             .get_mut()
@@ -113,7 +113,7 @@ fn converse(
 }
 
 /// One batch as it arrived.
-pub(crate) struct Delivery {
+pub(crate) struct ReceivedBatch {
     pub(crate) head: String,
     pub(crate) connection: usize,
     pub(crate) batch: Batch,
@@ -122,20 +122,20 @@ pub(crate) struct Delivery {
 }
 
 /// Gives a reply other than the plain acknowledgement, if it wants to.
-type Rule = Box<dyn FnMut(&Delivery) -> Option<Reply> + Send>;
+type Rule = Box<dyn FnMut(&ReceivedBatch) -> Option<MockReply> + Send>;
 
-pub(crate) struct Collector {
+pub(crate) struct MockCollector {
     pub(crate) url: String,
-    deliveries: Arc<Mutex<Vec<Delivery>>>,
+    deliveries: Arc<Mutex<Vec<ReceivedBatch>>>,
     rule: Arc<Mutex<Rule>>,
 }
 
-impl Collector {
+impl MockCollector {
     pub(crate) fn start(tls: Option<&Certificates>) -> Self {
         let deliveries = Arc::new(Mutex::new(Vec::new()));
-        let rule = Arc::new(Mutex::new(Box::new(|_: &Delivery| None) as Rule));
+        let rule = Arc::new(Mutex::new(Box::new(|_: &ReceivedBatch| None) as Rule));
         let (log, current) = (deliveries.clone(), rule.clone());
-        let url = serve_http(tls, move |Request { head, body, connection }| {
+        let url = serve_http(tls, move |MockRequest { head, body, connection }| {
             assert!(
                 head.starts_with("post /api/v1/reports ")
                     && head.contains("application/x-protobuf")
@@ -143,7 +143,8 @@ impl Collector {
             let mut batch = Batch::decode(&*body).unwrap();
             let reports = std::mem::take(&mut batch.reports);
             let reports = reports.iter().map(|report| Report::decode(&**report).unwrap()).collect();
-            let mut delivery = Delivery { head, connection, batch, reports, acknowledged: false };
+            let mut delivery =
+                ReceivedBatch { head, connection, batch, reports, acknowledged: false };
             let special = current.lock()(&delivery);
             delivery.acknowledged = special.is_none();
             let ack = json!({"stored": delivery.reports.len()}).to_string();
@@ -153,11 +154,14 @@ impl Collector {
         Self { url, deliveries, rule }
     }
 
-    pub(crate) fn answer(&self, rule: impl FnMut(&Delivery) -> Option<Reply> + Send + 'static) {
+    pub(crate) fn answer(
+        &self,
+        rule: impl FnMut(&ReceivedBatch) -> Option<MockReply> + Send + 'static,
+    ) {
         *self.rule.lock() = Box::new(rule);
     }
 
-    pub(crate) fn deliveries(&self) -> MutexGuard<'_, Vec<Delivery>> {
+    pub(crate) fn deliveries(&self) -> MutexGuard<'_, Vec<ReceivedBatch>> {
         self.deliveries.lock()
     }
 

@@ -16,13 +16,13 @@ use super::{Process, eventually, free_port, is_root, open_dir, program, run};
 const SERVER_USER: u32 = 65533;
 pub(crate) const PASSWORD: &str = "hunter2";
 
-pub(crate) struct Server {
+pub(crate) struct DatabaseServer {
     pub(crate) process: Process,
     pub(crate) port: u16,
     pub(crate) dir: TempDir,
 }
 
-impl Server {
+impl DatabaseServer {
     pub(crate) fn redis(port: u16, flags: &str) -> Option<Self> {
         let dir = open_dir();
         let mut redis =

@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 
 use super::{Output, between};
 use crate::Run;
-use crate::error::Problem;
-use crate::json::{self, Chatter, figure, scalar};
+use crate::error::ParseError;
+use crate::json::{self, OtherLines, figure, scalar};
 use crate::number::printed;
 use crate::run::LATENCY_MAX;
 use crate::text::Text;
@@ -39,10 +39,10 @@ pub(crate) fn is_report(head: &str) -> bool {
     head.contains("\"totalNumberOfOperations\"")
 }
 
-pub(crate) fn read(text: Text) -> Result<Output, Problem> {
+pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
     let mut output = Output::new("arangobench printed no rate, so the run did not finish");
     if text.head().trim_start().starts_with('{') {
-        json::documents(text, Chatter::Refused, |_, mut report| {
+        json::documents(text, OtherLines::Refused, |_, mut report| {
             // Of several runs, `results` holds the median one.
             let results = report.get_mut("results").map(Value::take);
             if let (Value::Object(mut report), Some(Value::Object(results))) = (report, results) {
@@ -67,7 +67,7 @@ pub(crate) fn read(text: Text) -> Result<Output, Problem> {
         {
             if let Some(text) = between(line, name, ", ") {
                 let value = printed(text.trim_end_matches(['m', 's']));
-                let bad = || Problem::bad_line(number, line, "a figure of arangobench's");
+                let bad = || ParseError::bad_line(number, line, "a figure of arangobench's");
                 report.insert(key.to_owned(), (value.ok_or_else(bad)? * factor).into());
             }
         }

@@ -6,7 +6,7 @@ use patchwatch_analysis::THROUGHPUT;
 
 use super::{Mean, Output, ZONELESS, between};
 use crate::distribution::Distribution;
-use crate::error::Problem;
+use crate::error::ParseError;
 use crate::number::{millis, printed};
 use crate::run::{LATENCY_MAX, percentile_name};
 use crate::text::Text;
@@ -23,20 +23,22 @@ pub(crate) fn claims(line: &str) -> bool {
     is_header || is_histogram(line) || line.contains(" total(tps=") || is_asinfo(line)
 }
 
-pub(crate) fn read(text: Text) -> Result<Output, Problem> {
-    let mut log = Log { output: Output::new("asbench timed no operation"), ..Log::default() };
+pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
+    let mut log =
+        AsbenchLog { output: Output::new("asbench timed no operation"), ..AsbenchLog::default() };
     text.lines(|number, line| {
         if is_asinfo(line) {
-            return Err(Problem::no_result(
+            return Err(ParseError::no_result(
                 "`asinfo -v latencies:` gives only the share of requests above a few thresholds, \
                  with no date, count or percentile; use the file of asbench --output-file, or \
                  watch the server with the agent",
             ));
         }
-        log.take(line).ok_or_else(|| Problem::bad_line(number, line, "a whole line of asbench's"))
+        log.take(line)
+            .ok_or_else(|| ParseError::bad_line(number, line, "a whole line of asbench's"))
     })?;
     let mut output = log.output;
-    for (name, Stream { mut run, all, rate }) in log.streams {
+    for (name, AsbenchStream { mut run, all, rate }) in log.streams {
         run.labels = Run::of_stream(Some(&name)).labels;
         run.unit = Some("us");
         run.set(THROUGHPUT, rate.get());
@@ -49,22 +51,22 @@ pub(crate) fn read(text: Text) -> Result<Output, Problem> {
 }
 
 #[derive(Default)]
-struct Log {
+struct AsbenchLog {
     output: Output,
-    streams: BTreeMap<String, Stream>,
+    streams: BTreeMap<String, AsbenchStream>,
     /// The ranges that the header gives, and the end of the one being described.
     ranges: BTreeMap<u64, u64>,
     range_end: u64,
 }
 
 #[derive(Default)]
-struct Stream {
+struct AsbenchStream {
     run: Run,
     all: Distribution,
     rate: Mean,
 }
 
-impl Log {
+impl AsbenchLog {
     fn take(&mut self, line: &str) -> Option<()> {
         let micros = |key| line.strip_prefix(key)?.trim().strip_suffix("us")?.parse::<u64>().ok();
         if let Some(lowest) = micros("Range min:") {

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::{Mean, Output};
 use crate::Run;
 use crate::distribution::Distribution;
-use crate::error::Problem;
-use crate::json::{self, Chatter, figure, scalar};
+use crate::error::ParseError;
+use crate::json::{self, OtherLines, figure, scalar};
 use crate::number::{millis, printed};
 use crate::run::{LATENCY_MAX, percentile_name};
 use crate::text::Text;
@@ -25,10 +25,10 @@ pub(crate) fn is_report(head: &str) -> bool {
     head.contains(VERSION_KEY)
 }
 
-pub(crate) fn read(text: Text) -> Result<Output, Problem> {
+pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
     let mut output = Output::new("no fio job did any I/O; run it with --output-format=json");
     let (mut execution, mut previous_end) = (0, None);
-    json::documents(text, Chatter::Skipped, |_, report| {
+    json::documents(text, OtherLines::Skipped, |_, report| {
         let end =
             figure(&report["timestamp_ms"]).map(|ms| ms / 1e3).or(figure(&report["timestamp"]));
         let end = end.and_then(millis);
@@ -55,13 +55,13 @@ pub(crate) fn read(text: Text) -> Result<Output, Problem> {
 }
 
 /// One direction of one job.
-struct Part<'a> {
+struct JobDirection<'a> {
     figures: &'a Value,
     error: u64,
 }
 
 /// The directions that did anything. Without `group_reporting`, each clone of a job has its own.
-fn parts(report: &Value) -> BTreeMap<Labels, Vec<Part<'_>>> {
+fn parts(report: &Value) -> BTreeMap<Labels, Vec<JobDirection<'_>>> {
     let mut parts: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let jobs = report["jobs"].as_array().or(report["client_stats"].as_array());
     for job in jobs.into_iter().flatten().filter(|job| job["jobname"] != "All clients") {
@@ -79,13 +79,13 @@ fn parts(report: &Value) -> BTreeMap<Labels, Vec<Part<'_>>> {
                 run.label(name, scalar(&job["job options"][name]).or_else(shared));
             }
             let figures = &job[direction.unwrap_or_default()];
-            parts.entry(run.labels).or_default().push(Part { figures, error });
+            parts.entry(run.labels).or_default().push(JobDirection { figures, error });
         }
     }
     parts
 }
 
-fn merged(mut run: Run, parts: &[Part], output: &mut Output) -> Run {
+fn merged(mut run: Run, parts: &[JobDirection], output: &mut Output) -> Run {
     let total = |key| parts.iter().map(|part| figure(&part.figures[key])).sum::<Option<f64>>();
     run.count = total("total_ios").map(|count| count as u64);
     run.set(THROUGHPUT, total("iops"));

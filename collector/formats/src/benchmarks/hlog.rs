@@ -7,7 +7,7 @@ use patchwatch_proto::hdr_log;
 
 use super::{Output, between};
 use crate::distribution::Distribution;
-use crate::error::{Problem, excerpt};
+use crate::error::{ParseError, excerpt};
 use crate::number::{micros_in, millis, printed};
 use crate::run::LATENCY_MAX;
 use crate::text::Text;
@@ -23,12 +23,12 @@ pub(crate) fn claims(line: &str) -> bool {
         || line.contains(",HIST") && hdr_log::parse(line).is_some()
 }
 
-pub(crate) fn read(text: Text, unit: Option<&str>) -> Result<Output, Problem> {
+pub(crate) fn read(text: Text, unit: Option<&str>) -> Result<Output, ParseError> {
     let scale = |unit| micros_in(unit).ok_or_else(|| Cause::BadUnit(excerpt(unit)));
-    let mut log = Log {
+    let mut log = IntervalLog {
         output: Output::new("the log holds no interval in which anything was timed"),
         given_scale: unit.map(scale).transpose()?,
-        ..Log::default()
+        ..IntervalLog::default()
     };
     text.lines(|number, line| {
         if hdr_log::is_comment(line) {
@@ -37,14 +37,14 @@ pub(crate) fn read(text: Text, unit: Option<&str>) -> Result<Output, Problem> {
         }
         log.output.rows += 1;
         let read = if log.header.legend.is_empty() { log.row(line) } else { log.stat_row(line) };
-        read.ok_or_else(|| Problem::bad_line(number, line, "a whole row of an interval log"))
+        read.ok_or_else(|| ParseError::bad_line(number, line, "a whole row of an interval log"))
     })?;
     log.end_execution();
     Ok(log.output)
 }
 
 #[derive(Default)]
-struct Log {
+struct IntervalLog {
     output: Output,
     given_scale: Option<f64>,
     header: Header,
@@ -75,7 +75,7 @@ struct Tag {
     seconds: f64,
 }
 
-impl Log {
+impl IntervalLog {
     fn comment(&mut self, line: &str) {
         let seconds = |key| printed(between(line, key, "]")?.split_whitespace().next()?);
         // Logs joined with `cat` repeat their header.

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::Output;
 use crate::Run;
-use crate::error::Problem;
-use crate::json::{self, Chatter, figure, scalar};
+use crate::error::ParseError;
+use crate::json::{self, OtherLines, figure, scalar};
 use crate::number::{is_gap, millis, printed};
 use crate::run::RUNTIME;
 use crate::text::Text;
@@ -28,11 +28,11 @@ pub(crate) fn is_summary(head: &str) -> bool {
     summary_row(first).is_some_and(|(name, _)| is_query(name))
 }
 
-pub(crate) fn read(text: Text) -> Result<Output, Problem> {
+pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
     let mut output = Output::new("no query has a time");
     if text.head().trim_start().starts_with('{') {
         let mut execution = 0;
-        json::documents(text, Chatter::Refused, |_, iteration| {
+        json::documents(text, OtherLines::Refused, |_, iteration| {
             add_iteration(&iteration, execution, &mut output);
             execution += 1;
             Ok(())
@@ -42,7 +42,7 @@ pub(crate) fn read(text: Text) -> Result<Output, Problem> {
     output.note("each query's median, in seconds, counts as one run");
     text.lines(|number, line| {
         if !is_filler(line) {
-            let bad = || Problem::bad_line(number, line, "a row of query,median,min,max");
+            let bad = || ParseError::bad_line(number, line, "a row of query,median,min,max");
             let (name, seconds) = summary_row(line).ok_or_else(bad)?;
             output.runs.push(query(name.to_owned(), seconds));
             output.rows += 1;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Sheet;
 use super::names;
-use crate::error::{Problem, excerpt};
+use crate::error::{ParseError, excerpt};
 use crate::{Cause, DateOrder, Decimal, Role, number, parse_when, when};
 
 /// The years 2000 to 2099 as spreadsheets count them: in days since the end of 1899.
@@ -22,7 +22,7 @@ pub(super) struct Numbers<'a> {
 }
 
 impl<'a> Sheet<'a> {
-    pub(super) fn numbers(&mut self, column: usize) -> Result<Numbers<'a>, Problem> {
+    pub(super) fn numbers(&mut self, column: usize) -> Result<Numbers<'a>, ParseError> {
         let (grid, role) = (self.grid, self.roles[column]);
         let decimal = self.decimal(column)?;
         if decimal == Decimal::Comma && grid.column(column).any(|text| text.contains([',', '.'])) {
@@ -51,7 +51,7 @@ impl<'a> Sheet<'a> {
     pub(super) fn times(
         &mut self,
         has_value: impl Fn(usize) -> bool,
-    ) -> Result<Vec<Option<i64>>, Problem> {
+    ) -> Result<Vec<Option<i64>>, ParseError> {
         let rows = 0..self.grid.rows();
         let is_total = |text: &str| TOTALS.iter().any(|word| text.eq_ignore_ascii_case(word));
         let Some(column) = self.column(Role::Time) else {
@@ -97,7 +97,7 @@ impl<'a> Sheet<'a> {
     }
 
     /// What the column's own cells prove, or else those of the other measured columns.
-    fn decimal(&self, column: usize) -> Result<Decimal, Problem> {
+    fn decimal(&self, column: usize) -> Result<Decimal, ParseError> {
         let cells = |column| self.grid.column(column).map(|cell| number::split_unit(cell).0);
         let measured = |at: &usize| matches!(self.roles[*at], Role::Value | Role::Load);
         let proven = || {

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use csv::{ReaderBuilder, StringRecord};
 
 use super::names;
-use crate::error::Problem;
+use crate::error::ParseError;
 use crate::text::Text;
 use crate::{Cause, ReadOptions, number};
 
@@ -28,7 +28,7 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    pub(crate) fn of_csv(mut text: Text, options: &ReadOptions) -> Result<Self, Problem> {
+    pub(crate) fn of_csv(mut text: Text, options: &ReadOptions) -> Result<Self, ParseError> {
         let (skipped, delimiter) = find_header(text.head(), options).ok_or(Cause::Empty)?;
         let title: usize = text.head().split_inclusive('\n').take(skipped).map(str::len).sum();
         io::copy(&mut text.by_ref().take(title as u64), &mut io::sink())?;
@@ -61,7 +61,7 @@ impl Grid {
         self.columns[column].iter()
     }
 
-    fn push(&mut self, record: &StringRecord, line: u64) -> Result<(), Problem> {
+    fn push(&mut self, record: &StringRecord, line: u64) -> Result<(), ParseError> {
         let cells = || record.iter().map(unpad);
         let expected = self.header.len();
         if expected == 0 {
@@ -108,7 +108,7 @@ fn unpad(cell: &str) -> &str {
     quoted.filter(|_| cell.starts_with(' ')).unwrap_or(text)
 }
 
-fn problem(error: csv::Error) -> Problem {
+fn problem(error: csv::Error) -> ParseError {
     let words = error.to_string();
     match error.into_kind() {
         csv::ErrorKind::Io(error) => error.into(),

@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 
 use super::Grid;
 use crate::Cause;
-use crate::error::Problem;
-use crate::json::{self, Chatter, scalar};
+use crate::error::ParseError;
+use crate::json::{self, OtherLines, scalar};
 use crate::text::Text;
 
 /// The keys of these objects are columns under their own names; those of others get a prefix.
@@ -15,19 +15,19 @@ const GROUPS: [&str; 6] = ["labels", "tags", "attributes", "metric", "metrics", 
 const MOST_KEYS: usize = 1000;
 
 impl Grid {
-    pub(crate) fn of_json(text: Text) -> Result<Self, Problem> {
+    pub(crate) fn of_json(text: Text) -> Result<Self, ParseError> {
         let mut grid = Self { header_line: 1, ..Self::default() };
-        json::documents(text, Chatter::Refused, |line, document| {
+        json::documents(text, OtherLines::Refused, |line, document| {
             let rows = document.as_array().map_or(std::slice::from_ref(&document), Vec::as_slice);
             rows.iter().try_for_each(|row| match row {
                 Value::Object(row) => grid.push_object(row, line),
-                other => Err(Problem::bad_line(line, &other.to_string(), "a JSON object")),
+                other => Err(ParseError::bad_line(line, &other.to_string(), "a JSON object")),
             })
         })?;
         Ok(grid)
     }
 
-    fn push_object(&mut self, object: &Map<String, Value>, line: u64) -> Result<(), Problem> {
+    fn push_object(&mut self, object: &Map<String, Value>, line: u64) -> Result<(), ParseError> {
         let mut cells = BTreeMap::new();
         flatten("", object, &mut cells).map_err(|cause| cause.at(line))?;
         for (name, column) in self.header.iter().zip(&mut self.columns) {

@@ -13,11 +13,15 @@ use std::collections::{BTreeMap, HashMap};
 use self::cells::Numbers;
 pub(crate) use self::grid::Grid;
 pub use self::names::{is_rate, is_same_metric};
-use crate::error::Problem;
+use crate::error::ParseError;
 use crate::{Cause, Column, Grain, ReadOptions, Role, Row, Table, TableSeries};
 
 /// Adds a file's series to `table`, and completes the table's last reading, which is that file's.
-pub(crate) fn read(grid: &Grid, options: &ReadOptions, table: &mut Table) -> Result<(), Problem> {
+pub(crate) fn read(
+    grid: &Grid,
+    options: &ReadOptions,
+    table: &mut Table,
+) -> Result<(), ParseError> {
     if grid.rows() == 0 {
         return Err(Cause::Empty.into());
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::grid::Grid;
 use super::names;
-use crate::error::{Problem, excerpt};
+use crate::error::{ParseError, excerpt};
 use crate::{Cause, Grain, ReadOptions, Role, number, parse_when};
 
 /// Roles that one column at most is given for its name.
@@ -27,7 +27,7 @@ pub(super) fn is_label(role: Role) -> bool {
 }
 
 /// One role a column.
-pub(super) fn assign(grid: &Grid, options: &ReadOptions) -> Result<Vec<Role>, Problem> {
+pub(super) fn assign(grid: &Grid, options: &ReadOptions) -> Result<Vec<Role>, ParseError> {
     let needs_time = options.time.is_none() && options.grain != Grain::Undated;
     let mut columns = Columns { grid, roles: vec![None; grid.header.len()] };
     columns.take_flags(options).map_err(|cause| cause.at(grid.header_line))?;
@@ -120,12 +120,12 @@ impl Columns<'_> {
         }
     }
 
-    fn missing(&self, role: Role) -> Problem {
+    fn missing(&self, role: Role) -> ParseError {
         Cause::MissingColumn { role, columns: self.header() }.at(self.grid.header_line)
     }
 
     /// If no name claimed it, the time is in the only column that holds dates.
-    fn find_time(&mut self) -> Result<(), Problem> {
+    fn find_time(&mut self) -> Result<(), ParseError> {
         if self.find(Role::Time).is_some() {
             return Ok(());
         }
@@ -145,7 +145,7 @@ impl Columns<'_> {
     }
 
     /// In a long table one column holds the values. In a wide one, all that measure something do.
-    fn take_numbers(&mut self, numbers: &[usize], options: &ReadOptions) -> Result<(), Problem> {
+    fn take_numbers(&mut self, numbers: &[usize], options: &ReadOptions) -> Result<(), ParseError> {
         let grid = self.grid;
         let is_value = |at: usize| names::split_unit(&grid.header[at]).0 == "value";
         let is_long = options.roles.iter().any(|(_, role)| *role == Role::Value)

@@ -8,7 +8,7 @@ use super::EPOCH_SECONDS;
 use crate::Run;
 use crate::benchmarks::Output;
 use crate::distribution::Distribution;
-use crate::error::Problem;
+use crate::error::ParseError;
 use crate::number::printed;
 use crate::run::LATENCY_MAX;
 use crate::text::Text;
@@ -23,7 +23,7 @@ const FAILURE_COLUMNS: [usize; 3] = [10, 13, 14];
 
 /// The log of one thread, or of several merged.
 #[derive(Default)]
-pub(crate) struct Log {
+pub(crate) struct PgbenchLog {
     /// The file's name without the numbers of process and thread.
     prefix: String,
     is_aggregate: bool,
@@ -47,11 +47,11 @@ struct Window {
 }
 
 pub(crate) fn is_log(head: &str) -> bool {
-    Log::default().take(head.trim_start().lines().next().unwrap_or_default()).is_some()
+    PgbenchLog::default().take(head.trim_start().lines().next().unwrap_or_default()).is_some()
 }
 
-impl Log {
-    pub(crate) fn read(name: &str, text: Text) -> Result<Self, Problem> {
+impl PgbenchLog {
+    pub(crate) fn read(name: &str, text: Text) -> Result<Self, ParseError> {
         let mut prefix = name;
         while let Some((rest, _)) =
             prefix.rsplit_once('.').filter(|(_, n)| n.parse::<u32>().is_ok())
@@ -61,7 +61,7 @@ impl Log {
         let mut log = Self { prefix: prefix.to_owned(), ..Self::default() };
         let expected = "a whole row of a pgbench log";
         text.lines(|number, line| {
-            log.take(line).ok_or_else(|| Problem::bad_line(number, line, expected))
+            log.take(line).ok_or_else(|| ParseError::bad_line(number, line, expected))
         })?;
         Ok(log)
     }

@@ -4,12 +4,12 @@ mod log;
 
 use patchwatch_analysis::{LATENCY_MEAN, THROUGHPUT, label};
 
-pub(crate) use self::log::{Log, is_log};
+pub(crate) use self::log::{PgbenchLog, is_log};
 use super::{Mean, Output, between};
 use crate::Run;
-use crate::error::Problem;
+use crate::error::ParseError;
 use crate::number::{millis, printed};
-use crate::run::Interval;
+use crate::run::RunInterval;
 use crate::text::Text;
 
 const FIRST_LINE: &str = "transaction type:";
@@ -22,22 +22,22 @@ pub(crate) fn claims(line: &str) -> bool {
     line.starts_with(FIRST_LINE) || line.starts_with(PROCESSED) || is_progress(line)
 }
 
-pub(crate) fn read(text: Text) -> Result<Output, Problem> {
+pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
     let mut output = Output::new("pgbench printed no summary and no progress with transactions");
-    let mut printout = Printout::default();
+    let mut printed = PgbenchOutput::default();
     text.lines(|number, line| {
-        if printout.has_rate && (line.starts_with(FIRST_LINE) || is_progress(line)) {
-            std::mem::take(&mut printout).end(&mut output);
+        if printed.has_rate && (line.starts_with(FIRST_LINE) || is_progress(line)) {
+            std::mem::take(&mut printed).end(&mut output);
         }
-        printout.take(line).ok_or_else(|| Problem::bad_line(number, line, "a line of pgbench's"))
+        printed.take(line).ok_or_else(|| ParseError::bad_line(number, line, "a line of pgbench's"))
     })?;
-    printout.end(&mut output);
+    printed.end(&mut output);
     Ok(output)
 }
 
 /// The lines of one execution.
 #[derive(Default)]
-struct Printout {
+struct PgbenchOutput {
     run: Run,
     rows: usize,
     /// The summary's rate has been read. What follows it is about single scripts and statements.
@@ -49,7 +49,7 @@ struct Printout {
     latency: Mean,
 }
 
-impl Printout {
+impl PgbenchOutput {
     fn take(&mut self, line: &str) -> Option<()> {
         let after = |key| line.strip_prefix(key).map(str::trim);
         let figure = |text: &str| {
@@ -98,7 +98,7 @@ impl Printout {
         if is_dated {
             self.run.push(start, end - start, figures);
         } else {
-            self.run.intervals.push(Interval { offset: start, millis: end - start, figures });
+            self.run.intervals.push(RunInterval { offset: start, millis: end - start, figures });
         }
         let seconds = (end - start).max(0) as f64 / 1e3;
         self.rate.add(seconds, rate);

@@ -11,7 +11,7 @@ use self::status::Status;
 use self::summary::Section;
 use super::{Mean, Output, ZONELESS, between};
 use crate::Run;
-use crate::error::Problem;
+use crate::error::ParseError;
 use crate::run::{INTENDED, LATENCY_MAX};
 use crate::text::Text;
 
@@ -23,7 +23,7 @@ pub(crate) fn claims(line: &str) -> bool {
         || Status::parse(line).is_some()
 }
 
-pub(crate) fn read(text: Text) -> Result<Output, Problem> {
+pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
     let mut output = Output::new(
         "YCSB printed no summary and no status line with operations, so the run did not finish; \
          look in the file for its error",
@@ -44,7 +44,7 @@ pub(crate) fn read(text: Text) -> Result<Output, Problem> {
         }
         if let Some((name, key, value)) = row {
             let section = execution.sections.entry(name.to_owned()).or_default();
-            let bad = || Problem::bad_line(number, line, "a row of a YCSB summary");
+            let bad = || ParseError::bad_line(number, line, "a row of a YCSB summary");
             section.take(key, value).ok_or_else(bad)?;
             output.rows += 1;
         } else if let Some(status) = status {
@@ -65,14 +65,14 @@ struct Execution {
     workload: Option<String>,
     sections: BTreeMap<String, Section>,
     /// What the status lines gave for each operation, and for `OVERALL`.
-    streams: BTreeMap<String, Stream>,
+    streams: BTreeMap<String, YcsbStream>,
     /// The age and the Unix time of the last status line.
     seconds: f64,
     time: Option<i64>,
 }
 
 #[derive(Default)]
-struct Stream {
+struct YcsbStream {
     run: Run,
     mean: Mean,
 }
@@ -90,7 +90,7 @@ impl Execution {
         );
         overall.set(THROUGHPUT, status.operations / status.seconds);
         for bracket in status.brackets.iter().filter(|bracket| is_measured(bracket.name)) {
-            let Stream { run, mean } = self.streams.entry(bracket.name.to_owned()).or_default();
+            let YcsbStream { run, mean } = self.streams.entry(bracket.name.to_owned()).or_default();
             run.push(start, end - start, bracket.figures());
             if let (Some(count), Some(average)) = (bracket.get("Count"), bracket.mean()) {
                 run.count = Some(run.count.unwrap_or(0).saturating_add(count as u64));

@@ -6,7 +6,7 @@ use patchwatch_analysis::{LATENCY_MEAN, THROUGHPUT};
 
 use crate::Run;
 use crate::number::{micros_in, printed};
-use crate::run::{Interval, LATENCY_MAX, percentile_name};
+use crate::run::{LATENCY_MAX, RunInterval, percentile_name};
 
 /// The rows of one kind of operation, or of `OVERALL`.
 #[derive(Default)]
@@ -77,7 +77,7 @@ impl Section {
         run.count = self.operations.or(run.count);
         run.fail(self.failed, self.returned);
         if run.intervals.is_empty() && !self.has_buckets {
-            run.intervals.extend(self.numbered.iter().map(|&(offset, mean)| Interval {
+            run.intervals.extend(self.numbered.iter().map(|&(offset, mean)| RunInterval {
                 offset: offset.into(),
                 millis: 0,
                 figures: vec![(LATENCY_MEAN, mean * self.scale)],

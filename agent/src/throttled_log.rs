@@ -10,26 +10,26 @@ const MESSAGES: usize = 5;
 
 /// One source of trouble.
 #[derive(Default)]
-pub(crate) struct Complaint {
+pub(crate) struct ThrottledLog {
     recent: Vec<(String, Instant)>,
-    standing: bool,
+    warned: bool,
 }
 
-impl Complaint {
-    pub(crate) fn raise(&mut self, problem: impl Display) {
+impl ThrottledLog {
+    pub(crate) fn warn(&mut self, problem: impl Display) {
         let message = problem.to_string();
         self.recent.retain(|(_, at)| at.elapsed() < REPEAT);
         if self.recent.len() < MESSAGES && self.recent.iter().all(|(old, _)| *old != message) {
             tracing::warn!("{message}");
             self.recent.push((message, Instant::now()));
-            self.standing = true;
+            self.warned = true;
         }
     }
 
     /// Says that the trouble is over, if it was logged.
-    pub(crate) fn clear(&mut self, relief: impl Display) {
-        if std::mem::take(&mut self.standing) {
-            tracing::info!("{relief}");
+    pub(crate) fn recovered(&mut self, message: impl Display) {
+        if std::mem::take(&mut self.warned) {
+            tracing::info!("{message}");
         }
     }
 }

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use patchwatch_proto::{Ack, limits};
 
 use super::backoff::Backoff;
-use super::client::{Cause, Client, SendError};
+use super::client::{CollectorClient, FailureKind, SendError};
 use super::{Outbox, Phase, Shared};
-use crate::complaint::Complaint;
-use crate::spool::{Spool, Ticket};
-use crate::state::State;
+use crate::spool::{ReportKey, Spool};
+use crate::state::StateDir;
 use crate::sys::clock;
 use crate::text;
+use crate::throttled_log::ThrottledLog;
 
 /// A batch is in memory twice while it is encoded, so it stays well below the collector's limit.
 const BATCH_BYTES: usize = 256 << 10;
@@ -21,30 +21,30 @@ const FEW: usize = 8;
 /// Intervals before reports that the collector refused are tried again.
 const REFUSED_INTERVALS: u32 = 60;
 
-pub(super) struct Courier {
+pub(super) struct Uploader {
     shared: Arc<Shared>,
-    client: Client,
-    state: State,
+    client: CollectorClient,
+    state: StateDir,
     interval: Duration,
     backoff: Backoff,
     /// Most reports in the next batch: halved by a refusal, doubled by a full batch that passes.
     batch_limit: usize,
     /// The freshest report that has had its turn.
-    freshest: Option<Ticket>,
+    freshest: Option<ReportKey>,
     /// Keeps a slow collector's time from going to fresh reports alone.
     backlog_is_next: bool,
     /// Failures since the last acknowledgement.
     failures: usize,
     bring_back_at: Option<Instant>,
-    trouble: Complaint,
-    rejections: Complaint,
+    failure_log: ThrottledLog,
+    rejection_log: ThrottledLog,
 }
 
-impl Courier {
+impl Uploader {
     pub(super) fn new(
         shared: Arc<Shared>,
-        client: Client,
-        state: State,
+        client: CollectorClient,
+        state: StateDir,
         interval: Duration,
     ) -> Self {
         Self {
@@ -58,8 +58,8 @@ impl Courier {
             backlog_is_next: false,
             failures: 0,
             bring_back_at: None,
-            trouble: Complaint::default(),
-            rejections: Complaint::default(),
+            failure_log: ThrottledLog::default(),
+            rejection_log: ThrottledLog::default(),
         }
     }
 
@@ -71,8 +71,8 @@ impl Courier {
                 outbox.spool.bring_back();
             }
             let stopping = outbox.phase == Phase::Stopping;
-            let (tickets, reports) = self.next_batch(&mut outbox.spool);
-            if tickets.is_empty() {
+            let (keys, reports) = self.next_batch(&mut outbox.spool);
+            if keys.is_empty() {
                 if stopping {
                     break;
                 }
@@ -84,10 +84,10 @@ impl Courier {
             outbox.delivering = answer.is_ok();
             let pause = match answer {
                 Ok(ack) => {
-                    self.acknowledged(&mut outbox, &tickets, &ack);
+                    self.acknowledged(&mut outbox, &keys, &ack);
                     None
                 }
-                Err(error) => self.failed(&mut outbox.spool, &tickets, &error),
+                Err(error) => self.failed(&mut outbox.spool, &keys, &error),
             };
             match pause {
                 Some(_) if stopping => break,
@@ -104,47 +104,47 @@ impl Courier {
         std::mem::forget(self.state);
     }
 
-    fn next_batch(&mut self, spool: &mut Spool) -> (Vec<Ticket>, Vec<Vec<u8>>) {
-        let fresh = spool.tickets().next_back().filter(|&newest| Some(newest) > self.freshest);
-        let backlog = spool.tickets().nth(FEW).is_some();
+    fn next_batch(&mut self, spool: &mut Spool) -> (Vec<ReportKey>, Vec<Vec<u8>>) {
+        let fresh = spool.keys().next_back().filter(|&newest| Some(newest) > self.freshest);
+        let backlog = spool.keys().nth(FEW).is_some();
         let fresh = fresh.filter(|_| !(backlog && self.backlog_is_next));
         let limit = if backlog && fresh.is_some() { 1 } else { self.batch_limit };
-        let oldest_first = spool.tickets().filter(|&ticket| Some(ticket) != fresh);
+        let oldest_first = spool.keys().filter(|&key| Some(key) != fresh);
         let chosen: Vec<_> = fresh.into_iter().chain(oldest_first).take(limit).collect();
         self.backlog_is_next = fresh.is_some();
 
-        let (mut tickets, mut reports, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for ticket in chosen {
-            match spool.read(ticket) {
+        let (mut keys, mut reports, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for key in chosen {
+            match spool.read(key) {
                 Ok(Some(report)) => {
                     bytes += report.len();
-                    tickets.push(ticket);
+                    keys.push(key);
                     reports.push(report);
                 }
                 Ok(None) => {}
                 Err(error) => {
-                    self.trouble.raise(format!("cannot read from the spool: {error}"));
-                    self.set_aside(spool, ticket);
+                    self.failure_log.warn(format!("cannot read from the spool: {error}"));
+                    self.set_aside(spool, key);
                 }
             }
             if bytes >= BATCH_BYTES {
                 break;
             }
         }
-        (tickets, reports)
+        (keys, reports)
     }
 
-    fn acknowledged(&mut self, outbox: &mut Outbox, tickets: &[Ticket], ack: &Ack) {
-        tickets.iter().for_each(|&ticket| outbox.spool.acknowledge(ticket));
-        let on_disk = tickets.iter().filter(|ticket| matches!(ticket, Ticket::Disk(_)));
+    fn acknowledged(&mut self, outbox: &mut Outbox, keys: &[ReportKey], ack: &Ack) {
+        keys.iter().for_each(|&key| outbox.spool.acknowledge(key));
+        let on_disk = keys.iter().filter(|key| matches!(key, ReportKey::Disk(_)));
         self.freshest = self.freshest.max(on_disk.max().copied());
         self.shared.show(&outbox.spool);
         self.failures = 0;
         self.backoff.reset();
-        if tickets.len() >= self.batch_limit {
+        if keys.len() >= self.batch_limit {
             self.batch_limit = (self.batch_limit * 2).min(limits::BATCH_REPORTS);
         }
-        self.trouble.clear(format_args!("{} takes reports again", self.client.collector()));
+        self.failure_log.recovered(format_args!("{} takes reports again", self.client.collector()));
 
         let (metrics, rejected) = (&self.shared.metrics, ack.rejected.len() as u32);
         metrics.last_ack.set(clock::unix_ms() / 1000);
@@ -156,7 +156,7 @@ impl Courier {
         outbox.rejected += u64::from(rejected);
         for rejection in &ack.rejected {
             let reason = text::sentence(&rejection.reason);
-            self.rejections.raise(format!("the collector rejected a report: {reason}"));
+            self.rejection_log.warn(format!("the collector rejected a report: {reason}"));
         }
         if ack.renew_agent_id {
             tracing::warn!(
@@ -172,31 +172,31 @@ impl Courier {
     fn failed(
         &mut self,
         spool: &mut Spool,
-        tickets: &[Ticket],
+        keys: &[ReportKey],
         error: &SendError,
     ) -> Option<Duration> {
         self.shared.metrics.send_failures.with_label_values(&[error.cause.label()]).inc();
-        if error.cause == Cause::Refused && tickets.len() > 1 {
+        if error.cause == FailureKind::Refused && keys.len() > 1 {
             tracing::debug!("{error}");
-            self.batch_limit = tickets.len() / 2;
+            self.batch_limit = keys.len() / 2;
             return None;
         }
         self.failures += 1;
         self.backlog_is_next = false;
-        if error.cause == Cause::Busy && self.failures <= 5 {
+        if error.cause == FailureKind::Busy && self.failures <= 5 {
             tracing::debug!("{error}");
         } else {
-            self.trouble.raise(error);
+            self.failure_log.warn(error);
         }
         let untried = match error.cause {
-            Cause::Busy => false,
-            Cause::Refused => {
+            FailureKind::Busy => false,
+            FailureKind::Refused => {
                 // The fault may be the collector's, so the report is kept.
-                tickets.iter().for_each(|&ticket| self.set_aside(spool, ticket));
+                keys.iter().for_each(|&key| self.set_aside(spool, key));
                 self.client.fail_over();
                 self.failures == 1
             }
-            Cause::Unreachable | Cause::Token | Cause::Collector => {
+            FailureKind::Unreachable | FailureKind::Token | FailureKind::Collector => {
                 self.client.fail_over();
                 !self.failures.is_multiple_of(self.client.collectors())
             }
@@ -204,8 +204,8 @@ impl Courier {
         (!untried).then(|| self.backoff.next(error.retry_after, fastrand::f64()))
     }
 
-    fn set_aside(&mut self, spool: &mut Spool, ticket: Ticket) {
-        spool.set_aside(ticket);
+    fn set_aside(&mut self, spool: &mut Spool, key: ReportKey) {
+        spool.set_aside(key);
         self.bring_back_at.get_or_insert(Instant::now() + self.interval * REFUSED_INTERVALS);
     }
 }

@@ -2,22 +2,22 @@
 
 use patchwatch_proto::{Count, Histogram, Source, Stream, SyscallClasses, Syscalls, Unavailable};
 
-use super::estimator::{Estimator, Mode, Span};
-use super::latency_hook::{self, LatencyHook, Timed, Totals};
+use super::estimator::{Estimator, GaugeSpan, Mode};
+use super::latency_hook::{self, HookTotals, LatencyHook, Timed};
 use super::syscall_hook::Calls;
 
 /// The syscalls of the host, or of one database.
 #[derive(Default)]
-pub(super) struct SyscallTally {
+pub(super) struct SyscallAccumulator {
     estimator: Estimator,
     counted: Calls,
     /// The classes of recent intervals, by which the estimated part is split.
     mix: [f64; 8],
 }
 
-impl SyscallTally {
+impl SyscallAccumulator {
     /// Returns the best guess of the calls in `span`.
-    pub(super) fn add(&mut self, mode: Mode, span: Span, calls: Calls) -> f64 {
+    pub(super) fn add(&mut self, mode: Mode, span: GaugeSpan, calls: Calls) -> f64 {
         if matches!(mode, Mode::Exact | Mode::Window) {
             self.counted.iter_mut().zip(calls).for_each(|(sum, calls)| *sum += calls);
         }
@@ -36,11 +36,11 @@ impl SyscallTally {
 }
 
 /// The requests to one port.
-pub(super) struct RequestTally {
+pub(super) struct RequestAccumulator {
     pub(super) hook: LatencyHook,
     /// Why the last attach failed.
     pub(super) failure: Option<Unavailable>,
-    last: Totals,
+    last: HookTotals,
     requests: Estimator,
     packets: Estimator,
 }
@@ -51,14 +51,14 @@ pub(super) struct Requests {
     pub(super) unanswered: u64,
 }
 
-impl RequestTally {
+impl RequestAccumulator {
     pub(super) fn new(hook: LatencyHook) -> Self {
         let (requests, packets) = Default::default();
-        Self { hook, failure: None, last: Totals::default(), requests, packets }
+        Self { hook, failure: None, last: HookTotals::default(), requests, packets }
     }
 
     /// Returns the best guesses of the requests and the packets in `span`.
-    pub(super) fn add(&mut self, mode: Mode, span: Span) -> (f64, f64) {
+    pub(super) fn add(&mut self, mode: Mode, span: GaugeSpan) -> (f64, f64) {
         let now = self.hook.is_attached().then(|| self.hook.totals().ok()).flatten();
         let mode = if now.is_none() && mode != Mode::Off { Mode::Paused } else { mode };
         let now = now.unwrap_or(self.last);
@@ -132,11 +132,11 @@ mod tests {
 
     #[test]
     fn estimated_classes_add_up_to_the_estimated_total() {
-        let mut tally = SyscallTally::default();
-        let span = |seconds| Span { seconds, ..Span::default() };
-        tally.add(Mode::Window, span(0.1), [30, 30, 0, 31, 0, 0, 0, 0]);
-        tally.add(Mode::Off, span(0.9), [5; 8]);
-        let syscalls = tally.take(0.0).unwrap();
+        let mut accumulator = SyscallAccumulator::default();
+        let span = |seconds| GaugeSpan { seconds, ..GaugeSpan::default() };
+        accumulator.add(Mode::Window, span(0.1), [30, 30, 0, 31, 0, 0, 0, 0]);
+        accumulator.add(Mode::Off, span(0.9), [5; 8]);
+        let syscalls = accumulator.take(0.0).unwrap();
         assert_eq!(syscalls.total.unwrap().count, 910);
         assert_eq!(syscalls.classes.unwrap().counts(), [300, 300, 0, 310, 0, 0, 0, 0]);
     }
