@@ -1,11 +1,14 @@
-//! A real Postgres for one test.
+//! A real Postgres database for one test.
 //!
-//! With `PATCHWATCH_TEST_DATABASE_URL` set, as to a Citus coordinator, [`Database::new`] gives a
-//! fresh schema of that database instead.
+//! [`Database::new`] makes it on a server that all tests of the process share. With
+//! `PATCHWATCH_TEST_DATABASE_URL` set, as to a Citus coordinator, it gives a fresh schema of that
+//! database instead.
+
+mod shared;
 
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::unistd::{Uid, User};
@@ -21,19 +24,32 @@ pub struct Database {
 
 enum Place {
     Own { server: Option<Process>, settings: Vec<String>, folder: TempDir },
-    Schema(String),
+    /// A database or schema on a server that outlives the test. `removal` is run at `admin_url`.
+    Shared { admin_url: String, removal: String },
 }
 
+const INITDB_FLAGS: [&str; 5] =
+    ["--username=patchwatch", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C"];
+
 impl Database {
-    #[expect(clippy::new_without_default, reason = "it starts a server")]
+    #[expect(clippy::new_without_default, reason = "it may start a server")]
     pub fn new() -> Self {
-        let Ok(url) = std::env::var("PATCHWATCH_TEST_DATABASE_URL") else { return Self::own(&[]) };
-        let schema = format!("test_{:x}", fastrand::u64(..));
-        let joint = if url.contains('?') { '&' } else { '?' };
-        let url = format!("{url}{joint}options=-csearch_path%3D{schema}");
-        let database = Self { url, place: Place::Schema(schema.clone()) };
-        database.sql(&format!("CREATE SCHEMA {schema}"));
-        database
+        let name = format!("test_{:x}", fastrand::u64(..));
+        let (url, admin_url, creation, removal);
+        if let Ok(given) = std::env::var("PATCHWATCH_TEST_DATABASE_URL") {
+            let separator = if given.contains('?') { '&' } else { '?' };
+            url = format!("{given}{separator}options=-csearch_path%3D{name}");
+            admin_url = given;
+            creation = format!("CREATE SCHEMA {name}");
+            removal = format!("DROP SCHEMA {name} CASCADE");
+        } else {
+            url = socket_url(shared::folder(), &name);
+            admin_url = socket_url(shared::folder(), "postgres");
+            creation = format!("CREATE DATABASE {name}");
+            removal = format!("DROP DATABASE {name} WITH (FORCE)");
+        }
+        psql(&admin_url, &creation).unwrap_or_else(|error| panic!("{creation}: {error}"));
+        Self { url, place: Place::Shared { admin_url, removal } }
     }
 
     /// A server of its own, which the test may kill. `settings` are NAME=VALUE.
@@ -42,26 +58,11 @@ impl Database {
     }
 
     pub fn own_in(folder: TempDir, settings: &[&str]) -> Self {
-        if let Some(user) = server_user() {
-            chown(folder.path(), Some(user.uid.as_raw()), None).unwrap();
-        }
-        let mut initdb = server_program("initdb");
-        initdb.args([
-            "-U",
-            "patchwatch",
-            "--auth=trust",
-            "--no-sync",
-            "-E",
-            "UTF8",
-            "--locale=C",
-            "-D",
-        ]);
-        let output = initdb.arg(folder.path().join("data")).output().unwrap();
+        give_to_server(folder.path());
+        let mut initdb = as_server(postgres_program("initdb"));
+        let output = initdb.args(INITDB_FLAGS).arg(folder.path().join("data")).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let url = format!(
-            "postgres://patchwatch@{}/postgres",
-            folder.path().to_str().unwrap().replace('/', "%2F")
-        );
+        let url = socket_url(folder.path(), "postgres");
         let settings = settings.iter().map(|setting| format!("--{setting}")).collect();
         let mut database = Self { url, place: Place::Own { server: None, settings, folder } };
         database.start();
@@ -72,10 +73,10 @@ impl Database {
         let Place::Own { server, settings, folder } = &mut self.place else {
             panic!("not our server")
         };
-        let mut postgres = server_program("postgres");
+        let mut postgres = as_server(postgres_program("postgres"));
         postgres.arg("-D").arg(folder.path().join("data")).arg("-k").arg(folder.path());
         *server = Some(Process::spawn(postgres.arg("--listen_addresses=").args(settings)));
-        until("Postgres answers", || self.try_sql("SELECT 1").is_ok());
+        until("Postgres answers", || psql(&self.url, "SELECT 1").is_ok());
     }
 
     /// The server and its backends.
@@ -99,22 +100,12 @@ impl Database {
     /// The rows, one a line, with `|` between columns.
     #[track_caller]
     pub fn sql(&self, statement: &str) -> String {
-        self.try_sql(statement).unwrap_or_else(|error| panic!("{statement}: {error}"))
+        psql(&self.url, statement).unwrap_or_else(|error| panic!("{statement}: {error}"))
     }
 
     #[track_caller]
     pub fn number(&self, query: &str) -> i64 {
         self.sql(query).parse().unwrap()
-    }
-
-    fn try_sql(&self, statement: &str) -> Result<String, String> {
-        let mut psql = Command::new(postgres_program("psql"));
-        let output = psql
-            .args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, &self.url])
-            .output()
-            .unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-        if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
     }
 }
 
@@ -124,9 +115,8 @@ impl Drop for Database {
             Place::Own { server, .. } => {
                 server.as_mut().map(|server| server.stop(Signal::SIGQUIT));
             }
-            Place::Schema(schema) => {
-                let statement = format!("DROP SCHEMA {schema} CASCADE");
-                let _ = self.try_sql(&statement);
+            Place::Shared { admin_url, removal } => {
+                let _ = psql(admin_url, removal);
             }
         }
     }
@@ -139,15 +129,33 @@ pub fn postgres_program(name: &str) -> PathBuf {
     installed.max().map_or(name.into(), |bin| bin.join(name))
 }
 
-fn server_program(name: &str) -> Command {
-    let mut command = Command::new(postgres_program(name));
+fn psql(url: &str, statement: &str) -> Result<String, String> {
+    let mut psql = Command::new(postgres_program("psql"));
+    let output = psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, url]).output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+fn socket_url(folder: &Path, database: &str) -> String {
+    format!("postgres://patchwatch@{}/{database}", folder.to_str().unwrap().replace('/', "%2F"))
+}
+
+fn give_to_server(folder: &Path) {
+    if let Some(user) = server_user() {
+        chown(folder, Some(user.uid.as_raw()), None).unwrap();
+    }
+}
+
+fn as_server(program: PathBuf) -> Command {
+    let mut command = Command::new(program);
     if let Some(user) = server_user() {
         command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
     }
-    command.env_clear().current_dir("/");
+    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).current_dir("/");
     command
 }
 
+/// Postgres refuses to run as root.
 fn server_user() -> Option<User> {
     Uid::effective().is_root().then(|| User::from_name("nobody").unwrap().unwrap())
 }
