@@ -23,9 +23,16 @@ pub struct Database {
 }
 
 enum Place {
-    Own { server: Option<Process>, settings: Vec<String>, folder: TempDir },
+    Own {
+        server: Option<Process>,
+        settings: Vec<String>,
+        folder: TempDir,
+    },
     /// A database or schema on a server that outlives the test. `removal` is run at `admin_url`.
-    Shared { admin_url: String, removal: String },
+    Shared {
+        admin_url: String,
+        removal: String,
+    },
 }
 
 const INITDB_FLAGS: [&str; 5] =
@@ -131,7 +138,8 @@ pub fn postgres_program(name: &str) -> PathBuf {
 
 fn psql(url: &str, statement: &str) -> Result<String, String> {
     let mut psql = Command::new(postgres_program("psql"));
-    let output = psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, url]).output().unwrap();
+    let output =
+        psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, url]).output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }

@@ -29,7 +29,8 @@ const SUPERVISOR: &str = r#"
 "#;
 
 /// No test crashes this server, so it need not be durable. Each collector opens several pools.
-const SETTINGS: &str = "--listen_addresses= --fsync=off --full_page_writes=off --max_connections=500";
+const SETTINGS: &str =
+    "--listen_addresses= --fsync=off --full_page_writes=off --max_connections=500";
 
 struct Server {
     folder: PathBuf,
@@ -40,7 +41,10 @@ struct Server {
 /// The folder of the server's socket. The first call starts the server.
 pub(super) fn folder() -> &'static Path {
     static SERVER: LazyLock<Result<Server, String>> = LazyLock::new(start);
-    &SERVER.as_ref().unwrap_or_else(|log| panic!("the shared Postgres did not start:\n{log}")).folder
+    &SERVER
+        .as_ref()
+        .unwrap_or_else(|log| panic!("the shared Postgres did not start:\n{log}"))
+        .folder
 }
 
 fn start() -> Result<Server, String> {

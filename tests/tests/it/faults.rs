@@ -15,7 +15,7 @@ use patchwatch_tests::http::Client;
 use patchwatch_tests::process::Signal;
 use patchwatch_tests::proxy::Proxy;
 use patchwatch_tests::receiver::Receiver;
-use patchwatch_tests::{DAY, HOUR, now, until};
+use patchwatch_tests::{DAY, HOUR, StopOnDrop, now, until};
 
 use crate::recount::{assert_rollups_match, sequences};
 
@@ -63,7 +63,7 @@ fn through_any_fault_each_report_is_stored_once_and_each_alert_delivered_under_o
     let simulated = std::thread::scope(|scope| {
         let (running, proxies) = (&running, &proxies);
         let senders = [0, 1].map(|number| scope.spawn(move || simulate(number, proxies, running)));
-        let _stop = crate::StopOnDrop(running);
+        let _stop = StopOnDrop(running);
         for &fault in &plan {
             std::thread::sleep(Duration::from_millis(rng.u64(200..1200)));
             let which = rng.usize(..2);

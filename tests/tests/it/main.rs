@@ -21,7 +21,6 @@ mod receivers;
 mod recount;
 mod released;
 mod rollouts;
-mod slowdown;
 mod up;
 mod waves;
 
@@ -40,13 +39,4 @@ fn assert_near(found: &serde_json::Value, expected: f64, tolerance: f64) {
         (found - expected).abs() <= tolerance,
         "{found} is not within {tolerance} of {expected}"
     );
-}
-
-/// Clears a flag even when the test fails, so that the threads that watch it end.
-struct StopOnDrop<'a>(&'a std::sync::atomic::AtomicBool);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(false, std::sync::atomic::Ordering::Relaxed);
-    }
 }

@@ -1,7 +1,11 @@
 //! The main job: a real slowdown of a real Redis becomes a signed webhook.
+//!
+//! These tests time real requests, and the load of other tests would hide the slowdown. So they are
+//! a program of their own, which Cargo runs apart from the rest.
 
 use std::net::UdpSocket;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use patchwatch_proto::{Histogram, Measurements};
@@ -11,13 +15,18 @@ use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{SimulatedHost, stream};
 use patchwatch_tests::process::free_port;
 use patchwatch_tests::receiver::Receiver;
-use patchwatch_tests::{eventually, now, redis, until};
+use patchwatch_tests::{StopOnDrop, eventually, now, redis, until};
 use serde_json::json;
 
-use crate::StopOnDrop;
+/// Keeps this file's tests from disturbing each other's timings.
+fn run_alone() -> MutexGuard<'static, ()> {
+    static RUNNING: Mutex<()> = Mutex::new(());
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 #[test]
 fn a_slowed_redis_becomes_a_signed_webhook_and_a_step() {
+    let _alone = run_alone();
     let database = Database::new();
     let collector = Collector::start(&database);
     let receiver = Receiver::register(&collector, &[]);
@@ -75,6 +84,7 @@ fn a_slowed_redis_becomes_a_signed_webhook_and_a_step() {
 
 #[test]
 fn a_steady_recorded_stream_with_one_spike_leaves_no_alert() {
+    let _alone = run_alone();
     let port = free_port();
     let (server, mut recorded) = (redis::start(port, false), Vec::<Duration>::new());
     redis::time_requests(port, |took| {
