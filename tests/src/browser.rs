@@ -111,7 +111,7 @@ impl Browser {
     }
 
     /// The warnings and errors that the console has had since it was last asked.
-    pub fn complaints(&self) -> Vec<String> {
+    pub fn console_warnings(&self) -> Vec<String> {
         let entries = self.command("se/log", json!({"type": "browser"}));
         entries.as_array().unwrap().iter().map(|entry| entry["message"].to_string()).collect()
     }

@@ -58,7 +58,7 @@ impl Collector {
         run(program("patchwatch", self.home.path()).args(arguments))
     }
 
-    /// Waits until every report has been rolled into minutes that can be, and `hours` if asked.
+    /// Waits until the reports are rolled up into minutes and, with `hours`, the minutes into hours.
     pub fn await_rollups(&self, database: &Database, hours: bool) {
         let behind = "SELECT count(*) FROM cursors JOIN ledgers USING (host_id) WHERE reports_rolled < stored";
         let behind = format!("{behind} OR ({hours} AND minutes_rolled < minutes_written)");

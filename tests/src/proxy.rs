@@ -50,7 +50,7 @@ impl Proxy {
         self.state.requests_to_tear.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// The collector will commit the next batch, and its sender will not hear of it.
+    /// The collector will commit the next batch, but the acknowledgement will not reach its sender.
     pub fn lose_next_reply(&self) {
         self.state.replies_to_lose.fetch_add(1, Ordering::Relaxed);
     }

@@ -54,8 +54,8 @@ pub fn start(port: u16, slowed: bool) -> Process {
 /// Times GETs at a steady rate until `proceed` returns false. It gets `None` while Redis is away.
 pub fn time_requests(port: u16, mut proceed: impl FnMut(Option<Duration>) -> bool) {
     let mut stream = None;
-    let patience = Instant::now() + Duration::from_secs(600);
-    for request in (0_u64..).take_while(|_| Instant::now() < patience) {
+    let deadline = Instant::now() + Duration::from_secs(600);
+    for request in (0_u64..).take_while(|_| Instant::now() < deadline) {
         // In short runs, so that a timing is the server's work and not its waking up.
         if request.is_multiple_of(10) {
             std::thread::sleep(Duration::from_millis(20));

@@ -95,7 +95,7 @@ fn a_steady_recorded_stream_with_one_spike_leaves_no_alert() {
     let database = Database::new();
     let collector = Collector::start(&database);
 
-    // The second host shows that these streams were watched: its rise lasts, and is found.
+    // The second host is a control: its lasting rise must alert, which proves that detection ran.
     let start = now() - 200_000;
     for (name, slow, factor) in [("spike", 100..101, 20.0), ("shift", 60..120, 1.5)] {
         let mut host = SimulatedHost::new(name, name, 1000);

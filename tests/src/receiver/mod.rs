@@ -1,4 +1,4 @@
-//! Webhook receivers on loopback. This file's checks signatures as Standard Webhooks specifies.
+//! Webhook receivers on loopback. The one here checks signatures as Standard Webhooks specifies.
 
 mod server;
 mod services;

@@ -17,7 +17,7 @@ const TEXT_IN_CHARTS: &str =
     "[...document.querySelectorAll('.chart text')].map(t => t.textContent)";
 const TITLES_OF_CHARTS: &str = "[...document.querySelectorAll('.chart')].map(c => c.ariaLabel)";
 
-/// Five hours of eight hosts, of which four pay 15% from the third hour or so.
+/// Five hours of eight hosts, of which four are 15% slower from the third hour or so.
 fn roll_out(collector: &Collector, database: &Database) {
     let start = now() - 302 * MINUTE;
     for number in 0..8 {
@@ -136,7 +136,7 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
     let report = late.report(now() - MINUTE);
     late.send(&collector, &[report]);
     browser.until("document.body.textContent.includes('latecomer')");
-    assert_eq!(browser.complaints(), [""; 0]);
+    assert_eq!(browser.console_warnings(), [""; 0]);
 
     browser.click("form[action='/sign-out'] button");
     browser.until(&title_is("Sign in"));
@@ -149,7 +149,7 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
     let file = collector.home.path().join("report.html");
     std::fs::write(&file, page(&collector, &format!("rollouts/{NEW_KERNEL}/report"))).unwrap();
     browser.open("about:blank");
-    browser.complaints();
+    browser.console_warnings();
     browser.open(&format!("file://{}", file.display()));
     browser.until(&format!("{CHARTS_ARE_DRAWN} && {TEXT_IN_CHARTS}.includes({})", json!(ODD_NAME)));
     assert_has(&browser.value(TITLES_OF_CHARTS), &charts);
@@ -171,7 +171,7 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
     browser.until(&format!("{} && {CHARTS_ARE_DRAWN}", title_is("Analysis")));
     let charts = ["Geometric mean by configuration", &format!("{ODD_NAME}: value")];
     assert_has(&browser.value(TITLES_OF_CHARTS), &charts);
-    assert_eq!(browser.complaints(), [""; 0]);
+    assert_eq!(browser.console_warnings(), [""; 0]);
 }
 
 #[test]
@@ -195,7 +195,7 @@ fn a_spike_of_one_report_shows_in_a_week_of_an_instance_type_and_of_its_host() {
     for path in ["/hosts/spiky", "/instance-types/m5"] {
         let traces = traces(&page(&collector, &format!("{path}?{week}")), "Latency");
         assert!(traces.iter().all(|trace| values(trace).count() <= 600));
-        // It has too few requests to move a minute's p99.
+        // The spike has too few requests to move a minute's p99.
         let (merged, peak) = (&traces[2], traces.last().unwrap());
         assert!(merged["name"] == "p99" && values(merged).all(|us| us < 9000.0), "{merged}");
         assert_eq!(values(peak).filter(|us| *us > 90_000.0).count(), 1, "{path}");
@@ -211,7 +211,7 @@ fn nightly_runs_are_drawn_by_configuration_with_the_patch_marked() {
         for (version, level) in [("2.2", 1.0), ("2.3", 0.5)] {
             for (workload, seconds) in [("short", 10.0), ("long", 1000.0)] {
                 let value = level * seconds * if day > 10 { 1.2 } else { 1.0 };
-                // A night without its long query must not look fast.
+                // A night that lacks the longest query must not be drawn as a faster night.
                 if (day, workload) != (4, "long") {
                     csv += &format!("2018-01-{day:02}T02:00:00Z,i3,{version},{workload},{value}\n");
                 }

@@ -1,4 +1,4 @@
-//! `up --demo`: each of its five simulated accounts gets what was simulated, and none of it is real.
+//! `up --demo`: its five scenarios get the verdicts that were simulated, apart from real hosts.
 
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::process::Signal;
@@ -10,7 +10,7 @@ use crate::assert_near;
 use crate::explain::{Cohort, names};
 
 #[test]
-fn the_five_accounts_are_retold_apart_from_all_that_is_real() {
+fn the_five_scenarios_get_their_verdicts_and_stay_apart_from_real_hosts() {
     let folder = tempfile::tempdir().unwrap();
     let plain = ["up", "--data-dir", folder.path().to_str().unwrap()];
     let mut collector = Collector::start_with(&plain);
@@ -41,7 +41,7 @@ fn the_five_accounts_are_retold_apart_from_all_that_is_real() {
         report.ends(0, words);
     }
 
-    // Nothing simulated answers for the real fleet, and a real date is not about it.
+    // The gate ignores simulated rollouts, and a real mark covers no simulated host.
     assert!(collector.items("rollouts").iter().all(|rollout| rollout["simulated"] == true));
     collector.cli(&["gate"]).ends(3, "no rollout");
     until("this machine reports", || collector.get("coverage")["hosts"] == 1);

@@ -188,7 +188,7 @@ fn a_wrong_token_is_named_and_loses_nothing() {
         &collector.url,
         &["--interval", "200ms", "--token-file", file.to_str().unwrap()],
     );
-    until("the agent complains", || agent.process.log().contains("unknown or revoked"));
+    until("the agent logs the refusal", || agent.process.log().contains("unknown or revoked"));
     let waiting = agent.spooled();
     std::fs::write(&file, collector.cli(&["token", "create", "db", "--scope", "ingest"]).ok())
         .unwrap();

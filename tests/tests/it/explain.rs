@@ -10,7 +10,7 @@ use patchwatch_tests::{DAY, HOUR, MINUTE, now};
 use serde_json::Value;
 
 use crate::assert_near;
-use crate::rollouts::settled;
+use crate::rollouts::judged_rollout;
 
 /// All that a rollout says of one cohort.
 pub(crate) struct Cohort<'a> {
@@ -55,7 +55,7 @@ pub(crate) fn names<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
 }
 
 /// A host whose CPU follows no law that the forecast assumes: it has an idle floor, grows faster than
-/// its load, pays partly by the syscall and partly by the cycle, and has luck of its own.
+/// its load, pays partly by the syscall and partly by the cycle, and has its own noise.
 struct Server {
     host: SimulatedHost,
     /// At the peak, before the floor.
@@ -187,7 +187,7 @@ fn a_healthy_fleet_gets_no_advice_and_an_unhealthy_one_its_own() {
         for number in 0..8 {
             let mut server = Server::new(&format!("{kind}-{number}"), kind, [0.0, 0.0]);
             (server.cost, server.work_pct) = (cost, if cost > 0.0 { 73.0 } else { 60.0 });
-            // Both have all that would be advised against, if the patch cost anything.
+            // Both types have every setting that would draw advice if the patch cost anything.
             let model = if number == 7 { "another CPU" } else { "one CPU" };
             let facts = [("nic.eth0.mtu", "1500"), ("pcid", "no"), ("cpu_model", model)];
             server.host.host.context.extend(facts.map(|(name, value)| (name.into(), value.into())));
@@ -239,7 +239,7 @@ fn a_rollout_of_a_few_minutes_is_explained_by_its_syscalls() {
         let reports: Vec<_> = reports.collect();
         host.send(&collector, &reports);
     }
-    let rollout = settled(&collector, &database, NEW_KERNEL);
+    let rollout = judged_rollout(&collector, &database, NEW_KERNEL);
     let cohort = Cohort::of(&rollout, "young");
     assert_eq!(cohort.impact["verdict"], "regression");
     assert_near(&cohort.why["syscall_cost"]["added_us_per_syscall"], 5.0, 0.01);

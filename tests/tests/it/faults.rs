@@ -94,7 +94,7 @@ fn through_any_fault_each_report_is_stored_once_and_each_alert_delivered_under_o
                 Fault::LoseAcknowledgement => proxies[which].lose_next_reply(),
             }
         }
-        until("every fault has struck", || !proxies.iter().any(Proxy::has_faults_pending));
+        until("every fault has happened", || !proxies.iter().any(Proxy::has_faults_pending));
         running.store(false, Ordering::Relaxed);
         senders.map(|sender| sender.join().unwrap())
     });
@@ -103,7 +103,7 @@ fn through_any_fault_each_report_is_stored_once_and_each_alert_delivered_under_o
         spooled.extend(agent.spooled());
         until("the spool has drained", || sequences(&database, name).is_superset(spooled));
         agent.process.stop(Signal::SIGTERM);
-        // Each start counts up from a distant number, so a lost report would leave a small gap.
+        // Sequence numbers jump far at each start of an agent, so a small gap is a lost report.
         let stored = Vec::from_iter(sequences(&database, name));
         assert!(
             stored.windows(2).all(|pair| pair[1] - pair[0] == 1 || pair[1] - pair[0] > 1 << 20),

@@ -1,4 +1,4 @@
-//! Which reports belong to one host: reboots, reinstalls, namesakes and clones.
+//! Which reports belong to one host: reboots, reinstalls, shared names and clones.
 
 use patchwatch_tests::agent::Agent;
 use patchwatch_tests::collector::Collector;

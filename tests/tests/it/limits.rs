@@ -74,10 +74,10 @@ fn each_limit_is_named_when_it_is_passed() {
     let many = Batch { reports: vec![Vec::new(); 1001], ..host.batch(&[]) };
     collector.try_report(&many).unwrap().is_problem(413, "send at most 1000");
 
-    let mut swollen = report.clone();
-    swollen.measurements.as_mut().unwrap().streams = vec![Default::default(); 400_000];
+    let mut oversized = report.clone();
+    oversized.measurements.as_mut().unwrap().streams = vec![Default::default(); 400_000];
     assert!(
-        collector.report(&host.batch(&[swollen])).rejected[0].reason.contains("over 10000 parts")
+        collector.report(&host.batch(&[oversized])).rejected[0].reason.contains("over 10000 parts")
     );
 
     let mut reports = vec![report; 3];
@@ -111,21 +111,21 @@ fn each_limit_is_named_when_it_is_passed() {
 fn overload_answers_429_spares_fresh_reports_and_slow_clients_time_out() {
     let database = Database::new();
     let collector = Collector::start(&database);
-    let mut seldom = SimulatedHost::new("seldom", "m5", 30_000);
+    let mut infrequent = SimulatedHost::new("infrequent", "m5", 30_000);
     let mut kept = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
     let mut report_on_kept = |connection: &str| {
-        let report = seldom.report(now());
-        let body = seldom.batch(&[report]).encode_to_vec();
+        let report = infrequent.report(now());
+        let body = infrequent.batch(&[report]).encode_to_vec();
         kept.write_all(&[head(body.len(), connection).into_bytes(), body].concat()).unwrap();
         let mut answer = [0; 4096];
         let length = kept.read(&mut answer).unwrap();
         assert!(answer[..length].starts_with(b"HTTP/1.1 200"));
     };
     report_on_kept("");
-    let mut mute = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
-    mute.write_all(b"GET /healthz HT").unwrap();
+    let mut stalled = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
+    stalled.write_all(b"GET /healthz HT").unwrap();
     let mut slow = Vec::new();
-    let refusal = eventually("the backlog's lane is full", || {
+    let refusal = eventually("large requests have used up their share", || {
         answer_or_hold(announce(&collector, limits::BODY_BYTES), &mut slow)
     });
     assert!(refusal.starts_with("HTTP/1.1 429"), "{refusal}");
@@ -134,8 +134,8 @@ fn overload_answers_429_spares_fresh_reports_and_slow_clients_time_out() {
     let fresh = host.report(now());
     assert_eq!(collector.try_report(&host.batch(&[fresh])).unwrap().ok()["stored"], 1);
     assert!(slow.into_iter().take(3).all(|stream| reply(stream).starts_with("HTTP/1.1 408")));
-    assert!(!reply(mute).contains("200 OK"));
-    // A connection that has reported outlasts the mute one, which is younger.
+    assert!(!reply(stalled).contains("200 OK"));
+    // An agent's connection is kept for longer: it has been idle since before the stalled one began.
     report_on_kept(CLOSE);
 }
 

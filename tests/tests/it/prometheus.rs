@@ -41,7 +41,7 @@ fn history() -> String {
     latency + &requests + &uname + "# EOF\n"
 }
 
-/// It allows so few samples a query that the importer must ask for less than it would.
+/// Its limit on samples per query is so low that the importer must split its requests further.
 fn start_prometheus(folder: &Path, port: u16) -> Process {
     std::fs::write(folder.join("history"), history()).unwrap();
     std::fs::write(folder.join("prometheus.yml"), "").unwrap();

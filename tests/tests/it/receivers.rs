@@ -77,7 +77,7 @@ fn alertmanager_shows_an_alert_past_its_resolve_timeout_and_a_restart_until_it_r
                         "instance_type": "i3", "k8s_io_zone": "a", "severity": "error"});
     assert_eq!((&shown["labels"], &shown["annotations"]["hosts"]), (&labels, &json!("db-1")));
 
-    // An alert that is sent once, later and with no end, shows that the timeout has passed.
+    // A later alert without an end time expires after the resolve timeout. Ours must outlast it.
     alertmanager.client.post("/api/v2/alerts", json!([{"labels": {"alertname": "Once"}}]));
     until("the resolve timeout has passed", || alertmanager.firing("Once").is_empty());
     assert_eq!(alertmanager.firing("PatchwatchAlert").len(), 1);

@@ -46,7 +46,7 @@ fn roll_out(collector: &Collector, costs: &[(&str, f64)], undo_at: i64) {
 }
 
 /// The rollout once its judgement has taken in all reports.
-pub(crate) fn settled(collector: &Collector, database: &Database, id: &str) -> Value {
+pub(crate) fn judged_rollout(collector: &Collector, database: &Database, id: &str) -> Value {
     collector.await_rollups(database, false);
     until("all changes are examined", || {
         database.number("SELECT count(*) FROM host_states WHERE NOT examined") == 0
@@ -63,7 +63,7 @@ fn a_staged_rollout_gets_verdicts_a_gate_and_one_alert() {
     collector.cli(&["gate"]).ends(3, "no rollout is in progress");
     roll_out(&collector, &[("i3", 1.10), ("r3", 1.0)], -1);
 
-    let rollout = settled(&collector, &database, NEW_KERNEL);
+    let rollout = judged_rollout(&collector, &database, NEW_KERNEL);
     assert_eq!(rollout["hosts"], json!({"patched": 10, "rolled_back": 0, "total": 20}));
     let [i3, r3] = &rollout["impacts"].as_array().unwrap()[..] else { panic!("{rollout}") };
     assert_eq!(
@@ -116,7 +116,7 @@ fn a_rolled_back_patch_keeps_its_verdict_and_fires_no_alert() {
     let database = Database::new();
     let collector = Collector::start(&database);
     roll_out(&collector, &[("i3", 1.15)], 240);
-    let rollout = settled(&collector, &database, NEW_KERNEL);
+    let rollout = judged_rollout(&collector, &database, NEW_KERNEL);
     assert_eq!(
         (&rollout["hosts"]["rolled_back"], &rollout["impacts"][0]["verdict"]),
         (&json!(5), &json!("regression"))
@@ -175,7 +175,7 @@ fn a_stream_on_an_application_host_is_judged_by_the_database_hosts_patch() {
     });
     assert_eq!(step["rollout"], NEW_KERNEL);
     assert_eq!(collector.items("hosts/db/latency")[0]["about"], "db");
-    let impact = &settled(&collector, &database, NEW_KERNEL)["impacts"][0];
+    let impact = &judged_rollout(&collector, &database, NEW_KERNEL)["impacts"][0];
     assert_eq!(
         (&impact["instance_type"], &impact["verdict"]),
         (&json!("i3"), &json!("regression")),
@@ -199,7 +199,7 @@ fn a_patched_database_that_stops_serving_never_passes() {
             },
         );
     }
-    settled(&collector, &database, NEW_KERNEL);
+    judged_rollout(&collector, &database, NEW_KERNEL);
     collector.cli(&["gate"]).ends(3, "3 of 3 patched hosts no longer time their requests");
 }
 
@@ -209,7 +209,7 @@ fn a_new_wave_does_not_pass_on_the_last_waves_data_nor_with_a_type_that_vanished
     let collector = Collector::start(&database);
     roll_out(&collector, &[("i3", 1.0)], -1);
     live(&collector, SimulatedHost::new("lost", "c5", 60_000), |_, _| {});
-    settled(&collector, &database, NEW_KERNEL);
+    judged_rollout(&collector, &database, NEW_KERNEL);
     collector.cli(&["gate"]).ends(0, "pass");
 
     let heard = |when: &str| {
@@ -226,7 +226,7 @@ fn a_new_wave_does_not_pass_on_the_last_waves_data_nor_with_a_type_that_vanished
             host.install(NEW_KERNEL, 1.0)
         }
     });
-    settled(&collector, &database, NEW_KERNEL);
+    judged_rollout(&collector, &database, NEW_KERNEL);
     collector.cli(&["gate"]).ends(3, "too little data since their patch (late)");
 }
 
@@ -252,6 +252,6 @@ fn a_cost_outside_the_headline_stream_fails_the_gate() {
         let reports: Vec<_> = reports.collect();
         host.send(&collector, &reports);
     }
-    assert_eq!(settled(&collector, &database, NEW_KERNEL)["impacts"][0]["stream"], "query");
+    assert_eq!(judged_rollout(&collector, &database, NEW_KERNEL)["impacts"][0]["stream"], "query");
     collector.cli(&["gate"]).ends(1, "latency_mean of postgres");
 }

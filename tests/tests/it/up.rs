@@ -32,13 +32,13 @@ fn it_probes_its_own_postgres_leaves_no_process_and_finds_its_data_again() {
     run(program("patchwatch", parent.path()).args(second)).ends(2, "another patchwatch is using");
 
     for ending in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL] {
-        let (before, family) = (reports(&collector), descendants(collector.process.pid()));
-        assert!(family.len() >= 3, "an agent, and Postgres with its backends");
+        let (before, children) = (reports(&collector), descendants(collector.process.pid()));
+        assert!(children.len() >= 3, "an agent, and Postgres with its backends");
         let status = collector.process.stop(ending);
         if ending == Signal::SIGKILL {
-            until("its children have gone", || !family.iter().any(|&pid| is_alive(pid)));
+            until("its children have gone", || !children.iter().any(|&pid| is_alive(pid)));
         } else {
-            assert!(status.success() && !family.iter().any(|&pid| is_alive(pid)));
+            assert!(status.success() && !children.iter().any(|&pid| is_alive(pid)));
         }
         collector.restart();
         assert!(reports(&collector) >= before);
@@ -51,9 +51,9 @@ fn it_probes_its_own_postgres_leaves_no_process_and_finds_its_data_again() {
 fn a_private_postgres_that_dies_is_started_again() {
     let mut collector = Collector::start_with(&["serve"]);
     collector.cli(&["mark", "kept", "--at", "2018-01-03"]).ok();
-    let family = descendants(collector.process.pid());
-    family.iter().rev().for_each(|&pid| signal(pid, Signal::SIGKILL));
-    until("it has gone", || !family.iter().any(|&pid| is_alive(pid)));
+    let children = descendants(collector.process.pid());
+    children.iter().rev().for_each(|&pid| signal(pid, Signal::SIGKILL));
+    until("it has gone", || !children.iter().any(|&pid| is_alive(pid)));
     until("its data is back", || collector.cli(&["report", "kept"]).code == 0);
     assert!(collector.process.stop(Signal::SIGTERM).success());
 }

@@ -9,7 +9,7 @@ use patchwatch_tests::process::{Process, Signal, program};
 use patchwatch_tests::until;
 use serde_json::json;
 
-use crate::alerts::{five_hours, judge_now, quicken};
+use crate::alerts::{five_hours, judge_now, speed_up_jobs};
 
 const PLAY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/ansible/patch-in-waves.yml");
 const TEMPLATE: &str = include_str!("../../../deploy/argo/analysis-template.yaml");
@@ -25,7 +25,7 @@ fn the_play_goes_on_after_a_harmless_wave_and_stops_after_a_costly_one() {
     }
     let database = Database::new();
     let collector = Collector::start(&database);
-    quicken(&collector, &database);
+    speed_up_jobs(&collector, &database);
     let waves = [(["r3-0", "r3-1", "r3-2"], 1.0), (["i3-0", "i3-1", "i3-2"], 1.4)];
     let last = ["r3-3", "r3-4", "r3-5", "i3-3", "i3-4", "i3-5"];
     last.iter().for_each(|name| send(&collector, name, None));
@@ -84,7 +84,7 @@ fn the_argo_templates_request_gets_the_answers_that_its_conditions_expect() {
         let key = field("jsonPath").trim_start_matches("{$.").trim_end_matches('}');
         format!("result == {}", answer[key])
     };
-    quicken(&collector, &database);
+    speed_up_jobs(&collector, &database);
     collector.cli(&["mark", NEW_KERNEL, "--at", "now", "--where", "host=none"]).ok();
     assert_eq!(condition("5"), r#"result == "unknown""#);
     (0..8).for_each(|n| send(&collector, &format!("i3-{n}"), (n < 4).then_some(1.15)));

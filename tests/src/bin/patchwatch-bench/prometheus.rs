@@ -34,7 +34,7 @@ struct Exporter {
 pub(crate) fn run(hosts: usize, seconds: u64) {
     let database = Database::own(&POSTGRES_SETTINGS);
     let collector = Collector::start(&database);
-    // With no past, the watch for steps would have less to read than it has in service.
+    // Without history, step detection would read less than it does in service.
     let mut standard: Vec<_> = (0..hosts).map(standard_host).collect();
     let end = now() - INTERVAL.as_millis() as i64;
     for host in &mut standard {

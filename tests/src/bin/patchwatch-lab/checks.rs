@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::lab::Lab;
 
-/// Emulated page-table isolation makes a syscall over ten times dearer; a busy host, under twice.
+/// Emulated page-table isolation makes a syscall over ten times slower. Load on the host makes it
+/// less than twice as slow, so this threshold separates the two.
 const CANARY_STEP: f64 = 4.0;
 
 /// Each guest shows the level that it booted, and its hooks work with three capabilities.
@@ -61,7 +62,8 @@ pub(crate) fn canary(lab: &Lab, before: &Range<i64>, after: &Range<i64>) {
 pub(crate) fn delivery(lab: &mut Lab) {
     for at in 0..lab.guests.len() {
         lab.guests[at].shut_down("halt");
-        // The last send has two seconds, which a busy host may not give it.
+        // An agent that stops has two seconds to send its spool. On a busy host that may be too
+        // little, so the guest is booted again to send the rest.
         for _ in 0..5 {
             if lab.guests[at].spooled > 0 {
                 lab.guests[at].boot();

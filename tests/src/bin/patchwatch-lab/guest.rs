@@ -59,9 +59,9 @@ impl Guest {
             "user,id=net,restrict=on,ipv6=off,\
              guestfwd=tcp:10.0.2.100:7741-cmd:busybox nc 127.0.0.1 {collector_port}"
         );
-        // Westmere is open to Meltdown.
+        // Westmere is vulnerable to Meltdown, so the kernel reports it and honours `pti=on`.
         let hardware = "-accel tcg -cpu Westmere -m 384 -nodefaults -display none -no-reboot \
-                        -serial stdio -serial unix:orders,server=on,wait=off \
+                        -serial stdio -serial unix:commands,server=on,wait=off \
                         -device virtio-net-pci,netdev=net,romfile= \
                         -drive file=disk,format=raw,if=none,id=disk,cache=unsafe \
                         -device nvme,drive=disk,serial=disk";
@@ -76,15 +76,15 @@ impl Guest {
         assert!(!self.machine.as_mut().unwrap().has_exited(), "{} has stopped", self.name);
     }
 
-    /// Gives the guest's `init` an order, and waits until the machine is off.
-    pub(crate) fn shut_down(&mut self, order: &str) {
+    /// Gives the guest's `init` a command, and waits until the machine is off.
+    pub(crate) fn shut_down(&mut self, command: &str) {
         let mut machine = self.machine.take().unwrap();
-        let mut orders = UnixStream::connect(self.folder.path().join("orders")).unwrap();
-        writeln!(orders, "{order}").unwrap();
+        let mut commands = UnixStream::connect(self.folder.path().join("commands")).unwrap();
+        writeln!(commands, "{command}").unwrap();
         until(&format!("{} is off", self.name), || machine.has_exited());
         let console = machine.log();
-        let farewell = console.split_once("stopped after ").map(|(_, rest)| rest);
-        let words = farewell.expect("the agent did not stop in order").split_whitespace();
+        let summary = console.split_once("stopped after ").map(|(_, rest)| rest);
+        let words = summary.expect("the agent did not stop cleanly").split_whitespace();
         let mut numbers = words.filter_map(|word| word.parse::<u64>().ok());
         self.made += numbers.next().unwrap();
         self.spooled = numbers.next().unwrap();

@@ -63,7 +63,7 @@ impl Lab {
         let began = now();
         let due = |at: usize| self.stored(at).max(self.guests[at].made) + reports;
         for (at, due) in Vec::from_iter((0..self.guests.len()).map(due)).into_iter().enumerate() {
-            // A slow machine only has to keep moving.
+            // Each report gets its own time limit, so a slow machine passes while it makes progress.
             for count in self.stored(at) + 1..=due {
                 until(&format!("{} has sent {count} reports", self.guests[at].name), || {
                     self.guests[at].assert_running();

@@ -42,7 +42,7 @@ fn main() {
     let (stage, variables) = if short {
         (10, "LAB_BURST=2")
     } else {
-        // Emulated hooks are so dear that their budget would time too few requests for a verdict.
+        // Emulated hooks cost so much that, within the budget, too few requests would be timed.
         (70, "PATCHWATCH_AGENT_OVERHEAD_BUDGET=off")
     };
     let mut lab = Lab::start(images, 4, UNPATCHED, variables);

@@ -60,7 +60,7 @@ pub(crate) fn five_hours(collector: &Collector, mut host: SimulatedHost, cost: O
     host.send(collector, &reports);
 }
 
-/// Has the rollouts judged on all that was sent, without waiting for their turn.
+/// Has the rollouts judged on all that was sent, without waiting for the scheduled job.
 pub(crate) fn judge_now(collector: &Collector, database: &Database) {
     collector.await_rollups(database, false);
     until("all changes are examined", || {
@@ -72,12 +72,13 @@ pub(crate) fn judge_now(collector: &Collector, database: &Database) {
     }
 }
 
-/// Jobs follow the fastest agent, so one report from a fast one saves minutes of waiting.
-pub(crate) fn quicken(collector: &Collector, database: &Database) {
-    let mut host = SimulatedHost::new("pacer", "pacer", 1000);
+/// The collector runs its jobs as often as its fastest agent reports, so one report with a
+/// one-second interval saves minutes of waiting.
+pub(crate) fn speed_up_jobs(collector: &Collector, database: &Database) {
+    let mut host = SimulatedHost::new("fast", "fast", 1000);
     let report = host.report(now());
     host.send(collector, &[report]);
-    collector.post("hosts/pacer/retire", Value::Null);
+    collector.post("hosts/fast/retire", Value::Null);
     collector.await_rollups(database, false);
 }
 
@@ -88,7 +89,7 @@ fn a_regression_on_500_hosts_sends_one_alert() {
     let receiver = Receiver::register(&collector, &[]);
     // Only a host that the alert does not list by name has this label.
     let last = Receiver::routed(&collector, json!({"where": {"host": "db-499"}}), &[]);
-    quicken(&collector, &database);
+    speed_up_jobs(&collector, &database);
     std::thread::scope(|scope| {
         for first in 0..8 {
             let collector = &collector;
@@ -138,12 +139,12 @@ fn a_shift_fires_gains_its_cause_and_resolves_under_one_alert() {
     let database = Database::new();
     let collector = Collector::start(&database);
     // A receiver that never answers, one that has gone, and one that is briefly busy.
-    let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
+    let unanswering = TcpListener::bind("127.0.0.1:0").unwrap();
     collector
         .cli(&[
             "webhook",
             "add",
-            &format!("http://me:secret@{}/?key=secret", deaf.local_addr().unwrap()),
+            &format!("http://me:secret@{}/?key=secret", unanswering.local_addr().unwrap()),
         ])
         .ends(0, "whsec_");
     let gone = Receiver::register(&collector, &["410 Gone"]);

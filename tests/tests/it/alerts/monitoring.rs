@@ -11,7 +11,7 @@ use patchwatch_tests::receiver::Receiver;
 use patchwatch_tests::{eventually, until};
 use serde_json::{Value, json};
 
-use super::{five_hours, judge_now, quicken};
+use super::{five_hours, judge_now, speed_up_jobs};
 use crate::assert_near;
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/prometheus/rules.yml");
@@ -25,7 +25,7 @@ fn verdicts_are_metrics_on_which_the_rules_and_every_panel_work() {
     let database = Database::new();
     let collector = Collector::start(&database);
     let receiver = Receiver::register(&collector, &[]);
-    quicken(&collector, &database);
+    speed_up_jobs(&collector, &database);
     for kind in ["i3", "demo"] {
         for number in 0..8 {
             let mut host = SimulatedHost::new(&format!("{kind}-{number}"), kind, 60_000);

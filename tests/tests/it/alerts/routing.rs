@@ -1,4 +1,4 @@
-//! Who hears of an alert: routes, silences, and simulated hosts.
+//! Which webhooks get an alert: routes, silences, and simulated hosts.
 
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
@@ -37,7 +37,7 @@ fn a_webhook_hears_of_an_alert_from_when_it_matches_and_others_never_hear_its_en
     assert_eq!(alert["labels"], json!({"env": "prod", "instance_type": "i3"}));
     assert_eq!(collector.items("alerts?label=env=prod").len(), 1);
 
-    // Twice the hosts is news once the last message is old enough.
+    // A doubled host count sends an update, but only once the last message is old enough.
     database.sql("UPDATE notices SET told_at = told_at - interval '5 minutes'");
     until("it is updated", || queued(&collector, 1).len() == 2);
     collector.cli(&["retire", "db-1", "db-2"]).ok();

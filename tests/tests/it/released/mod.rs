@@ -31,7 +31,7 @@ fn json(file: PathBuf) -> Value {
     serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
 }
 
-/// One for which no fixture is too old.
+/// A collector with retention so long that no fixture has expired.
 fn collector(database: &Database) -> Collector {
     let keep =
         ["--keep-reports=99y", "--keep-minutes=99y", "--keep-hours=99y", "--retire-after=99y"];
@@ -148,7 +148,7 @@ fn an_old_database_opens_whole() {
             .unwrap()
             .ok();
         assert_eq!(ack["duplicates"], pin::BATCH_REPORTS);
-        // One verdict is read as it was stored, and the other is drawn again from its points.
+        // One verdict is read as it was stored, and the other is computed again from its points.
         database.sql("UPDATE rollouts SET revision = revision + 1 WHERE kind = 'imported'");
         for rollout in ["6.1.0-50", "imported-patch"] {
             assert_eq!(

@@ -21,8 +21,9 @@ use super::{all_flags, collector, fixtures};
 pub(super) const BATCH_REPORTS: i64 = 3;
 pub(super) const SPOOL_HOST: &str = "spooled";
 
-/// What changes with the clock, or may be put right later.
-const UNSETTLED: [&str; 5] = ["silent", "warnings", "silenced_until", "updated_at", "step_seconds"];
+/// Fields that change with the clock, or that a later release may correct.
+const UNSTABLE_FIELDS: [&str; 5] =
+    ["silent", "warnings", "silenced_until", "updated_at", "step_seconds"];
 
 #[test]
 #[ignore = "run it once for a release that changes a format; docs/architecture.md says how"]
@@ -131,7 +132,7 @@ fn fill(collector: &Collector, database: &Database, start: i64) {
     until("it is logged", || {
         database.number("SELECT count(*) FROM deliveries WHERE state = 'delivered'") > 0
     });
-    // So that a restored copy sends nothing to a port that is now another's, and keeps its verdicts.
+    // A restored copy must keep its verdicts, and send nothing to a port that is no longer ours.
     database.sql(
         "UPDATE webhooks SET disabled = true; DELETE FROM deliveries WHERE state = 'pending';
          UPDATE rollouts SET active_at = now() - interval '15 days'",
@@ -151,18 +152,22 @@ fn spool(folder: &Path) {
 }
 
 fn write_answers(file: &Path, collector: &Collector, routes: &[String]) {
-    let answers = routes.iter().map(|route| (route.clone(), settled(collector.get(route))));
+    let answers = routes.iter().map(|route| (route.clone(), stable_fields(collector.get(route))));
     write_json(file, &Value::Object(answers.collect()));
 }
 
-fn settled(value: Value) -> Value {
+fn stable_fields(value: Value) -> Value {
     match value {
-        Value::Array(items) => items.into_iter().map(settled).collect(),
+        Value::Array(items) => items.into_iter().map(stable_fields).collect(),
         Value::Object(fields) => {
             let kept = fields.into_iter().filter(|(name, value)| {
-                !UNSETTLED.contains(&name.as_str()) && value != "reporting" && value != "silent"
+                !UNSTABLE_FIELDS.contains(&name.as_str())
+                    && value != "reporting"
+                    && value != "silent"
             });
-            Value::Object(kept.map(|(name, value)| (name, settled(value))).collect::<Map<_, _>>())
+            Value::Object(
+                kept.map(|(name, value)| (name, stable_fields(value))).collect::<Map<_, _>>(),
+            )
         }
         other => other,
     }
