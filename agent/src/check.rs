@@ -18,7 +18,8 @@ use crate::sys::signals::Signals;
 pub(crate) fn run(mut config: AgentConfig, signals: &Signals) -> anyhow::Result<ExitCode> {
     config.interval = Duration::from_secs(1);
     let mut table = CheckTable::default();
-    // A running agent holds the StatsD address, which must not hide the other answers.
+    // If an agent is running it holds the StatsD address. Report that, and still run the other
+    // checks.
     if let Some(address) = config.statsd
         && let Err(error) = std::net::UdpSocket::bind(address)
     {
@@ -50,7 +51,8 @@ pub(crate) fn run(mut config: AgentConfig, signals: &Signals) -> anyhow::Result<
 
 fn state_dir(config: &AgentConfig) -> anyhow::Result<String> {
     let dir = config.state_dir()?;
-    // Creating it as the wrong user would lock the service out.
+    // The folder is not created here: if `check` ran as another user, the service could not write
+    // to it.
     let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(".".as_ref());
     if let Err(error) = rustix::fs::access(existing, rustix::fs::Access::WRITE_OK) {
         anyhow::bail!(

@@ -24,7 +24,8 @@ pub(crate) struct Reporter {
     host: Host,
     interval: Duration,
     sequence: u64,
-    /// When the current interval should have begun. Lateness does not add up.
+    /// When the current interval was scheduled to begin. Counting from this keeps delays from
+    /// accumulating.
     due: Instant,
     began: ClockReading,
     metrics: AgentMetrics,
@@ -165,7 +166,7 @@ impl Reporter {
     }
 }
 
-/// Gives up the last streams, which are the clients' own, rather than the whole report.
+/// Drops streams from the end, where the clients' are, until the report fits the size limit.
 fn fit_limits(sample: &mut HostSample) {
     let room =
         limits::REPORT_BYTES - sample.host.encoded_len().min(limits::REPORT_BYTES / 2) - 4096;

@@ -1,4 +1,4 @@
-//! The agent's life: sample, spool and send until a signal arrives.
+//! The main loop: sample, spool and send until a signal arrives.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ pub(crate) fn run(config: &AgentConfig, signals: &Signals) -> anyhow::Result<()>
             break;
         }
     }
-    // The hooks come off before the wait for the collector.
+    // Detach the kernel hooks before waiting for the last send.
     drop(reporter);
     sender.finish(FAREWELL);
     Ok(())

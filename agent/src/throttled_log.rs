@@ -1,14 +1,14 @@
-//! Logs a lasting problem without flooding the log.
+//! Logs a recurring problem without flooding the log.
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-/// Pause before the same words are logged again.
+/// The time before the same message is logged again.
 const REPEAT: Duration = Duration::from_secs(600);
-/// Different messages logged in one such pause.
+/// The most distinct messages logged within [`REPEAT`].
 const MESSAGES: usize = 5;
 
-/// One source of trouble.
+/// Rate-limited warnings about one kind of problem.
 #[derive(Default)]
 pub(crate) struct ThrottledLog {
     recent: Vec<(String, Instant)>,
@@ -26,7 +26,7 @@ impl ThrottledLog {
         }
     }
 
-    /// Says that the trouble is over, if it was logged.
+    /// Logs that the problem is over, if a warning about it was logged.
     pub(crate) fn recovered(&mut self, message: impl Display) {
         if std::mem::take(&mut self.warned) {
             tracing::info!("{message}");

@@ -4,7 +4,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-/// Five digits over nine decades, at eight bytes a count, would be more; no such log is in use.
+/// The most bytes in a decompressed histogram. Only five significant digits over nine decades, at
+/// eight bytes a count, would need more, and no such log is in use.
 const INFLATED_BYTES: usize = 1 << 20;
 
 /// One interval of one tag.

@@ -168,7 +168,8 @@ fn walk(mut bytes: &[u8], mut visit: impl FnMut(usize, u64)) -> Result<(), Histo
     let mut bucket = 0_u64;
     while !bytes.is_empty() {
         let number = match *bytes {
-            // Whether a number has one byte or two is too random to branch on.
+            // One-byte and two-byte varints are decoded without a branch, which the CPU would often
+            // mispredict.
             [low, high, ..] if low & high < 0x80 => {
                 let more = low >> 7;
                 bytes = &bytes[1 + usize::from(more)..];

@@ -100,7 +100,8 @@ impl Stream {
     }
 }
 
-/// A suspended machine can make one interval very long.
+/// The longest interval accepted. It is generous because suspending a machine stretches one
+/// interval.
 const WEEK_MS: u64 = 7 * 24 * 3_600_000;
 
 fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Invalid> {

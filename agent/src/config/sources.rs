@@ -29,14 +29,15 @@ pub(super) fn merge() -> anyhow::Result<AgentConfig> {
     arguments.splice(after_program..after_program, kept.into_iter().map(|(_, flag)| flag.into()));
     config = parse(arguments).with_context(in_file)?;
 
-    // Labels add up, since a fleet's file and a host's own flags each know some.
+    // Labels are merged rather than overridden, so a fleet-wide file and a host's flags can each
+    // set some.
     let labels = overridden.into_iter().filter(|(id, _)| id == "label").map(|(_, flag)| flag);
     let arguments = std::iter::once(String::new()).chain(labels).map(OsString::from).collect();
     config.label.splice(0..0, parse(arguments).with_context(in_file)?.label);
     Ok(config)
 }
 
-/// Every flag also follows a subcommand, and has a variable.
+/// Lets every flag be given after a subcommand too, and gives each an environment variable.
 pub(crate) fn command() -> Command {
     AgentConfig::command().mut_args(|arg| {
         let variable = format!("{PREFIX}{}", arg.get_id().as_str().to_uppercase());

@@ -10,9 +10,9 @@ use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffi
 use super::hooks::Hooks;
 use super::{HostSample, Sampler, unavailable};
 
-/// One run spreads widely; the least of several is steady.
+/// A single timing is noisy, so each canary is the fastest of this many runs.
 const RUNS: u32 = 10;
-/// Keeps short intervals from making the canaries a load.
+/// The least time between measurements, so that a short report interval does not add load.
 const LEAST_GAP: Duration = Duration::from_millis(900);
 
 pub(super) struct Canaries {
@@ -58,7 +58,7 @@ pub(super) fn null_syscall_ns() -> f32 {
     })
 }
 
-/// Under a hypervisor, CPUID always leaves the guest.
+/// Times CPUID, which always causes a VM exit under a hypervisor.
 #[cfg(target_arch = "x86_64")]
 fn vm_exit_ns() -> Option<f32> {
     Some(least_ns(1, || {

@@ -1,4 +1,5 @@
-//! Facts that can explain a cost but are no patch: CPU, huge pages, clocksource, Xen, drivers.
+//! Host facts that can explain a slowdown but are not part of the patch level: CPU, huge pages,
+//! clocksource, Xen, drivers.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,8 @@ type Facts = BTreeMap<String, String>;
 
 pub(super) struct ContextSampler {
     root: Root,
-    /// What cannot change without a reboot, or must not seem to when a balloon moves.
+    /// Facts read once. Most cannot change without a reboot; memory size can under a balloon
+    /// driver, but that should not look like a different host.
     lasting: Facts,
     cached: Cached<Facts>,
 }
@@ -55,7 +57,7 @@ fn lasting(root: &Root) -> Facts {
     ];
     if let (true, Ok(mut system)) = (root.is_live(), System::new()) {
         system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-        // Each kernel reserves a little more or less, which is no change.
+        // Rounded, because each kernel reserves a slightly different amount of the same memory.
         let gib = (system.total_memory() > 0).then(|| system.total_memory().div_ceil(1 << 30));
         found.push(("memory_gib", gib.map(|gib| gib.to_string())));
         found.push(("os", System::long_os_version().ok()));

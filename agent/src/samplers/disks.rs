@@ -45,7 +45,7 @@ impl Sampler for Disks {
     }
 }
 
-/// Not so for a device that only passes I/O on, or is no disk.
+/// Whether a device is a real disk, and not virtual or stacked on other devices.
 pub(super) fn is_measured(name: &str) -> bool {
     !["loop", "ram", "zram", "dm-", "md", "sr", "fd"].iter().any(|kind| name.starts_with(kind))
 }

@@ -43,7 +43,8 @@ impl Sampler for Fingerprinter {
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let print = self.cached.get(|previous| {
             let previous = previous.and_then(Result::ok);
-            // A passing failure, such as a want of descriptors, must not look like a patch.
+            // A transient read error, such as running out of file descriptors, must not change the
+            // fingerprint, or it would be taken for a patch.
             read(&self.root, previous.as_ref()).or_else(|why| previous.ok_or(why))
         });
         sample.host.fingerprint = Some(print.clone()?);
@@ -75,7 +76,8 @@ fn read(root: &Root, previous: Option<&Fingerprint>) -> Result<Fingerprint, Unav
         let text = root.value(&format!("{FLAWS}/{flaw}")).or_else(known);
         mitigations.extend(name(&flaw).zip(text.as_deref().map(text::sentence)));
     }
-    // The log is read once: it is long, and its first lines do not last.
+    // The kernel log is read only once: it is long, and its boot messages are eventually
+    // overwritten.
     let logged = || previous.map_or_else(|| pti_in_log(root), |previous| previous.pti);
     Ok(Fingerprint {
         kernel: name(&release).or_else(|| name(&banner()?)),

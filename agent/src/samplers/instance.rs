@@ -55,7 +55,7 @@ impl Sampler for InstanceTypeSampler {
     }
 
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
-        // An agent that starts early in a boot is ahead of cloud-init, so it keeps looking.
+        // Early in a boot cloud-init may not have written its files yet, so the lookup is repeated.
         let found = |known: &Identity| known.instance_type.is_some();
         let identity =
             self.cached.get(|known| known.filter(found).unwrap_or_else(|| read(&self.root)));

@@ -1,4 +1,4 @@
-//! The one shape of every sampler, and the list of those that run.
+//! The trait that every sampler implements, and the list of those that run.
 //!
 //! A sampler takes its baseline when it is made, and adds to the [`HostSample`] at the end of each
 //! interval. To add one, implement [`Sampler`] and name it in [`start`].
@@ -40,7 +40,7 @@ pub(crate) trait Sampler {
     fn each_second(&mut self) {}
 }
 
-/// A report in the making.
+/// The report for the current interval, which each sampler adds to.
 #[derive(Default)]
 pub(crate) struct HostSample {
     pub(crate) host: Host,

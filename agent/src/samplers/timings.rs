@@ -10,7 +10,7 @@ pub(super) struct Timings {
     /// In nanoseconds. Two digits give 128 buckets an octave, which nest in the wire's 64.
     recorded: Option<hdrhistogram::Histogram<u32>>,
     sum_us: f64,
-    /// The fraction of a timing that weights have added and the counts have not.
+    /// Weights are fractional and counts are whole, so the remainder is carried to the next timing.
     remainder: f64,
     pub(super) errors: u64,
     pub(super) timeouts: u64,

@@ -38,7 +38,7 @@ pub(crate) struct SendError {
 pub(super) enum FailureKind {
     Unreachable,
     Token,
-    /// 429, which is routine after a reboot.
+    /// 429, which is routine when many agents send their backlogs at once.
     Busy,
     /// 400 or 413: a smaller batch may pass.
     Refused,
@@ -133,7 +133,8 @@ impl CollectorClient {
         Ok((response.status().as_u16(), retry_after.map(Duration::from_secs), reply))
     }
 
-    /// A proxy's empty 200 must not pass for an acknowledgement.
+    /// Requires the reply to account for every report, so that a proxy's empty 200 is not taken for
+    /// an acknowledgement.
     fn read_ack(&self, reply: &[u8], sent: usize) -> Result<Ack, SendError> {
         let covered = |ack: &Ack| {
             u64::from(ack.stored) + u64::from(ack.duplicates) + ack.rejected.len() as u64

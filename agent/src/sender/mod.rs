@@ -21,7 +21,7 @@ use crate::throttled_log::ThrottledLog;
 /// The sampling thread's end of the spool.
 pub(crate) struct ReportSender {
     shared: Arc<Shared>,
-    /// Lost reports that no report has mentioned yet, by reason.
+    /// Counts of lost reports, by reason, that are still to be included in a report's `dropped`.
     unreported: BTreeMap<String, u64>,
     loss_log: ThrottledLog,
     submitted: u64,
@@ -79,8 +79,8 @@ impl ReportSender {
         self.shared.changed.notify_all();
     }
 
-    /// The lost reports for the next report to mention, by reason. During an outage they are held
-    /// back, unless it is the `last`, because a full spool might drop that report too.
+    /// The counts of lost reports for the next report's `dropped`. During an outage they are held
+    /// back, unless it is the `last` report, because a full spool might drop that report too.
     pub(crate) fn take_dropped(&mut self, last: bool) -> BTreeMap<String, u64> {
         let mut outbox = self.shared.outbox.lock();
         let mut dropped = outbox.spool.take_dropped();

@@ -16,7 +16,8 @@ use crate::throttled_log::ThrottledLog;
 
 /// A batch is in memory twice while it is encoded, so it stays well below the collector's limit.
 const BATCH_BYTES: usize = 256 << 10;
-/// Up to this many waiting reports travel with the freshest. More are a backlog, sent apart.
+/// Up to this many waiting reports are sent in one batch with the newest. More are a backlog, which
+/// is sent in separate batches.
 const FEW: usize = 8;
 /// Intervals before reports that the collector refused are tried again.
 const REFUSED_INTERVALS: u32 = 60;
@@ -29,9 +30,10 @@ pub(super) struct Uploader {
     backoff: Backoff,
     /// Most reports in the next batch: halved by a refusal, doubled by a full batch that passes.
     batch_limit: usize,
-    /// The freshest report that has had its turn.
+    /// The newest report that has already been sent ahead of the backlog.
     freshest: Option<ReportKey>,
-    /// Keeps a slow collector's time from going to fresh reports alone.
+    /// Alternates new reports with the backlog, which would otherwise never be sent to a slow
+    /// collector.
     backlog_is_next: bool,
     /// Failures since the last acknowledgement.
     failures: usize,

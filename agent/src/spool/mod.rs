@@ -1,8 +1,8 @@
 //! Keeps reports until the collector has acknowledged them.
 //!
-//! A report survives a kill or a power cut once [`Spool::append`] has returned, and may then be
-//! sent twice, never not at all. While the disk refuses writes, reports wait in memory, from
-//! where they are sent as usual or written later. Every report given up is counted.
+//! A report survives a kill or a power cut once [`Spool::append`] has returned, so delivery is at
+//! least once. While the disk refuses writes, reports wait in memory, from where they are sent as
+//! usual or written later. Every dropped report is counted.
 
 mod record;
 mod segments;
@@ -18,7 +18,7 @@ use segments::{Position, Segments};
 
 use crate::throttled_log::ThrottledLog;
 
-/// Room for reports that the disk refuses.
+/// Bytes of memory for reports that cannot be written to disk.
 const MEMORY_BYTES: usize = 1 << 20;
 /// Reports that can be set aside at once.
 const SET_ASIDE: usize = 4096;
@@ -34,7 +34,7 @@ pub(crate) struct Spool {
     write_log: ThrottledLog,
 }
 
-/// Names a waiting report.
+/// Identifies a report in the spool. Keys sort from oldest to newest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ReportKey {
     Disk(Position),
@@ -103,7 +103,7 @@ impl Spool {
         }
     }
 
-    /// Keeps a report, but out of the others' way until [`Self::bring_back`] or a restart.
+    /// Keeps a report but skips it when sending, until [`Self::bring_back`] or a restart.
     pub(crate) fn set_aside(&mut self, key: ReportKey) {
         if self.set_aside.len() == SET_ASIDE {
             self.set_aside.pop_first();

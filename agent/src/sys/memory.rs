@@ -13,8 +13,8 @@ pub(crate) fn keep_heap_small() {
     }
 }
 
-/// Gives up the heap and the code that only start-up needed: the parsers of flags, TOML and ELF,
-/// and most of the libraries. Code that is needed again comes back from the page cache.
+/// Releases the heap and the code pages that only start-up needed: the parsers of flags, TOML and
+/// ELF, and most of the libraries. Code that is needed again comes back from the page cache.
 pub(crate) fn forget_start_up() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it releases only memory that is already free, under the allocator's own lock.

@@ -67,7 +67,7 @@ impl Distribution {
     }
 
     fn at(&self, percent: f64) -> Option<f64> {
-        // Rounding must not lift a whole rank, such as 99.9% of 1000, to the next.
+        // Floating-point error must not push an exact rank, such as 99.9% of 1000, up to the next.
         let rank = (percent / 100.0 * self.count as f64 - 1e-6).ceil().max(1.0);
         let mut below = 0.0;
         for (&(low, high), &count) in &self.buckets {

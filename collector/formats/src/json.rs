@@ -31,7 +31,8 @@ pub(crate) fn documents(
             first_line = number;
         }
         pending.extend([line, "\n"]);
-        // Trying at every line would take quadratic time; an unindented bracket is a likely end.
+        // Parsing after every line would take quadratic time, so it is tried only at an unindented
+        // bracket, where a document is likely to end.
         let closer = if pending.starts_with('[') { "]" } else { "}" };
         if !starts && line.trim_end() != closer {
             return Ok(());
@@ -84,7 +85,7 @@ fn parse(text: &str) -> serde_json::Result<Vec<Value>> {
 fn malformed(error: &serde_json::Error, first_line: u64) -> ParseError {
     let words = error.to_string();
     let words = words.split(" at line ").next().unwrap_or_default().to_owned();
-    // At column 0, the line feed that ends the line before was the surprise.
+    // An error at column 0 was caused by the line feed that ends the previous line.
     let back = 1 + usize::from(error.column() == 0);
     let further = if error.is_eof() { 0 } else { error.line().saturating_sub(back) };
     Cause::BadJson(words).at(first_line + further as u64)

@@ -23,7 +23,8 @@ pub fn read(name: &str, bytes: &[u8], options: &ReadOptions) -> Result<Table, Re
 #[derive(Default)]
 pub struct Reader {
     table: Table,
-    /// pgbench writes a file for each thread, so these wait for the rest of their run.
+    /// pgbench writes a log for each thread, so these are held until all files are read and can be
+    /// merged.
     logs: Vec<(PgbenchLog, File)>,
 }
 

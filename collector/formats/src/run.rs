@@ -62,7 +62,7 @@ impl Run {
         Self { labels: labels.into_iter().collect(), unit: Some("us"), ..Self::default() }
     }
 
-    /// What tells it from the other runs of its file.
+    /// The name that distinguishes this run from the others in its file.
     pub fn name(&self) -> String {
         let names = [label::WORKLOAD, label::STREAM].map(|name| self.labels.get(name).cloned());
         let names: Vec<_> = names.into_iter().flatten().collect();
@@ -107,7 +107,7 @@ impl Run {
         let mut rows: BTreeMap<&str, Vec<Row>> = BTreeMap::new();
         for interval in self.intervals.iter().filter(|_| grain == Grain::Intervals) {
             for &(metric, value) in &interval.figures {
-                // The scrap of time in which a run winds down has no meaningful rate.
+                // A run's last interval may be too short to give a meaningful rate.
                 let is_scrap = metric == THROUGHPUT && interval.millis < usual / 2;
                 if value > 0.0 && value.is_finite() && !is_scrap {
                     rows.entry(metric).or_default().push(row(start + interval.offset, value));

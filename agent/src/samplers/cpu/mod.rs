@@ -74,7 +74,8 @@ impl Sampler for Cpus {
         for mut core in cores.into_iter().flatten().take(limits::CPUS) {
             let softirqs = self.softirqs.get(&core.cpu).zip(softirqs_before.get(&core.cpu));
             let softirqs = softirqs.map(|(now, before)| now.wrapping_sub(*before));
-            // Half the range is no wrap but a fall.
+            // The 32-bit counters wrap. A difference of half their range means that one fell
+            // instead.
             core.network_softirqs = softirqs.filter(|&count| count < 1 << 31).map(u64::from);
             core.busiest_second_pct = busiest.get(&core.cpu).copied();
             measurements.cpus.push(core);

@@ -18,7 +18,8 @@ pub(super) fn of(process: &str) -> Vec<ListeningSocket> {
     let namespace =
         |process| Some(std::fs::metadata(format!("/proc/{process}/net/tcp")).ok()?.ino());
     let own = namespace(process) == namespace("self");
-    // The files cost milliseconds, as the kernel walks its table of connections for them.
+    // `/proc/net/tcp` is the last resort: reading it makes the kernel walk every connection, which
+    // takes milliseconds.
     let family = |(family, file)| {
         let asked = own.then(|| ask_kernel(family).ok()).flatten();
         asked.unwrap_or_else(|| read_table(&format!("/proc/{process}/net/{file}")))
@@ -74,7 +75,8 @@ fn ask_kernel(family: u8) -> io::Result<Vec<ListeningSocket>> {
 
 fn read_table(path: &str) -> Vec<ListeningSocket> {
     let rows = File::open(path).into_iter().flat_map(|file| BufReader::new(file).lines().skip(1));
-    // Listeners come first, before what may be a million connections.
+    // The kernel lists listening sockets first, so the rest of the file (perhaps a million
+    // connections) is not read.
     rows.map_while(|row| parse_row(&row.ok()?)).collect()
 }
 

@@ -20,7 +20,7 @@ use crate::root::{Root, field};
 use crate::sys::clock;
 use crate::text;
 
-/// Keeps short intervals from making discovery a load.
+/// The least time between scans of `/proc`, so that a short report interval does not add load.
 const LEAST_GAP: Duration = Duration::from_millis(450);
 
 /// Lines of `/proc/PID/status`, and their names in the fingerprint.
@@ -92,7 +92,8 @@ impl Databases {
                 continue;
             };
             let port = details.ports.first().copied();
-            // A server that is about to listen would be known by two names in turn.
+            // The name depends on the port, so a server that has just started gets a few scans in
+            // which to listen. Otherwise it would be reported under one name and then another.
             let starting = port.is_none() && !server.settled && details.scans < 4;
             if starting || all.iter().any(|known| known.pids.first() == Some(&pid)) {
                 continue;
@@ -207,7 +208,7 @@ impl Databases {
         }
         let now = cpu_time(&self.proc, pid, server)?;
         let (before, millis) = details.cpu.replace(&now)?;
-        // A server found a moment ago has no interval behind it yet.
+        // A server that was found in this very scan has too short a baseline to give a rate.
         (millis >= 50).then_some(Count::exact(now.checked_sub(before)?.as_micros() as u64, millis))
     }
 }
@@ -235,7 +236,8 @@ impl Sampler for Databases {
     }
 }
 
-/// Searches for sockets are costly, so they thin out: tries 1, 2, 3, 4, 8, 16, 32, 64, 128, 192...
+/// Whether to search for sockets on this attempt. Searches are costly, so they back off: attempts
+/// 1, 2, 3, 4, 8, 16, 32, 64, 128, 192...
 fn is_retry(tries: u32) -> bool {
     tries > 0 && (tries < 4 || tries.is_power_of_two() || tries.is_multiple_of(64))
 }

@@ -43,13 +43,15 @@ pub(super) fn choose(listeners: &[ListeningSocket], process: &ProcessInfo) -> Ve
     let words = process.command_line.split(['\0', ' ', '=', ':']);
     let named = words.filter_map(|word| word.trim_start_matches("-p").parse().ok());
     let likely = named.chain(process.default_port).find(|port| ports.contains(port));
-    // A user's only port is its database's, unless that user is root.
+    // If its user listens on only one port, that must be the database's. Root runs too many other
+    // services for this to hold.
     let certain = process.sockets.is_some() || (ports.len() == 1 && process.uid != Some(0));
     let others = ports.into_iter().filter(|&port| certain && Some(port) != likely);
     likely.into_iter().chain(others).collect()
 }
 
-/// Spares a server with only Unix sockets the search for listeners, which walks a kernel table.
+/// Whether a socket may be TCP. A server with only Unix sockets can skip the costly search for
+/// listeners.
 fn may_be_tcp(descriptor: &Path) -> bool {
     let mut protocol = [0; 32];
     let named = rustix::fs::getxattr(descriptor, "system.sockprotoname", &mut protocol);

@@ -14,7 +14,7 @@ use crate::text;
 const STATUS: &str = "/var/lib/dpkg/status";
 const REMEMBERED: usize = 64;
 
-/// Remembers its answers until a package changes, since the list of packages is long.
+/// Caches versions until a package changes, because dpkg's list of packages is slow to read.
 #[derive(Default)]
 pub(super) struct Versions {
     as_of: Option<SystemTime>,

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 const READ_BYTES: u64 = 8 << 20;
 /// A longer line is cut, and so counts as malformed.
 const LINE_BYTES: u64 = 256 << 10;
-/// This much of a file's start tells it from one written anew in its place.
+/// How many leading bytes are remembered, to notice that the file was truncated and rewritten.
 const START_BYTES: u64 = 512;
 
 pub(super) struct Tail {
@@ -46,7 +46,7 @@ impl Tail {
     }
 
     fn open(&self) -> io::Result<File> {
-        // Opening a pipe would otherwise hold up every sampler.
+        // Non-blocking, because opening a named pipe with no writer would stall every sampler.
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path)
     }
 

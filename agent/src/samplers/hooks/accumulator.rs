@@ -63,7 +63,8 @@ impl RequestAccumulator {
         let mode = if now.is_none() && mode != Mode::Off { Mode::Paused } else { mode };
         let now = now.unwrap_or(self.last);
         let last = std::mem::replace(&mut self.last, now);
-        // The count steps back when a request turns out to have been a goodbye.
+        // The count can fall: the hook takes back a request that the server answers by closing
+        // the connection, since that was the client logging out.
         self.last.requests = now.requests.max(last.requests);
         let requests = self.requests.add(mode, span, self.last.requests - last.requests);
         (requests, self.packets.add(mode, span, now.packets - last.packets))
@@ -80,9 +81,10 @@ impl RequestAccumulator {
     }
 }
 
-/// How many requests the timings stand for. When the windows caught a burst, or missed one, they
-/// are unlike the rest of the interval: a few idle pings must not speak for a burst. They then
-/// stand for their share of the time, which leaves percentiles over many intervals unbiased.
+/// How many requests the sampled timings are scaled up to. If the windows caught a burst or missed
+/// one, they are not typical of the interval, and scaling a few idle pings up to a burst's count
+/// would distort the percentiles. The timings are then scaled by time alone, which leaves
+/// percentiles over many intervals unbiased.
 fn represented(requests: Count, by_time: f64) -> Count {
     let estimate = requests.count as f64;
     let Some(error) = requests.standard_error else { return requests };

@@ -10,13 +10,14 @@ const LEAST_WORK: f64 = 0.1;
 const FOR_HOOKS: f64 = 0.8;
 /// A hook goes back to exact counting only with this much room, so that it does not flap.
 const HYSTERESIS: f64 = 0.7;
-/// Beside a sampled hook, another stays exact if it needs no more of the budget than this.
+/// While one hook is sampled, the other stays exact if it needs at most this share of the budget.
 const SMALL_NEED: f64 = 0.25;
 const LEAST_DUTY: f64 = 0.002;
-/// Inside a window, the hooks are taken to cost a database at least this share of its work. A
-/// server that does much between two syscalls leaves their caches cold, which no count shows.
+/// The least slowdown assumed for a database while the hooks are on. When a server does much work
+/// between syscalls, the hook's code falls out of the CPU caches and costs more than the number of
+/// calls suggests.
 const LEAST_SLOWDOWN: f64 = 0.1;
-/// A shorter span has too few clock ticks to tell the work in it.
+/// A shorter span has too few clock ticks to measure the CPU time used in it.
 const LEAST_SPAN_SECONDS: f64 = 0.05;
 
 /// Seconds of CPU that each hook would have cost, had it been on all the time.
@@ -26,7 +27,8 @@ pub(super) struct HookCost {
     pub(super) latency: f64,
 }
 
-/// Each hook is [`Mode::Exact`] or [`Mode::Off`]; those that are off open for windows.
+/// How each hook runs: [`Mode::Exact`] is always on, and [`Mode::Off`] is on only for sampling
+/// windows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct SamplingPlan {
     pub(super) syscalls: Mode,
@@ -41,7 +43,8 @@ pub(super) struct BudgetPlanner {
     plan: SamplingPlan,
 }
 
-/// Fading sums of cost and of the work that it falls on, in seconds.
+/// Exponentially decaying sums of the hooks' cost and of the CPU time that they slow down, in
+/// seconds.
 #[derive(Clone, Copy)]
 pub(super) struct CostHistory {
     memory: f64,
@@ -65,7 +68,7 @@ impl BudgetPlanner {
         Self { budget, host: CostHistory::new(memory_seconds), plan: SamplingPlan::EXACT }
     }
 
-    /// An empty account for a database.
+    /// An empty history for a newly watched database.
     pub(super) fn history(&self) -> CostHistory {
         CostHistory::new(self.host.memory)
     }
@@ -75,7 +78,8 @@ impl BudgetPlanner {
         let Budget::Share(budget) = self.budget else { return SamplingPlan::EXACT };
         let mut needs = self.needs(budget, databases);
         if self.plan == SamplingPlan::EXACT && needs.syscalls + needs.latency > 1.0 {
-            // The quiet past must not buy long windows for the load that has just begun.
+            // Load has just exceeded the budget. Forget the idle history, which would otherwise
+            // allow windows that are too long for this load.
             self.host.sum = self.host.latest;
             needs = self.needs(budget, databases);
         }

@@ -129,14 +129,16 @@ impl Estimator {
         let scatter = (fit.residual_variance() / window_count.max(1.0)).sqrt() * unseen.seconds;
         // The ratio itself rests on few observations at first, and on few events when idle.
         let few = rest / self.observations.min((fit.y * FULL_WEIGHT).sqrt()).max(1.0);
-        // A gauge of time cannot tell whether the hook itself held the work back.
+        // A time-based gauge cannot show how much the hook slowed the workload, so that adds to the
+        // error.
         let slowed = (fit.y / fit.weight.max(f64::MIN_POSITIVE) * event_cost).min(1.0) * rest;
         let slowed = if matches!(gauge, TIME | CPU) { slowed } else { 0.0 };
         let standard_error = Some(scatter.hypot(few).hypot(slowed) as f32);
         Some(Count { count: counted + rest.round() as u64, millis, standard_error })
     }
 
-    /// Time, unless a gauge leaves under half as much unexplained.
+    /// Chooses the gauge to scale by: elapsed time, unless another has under half its residual
+    /// variance.
     fn best_gauge(&self) -> usize {
         let to_beat = self.fits[TIME].residual_variance() / 2.0;
         let trusted = (1..self.fits.len()).filter(|&gauge| self.fits[gauge].events >= LEAST_EVENTS);
@@ -170,7 +172,7 @@ impl RatioFit {
         if self.x > 0.0 { self.y / self.x } else { 0.0 }
     }
 
-    /// Of the counted rate around the gauge's prediction.
+    /// The variance of the counted rate around the gauge's prediction.
     fn residual_variance(&self) -> f64 {
         let ratio = self.ratio();
         let squares = self.yy - 2.0 * ratio * self.xy + ratio * ratio * self.xx;

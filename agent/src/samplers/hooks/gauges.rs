@@ -87,7 +87,8 @@ impl HostGauges {
         (span, busy as f64 * tick)
     }
 
-    /// The host's last span as one database lived it, so that its neighbours do not speak for it.
+    /// Narrows the host's last span to one database's own gauges, so that other databases' load
+    /// does not affect its estimate.
     pub(super) fn narrow(
         &self,
         mut span: GaugeSpan,

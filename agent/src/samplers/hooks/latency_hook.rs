@@ -30,7 +30,7 @@ pub(super) struct LatencyHook {
 /// Counted since the hook was loaded.
 #[derive(Clone, Copy, Default)]
 pub(super) struct HookTotals {
-    /// On any port: each one costs a little.
+    /// Packets on any port, since the hook runs for each and adds to its cost.
     pub(super) packets: u64,
     pub(super) requests: u64,
     replies: u64,
@@ -92,13 +92,13 @@ impl LatencyHook {
         self.settings.set(0, &[self.port.into(), self.window, on.into()])
     }
 
-    /// Begins no more timings, but lets those in flight end, or slow requests would be missed.
+    /// Stops timing new requests but still times replies, or slow requests would be missed.
     pub(super) fn wind_down(&mut self) {
         self.requests_link = None;
     }
 
-    /// Ends a wind-down once no request is in flight, or at once if `force`.
-    /// Returns whether it still goes on.
+    /// After [`Self::wind_down`], detaches the reply hook once no request is in flight, or at once
+    /// if `force`. Returns whether replies are still awaited.
     pub(super) fn drain(&mut self, force: bool) -> bool {
         if self.is_attached() || self.replies_link.is_none() {
             return false;

@@ -1,4 +1,4 @@
-//! Holds the hooks and their tallies, and cuts time into spans whenever a hook goes on or off.
+//! Holds the hooks and their accumulators, and starts a new span whenever a hook goes on or off.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,12 +16,13 @@ use crate::samplers::canaries::null_syscall_ns;
 use crate::samplers::databases::RunningDatabase;
 use crate::samplers::unavailable;
 
-/// Seconds that the syscall hook adds to a call of a real server. It is also timed at start-up,
-/// which can only raise this: a loop is too kind to it, and another tracer hides most of it.
+/// Seconds that the syscall hook adds to a call of a real server. The timing at start-up can only
+/// raise this, because it underestimates: a tight loop keeps the caches warm, and if another tracer
+/// is attached, most of the cost is already being paid.
 const CALL_COST: f64 = 200e-9;
-/// A request, its reply and their acknowledgements.
+/// Packets per request: the request, its reply and their acknowledgements.
 const PACKETS_A_REQUEST: f64 = 4.0;
-/// What the latency hook costs a packet, in syscall hooks.
+/// The latency hook's cost per packet, as a multiple of the syscall hook's cost per call.
 const PACKET_IN_CALLS: f64 = 2.0;
 /// With more TCP segments or context switches a second, the host is serving something.
 const SERVING: f64 = 2000.0;
@@ -44,14 +45,14 @@ pub(super) struct Meter {
     last_rows: [Calls; DATABASES + 1],
 }
 
-/// One database under the hooks.
+/// The hooks' state for one database.
 pub(super) struct WatchedDatabase {
     pub(super) database: RunningDatabase,
     pub(super) syscalls: SyscallAccumulator,
     /// `None` without a TCP port.
     pub(super) requests: Option<Result<RequestAccumulator, Unavailable>>,
     pub(super) history: CostHistory,
-    /// What the hooks would have cost it since its account was last charged.
+    /// What always-on hooks would have cost this database since `history` was last updated.
     pub(super) cost: HookCost,
     gauges: DatabaseGauges,
     row: usize,
@@ -83,7 +84,7 @@ impl Meter {
         self.call_cost * PACKET_IN_CALLS
     }
 
-    /// Of the syscall hook, and of the latency hooks.
+    /// The current modes of the syscall hook and of the latency hooks.
     pub(super) fn modes(&self) -> (Mode, Mode) {
         self.modes
     }
@@ -121,7 +122,7 @@ impl Meter {
             .fold(false, |any, accumulator| accumulator.hook.drain(force) | any)
     }
 
-    /// Brings the tallies up to now, unless they were a moment ago.
+    /// Brings the accumulators up to now, unless that was done a moment ago.
     pub(super) fn catch_up(&mut self) {
         if self.gauges.read_at().elapsed() > Duration::from_millis(2) {
             self.cut();
@@ -155,7 +156,8 @@ impl Meter {
             own.latency += cost.latency.min(packets * hooks * packet_cost);
         }
 
-        // Where the databases are known and nothing else is served, only they are protected.
+        // The host-wide budget applies only if the host serves traffic or the databases' processes
+        // are unknown. Otherwise each database's own budget is enough.
         let identified = self.watched.iter().all(|watch| !watch.database.pids.is_empty());
         let known = identified && !self.watched.is_empty() && self.tells_owners_apart();
         let serving = span.segments.max(span.switches) > SERVING * span.seconds;
@@ -229,7 +231,7 @@ impl Meter {
         if changed {
             let watched = self.watched.iter_mut();
             self.gauges.follow(watched.map(|w| (w.database.pids.first().copied(), &mut w.gauges)));
-            // The span in which the hooks were loaded is not theirs to count.
+            // The new hooks were not attached during the span that ends here, so it is left out.
             let (syscalls, latency) = self.modes;
             self.modes.1 = Mode::Paused;
             self.switch(syscalls, latency);
@@ -256,7 +258,7 @@ impl Meter {
 }
 
 impl WatchedDatabase {
-    /// A database that has restarted is another one.
+    /// Whether this state is for `database`. A restart changes the pid, and so starts new state.
     pub(super) fn is_of(&self, database: &RunningDatabase) -> bool {
         let own = &self.database;
         (&own.name, own.pids.first(), own.port)

@@ -1,7 +1,7 @@
 //! Syscalls and server-side latency, counted by kernel hooks within the overhead budget.
 //!
-//! `schedule` asks `budget` for a plan and switches the `meter`, which reads the two hooks and
-//! the `gauges` into a `accumulator` for each thing counted; `estimator` fills in what was not seen.
+//! `schedule` asks `budget` for a plan and switches the `meter`, which reads the two hooks and the
+//! `gauges` into an `accumulator` for each thing counted; `estimator` fills in what was not seen.
 
 mod accumulator;
 mod budget;
@@ -60,7 +60,8 @@ impl Hooks {
         Ok(())
     }
 
-    /// Runs `measure` with syscalls at their own cost. That moment is not counted.
+    /// Runs `measure` with the syscall hook detached, so that it times unhooked syscalls. That time
+    /// is left out of the counts.
     pub(super) fn without_syscall_hook<T>(&self, measure: impl FnOnce() -> T) -> T {
         let mut meter = self.meter.lock();
         let (syscalls, latency) = meter.modes();
@@ -149,7 +150,7 @@ impl Sampler for ServerLatency {
 }
 
 impl Hooks {
-    /// Tells the governor what the databases did, and prepares the next interval.
+    /// Gives the budget planner each database's CPU time, and prepares the next interval.
     fn settle(&self, meter: &mut Meter, sample: &mut HostSample) {
         let [syscalls, latency, seconds] = std::mem::take(&mut meter.coverage);
         for watch in &mut meter.watched {

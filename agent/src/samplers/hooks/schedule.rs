@@ -11,13 +11,14 @@ use super::meter::Meter;
 
 /// The hooks start on, so a server that is already saturated must be noticed soon.
 const FIRST_LOOK: Duration = Duration::from_millis(100);
-/// How long a load that begins may go on paying for exact counts.
+/// The time between budget checks while counting exactly, which limits how long a new load pays the
+/// full cost.
 const NEXT_LOOK: Duration = Duration::from_millis(500);
 /// A latency hook waits for replies for two windows' time, and this much more.
 const LEAST_DRAIN: Duration = Duration::from_millis(20);
 
-/// Each period has one window, at a random place so that no rhythm of the load can hide from it.
-/// Returns when the meter is dropped.
+/// Opens one window in each period, at a random offset so that a periodic load cannot alias with
+/// it. Returns when the meter is dropped.
 pub(super) fn run(meter: &Weak<Mutex<Meter>>, period: Duration) -> Option<()> {
     let at = |when: Instant| {
         std::thread::sleep(when.saturating_duration_since(Instant::now()));
@@ -32,7 +33,7 @@ pub(super) fn run(meter: &Weak<Mutex<Meter>>, period: Duration) -> Option<()> {
             begins = Instant::now();
             continue;
         }
-        // Lingering costs less than a window: only one of the three programs is on.
+        // Waiting for replies costs less than a window: only one of the three programs is attached.
         let window = period.mul_f64(plan.duty);
         let window = window - (drained_for / 3).min(window / 2);
         let open = |mode| if mode == Mode::Off { Mode::Window } else { mode };

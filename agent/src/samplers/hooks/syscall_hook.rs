@@ -62,7 +62,7 @@ impl SyscallHook {
         Self::Perf { tracepoint, counters: Vec::new(), earlier: 0, why_not_bpf }.tried()
     }
 
-    /// Only attaching shows that the kernel allows it.
+    /// The hook is attached once as a test, because loading can succeed where attaching is denied.
     fn tried(mut self) -> io::Result<Self> {
         self.attach().map(|()| self)
     }
@@ -112,7 +112,7 @@ impl SyscallHook {
         }
     }
 
-    /// Why there are neither classes nor rows.
+    /// Why calls cannot be split by class or database, if they cannot.
     pub(super) fn limitation(&self) -> Option<&Unavailable> {
         match self {
             Self::Bpf { .. } => None,

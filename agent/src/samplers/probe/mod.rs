@@ -100,7 +100,7 @@ fn run(target: &ProbeTarget, period: Duration, results: &Weak<Mutex<Results>>) {
             outcome = target.connect().map(|new| {
                 results.lock().version = new.version().map(text::name);
                 session = Some(new);
-                // Logging in is no part of a request.
+                // The time taken to connect and log in is not recorded as latency.
                 began = Instant::now();
             });
         }

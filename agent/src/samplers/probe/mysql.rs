@@ -35,7 +35,7 @@ impl MysqlSession {
             Self { connection: Connection::open(target)?, sequence: 0, version: String::new() };
         let packet = session.receive()?;
         let greeting = Greeting::parse(&packet).ok_or_else(garbled)?;
-        // MariaDB 10 puts a false version first, for old replicas.
+        // MariaDB 10 prefixes its version with "5.5.5-", for the sake of old replicas.
         session.version = String::from_utf8_lossy(greeting.version).replacen("5.5.5-", "", 1);
 
         let capabilities = CAPABILITIES | if target.tls.is_some() { SSL } else { 0 };
@@ -67,7 +67,8 @@ impl MysqlSession {
                     let (plugin, salt) = until_nul(switch).ok_or_else(garbled)?;
                     self.send(&scramble(plugin, password, salt.get(..20).unwrap_or(salt))?)?;
                 }
-                // caching_sha2_password knew the proof, or wants the password itself.
+                // caching_sha2_password either accepted the hash from its cache, or asks for the
+                // password itself.
                 [1, 3] => {}
                 [1, 4] if private => self.send(&[password.as_bytes(), &[0]].concat())?,
                 [1, 4] => {

@@ -125,7 +125,7 @@ impl Session for PostgresSession {
 
 impl Drop for PostgresSession {
     fn drop(&mut self) {
-        // Says goodbye, if anyone still listens.
+        // Sends Terminate, so that the server logs no broken connection. It may already be gone.
         let _ = self.connection.send(b"X\0\0\0\x04");
     }
 }

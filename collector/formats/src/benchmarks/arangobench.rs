@@ -61,7 +61,8 @@ pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
         for (_, name, key) in SETTINGS {
             report.extend(between(line, name, ",").map(|value| (key.to_owned(), value.into())));
         }
-        // The fastest, slowest and median runs are printed in that order, so the last one stands.
+        // The fastest, slowest and median runs are printed in that order, so keeping the last keeps
+        // the median.
         for (name, key, factor) in
             FIGURES.into_iter().filter(|(n, ..)| claims(line) || line.starts_with(n))
         {
@@ -99,7 +100,7 @@ fn add(report: &Value, output: &mut Output) {
     run.count = Some(operations as u64);
     run.fail(get("failures").unwrap_or_default() as u64, operations as u64);
     run.set(THROUGHPUT, rate);
-    // "Time needed per operation" is the elapsed time over the operations, and no latency.
+    // "Time needed per operation" is elapsed time divided by operations, which is not a latency.
     run.set(LATENCY_MEAN, get("requestTime").map(|seconds| seconds * 1e6 / operations));
     run.set(LATENCY_MAX, get("max").map(|seconds| seconds * 1e6));
     if get("runs") > Some(1.0) {

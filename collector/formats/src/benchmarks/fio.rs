@@ -17,7 +17,8 @@ use crate::text::Text;
 pub(crate) const VERSION_KEY: &str = "\"fio version\"";
 
 const DIRECTIONS: [&str; 4] = ["read", "write", "trim", "mixed"];
-/// Jobs of one name are often run again with others of these.
+/// Job options that become labels, since a job is often rerun under one name with other values for
+/// them.
 const SETTINGS: [&str; 4] = ["rw", "bs", "iodepth", "numjobs"];
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 95.0, 99.0, 99.9];
 

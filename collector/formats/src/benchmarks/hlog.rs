@@ -59,7 +59,7 @@ struct Header {
     base_time: Option<f64>,
     /// Microseconds in the unit that the log states.
     stated_scale: Option<f64>,
-    /// The same for the unit that its writer is known to use, and the words that say so.
+    /// Microseconds in the unit that the log's writer is known to use, with a note for the user.
     usual_scale: Option<(f64, &'static str)>,
     /// The operation that YCSB logged.
     subject: Option<String>,

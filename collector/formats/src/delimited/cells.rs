@@ -96,7 +96,8 @@ impl<'a> Sheet<'a> {
         Ok(times)
     }
 
-    /// What the column's own cells prove, or else those of the other measured columns.
+    /// The decimal mark that this column's cells prove, or else the one that the other measured
+    /// columns prove.
     fn decimal(&self, column: usize) -> Result<Decimal, ParseError> {
         let cells = |column| self.grid.column(column).map(|cell| number::split_unit(cell).0);
         let measured = |at: &usize| matches!(self.roles[*at], Role::Value | Role::Load);
@@ -118,7 +119,8 @@ impl<'a> Sheet<'a> {
             Some(_) if self.grid.delimiter == b';' => Ok(Decimal::Comma),
             Some((row, text)) => Err(Cause::AmbiguousNumber(excerpt(text)).at(self.grid.line(row))),
             None => {
-                // Among whole numbers in such a file, `1.045` may as well be a thousand.
+                // In such a file, `1.045` among whole numbers is ambiguous: the dot may separate
+                // thousands.
                 let is_whole = |text: &str| !text.contains('.') && number::is_number(text);
                 let dotted = cells(column).enumerate().find(|(_, text)| text.contains('.'));
                 match dotted.filter(|_| self.grid.delimiter == b';' && cells(column).any(is_whole))

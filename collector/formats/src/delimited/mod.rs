@@ -16,7 +16,8 @@ pub use self::names::{is_rate, is_same_metric};
 use crate::error::ParseError;
 use crate::{Cause, Column, Grain, ReadOptions, Role, Row, Table, TableSeries};
 
-/// Adds a file's series to `table`, and completes the table's last reading, which is that file's.
+/// Adds a file's series to `table`, and fills in the table's last `Reading`, which describes that
+/// file.
 pub(crate) fn read(
     grid: &Grid,
     options: &ReadOptions,
@@ -144,7 +145,7 @@ impl Sheet<'_> {
     }
 }
 
-/// Says so if two values of one label differ only in case, which is usually a slip.
+/// Notes when two values of one label differ only in case, which is usually a typo.
 fn near_twins<'a>(series: impl Iterator<Item = &'a TableSeries>) -> Option<String> {
     let mut seen = HashMap::new();
     series.flat_map(|series| &series.labels).find_map(|(name, value)| {

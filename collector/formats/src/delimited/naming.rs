@@ -15,7 +15,7 @@ impl Columns<'_> {
             return !mostly_empty;
         }
         let (tells_rows_apart, leaves_history) = self.split_by(column);
-        // One night's results have no history to leave.
+        // With fewer than three distinct times no series can have a history, so none is required.
         tells_rows_apart && (leaves_history || self.distinct(&[&self.clock()]) < 3)
             || leaves_history && !self.is_succession(column, &self.naming())
     }
@@ -37,8 +37,8 @@ impl Columns<'_> {
         self.grid.rows() > 2 * series && self.distinct(&[&known, &[column]]) == series
     }
 
-    /// Whether splitting series by a column tells apart rows that share a time, and whether it
-    /// leaves each series a history.
+    /// Whether splitting series by a column tells apart rows that share a time, and whether the
+    /// resulting series still average at least three points in time.
     fn split_by(&self, column: usize) -> (bool, bool) {
         let (known, clock) = (self.naming(), self.clock());
         let (series, split) = (self.distinct(&[&known]), self.distinct(&[&known, &[column]]));

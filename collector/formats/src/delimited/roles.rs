@@ -7,7 +7,7 @@ use super::names;
 use crate::error::{ParseError, excerpt};
 use crate::{Cause, Grain, ReadOptions, Role, number, parse_when};
 
-/// Roles that one column at most is given for its name.
+/// Roles that are given by column name to at most one column.
 const SINGLE: [Role; 11] = [
     Role::Time,
     Role::Value,
@@ -26,7 +26,7 @@ pub(super) fn is_label(role: Role) -> bool {
     matches!(role, Role::Host | Role::InstanceType | Role::Workload | Role::Version | Role::Label)
 }
 
-/// One role a column.
+/// The role of each column.
 pub(super) fn assign(grid: &Grid, options: &ReadOptions) -> Result<Vec<Role>, ParseError> {
     let needs_time = options.time.is_none() && options.grain != Grain::Undated;
     let mut columns = Columns { grid, roles: vec![None; grid.header.len()] };

@@ -6,7 +6,7 @@ use patchwatch_analysis::RunResult;
 
 use crate::{Role, TableSeries};
 
-/// Rows that follow each other more closely than this sample one run, and repeat nothing.
+/// Rows closer in time than this are samples of one run, not independent repetitions.
 const SAMPLE_MILLIS: i64 = 60_000;
 
 /// Adds the mean of each run's rows to `results`, and says how runs were told apart.

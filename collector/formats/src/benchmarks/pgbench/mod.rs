@@ -15,7 +15,7 @@ use crate::text::Text;
 const FIRST_LINE: &str = "transaction type:";
 const PROCESSED: &str = "number of transactions actually processed:";
 
-/// 2001: a larger number of seconds is a date, not a duration or a client's number.
+/// A Unix time in 2001. A larger number of seconds is a date, not a duration or a client's number.
 const EPOCH_SECONDS: i64 = 1_000_000_000;
 
 pub(crate) fn claims(line: &str) -> bool {

@@ -133,7 +133,8 @@ impl Execution {
                 run.fail(failed, failed.saturating_add(run.count.unwrap_or(0)));
             }
         }
-        // The same operations, timed from when they were due: more metrics, not more operations.
+        // These are the same operations timed from when they were due, so they add metrics but not
+        // to the count of operations.
         let intended = runs.extract_if(.., |name, _| name.starts_with("Intended-"));
         for (name, timed) in intended.collect::<Vec<_>>() {
             add_intended(runs.entry(name.replacen("Intended-", "", 1)).or_default(), timed);

@@ -71,7 +71,7 @@ impl Section {
         Some(())
     }
 
-    /// The summary's figures outrank what the status lines add up to.
+    /// The summary's figures replace those added up from the status lines.
     pub(super) fn fill(&self, run: &mut Run) {
         run.figures.extend(self.figures.clone());
         run.count = self.operations.or(run.count);
