@@ -93,7 +93,7 @@ impl CollectorClient {
             reports,
         };
         let (status, retry_after, reply) = self.post(body).map_err(|error| {
-            let remedy = if error.to_string().contains("certificate") {
+            let remedy = if is_certificate_error(&error) {
                 "pass its CA's certificate as --ca-file, and use a name that its own covers"
             } else {
                 "check that it runs, and that --collector names it"
@@ -163,6 +163,19 @@ impl CollectorClient {
         let message = format!("the collector at {} {problem}", self.collector());
         SendError { cause, retry_after: None, message }
     }
+}
+
+/// ureq passes on a failed handshake either as it is or inside an I/O error.
+fn is_certificate_error(error: &ureq::Error) -> bool {
+    let tls = match error {
+        ureq::Error::Rustls(error) => Some(error),
+        ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
+        _ => None,
+    };
+    matches!(
+        tls,
+        Some(rustls::Error::InvalidCertificate(_) | rustls::Error::NoCertificatesPresented)
+    )
 }
 
 /// The words of an RFC 9457 problem, in brackets.
