@@ -54,14 +54,14 @@ impl Root {
         while let length @ 1.. = file.read_at(&mut chunk, content.len() as u64)? {
             content.extend_from_slice(&chunk[..length]);
         }
-        Ok(decode(content))
+        Ok(String::from_utf8_lossy(&content).into_owned())
     }
 
     /// The first `bytes` of a file. The kernel then formats no more of it than that.
     pub(crate) fn read_start(&self, path: &str, bytes: u64) -> io::Result<String> {
         let mut content = Vec::with_capacity(4096);
         File::open(self.path(path))?.take(bytes).read_to_end(&mut content)?;
-        Ok(decode(content))
+        Ok(String::from_utf8_lossy(&content).into_owned())
     }
 
     /// The trimmed content of a file, unless it is unreadable or empty.
@@ -82,11 +82,6 @@ impl Root {
     pub(crate) fn boot_id(&self) -> String {
         crate::text::name(&self.read_often("proc/sys/kernel/random/boot_id").unwrap_or_default())
     }
-}
-
-fn decode(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 /// The value on the first `key: value` line with that key.

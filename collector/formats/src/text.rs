@@ -26,6 +26,8 @@ impl<'a> Text<'a> {
     pub(crate) fn new(mut source: impl Read + 'a) -> Result<Self, ParseError> {
         let mut start = Vec::new();
         source.by_ref().take(4).read_to_end(&mut start)?;
+        // encoding_rs_io knows UTF-16 only by its byte order mark, as do chardetng and
+        // charset-normalizer-rs. Without one, the zero bytes of ASCII characters give it away.
         let unmarked = match start[..] {
             [1..=127, 0, _, 0] => Some(UTF_16LE),
             [0, 1..=127, 0, _] => Some(UTF_16BE),
@@ -82,9 +84,7 @@ impl<'a> Text<'a> {
             return Err(io::Error::other(Cause::NotText));
         }
         // Line by line, so that a line reads the same wherever the pieces divide.
-        self.piece = String::from_utf8(bytes).unwrap_or_else(|error| {
-            error.as_bytes().split_inclusive(|byte| *byte == b'\n').map(decode).collect()
-        });
+        self.piece = bytes.split_inclusive(|byte| *byte == b'\n').map(decode).collect();
         if self.piece.contains('\r') {
             self.piece = self.piece.replace("\r\n", "\n").replace('\r', "\n");
         }
@@ -107,6 +107,8 @@ impl Read for Text<'_> {
     }
 }
 
+/// A statistical detector cannot make this choice: chardetng takes `750 µs` in Windows-1252 for
+/// Big5, even when told that the text is Western.
 fn decode(line: &[u8]) -> Cow<'_, str> {
     str::from_utf8(line)
         .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(line).0, Cow::from)

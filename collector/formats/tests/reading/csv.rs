@@ -56,6 +56,23 @@ fn respellings_read_the_same_as_the_clean_file() {
 }
 
 #[test]
+fn every_encoding_reads_alike_however_late_its_first_accent_comes() {
+    // The long file is ASCII for more than the mebibyte that is decoded at a time.
+    for rows in [0, 1100] {
+        let filler: String = (0..rows).map(|_| format!("# {}\n", "x".repeat(1000))).collect();
+        for last in ["2,db,750 µs\n3,db,800 µs\n", "2,café,1 ms\n"] {
+            let text = format!("time,host,latency\n1,db,2 ms\n{filler}{last}");
+            let wide =
+                |to_bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(to_bytes).collect();
+            let windows_1252: Vec<u8> = text.chars().map(|c| u8::try_from(c).unwrap()).collect();
+            for bytes in [windows_1252, wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+                assert_eq!(read("f.csv", &bytes, &ReadOptions::default()).unwrap(), table(&text));
+            }
+        }
+    }
+}
+
+#[test]
 fn units_may_stand_in_the_cells_or_in_a_row_of_their_own() {
     let clean = table("time,rate,latency_ms\n1,7,1.5\n2,8,0.75\n").series;
     for rows in ["1,7,1.5 ms\n2,8,750µs\n", ",-,(ms)\n1,7,1.5\n2,8,0.75\n"] {
