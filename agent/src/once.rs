@@ -34,6 +34,7 @@ fn view(report: Report) -> anyhow::Result<Value> {
         "disks": all.disks,
         "network": all.network,
         "pressure": all.pressure,
+        "oom_kills": all.oom_kills,
         "canaries": all.canaries,
         "counter_resets": all.counter_resets,
         "dropped": all.dropped,
@@ -85,6 +86,7 @@ fn database(database: &Database) -> Value {
     let per_request = |count: Option<Count>| Some(count?.per_second()? / requests?);
     json!({
         "name": database.name,
+        "restarts": database.restarts,
         "cpu_us": database.cpu_us.map(rate),
         "requests": database.requests.map(rate),
         "syscalls": database.syscalls.and_then(syscalls),

@@ -175,6 +175,14 @@ mod tests {
     }
 
     #[test]
+    fn restarts_and_oom_kills_may_be_absent_from_json() {
+        let json = json!({"millis": 1, "databases": [{"name": "a"}, {"name": "b", "restarts": 0}]});
+        let sums: Measurements = serde_json::from_value(json).unwrap();
+        let read = [sums.oom_kills, sums.databases[0].restarts, sums.databases[1].restarts];
+        assert_eq!(read, [None, None, Some(0)]);
+    }
+
+    #[test]
     fn each_fault_is_named() {
         for (path, value, expected) in [
             ("/host/name", json!(""), "host.name is empty"),

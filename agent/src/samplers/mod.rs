@@ -13,6 +13,7 @@ mod hdr_log;
 mod hooks;
 mod instance;
 mod network;
+mod oom_kills;
 mod pressure;
 mod probe;
 mod statsd;
@@ -45,7 +46,7 @@ pub(crate) trait Sampler {
 pub(crate) struct HostSample {
     pub(crate) host: Host,
     pub(crate) measurements: Measurements,
-    /// The databases that run now, in the order of `measurements.databases`.
+    /// The databases that run now, in the order in which `measurements.databases` begins.
     pub(crate) databases: Vec<databases::RunningDatabase>,
 }
 
@@ -77,6 +78,7 @@ pub(crate) fn start(
         Box::new(disks::Disks::new(&root)),
         Box::new(network::Interfaces::new(&root)),
         Box::new(pressure::Stalls::new(&root)),
+        Box::new(oom_kills::OomKills::new(&root)),
         Box::new(fingerprint::Fingerprinter::new(&root)),
         Box::new(instance::InstanceTypeSampler::new(&root)),
         Box::new(context::ContextSampler::new(&root)),

@@ -1,17 +1,22 @@
-//! Finds the local databases, and reads their CPU time, speculation flags and versions.
+//! Finds the local databases, and reads their CPU time, restarts, speculation flags and versions.
 
 mod engine;
+mod lifetime;
 mod listeners;
 mod ports;
 mod processes;
+mod registry;
 mod versions;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::{Duration, Instant};
 
 use engine::Engine;
+use lifetime::{Checkpointer, ProcessId};
 use patchwatch_proto::{Count, Unavailable};
 use processes::{Processes, ServerProcess};
+use registry::{Candidate, Registry};
 use versions::Versions;
 
 use super::{Baseline, HostSample, Sampler};
@@ -22,6 +27,10 @@ use crate::text;
 
 /// The least time between scans of `/proc`, so that a short report interval does not add load.
 const LEAST_GAP: Duration = Duration::from_millis(450);
+
+/// For this long after a database goes down, `/proc` is scanned every second, so that a crash loop
+/// is seen. It covers the longest wait between restarts in Kubernetes, which is five minutes.
+const AWAIT_RETURN_MS: u64 = 360_000;
 
 /// Lines of `/proc/PID/status`, and their names in the fingerprint.
 const FLAGS: [(&str, &str); 2] = [
@@ -47,16 +56,20 @@ pub(super) struct Databases {
     processes: Processes,
     versions: Versions,
     details: BTreeMap<u32, Details>,
+    registry: Registry,
     last_scan: Instant,
     scans_without_owner: u32,
 }
 
 /// What is known about one server, by its main process.
 struct Details {
+    process: ProcessId,
+    command_line: String,
     scans: u32,
     ports: Vec<u16>,
     version: Option<String>,
     cpu: Baseline<Duration>,
+    checkpointer: Checkpointer,
 }
 
 impl Databases {
@@ -68,46 +81,29 @@ impl Databases {
             processes: Processes::default(),
             versions: Versions::default(),
             details: BTreeMap::new(),
+            registry: Registry::default(),
             last_scan: Instant::now(),
             scans_without_owner: 0,
         };
-        databases.scan();
+        databases.refresh(true);
         databases
     }
 
     /// Watched ports first, then what was discovered.
     pub(super) fn running(&self) -> Vec<RunningDatabase> {
-        let mut all: Vec<RunningDatabase> = Vec::new();
-        for (name, port) in &self.watched {
-            let owner = self.details.iter().find(|(_, details)| details.ports.contains(port));
-            all.push(self.describe(name.clone(), owner.map(|(&pid, _)| pid), Some(*port)));
-        }
-        // Of two that would share a name, the one with a port keeps it, whichever started first.
-        let mut found = Vec::from_iter(self.processes.servers.iter().filter(|_| self.discover));
-        found.sort_by_key(|(pid, _)| {
-            self.details.get(pid).is_none_or(|known| known.ports.is_empty())
+        let watched = self.watched.iter().map(|(name, port)| {
+            let owner = self.registry.get(name).filter(|known| known.running);
+            self.describe(name.clone(), owner.map(|known| known.process.pid), Some(*port))
         });
-        for (&pid, server) in found {
-            let (Some(engine), Some(details)) = (server.engine, self.details.get(&pid)) else {
-                continue;
-            };
-            let port = details.ports.first().copied();
-            // The name depends on the port, so a server that has just started gets a few scans in
-            // which to listen. Otherwise it would be reported under one name and then another.
-            let starting = port.is_none() && !server.settled && details.scans < 4;
-            if starting || all.iter().any(|known| known.pids.first() == Some(&pid)) {
-                continue;
-            }
-            let base = match port.filter(|&port| port != engine.default_port) {
-                Some(port) => format!("{}-{port}", engine.name),
-                None => engine.name.to_owned(),
-            };
-            let mut names =
-                std::iter::once(base.clone()).chain((2..).map(|n| format!("{base}.{n}")));
-            let name = names.find(|name| all.iter().all(|known| known.name != *name));
-            all.push(self.describe(name.unwrap_or_default(), Some(pid), port));
-        }
-        all
+        let is_watched = |name: &String| self.watched.iter().any(|(watched, _)| watched == name);
+        let found = self.registry.all().filter(|known| known.running && !is_watched(&known.name));
+        let mut found = Vec::from_iter(found);
+        found.sort_by_key(|known| (!known.listening, known.process.pid));
+        let found = found.into_iter().map(|known| {
+            let port = known.port.filter(|_| known.listening);
+            self.describe(known.name.clone(), Some(known.process.pid), port)
+        });
+        watched.chain(found).collect()
     }
 
     fn describe(&self, name: String, pid: Option<u32>, port: Option<u16>) -> RunningDatabase {
@@ -127,22 +123,83 @@ impl Databases {
         }
     }
 
-    fn scan(&mut self) {
+    /// Notices the servers that have ended, and names those that run. New ones are looked for if a
+    /// scan is `due`, and otherwise only while a database is expected back.
+    fn refresh(&mut self, due: bool) {
         if !self.discover && self.watched.is_empty() {
             return;
         }
+        let now_ms = lifetime::now_ms();
+        let Self { details, processes, proc, .. } = self;
+        for (pid, _) in details.extract_if(.., |_, details| !details.process.is_running(proc)) {
+            processes.remove(pid);
+        }
+        details.values_mut().for_each(|details| details.checkpointer.check(proc, now_ms));
+
+        let recent = |since_ms: u64| now_ms.saturating_sub(since_ms) < AWAIT_RETURN_MS;
+        let is_down = |process| details.values().all(|details| details.process != process);
+        let awaited = self.registry.all().filter(|one| is_down(one.process) && recent(one.seen_ms));
+        let awaited_ports = Vec::from_iter(awaited.map(|known| known.port));
+        let recovering = details.values().any(|one| one.checkpointer.ended_ms.is_some_and(recent));
+        let expected = recovering || !awaited_ports.is_empty();
+        if due || expected && self.last_scan.elapsed() >= LEAST_GAP {
+            self.scan(due, &awaited_ports);
+            self.find_checkpointers();
+        }
+        self.update_registry(now_ms);
+    }
+
+    fn scan(&mut self, due: bool, awaited_ports: &[Option<u16>]) {
         self.last_scan = Instant::now();
-        self.processes.scan();
+        self.processes.scan(!due);
         self.details.retain(|pid, _| self.processes.servers.contains_key(pid));
         if self.discover || !self.unowned_ports().is_empty() {
             self.update_details();
         }
-        let unowned = self.unowned_ports();
-        self.scans_without_owner =
-            if unowned.is_empty() { 0 } else { self.scans_without_owner + 1 };
-        if is_retry(self.scans_without_owner) {
-            self.adopt_owners(&unowned);
+        let mut unowned = self.unowned_ports();
+        if due {
+            self.scans_without_owner =
+                if unowned.is_empty() { 0 } else { self.scans_without_owner + 1 };
+        }
+        let retry = due && is_retry(self.scans_without_owner);
+        unowned.retain(|&port| retry || awaited_ports.contains(&Some(port)));
+        if !unowned.is_empty() && self.adopt_owners(&unowned) {
             self.update_details();
+        }
+    }
+
+    fn find_checkpointers(&mut self) {
+        for (pid, server) in &self.processes.servers {
+            if server.engine == Engine::of("postgres")
+                && let Some(details) = self.details.get_mut(pid)
+                && details.checkpointer.find(&self.proc, &server.children)
+            {
+                self.registry.count_recovery(details.process);
+            }
+        }
+    }
+
+    fn update_registry(&mut self, now_ms: u64) {
+        let candidates = self.details.iter().filter_map(|(pid, details)| {
+            let server = self.processes.servers.get(pid)?;
+            Some(Candidate {
+                process: details.process,
+                engine: server.engine,
+                ports: &details.ports,
+                command_line: &details.command_line,
+                starting: details.ports.is_empty() && !server.settled && details.scans < 4,
+            })
+        });
+        self.registry.update(now_ms, &Vec::from_iter(candidates), &self.watched, self.discover);
+    }
+
+    /// Adds the databases that restarted in this interval but are down again at its end.
+    fn report_stopped(&mut self, sample: &mut HostSample) {
+        let stopped = self.registry.all().filter(|known| !known.running && known.restarts > 0);
+        for name in Vec::from_iter(stopped.take(DATABASES).map(|known| known.name.clone())) {
+            let restarts = self.registry.take_restarts(&name);
+            let entry = patchwatch_proto::Database { name, restarts, ..Default::default() };
+            sample.measurements.databases.push(entry);
         }
     }
 
@@ -152,32 +209,50 @@ impl Databases {
     }
 
     fn update_details(&mut self) {
-        let Self { details, processes, proc, versions, .. } = self;
+        let Self { details, processes, proc, versions, registry, .. } = self;
+        let owned = Vec::from_iter(details.values().flat_map(|details| details.ports.clone()));
         for (&pid, server) in &processes.servers {
-            let details = details.entry(pid).or_insert_with(|| Details {
-                scans: 0,
-                ports: Vec::new(),
-                version: server.engine.and_then(|engine| versions.of(pid, engine)),
-                cpu: Baseline::new(cpu_time(proc, pid, server).ok_or(())),
-            });
+            let details = match details.entry(pid) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    let Some(process) = ProcessId::read(proc, pid) else { continue };
+                    entry.insert(Details {
+                        process,
+                        command_line: String::new(),
+                        scans: 0,
+                        ports: Vec::new(),
+                        version: server.engine.and_then(|engine| versions.of(pid, engine)),
+                        cpu: Baseline::new(cpu_time(proc, pid, server).ok_or(())),
+                        checkpointer: Checkpointer::default(),
+                    })
+                }
+            };
             details.scans = details.scans.saturating_add(1);
             if details.ports.is_empty() && is_retry(details.scans) {
                 let status = proc.read(&format!("{pid}/status")).unwrap_or_default();
+                details.command_line = proc.read(&format!("{pid}/cmdline")).unwrap_or_default();
                 let process = ports::ProcessInfo {
                     sockets: ports::sockets(pid),
                     uid: field(&status, "Uid").and_then(|ids| ids.split('\t').nth(1)?.parse().ok()),
-                    command_line: &proc.read(&format!("{pid}/cmdline")).unwrap_or_default(),
+                    command_line: &details.command_line,
                     default_port: server.engine.map(|engine| engine.default_port),
                 };
                 if process.sockets.as_ref().is_none_or(|sockets| !sockets.is_empty()) {
                     details.ports = ports::choose(&listeners::of(&pid.to_string()), &process);
                 }
+                // Without root, a port is inferred from its user. A restarted database that does
+                // not listen yet would be given that of the same user's other database.
+                let former = registry.ports_of(&details.command_line);
+                if process.sockets.is_none() && !former.is_empty() {
+                    details.ports.retain(|port| former.contains(port) || !owned.contains(port));
+                }
             }
         }
     }
 
-    /// Looks among all processes for those that listen on watched ports.
-    fn adopt_owners(&mut self, unowned: &[u16]) {
+    /// Looks among all processes for those that listen on watched ports. Returns whether it found any.
+    fn adopt_owners(&mut self, unowned: &[u16]) -> bool {
+        let mut found = false;
         for listener in listeners::of("self").iter().filter(|l| unowned.contains(&l.port)) {
             let holds =
                 |pid: &u32| ports::sockets(*pid).is_some_and(|s| s.contains(&listener.inode));
@@ -187,16 +262,14 @@ impl Databases {
                 let server = ServerProcess { engine: None, children, settled: true };
                 self.processes.servers.entry(pid).or_insert(server);
                 self.details.remove(&pid);
+                found = true;
             }
         }
+        found
     }
 
     fn measure(&mut self, name: &str, pid: u32, sample: &mut HostSample) -> Option<Count> {
         let status = self.proc.read(&format!("{pid}/status")).ok()?;
-        if field(&status, "State")?.starts_with('Z') {
-            self.processes.servers.remove(&pid);
-            return None;
-        }
         let (server, details) = (self.processes.servers.get(&pid)?, self.details.get_mut(&pid)?);
         if let Some(print) = &mut sample.host.fingerprint {
             let flag =
@@ -219,20 +292,24 @@ impl Sampler for Databases {
     }
 
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
-        if self.last_scan.elapsed() >= LEAST_GAP {
-            self.scan();
-        }
+        self.refresh(self.last_scan.elapsed() >= LEAST_GAP);
         let mut running = self.running();
         sample.dropped("databases_over_limit", running.len().saturating_sub(DATABASES) as u64);
         running.truncate(DATABASES);
         for RunningDatabase { name, pids, .. } in &running {
             let cpu_us = pids.first().and_then(|&pid| self.measure(name, pid, sample));
-            let entry =
-                patchwatch_proto::Database { name: name.clone(), cpu_us, ..Default::default() };
+            let restarts = self.registry.take_restarts(name);
+            let name = name.clone();
+            let entry = patchwatch_proto::Database { name, cpu_us, restarts, ..Default::default() };
             sample.measurements.databases.push(entry);
         }
+        self.report_stopped(sample);
         sample.databases = running;
         Ok(())
+    }
+
+    fn each_second(&mut self) {
+        self.refresh(false);
     }
 }
 

@@ -11,11 +11,20 @@ use crate::root::Root;
 /// database, or an id has been reused.
 const REVISITS: usize = 6;
 
+/// How the titles start that Postgres, Redis and Valkey give the processes that they fork.
+const WORKER_TITLES: [&str; 5] =
+    ["postgres: ", "redis-rdb-", "redis-aof-", "valkey-rdb-", "valkey-aof-"];
+
 #[derive(Default)]
 pub(super) struct Processes {
+    alive: BTreeSet<u32>,
+    /// What was alive at the last interval's scan.
     known: BTreeSet<u32>,
     /// New in the last scan, when they may have been between fork and exec.
     young: Vec<u32>,
+    /// Every process found with a database's name. One may take over when its ancestor ends, as
+    /// when a server daemonises.
+    namesakes: BTreeSet<u32>,
     revisited: u32,
     pub(super) servers: BTreeMap<u32, ServerProcess>,
 }
@@ -30,8 +39,11 @@ pub(super) struct ServerProcess {
 }
 
 impl Processes {
-    pub(super) fn scan(&mut self) {
+    /// An `extra` scan, between those of two intervals, does not age new processes, so a wrapper
+    /// script has as long as ever to become the database.
+    pub(super) fn scan(&mut self, extra: bool) {
         let Some(alive) = list() else { return };
+        self.namesakes.retain(|pid| alive.contains(pid));
         self.servers.retain(|pid, _| alive.contains(pid));
         for server in self.servers.values_mut() {
             server.children.retain(|pid| alive.contains(pid));
@@ -44,12 +56,21 @@ impl Processes {
         let wanted: BTreeSet<_> =
             wanted.copied().filter(|&pid| self.may_be_new_database(pid)).collect();
         self.examine(&Vec::from_iter(wanted.into_iter().map(Pid::from_u32)));
-        self.young = if self.known.is_empty() { Vec::new() } else { new };
-        self.known = alive;
+        if !extra {
+            self.young = if self.known.is_empty() { Vec::new() } else { new };
+            self.known.clone_from(&alive);
+        }
+        self.alive = alive;
+    }
+
+    /// Drops a server that has ended, and has the next scan look for what took its place.
+    pub(super) fn remove(&mut self, pid: u32) {
+        self.servers.remove(&pid);
+        self.young.extend(&self.namesakes);
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = u32> + '_ {
-        self.known.iter().copied()
+        self.alive.iter().copied()
     }
 
     /// Reading a name costs a fraction of what sysinfo's closer look does.
@@ -82,8 +103,8 @@ impl Processes {
         for &(pid, parent, engine, seconds) in &found {
             let known_parent = self.servers.get(&parent).map(|server| server.engine);
             let parents_engine = engines.get(&parent).copied().or(known_parent).flatten();
-
-            if engine.is_some() && parents_engine != engine {
+            self.namesakes.extend(engine.map(|_| pid));
+            if engine.is_some() && parents_engine != engine && !is_worker(pid) {
                 let server =
                     ServerProcess { engine, children: BTreeSet::new(), settled: seconds >= 3 };
                 self.servers.entry(pid).or_insert(server);
@@ -95,6 +116,13 @@ impl Processes {
             }
         }
     }
+}
+
+/// A worker can outlive a killed server, and must not then be taken for a server itself.
+fn is_worker(pid: u32) -> bool {
+    let title = Root::live().read_start(&format!("proc/{pid}/cmdline"), 16).unwrap_or_default();
+    // A process that is exiting has no command line any more.
+    title.is_empty() || WORKER_TITLES.iter().any(|start| title.starts_with(start))
 }
 
 fn list() -> Option<BTreeSet<u32>> {
