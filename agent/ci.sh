@@ -24,5 +24,6 @@ for object in bpf/*.o; do
         { echo "agent/$object does not match its source; run agent/bpf/build.sh" >&2; exit 1; }
 done
 
-# One at a time, since the kernel's counters are the whole host's.
-CI=1 "${CARGO:-cargo}" test --locked -p patchwatch-agent --test agent -- --include-ignored --test-threads 1
+# One at a time, since the kernel's counters are the whole host's. `--workspace` reuses the build of
+# `make test`, where `-p` would compile the dependencies again with fewer features.
+CI=1 "${CARGO:-cargo}" test --locked --workspace --test agent -- --include-ignored --test-threads 1

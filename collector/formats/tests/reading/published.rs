@@ -2,6 +2,7 @@
 //!
 //! The expected figures are those that each program printed, or that its own tests expect.
 
+use std::io::Write;
 use std::path::Path;
 
 use patchwatch_formats::{ReadOptions, read};
@@ -44,7 +45,7 @@ const RUNS: [Known; 22] = [
     ("spark/r8g.12xlarge-TPCDS-1T.csv", "q1-v2.4", None, &[("runtime", 5.434_070_471)]),
 ];
 
-/// Files with how many series they give, and the most points in one. An empty interval is none.
+/// Files with how many series they give, and the most points in one. An empty interval gives no point.
 const SHAPES: [(&str, usize, usize); 9] = [
     ("hlog/jHiccup-2.0.1.logV0.hlog", 4, 81),
     ("hlog/jHiccup-2.0.6.logV1.hlog", 4, 88),
@@ -75,7 +76,10 @@ const REFUSED: [(&str, &str); 3] = [
 fn published_files_give_their_programs_figures_or_a_reason() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/formats");
     if !folder.is_dir() {
-        return eprintln!("NOT RUN: published result files, since {folder:?} is absent");
+        let why = format!("the published result files are not in {folder:?}");
+        assert!(std::env::var_os("CI").is_none(), "this test must run in CI, but {why}");
+        // The test harness would hide what `eprintln!` prints in a test that passes.
+        return writeln!(std::io::stderr(), "\nNOT RUN: {why}").unwrap();
     }
     let table = |name: &str, options: &ReadOptions| {
         read(name, &std::fs::read(folder.join(name)).unwrap(), options)
