@@ -7,12 +7,13 @@ mod json;
 pub mod limits;
 mod mitigation;
 mod rates;
+mod source;
 mod validate;
 
 pub use cpu::CpuShares;
 pub use histogram::{Histogram, HistogramError};
 pub use mitigation::{Mitigation, MitigationState};
-pub use rates::Source;
+pub use source::Source;
 pub use validate::{Invalid, check_name};
 pub use wire::*;
 

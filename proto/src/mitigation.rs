@@ -27,6 +27,11 @@ pub enum MitigationState {
 }
 
 impl MitigationState {
+    /// Whether the host is vulnerable, wholly or in part, or does not say.
+    pub fn may_be_exposed(self) -> bool {
+        !matches!(self, Self::Mitigated | Self::NotAffected)
+    }
+
     /// Only the start of the text decides: "Not affected" also occurs inside longer texts.
     pub fn of(text: &str) -> Self {
         let text = text.trim().to_ascii_lowercase();

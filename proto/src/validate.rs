@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Count, Histogram, Host, Measurements, Report, Source, Stream, limits};
+use crate::{Count, Histogram, Host, Measurements, Report, Stream, limits};
 
 /// What is wrong with a report, and how to put it right.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,10 +88,8 @@ impl Stream {
     fn validate(&self) -> Result<(), Invalid> {
         check_name("a stream's name", &self.name)?;
         self.about.iter().try_for_each(|host| check_name("a stream's about", host))?;
-        require(Source::parse(&self.source).is_some(), || {
-            let known = Source::ALL.map(Source::as_str).join(", ");
-            format!("the source of stream {:?} must be one of {known}", self.name)
-        })?;
+        // Any name will do, so that a newer agent's source costs it none of its other readings.
+        check_name("a stream's source", &self.source)?;
         check_map("a stream's tags", &self.tags, limits::LABELS, limits::NAME_BYTES)?;
         let mut numbers = self.sum_us.into_iter().chain(self.standard_error.map(f64::from));
         numbers.try_for_each(|number| check_number("a stream's sum or standard error", number))?;
@@ -190,7 +188,7 @@ mod tests {
             ("/host/interval_ms", json!(0), "from 100 to 300000"),
             ("/measurements", json!(null), "measurements is missing"),
             ("/measurements/cpus", json!([{"cpu": 1}, {"cpu": 1}]), "cpus lists 1 twice"),
-            ("/measurements/streams/0/source", json!("x"), "one of statsd, hdr_log"),
+            ("/measurements/streams/0/source", json!(""), "source is empty"),
         ] {
             let mut report = sample();
             *report.pointer_mut(path).unwrap() = value;

@@ -188,7 +188,8 @@ fn possible_cpus() -> io::Result<usize> {
 
 /// Before Linux 5.11, maps count as locked memory. If this fails, so does creating them.
 fn raise_locked_memory_limit() {
-    use rustix::process::{Resource::Memlock, Rlimit, getrlimit, setrlimit};
+    use rustix::process::Resource::Memlock;
+    use rustix::process::{Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Memlock).maximum;
     let _ = setrlimit(Memlock, Rlimit { current: None, maximum: None })
         .or_else(|_| setrlimit(Memlock, Rlimit { current: maximum, maximum }));

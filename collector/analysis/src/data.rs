@@ -19,21 +19,23 @@ pub mod label {
     pub const VERSION: &str = "version";
     /// A latency stream. Streams are judged apart and never pooled.
     pub const STREAM: &str = "stream";
-    /// Who timed a stream: `statsd`, `hdr_log`, `server` or `probe`, most trusted first.
+    /// Who timed a stream: the text of a [`patchwatch_proto::Source`].
     pub const SOURCE: &str = "source";
     /// `true` on whatever the demo made up.
     pub const SIMULATED: &str = "simulated";
 }
 
-/// Names of the metrics that live hosts report.
+/// The names of the live metrics that the analysis and the file formats speak of.
 pub mod metric {
-    pub const LATENCY_MEAN: &str = "latency_mean";
-    pub const LATENCY_P50: &str = "latency_p50";
-    pub const LATENCY_P99: &str = "latency_p99";
-    pub const CPU_PER_REQUEST: &str = "cpu_per_request";
-    pub const THROUGHPUT: &str = "throughput";
+    use patchwatch_summary::{HostMetric, StreamMetric};
+
+    pub const LATENCY_MEAN: &str = StreamMetric::LatencyMean.name();
+    pub const LATENCY_P50: &str = StreamMetric::LatencyP50.name();
+    pub const LATENCY_P99: &str = StreamMetric::LatencyP99.name();
+    pub const CPU_PER_REQUEST: &str = StreamMetric::CpuPerRequest.name();
+    pub const THROUGHPUT: &str = StreamMetric::Throughput.name();
     /// What a fleet with no latency stream is judged on.
-    pub const CPU_BUSY: &str = "cpu_busy";
+    pub const CPU_BUSY: &str = HostMetric::CpuBusy.name();
 }
 
 /// One measurement. A value that is not positive and finite counts as a gap.

@@ -103,7 +103,7 @@ fn invert(
         let next = value + excess * probability / density;
         let is_inside = (low..=high).contains(&next);
         if excess.abs() < CLOSE_ENOUGH {
-            return if is_inside { next } else { value };
+            return if next.is_finite() { next.max(low).min(high) } else { value };
         }
         value = if is_inside && next != low && next != high { next } else { low.midpoint(high) };
     }

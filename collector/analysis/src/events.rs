@@ -2,23 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Labels;
+use patchwatch_summary::EventKind;
 
-/// What happened to a host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum EventKind {
-    /// The host moved to the rollout's level.
-    #[default]
-    Patched,
-    /// A new host was born at the rollout's level.
-    Joined,
-    /// The host left the rollout's level for an earlier one.
-    RolledBack,
-    /// A plain reboot. Its `rollout` is empty.
-    Restarted,
-    /// Someone named a date for a patch that hosts cannot see.
-    Declared,
-}
+use crate::Labels;
+use crate::levels::{LevelChange, PatchLog};
 
 /// One thing that happened to one host or, without a host, to all that a selector matches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,16 +44,15 @@ pub fn rollouts(dataset: &crate::Dataset) -> Vec<String> {
 }
 
 impl PatchEvent {
+    /// When the time that the event leaves out ends.
+    pub fn end(&self) -> i64 {
+        self.time + if self.whole_day { patchwatch_summary::DAY } else { 0 }
+    }
+
     /// Whether the event happened to the series that has these labels.
     pub fn applies_to(&self, labels: &Labels) -> bool {
         self.host.as_ref().is_none_or(|host| labels.get(crate::label::HOST) == Some(host))
             && self.selector.iter().all(|(name, value)| labels.get(name) == Some(value))
-    }
-}
-
-impl EventKind {
-    pub(crate) fn applies_patch(self) -> bool {
-        matches!(self, Self::Patched | Self::Joined | Self::Declared)
     }
 }
 
@@ -93,20 +79,28 @@ pub fn events_from_levels<'a>(
             let (rollout, host) = (level.to_owned(), Some((*host).to_owned()));
             events.push(PatchEvent { rollout, time, kind, host, ..PatchEvent::default() });
         };
-        let mut stack: Vec<&str> = Vec::new();
+        let (mut log, mut before) = (PatchLog::default(), None);
         for &(time, level) in history {
-            let had = stack.iter().position(|earlier| *earlier == level).map(|depth| depth + 1);
-            let newer = || stack.iter().position(|later| lineage.moves.contains(&(level, later)));
-            if let Some(depth) = had.or_else(newer) {
-                stack.drain(depth..).for_each(|undone| event(EventKind::RolledBack, undone, time));
-            } else if !stack.is_empty() {
-                event(EventKind::Patched, level, time);
-            } else if !lineage.originals.contains(level) {
-                event(EventKind::Joined, level, time);
+            if before == Some(level) {
+                continue;
             }
-            if had.is_none() {
-                stack.push(level);
+            let change = LevelChange {
+                before: before.map(str::to_owned),
+                after: Some(level.to_owned()),
+                ..LevelChange::default()
+            };
+            for (kind, rollout) in
+                log.record(&[change], level, |later| lineage.moves.contains(&(level, later)))
+            {
+                match before {
+                    Some(_) => event(kind, rollout, time),
+                    None if !lineage.originals.contains(level) => {
+                        event(EventKind::Joined, rollout, time)
+                    }
+                    None => {}
+                }
             }
+            before = Some(level);
         }
     }
     events.sort_by_key(|event| event.time);

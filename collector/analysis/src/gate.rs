@@ -1,8 +1,9 @@
 //! Whether a rollout may continue.
 
+use patchwatch_proto::Source;
+use patchwatch_summary::{Metric, Purpose};
 use serde::{Deserialize, Serialize};
 
-use crate::metric::{LATENCY_MEAN, LATENCY_P50, LATENCY_P99};
 use crate::{Impact, PartKind};
 
 /// The answer for a whole rollout.
@@ -39,10 +40,11 @@ pub fn gate(impacts: &[Impact], max_change_pct: f64) -> Gate {
 
 fn decide(impact: &Impact, limit: f64) -> (Decision, String) {
     let cohort = impact.cohort_name();
-    let Some([low, high]) = impact.interval_pct else {
+    let Some(([low, high], [least, most])) = impact.interval_pct.zip(impact.cost_interval_pct())
+    else {
         return (Decision::Unknown, format!("{cohort}: too little data to judge"));
     };
-    let (least, most) = if impact.higher_is_better { (-high, -low) } else { (low, high) };
+
     let (decision, relation) = if most < limit {
         (Decision::Pass, "is within")
     } else if least > limit {
@@ -63,8 +65,9 @@ fn hidden_cost(impact: &Impact, limit: f64) -> Option<(Decision, String)> {
     }
     let latencies = impact.breakdown.iter().filter(|part| {
         part.kind == PartKind::Metric
-            && [LATENCY_MEAN, LATENCY_P50, LATENCY_P99].contains(&part.metric.as_str())
-            && part.source.as_deref() != Some("probe")
+            && Metric::named(&part.metric)
+                .is_some_and(|metric| matches!(metric.purpose, Purpose::Latency(_)))
+            && part.source.as_deref().and_then(Source::parse).is_none_or(Source::is_traffic)
     });
     let over = latencies
         .filter_map(|part| Some((part, part.interval_pct.filter(|[low, _]| *low > limit)?)));
@@ -76,4 +79,48 @@ fn hidden_cost(impact: &Impact, limit: f64) -> Option<(Decision, String)> {
         Decision::Fail,
         format!("{cohort}: {change}, which is beyond the allowed cost of {limit}%"),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{LATENCY_P99, Part};
+
+    fn cohort(interval_pct: Option<[f64; 2]>) -> Impact {
+        Impact { interval_pct, ..Impact::default() }
+    }
+
+    #[test]
+    fn the_worst_cohort_decides_and_no_data_is_never_a_pass() {
+        let [within, unsure, beyond] =
+            [[-9.0, 4.9], [4.0, 6.0], [5.1, 9.0]].map(|ends| cohort(Some(ends)));
+        let decide = |impacts: &[&Impact]| {
+            gate(&impacts.iter().copied().cloned().collect::<Vec<_>>(), 5.0).decision
+        };
+        assert_eq!(decide(&[&within]), Decision::Pass);
+        assert_eq!(decide(&[&within, &unsure]), Decision::Unknown);
+        assert_eq!(decide(&[&within, &cohort(None)]), Decision::Unknown);
+        assert_eq!(decide(&[&unsure, &beyond]), Decision::Fail);
+        assert_eq!(decide(&[]), Decision::Unknown);
+        assert_eq!(
+            decide(&[&Impact { higher_is_better: true, ..within.clone() }]),
+            Decision::Unknown
+        );
+    }
+
+    #[test]
+    fn a_tail_of_real_requests_fails_the_gate_and_a_probes_does_not() {
+        for (source, decision) in [("server", Decision::Fail), ("probe", Decision::Pass)] {
+            let tail = Part {
+                metric: LATENCY_P99.into(),
+                source: Some(source.into()),
+                interval_pct: Some([20.0, 30.0]),
+                ..Part::default()
+            };
+            assert_eq!(
+                gate(&[Impact { breakdown: vec![tail], ..cohort(Some([0.0, 1.0])) }], 5.0).decision,
+                decision
+            );
+        }
+    }
 }

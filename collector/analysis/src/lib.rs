@@ -4,6 +4,7 @@
 //! input gives the same findings. `docs/method.md` explains the method.
 
 mod compare;
+mod cost;
 mod data;
 mod distributions;
 mod events;
@@ -11,24 +12,31 @@ mod forecast;
 mod gate;
 mod impact;
 mod judge;
+mod levels;
 mod load;
 mod separate;
 mod spikes;
 mod stats;
 mod steps;
 mod time;
+pub mod words;
 
 pub use compare::{CaseChange, Comparison, RunChange, RunResult, UnmatchedCase, compare_runs};
+pub use cost::worst_first;
 pub use data::metric::{
     CPU_BUSY, CPU_PER_REQUEST, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
 };
 pub use data::{Dataset, Labels, Point, Series, label, metric};
-pub use events::{EventKind, LevelReading, PatchEvent, events_from_levels, rollouts};
+pub use events::{LevelReading, PatchEvent, events_from_levels, rollouts};
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use gate::{Decision, Gate, gate};
 pub use impact::{Impact, Part, PartKind, Shape, Verdict, cohort_name};
 pub use judge::{JudgedPoint, JudgedSeries, Options, judge, judge_with_series};
+pub use levels::{LevelChange, PatchLog};
+pub use patchwatch_summary::EventKind;
 pub use separate::{Separation, separations};
 pub use stats::{mean, median};
-pub use steps::{FleetStep, Step, find_steps, fleet_wide, recent_step};
-pub use time::span_in_words;
+pub use steps::{
+    CohortStep, FleetStep, Onset, SeriesStep, Step, find_steps, fleet_wide, recent_step, steps_in,
+};
+pub use time::{median_gap, span_in_words};

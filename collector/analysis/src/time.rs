@@ -59,3 +59,12 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D:
 fn utc(time: i64) -> DateTime<Utc> {
     DateTime::from_timestamp_millis(time).unwrap_or_default()
 }
+
+/// The median gap between times that are in order.
+pub fn median_gap(times: impl Iterator<Item = i64> + Clone) -> Option<i64> {
+    let gaps =
+        times.clone().zip(times.skip(1)).map(|(earlier, later)| later.saturating_sub(earlier));
+    let mut gaps: Vec<_> = gaps.filter(|gap| *gap > 0).collect();
+    gaps.sort_unstable();
+    gaps.get(gaps.len() / 2).copied()
+}

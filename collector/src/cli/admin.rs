@@ -1,12 +1,12 @@
 //! The commands that look after a collector: hosts, tokens, and any route as JSON.
 
 use anyhow::Context;
+use patchwatch_service::access::Scope;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::client::ClientArgs;
 use super::{print, print_json};
-use crate::auth::Scope;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct RetireArgs {
@@ -32,7 +32,7 @@ enum TokenAction {
         /// What the token is for
         name: String,
         /// What it may do
-        #[arg(long)]
+        #[arg(long, value_parser = super::one_of::<Scope>())]
         scope: Scope,
         /// Let an ingest token report only under this host name
         #[arg(long, value_name = "NAME")]

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use patchwatch_service::rollouts::Rollout;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::api::Rollout;
-use crate::login::Login;
+use crate::server::Login;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7741";
 
@@ -73,8 +73,8 @@ impl ClientArgs {
             running.iter().find(|login| login.url == origin).map(|login| login.token.clone());
         let given = std::env::var("PATCHWATCH_TOKEN").ok().filter(|token| !token.trim().is_empty());
 
-        let is_local = local.is_some() || crate::http::is_loopback(&base);
-        let http = crate::http::client(self.ca_file.as_deref(), |http| {
+        let is_local = local.is_some() || patchwatch_service::http_client::is_loopback(&base);
+        let http = patchwatch_service::http_client::client(self.ca_file.as_deref(), |http| {
             if is_local { http.no_proxy() } else { http }.timeout(Duration::from_secs(300))
         })?;
         Ok(Client { http, base, token: given.or(local) })
@@ -111,9 +111,9 @@ impl Client {
     pub(super) async fn fetch(&self, request: RequestBuilder) -> Result<bytes::Bytes, CallError> {
         let url = self.base.clone();
         let unreachable = |error: reqwest::Error| {
-            let cause = anyhow::Error::from(error).root_cause().to_string();
-            // The TLS library's error comes wrapped in layers that hide its type.
-            if cause.contains("invalid peer certificate") {
+            let error = anyhow::Error::from(error);
+            let cause = error.root_cause().to_string();
+            if error.chain().any(is_certificate_error) {
                 return CallError::Untrusted { url: url.clone(), cause };
             }
             CallError::Unreachable { url: url.clone(), cause }
@@ -133,14 +133,14 @@ impl Client {
     /// Every item of a list, over all its pages.
     pub(super) async fn list<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>, CallError> {
         #[derive(serde::Deserialize)]
-        struct Page<T> {
+        struct ListPage<T> {
             items: Vec<T>,
             next: Option<String>,
         }
         let (mut all, mut cursor) = (Vec::new(), None);
         loop {
             let request = self.request(Method::GET, &[route]).query(&[("cursor", cursor)]);
-            let page: Page<T> = self.call(request).await?;
+            let page: ListPage<T> = self.call(request).await?;
             all.extend(page.items);
             cursor = page.next;
             if cursor.is_none() {
@@ -163,4 +163,11 @@ impl Client {
         }
         Ok(ids.pop())
     }
+}
+
+/// rustls's error comes wrapped in I/O errors, which skip their own contents when asked for a source.
+fn is_certificate_error(error: &(dyn std::error::Error + 'static)) -> bool {
+    let wrapped = error.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
+    matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+        || wrapped.is_some_and(|inner| is_certificate_error(inner))
 }

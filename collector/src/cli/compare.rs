@@ -8,7 +8,9 @@ use patchwatch_formats::unify_results;
 use serde_json::json;
 
 use super::{print, print_json};
-use crate::offline::{JudgeArgs, ReadArgs, Style, comparison_report};
+use crate::cli::analyze::JudgeArgs;
+use crate::cli::read::ReadArgs;
+use crate::render::text::{Style, comparison_report};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct CompareArgs {

@@ -35,7 +35,7 @@ pub(super) struct GateArgs {
 }
 
 #[derive(Deserialize)]
-struct Answer {
+struct GateReply {
     rollout: Option<String>,
     decision: Decision,
     reasons: Vec<String>,
@@ -47,7 +47,7 @@ pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
         let asked = ask(&client, &args).await;
         let left = args.wait.saturating_sub(started.elapsed());
         let may_change =
-            asked.as_ref().map_or_else(may_pass_by, |json| json["decision"] == "unknown");
+            asked.as_ref().map_or_else(is_transient, |json| json["decision"] == "unknown");
         if !may_change || left.is_zero() {
             break asked?;
         }
@@ -58,7 +58,7 @@ pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
         )
         .await;
     };
-    let answer = Answer::deserialize(&json)?;
+    let answer = GateReply::deserialize(&json)?;
     let (word, code) = match answer.decision {
         Decision::Pass => ("pass", 0),
         Decision::Fail => ("fail", 1),
@@ -91,7 +91,7 @@ async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
 
 /// A collector that is restarting, or a rollout whose first host is still rebooting, is worth
 /// waiting for.
-fn may_pass_by(error: &anyhow::Error) -> bool {
+fn is_transient(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(CallError::Unreachable { .. }) => true,
         Some(CallError::Refused { status, .. }) => {

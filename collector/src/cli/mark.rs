@@ -3,12 +3,12 @@
 use anyhow::anyhow;
 use chrono::{SecondsFormat, Utc};
 use patchwatch_formats::parse_when;
-use patchwatch_store::time_of;
+use patchwatch_service::rollouts::{NewMark, Rollout};
+use patchwatch_service::time_of;
 use reqwest::Method;
 
 use super::client::ClientArgs;
 use super::{key_value, print};
-use crate::api::{NewMark, Rollout};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct MarkArgs {

@@ -1,28 +1,36 @@
 //! The command line.
 
 mod admin;
+mod analyze;
 mod client;
 mod compare;
+mod files;
 mod gate;
 mod import;
 mod manual;
 mod mark;
+mod read;
 mod report;
 mod silence;
 mod variables;
 mod webhook;
 
+use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
+use std::str::FromStr;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use strum::{EnumMessage, VariantArray};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::offline;
-use crate::server::{self, Config};
+use crate::server::{
+    Config, {self},
+};
 
 /// Tells what a kernel, microcode or hypervisor patch costs a database fleet.
 #[derive(Parser)]
@@ -39,7 +47,7 @@ enum Command {
     /// Run a collector
     Serve(server::ServeArgs),
     /// Find steps and judge rollouts in files, with no server
-    Analyze(offline::AnalyzeArgs),
+    Analyze(analyze::AnalyzeArgs),
     /// Judge two sets of benchmark runs, with no server and no dates
     Compare(compare::CompareArgs),
     /// Load files, or history from Prometheus, into the collector
@@ -111,7 +119,7 @@ fn execute((command, config): (Command, Config)) -> anyhow::Result<ExitCode> {
             Command::Gate(args) => return gate::gate(args).await,
             Command::Up(args) => server::run(args.serve, config, Some(args.local)).await,
             Command::Serve(args) => server::run(args, config, None).await,
-            Command::Analyze(args) => offline::analyze(args),
+            Command::Analyze(args) => analyze::analyze(args),
             Command::Import(args) => import::import(args).await,
             Command::Mark(args) => mark::mark(args).await,
             Command::Report(args) => report::report(args).await,
@@ -150,4 +158,19 @@ fn inert(text: &str) -> String {
 fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, value)| !key.is_empty() && !value.is_empty());
     pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+/// A flag's parser for one of the service's enums, with each variant's comment as its help.
+fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantArray
+        + EnumMessage
+        + Display
+        + FromStr<Err = strum::ParseError>
+        + Clone
+        + Send
+        + Sync,
+{
+    let value = |one: &T| PossibleValue::new(one.to_string()).help(one.get_documentation());
+    PossibleValuesParser::new(T::VARIANTS.iter().map(value)).try_map(|text| text.parse())
 }

@@ -4,15 +4,16 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use patchwatch_store::Labels;
+use patchwatch_service::Labels;
+use patchwatch_service::alerts::AlertKind;
+use patchwatch_service::webhooks::{NewWebhook, Severity, WebhookFormat};
 use reqwest::Method;
 use serde_json::Value;
 
 use super::admin::{delete, list};
 use super::client::{Client, ClientArgs};
-use super::{inert, key_value, print, print_json};
-use crate::alerts::Kind;
-use crate::webhooks::{Format, NewWebhook, Severity, read_secret};
+use super::{inert, key_value, one_of, print, print_json};
+use crate::server::read_secret;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct WebhookArgs {
@@ -54,8 +55,8 @@ struct AddArgs {
     #[arg(long, value_name = "FILE", conflicts_with = "url")]
     url_file: Option<PathBuf>,
     /// [default: slack for Slack's URLs, pagerduty with a routing key, else json]
-    #[arg(long)]
-    format: Option<Format>,
+    #[arg(long, value_parser = one_of::<WebhookFormat>())]
+    format: Option<WebhookFormat>,
     /// Read PagerDuty's routing key from this file
     #[arg(long, value_name = "FILE")]
     routing_key_file: Option<PathBuf>,
@@ -63,14 +64,14 @@ struct AddArgs {
     #[arg(long)]
     name: Option<String>,
     /// For PagerDuty and Alertmanager [default: warning]
-    #[arg(long)]
+    #[arg(long, value_parser = one_of::<Severity>())]
     severity: Option<Severity>,
     /// Only alerts with a host that has this label; `rollout` is one too. May be repeated
     #[arg(long = "where", value_name = "K=V", value_parser = key_value)]
     selector: Vec<(String, String)>,
     /// Only alerts of this kind. May be repeated
-    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',')]
-    kinds: Vec<Kind>,
+    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',', value_parser = one_of::<AlertKind>())]
+    kinds: Vec<AlertKind>,
     /// Only alerts whose change is at least this, in percent
     #[arg(long, value_name = "PCT")]
     min_change: Option<f64>,

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use patchwatch_proto::limits::{MAX_INTERVAL_MS, MIN_INTERVAL_MS};
-use patchwatch_store::Retention;
-
-use crate::context::Settings;
+use patchwatch_service::{Retention, Settings};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct ServeArgs {

@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 ///
 /// The child gets its own process group, so that Ctrl-C reaches only the collector, which then
 /// stops its children in order.
-pub(super) fn tether(command: &mut Command, signal: Signal) -> &mut Command {
+pub(super) fn die_with_parent(command: &mut Command, signal: Signal) -> &mut Command {
     // SAFETY: prctl is async-signal-safe, and the closure allocates nothing.
     unsafe { command.pre_exec(move || Ok(nix::sys::prctl::set_pdeathsig(signal)?)) };
     command.process_group(0).stdin(Stdio::null())

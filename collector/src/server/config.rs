@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use serde::Deserialize;
 
-use crate::webhooks;
+use super::webhooks;
 
 #[derive(Default, Deserialize)]
 pub(crate) struct Config {

@@ -8,7 +8,8 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -24,8 +25,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::beat::Beat;
-use super::wire::Wire;
+use super::reactor::BatchReactor;
+use super::socket::BatchedSocket;
 
 /// For a request's head, and for a pause between other requests than batches.
 pub(super) const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,40 +42,40 @@ const ACKNOWLEDGED: u8 = 1;
 const WRITTEN: u8 = 2;
 const FLUSHED: u8 = 3;
 
-/// `wire_of` finds the wire below any TLS.
-pub(super) async fn speak_http<S: AsyncRead + AsyncWrite + Unpin>(
-    (stream, wire_of): (S, fn(&mut S) -> &mut Wire),
+/// `below_tls` finds the socket below any TLS.
+pub(super) async fn serve_http<S: AsyncRead + AsyncWrite + Unpin>(
+    (stream, below_tls): (S, fn(&mut S) -> &mut BatchedSocket),
     router: Router,
-    beat: Arc<Beat>,
+    reactor: Arc<BatchReactor>,
     closing: CancellationToken,
 ) {
     let (stage, routes) = (AtomicU8::new(BUSY), TowerToHyperService::new(router));
-    let mut socket = Socket { stream, unread: Bytes::new(), stage: &stage };
-    // A sender that comes back at once has a backlog, and does not wait for the beat.
-    let mut is_eager = true;
+    let mut socket = HttpStream { stream, unread: Bytes::new(), stage: &stage };
+    // A sender that comes back at once has a backlog, and does not wait for the batch window.
+    let mut has_backlog = true;
     loop {
         let (since, has_reported) = (Instant::now(), stage.load(Relaxed) == FLUSHED);
         let patience = if has_reported { REPORT_TIMEOUT } else { HEAD_TIMEOUT };
         let hear = async {
-            if is_eager {
-                let heard = poll_fn(|context| socket.poll_hear(context));
-                if let Ok(heard) = timeout(beat.pace.beat(), heard).await {
+            if has_backlog {
+                let heard = poll_fn(|context| socket.poll_request(context));
+                if let Ok(heard) = timeout(reactor.pace.batch_window(), heard).await {
                     return heard;
                 }
             }
-            if has_reported && wire_of(&mut socket.stream).rest(&beat).is_err() {
+            if has_reported && below_tls(&mut socket.stream).wait_for_window(&reactor).is_err() {
                 return false;
             }
-            poll_fn(|context| socket.poll_hear(context)).await
+            poll_fn(|context| socket.poll_request(context)).await
         };
         if closing.run_until_cancelled(timeout(patience, hear)).await != Some(Ok(true)) {
             return;
         }
-        is_eager = since.elapsed() < 3 * beat.pace.beat();
-        let wire = wire_of(&mut socket.stream);
-        wire.hurry();
-        let is_seated = wire.is_seated();
-        match Box::pin(exchange(socket, &routes, &closing, is_seated)).await {
+        has_backlog = since.elapsed() < 3 * reactor.pace.batch_window();
+        let tcp = below_tls(&mut socket.stream);
+        tcp.stop_waiting();
+        let is_batched = tcp.is_batched();
+        match Box::pin(exchange(socket, &routes, &closing, is_batched)).await {
             Some(idle) => socket = idle,
             None => return,
         }
@@ -83,11 +84,11 @@ pub(super) async fn speak_http<S: AsyncRead + AsyncWrite + Unpin>(
 
 /// Serves requests until a batch is acknowledged, and returns the socket unless it has closed.
 async fn exchange<'a, S: AsyncRead + AsyncWrite + Unpin>(
-    socket: Socket<'a, S>,
+    socket: HttpStream<'a, S>,
     routes: &TowerToHyperService<Router>,
     closing: &CancellationToken,
-    is_seated: bool,
-) -> Option<Socket<'a, S>> {
+    is_batched: bool,
+) -> Option<HttpStream<'a, S>> {
     let stage = socket.stage;
     stage.store(BUSY, Relaxed);
     let service = service_fn(|request: Request<Incoming>| {
@@ -106,8 +107,8 @@ async fn exchange<'a, S: AsyncRead + AsyncWrite + Unpin>(
     });
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES);
-    // Otherwise hyper reads on to notice a hang-up, which would take the wire from the beat.
-    http.half_close(is_seated);
+    // Otherwise hyper reads on to notice a hang-up, which would take the socket from the batch reactor.
+    http.half_close(is_batched);
     let mut connection = http.serve_connection(TokioIo::new(socket), service);
     let is_idle = poll_fn(|context| match Pin::new(&mut connection).poll(context) {
         Poll::Ready(_) => Poll::Ready(false),
@@ -126,15 +127,15 @@ async fn exchange<'a, S: AsyncRead + AsyncWrite + Unpin>(
 }
 
 /// A stream with bytes that were read ahead of hyper, which notes when a reply has left.
-struct Socket<'a, S> {
+struct HttpStream<'a, S> {
     stream: S,
     unread: Bytes,
     stage: &'a AtomicU8,
 }
 
-impl<S: AsyncRead + Unpin> Socket<'_, S> {
+impl<S: AsyncRead + Unpin> HttpStream<'_, S> {
     /// Waits for the next request without holding a buffer. False if the peer has gone.
-    fn poll_hear(&mut self, context: &mut Context<'_>) -> Poll<bool> {
+    fn poll_request(&mut self, context: &mut Context<'_>) -> Poll<bool> {
         if self.unread.is_empty() {
             let mut space = [0; 8192];
             let mut buffer = ReadBuf::new(&mut space);
@@ -145,13 +146,13 @@ impl<S: AsyncRead + Unpin> Socket<'_, S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
+impl<S: AsyncRead + Unpin> AsyncRead for HttpStream<'_, S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // What follows an acknowledged batch is for `poll_hear`.
+        // What follows an acknowledged batch is for `poll_request`.
         if self.stage.load(Relaxed) != BUSY {
             return Poll::Pending;
         }
@@ -167,7 +168,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<'_, S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for HttpStream<'_, S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 
-use crate::login::{user_folder, write_private};
+use super::login::{user_folder, write_private};
 
 pub(super) struct DataDir {
     path: PathBuf,
@@ -43,7 +43,7 @@ impl DataDir {
         if !kept.trim().is_empty() {
             return Ok(kept.trim().to_owned());
         }
-        let token = crate::auth::new_token()?;
+        let token = patchwatch_service::access::new_token()?;
         write_private(&file, &format!("{token}\n"))
             .with_context(|| format!("cannot write {file:?}"))?;
         Ok(token)

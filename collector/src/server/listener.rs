@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use axum::Router;
-
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use patchwatch_service::Service;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::AsyncWriteExt;
@@ -18,11 +18,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::ServeArgs;
-use super::beat::Beat;
-use super::connection::{HEAD_TIMEOUT, speak_http};
-use super::wire::Wire;
-
-use crate::context::Context;
+use super::connection::{HEAD_TIMEOUT, serve_http};
+use super::reactor::BatchReactor;
+use super::socket::BatchedSocket;
 
 pub(super) struct Listener {
     socket: TcpListener,
@@ -80,10 +78,10 @@ impl Listener {
     pub(super) async fn serve(
         self,
         router: Router,
-        context: Context,
+        service: Service,
         closing: CancellationToken,
     ) -> std::io::Result<()> {
-        let (metrics, beat) = (context.metrics, Beat::start(context.pace)?);
+        let (metrics, reactor) = (service.telemetry, BatchReactor::start(service.pace)?);
         let room = Arc::new(Semaphore::new(self.most as usize));
         while let Some(accepted) = closing.run_until_cancelled(self.socket.accept()).await {
             let Ok((mut stream, _)) = accepted else {
@@ -99,10 +97,10 @@ impl Listener {
                 continue;
             };
             let (tls, router, closing) = (self.tls.clone(), router.clone(), closing.child_token());
-            let (open, beat) = (metrics.connections.clone(), beat.clone());
+            let (open, reactor) = (metrics.connections.clone(), reactor.clone());
             tokio::spawn(async move {
                 open.inc();
-                converse(stream, tls, router, beat, closing).await;
+                serve_connection(stream, tls, router, reactor, closing).await;
                 open.dec();
                 drop(place);
             });
@@ -113,11 +111,11 @@ impl Listener {
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
-    beat: Arc<Beat>,
+    reactor: Arc<BatchReactor>,
     closing: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
@@ -127,14 +125,14 @@ async fn converse(
         nix::sys::socket::sockopt::TcpUserTimeout,
         &unread_ms,
     );
-    let stream = Wire::new(stream);
+    let stream = BatchedSocket::new(stream);
     let Some(tls) = tls else {
-        return speak_http((stream, |wire| wire), router, beat, closing).await;
+        return serve_http((stream, |socket| socket), router, reactor, closing).await;
     };
     // Boxed, so that connections without TLS do not carry its state.
     Box::pin(async {
         if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
-            speak_http((stream, |tls| tls.get_mut().0), router, beat, closing).await;
+            serve_http((stream, |tls| tls.get_mut().0), router, reactor, closing).await;
         }
     })
     .await;

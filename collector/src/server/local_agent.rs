@@ -30,7 +30,7 @@ impl LocalAgent {
         // Secrets go in the environment, which other users cannot read as they can arguments.
         command.env("PATCHWATCH_AGENT_PROBE", format!("postgres={database_url}"));
         command.env("PATCHWATCH_TOKEN", token);
-        let spawned = child::tether(&mut command, Signal::SIGTERM).spawn();
+        let spawned = child::die_with_parent(&mut command, Signal::SIGTERM).spawn();
         spawned.map(Self).with_context(|| {
             format!("cannot start {PROGRAM}; install it beside patchwatch or on PATH, or use `patchwatch serve`")
         })

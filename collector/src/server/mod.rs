@@ -1,34 +1,36 @@
 //! Starting and stopping a collector, with the Postgres and the agent that it may bring along.
 
 mod args;
-mod beat;
 mod child;
 mod config;
 mod connection;
 mod data_dir;
+mod demo;
 mod listener;
 mod local_agent;
+mod login;
 mod postgres;
-mod wire;
+mod reactor;
+mod socket;
+mod webhooks;
 
 use anyhow::Context as _;
-use patchwatch_store::Store;
+use patchwatch_service::access::{Access, Scope, new_token};
+use patchwatch_service::{Service, jobs};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::args::{LocalArgs, ServeArgs, UpArgs};
 pub(crate) use self::config::Config;
 use self::data_dir::DataDir;
+use self::demo::Demo;
 use self::listener::Listener;
 use self::local_agent::LocalAgent;
+pub(crate) use self::login::Login;
 use self::postgres::Postgres;
-use crate::auth::{Scope, Tokens, new_token};
-use crate::context::Context;
-use crate::demo::{self, Demo};
-use crate::login::Login;
-use crate::{api, dashboard, jobs, webhooks};
+pub(crate) use self::webhooks::read_secret;
+use crate::http;
 
-const QUERY_CONNECTIONS: u32 = 8;
 const JOB_CONNECTIONS: u32 = 10;
 
 /// Runs until SIGINT or SIGTERM. With `local`, this machine is the first host.
@@ -71,28 +73,25 @@ async fn collect(
 ) -> anyhow::Result<()> {
     let has_demo = local.is_some_and(|local| local.demo);
     config.prices.extend(demo::prices().filter(|_| has_demo));
-    let context = Context::new(
-        Store::open(database_url, QUERY_CONNECTIONS).await?,
-        args.settings(config.prices),
-    )?;
+    let service = Service::open(database_url, args.settings(config.prices)).await?;
     if args.config.is_some() {
-        webhooks::declare(&context.store, config.webhooks).await?;
+        webhooks::declare(&service, config.webhooks).await?;
     }
     if local.is_some() {
-        demo::remove(&context.store).await?;
+        demo::remove(&service).await?;
     }
-    let admin_token = folder.map_or_else(new_token, DataDir::admin_token)?;
+    let admin_token = folder.map_or_else(|| Ok(new_token()?), DataDir::admin_token)?;
     let (agent_token, link_token) = (new_token()?, new_token()?);
     let given = std::env::var("PATCHWATCH_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
     let admins = given.into_iter().filter(|token| !token.is_empty()).chain([admin_token.clone()]);
     let own = [(agent_token.clone(), Scope::Ingest), (link_token.clone(), Scope::Read)];
-    let tokens = Tokens::new(admins.map(|token| (token, Scope::Admin)).chain(own));
+    let access = Access::new(&service, admins.map(|token| (token, Scope::Admin)).chain(own));
 
     let url = listener.url();
 
     let closing = CancellationToken::new();
-    let router = api::router(context.clone(), tokens, dashboard::api_routes(), dashboard::routes());
-    let serving = tokio::spawn(listener.serve(router.clone(), context.clone(), closing.clone()));
+    let router = http::router(service.clone(), access);
+    let serving = tokio::spawn(listener.serve(router.clone(), service.clone(), closing.clone()));
     let _login = Login { url: url.clone(), token: admin_token.clone() }.publish();
     let mut agent = match (local, folder) {
         (Some(LocalArgs { interval, .. }), Some(folder)) => {
@@ -100,7 +99,7 @@ async fn collect(
         }
         _ => None,
     };
-    let background = context.with_own_pool(JOB_CONNECTIONS);
+    let background = service.with_own_pool(JOB_CONNECTIONS);
     // Before the jobs, which would judge half of a history.
     let demo = match has_demo {
         true => stop.run_until_cancelled(Demo::load(&background, router, admin_token)).await,
@@ -112,8 +111,7 @@ async fn collect(
         jobs.spawn(demo.run());
     }
     // `serve` writes to a log that others read, so its link does not sign in.
-    let link =
-        if local.is_some() { dashboard::sign_in_link(&url, &link_token) } else { url.clone() };
+    let link = if local.is_some() { http::sign_in_link(&url, &link_token) } else { url.clone() };
     greet(&url, &link, folder, has_demo);
 
     let outcome = match &mut agent {

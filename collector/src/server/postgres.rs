@@ -123,12 +123,12 @@ impl Cluster {
         let mut initdb = self.command("initdb");
         initdb.args(["--username=patchwatch", "--auth=trust", "--encoding=UTF8", "--locale=C"]);
         let output = initdb.arg(format!("--pgdata={}/new", self.inner_path())).output().await?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
+        let output_text = String::from_utf8_lossy(&output.stderr);
         ensure!(
             output.status.success(),
             "cannot create a database in {:?}: {}",
             self.path,
-            complaint.trim()
+            output_text.trim()
         );
         std::fs::rename(self.path.join("new"), self.path.join("data"))?;
         Ok(self.handle.sync_all()?)
@@ -175,7 +175,7 @@ impl Cluster {
         if let Some((user, group)) = self.owner {
             command.uid(user).gid(group);
         }
-        child::inherit(child::tether(&mut command, Signal::SIGINT), self.handle.as_fd());
+        child::inherit(child::die_with_parent(&mut command, Signal::SIGINT), self.handle.as_fd());
         command
     }
 

@@ -132,7 +132,7 @@ async fn first_asked(connection: &mut PgConnection, new: &Submission, now: Time)
     Ok(query.bind(&new.sender.key).bind(now).fetch_one(connection).await?)
 }
 
-/// Counting is dear, so it waits until that many ids have been given out.
+/// Counting hosts is slow, so it is skipped until `most` ids have been given out.
 async fn is_full(connection: &mut PgConnection, most: i64) -> Result<bool> {
     let query = sqlx::query_scalar(
         "SELECT CASE WHEN coalesce((SELECT max(id) FROM hosts), 0) < $1 THEN false

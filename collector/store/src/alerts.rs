@@ -36,13 +36,13 @@ pub struct Notice {
 }
 
 /// A transaction in which one collector changes alerts.
-pub struct AlertDesk(Transaction);
+pub struct AlertTransaction(Transaction);
 
 impl Store {
     /// `None` while another collector has it.
-    pub async fn alert_desk(&self) -> Result<Option<AlertDesk>> {
+    pub async fn begin_alerts(&self) -> Result<Option<AlertTransaction>> {
         let mut transaction = self.pool.begin().await?;
-        Ok(try_lock(&mut transaction, Lock::Alerts).await?.then_some(AlertDesk(transaction)))
+        Ok(try_lock(&mut transaction, Lock::Alerts).await?.then_some(AlertTransaction(transaction)))
     }
 
     /// Newest first, from the one after `after`. `labels` are those that they must have.
@@ -80,7 +80,7 @@ impl Store {
     }
 }
 
-impl AlertDesk {
+impl AlertTransaction {
     pub async fn firing(&mut self) -> Result<Vec<AlertRow>> {
         let query = sqlx::query_as("SELECT * FROM alerts WHERE resolved_at IS NULL ORDER BY id");
         Ok(query.fetch_all(&mut *self.0).await?)

@@ -25,7 +25,7 @@ pub(crate) type Transaction = sqlx::Transaction<'static, Postgres>;
 pub(crate) enum Lock {
     Schema = 1,
     Alerts,
-    History,
+    HostHistory,
     InstanceTypeHours,
     Imports,
 }
@@ -112,7 +112,8 @@ fn pool(options: PgConnectOptions, connections: u32) -> PgPool {
         .max_connections(connections)
         .acquire_timeout(CONNECT_TIMEOUT)
         .test_before_acquire(false)
-        // A round trip for every use is dear; one after a pause finds a restarted server.
+        // Pinging before every use would cost a round trip each. Pinging only after a pause
+        // still finds the connections that a restart of Postgres has closed.
         .before_acquire(|connection, state| {
             Box::pin(async move {
                 if state.idle_for > Duration::from_secs(2) {

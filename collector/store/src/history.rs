@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_proto::{Fingerprint, Host};
+use patchwatch_summary::EventKind;
 use serde_json::Value;
 use sqlx::types::Json;
 
@@ -13,22 +14,22 @@ use crate::rollouts::touch_rollout;
 use crate::{HostId, NewRollout, Result, Store, Time};
 
 /// A transaction in which one collector turns new descriptions into patch events.
-pub struct Examination(Transaction);
+pub struct HistoryTransaction(Transaction);
 
 /// A host that has a description not yet examined.
 #[derive(sqlx::FromRow)]
-pub struct History {
+pub struct HostHistory {
     id: HostId,
     name: String,
     /// The changes of the event by which it joined a rollout, if it did.
     pub joined: Option<Value>,
     /// Oldest first, and not empty.
     #[sqlx(skip)]
-    pub states: Vec<HostState>,
+    pub states: Vec<StateRow>,
 }
 
 #[derive(Debug, sqlx::FromRow)]
-pub struct HostState {
+pub struct StateRow {
     #[sqlx(rename = "host_id")]
     pub host: HostId,
     pub time: Time,
@@ -39,7 +40,7 @@ pub struct HostState {
 
 /// What a history shows.
 pub struct Examined {
-    pub history: History,
+    pub history: HostHistory,
     pub events: Vec<NewEvent>,
     /// The times of states that no late report can make useful again.
     pub redundant: Vec<Time>,
@@ -48,7 +49,7 @@ pub struct Examined {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NewEvent {
     pub time: Time,
-    pub kind: &'static str,
+    pub kind: EventKind,
     pub rollout: Option<NewRollout>,
     pub changes: Value,
 }
@@ -63,7 +64,7 @@ macro_rules! ranges {
     };
 }
 
-impl History {
+impl HostHistory {
     /// Whether `states` reach back to the host's first.
     pub fn is_whole(&self) -> bool {
         self.states.len() < MOST_STATES
@@ -72,15 +73,18 @@ impl History {
 
 impl Store {
     /// `None` if there is nothing to examine, or another collector is at it.
-    pub async fn examine(&self, most_hosts: i64) -> Result<Option<(Examination, Vec<History>)>> {
+    pub async fn examine(
+        &self,
+        most_hosts: i64,
+    ) -> Result<Option<(HistoryTransaction, Vec<HostHistory>)>> {
         if !self.has_unexamined_states().await? {
             return Ok(None);
         }
         let mut transaction = self.begin_indexed().await?;
-        if !try_lock(&mut transaction, Lock::History).await? {
+        if !try_lock(&mut transaction, Lock::HostHistory).await? {
             return Ok(None);
         }
-        let mut hosts: Vec<History> = sqlx::query_as(
+        let mut hosts: Vec<HostHistory> = sqlx::query_as(
             "SELECT id, name,
                     (SELECT changes FROM patch_events WHERE host_id = id AND kind = 'joined' LIMIT 1) AS joined
              FROM hosts WHERE id = ANY(ARRAY(SELECT host_id FROM host_states WHERE NOT examined LIMIT $1))
@@ -89,7 +93,7 @@ impl Store {
         .bind(most_hosts)
         .fetch_all(&mut *transaction)
         .await?;
-        let states: Vec<HostState> = sqlx::query_as(
+        let states: Vec<StateRow> = sqlx::query_as(
             "SELECT s.* FROM unnest($1::bigint[]) h (id),
              LATERAL (SELECT * FROM host_states WHERE host_id = h.id ORDER BY time DESC LIMIT $2) s",
         )
@@ -114,7 +118,7 @@ impl Store {
         .bind(column(&hosts, |host| host.states[0].time))
         .execute(&mut *transaction)
         .await?;
-        Ok(Some((Examination(transaction), hosts)))
+        Ok(Some((HistoryTransaction(transaction), hosts)))
     }
 
     pub async fn has_unexamined_states(&self) -> Result<bool> {
@@ -125,7 +129,7 @@ impl Store {
     }
 }
 
-impl Examination {
+impl HistoryTransaction {
     /// The fingerprints of the hosts of an instance type that were there before `time`.
     pub async fn established(
         &mut self,
@@ -194,7 +198,8 @@ impl Examination {
         let id_of = |event: &NewEvent| event.rollout.as_ref().map(|rollout| rollout.id.clone());
         let mut touched = BTreeMap::<_, (&NewRollout, Time)>::new();
         for (host, event) in &events {
-            let is_new = !old.remove(&(*host, event.time, event.kind.to_owned(), id_of(event)));
+            let is_new =
+                !old.remove(&(*host, event.time, event.kind.as_str().to_owned(), id_of(event)));
             if let Some(rollout) = event.rollout.as_ref().filter(|_| is_new) {
                 let (_, earliest) = touched.entry(&rollout.id).or_insert((rollout, event.time));
                 *earliest = event.time.min(*earliest);
@@ -210,7 +215,7 @@ impl Examination {
         )
         .bind(column(&events, |(host, _)| *host))
         .bind(column(&events, |(_, event)| event.time))
-        .bind(column(&events, |(_, event)| event.kind))
+        .bind(column(&events, |(_, event)| event.kind.as_str()))
         .bind(column(&events, |(_, event)| id_of(event)))
         .bind(column(&events, |(_, event)| &event.changes))
         .bind(old.into_iter().filter_map(|(.., id)| id).collect::<Vec<_>>())

@@ -25,6 +25,26 @@ pub struct HostRow {
     pub reports: i64,
 }
 
+/// How many hosts run one kernel, microcode and PTI setting.
+#[derive(sqlx::FromRow)]
+pub struct LevelCount {
+    pub kernel: Option<String>,
+    pub microcode: Option<String>,
+    pub pti: Option<bool>,
+    pub hosts: i64,
+}
+
+/// How many hosts had one kind of event in one rollout, and between which times.
+#[derive(sqlx::FromRow)]
+pub struct EventCount {
+    pub rollout_id: String,
+    #[sqlx(try_from = "String")]
+    pub kind: patchwatch_summary::EventKind,
+    pub hosts: i64,
+    pub first: Time,
+    pub last: Time,
+}
+
 /// Which hosts to list, in the order of their names.
 #[derive(Debug, Default)]
 pub struct HostFilter<'a> {
@@ -59,6 +79,11 @@ impl Store {
         Ok(query.bind(filter.limit).fetch_all(&self.pool).await?)
     }
 
+    pub async fn hosts_by_id(&self, ids: &[HostId]) -> Result<Vec<HostRow>> {
+        let query = sqlx::query_as(select_hosts!("WHERE h.id = ANY($1)"));
+        Ok(query.bind(ids).fetch_all(&self.pool).await?)
+    }
+
     /// The other hosts that record streams about the host `name`.
     pub async fn observers(&self, name: &str) -> Result<Vec<HostId>> {
         let query =
@@ -81,14 +106,11 @@ impl Store {
     }
 
     /// Kernel, microcode and PTI, each with how many of `hosts` run them, the commonest first.
-    pub async fn levels(
-        &self,
-        hosts: &[HostId],
-        limit: i64,
-    ) -> Result<Vec<(Option<String>, Option<String>, Option<bool>, i64)>> {
+    pub async fn levels(&self, hosts: &[HostId], limit: i64) -> Result<Vec<LevelCount>> {
         let query = sqlx::query_as(
-            "SELECT description #>> '{fingerprint,kernel}', description #>> '{fingerprint,microcode}',
-                    (description #>> '{fingerprint,pti}')::boolean, count(*)
+            "SELECT description #>> '{fingerprint,kernel}' AS kernel,
+                    description #>> '{fingerprint,microcode}' AS microcode,
+                    (description #>> '{fingerprint,pti}')::boolean AS pti, count(*) AS hosts
              FROM hosts WHERE id = ANY($1) GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 2, 3 LIMIT $2",
         );
         Ok(query.bind(hosts).bind(limit).fetch_all(&self.pool).await?)
@@ -96,13 +118,10 @@ impl Store {
 
     /// Each rollout and kind of event that `hosts` have had: how many of them, and the first and
     /// last time. The latest comes first.
-    pub async fn level_changes(
-        &self,
-        hosts: &[HostId],
-        limit: i64,
-    ) -> Result<Vec<(String, String, i64, Time, Time)>> {
+    pub async fn level_changes(&self, hosts: &[HostId], limit: i64) -> Result<Vec<EventCount>> {
         let query = sqlx::query_as(
-            "SELECT rollout_id, kind, count(DISTINCT host_id), min(time), max(time)
+            "SELECT rollout_id, kind, count(DISTINCT host_id) AS hosts, min(time) AS first,
+                    max(time) AS last
              FROM patch_events WHERE host_id = ANY($1) AND rollout_id IS NOT NULL
              GROUP BY 1, 2 ORDER BY 5 DESC, 1, 2 LIMIT $2",
         );

@@ -26,21 +26,20 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
-
 pub use admission::Admission;
-pub use alerts::{AlertDesk, AlertRow, Notice};
+pub use alerts::{AlertRow, AlertTransaction, Notice};
+use chrono::{DateTime, Utc};
 pub use connection::Store;
 pub use error::{Error, Result};
-pub use history::{Examination, Examined, History, HostState, NewEvent};
-pub use hosts::{HostFilter, HostRow};
+pub use history::{Examined, HistoryTransaction, HostHistory, NewEvent, StateRow};
+pub use hosts::{EventCount, HostFilter, HostRow, LevelCount};
 pub use imports::{ImportedPoint, ImportedSeries};
 pub use ingest::{Description, Receipt, Sender, Submission, ValidReport};
-pub use outbox::{Attempt, DeliveryRow, Outcome, WebhookRow, WebhookSettings};
+pub use outbox::{Attempt, DeliveryOutcome, DeliveryRow, WebhookRow, WebhookSettings};
 pub use partitions::{Retention, Tier};
 pub use reading::{Grain, Span};
 pub use rollouts::{EventRow, Mark, NewRollout, RolloutRow};
-pub use rollups::{Batch, Pending, Rolled, RollupRow};
+pub use rollups::{Pending, Rolled, RollupRow, RollupTransaction};
 pub use silences::SilenceRow;
 pub use steps::{NewStep, StepRow};
 pub use survey::BusiestHour;

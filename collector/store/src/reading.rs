@@ -3,11 +3,14 @@
 //! A tier lags the one before it, so a read takes the tier's rows up to the hosts' cursors and the
 //! finer tiers' rows after them. Nothing is missed or counted twice while a rollup runs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use patchwatch_proto::Measurements;
-use patchwatch_summary::{HOUR, MINUTE, Sample, StreamKey, decode_samples, floor};
+use patchwatch_summary::{
+    FIVE_MINUTES, HOUR, Kept, MINUTE, Sample, StreamKey, Total, decode_samples, floor,
+};
 use prost::Message;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Row};
@@ -32,6 +35,26 @@ pub enum Grain {
     Hour,
 }
 
+impl Grain {
+    /// In milliseconds. `None` for a report, whose length is its host's interval.
+    pub fn width(self) -> Option<i64> {
+        match self {
+            Self::Report => None,
+            Self::Minute => Some(MINUTE),
+            Self::FiveMinutes => Some(FIVE_MINUTES),
+            Self::Hour => Some(HOUR),
+        }
+    }
+
+    /// The tier whose rows hold samples of this grain.
+    pub fn tier(self) -> Tier {
+        match self {
+            Self::Report | Self::Minute => Tier::Minutes,
+            Self::FiveMinutes | Self::Hour => Tier::Hours,
+        }
+    }
+}
+
 impl Span {
     pub fn length(self) -> i64 {
         self.to - self.from
@@ -44,11 +67,22 @@ impl Span {
 }
 
 #[derive(sqlx::FromRow)]
-struct Cursor {
+struct RollupCursor {
     host_id: HostId,
     reports_rolled: i64,
     minutes_written: i64,
     minutes_rolled: i64,
+}
+
+impl RollupCursor {
+    /// The last ordinal of a tier that was rolled up, and the last that this cursor vouches for.
+    fn ordinals(&self, tier: Tier) -> (i64, i64) {
+        match tier {
+            Tier::Reports => (self.reports_rolled, i64::MAX),
+            Tier::Minutes => (self.minutes_rolled, self.minutes_written),
+            Tier::Hours => (0, self.minutes_rolled),
+        }
+    }
 }
 
 impl Store {
@@ -64,7 +98,13 @@ impl Store {
         let mut transaction = self.begin_indexed().await?;
         let cursors = cursors(&mut transaction, hosts).await?;
         for part in Tier::ALL.into_iter().filter(|&part| part <= tier) {
-            read_tier(&mut transaction, &cursors, (part, tier), span, &mut visit).await?;
+            read_tier(
+                &mut transaction,
+                &column(&cursors, |cursor| (cursor, span)),
+                (part, tier),
+                &mut |_, start, sums| visit(start, sums),
+            )
+            .await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -92,50 +132,52 @@ impl Store {
         }
         drop(rows);
         snapshot.commit().await?;
-        self.read_after(&cursors, span, &mut visit).await
+        let (mut transaction, reads) =
+            (self.begin_indexed().await?, column(&cursors, |cursor| (cursor, span)));
+        for part in [Tier::Minutes, Tier::Reports] {
+            read_tier(&mut transaction, &reads, (part, Tier::Hours), &mut |_, start, sums| {
+                visit(start, sums)
+            })
+            .await?;
+        }
+        Ok(transaction.commit().await?)
     }
 
-    /// One host's five-minute samples, and the measurements that are not yet among them.
-    pub async fn read_five_minutes(
-        &self,
-        host: HostId,
-        span: Span,
-        mut visit: impl FnMut(i64, &Measurements),
-    ) -> Result<Vec<Sample>> {
-        let mut transaction = self.begin_indexed().await?;
-        let cursors = cursors(&mut transaction, &[host]).await?;
-        let through = cursors.first().map_or(0, |cursor| cursor.minutes_rolled);
-        let mut samples = Vec::new();
-        let keep = |_, sample| samples.push(sample);
-        read_samples(&mut transaction, &[(host, span)], Grain::FiveMinutes, through, keep).await?;
-        transaction.commit().await?;
-        self.read_after(&cursors, span, &mut visit).await?;
-        Ok(samples)
-    }
-
-    /// Visits, in no order, the samples that are rolled up of each host over its own span.
+    /// Visits, in no order, samples that cover all that each host reported in its own span. What
+    /// awaits rollup is merged here, so the last sample may cover only part of its block.
     pub async fn read_samples(
         &self,
         hosts: &[(HostId, Span)],
         grain: Grain,
-        visit: impl FnMut(HostId, Sample),
+        mut visit: impl FnMut(HostId, Sample),
     ) -> Result<()> {
         let mut transaction = self.begin_indexed().await?;
-        read_samples(&mut transaction, hosts, grain, i64::MAX, visit).await?;
-        Ok(transaction.commit().await?)
-    }
-
-    /// Reads what the hours did not hold when `cursors` were taken.
-    async fn read_after(
-        &self,
-        cursors: &[Cursor],
-        span: Span,
-        visit: &mut impl FnMut(i64, &Measurements),
-    ) -> Result<()> {
-        let mut transaction = self.begin_indexed().await?;
-        for part in [Tier::Minutes, Tier::Reports] {
-            read_tier(&mut transaction, cursors, (part, Tier::Hours), span, visit).await?;
+        let cursors = cursors(&mut transaction, &column(hosts, |(host, _)| *host)).await?;
+        let cursors: BTreeMap<_, _> =
+            cursors.iter().map(|cursor| (cursor.host_id, cursor)).collect();
+        let reads: Vec<_> =
+            hosts.iter().filter_map(|(host, span)| Some((*cursors.get(host)?, *span))).collect();
+        read_rolled_samples(&mut transaction, &reads, grain, &mut visit).await?;
+        // Rows come nearly in time order, so one open block for each host bounds the memory.
+        let mut open = BTreeMap::<HostId, (i64, Total)>::new();
+        let mut add = |host, start, sums: &Measurements| {
+            let Some(width) = grain.width() else {
+                return visit(host, Sample::of(start, &Total::of(sums), Kept::Report));
+            };
+            let (block, total) =
+                open.entry(host).or_insert_with(|| (floor(start, width), Total::default()));
+            if *block != floor(start, width) {
+                visit(host, Sample::of(*block, &std::mem::take(total), Kept::Minute));
+                *block = floor(start, width);
+            }
+            total.add(sums);
+        };
+        for part in [Tier::Minutes, Tier::Reports].into_iter().filter(|part| *part < grain.tier()) {
+            read_tier(&mut transaction, &reads, (part, grain.tier()), &mut add).await?;
         }
+        open.into_iter().for_each(|(host, (block, total))| {
+            visit(host, Sample::of(block, &total, Kept::Minute))
+        });
         Ok(transaction.commit().await?)
     }
 }
@@ -144,7 +186,7 @@ pub(crate) fn decode_totals(bytes: &[u8]) -> Result<Measurements> {
     Measurements::decode(bytes).map_err(|_| Error::Damaged("measurement"))
 }
 
-async fn cursors(transaction: &mut Transaction, hosts: &[HostId]) -> Result<Vec<Cursor>> {
+async fn cursors(transaction: &mut Transaction, hosts: &[HostId]) -> Result<Vec<RollupCursor>> {
     let query = sqlx::query_as(
         "SELECT host_id, reports_rolled, minutes_written, minutes_rolled
          FROM cursors WHERE host_id = ANY($1)",
@@ -152,75 +194,78 @@ async fn cursors(transaction: &mut Transaction, hosts: &[HostId]) -> Result<Vec<
     Ok(query.bind(hosts).fetch_all(&mut **transaction).await?)
 }
 
-/// Reads the rows of `part` that belong to a read of `whole`.
+/// Reads the rows of `part` that belong to a read of `whole`, for each host over its own span.
 async fn read_tier(
     transaction: &mut Transaction,
-    cursors: &[Cursor],
+    reads: &[(&RollupCursor, Span)],
     (part, whole): (Tier, Tier),
-    span: Span,
-    visit: &mut impl FnMut(i64, &Measurements),
+    visit: &mut impl FnMut(HostId, i64, &Measurements),
 ) -> Result<()> {
-    let ordinals = |cursor: &Cursor| {
-        let (rolled, last) = match part {
-            Tier::Reports => (cursor.reports_rolled, i64::MAX),
-            Tier::Minutes => (cursor.minutes_rolled, cursor.minutes_written),
-            Tier::Hours => (0, cursor.minutes_rolled),
-        };
-        (if part == whole { 0 } else { rolled }, last)
-    };
+    let first = |cursor: &RollupCursor| if part == whole { 0 } else { cursor.ordinals(part).0 };
     let mut rows = sqlx::query(AssertSqlSafe(format!(
-        "SELECT r.start, r.totals
-         FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) c (host_id, after, last)
+        "SELECT r.start, r.totals, r.host_id
+         FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::timestamptz[], $5::timestamptz[])
+              c (host_id, after, last, since, until)
          JOIN {} r ON r.host_id = c.host_id AND r.ordinal > c.after AND r.ordinal <= c.last
-         WHERE r.start >= $4 AND r.start < $5 AND r.written >= $6",
+                  AND r.start >= c.since AND r.start < c.until
+         WHERE r.start >= $6 AND r.start < $7 AND r.written >= $8",
         part.table()
     )))
-    .bind(column(cursors, |cursor| cursor.host_id))
-    .bind(column(cursors, |cursor| ordinals(cursor).0))
-    .bind(column(cursors, |cursor| ordinals(cursor).1))
-    .bind(time_of(span.from))
-    .bind(time_of(span.to))
-    .bind(written_after(span.from))
+    .bind(column(reads, |(cursor, _)| cursor.host_id))
+    .bind(column(reads, |(cursor, _)| first(cursor)))
+    .bind(column(reads, |(cursor, _)| cursor.ordinals(part).1))
+    .bind(column(reads, |(_, span)| time_of(span.from)))
+    .bind(column(reads, |(_, span)| time_of(span.to)))
+    .bind(time_of(around(reads).from))
+    .bind(time_of(around(reads).to))
+    .bind(written_after(around(reads).from))
     .fetch(&mut **transaction);
     while let Some(row) = rows.try_next().await? {
-        visit(start_of(&row)?, &decode_totals(row.try_get(1)?)?);
+        visit(row.try_get(2)?, start_of(&row)?, &decode_totals(row.try_get(1)?)?);
     }
     Ok(())
 }
 
-async fn read_samples(
+/// The span that holds all of the hosts' spans. Postgres prunes partitions by it.
+fn around(reads: &[(&RollupCursor, Span)]) -> Span {
+    let spans = || reads.iter().map(|(_, span)| span);
+    Span {
+        from: spans().map(|span| span.from).min().unwrap_or(0),
+        to: spans().map(|span| span.to).max().unwrap_or(0),
+    }
+}
+
+async fn read_rolled_samples(
     transaction: &mut Transaction,
-    hosts: &[(HostId, Span)],
+    reads: &[(&RollupCursor, Span)],
     grain: Grain,
-    through: i64,
-    mut visit: impl FnMut(HostId, Sample),
+    visit: &mut impl FnMut(HostId, Sample),
 ) -> Result<()> {
-    let (table, row_width) = match grain {
-        Grain::Report | Grain::Minute => ("minutes", MINUTE),
-        Grain::FiveMinutes | Grain::Hour => ("hours", HOUR),
-    };
+    let (table, row_width) =
+        (grain.tier().table(), if grain.tier() == Tier::Hours { HOUR } else { MINUTE });
     let packed = matches!(grain, Grain::Report | Grain::FiveMinutes);
     let values = if packed { "r.samples" } else { "r.millis, r.host_metrics, r.stream_metrics" };
-    let from = hosts.iter().map(|(_, span)| span.from).min().unwrap_or_default();
+    let from = around(reads).from;
     let mut rows = sqlx::query(AssertSqlSafe(format!(
         "SELECT r.start, c.n, array_to_string(r.streams, chr(30)), {values}
-         FROM unnest($1::bigint[], $2::timestamptz[], $3::timestamptz[])
-              WITH ORDINALITY c (host_id, first, last, n)
+         FROM unnest($1::bigint[], $2::timestamptz[], $3::timestamptz[], $6::bigint[])
+              WITH ORDINALITY c (host_id, first, last, through, n)
          JOIN {table} r ON r.host_id = c.host_id AND r.start >= c.first AND r.start < c.last
-         WHERE r.start >= $4 AND r.written >= $5 AND r.ordinal + 0 <= $6"
+         WHERE r.start >= $4 AND r.written >= $5 AND r.ordinal + 0 <= c.through"
     )))
-    .bind(column(hosts, |(host, _)| *host))
-    .bind(column(hosts, |(_, span)| time_of(floor(span.from, row_width))))
-    .bind(column(hosts, |(_, span)| time_of(span.to)))
+    .bind(column(reads, |(cursor, _)| cursor.host_id))
+    .bind(column(reads, |(_, span)| time_of(floor(span.from, row_width))))
+    .bind(column(reads, |(_, span)| time_of(span.to)))
     .bind(time_of(floor(from, row_width)))
     .bind(written_after(from))
-    .bind(through)
+    .bind(column(reads, |(cursor, _)| cursor.ordinals(grain.tier()).1))
     .fetch(&mut **transaction);
 
     // Neighbouring rows nearly always have the same streams.
     let (mut names, mut streams) = (String::new(), Arc::<[StreamKey]>::default());
     while let Some(row) = rows.try_next().await? {
-        let (host, span) = hosts[row.try_get::<i64, _>(1)? as usize - 1];
+        let (&RollupCursor { host_id: host, .. }, span) =
+            reads[row.try_get::<i64, _>(1)? as usize - 1];
         let row_names: &str = row.try_get(2)?;
         if row_names != names {
             names = row_names.to_owned();

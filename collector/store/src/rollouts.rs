@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use patchwatch_summary::{EventKind, RolloutKind};
 use serde_json::Value;
 use sqlx::PgConnection;
 use sqlx::types::Json;
@@ -12,14 +13,15 @@ use crate::{HostId, Labels, Result, Store, Time};
 pub struct NewRollout {
     pub id: String,
     pub name: String,
-    pub kind: &'static str,
+    pub kind: RolloutKind,
 }
 
 #[derive(Clone, Debug, sqlx::FromRow)]
 pub struct RolloutRow {
     pub id: String,
     pub name: String,
-    pub kind: String,
+    #[sqlx(try_from = "String")]
+    pub kind: RolloutKind,
     pub started_at: Time,
     /// When the collector last learned of a patch event, a mark or imported data for it.
     pub active_at: Time,
@@ -45,7 +47,8 @@ pub struct Mark {
 pub struct EventRow {
     pub host_id: HostId,
     pub time: Time,
-    pub kind: String,
+    #[sqlx(try_from = "String")]
+    pub kind: EventKind,
     pub rollout_id: Option<String>,
     /// Null unless asked for.
     pub changes: Option<Value>,
@@ -197,7 +200,7 @@ pub(crate) async fn touch_rollout(
     )
     .bind(&rollout.id)
     .bind(&rollout.name)
-    .bind(rollout.kind)
+    .bind(rollout.kind.as_str())
     .bind(time)
     .execute(connection)
     .await?;

@@ -18,7 +18,7 @@ use crate::reading::decode_totals;
 use crate::{HostId, Result, Store, Tier, Time, time_of};
 
 /// Hosts whose rows of one tier this collector alone is rolling up.
-pub struct Batch {
+pub struct RollupTransaction {
     store: Store,
     transaction: Transaction,
     from: Tier,
@@ -78,7 +78,7 @@ impl Store {
         &self,
         from: Tier,
         now: Time,
-    ) -> Result<Option<(Batch, Vec<Pending>)>> {
+    ) -> Result<Option<(RollupTransaction, Vec<Pending>)>> {
         let (rolled, available, due) = match from {
             Tier::Reports => ("c.reports_rolled", "l.stored", "c.minutes_due"),
             _ => ("c.minutes_rolled", "c.minutes_written", "c.hours_due"),
@@ -110,7 +110,8 @@ impl Store {
         });
         read_pending(&mut transaction, from, &mut hosts).await?;
         hosts.retain(|host| !host.rows.is_empty());
-        Ok((!hosts.is_empty()).then(|| (Batch { store: self.clone(), transaction, from }, hosts)))
+        Ok((!hosts.is_empty())
+            .then(|| (RollupTransaction { store: self.clone(), transaction, from }, hosts)))
     }
 }
 
@@ -148,7 +149,7 @@ async fn read_pending(
     Ok(())
 }
 
-impl Batch {
+impl RollupTransaction {
     /// Appends the rows to the next tier and moves the cursors.
     pub async fn commit(mut self, hosts: &[(Pending, Rolled)], now: Time) -> Result<()> {
         let to_minutes = self.from == Tier::Reports;

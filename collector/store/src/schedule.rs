@@ -6,7 +6,7 @@ use crate::{Result, Store};
 
 impl Store {
     /// True for one collector each time `job` falls due, which is then again after `period`.
-    pub async fn take_turn(&self, job: &str, period: Duration) -> Result<bool> {
+    pub async fn claim_job(&self, job: &str, period: Duration) -> Result<bool> {
         let query = sqlx::query(
             "INSERT INTO schedule VALUES ($1, now() + $2 * interval '1 second')
              ON CONFLICT (job) DO UPDATE SET due = excluded.due WHERE schedule.due <= now()",

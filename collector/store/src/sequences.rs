@@ -9,10 +9,10 @@ const MOST_RANGES: usize = 4320;
 const SETTLED_RANGES: usize = 32;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Sequences(Vec<Range>);
+pub(crate) struct Sequences(Vec<SequenceRange>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Range {
+struct SequenceRange {
     agent: u64,
     first: u64,
     last: u64,
@@ -26,7 +26,7 @@ impl Sequences {
     pub(crate) fn decode(bytes: &[u8]) -> Self {
         let numbers: Vec<_> = bytes.as_chunks().0.iter().map(|n| u64::from_le_bytes(*n)).collect();
         let ranges = numbers.as_chunks().0.iter();
-        Self(ranges.map(|&[agent, first, last]| Range { agent, first, last }).collect())
+        Self(ranges.map(|&[agent, first, last]| SequenceRange { agent, first, last }).collect())
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -41,12 +41,13 @@ impl Sequences {
 
     /// Adds a number below 2^63, and says whether it was new.
     pub(crate) fn insert(&mut self, agent: u64, sequence: u64) -> bool {
-        let holds =
-            |range: &Range| range.agent == agent && (range.first..=range.last).contains(&sequence);
+        let holds = |range: &SequenceRange| {
+            range.agent == agent && (range.first..=range.last).contains(&sequence)
+        };
         if self.0.iter().any(holds) {
             return false;
         }
-        let mut grown = Range { agent, first: sequence, last: sequence };
+        let mut grown = SequenceRange { agent, first: sequence, last: sequence };
         self.0.retain(|range| {
             let touches = range.last + 1 == sequence || sequence + 1 == range.first;
             let joins = range.agent == agent && touches;

@@ -1,4 +1,4 @@
-//! Steps, each read together with the patch event or mark nearest to it.
+//! Steps in live hosts' series.
 
 use std::collections::BTreeMap;
 
@@ -33,34 +33,16 @@ pub struct StepRow {
     pub step: NewStep,
     pub ended_at: Option<Time>,
     /// The host that the series is about.
+    pub subject_id: HostId,
     pub host: String,
     pub instance_type: Option<String>,
-    pub rollout_id: Option<String>,
-    /// Null for a declared date.
-    pub changes: Option<serde_json::Value>,
 }
 
-/// A database can take a while to come up after its host, so an event may lead its step by 90
-/// points. A mark, which a person typed, may also trail by as many. Hourly steps get 6 hours.
 macro_rules! select_steps {
     ($rest:literal) => {
         concat!(
-            "SELECT s.*, h.name AS host, h.instance_type, cause.rollout_id, cause.changes
-             FROM steps s JOIN hosts h ON h.id = s.subject_id
-             CROSS JOIN LATERAL (
-                 SELECT least(s.point_ms * 90, 21600000) * interval '1 ms' AS far) reach
-             LEFT JOIN LATERAL (
-                 SELECT * FROM (
-                     SELECT rollout_id, changes, time FROM patch_events
-                     WHERE host_id = h.id AND rollout_id IS NOT NULL
-                       AND time BETWEEN s.time - reach.far AND s.onset_end
-                     UNION ALL
-                     SELECT rollout_id, NULL, time FROM marks
-                     WHERE h.labels @> selector AND time <= s.time + reach.far
-                       AND time + whole_day::int * interval '24 hours' >= s.time - reach.far
-                 ) causes
-                 ORDER BY changes IS NULL, abs(extract(epoch FROM time - s.time)), rollout_id LIMIT 1
-             ) cause ON true ",
+            "SELECT s.*, h.name AS host, h.instance_type
+             FROM steps s JOIN hosts h ON h.id = s.subject_id ",
             $rest
         )
     };

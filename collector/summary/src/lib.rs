@@ -1,12 +1,15 @@
 //! Merges measurements and derives their series. No I/O happens here.
 
+mod kinds;
 mod metric;
 mod sample;
 mod stream_key;
+mod sums;
 mod total;
 
-pub use metric::{HostMetric, StreamMetric};
-pub use sample::{Breadth, Sample, decode_samples, encode_samples};
+pub use kinds::{EventKind, RolloutKind};
+pub use metric::{Better, HostMetric, Kept, Metric, Purpose, StreamMetric};
+pub use sample::{Sample, decode_samples, encode_samples};
 pub use stream_key::StreamKey;
 pub use total::Total;
 

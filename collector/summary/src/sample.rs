@@ -6,10 +6,8 @@
 
 use std::sync::Arc;
 
-use patchwatch_proto::CpuShares;
-
-use crate::metric::{JUDGED_HOST_METRICS, JUDGED_STREAM_METRICS, stream_metrics};
-use crate::{HostMetric, StreamKey, StreamMetric, Total};
+use crate::sums::HostSums;
+use crate::{HostMetric, Kept, StreamKey, StreamMetric, Total};
 
 /// The metrics of one host over one stretch of time.
 #[derive(Clone, Debug)]
@@ -24,36 +22,24 @@ pub struct Sample {
     values: Vec<f32>,
 }
 
-/// Which metrics a sample holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Breadth {
-    /// Those that steps and verdicts are drawn from.
-    Judged,
-    All,
-}
-
-impl Breadth {
-    fn widths(self) -> (usize, usize) {
-        match self {
-            Self::Judged => (JUDGED_HOST_METRICS, JUDGED_STREAM_METRICS),
-            Self::All => (HostMetric::ALL.len(), StreamMetric::ALL.len()),
-        }
-    }
-}
-
 impl Sample {
-    pub fn of(start: i64, total: &Total, breadth: Breadth) -> Self {
-        let (host_width, stream_width) = breadth.widths();
-        let (sums, mut streams) = (total.counters(), Vec::new());
-        let cpu = CpuShares::of(&sums.cpus);
+    /// Holds the metrics that are kept at least as finely as `kept`.
+    pub fn of(start: i64, total: &Total, kept: Kept) -> Self {
+        let (host_width, stream_width) = match kept {
+            Kept::Report => (HostMetric::kept_by_report(), StreamMetric::kept_by_report()),
+            Kept::Minute => (HostMetric::ALL.len(), StreamMetric::ALL.len()),
+        };
+        let (host, mut streams) = (HostSums::of(total), Vec::new());
         let narrow = |value: Option<f64>| value.map_or(f32::NAN, |value| value as f32);
-        let host = HostMetric::ALL[..host_width].iter();
-        let mut values: Vec<_> = host.map(|metric| narrow(metric.of(sums, cpu))).collect();
-        for (key, metrics) in stream_metrics(total, cpu) {
-            streams.push(key.clone());
-            values.extend(metrics[..stream_width].iter().copied().map(narrow));
+        let mut values: Vec<_> =
+            HostMetric::ALL[..host_width].iter().map(|metric| narrow(metric.of(&host))).collect();
+        for stream in host.streams(total) {
+            streams.push(stream.key.clone());
+            values.extend(
+                StreamMetric::ALL[..stream_width].iter().map(|metric| narrow(metric.of(&stream))),
+            );
         }
-        let millis = sums.millis.try_into().unwrap_or(u32::MAX);
+        let millis = host.all.millis.try_into().unwrap_or(u32::MAX);
         Self { start, millis, streams: streams.into(), host_width, stream_width, values }
     }
 
@@ -87,7 +73,7 @@ impl Sample {
     pub fn load(&self) -> Option<f64> {
         let rate = |server: bool| {
             let streams = self.streams.iter().enumerate().filter(|(_, key)| {
-                key.is_traffic() && key.about().is_none() && (key.source() == "server") == server
+                key.is_traffic() && key.about().is_none() && key.is_server() == server
             });
             let rates = streams.filter_map(|(at, _)| self.stream(at, StreamMetric::Throughput));
             rates.reduce(|a, b| a + b)
@@ -110,7 +96,7 @@ impl Sample {
     }
 }
 
-/// Encodes samples of one breadth. `streams` is the row's list; other streams are left out.
+/// Encodes samples that hold the same metrics. `streams` is the row's list; other streams are left out.
 pub fn encode_samples(samples: &[Sample], streams: &[StreamKey]) -> Vec<u8> {
     let Some(first) = samples.first() else { return Vec::new() };
     let missing = vec![f32::NAN; first.stream_width];
@@ -174,7 +160,7 @@ mod tests {
         let databases = vec![Database { name: "redis".into(), cpu_us, ..Database::default() }];
         let cpus = vec![cpu(0), cpu(1)];
         let sums = Measurements { millis: 2000, cpus, streams, databases, ..Default::default() };
-        Sample::of(start, &Total::of(&sums), Breadth::All)
+        Sample::of(start, &Total::of(&sums), Kept::Minute)
     }
 
     #[test]
@@ -192,7 +178,7 @@ mod tests {
         let databases = vec![Database { name: "redis".into(), requests, ..Database::default() }];
         let streams = vec![stream("redis", "server", 40)];
         let sums = Measurements { millis: 1000, streams, databases, ..Default::default() };
-        assert_eq!(Sample::of(0, &Total::of(&sums), Breadth::Judged).load(), Some(9000.0));
+        assert_eq!(Sample::of(0, &Total::of(&sums), Kept::Report).load(), Some(9000.0));
     }
 
     #[test]

@@ -42,7 +42,7 @@ impl StreamKey {
     }
 
     pub fn source(&self) -> &str {
-        self.source.map_or("", Source::as_str)
+        self.part(0)
     }
 
     pub fn name(&self) -> &str {
@@ -59,9 +59,24 @@ impl StreamKey {
         std::iter::from_fn(|| parts.next().zip(parts.next())).collect()
     }
 
-    /// Whether the stream counts the database's real requests, as a probe does not.
+    /// Whether the stream is known to count the database's real requests.
     pub fn is_traffic(&self) -> bool {
-        self.source != Some(Source::Probe)
+        self.source.is_some_and(Source::is_traffic)
+    }
+
+    pub fn is_server(&self) -> bool {
+        self.source == Some(Source::Server)
+    }
+
+    /// `None` for a source that only a newer release knows.
+    pub fn known_source(&self) -> Option<Source> {
+        self.source
+    }
+
+    /// A name that no other stream has, as in `query{op=get} (statsd, about db-1)`.
+    pub fn full_name(&self) -> String {
+        let about = self.about().map(|host| format!(", about {host}")).unwrap_or_default();
+        format!("{self} ({}{about})", self.source())
     }
 
     fn part(&self, index: usize) -> &str {

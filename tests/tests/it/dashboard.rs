@@ -226,7 +226,8 @@ fn nightly_runs_are_drawn_by_configuration_with_the_patch_marked() {
     let traces = traces(&page(&collector, "/rollouts/meltdown"), "Geometric mean by configuration");
     let names: Vec<_> = traces.iter().map(|trace| &trace["name"]).collect();
     assert_eq!(names, ["2.2", "2.3", "patch"]);
-    assert_eq!(values(&traces[0]).collect::<Vec<_>>(), [[100.0; 10], [120.0; 10]].concat());
+    // The seven nights a side that were judged.
+    assert_eq!(values(&traces[0]).collect::<Vec<_>>(), [[100.0; 7], [120.0; 7]].concat());
     assert_eq!(traces[2]["x"], json!(["2018-01-10 00:00:00"]));
 }
 

@@ -63,6 +63,13 @@ fn patch_levels_in_a_file_give_the_same_impacts_through_the_api() {
     assert_eq!(offline["impacts"][0]["verdict"], "regression");
     assert_eq!(collector.get("rollouts/4.13.0-32")["impacts"], offline["impacts"]);
     assert_eq!(collector.items("rollouts")[0]["impacts"], offline["impacts"]);
+    let steps = collector.items("imports/steps?label=host=i3-0");
+    assert_eq!(steps.len(), 1);
+    assert!(
+        steps[0]["rollout"] == "4.13.0-32"
+            && offline["steps"].as_array().unwrap().contains(&steps[0]),
+        "{steps:?}"
+    );
     collector.cli(&["gate"]).ends(1, "i3");
     collector.cli(&["report", "--markdown"]).ends(0, "| regression");
 

@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use flate2::{Compression, write::GzEncoder};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use patchwatch_proto::{Batch, Cpu, PROTOBUF, limits};
 use patchwatch_tests::collector::{ADMIN_TOKEN, Collector};
 use patchwatch_tests::database::Database;

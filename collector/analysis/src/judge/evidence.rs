@@ -10,6 +10,7 @@ use super::panel::Panel;
 use super::segments::PatchHistory;
 use crate::stats::percent;
 use crate::time::{in_words, span_in_words};
+use crate::words::{count, list};
 use crate::{EventKind, label};
 
 /// A longer list of names ends in "and N more".
@@ -27,11 +28,11 @@ pub(super) fn compared_with(found: &Measurement) -> Option<String> {
     let controls = estimate.controls.len();
     Some(match estimate.design {
         Design::Controlled if controls == 0 => "unpatched series, at the same time".to_owned(),
-        Design::Controlled => format!("{}, at the same time", counted(controls, "unpatched host")),
+        Design::Controlled => format!("{}, at the same time", count(controls, "unpatched host")),
         Design::BeforeAfter => {
             format!("the {} before, no controls", span_in_words(grid.arrival - grid.span.0))
         }
-        Design::Replaced => counted(controls, "unpatched host") + ", other machines",
+        Design::Replaced => count(controls, "unpatched host") + ", other machines",
     })
 }
 
@@ -75,11 +76,11 @@ fn comparison(panel: &Panel, estimate: &Estimate) -> Vec<String> {
     let hosts: BTreeSet<_> = estimate.hosts.iter().filter_map(|host| host.host).collect();
     let patched = match hosts.len() {
         0 => "patched measurements".to_owned(),
-        count => format!("{} ({})", counted(count, "patched host"), listed(&hosts)),
+        number => format!("{} ({})", count(number, "patched host"), listed(&hosts)),
     };
     let controls = match estimate.controls.len() {
         0 => "the series that were".to_owned(),
-        count => format!("{} ({})", counted(count, "host"), listed(&estimate.controls)),
+        number => format!("{} ({})", count(number, "host"), listed(&estimate.controls)),
     };
     let from =
         in_words((grid.middle_of(estimate.blocks.0) - grid.block / 2).max(grid.first_patched));
@@ -113,7 +114,7 @@ fn left_out(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<Stri
         parts.push(format!("the first {cut} after each patch or restart, as warm-up"));
     }
     if panel.spikes > 0 {
-        parts.push(counted(panel.spikes, "spike"));
+        parts.push(count(panel.spikes, "spike"));
     }
     if let Some(window) = panel.grid.window {
         parts.push(format!("anything more than {} from the patch", span_in_words(window)));
@@ -220,14 +221,6 @@ fn events(found: &Measurement, history: &PatchHistory) -> Vec<String> {
     lines.into_iter().collect()
 }
 
-fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
-}
-
 fn listed(names: &BTreeSet<impl AsRef<str>>) -> String {
-    let shown: Vec<_> = names.iter().take(MOST_NAMES).map(AsRef::as_ref).collect();
-    match names.len() - shown.len() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+    list(&Vec::from_iter(names), MOST_NAMES, names.len())
 }

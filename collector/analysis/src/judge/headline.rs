@@ -3,21 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use patchwatch_proto::Source;
+use patchwatch_summary::{Metric, Purpose};
+
 use super::measure::{Measurement, TestPlan};
-use crate::metric::{
-    CPU_BUSY, CPU_PER_REQUEST, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
-};
+use crate::metric::{LATENCY_P50, LATENCY_P99, THROUGHPUT};
 use crate::stats::mean;
 use crate::{Part, Series, Shape, Verdict, label};
 
-const SOURCES: [&str; 4] = ["statsd", "hdr_log", "server", "probe"];
-const LATENCIES: [&str; 3] = [LATENCY_MEAN, LATENCY_P50, LATENCY_P99];
-
 /// Among the metrics of a file, one with such a word in its name leads.
 const TIMINGS: [&str; 3] = ["latency", "time", "duration"];
-
-/// These lead only when no latency can: throughput mostly follows demand.
-const SUPPORTING: [&str; 3] = [CPU_PER_REQUEST, CPU_BUSY, THROUGHPUT];
 
 /// Judges every metric of every stream. The headline comes first.
 ///
@@ -43,14 +38,20 @@ pub(super) fn measure_all<'a>(
         }
     }
     groups.sort_by_key(|group| {
-        let (one, place) =
-            (group[0], |all: &[&str], name| all.iter().position(|known| *known == name));
+        let one = group[0];
         let name = one.metric.to_lowercase();
         let is_timing = TIMINGS.iter().any(|word| name.contains(word));
-        let latency =
-            place(&LATENCIES, &one.metric).unwrap_or(LATENCIES.len() + usize::from(!is_timing));
-        let supporting = place(&SUPPORTING, &one.metric);
-        (supporting, source_rank(one), Reverse(busyness[&stream(one)]), stream(one), latency)
+        let latency = match Metric::named(&one.metric).map(|metric| metric.purpose) {
+            Some(Purpose::Latency(rank)) => rank,
+            _ => u8::MAX - u8::from(is_timing),
+        };
+        (
+            fallback_rank(one),
+            source_rank(one),
+            Reverse(busyness[&stream(one)]),
+            stream(one),
+            latency,
+        )
     });
 
     let count = groups.len();
@@ -75,7 +76,7 @@ pub(super) fn measure_all<'a>(
 
 /// The first metric with an interval, unless an equally trusted one is clearly far worse.
 fn headline(found: &[Measurement], tolerance_pct: f64) -> Option<usize> {
-    let supports = |one: &Measurement| SUPPORTING.contains(&one.first().metric.as_str());
+    let supports = |one: &Measurement| fallback_rank(one.first()).is_some();
     // While latency is only waiting for data, nothing else may clear the rollout.
     let awaited = found.iter().any(|one| !supports(one) && !one.lacks_baseline());
     let first =
@@ -134,11 +135,18 @@ pub(super) fn shape(found: &[Measurement]) -> Option<(Shape, String)> {
 }
 
 fn stream(series: &Series) -> (Option<&str>, Option<&str>) {
-    (series.label(label::STREAM), series.label(label::SOURCE).filter(|name| SOURCES.contains(name)))
+    (
+        series.label(label::STREAM),
+        series.label(label::SOURCE).filter(|name| Source::parse(name).is_some()),
+    )
 }
 
-fn source_rank(series: &Series) -> usize {
-    SOURCES.iter().position(|source| Some(*source) == stream(series).1).unwrap_or(SOURCES.len())
+/// `Some` for a metric that leads only when no latency can: throughput mostly follows demand.
+fn fallback_rank(series: &Series) -> Option<u8> {
+    match Metric::named(&series.metric)?.purpose {
+        Purpose::Fallback(rank) => Some(rank),
+        _ => None,
+    }
 }
 
 /// A stream's requests a second as a power of two, so that like streams do not trade places.
@@ -151,4 +159,9 @@ fn traffic(group: &[&Series]) -> i32 {
             }))
         };
     (1.0 + group.iter().filter_map(load).sum::<f64>()).log2() as i32
+}
+
+/// The most trusted source comes first, and a series with none last.
+fn source_rank(series: &Series) -> usize {
+    stream(series).1.and_then(Source::parse).map_or(usize::MAX, |source| source as usize)
 }

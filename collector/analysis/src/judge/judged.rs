@@ -39,7 +39,11 @@ pub fn judge_with_series(
     let with_series = |(impact, headline): (Impact, Vec<_>)| {
         let selected = TimeGrid::new(&headline, &history, options.window_ms);
         let segments = selected.map(|(_, segments)| segments).unwrap_or_default();
-        (impact, segments.iter().map(JudgedSeries::of).collect())
+        // A stretch that is patched throughout, after another rollout, is compared with nothing.
+        let used = segments
+            .iter()
+            .filter(|one| one.born_patched || one.observations.iter().any(|point| !point.patched));
+        (impact, used.map(JudgedSeries::of).collect())
     };
     judge_cohorts(dataset, &history, options).into_iter().map(with_series).collect()
 }

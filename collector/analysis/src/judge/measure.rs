@@ -1,6 +1,8 @@
 //! Judges one metric of one cohort, by the best comparison that its data allow.
 
-use super::ended::{self, EndedCost};
+use super::ended::{
+    EndedCost, {self},
+};
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
 use super::panel::{Panel, Reference};
 use super::segments::PatchHistory;

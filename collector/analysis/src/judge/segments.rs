@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::time::{DAY, HOUR, is_sane};
+use crate::time::{HOUR, is_sane};
 use crate::{EventKind, PatchEvent, Series, label};
 
 /// Another rollout this many points or fewer from ours cannot be told apart from it.
@@ -83,7 +83,7 @@ impl<'a> PatchHistory<'a> {
 
     /// Whether two events are too close for the points between them to tell them apart.
     pub(super) fn coincide(one: &PatchEvent, other: &PatchEvent, spacing: i64) -> bool {
-        let gap = (one.time - end(other)).max(other.time - end(one));
+        let gap = (one.time - other.end()).max(other.time - one.end());
         gap <= (SAME_CHANGE_POINTS * spacing).min(HOUR)
     }
 
@@ -112,7 +112,7 @@ impl<'a> PatchHistory<'a> {
         let (mut patched, mut last_event, mut resumes) = (false, None, i64::MIN);
         for (point, value) in points {
             while let Some(event) = upcoming.next_if(|event| event.time <= point.time) {
-                (last_event, resumes) = (Some(event.time), resumes.max(end(event)));
+                (last_event, resumes) = (Some(event.time), resumes.max(event.end()));
                 if self.is_ours(event) {
                     patched = event.kind.applies_patch();
                 } else if event.kind != EventKind::Restarted
@@ -153,9 +153,4 @@ impl<'a> PatchHistory<'a> {
         matches!(event.kind, EventKind::Patched | EventKind::Joined)
             && self.starts.get(event.rollout.as_str()) > self.starts.get(self.rollout)
     }
-}
-
-/// When the points that an event leaves out end.
-pub(super) fn end(event: &PatchEvent) -> i64 {
-    event.time + if event.whole_day { DAY } else { 0 }
 }

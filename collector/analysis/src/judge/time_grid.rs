@@ -3,9 +3,9 @@
 use std::f64::consts::TAU;
 
 use super::estimate::FEWEST_BLOCKS;
-use super::segments::{PatchHistory, SeriesSegment, end};
-use crate::Series;
+use super::segments::{PatchHistory, SeriesSegment};
 use crate::time::{DAY, HOUR, MINUTE, spacing};
+use crate::{PatchEvent, Series};
 
 /// Points are merged until there are no more blocks than this.
 const MOST_BLOCKS: i64 = 256;
@@ -82,7 +82,11 @@ impl TimeGrid {
 
         let mut segments = Vec::new();
         for series in series {
-            let limit = history.arrival(series).map(end).zip(window).map(|(end, more)| end + more);
+            let limit = history
+                .arrival(series)
+                .map(PatchEvent::end)
+                .zip(window)
+                .map(|(end, more)| end + more);
             for mut segment in history.segments(series, spacing) {
                 segment
                     .observations

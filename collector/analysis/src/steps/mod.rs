@@ -1,16 +1,19 @@
 //! Lasting level changes, found without a date.
 
+mod cause;
 mod confirm;
 mod cycles;
+mod dataset;
 mod fleet;
 mod partition;
 mod recent;
 mod shape;
 
-use serde::{Deserialize, Serialize};
-
+pub use cause::Onset;
+pub use dataset::{CohortStep, SeriesStep, steps_in};
 pub use fleet::{FleetStep, fleet_wide};
 pub use recent::recent_step;
+use serde::{Deserialize, Serialize};
 
 use crate::load::{LoadFit, PERIODS};
 use crate::stats::{mean, percent, point_noise};
@@ -36,11 +39,13 @@ const LOAD_SLOPE_SDS: f64 = 2.0;
 
 /// A lasting level change in one series.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = LevelStep))]
 pub struct Step {
     /// The first point after the step, counted from 0 in time order.
     pub index: usize,
     /// That point's time: Unix milliseconds, serialized as RFC 3339.
     #[serde(with = "crate::time")]
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub time: i64,
     pub change_pct: f64,
     pub before: f64,

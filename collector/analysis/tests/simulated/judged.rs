@@ -57,10 +57,10 @@ fn a_mark_that_coincides_with_a_patch_cuts_neither_short() {
 fn a_stacked_rollout_cuts_each_series_into_stretches() {
     let dataset = with_mark(vec![host("db-1"), host("db-2")], PATCH + 1000 * MINUTE);
     let series = judged(&dataset, ROLLOUT, &Options::default());
-    assert_eq!(counts(&series), [[150, 100], [0, 50], [250, 0], [50, 0]]);
+    assert_eq!(counts(&series), [[150, 100], [250, 0], [50, 0]]);
     let arrivals: Vec<_> = series.iter().map(|one| (&*one.labels["host"], one.arrival)).collect();
     let (patched, control) = (("db-1", Some(PATCH)), ("db-2", None));
-    assert_eq!(arrivals, [patched, patched, control, control]);
+    assert_eq!(arrivals, [patched, control, control]);
 }
 
 #[test]

@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::Sheet;
-use super::names;
+use super::{Sheet, names};
 use crate::error::{ParseError, excerpt};
 use crate::{Cause, DateOrder, Decimal, Role, number, parse_when, when};
 

@@ -5,20 +5,21 @@ mod prometheus;
 
 use anyhow::ensure;
 use patchwatch_formats::Table;
+use patchwatch_service::imports::{Import, Imported};
 use reqwest::Method;
 use serde_json::json;
 
 use self::prometheus::PrometheusArgs;
 use super::client::ClientArgs;
 use super::{key_value, print, print_json};
-use crate::api::{Import, Imported};
-use crate::offline::{SeriesArgs, Style, reading_summary};
+use crate::cli::read::SeriesArgs;
+use crate::render::text::{Style, reading_summary};
 
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub(super) struct ImportArgs {
     #[command(subcommand)]
-    source: Option<Source>,
+    source: Option<ImportSource>,
     /// Give every series this label. May be repeated
     #[arg(long, value_name = "K=V", value_parser = key_value, global = true)]
     label: Vec<(String, String)>,
@@ -35,14 +36,14 @@ pub(super) struct ImportArgs {
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum Source {
+enum ImportSource {
     /// Load the history of a PromQL query, with each host's kernel as its patch level
     Prometheus(Box<PrometheusArgs>),
 }
 
 pub(super) async fn import(args: ImportArgs) -> anyhow::Result<()> {
     let read = match &args.source {
-        Some(Source::Prometheus(source)) => source.read().await?,
+        Some(ImportSource::Prometheus(source)) => source.read().await?,
         None => args.read.read()?,
     };
     let table = labelled(read, &args.label)?;

@@ -43,7 +43,7 @@ pub struct Attempt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum DeliveryOutcome {
     Delivered,
     RetryIn(Duration),
     Failed,
@@ -110,13 +110,13 @@ impl Store {
     pub async fn finish_delivery(
         &self,
         attempt: &Attempt,
-        (outcome, words): (Outcome, &str),
+        (outcome, words): (DeliveryOutcome, &str),
         pause: Duration,
     ) -> Result<()> {
         let (state, wait) = match outcome {
-            Outcome::Delivered => ("delivered", Duration::ZERO),
-            Outcome::RetryIn(wait) => ("pending", wait),
-            Outcome::Failed | Outcome::Gone => ("failed", Duration::ZERO),
+            DeliveryOutcome::Delivered => ("delivered", Duration::ZERO),
+            DeliveryOutcome::RetryIn(wait) => ("pending", wait),
+            DeliveryOutcome::Failed | DeliveryOutcome::Gone => ("failed", Duration::ZERO),
         };
         sqlx::query(
             "WITH freed AS (
@@ -133,7 +133,7 @@ impl Store {
         .bind(wait.as_secs_f64())
         .bind(words)
         .bind(attempt.webhook_id)
-        .bind(outcome == Outcome::Gone)
+        .bind(outcome == DeliveryOutcome::Gone)
         .bind(pause.as_secs_f64())
         .execute(&self.pool)
         .await?;

@@ -76,6 +76,7 @@ fn with_every_field(mut report: Report) -> Report {
     sums.streams[0].source = "server".into();
     (sums.streams[0].errors, sums.streams[0].timeouts) = (3, 4);
     sums.databases = vec![Watched {
+        restarts: None,
         name: "query".into(),
         cpu_us: count(900_000),
         requests: count(20_000),

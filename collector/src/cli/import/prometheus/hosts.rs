@@ -29,11 +29,11 @@ pub(super) struct Naming<'a> {
 /// What the patch query says of each host.
 pub(super) struct Hosts<'a> {
     naming: &'a Naming<'a>,
-    known: BTreeMap<String, Host<'a>>,
+    known: BTreeMap<String, ScrapedHost<'a>>,
 }
 
 #[derive(Default)]
-struct Host<'a> {
+struct ScrapedHost<'a> {
     /// For each step, since when its level has been reported without a break, and that level.
     levels: BTreeMap<i64, (i64, &'a str)>,
     instance_type: Option<&'a str>,
@@ -85,7 +85,7 @@ impl<'a> Hosts<'a> {
             "--instance-type-label is not among the labels of either query, {names:?}"
         );
         let wanted: BTreeSet<_> = values.keys().filter_map(|labels| naming.host(labels)).collect();
-        let mut known: BTreeMap<String, Host> = BTreeMap::new();
+        let mut known: BTreeMap<String, ScrapedHost> = BTreeMap::new();
         for (labels, samples) in levels {
             let Some(name) = naming.hosts(labels).find(|name| wanted.contains(*name)) else {
                 continue;
@@ -124,7 +124,7 @@ impl<'a> Hosts<'a> {
     }
 }
 
-impl<'a> Host<'a> {
+impl<'a> ScrapedHost<'a> {
     /// Prometheus can repeat the old kernel for five minutes beside the new one. The newer wins.
     fn report(&mut self, level: &'a str, samples: &[(i64, f64)]) {
         let step = samples.windows(2).map(|pair| pair[1].0 - pair[0].0).min();
@@ -166,7 +166,7 @@ mod tests {
     #[test]
     fn where_two_kernels_overlap_the_later_arrival_wins_even_in_a_rollback() {
         let at = |times: &[i64]| times.iter().map(|time| (*time, 1.0)).collect::<Vec<_>>();
-        let mut host = Host::default();
+        let mut host = ScrapedHost::default();
         host.report("old", &at(&[1, 2, 3, 6, 7]));
         host.report("new", &at(&[3, 4, 5, 6]));
         let levels: Vec<_> = host.levels.values().map(|(_, level)| *level).collect();

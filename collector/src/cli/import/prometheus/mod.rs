@@ -11,10 +11,10 @@ use anyhow::{Context, bail, ensure};
 use chrono::{SecondsFormat, Utc};
 use patchwatch_analysis::{Labels, label};
 use patchwatch_formats::{Reading, Row, Table, TableSeries, is_rate, parse_when};
-use patchwatch_store::time_of;
+use patchwatch_service::time_of;
 
 use self::hosts::{Hosts, Naming};
-use self::range::{Matrix, Server, Steps};
+use self::range::{Matrix, PrometheusApi, Steps};
 use crate::cli::key_value;
 
 #[derive(Debug, clap::Args)]
@@ -72,7 +72,8 @@ pub(super) struct PrometheusArgs {
 impl PrometheusArgs {
     pub(super) async fn read(&self) -> anyhow::Result<Table> {
         let steps = self.steps()?;
-        let mut server = Server::new(&self.url, &self.header, self.prometheus_ca_file.as_deref())?;
+        let mut server =
+            PrometheusApi::new(&self.url, &self.header, self.prometheus_ca_file.as_deref())?;
         let values = server.range(&self.query, steps).await.context("--query")?;
         ensure!(
             values.values().flatten().any(|(_, value)| value.is_finite()),

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use patchwatch_analysis::Labels;
+use patchwatch_service::imports::Import;
 use reqwest::header::{HeaderMap, HeaderName};
 use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
-use crate::api::Import;
-use crate::offline::progress_bar;
+use crate::cli::files::progress_bar;
 
 /// The label that holds a metric's name.
 pub(super) const NAME: &str = "__name__";
@@ -36,9 +36,9 @@ pub(super) struct Steps {
     pub(super) step: i64,
 }
 
-pub(super) struct Server {
+pub(super) struct PrometheusApi {
     http: Client,
-    /// It may hold a password, so only [`Server::name`] is ever shown.
+    /// It may hold a password, so only [`PrometheusApi::name`] is ever shown.
     url: Url,
     token: Option<String>,
     pub(super) warnings: BTreeSet<String>,
@@ -46,7 +46,7 @@ pub(super) struct Server {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reply {
+struct RangeReply {
     status: String,
     error: String,
     warnings: BTreeSet<String>,
@@ -55,11 +55,11 @@ struct Reply {
 
 #[derive(Default, Deserialize)]
 struct Data {
-    result: Vec<Series>,
+    result: Vec<RangeSeries>,
 }
 
 #[derive(Deserialize)]
-struct Series {
+struct RangeSeries {
     metric: Labels,
     /// Absent from a native histogram.
     #[serde(default)]
@@ -72,7 +72,7 @@ impl Steps {
     }
 }
 
-impl Server {
+impl PrometheusApi {
     pub(super) fn new(
         url: &str,
         headers: &[(String, String)],
@@ -89,8 +89,8 @@ impl Server {
             sent.append(name, value);
         }
 
-        let http = crate::http::client(ca_file, |http| {
-            if crate::http::is_loopback(&url) { http.no_proxy() } else { http }
+        let http = patchwatch_service::http_client::client(ca_file, |http| {
+            if patchwatch_service::http_client::is_loopback(&url) { http.no_proxy() } else { http }
                 .timeout(TIMEOUT)
                 .default_headers(sent.clone())
         })?;
@@ -110,13 +110,13 @@ impl Server {
             let piece =
                 Steps { first, last: steps.last.min(first + (size - 1) * steps.step), ..steps };
             let (status, reply) = self.ask(query, piece).await?;
-            if is_too_much(status, &reply) && piece.count() > 10 {
+            if may_be_too_much(status) && piece.count() > 10 {
                 size = piece.count() / 4;
                 continue;
             }
             self.check(status, &reply)?;
             self.warnings.extend(reply.warnings);
-            for Series { metric, values } in reply.data.result {
+            for RangeSeries { metric, values } in reply.data.result {
                 samples += values.len();
                 let read =
                     values.iter().map(|(time, value)| ((time * 1e3).round() as i64, number(value)));
@@ -133,7 +133,7 @@ impl Server {
         Ok(matrix)
     }
 
-    async fn ask(&self, query: &str, piece: Steps) -> anyhow::Result<(StatusCode, Reply)> {
+    async fn ask(&self, query: &str, piece: Steps) -> anyhow::Result<(StatusCode, RangeReply)> {
         let times = [("start", piece.first), ("end", piece.last), ("step", piece.step)];
         let times = times.map(|(name, millis)| (name, millis as f64 / 1e3));
         let mut request = self.http.get(self.url.clone()).query(&[("query", query)]).query(&times);
@@ -150,13 +150,16 @@ impl Server {
             body.extend(&chunk);
             if body.len() > PIECE_BYTES {
                 let error = "the answer has too many samples".to_owned();
-                return Ok((StatusCode::UNPROCESSABLE_ENTITY, Reply { error, ..Reply::default() }));
+                return Ok((
+                    StatusCode::UNPROCESSABLE_ENTITY,
+                    RangeReply { error, ..RangeReply::default() },
+                ));
             }
         }
         Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
     }
 
-    fn check(&self, status: StatusCode, reply: &Reply) -> anyhow::Result<()> {
+    fn check(&self, status: StatusCode, reply: &RangeReply) -> anyhow::Result<()> {
         let name = self.name();
         match status {
             StatusCode::OK if reply.status == "success" => Ok(()),
@@ -172,11 +175,11 @@ impl Server {
     }
 }
 
-/// Whether a shorter range might be answered.
-fn is_too_much(status: StatusCode, reply: &Reply) -> bool {
-    let is_limit =
-        ["too many samples", "limit", "timed out"].iter().any(|w| reply.error.contains(w));
-    status == StatusCode::GATEWAY_TIMEOUT || is_limit && status != StatusCode::TOO_MANY_REQUESTS
+/// Whether a shorter range might be answered. Servers refuse a range that is too large with 400 or
+/// 422, or time out, and only their prose tells that from a bad query. A bad query is refused at
+/// any size, so it costs only a few quick requests more.
+fn may_be_too_much(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 400 | 422 | 503 | 504)
 }
 
 /// Nine digits of a value. Prometheus sums in no fixed order, so the last ones vary between asks,

@@ -1,0 +1,189 @@
+//! Which rights a bearer token carries.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use patchwatch_store::Store;
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::digest::{hash, random_key};
+use crate::{Result, Service};
+
+/// What a token may do.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::EnumMessage,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// Send reports, and read nothing
+    Ingest,
+    /// Read hosts, rollouts and alerts
+    Read,
+    /// Everything
+    Admin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub(crate) scope: Scope,
+    /// The only host name that the token may report as.
+    pub host: Option<String>,
+}
+
+/// Why a request lacks the rights that it needs.
+#[derive(Debug, thiserror::Error)]
+pub enum Denied {
+    #[error("no token was given, as PATCHWATCH_TOKEN or `Authorization: Bearer TOKEN`")]
+    NoToken,
+    #[error("the token is unknown or revoked")]
+    Unknown,
+    #[error("this token has only {0} rights")]
+    OnlyHas(Scope),
+}
+
+/// A token's hash, which is all that a browser keeps.
+///
+/// The API takes no hash, so a cookie cannot change anything, whatever its token could. The
+/// database holds only the hash of that hash, so a backup signs nobody in.
+pub struct TokenHash(Vec<u8>);
+
+/// Checks tokens against those that this collector accepts: those it was started with, and those in the database.
+pub struct Access {
+    store: Store,
+    fixed: HashMap<Vec<u8>, Grant>,
+    cache: Mutex<GrantCache>,
+    checking: tokio::sync::Mutex<()>,
+}
+
+struct GrantCache {
+    grants: HashMap<Vec<u8>, Grant>,
+    revoked: i64,
+    checked: Option<Instant>,
+}
+
+/// How long a token revoked through another collector may still work here.
+const REVOCATION_DELAY: Duration = Duration::from_secs(2);
+
+impl TokenHash {
+    pub fn of(token: &str) -> Self {
+        Self(hash(token))
+    }
+
+    pub fn decode(text: &str) -> Option<Self> {
+        URL_SAFE_NO_PAD.decode(text).ok().map(Self)
+    }
+
+    pub fn encode(&self) -> String {
+        URL_SAFE_NO_PAD.encode(&self.0)
+    }
+
+    fn stored(&self) -> Vec<u8> {
+        digest(&SHA256, &self.0).as_ref().to_vec()
+    }
+}
+
+impl Access {
+    pub fn new(service: &Service, fixed: impl IntoIterator<Item = (String, Scope)>) -> Self {
+        let grant = |(token, scope): (String, Scope)| (stored(&token), Grant { scope, host: None });
+        let cache = GrantCache { grants: HashMap::new(), revoked: 0, checked: None };
+        Self {
+            store: service.store.clone(),
+            fixed: fixed.into_iter().map(grant).collect(),
+            cache: Mutex::new(cache),
+            checking: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// The token's rights, if they cover `needed`.
+    pub async fn check(
+        &self,
+        token: Option<&TokenHash>,
+        needed: Scope,
+    ) -> Result<Result<Grant, Denied>> {
+        let Some(token) = token else { return Ok(Err(Denied::NoToken)) };
+        Ok(match self.grant(token).await? {
+            Some(grant) if [needed, Scope::Admin].contains(&grant.scope) => Ok(grant),
+            Some(grant) => Err(Denied::OnlyHas(grant.scope)),
+            None => Err(Denied::Unknown),
+        })
+    }
+
+    async fn grant(&self, token: &TokenHash) -> patchwatch_store::Result<Option<Grant>> {
+        let hash = token.stored();
+        if let Some(grant) = self.fixed.get(&hash) {
+            return Ok(Some(grant.clone()));
+        }
+        self.forget_revoked().await?;
+
+        let revoked = match self.cache() {
+            cache if cache.grants.contains_key(&hash) => {
+                return Ok(cache.grants.get(&hash).cloned());
+            }
+            cache => cache.revoked,
+        };
+        let grant = self.store.token(&hash).await?.and_then(|row| {
+            let scope = row.scope.parse().ok()?;
+            Some(Grant { scope, host: row.host })
+        });
+        let mut cache = self.cache();
+        // A revocation during the lookup may have been of this very token.
+        if let Some(grant) = grant.clone().filter(|_| cache.revoked == revoked) {
+            cache.grants.insert(hash, grant);
+        }
+        Ok(grant)
+    }
+
+    /// Agents report in bursts, so one request checks for revoked tokens on behalf of the rest.
+    async fn forget_revoked(&self) -> patchwatch_store::Result<()> {
+        let is_due = || self.cache().checked.is_none_or(|at| at.elapsed() > REVOCATION_DELAY);
+        if !is_due() {
+            return Ok(());
+        }
+        // The wait is bounded: while the database is down, each request would otherwise queue
+        // behind the time-outs of all earlier ones.
+        let _turn = tokio::time::timeout(REVOCATION_DELAY, self.checking.lock()).await;
+        if is_due() {
+            let revoked = self.store.revoked_tokens().await?;
+            let mut cache = self.cache();
+            if cache.revoked != revoked {
+                cache.grants.clear();
+            }
+            (cache.revoked, cache.checked) = (revoked, Some(Instant::now()));
+        }
+        Ok(())
+    }
+
+    /// Makes a revocation take effect here at once.
+    pub(crate) fn recheck(&self) {
+        self.cache().checked = None;
+    }
+
+    fn cache(&self) -> MutexGuard<'_, GrantCache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub fn new_token() -> Result<String> {
+    Ok(format!("pw_{}", URL_SAFE_NO_PAD.encode(random_key()?)))
+}
+
+/// What the database keeps of a token.
+pub(crate) fn stored(token: &str) -> Vec<u8> {
+    TokenHash::of(token).stored()
+}

@@ -1,0 +1,109 @@
+//! Telling each webhook what it has not yet heard.
+//!
+//! This compares states rather than passing on events. So an alert is announced whenever it first
+//! comes to match a route or outlasts a silence, and only those who heard of it hear its end.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use patchwatch_store::{AlertRow, AlertTransaction, Notice, Time, WebhookRow};
+use serde::Deserialize;
+
+use super::finding::{Alert, Finding, Message, MessageType};
+use super::route::Route;
+use super::scoped::ScopedFinding;
+use crate::Result;
+
+/// A wave's hosts come in over minutes. So that each is not a message of its own, a rise in their
+/// number alone is announced only this many ticks after the last message.
+const TICKS_BETWEEN_COUNTS: u32 = 30;
+
+pub(super) struct Announcer {
+    /// Of the enabled webhooks, by id.
+    routes: Vec<(i64, Route)>,
+    /// By webhook and alert.
+    heard: BTreeMap<(i64, i64), Notice>,
+    now: Time,
+    tick: Duration,
+}
+
+impl Announcer {
+    pub(super) async fn new(
+        transaction: &mut AlertTransaction,
+        webhooks: &[WebhookRow],
+        now: Time,
+        tick: Duration,
+    ) -> Result<Self> {
+        let enabled = webhooks.iter().filter(|webhook| !webhook.disabled);
+        // A route that names a newer release's kind of alert is left to the collectors that know it.
+        let routes = enabled
+            .filter_map(|row| Some((row.id, Route::deserialize(&row.settings.route).ok()?)))
+            .collect();
+        let notices = transaction.open_notices().await?.into_iter();
+        let heard = notices.map(|notice| ((notice.webhook_id, notice.alert_id), notice)).collect();
+        Ok(Self { routes, heard, now, tick })
+    }
+
+    pub(super) async fn firing(
+        &self,
+        transaction: &mut AlertTransaction,
+        alert: &AlertRow,
+        scoped: &ScopedFinding,
+    ) -> Result<()> {
+        if scoped.is_simulated() || alert.silenced_until.is_some() {
+            return Ok(());
+        }
+        for (webhook, route) in &self.routes {
+            let event = match self.heard.get(&(*webhook, alert.id)) {
+                Some(Notice { told: Some(told), told_at, .. }) => {
+                    let (finding, told) =
+                        (&scoped.finding, Finding::deserialize(told).unwrap_or_default());
+                    let rested = self.now >= *told_at + self.tick * TICKS_BETWEEN_COUNTS;
+                    (finding.is_news_after(&told) || rested && finding.has_spread_since(&told))
+                        .then_some(MessageType::Updated)
+                }
+                _ => route.wants(scoped).then_some(MessageType::Firing),
+            };
+            if let Some(event) = event {
+                self.tell(transaction, (*webhook, route), alert, event).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// No silence holds this back, or a page would stay open.
+    pub(super) async fn resolved(
+        &self,
+        transaction: &mut AlertTransaction,
+        alert: &AlertRow,
+    ) -> Result<()> {
+        for (webhook, route) in &self.routes {
+            if self.heard.contains_key(&(*webhook, alert.id)) {
+                self.tell(transaction, (*webhook, route), alert, MessageType::Resolved).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn tell(
+        &self,
+        transaction: &mut AlertTransaction,
+        (webhook_id, route): (i64, &Route),
+        alert: &AlertRow,
+        event: MessageType,
+    ) -> Result<()> {
+        let Some(data) = Alert::of(alert.clone()) else { return Ok(()) };
+        let message = Message { r#type: event, timestamp: alert.updated_at, data };
+        let mut labels = message.data.finding.labels.clone();
+        labels.extend(route.selector.clone());
+        let notice = Notice {
+            webhook_id,
+            alert_id: alert.id,
+            labels,
+            told: Some(alert.finding.clone()),
+            told_at: self.now,
+            closed: event == MessageType::Resolved,
+        };
+        Ok(transaction.announce(&notice, &serde_json::to_string(&message)?).await?)
+    }
+}

@@ -1,0 +1,132 @@
+//! Keeping one alert for each cohort and cause, and announcing each turn that it takes.
+
+use std::collections::BTreeMap;
+
+use chrono::Utc;
+use patchwatch_store::{AlertRow, AlertTransaction, SilenceRow, Time};
+use serde::Deserialize;
+
+use super::announce::Announcer;
+use super::finding::{Evidence, Finding};
+use super::gauges::FindingGauges;
+use super::scoped::ScopedFinding;
+use super::{from_impacts, from_steps};
+use crate::Result;
+use crate::service::{Backlog, Service};
+
+/// Brings the alerts in line with the steps and verdicts, and the receivers with the alerts.
+pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
+    let store = &service.store;
+    let Some(mut transaction) = store.begin_alerts().await? else { return Ok(Backlog::Empty) };
+    let (now, watched) = (Utc::now(), from_impacts::watched(store).await?);
+    let gauges = FindingGauges::new()?;
+    watched.iter().for_each(|(rollout, judgement)| gauges.note_rollout(&rollout.id, judgement));
+    let mut conclusions = from_impacts::conclusions(store, watched).await?;
+    for finding in from_steps::findings(store).await? {
+        if let Some(Evidence::Firing(verdict)) = conclusions.get_mut(&finding.key()) {
+            verdict.take_in(&finding);
+        } else {
+            conclusions.insert(finding.key(), Evidence::Firing(finding.into()));
+        }
+    }
+
+    let (mut alerts, mut firing) = (transaction.firing().await?, Vec::new());
+    // A newer release's kinds of alert are left to the collectors that know them.
+    for foreign in alerts.extract_if(.., |alert| Finding::deserialize(&alert.finding).is_err()) {
+        conclusions.remove(&foreign.key);
+    }
+    adopt_causes(&mut alerts, &conclusions)?;
+    for alert in alerts {
+        let stored = Finding::deserialize(&alert.finding)?;
+        let scoped = match conclusions.remove(&alert.key) {
+            Some(Evidence::Firing(finding)) => ScopedFinding::of(store, *finding).await?,
+            Some(Evidence::Undecided { at_most_pct }) if stored.may_stand(at_most_pct) => {
+                ScopedFinding::reopen(store, stored).await?
+            }
+            other => {
+                resolve(&mut transaction, alert, other, now).await?;
+                continue;
+            }
+        };
+        firing.push((alert, scoped));
+    }
+    for (key, evidence) in conclusions {
+        if let Evidence::Firing(finding) = evidence {
+            let scoped = ScopedFinding::of(store, *finding).await?;
+            let alert =
+                transaction.open(&key, &serde_json::to_value(&scoped.finding)?, now).await?;
+            tracing::info!("alert {} fires: {}", alert.id, scoped.finding.summary);
+            firing.push((alert, scoped));
+        }
+    }
+
+    let webhooks = store.webhooks(None, i64::MAX).await?;
+    let silences = store.silences(None, i64::MAX).await?;
+    let announcer = Announcer::new(&mut transaction, &webhooks, now, service.pace.tick()).await?;
+    for alert in transaction.unclosed().await? {
+        announcer.resolved(&mut transaction, &alert).await?;
+    }
+    for (mut alert, scoped) in firing {
+        update(&mut transaction, &mut alert, &scoped, &silences, now).await?;
+        announcer.firing(&mut transaction, &alert, &scoped).await?;
+        gauges.note_firing(&scoped);
+    }
+    transaction.commit().await?;
+    gauges.note_outbox(&webhooks, store.pending_deliveries().await?);
+    gauges.publish(&service.telemetry);
+    Ok(Backlog::Empty)
+}
+
+/// A step that fired with no cause keeps its alert when a date is marked for it later.
+fn adopt_causes(alerts: &mut [AlertRow], conclusions: &BTreeMap<String, Evidence>) -> Result<()> {
+    for at in 0..alerts.len() {
+        if conclusions.contains_key(&alerts[at].key) {
+            continue;
+        }
+        let old = Finding::deserialize(&alerts[at].finding)?;
+        let heir = conclusions.iter().find(|(key, evidence)| {
+            matches!(evidence, Evidence::Firing(new) if new.explains(&old))
+                && alerts.iter().all(|alert| alert.key != **key)
+        });
+        if let Some((key, _)) = heir {
+            alerts[at].key = key.clone();
+        }
+    }
+    Ok(())
+}
+
+async fn update(
+    transaction: &mut AlertTransaction,
+    alert: &mut AlertRow,
+    scoped: &ScopedFinding,
+    silences: &[SilenceRow],
+    now: Time,
+) -> Result<()> {
+    let covering = silences.iter().filter(|silence| scoped.all_hosts_have(&silence.selector));
+    let silenced_until = covering.map(|silence| silence.ends_at).max();
+    if Finding::deserialize(&alert.finding)? != scoped.finding {
+        (alert.finding, alert.updated_at) = (serde_json::to_value(&scoped.finding)?, now);
+    } else if alert.silenced_until == silenced_until {
+        return Ok(());
+    }
+    alert.silenced_until = silenced_until;
+    Ok(transaction.save(alert).await?)
+}
+
+async fn resolve(
+    transaction: &mut AlertTransaction,
+    mut alert: AlertRow,
+    evidence: Option<Evidence>,
+    now: Time,
+) -> Result<()> {
+    let why = match evidence {
+        Some(Evidence::Over(why)) => why,
+        _ => {
+            "The level is back where it was, or its hosts or rollout are no longer watched.".into()
+        }
+    };
+    tracing::info!("alert {} is resolved: {why}", alert.id);
+    (alert.updated_at, alert.silenced_until) = (now, None);
+    (alert.resolved_at, alert.resolution) = (Some(now), Some(why));
+    Ok(transaction.save(&alert).await?)
+}

@@ -1,0 +1,77 @@
+//! Silences, which hold alerts back from webhooks for a time.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use patchwatch_proto::check_name;
+use patchwatch_store::{Labels, SilenceRow};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::error::require;
+use crate::labels::check_selector;
+use crate::page::{Page, PageQuery};
+use crate::{Error, Result, Service};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSilence {
+    /// Only alerts whose hosts all have these labels. `rollout` counts as one.
+    #[serde(default, rename = "where")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    selector: Labels,
+    /// How long it lasts from now.
+    seconds: u64,
+    comment: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Silence {
+    id: i64,
+    #[serde(rename = "where")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    selector: Labels,
+    comment: Option<String>,
+    starts_at: DateTime<Utc>,
+    ends_at: DateTime<Utc>,
+}
+
+const LONGEST_DAYS: u64 = 366;
+
+/// Those in force, oldest first.
+pub async fn list(service: &Service, query: &PageQuery) -> Result<Page<Silence>> {
+    let paging = query.paging()?;
+    let rows = service.store.silences(paging.after, paging.fetch()).await?;
+    Ok(paging.page(rows, |row| row.id).map(view))
+}
+
+pub async fn add(
+    service: &Service,
+    NewSilence { selector, seconds, comment }: NewSilence,
+) -> Result<Silence> {
+    check_selector(&selector)?;
+    comment.iter().try_for_each(|comment| check_name("comment", comment))?;
+    require(
+        (1..=LONGEST_DAYS * 86_400).contains(&seconds),
+        format!(
+            "a silence cannot last {seconds} seconds; give from 1 second to {LONGEST_DAYS} days"
+        ),
+    )?;
+    Ok(view(
+        service
+            .store
+            .add_silence(&selector, comment.as_deref(), Duration::from_secs(seconds))
+            .await?,
+    ))
+}
+
+pub async fn remove(service: &Service, id: i64) -> Result<()> {
+    let unknown = || {
+        Error::NotFound(format!("there is no silence {id}; `patchwatch silence list` shows them"))
+    };
+    service.store.remove_silence(id).await?.then_some(()).ok_or_else(unknown)
+}
+
+fn view(SilenceRow { id, selector, comment, starts_at, ends_at }: SilenceRow) -> Silence {
+    Silence { id, selector, comment, starts_at, ends_at }
+}

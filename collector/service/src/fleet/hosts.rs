@@ -1,0 +1,159 @@
+//! Hosts: what each runs, and what has happened to it.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use patchwatch_analysis::EventKind;
+use patchwatch_proto::{Mitigation, Unavailable};
+use patchwatch_store::{EventRow, HostFilter, HostRow, time_of};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::state::HostState;
+use crate::page::{Page, PageQuery, Paging};
+use crate::patches::Change;
+use crate::{Error, Result, Service, labels};
+
+#[derive(Serialize, ToSchema)]
+pub struct HostStatus {
+    pub name: String,
+    pub instance_type: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub state: HostState,
+    pub kernel: Option<String>,
+    pub microcode: Option<String>,
+    pub pti: Option<bool>,
+    pub mitigations: BTreeMap<String, Mitigation>,
+    pub boot_options: Vec<String>,
+    pub database_flags: BTreeMap<String, String>,
+    pub context: BTreeMap<String, String>,
+    /// Samplers that do not work on this host, and how to make them.
+    pub unavailable: BTreeMap<String, Unavailable>,
+    pub warnings: Vec<String>,
+    pub agent_version: String,
+    pub interval_seconds: f64,
+    first_seen: DateTime<Utc>,
+    pub last_seen: DateTime<Utc>,
+    /// How far the host's clock is ahead of the collector's.
+    clock_skew_seconds: Option<f64>,
+    /// Reports stored, ever.
+    reports: i64,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = PatchEvent)]
+pub struct HostEvent {
+    pub time: DateTime<Utc>,
+    /// `patched`, `joined`, `rolled_back`, or `restarted` for a plain reboot.
+    #[schema(value_type = String)]
+    pub kind: EventKind,
+    pub rollout: Option<String>,
+    pub fingerprint_changes: Vec<Change>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct LabelQuery {
+    /// Only hosts with this label, as NAME=VALUE. May be repeated. `instance_type` is one.
+    #[serde(default)]
+    pub label: Vec<String>,
+    /// Items in a page: 100 by default, at most 1000.
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+}
+
+const SKEW_WARNING_MS: u64 = 30_000;
+
+/// By name.
+pub async fn list_hosts(service: &Service, query: &LabelQuery) -> Result<Page<HostStatus>> {
+    let paging = Paging::<String>::new(query.limit, query.cursor.as_deref())?;
+    let labels = labels::parse(&query.label)?;
+    let filter = HostFilter { labels, after: paging.after.as_deref(), limit: Some(paging.fetch()) };
+    let page = paging.page(service.store.hosts(&filter).await?, |host| host.name.clone());
+    Ok(Page { items: describe(service, page.items).await?, next: page.next })
+}
+
+pub async fn host(service: &Service, name: &str) -> Result<HostStatus> {
+    describe(service, vec![find(service, name).await?]).await?.pop().ok_or_else(|| unknown(name))
+}
+
+/// A host's patch events and reboots, earliest first.
+pub async fn host_events(
+    service: &Service,
+    name: &str,
+    query: &PageQuery,
+) -> Result<Page<HostEvent>> {
+    let events = events(service, &find(service, name).await?).await?;
+    Ok(query.paging()?.slice(events))
+}
+
+/// Takes a host out of service until it reports again.
+pub async fn retire(service: &Service, name: &str) -> Result<()> {
+    Ok(service.store.retire_host(find(service, name).await?.id, Utc::now()).await?)
+}
+
+pub(crate) async fn events(service: &Service, host: &HostRow) -> Result<Vec<HostEvent>> {
+    let view = |row: EventRow| HostEvent {
+        time: row.time,
+        kind: row.kind,
+        rollout: row.rollout_id,
+        fingerprint_changes: Change::all_in(row.changes),
+    };
+    Ok(service.store.host_events(&[host.id], time_of(0)).await?.into_iter().map(view).collect())
+}
+
+pub(crate) async fn find(service: &Service, name: &str) -> Result<HostRow> {
+    service.store.host(name).await?.ok_or_else(|| unknown(name))
+}
+
+fn unknown(name: &str) -> Error {
+    Error::NotFound(format!(
+        "no host named {name:?} has reported; /api/v1/hosts lists those that have"
+    ))
+}
+
+pub(crate) async fn describe(service: &Service, rows: Vec<HostRow>) -> Result<Vec<HostStatus>> {
+    let ids: Vec<_> = rows.iter().map(|row| row.id).collect();
+    let descriptions = service.store.descriptions(&ids).await?;
+    let view = |(row, (host, namesakes)): (HostRow, (patchwatch_proto::Host, Vec<String>))| {
+        let print = host.fingerprint.unwrap_or_default();
+        HostStatus {
+            state: HostState::of(&row),
+            warnings: warnings(&row, &namesakes),
+            name: row.name,
+            instance_type: row.instance_type,
+            labels: host.labels,
+            mitigations: print.mitigation_states(),
+            kernel: print.kernel,
+            microcode: print.microcode,
+            pti: print.pti,
+            boot_options: print.boot_options,
+            database_flags: print.database_flags,
+            context: host.context,
+            unavailable: host.unavailable,
+            agent_version: host.agent_version,
+            interval_seconds: f64::from(row.interval_ms) / 1000.0,
+            first_seen: row.first_seen,
+            last_seen: row.last_seen,
+            clock_skew_seconds: row.clock_skew_ms.map(|millis| millis as f64 / 1000.0),
+            reports: row.reports,
+        }
+    };
+    Ok(rows.into_iter().zip(descriptions).map(view).collect())
+}
+
+fn warnings(row: &HostRow, namesakes: &[String]) -> Vec<String> {
+    let shared = (!namesakes.is_empty()).then(|| {
+        format!(
+            "several machines report as {:?}, and are kept apart (see {}); give each agent its own --name",
+            row.claimed_name,
+            namesakes.join(", ")
+        )
+    });
+    let skewed = row.clock_skew_ms.filter(|skew| skew.unsigned_abs() > SKEW_WARNING_MS).map(|skew| {
+        format!("its clock is {:+} s from the collector's, so its times were corrected; set it with NTP", skew / 1000)
+    });
+    shared.into_iter().chain(skewed).collect()
+}

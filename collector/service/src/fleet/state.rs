@@ -1,0 +1,31 @@
+//! Whether a host is reporting, silent or retired.
+
+use chrono::{TimeDelta, Utc};
+use patchwatch_store::{HostRow, Time};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum HostState {
+    Reporting,
+    /// It has missed six reports.
+    Silent,
+    Retired,
+}
+
+impl HostState {
+    pub(crate) fn of(host: &HostRow) -> Self {
+        match (host.retired, is_silent(host, Utc::now())) {
+            (true, _) => Self::Retired,
+            (false, true) => Self::Silent,
+            (false, false) => Self::Reporting,
+        }
+    }
+}
+
+/// A host that has missed six reports, with some slack for retries.
+pub(crate) fn is_silent(host: &HostRow, now: Time) -> bool {
+    now - host.last_seen > TimeDelta::milliseconds(6 * i64::from(host.interval_ms) + 2000)
+}

@@ -1,0 +1,139 @@
+//! One report's bytes, checked.
+//!
+//! Most of a report is its host's description, which is nearly always the same as last time. So a
+//! description is decoded and checked only when its digest is new.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError};
+
+use bytes::Bytes;
+use patchwatch_proto::{Host, Measurements, Report, Source, limits};
+use patchwatch_store::{Description, ValidReport};
+use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+use ring::digest::{SHA256, digest};
+
+#[derive(Default)]
+pub(super) struct ReportReader {
+    valid_descriptions: Mutex<HashSet<u128>>,
+}
+
+/// A report at the time that it states, and what can correct that time.
+pub(super) struct ParsedReport {
+    pub(super) report: ValidReport,
+    pub(super) boot_id: String,
+    pub(super) uptime_ms: Option<u64>,
+}
+
+/// `Report` on the wire, with its two parts left encoded.
+#[derive(Message)]
+struct Envelope {
+    #[prost(uint64, tag = "1")]
+    sequence: u64,
+    #[prost(int64, tag = "2")]
+    time: i64,
+    #[prost(uint64, optional, tag = "3")]
+    uptime_ms: Option<u64>,
+    #[prost(bytes = "bytes", tag = "4")]
+    host: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    measurements: Bytes,
+}
+
+/// The fields of `Host` that ingest needs of every report.
+#[derive(Message)]
+struct Essentials {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "4")]
+    boot_id: String,
+    #[prost(uint32, tag = "5")]
+    interval_ms: u32,
+}
+
+/// Above all of a report's limits together.
+const MOST_PARTS: usize = 10_000;
+const DESCRIPTIONS_REMEMBERED: usize = 400_000;
+
+impl ReportReader {
+    pub(super) fn read(&self, bytes: Bytes, json: bool) -> Result<ParsedReport, String> {
+        if bytes.len() > limits::REPORT_BYTES {
+            let (size, most) = (bytes.len(), limits::REPORT_BYTES);
+            return Err(format!("it has {size} bytes; keep a report within {most}"));
+        }
+        let bytes = if json { from_json(&bytes)?.encode_to_vec().into() } else { bytes };
+        let garbled = |error| format!("it is not a protobuf Report: {error}");
+        let Envelope { sequence, time, uptime_ms, host: encoded, measurements } =
+            Envelope::decode(bytes).map_err(garbled)?;
+        let digest = digest(&SHA256, &encoded)
+            .as_ref()
+            .first_chunk()
+            .map_or(0, |half| u128::from_le_bytes(*half));
+        let known = || self.valid_descriptions.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_known = known().contains(&digest);
+        let host = if is_known {
+            let Essentials { name, boot_id, interval_ms } =
+                Essentials::decode(&*encoded).map_err(garbled)?;
+            Host { name, boot_id, interval_ms, ..Host::default() }
+        } else {
+            Host::decode(&*encoded).map_err(garbled)?
+        };
+        if fields_in(&measurements) > MOST_PARTS {
+            return Err(format!(
+                "its measurements have over {MOST_PARTS} parts; send fewer streams or cores"
+            ));
+        }
+        let sums = Some(Measurements::decode(&*measurements).map_err(garbled)?);
+        let report = Report { sequence, time, uptime_ms, host: Some(host), measurements: sums };
+        report.validate().map_err(|error| error.to_string())?;
+        if !is_known {
+            let mut known = known();
+            if known.len() >= DESCRIPTIONS_REMEMBERED {
+                known.clear();
+            }
+            known.insert(digest);
+        }
+        let Host { name, boot_id, interval_ms, .. } = report.host.unwrap_or_default();
+        let description = Description { name, interval_ms, digest, encoded };
+        Ok(ParsedReport {
+            report: ValidReport { sequence, time, description, measurements },
+            boot_id,
+            uptime_ms,
+        })
+    }
+}
+
+/// Counts a protobuf message's fields. Decoded, each can take a hundred times its two bytes.
+pub(super) fn fields_in(mut bytes: &[u8]) -> usize {
+    let mut skip = || {
+        let (tag, kind) = decode_key(&mut bytes).ok()?;
+        skip_field(kind, tag, &mut bytes, DecodeContext::default()).ok()
+    };
+    std::iter::from_fn(&mut skip).count()
+}
+
+/// A misspelt field is refused, since it would otherwise read as a zero.
+fn from_json(bytes: &[u8]) -> Result<Report, String> {
+    if bytes.iter().filter(|&&byte| byte == b'{').count() > 2 * MOST_PARTS {
+        return Err(format!("it has over {} parts; send fewer streams or cores", 2 * MOST_PARTS));
+    }
+    let mut unknown = None;
+    let mut text = serde_json::Deserializer::from_slice(bytes);
+    let report = serde_ignored::deserialize(&mut text, |path| unknown = Some(path.to_string()));
+    if let Some(path) = unknown {
+        let path = path.replace("?.", "");
+        return Err(format!("it has the unknown field {path}; see Report in /api/v1/openapi.json"));
+    }
+    let report: Report = report.map_err(|error| format!("it is not a report: {error}"))?;
+    // In protobuf, an unknown source comes from a newer agent. In JSON it is a script's mistake.
+    let mut streams = report.measurements.iter().flat_map(|sums| &sums.streams);
+    if let Some(stream) = streams.find(|stream| Source::parse(&stream.source).is_none()) {
+        let known: Vec<_> = Source::ALL.iter().map(|source| source.as_str()).collect();
+        return Err(format!(
+            "the source of stream {:?} must be one of {}",
+            stream.name,
+            known.join(", ")
+        ));
+    }
+    Ok(report)
+}

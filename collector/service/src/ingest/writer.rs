@@ -1,0 +1,97 @@
+//! Gathering many requests' reports into one commit.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use patchwatch_store::{Receipt, Submission};
+use tokio::sync::{mpsc, oneshot};
+
+use super::IngestError;
+use crate::service::Service;
+
+pub(super) struct Writer {
+    queue: mpsc::Sender<Request>,
+    service: Service,
+}
+
+type Request = (Arc<Submission>, oneshot::Sender<Result<Receipt, IngestError>>);
+
+const QUEUED_REQUESTS: usize = 4096;
+const REPORTS_A_COMMIT: usize = 1000;
+
+impl Writer {
+    /// A writer that `waits_for_more` pauses for the other requests of the same batch window, since
+    /// a commit costs as much as ten reports.
+    pub(super) fn start(service: Service, waits_for_more: bool) -> Self {
+        let (queue, requests) = mpsc::channel(QUEUED_REQUESTS);
+        tokio::spawn(run(service.clone(), requests, waits_for_more));
+        Self { queue, service }
+    }
+
+    pub(super) async fn write(&self, submission: Arc<Submission>) -> Result<Receipt, IngestError> {
+        let (reply, receipt) = oneshot::channel();
+        if self.queue.try_send((submission, reply)).is_err() {
+            self.service.telemetry.refuse("overload");
+            return Err(IngestError::Overloaded);
+        }
+        receipt.await.unwrap_or(Err(IngestError::Overloaded))
+    }
+}
+
+async fn run(service: Service, mut requests: mpsc::Receiver<Request>, waits_for_more: bool) {
+    while let Some(first) = requests.recv().await {
+        if waits_for_more && requests.len() < REPORTS_A_COMMIT / 4 {
+            tokio::time::sleep(service.pace.batch_window() / 32).await;
+        }
+        let mut reports = first.0.reports.len();
+        let mut group = vec![first];
+        while reports < REPORTS_A_COMMIT
+            && let Ok(request) = requests.try_recv()
+        {
+            reports += request.0.reports.len();
+            group.push(request);
+        }
+        let mut groups = vec![group];
+        while let Some(mut group) = groups.pop() {
+            match commit(&service, &group).await {
+                Ok(receipts) => answer(group, receipts.into_iter().map(Ok)),
+                // Halving finds the request at fault, and its neighbours go through.
+                Err(error) if error.is_about_data() && group.len() > 1 => {
+                    groups.push(group.split_off(group.len() / 2));
+                    groups.push(group);
+                }
+                Err(error) => {
+                    tracing::warn!("{} requests were not committed: {error}", group.len());
+                    let error = match error.is_about_data() {
+                        true => IngestError::Malformed(error.to_string()),
+                        false => IngestError::Database(error.to_string()),
+                    };
+                    answer(group, std::iter::repeat(Err(error)));
+                }
+            }
+        }
+    }
+}
+
+async fn commit(service: &Service, group: &[Request]) -> patchwatch_store::Result<Vec<Receipt>> {
+    let submissions: Vec<_> = group.iter().map(|(submission, _)| &**submission).collect();
+    let _timer = service.telemetry.commit_seconds.start_timer();
+    let receipts =
+        service.store.ingest(&submissions, service.settings.max_hosts, Utc::now()).await?;
+    let [stored_total, duplicate_total] = ["stored", "duplicate"]
+        .map(|outcome| service.telemetry.reports.with_label_values(&[outcome]));
+    for receipt in &receipts {
+        if let Receipt::Committed { stored, duplicates } = *receipt {
+            stored_total.inc_by(stored.into());
+            duplicate_total.inc_by(duplicates.into());
+        }
+    }
+    Ok(receipts)
+}
+
+fn answer(group: Vec<Request>, replies: impl Iterator<Item = Result<Receipt, IngestError>>) {
+    for ((_, reply), outcome) in group.into_iter().zip(replies) {
+        // A sender that hung up will send again, and be told of duplicates.
+        let _ = reply.send(outcome);
+    }
+}

@@ -1,0 +1,129 @@
+//! The collector's background work, and how often each part runs.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chrono::Utc;
+use patchwatch_store::Tier;
+use tokio::task::JoinSet;
+
+use crate::service::{Backlog, Service};
+use crate::{Result, alerts, measurements, patches, rollouts, steps, webhooks};
+
+/// Starts every job. Each does its work in transactions, so dropping the set loses nothing.
+pub fn start(service: &Service) -> Result<JoinSet<()>> {
+    let mut jobs = Jobs { set: JoinSet::new(), service: service.clone() };
+    jobs.repeat("patch_events", async |service| patches::examine(&service.store).await);
+    let steady = Arc::default();
+    jobs.repeat("minutes", move |service| roll_and_watch(service, Arc::clone(&steady)));
+    jobs.repeat("hours", async |service| {
+        let rolled = measurements::roll(&service.store, Tier::Minutes).await?;
+        Ok(if rolled.is_empty() { Backlog::Empty } else { Backlog::More })
+    });
+    jobs.repeat("verdicts", async |service| rollouts::judge_next(&service).await);
+    jobs.repeat("alerts", async |service| alerts::reconcile(&service).await);
+    let dispatcher = webhooks::Dispatcher::new()?;
+    jobs.repeat("webhooks", move |service| dispatcher.clone().dispatch(service));
+    jobs.periodically("expiry", Duration::from_secs(300), |service| async move {
+        expire(&service).await
+    });
+    jobs.periodically("slow_steps", Duration::from_secs(3600), |service| async move {
+        steps::slow_steps(&service).await
+    });
+    Ok(jobs.set)
+}
+
+struct Jobs {
+    set: JoinSet<()>,
+    service: Service,
+}
+
+impl Jobs {
+    fn repeat<F>(&mut self, name: &'static str, round: impl Fn(Service) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<Backlog>> + Send + 'static,
+    {
+        let service = self.service.clone();
+        self.set.spawn(async move {
+            let mut failing = false;
+            loop {
+                let started = Instant::now();
+                let outcome = finish(name, &service, round(service.clone()), &mut failing).await;
+                if outcome == Backlog::Empty {
+                    // Resting four times as long as a round took keeps a slow job to a fifth of a core.
+                    let rest = if failing { Duration::ZERO } else { started.elapsed() * 4 };
+                    tokio::time::sleep(rest.min(Duration::from_secs(30)).max(service.pace.tick()))
+                        .await;
+                }
+            }
+        });
+    }
+
+    /// Runs a job once a period, on whichever collector asks first.
+    fn periodically<F>(&mut self, name: &'static str, period: Duration, job: fn(Service) -> F)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let service = self.service.clone();
+        self.set.spawn(async move {
+            let mut failing = false;
+            loop {
+                let own = service.clone();
+                let round = async move {
+                    if own.store.claim_job(name, period).await? {
+                        job(own).await?;
+                    }
+                    Ok(Backlog::Empty)
+                };
+                finish(name, &service, round, &mut failing).await;
+                tokio::time::sleep(Duration::from_secs(30)).await;
+            }
+        });
+    }
+}
+
+/// Runs one round as a task of its own, so that even a panic only fails that round.
+async fn finish(
+    name: &'static str,
+    service: &Service,
+    round: impl Future<Output = Result<Backlog>> + Send + 'static,
+    failing: &mut bool,
+) -> Backlog {
+    let started = Instant::now();
+    let mut task = JoinSet::new();
+    task.spawn(round);
+    let outcome = match task.join_next().await {
+        Some(joined) => joined.unwrap_or_else(|panic| Err(panic.into())),
+        None => Ok(Backlog::Empty),
+    };
+    service
+        .telemetry
+        .job_seconds
+        .with_label_values(&[name])
+        .inc_by(started.elapsed().as_secs_f64());
+    let was_failing = std::mem::replace(failing, outcome.is_err());
+    outcome.unwrap_or_else(|error| {
+        service.telemetry.job_failures.with_label_values(&[name]).inc();
+        if !was_failing {
+            tracing::warn!("the {name} job failed, and will keep trying: {error:#}");
+        }
+        Backlog::Empty
+    })
+}
+
+async fn roll_and_watch(service: Service, steady: Arc<steps::SteadyHosts>) -> Result<Backlog> {
+    let rolled = measurements::roll(&service.store, Tier::Reports).await?;
+    let reports: usize = rolled.iter().map(|host| host.samples.len()).sum();
+    let busy = rolled.len() >= 50 || reports >= 1000 || rolled.iter().any(|host| host.has_more);
+    steps::recent_steps(&service.store, rolled, &steady).await?;
+    Ok(if busy { Backlog::More } else { Backlog::Empty })
+}
+
+async fn expire(service: &Service) -> Result<()> {
+    let now = Utc::now();
+    service.store.retire_hosts_silent_since(now - service.settings.retire_after).await?;
+    for partition in service.store.expire(&service.settings.retention, now).await? {
+        tracing::info!("dropped the expired partition {partition}");
+    }
+    Ok(())
+}

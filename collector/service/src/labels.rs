@@ -1,0 +1,44 @@
+//! Label filters and selectors, as people give them.
+
+use patchwatch_analysis::label;
+use patchwatch_proto::{check_name, limits};
+use patchwatch_store::Labels;
+
+use crate::error::require;
+use crate::{Error, Result};
+
+/// Filters given as `label=NAME=VALUE`.
+pub fn parse(filters: &[String]) -> Result<Labels> {
+    let mut labels = Labels::new();
+    for filter in filters {
+        let (name, value) = filter.split_once('=').ok_or_else(|| {
+            Error::invalid(format!("label {filter:?} has no value; write label=NAME=VALUE"))
+        })?;
+        if labels.insert(name.into(), value.into()).is_some_and(|other| other != value) {
+            return Err(Error::invalid(format!(
+                "label {name:?} is given two values, and nothing has both; ask once for each"
+            )));
+        }
+    }
+    Ok(labels)
+}
+
+pub(crate) fn check_selector(selector: &Labels) -> Result<()> {
+    let most = limits::LABELS;
+    require(selector.len() <= most, format!("where has too many labels; give at most {most}"))?;
+    for (label, value) in selector {
+        check_name("a label in where", label)?;
+        check_name("a value in where", value)?;
+    }
+    Ok(())
+}
+
+/// Whether `labels` has every label of `selector`.
+pub(crate) fn matches(labels: &Labels, selector: &Labels) -> bool {
+    selector.iter().all(|(name, value)| labels.get(name) == Some(value))
+}
+
+/// Whether a host, a series or a selector belongs to the demo.
+pub fn is_simulated(labels: &Labels) -> bool {
+    labels.get(label::SIMULATED).is_some_and(|value| value == "true")
+}

@@ -1,0 +1,33 @@
+//! Every use case and background job of the collector, a folder each.
+//!
+//! A use case is a function that takes the [`Service`], and returns plain data or an [`Error`].
+//! Nothing here knows of routes, flags or HTML.
+
+pub mod access;
+pub mod alerts;
+pub mod digest;
+mod error;
+pub mod fleet;
+pub mod http_client;
+pub mod imports;
+pub mod ingest;
+pub mod jobs;
+pub mod labels;
+pub mod measurements;
+pub mod overview;
+mod pace;
+pub mod page;
+pub mod patches;
+pub mod rollouts;
+mod service;
+pub mod simulation;
+pub mod steps;
+mod telemetry;
+pub mod webhooks;
+
+pub use patchwatch_store::{Labels, Retention, Span, Time, time_of};
+
+pub use self::error::{Error, Result};
+pub use self::pace::Pace;
+pub use self::service::{Service, Settings, compute};
+pub use self::telemetry::Telemetry;

@@ -1,0 +1,148 @@
+//! Telemetry over time. Each point's percentiles come from that point's merged histogram.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use patchwatch_proto::Measurements;
+use patchwatch_store::{Grain, Tier, time_of};
+use patchwatch_summary::{
+    DAY, FIVE_MINUTES, HostMetric, Kept, Sample, StreamKey, StreamMetric, Total, floor,
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::latency::StreamView;
+use super::query::{RangeQuery, Whose};
+use super::read::{Measured, RangeRead, Subject};
+use super::samples::unit_of;
+use crate::{Result, Service};
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Series)]
+pub struct SeriesView {
+    metric: &'static str,
+    unit: &'static str,
+    /// Null for a metric of the host itself.
+    stream: Option<StreamView>,
+    /// The width of each point.
+    step_seconds: f64,
+    /// A time without a reading has no point. Over several hosts, rates are those of one host.
+    points: Vec<PointView>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Point)]
+pub(super) struct PointView {
+    time: DateTime<Utc>,
+    value: f32,
+}
+
+const MOST_POINTS: usize = 1500;
+/// Histograms held at once, at about 6 kB each.
+const MOST_HISTOGRAMS: usize = 4000;
+/// These name one core, which means nothing across hosts.
+const ONE_HOST_ONLY: [HostMetric; 1] = [HostMetric::CpuHottestCore];
+
+pub async fn series(
+    service: &Service,
+    whose: Whose<'_>,
+    query: &RangeQuery,
+) -> Result<Measured<SeriesView>> {
+    let subject = Subject::find(service, whose, &query.label).await?;
+    let (paging, read) = (query.paging()?, RangeRead::plan(service, subject, query).await?);
+    let (mut samples, width) = merged_samples(service, &read).await?;
+    samples.sort_by_key(|sample| sample.start);
+
+    let is_wanted =
+        |name: &str| query.metric.is_empty() || query.metric.iter().any(|asked| asked == name);
+    let several = read.subject.hosts().len() > 1;
+    let mut all = BTreeMap::<(Option<&StreamKey>, &'static str), Vec<PointView>>::new();
+    for sample in &samples {
+        let own = HostMetric::ALL
+            .iter()
+            .filter(|m| query.stream.is_none() && !(several && ONE_HOST_ONLY.contains(m)));
+        let own = own.map(|&metric| (None, metric.name(), sample.host(metric)));
+        let streams = sample.streams().iter().enumerate();
+        let streams = streams
+            .filter(|(_, key)| query.stream.as_deref().is_none_or(|name| name == key.name()));
+        let streams = streams.flat_map(|(index, key)| {
+            StreamMetric::ALL
+                .iter()
+                .map(move |&metric| (Some(key), metric.name(), sample.stream(index, metric)))
+        });
+        for (stream, metric, value) in own.chain(streams) {
+            if let Some(value) = value.filter(|_| is_wanted(metric)) {
+                all.entry((stream, metric))
+                    .or_default()
+                    .push(PointView { time: time_of(sample.start), value: value as f32 });
+            }
+        }
+    }
+    Ok(read.answer(paging.slice(all).map(|((stream, metric), points)| SeriesView {
+        metric,
+        unit: unit_of(metric).unwrap_or_default(),
+        stream: stream.map(StreamView::from),
+        step_seconds: width as f64 / 1000.0,
+        points,
+    })))
+}
+
+/// In no order, with the width of each.
+pub(crate) async fn merged_samples(
+    service: &Service,
+    read: &RangeRead<'_>,
+) -> Result<(Vec<Sample>, i64)> {
+    let alone = match &read.subject {
+        Subject::Host(host, observers) if observers.is_empty() => Some(host.id),
+        _ => None,
+    };
+    let mut samples = Vec::new();
+    let mut blocks = Blocks::new(read.row_ms);
+    match (alone, read.tier) {
+        // Reports drift against any grid, so one host's keep their own times.
+        (Some(_), Tier::Reports) if read.span.length() / read.interval_ms <= 3600 => {
+            read.visit(|start, sums| {
+                samples.push(Sample::of(start, &Total::of(sums), Kept::Minute))
+            })
+            .await?;
+        }
+        (Some(host), Tier::Hours) if read.span.length() <= 3 * DAY => {
+            blocks = Blocks::new(FIVE_MINUTES);
+            service
+                .store
+                .read_samples(&[(host, read.span)], Grain::FiveMinutes, |_, one| samples.push(one))
+                .await?;
+        }
+        _ => read.visit(|start, sums| blocks.add(start, sums)).await?,
+    }
+    samples
+        .extend(blocks.totals.iter().map(|(start, total)| Sample::of(*start, total, Kept::Minute)));
+    Ok((samples, blocks.width))
+}
+
+/// Totals by block of time. The blocks double in width when there are too many to hold.
+struct Blocks {
+    width: i64,
+    totals: BTreeMap<i64, Total>,
+    histograms: usize,
+}
+
+impl Blocks {
+    fn new(width: i64) -> Self {
+        Self { width, totals: BTreeMap::new(), histograms: 0 }
+    }
+
+    fn add(&mut self, start: i64, sums: &Measurements) {
+        let total = self.totals.entry(floor(start, self.width)).or_default();
+        self.histograms -= total.streams().len();
+        total.add(sums);
+        self.histograms += total.streams().len();
+        while self.totals.len() > MOST_POINTS || self.histograms > MOST_HISTOGRAMS {
+            self.width *= 2;
+            for (start, total) in std::mem::take(&mut self.totals) {
+                self.totals.entry(floor(start, self.width)).or_default().merge(&total);
+            }
+            self.histograms = self.totals.values().map(|total| total.streams().len()).sum();
+        }
+    }
+}

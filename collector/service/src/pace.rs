@@ -1,0 +1,48 @@
+//! How often the collector works, which follows its fastest agent.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Time scales follow the fastest agent, so that a lab at one second need not wait as a fleet does.
+pub struct Pace {
+    shortest_interval_ms: AtomicU32,
+    epoch: Instant,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { shortest_interval_ms: AtomicU32::new(u32::MAX), epoch: Instant::now() }
+    }
+}
+
+impl Pace {
+    pub fn observe(&self, interval_ms: u32) {
+        self.shortest_interval_ms.fetch_min(interval_ms, Ordering::Relaxed);
+    }
+
+    /// How often background jobs look for work.
+    pub fn tick(&self) -> Duration {
+        self.interval().clamp(Duration::from_millis(250), Duration::from_secs(10))
+    }
+
+    /// How long a report may wait to be handled together with others. With the commit, that stays
+    /// under a second.
+    pub fn batch_window(&self) -> Duration {
+        self.interval().min(Duration::from_secs(10)) * 7 / 100
+    }
+
+    /// When the current batch window ends.
+    pub fn next_batch(&self) -> Instant {
+        let windows = self.epoch.elapsed().div_duration_f64(self.batch_window());
+        self.epoch + self.batch_window().mul_f64(windows.floor() + 1.0)
+    }
+
+    fn interval(&self) -> Duration {
+        match self.shortest_interval_ms.load(Ordering::Relaxed) {
+            u32::MAX => Duration::from_secs(1),
+            millis => Duration::from_millis(millis.into()),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What differs between two fingerprints, leaving out what only looks different.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use patchwatch_proto::Fingerprint;
+use serde::{Deserialize, Serialize};
+
+/// One setting of a fingerprint that changed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Change {
+    /// `kernel`, `boot_options`, `microcode`, `pti`, `mitigations.FLAW` or `database_flags.NAME`.
+    pub setting: String,
+    /// Null for a flaw that the old kernel did not know.
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+pub(crate) const KERNEL: &str = "kernel";
+pub(crate) const BOOT_OPTIONS: &str = "boot_options";
+pub(crate) const MICROCODE: &str = "microcode";
+pub(crate) const PTI: &str = "pti";
+pub(crate) const MITIGATION: &str = "mitigations.";
+pub(crate) const DATABASE_FLAG: &str = "database_flags.";
+
+/// The changes, the one that names the patch first. A reading that is missing changes nothing.
+pub(super) fn between(old: &Fingerprint, new: &Fingerprint) -> Vec<Change> {
+    let mut changes = Vec::new();
+    let mut compare =
+        |setting: String, before: Option<&str>, after: Option<&str>, may_appear: bool| {
+            let differs = before.map(normalised) != after.map(normalised);
+            if differs && (may_appear || before.is_some() && after.is_some()) {
+                let (before, after) = (before.map(str::to_owned), after.map(str::to_owned));
+                changes.push(Change { setting, before, after });
+            }
+        };
+    let switch = |on: Option<bool>| on.map(|on| if on { "on" } else { "off" });
+    let options =
+        [old, new].map(|print| print.kernel.as_ref().map(|_| print.boot_options.join(" ")));
+    compare(KERNEL.into(), old.kernel.as_deref(), new.kernel.as_deref(), false);
+    compare(BOOT_OPTIONS.into(), options[0].as_deref(), options[1].as_deref(), false);
+    compare(MICROCODE.into(), old.microcode.as_deref(), new.microcode.as_deref(), false);
+    compare(PTI.into(), switch(old.pti), switch(new.pti), false);
+    let new_kernel = old.kernel.is_some() && new.kernel.is_some() && old.kernel != new.kernel;
+    for (prefix, old, new, may_appear) in [
+        (MITIGATION, &old.mitigations, &new.mitigations, new_kernel),
+        (DATABASE_FLAG, &old.database_flags, &new.database_flags, false),
+    ] {
+        for name in old.keys().chain(new.keys().filter(|name| !old.contains_key(*name))) {
+            let [before, after] = [old, new].map(|map| map.get(name).map(String::as_str));
+            compare(format!("{prefix}{name}"), before, after, may_appear);
+        }
+    }
+    changes
+}
+
+/// `new`, with what it lacks taken from `old`: a stopped database keeps the flags that it had.
+pub(super) fn carried_forward(old: &Fingerprint, new: &Fingerprint) -> Fingerprint {
+    let overlay = |old: &BTreeMap<String, String>, new: &BTreeMap<String, String>| {
+        old.clone().into_iter().chain(new.clone()).collect()
+    };
+    if new.kernel.is_some() && new.kernel != old.kernel {
+        let database_flags = overlay(&old.database_flags, &new.database_flags);
+        return Fingerprint { database_flags, ..new.clone() };
+    }
+    Fingerprint {
+        kernel: old.kernel.clone(),
+        microcode: new.microcode.clone().or(old.microcode.clone()),
+        pti: new.pti.or(old.pti),
+        mitigations: overlay(&old.mitigations, &new.mitigations),
+        boot_options: if new.kernel.is_some() { new } else { old }.boot_options.clone(),
+        database_flags: overlay(&old.database_flags, &new.database_flags),
+    }
+}
+
+/// Kernels reword their texts with no change in behaviour.
+pub(super) fn normalised(text: &str) -> String {
+    text.trim()
+        .to_lowercase()
+        .replace("; ", ", ")
+        .replace("enhanced / automatic ibrs", "enhanced ibrs")
+}
+
+impl Change {
+    /// Both values in words.
+    pub fn sides(&self) -> [&str; 2] {
+        [&self.before, &self.after]
+            .map(|text| text.as_deref().filter(|text| !text.is_empty()).unwrap_or("none"))
+    }
+
+    /// The setting, or for a mitigation only its flaw.
+    pub fn subject(&self) -> &str {
+        self.setting.trim_start_matches(MITIGATION)
+    }
+
+    /// Changes as they are stored. What this release cannot read is left out.
+    pub(crate) fn all_in(stored: Option<serde_json::Value>) -> Vec<Self> {
+        stored.and_then(|value| serde_json::from_value(value).ok()).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [before, after] = self.sides();
+        write!(to, "{}: {before} -> {after}", self.subject())
+    }
+}

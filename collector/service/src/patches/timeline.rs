@@ -1,0 +1,114 @@
+//! One host's patch events, from its descriptions in time order.
+
+use patchwatch_analysis::{EventKind, LevelChange, PatchLog};
+use patchwatch_proto::Fingerprint;
+use patchwatch_store::{NewEvent, NewRollout, StateRow};
+
+use super::changes::{
+    Change, KERNEL, normalised, {self},
+};
+use super::level;
+
+/// `joined` is how the host differed at birth from its peers, if it was born into a rollout.
+pub(super) fn events(
+    states: &[StateRow],
+    joined: Option<Vec<Change>>,
+) -> serde_json::Result<Vec<NewEvent>> {
+    let (mut log, mut events) = (PatchLog::default(), Vec::new());
+    let mut record = |time, kind, rollout, changes: &[Change]| {
+        serde_json::to_value(changes)
+            .map(|changes| events.push(NewEvent { time, kind, rollout, changes }))
+    };
+    if let (Some(first), Some(changes)) = (states.first(), joined) {
+        for (_, rollout) in outcomes(&mut log, &changes) {
+            record(first.time, EventKind::Joined, Some(rollout), &changes)?;
+        }
+    }
+    let (mut known, mut boot) = (Fingerprint::default(), None);
+    for StateRow { time, description, .. } in states {
+        let print = description.fingerprint.clone().unwrap_or_default();
+        let changes = changes::between(&known, &print);
+        known = changes::carried_forward(&known, &print);
+        let rebooted =
+            boot.replace(&description.boot_id).is_some_and(|id| *id != description.boot_id);
+        if changes.is_empty() && rebooted {
+            record(*time, EventKind::Restarted, None, &changes)?;
+        }
+        for (kind, rollout) in outcomes(&mut log, &changes) {
+            record(*time, kind, Some(rollout), &changes)?;
+        }
+    }
+    Ok(events)
+}
+
+/// The events that one moment's changes amount to.
+fn outcomes(log: &mut PatchLog<NewRollout>, changes: &[Change]) -> Vec<(EventKind, NewRollout)> {
+    let comparable = |change: &Change| LevelChange {
+        setting: change.setting.clone(),
+        before: change.before.as_deref().map(normalised),
+        after: change.after.as_deref().map(normalised),
+        resets_others: change.setting == KERNEL,
+    };
+    let Some(rollout) = level::reached_by(changes) else { return Vec::new() };
+    log.record(&changes.iter().map(comparable).collect::<Vec<_>>(), rollout, |_| false)
+}
+
+#[cfg(test)]
+mod tests {
+    use patchwatch_store::time_of;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Each state is a boot id and a fingerprint.
+    fn story(states: &[(&str, Value)]) -> Vec<String> {
+        let states = (0..).zip(states).map(|(time, (boot, print))| StateRow {
+            host: 1,
+            time: time_of(time),
+            description: serde_json::from_value(json!({"boot_id": boot, "fingerprint": print}))
+                .unwrap(),
+            examined: false,
+        });
+        let events = events(&states.collect::<Vec<_>>(), None).unwrap().into_iter();
+        events
+            .map(|e| format!("{} {}", e.kind.as_str(), e.rollout.map(|r| r.id).unwrap_or_default()))
+            .collect()
+    }
+
+    #[test]
+    fn patches_reboots_and_rollbacks_are_told_apart() {
+        let boots = [("a", "1"), ("b", "1"), ("c", "2"), ("d", "3"), ("e", "1"), ("f", "2")];
+        assert_eq!(
+            story(&boots.map(|(boot, kernel)| (boot, json!({"kernel": kernel})))),
+            ["restarted ", "patched 2", "patched 3", "rolled_back 2", "rolled_back 3", "patched 2"]
+        );
+    }
+
+    #[test]
+    fn a_stopped_database_changes_nothing_and_a_restarted_one_can() {
+        let flag = |value: &str| json!({"kernel": "1", "database_flags": {"redis.ib": value}});
+        let stopped = json!({"kernel": "1"});
+        let states =
+            [stopped.clone(), flag("on"), stopped.clone(), flag("on"), stopped, flag("off")];
+        assert_eq!(story(&states.map(|print| ("a", print))), ["patched redis.ib=off"]);
+    }
+
+    #[test]
+    fn rewording_and_unreadable_files_are_no_patch() {
+        let text =
+            |text: &str| json!({"kernel": "1", "pti": true, "mitigations": {"spectre_v2": text}});
+        let states = [
+            text("Mitigation: Enhanced IBRS, IBPB: conditional"),
+            json!({}),
+            text("Mitigation: Enhanced / Automatic IBRS; IBPB: conditional"),
+        ];
+        assert!(story(&states.map(|print| ("a", print))).is_empty());
+    }
+
+    #[test]
+    fn a_costlier_mitigation_in_the_same_state_is_a_patch() {
+        let text = |text: &str| ("a", json!({"kernel": "1", "mitigations": {"spectre_v2": text}}));
+        let states = [text("Mitigation: Retpolines"), text("Mitigation: IBRS")];
+        assert_eq!(story(&states), ["patched spectre_v2-mitigated"]);
+    }
+}

@@ -1,0 +1,102 @@
+//! What follows from a verdict: why it costs, who is next, and what to do.
+
+mod advice;
+mod forecast;
+mod study;
+mod view;
+mod why;
+mod words;
+
+use std::collections::BTreeMap;
+
+use patchwatch_store::{HostRow, Store};
+
+pub(crate) use self::study::Basis;
+use self::study::Study;
+pub use self::view::*;
+use crate::Result;
+use crate::patches::{Change, KERNEL};
+use crate::service::Service;
+
+const CPU_LIMIT_PCT: f64 = 85.0;
+const CORE_LIMIT_PCT: f64 = 90.0;
+
+/// Gathers a rollout's cohorts, since some findings compare them.
+#[derive(Default)]
+pub(crate) struct Explainer<'a> {
+    studies: Vec<Study<'a>>,
+    explanations: Vec<Explanation>,
+    forecast: Forecast,
+}
+
+impl<'a> Explainer<'a> {
+    /// Only cohorts that are whole instance types can have `forecast`.
+    pub(crate) async fn add(
+        &mut self,
+        service: &Service,
+        basis: Basis<'a>,
+        forecast: bool,
+    ) -> Result<()> {
+        let mut study = Study::of(service, basis).await?;
+        let separator = why::separator(&[&study]);
+        separator.iter().for_each(|separator| study.narrow(separator));
+        let why = why::explain(&study, separator);
+        if forecast {
+            let separator = why.separator.as_ref().map(|separator| separator.label.as_str());
+            self.forecast.add(service, &study, separator).await?;
+        }
+        study.patched.iter_mut().for_each(|host| host.before = Vec::new());
+        self.studies.push(study);
+        self.explanations.push(why);
+        Ok(())
+    }
+
+    /// Refuses a forecast for the instance types among `hosts` that still run the kernel which the
+    /// rollout replaces, and that it has not reached.
+    pub(crate) async fn add_unreached(&mut self, store: &Store, hosts: &[HostRow]) -> Result<()> {
+        let mut types = BTreeMap::<_, Vec<_>>::new();
+        for host in hosts.iter().filter(|host| !host.retired) {
+            types.entry(&host.instance_type).or_default().push(host);
+        }
+        types.retain(|kind, _| {
+            self.studies.iter().all(|study| study.impact.instance_type != **kind)
+        });
+        let firsts: Vec<_> = types.values().map(|hosts| hosts[0].id).collect();
+        for ((kind, hosts), (first, _)) in types.into_iter().zip(store.descriptions(&firsts).await?)
+        {
+            let kernel = first.fingerprint.and_then(|print| print.kernel);
+            let replaces = |change: &Change| change.setting == KERNEL && change.before == kernel;
+            if self.studies.iter().flat_map(|study| &study.changes).any(replaces) {
+                self.forecast.refused.push(NoForecast {
+                    instance_type: kind.clone(),
+                    hosts: hosts.iter().map(|host| host.name.clone()).collect(),
+                    reason: "no host of that type is patched yet".into(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn conclude(self) -> (Vec<Explanation>, Forecast, Vec<Advice>) {
+        let Self { studies, mut explanations, mut forecast } = self;
+        let all: Vec<_> = studies.iter().collect();
+        if let Some(separator) = (all.len() > 1).then(|| why::separator(&all)).flatten() {
+            let is_worst = |host: &study::Patched| {
+                host.facts().get(&separator.label)
+                    == separator.groups.first().map(|group| &group.value)
+            };
+            for (study, why) in studies.iter().zip(&mut explanations) {
+                if study.hurt_by_pct.is_some()
+                    && why.separator.is_none()
+                    && study.patched.iter().any(is_worst)
+                {
+                    why.separate(separator.clone(), "all patched hosts");
+                }
+            }
+        }
+        forecast.conclude();
+        let advice = advice::advise(&studies, &explanations, &forecast);
+        explanations.retain(|why| !why.text.is_empty());
+        (explanations, forecast, advice)
+    }
+}

@@ -1,0 +1,107 @@
+//! Which live hosts a rollout has reached, and when.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::Utc;
+use patchwatch_analysis::EventKind;
+use patchwatch_store::{HostFilter, HostId, HostRow, Labels, Mark, RolloutRow, Store, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::labels::is_simulated;
+use crate::patches::is_marked;
+
+/// How far a rollout has come in the instance types that it has reached.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Progress {
+    pub patched: usize,
+    pub rolled_back: usize,
+    pub total: usize,
+}
+
+pub(super) struct Exposure {
+    pub(super) rollout: String,
+    /// The rollout belongs to the demo.
+    pub(super) simulated: bool,
+    /// All real hosts, or else all simulated ones.
+    pub(super) hosts: Vec<HostRow>,
+    pub(super) reached: BTreeMap<HostId, Reach>,
+    /// Those of every rollout.
+    pub(super) marks: Vec<Mark>,
+}
+
+/// The first and last time that the rollout touched a host.
+pub(super) struct Reach {
+    pub(super) first: Time,
+    pub(super) last: Time,
+    pub(super) rolled_back: bool,
+}
+
+/// Hosts that share some labels, of which the rollout has reached at least one.
+pub(super) struct LiveCohort<'a> {
+    pub(super) labels: Labels,
+    pub(super) hosts: Vec<&'a HostRow>,
+}
+
+impl Exposure {
+    pub(super) async fn load(store: &Store, rollout: &RolloutRow) -> Result<Self> {
+        let events = store.rollout_events(&rollout.id).await?;
+        let (mut hosts, marks) = (store.hosts(&HostFilter::default()).await?, store.marks().await?);
+        let mut touches: Vec<_> =
+            events.iter().map(|e| (e.time, e.host_id, e.kind == EventKind::RolledBack)).collect();
+        for mark in
+            marks.iter().filter(|mark| mark.rollout_id == rollout.id && mark.time <= Utc::now())
+        {
+            let marked = hosts.iter().filter(|host| is_marked(host, mark));
+            touches.extend(marked.map(|host| (mark.time, host.id, false)));
+        }
+        touches.sort_unstable();
+        let mut reached = BTreeMap::new();
+        for (time, host, rolled_back) in touches {
+            let reach =
+                reached.entry(host).or_insert(Reach { first: time, last: time, rolled_back });
+            (reach.last, reach.rolled_back) = (time, rolled_back);
+        }
+        let own_marks =
+            marks.iter().filter(|mark| mark.rollout_id == rollout.id).map(|mark| &mark.selector);
+        let touched =
+            hosts.iter().filter(|host| reached.contains_key(&host.id)).map(|host| &host.labels);
+        let simulated = own_marks.chain(touched).map(is_simulated).min().unwrap_or(false);
+        hosts.retain(|host| is_simulated(&host.labels) == simulated);
+        Ok(Self { rollout: rollout.id.clone(), simulated, hosts, reached, marks })
+    }
+
+    /// When a host got the patch, if it has it now.
+    pub(super) fn patched_since(&self, host: &HostRow) -> Option<Time> {
+        self.reached.get(&host.id).filter(|reach| !reach.rolled_back).map(|reach| reach.last)
+    }
+
+    pub(super) fn cohorts(&self, by: &[String]) -> Vec<LiveCohort<'_>> {
+        let mut cohorts = BTreeMap::<Labels, Vec<_>>::new();
+        for host in &self.hosts {
+            let labels =
+                by.iter().filter_map(|name| Some((name.clone(), host.labels.get(name)?.clone())));
+            cohorts.entry(labels.collect()).or_default().push(host);
+        }
+        cohorts.retain(|_, hosts| hosts.iter().any(|host| self.reached.contains_key(&host.id)));
+        cohorts.into_iter().map(|(labels, hosts)| LiveCohort { labels, hosts }).collect()
+    }
+
+    /// The hosts in service of the instance types that the rollout has reached.
+    pub(super) fn concerned(&self) -> impl Iterator<Item = &HostRow> {
+        let reached = self.hosts.iter().filter(|host| self.reached.contains_key(&host.id));
+        let kinds: BTreeSet<_> = reached.map(|host| &host.instance_type).collect();
+        self.hosts.iter().filter(move |host| !host.retired && kinds.contains(&host.instance_type))
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        let mut progress = Progress::default();
+        for host in self.concerned() {
+            let rolled_back = self.reached.get(&host.id).map(|reach| reach.rolled_back);
+            progress.total += 1;
+            progress.patched += usize::from(rolled_back == Some(false));
+            progress.rolled_back += usize::from(rolled_back == Some(true));
+        }
+        progress
+    }
+}

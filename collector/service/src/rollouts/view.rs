@@ -1,0 +1,99 @@
+//! Rollouts as they are listed and served.
+
+use chrono::{DateTime, Utc};
+use patchwatch_analysis::Impact;
+use patchwatch_store::RolloutRow;
+use patchwatch_summary::RolloutKind;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::explain::{Advice, Explanation, Forecast};
+use super::exposure::Progress;
+use super::judge::{ever_judged, find, judged, whole_forecast};
+use super::judgement::{Judgement, known_advice};
+use crate::page::{Page, PageQuery};
+use crate::patches::Change;
+use crate::{Result, Service, patches};
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Rollout {
+    /// Never changes.
+    pub id: String,
+    pub name: String,
+    /// `kernel`, `microcode`, `setting`, `declared` or `imported`.
+    #[schema(value_type = String)]
+    pub kind: RolloutKind,
+    pub started_at: DateTime<Utc>,
+    /// There was news of it within a day, or within a week while some hosts wait.
+    pub in_progress: bool,
+    /// It rests on imported files or declared dates over 14 days old, and so raises no alert.
+    pub historical: bool,
+    pub hosts: Progress,
+    /// What it changed on most of its hosts.
+    pub fingerprint_changes: Vec<Change>,
+    pub judged_at: Option<DateTime<Utc>>,
+    /// One for each patched cohort.
+    pub impacts: Vec<Impact>,
+    /// It is about the simulated fleet of `up --demo`.
+    pub simulated: bool,
+    /// Why, for each cohort of which there is something to say.
+    pub explanations: Vec<Explanation>,
+    pub forecast: Forecast,
+    #[serde(deserialize_with = "known_advice")]
+    pub advice: Vec<Advice>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Grouping {
+    /// Form cohorts by this label, not by instance type. May be repeated.
+    #[serde(default)]
+    pub by: Vec<String>,
+}
+
+/// Earliest first, each with its latest stored verdicts.
+pub async fn list(service: &Service, query: &PageQuery) -> Result<Page<Rollout>> {
+    let (paging, mut items) = (query.paging::<String>()?, Vec::new());
+    patches::examine(&service.store).await?;
+    for row in service.store.rollouts(paging.after.as_deref(), paging.fetch()).await? {
+        let row = ever_judged(service, row).await?;
+        items.push(view(service, &row, Judgement::of(&row)).await?);
+    }
+    Ok(paging.page(items, |rollout| rollout.id.clone()))
+}
+
+/// One rollout, by id or name, with current verdicts.
+pub async fn rollout(service: &Service, id: &str, by: Vec<String>) -> Result<Rollout> {
+    let (row, judgement) = judged(service, id, by).await?;
+    view(service, &row, judgement).await
+}
+
+/// Forecasts every unpatched host afresh.
+pub async fn forecast(service: &Service, id: &str) -> Result<Forecast> {
+    patches::examine(&service.store).await?;
+    whole_forecast(service, &find(service, id).await?).await
+}
+
+pub(crate) async fn view(
+    service: &Service,
+    row: &RolloutRow,
+    judgement: Judgement,
+) -> Result<Rollout> {
+    Ok(Rollout {
+        in_progress: judgement.is_in_progress(row),
+        historical: judgement.historical,
+        fingerprint_changes: patches::typical_changes(&service.store, &row.id, None).await?,
+        id: row.id.clone(),
+        name: row.name.clone(),
+        kind: row.kind,
+        started_at: row.started_at,
+        hosts: judgement.progress,
+        judged_at: row.judged_at,
+        impacts: judgement.impacts,
+        simulated: judgement.simulated,
+        explanations: judgement.explanations,
+        forecast: judgement.forecast,
+        advice: judgement.advice,
+    })
+}

@@ -1,0 +1,72 @@
+//! What every part of a running collector shares.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use patchwatch_store::{Retention, Store};
+use tokio::sync::Semaphore;
+
+use crate::{Pace, Result, Telemetry};
+
+#[derive(Clone)]
+pub struct Service {
+    pub(crate) store: Store,
+    pub(crate) settings: Arc<Settings>,
+    pub telemetry: Arc<Telemetry>,
+    pub pace: Arc<Pace>,
+    /// One analysis runs at a time, which bounds its memory and leaves a core for ingest.
+    pub(crate) analysis: Arc<Semaphore>,
+    /// Queries that merge histograms, of which only a few run at once.
+    pub(crate) merges: Arc<Semaphore>,
+    /// An import is held in memory whole, so one runs at a time.
+    pub(crate) imports: Arc<Semaphore>,
+}
+
+pub struct Settings {
+    pub retention: Retention,
+    pub retire_after: Duration,
+    pub max_hosts: i64,
+    /// The price of an hour of each instance type.
+    pub prices: BTreeMap<String, f64>,
+}
+
+/// Whether a job left work undone, and should run again at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Backlog {
+    More,
+    Empty,
+}
+
+const QUERY_CONNECTIONS: u32 = 8;
+const CONCURRENT_MERGES: usize = 2;
+
+impl Service {
+    /// Connects to the database, and brings its tables up to date.
+    pub async fn open(database_url: &str, settings: Settings) -> Result<Self> {
+        Ok(Self {
+            store: Store::open(database_url, QUERY_CONNECTIONS).await?,
+            settings: Arc::new(settings),
+            telemetry: Arc::new(Telemetry::new()?),
+            pace: Arc::default(),
+            analysis: Arc::new(Semaphore::new(1)),
+            merges: Arc::new(Semaphore::new(CONCURRENT_MERGES)),
+            imports: Arc::new(Semaphore::new(1)),
+        })
+    }
+
+    /// Succeeds while the database answers.
+    pub async fn ping(&self) -> Result<()> {
+        Ok(self.store.ping().await?)
+    }
+
+    /// The same service through database connections of its own, which no other work can use up.
+    pub fn with_own_pool(&self, connections: u32) -> Self {
+        Self { store: self.store.with_own_pool(connections), ..self.clone() }
+    }
+}
+
+/// Runs CPU-heavy work off the threads that serve requests.
+pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    Ok(tokio::task::spawn_blocking(work).await?)
+}

@@ -1,0 +1,42 @@
+//! What a simulated fleet needs beyond the routes: to be caught up with at once, and to be removed.
+
+use patchwatch_store::{Labels, Tier, Time};
+
+use crate::service::Backlog;
+use crate::{Error, Result, Service, measurements, patches, rollouts, steps};
+
+/// Removes one agent's hosts, and the imported series that have one of these sets of labels.
+pub async fn remove(service: &Service, agent_id: &str, imported: &[Labels]) -> Result<()> {
+    for labels in imported {
+        service.store.remove_imports(labels).await?;
+    }
+    Ok(service.store.remove_simulation(agent_id).await?)
+}
+
+/// Does at once what the jobs would do over some minutes with an agent's backlog, and judges the
+/// rollouts that had news `since` then. `progress` hears of three units of work for each host.
+pub async fn catch_up(
+    service: &Service,
+    agent_id: &str,
+    since: Time,
+    progress: impl Fn(usize),
+) -> Result<()> {
+    let store = &service.store;
+    while patches::examine(store).await? == Backlog::More {}
+    store.backdate_simulation(agent_id).await?;
+    let roll_up = async || loop {
+        let minutes = measurements::roll(store, Tier::Reports).await?;
+        let hours = measurements::roll(store, Tier::Minutes).await?;
+        if minutes.is_empty() && hours.is_empty() {
+            return Ok::<_, Error>(());
+        }
+        progress(2 * minutes.len() + hours.len());
+        steps::recent_steps(store, minutes, &Default::default()).await?;
+    };
+    tokio::try_join!(roll_up(), roll_up())?;
+    steps::slow_steps(service).await?;
+    for rollout in store.rollouts_active_since(since).await? {
+        rollouts::rejudge(service, rollout).await?;
+    }
+    Ok(())
+}

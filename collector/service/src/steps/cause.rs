@@ -1,0 +1,54 @@
+//! Stored steps, each with the patch that it belongs to.
+//!
+//! The cause is looked up at every read, since a late report or a new mark can supply one.
+
+use std::collections::BTreeMap;
+
+use chrono::Utc;
+use patchwatch_analysis::Onset;
+use patchwatch_store::{StepRow, Store, time_of};
+use patchwatch_summary::DAY;
+
+use crate::patches::Change;
+use crate::{Result, patches};
+
+pub(crate) struct AttributedStep {
+    pub(crate) row: StepRow,
+    pub(crate) rollout: Option<String>,
+    /// Empty for a declared date.
+    pub(crate) changes: Vec<Change>,
+}
+
+/// A level that has held this long is the new normal, and its alert resolves.
+pub(super) const STEP_LIFETIME: i64 = 7 * DAY;
+
+/// The steps that call for an alert now, in time order.
+pub(crate) async fn alerting(store: &Store) -> Result<Vec<AttributedStep>> {
+    let from = time_of(Utc::now().timestamp_millis() - STEP_LIFETIME);
+    attribute(store, store.alerting_steps(from).await?).await
+}
+
+pub(super) async fn attribute(store: &Store, rows: Vec<StepRow>) -> Result<Vec<AttributedStep>> {
+    let Some(first) = rows.iter().map(|row| row.step.time.timestamp_millis()).min() else {
+        return Ok(Vec::new());
+    };
+    let hosts =
+        store.hosts_by_id(&rows.iter().map(|row| row.subject_id).collect::<Vec<_>>()).await?;
+    let events =
+        patches::events_of(store, &Vec::from_iter(&hosts), time_of(first - Onset::LONGEST_LEAD))
+            .await?;
+    let mut by_host = BTreeMap::<_, Vec<_>>::new();
+    for (event, changes) in &events {
+        by_host.entry(event.host.as_deref()).or_default().push((event, changes));
+    }
+    let attributed = |row: StepRow| {
+        let [time, begun_by] =
+            [row.step.time, row.step.onset_end].map(|time| time.timestamp_millis());
+        let own = by_host.get(&Some(row.host.as_str())).into_iter().flatten().copied();
+        let cause = Onset::live(time, begun_by, row.step.point_ms).cause(own);
+        let (rollout, changes) =
+            cause.map(|(event, changes)| (event.rollout.clone(), changes.clone())).unzip();
+        AttributedStep { row, rollout, changes: changes.unwrap_or_default() }
+    };
+    Ok(rows.into_iter().map(attributed).collect())
+}

@@ -1,0 +1,92 @@
+//! Rollouts: their verdicts, their gate, and declaring one.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::Response;
+use patchwatch_service::page::{Page, PageQuery};
+use patchwatch_service::rollouts;
+use patchwatch_service::rollouts::{Forecast, GateAnswer, GateQuery, Grouping, NewMark, Rollout};
+use utoipa_axum::routes;
+
+use crate::http::access::{AdminAccess, ReadAccess};
+use crate::http::api::{Reply, Routes};
+use crate::http::app::State;
+use crate::http::extract::{JsonBody, Path, Query};
+use crate::http::problem::Problem;
+use crate::http::saved_report::saved_report;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_rollouts, mark))
+        .routes(routes!(get_rollout))
+        .routes(routes!(get_gate))
+        .routes(routes!(get_forecast))
+        .routes(routes!(get_report))
+        .routes(routes!(unmark))
+}
+
+/// Lists rollouts, earliest first, each with its latest stored verdicts.
+#[utoipa::path(get, path = "/api/v1/rollouts", tag = "rollouts", params(PageQuery), responses((status = OK, body = Page<Rollout>)))]
+async fn list_rollouts(
+    _: ReadAccess,
+    app: State,
+    Query(query): Query<PageQuery>,
+) -> Reply<Page<Rollout>> {
+    Ok(Json(rollouts::list(&app.service, &query).await?))
+}
+
+/// Declares the date of a patch that hosts cannot see.
+#[utoipa::path(post, path = "/api/v1/rollouts", tag = "rollouts", request_body = NewMark, responses((status = CREATED, body = Rollout)))]
+async fn mark(
+    _: AdminAccess,
+    app: State,
+    JsonBody(new): JsonBody<NewMark>,
+) -> Result<(StatusCode, Json<Rollout>), Problem> {
+    Ok((StatusCode::CREATED, Json(rollouts::mark(&app.service, new).await?)))
+}
+
+/// Takes back a rollout's declared dates. A rollout that was only declared goes with them.
+#[utoipa::path(delete, path = "/api/v1/rollouts/{id}/marks", tag = "rollouts", params(("id" = String, Path)), responses((status = NO_CONTENT)))]
+async fn unmark(_: AdminAccess, app: State, Path(id): Path<String>) -> Result<StatusCode, Problem> {
+    rollouts::unmark(&app.service, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Returns one rollout, by id or name, with current verdicts.
+#[utoipa::path(get, path = "/api/v1/rollouts/{id}", tag = "rollouts", params(("id" = String, Path), Grouping), responses((status = OK, body = Rollout)))]
+async fn get_rollout(
+    _: ReadAccess,
+    app: State,
+    Path(id): Path<String>,
+    Query(query): Query<Grouping>,
+) -> Reply<Rollout> {
+    Ok(Json(rollouts::rollout(&app.service, &id, query.by).await?))
+}
+
+/// Says whether the rollout may continue. Every decision is a 200, and no data is never a pass.
+#[utoipa::path(get, path = "/api/v1/rollouts/{id}/gate", tag = "rollouts", params(("id" = String, Path), GateQuery), responses((status = OK, body = GateAnswer)))]
+async fn get_gate(
+    _: ReadAccess,
+    app: State,
+    Path(id): Path<String>,
+    Query(query): Query<GateQuery>,
+) -> Reply<GateAnswer> {
+    Ok(Json(rollouts::gate(&app.service, &id, query).await?))
+}
+
+/// Forecasts every unpatched host afresh. A rollout's own `forecast` names only 200.
+#[utoipa::path(get, path = "/api/v1/rollouts/{id}/forecast", tag = "rollouts", params(("id" = String, Path)), responses((status = OK, body = Forecast)))]
+async fn get_forecast(_: ReadAccess, app: State, Path(id): Path<String>) -> Reply<Forecast> {
+    Ok(Json(rollouts::forecast(&app.service, &id).await?))
+}
+
+/// Returns a rollout's verdicts, charts, forecast and advice as one HTML file that needs no server.
+#[utoipa::path(get, path = "/api/v1/rollouts/{id}/report", tag = "rollouts", params(("id" = String, Path), Grouping), responses((status = OK, body = String, content_type = "text/html")))]
+async fn get_report(
+    _: ReadAccess,
+    app: State,
+    Path(id): Path<String>,
+    Query(query): Query<Grouping>,
+) -> Result<Response, Problem> {
+    saved_report(&app.service, &id, &query.by).await
+}

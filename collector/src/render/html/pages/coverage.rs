@@ -1,0 +1,53 @@
+//! Which hosts are still vulnerable to what, and which have gone silent.
+
+use maud::{Markup, html};
+use patchwatch_analysis::label;
+use patchwatch_service::fleet::{Coverage, HostList};
+
+use crate::render::html::view::View;
+use crate::render::html::widgets;
+use crate::render::words::{
+    NONE, {self},
+};
+
+const FLAWS_SHOWN: usize = 30;
+
+pub(super) fn section(real: &Coverage, simulated: Option<&Coverage>) -> Markup {
+    let has_simulated = simulated.is_some();
+    html! {
+        section #coverage .card {
+            h2 { "Coverage" }
+            @if real.hosts > 0 { (part(real, false, has_simulated)) }
+            @if let Some(simulated) = simulated { (part(simulated, true, true)) }
+            @if real.hosts == 0 && !has_simulated { (widgets::empty("No host is in service.")) }
+        }
+    }
+}
+
+fn part(coverage: &Coverage, is_simulated: bool, is_named: bool) -> Markup {
+    let view = View {
+        label: is_simulated.then(|| format!("{}=true", label::SIMULATED)).into_iter().collect(),
+        ..View::default()
+    };
+    let names = |list: &HostList| widgets::host_names(Some(&view), &list.names, list.count);
+    let cell =
+        |list: &HostList| if list.count == 0 { NONE.into() } else { words::grouped(list.count) };
+    html! {
+        @if is_named { h3 { (words::count(coverage.hosts, "host")) (widgets::simulated(is_simulated)) } }
+        @if coverage.flaws.is_empty() {
+            p.quiet { "No host says that it is vulnerable." }
+        } @else { table {
+            thead { tr { th { "Flaw" } th.gauge.wide {} th.number { "Vulnerable" } th.number { "Partly" } th.number { "Unknown" } } }
+            @for flaw in coverage.flaws.iter().take(FLAWS_SHOWN) { tr {
+                th scope="row" { a href={ "/hosts" (view.with(|view| view.flaw.clone_from(&flaw.name))) } { (flaw.name) } }
+                td.gauge.wide { progress.bad value=(flaw.vulnerable.count + flaw.partial.count) max=(coverage.hosts) {} }
+                td.number { b { (cell(&flaw.vulnerable)) } }
+                td.number { (cell(&flaw.partial)) }
+                td.number { (cell(&flaw.unknown)) }
+            } }
+        } }
+        (widgets::more(coverage.flaws.len(), FLAWS_SHOWN))
+        @if coverage.silent.count > 0 { p.note { b { "Silent: " } (names(&coverage.silent)) } }
+        @if coverage.unreported.count > 0 { p.note { b { "Kernel does not say: " } (names(&coverage.unreported)) } }
+    }
+}

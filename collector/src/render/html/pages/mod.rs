@@ -1,0 +1,17 @@
+//! The pages, and the sections that they are made of.
+
+mod alerts;
+pub(crate) mod analysis;
+mod cohorts;
+mod coverage;
+pub(crate) mod fleet;
+pub(crate) mod host;
+pub(crate) mod hosts;
+pub(crate) mod instance_type;
+mod measured;
+pub(crate) mod notices;
+mod outlook;
+pub(crate) mod rollout;
+mod steps;
+mod timeline;
+mod verdicts;

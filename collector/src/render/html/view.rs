@@ -1,0 +1,131 @@
+//! What a page's URL asks for, and links that ask for something else.
+
+use chrono::Utc;
+use patchwatch_service::overview::ActivityQuery;
+use patchwatch_service::{Error, Result, Span};
+use patchwatch_summary::{DAY, HOUR};
+use serde::Deserialize;
+
+/// An empty field was not given, since a form sends its empty fields too.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct View {
+    /// One of [`RANGES`], ending now. `from` and `to` override it.
+    pub(crate) range: String,
+    pub(crate) from: String,
+    pub(crate) to: String,
+    pub(crate) label: Vec<String>,
+    pub(crate) by: Vec<String>,
+    pub(crate) cohort: String,
+    pub(crate) stream: String,
+    /// Part of a host's name.
+    pub(crate) name: String,
+    pub(crate) state: String,
+    pub(crate) flaw: String,
+    /// Of the page's one long list, from 1.
+    pub(crate) page: Option<usize>,
+}
+
+pub(crate) const RANGES: [(&str, i64); 5] =
+    [("1h", HOUR), ("6h", 6 * HOUR), ("24h", DAY), ("7d", 7 * DAY), ("30d", 30 * DAY)];
+pub(crate) const DEFAULT_RANGE: &str = "24h";
+
+impl View {
+    pub(crate) fn parse(query: &str) -> Result<Self> {
+        let mut view: Self = serde_html_form::from_str(query)
+            .map_err(|error| Error::Invalid(format!("the address is wrong ({error})")))?;
+        // A value typed for a label replaces the one in force.
+        let name = |filter: &str| filter.split_once('=').map(|(name, _)| name.to_owned());
+        for filter in std::mem::take(&mut view.label).into_iter().filter(|text| !text.is_empty()) {
+            view.label.retain(|earlier| name(earlier) != name(&filter));
+            view.label.push(filter);
+        }
+        view.by.retain(|label| !label.is_empty());
+        Ok(view)
+    }
+
+    pub(crate) fn activity(&self) -> Result<ActivityQuery<'_>> {
+        Ok(ActivityQuery { span: self.span()?, is_exact: self.is_zoomed(), stream: &self.stream })
+    }
+
+    pub(crate) fn is_zoomed(&self) -> bool {
+        !self.from.is_empty() || !self.to.is_empty()
+    }
+
+    pub(crate) fn span(&self) -> Result<Span> {
+        if self.is_zoomed() {
+            let [from, to] = [&self.from, &self.to].map(|t| (!t.is_empty()).then_some(t.as_str()));
+            return patchwatch_service::measurements::span(from, to);
+        }
+        let name = if self.range.is_empty() { DEFAULT_RANGE } else { &self.range };
+        let (_, length) = RANGES.iter().find(|(known, _)| *known == name).ok_or_else(|| {
+            let known = RANGES.map(|(name, _)| name).join(", ");
+            Error::Invalid(format!("range is {name:?}; give one of {known}, or from and to"))
+        })?;
+        let to = Utc::now().timestamp_millis() + 1;
+        Ok(Span { from: to - length, to })
+    }
+
+    /// The range, for a page that shows all time unless asked.
+    pub(crate) fn asked_span(&self) -> Result<Option<Span>> {
+        (self.is_zoomed() || !self.range.is_empty()).then(|| self.span()).transpose()
+    }
+
+    /// The fields that are given.
+    pub(crate) fn pairs(&self) -> Vec<(&'static str, String)> {
+        let page = self.page.filter(|page| *page > 1).map(|page| page.to_string());
+        let Self { range, from, to, label, by, cohort, stream, name, state, flaw, .. } = self;
+        let times = [("range", range), ("from", from), ("to", to)];
+        let choices = [
+            ("cohort", cohort),
+            ("stream", stream),
+            ("name", name),
+            ("state", state),
+            ("flaw", flaw),
+        ];
+        let all = (times.into_iter().chain(choices))
+            .chain(label.iter().map(|label| ("label", label)))
+            .chain(by.iter().map(|label| ("by", label)))
+            .chain(page.iter().map(|page| ("page", page)));
+        all.filter(|(_, value)| !value.is_empty())
+            .map(|(key, value)| (key, value.clone()))
+            .collect()
+    }
+
+    /// A link to the same page, with `change` made to its first page.
+    pub(crate) fn with(&self, change: impl FnOnce(&mut Self)) -> String {
+        let mut view = Self { page: None, ..self.clone() };
+        change(&mut view);
+        let pair = |(key, value): (&str, String)| format!("{key}={}", encoded(&value));
+        format!("?{}", view.pairs().into_iter().map(pair).collect::<Vec<_>>().join("&"))
+    }
+}
+
+/// Text as one segment of a path, or one value of a query.
+pub(crate) fn encoded(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+pub(crate) fn host_url(name: &str) -> String {
+    format!("/hosts/{}", encoded(name))
+}
+
+pub(crate) fn instance_type_url(name: &str, simulated: bool) -> String {
+    let filter = if simulated { "?label=simulated%3Dtrue" } else { "" };
+    format!("/instance-types/{}{filter}", encoded(name))
+}
+
+pub(crate) fn rollout_url(id: &str) -> String {
+    format!("/rollouts/{}", encoded(id))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_keeps_the_filters_and_starts_at_the_first_page() {
+        let view: View = serde_html_form::from_str("label=a%3Db+%26c&page=3&name=&from=").unwrap();
+        assert_eq!(view.with(|view| view.range = "7d".into()), "?range=7d&label=a%3Db%20%26c");
+    }
+}

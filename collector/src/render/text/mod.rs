@@ -1,0 +1,12 @@
+//! Findings for a terminal, or as Markdown.
+
+mod comparison;
+mod files;
+mod report;
+mod style;
+mod verdicts;
+
+pub(crate) use self::comparison::comparison_report;
+pub(crate) use self::files::{findings, reading_summary};
+pub(crate) use self::report::report;
+pub(crate) use self::style::Style;

@@ -1,0 +1,84 @@
+//! The kinds of event and of rollout. A variant's name in snake case is its stored text.
+//!
+//! During an upgrade, collectors of two releases share a database. A text that this release does
+//! not know therefore reads as `Unknown`, and fails nothing.
+
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
+
+/// What happened to a host.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    EnumString,
+    IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum EventKind {
+    /// The host moved to the rollout's level.
+    #[default]
+    Patched,
+    /// A new host was born at the rollout's level.
+    Joined,
+    /// The host left the rollout's level for an earlier one.
+    RolledBack,
+    /// A plain reboot, which belongs to no rollout.
+    Restarted,
+    /// Someone named a date for a patch that hosts cannot see.
+    Declared,
+    Unknown,
+}
+
+/// What names a rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumString, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum RolloutKind {
+    Kernel,
+    Microcode,
+    /// A boot option, a mitigation or a database's speculation flag.
+    Setting,
+    /// A date that someone marked.
+    Declared,
+    /// A patch level in imported files.
+    Imported,
+    #[serde(other)]
+    Unknown,
+}
+
+impl EventKind {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    /// Whether the host has the rollout's patch from this event on.
+    pub fn applies_patch(self) -> bool {
+        matches!(self, Self::Patched | Self::Joined | Self::Declared)
+    }
+}
+
+impl RolloutKind {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl From<String> for EventKind {
+    fn from(stored: String) -> Self {
+        stored.parse().unwrap_or(Self::Unknown)
+    }
+}
+
+impl From<String> for RolloutKind {
+    fn from(stored: String) -> Self {
+        stored.parse().unwrap_or(Self::Unknown)
+    }
+}
