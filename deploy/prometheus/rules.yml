@@ -17,11 +17,17 @@ groups:
         annotations:
           summary: Rollout {{ $labels.rollout }} costs {{ $labels.instance_type }} {{ $value | printf "%.1f" }}%
       - alert: PatchwatchLatencyStep
-        expr: max by (kind) (patchwatch_alerts_firing{kind!="regression", simulated="false"}) > 0
+        expr: max by (kind) (patchwatch_alerts_firing{kind=~"step|fleet_change", simulated="false"}) > 0
         labels:
           severity: warning
         annotations:
           summary: Alerts of kind {{ $labels.kind }} are firing; `patchwatch api alerts` lists them
+      - alert: PatchwatchRolloutUnhealthy
+        expr: max by (kind) (patchwatch_alerts_firing{kind=~"failures|crash_loop", simulated="false"}) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: A rollout has alerts of kind {{ $labels.kind }}; `patchwatch gate` says where
 
   - name: patchwatch-collector
     rules:

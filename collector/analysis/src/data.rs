@@ -21,6 +21,10 @@ pub mod label {
     pub const STREAM: &str = "stream";
     /// Who timed a stream: the text of a [`patchwatch_proto::Source`].
     pub const SOURCE: &str = "source";
+    /// A host's job in its cluster, in the user's own words. Each role is compared only with itself.
+    pub const ROLE: &str = "role";
+    /// Hosts that hold the same data. One that takes over a role takes over its baseline.
+    pub const CLUSTER: &str = "cluster";
     /// `true` on whatever the demo made up.
     pub const SIMULATED: &str = "simulated";
 }
@@ -34,6 +38,8 @@ pub mod metric {
     pub const LATENCY_P99: &str = StreamMetric::LatencyP99.name();
     pub const CPU_PER_REQUEST: &str = StreamMetric::CpuPerRequest.name();
     pub const THROUGHPUT: &str = StreamMetric::Throughput.name();
+    /// Errors and timeouts a second. The load of its points is the stream's attempts a second.
+    pub const FAILURES: &str = StreamMetric::Failures.name();
     /// What a fleet with no latency stream is judged on.
     pub const CPU_BUSY: &str = HostMetric::CpuBusy.name();
 }
@@ -82,4 +88,9 @@ impl Point {
     pub(crate) fn log_load(&self) -> Option<f64> {
         self.load.filter(|load| load.is_finite() && *load > 0.0).map(f64::ln)
     }
+}
+
+/// Whether a source times real requests. One that is not in the table is taken to.
+pub(crate) fn is_traffic(source: &str) -> bool {
+    patchwatch_proto::Source::parse(source).is_none_or(patchwatch_proto::Source::is_traffic)
 }

@@ -35,6 +35,8 @@ pub struct Impact {
     pub control_hosts: Vec<String>,
     /// What the patched hosts were measured against, in a few words.
     pub compared_with: Option<String>,
+    /// No host ran unpatched beside them, so whatever else changed then counts as the patch.
+    pub uncontrolled: bool,
     /// What was compared and what was left out, in sentences.
     pub evidence: Vec<String>,
     /// Why the cost is no longer there: every host was rolled back, or it went away.

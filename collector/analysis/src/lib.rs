@@ -10,6 +10,8 @@ mod distributions;
 mod events;
 mod forecast;
 mod gate;
+mod health;
+mod history;
 mod impact;
 mod judge;
 mod levels;
@@ -24,12 +26,13 @@ pub mod words;
 pub use compare::{CaseChange, Comparison, RunChange, RunResult, UnmatchedCase, compare_runs};
 pub use cost::worst_first;
 pub use data::metric::{
-    CPU_BUSY, CPU_PER_REQUEST, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
+    CPU_BUSY, CPU_PER_REQUEST, FAILURES, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
 };
 pub use data::{Dataset, Labels, Point, Series, label, metric};
 pub use events::{LevelReading, PatchEvent, events_from_levels, rollouts};
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
-pub use gate::{Decision, Gate, gate};
+pub use gate::{Check, CheckName, Checklist, Decision, Gate, Limits};
+pub use health::{CPU_LIMIT_PCT, Health, RestartLog, Symptom, Symptoms, Timing};
 pub use impact::{Impact, Part, PartKind, Shape, Verdict, cohort_name};
 pub use judge::{JudgedPoint, JudgedSeries, Options, judge, judge_with_series};
 pub use levels::{LevelChange, PatchLog};

@@ -21,6 +21,8 @@ pub struct Service {
     pub(crate) merges: Arc<Semaphore>,
     /// An import is held in memory whole, so one runs at a time.
     pub(crate) imports: Arc<Semaphore>,
+    /// The gate's own connections and turns: one for the usual cohorts, and one for any others.
+    gates: (Store, [Arc<Semaphore>; 2]),
 }
 
 pub struct Settings {
@@ -39,13 +41,19 @@ pub(crate) enum Backlog {
 }
 
 const QUERY_CONNECTIONS: u32 = 8;
+const GATE_CONNECTIONS: u32 = 3;
 const CONCURRENT_MERGES: usize = 2;
 
 impl Service {
     /// Connects to the database, and brings its tables up to date.
     pub async fn open(database_url: &str, settings: Settings) -> Result<Self> {
+        let store = Store::open(database_url, QUERY_CONNECTIONS).await?;
         Ok(Self {
-            store: Store::open(database_url, QUERY_CONNECTIONS).await?,
+            gates: (
+                store.with_own_pool(GATE_CONNECTIONS),
+                [(); 2].map(|()| Arc::new(Semaphore::new(1))),
+            ),
+            store,
             settings: Arc::new(settings),
             telemetry: Arc::new(Telemetry::new()?),
             pace: Arc::default(),
@@ -58,6 +66,12 @@ impl Service {
     /// Succeeds while the database answers.
     pub async fn ping(&self) -> Result<()> {
         Ok(self.store.ping().await?)
+    }
+
+    /// The same service for a gate, which never waits behind a view or a job.
+    pub(crate) fn for_gates(&self, is_regrouped: bool) -> Self {
+        let (store, turns) = self.gates.clone();
+        Self { store, analysis: turns[usize::from(is_regrouped)].clone(), ..self.clone() }
     }
 
     /// The same service through database connections of its own, which no other work can use up.

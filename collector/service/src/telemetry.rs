@@ -13,6 +13,7 @@ pub struct Telemetry {
     findings: Mutex<Registry>,
     /// By outcome: stored, duplicate, rejected.
     pub(crate) reports: IntCounterVec,
+    pub(crate) lost_reports: prometheus::IntCounter,
     /// Requests and connections turned away, by reason.
     pub(crate) refusals: IntCounterVec,
     pub(crate) commit_seconds: Histogram,
@@ -41,6 +42,13 @@ impl Telemetry {
                 "Reports received, by what became of them.",
                 "outcome",
                 &["stored", "duplicate", "rejected"],
+            )?,
+            lost_reports: add(
+                &registry,
+                prometheus::IntCounter::new(
+                    "lost_reports_total",
+                    "Reports that agents say they have lost, as from a full spool.",
+                )?,
             )?,
             refusals: counter(
                 "refusals_total",

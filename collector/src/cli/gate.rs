@@ -3,13 +3,14 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use patchwatch_analysis::Decision;
+use patchwatch_analysis::{Decision, Gate};
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::client::{CallError, Client, ClientArgs};
-use super::{inert, print, print_json};
+use super::{print, print_json};
+use crate::render::text;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct GateArgs {
@@ -27,6 +28,9 @@ pub(super) struct GateArgs {
     /// Form cohorts by this label. May be repeated [default: instance_type]
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     by: Vec<String>,
+    /// No pass until a patched host has this label, such as role=primary. May be repeated
+    #[arg(long, value_name = "LABEL=VALUE", value_parser = super::key_value)]
+    require: Vec<(String, String)>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -37,8 +41,8 @@ pub(super) struct GateArgs {
 #[derive(Deserialize)]
 struct GateReply {
     rollout: Option<String>,
-    decision: Decision,
-    reasons: Vec<String>,
+    #[serde(flatten)]
+    gate: Gate,
 }
 
 pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
@@ -59,16 +63,15 @@ pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
         .await;
     };
     let answer = GateReply::deserialize(&json)?;
-    let (word, code) = match answer.decision {
-        Decision::Pass => ("pass", 0),
-        Decision::Fail => ("fail", 1),
-        Decision::Unknown => ("not yet known", 3),
+    let code = match answer.gate.decision {
+        Decision::Pass => 0,
+        Decision::Fail => 1,
+        Decision::Unknown => 3,
     };
     if args.json {
         print_json(&json)?;
     } else {
-        let rollout = answer.rollout.map(|id| format!(": rollout {id}")).unwrap_or_default();
-        print(&inert(&format!("{word}{rollout}\n  {}", answer.reasons.join("\n  "))))?;
+        print(&text::gate(answer.rollout.as_deref(), &answer.gate))?;
     }
     Ok(ExitCode::from(code))
 }
@@ -80,9 +83,12 @@ async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
     };
     let Some(id) = id else {
         let reasons = ["no rollout is in progress"];
-        return Ok(json!({"rollout": null, "decision": Decision::Unknown, "reasons": reasons}));
+        return Ok(
+            json!({"rollout": null, "decision": Decision::Unknown, "reasons": reasons, "checks": []}),
+        );
     };
-    let by: Vec<_> = args.by.iter().map(|label| ("by", label)).collect();
+    let required = args.require.iter().map(|(name, value)| ("require", format!("{name}={value}")));
+    let by: Vec<_> = args.by.iter().map(|label| ("by", label.clone())).chain(required).collect();
     let limits = [("max_change_pct", args.max_change), ("max_silent_pct", args.max_silent)];
     Ok(client
         .call(client.request(Method::GET, &["rollouts", &id, "gate"]).query(&limits).query(&by))

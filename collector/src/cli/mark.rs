@@ -46,6 +46,7 @@ pub(super) async fn mark(args: MarkArgs) -> anyhow::Result<()> {
     let rollout: Rollout =
         client.call(client.request(Method::POST, &["rollouts"]).json(&mark)).await?;
     let reach = match (rollout.hosts.patched, rollout.impacts.len()) {
+        _ if rollout.scheduled => "it is scheduled, and counts from then".into(),
         (0, 0) => "no host or imported series matches it yet".into(),
         (0, _) => "it applies to imported series".into(),
         (patched, _) => format!("{patched} of {} hosts patched", rollout.hosts.total),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
+use patchwatch_analysis::Gate;
 use patchwatch_service::rollouts::Rollout;
 use reqwest::Method;
 use serde::Deserialize;
@@ -46,16 +47,19 @@ pub(super) async fn report(args: ReportArgs) -> anyhow::Result<()> {
         std::fs::write(file, page).with_context(|| format!("cannot write {file:?}"))?;
         return print(&format!("Wrote {}.", file.display()));
     }
-    let json: Value =
+    // Asked first, since it brings the verdicts up to date.
+    let gate: Value = client.call(client.request(Method::GET, &["rollouts", &id, "gate"])).await?;
+    let mut json: Value =
         client.call(client.request(Method::GET, &["rollouts", &id]).query(&by)).await?;
     if args.json {
+        json["gate"] = gate;
         return print_json(&json);
     }
     let rollout = Rollout::deserialize(json)?;
     let simulated = rollout.simulated.then_some(("label", "simulated=true"));
     let coverage = client.request(Method::GET, &["coverage"]).query(simulated.as_slice());
     let style = if args.markdown { Style::Markdown } else { Style::Text };
-    print(&text::report(&rollout, &client.call(coverage).await?, style))
+    print(&text::report(&rollout, &Gate::deserialize(gate)?, &client.call(coverage).await?, style))
 }
 
 async fn default_rollout(client: &Client) -> anyhow::Result<String> {

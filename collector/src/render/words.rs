@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 pub(super) use patchwatch_analysis::cohort_name as cohort;
 pub(super) use patchwatch_analysis::words::{count, grouped, list, more, of_stream, some_among};
-use patchwatch_analysis::{Impact, span_in_words};
+use patchwatch_analysis::{Check, Decision, Gate, Impact, span_in_words};
 use patchwatch_service::Labels;
 use patchwatch_summary::Metric;
 
@@ -93,6 +93,20 @@ pub(super) fn largest<T, K: Ord>(all: &[T], most: usize, key: impl Fn(&T) -> (f6
 pub(super) fn series(labels: &Labels, name: &str) -> String {
     let metric = metric(name, None);
     if labels.is_empty() { metric } else { format!("{}: {metric}", cohort(labels)) }
+}
+
+pub(super) fn decision(decision: Decision) -> &'static str {
+    match decision {
+        Decision::Pass => "pass",
+        Decision::Fail => "fail",
+        Decision::Unknown => "not yet known",
+    }
+}
+
+pub(super) fn worst_checks_first(gate: &Gate) -> Vec<&Check> {
+    let mut checks: Vec<_> = gate.checks.iter().collect();
+    checks.sort_by_key(|check| check.decision);
+    checks
 }
 
 pub(super) fn stamp(time: DateTime<Utc>) -> String {

@@ -19,11 +19,18 @@ pub struct HistoryTransaction(Transaction);
 /// A host that has a description not yet examined.
 #[derive(sqlx::FromRow)]
 pub struct HostHistory {
-    id: HostId,
+    pub id: HostId,
     name: String,
     /// The changes of the event by which it joined a rollout, if it did.
     pub joined: Option<Value>,
-    /// Oldest first, and not empty.
+    /// Its latest description.
+    #[sqlx(json)]
+    latest: Host,
+    /// Whether its earliest state is among those not yet examined.
+    #[sqlx(skip)]
+    pub first_is_new: bool,
+    /// Those that differ from the one before in fingerprint, boot or labels, oldest first and not
+    /// empty. To save memory they have no context, and a fingerprint only where it changed.
     #[sqlx(skip)]
     pub states: Vec<StateRow>,
 }
@@ -35,15 +42,20 @@ pub struct StateRow {
     pub time: Time,
     #[sqlx(json)]
     pub description: Host,
-    pub examined: bool,
 }
 
 /// What a history shows.
 pub struct Examined {
     pub history: HostHistory,
     pub events: Vec<NewEvent>,
-    /// The times of states that no late report can make useful again.
-    pub redundant: Vec<Time>,
+}
+
+/// A host that has joined no rollout, with the kernel that it was born with.
+#[derive(sqlx::FromRow)]
+pub struct Newcomer {
+    pub id: HostId,
+    pub first_seen: Time,
+    pub kernel: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,12 +67,20 @@ pub struct NewEvent {
 }
 
 /// How far back a host's history is read. Events before that stand as they are.
-const MOST_STATES: usize = 500;
+const MOST_STATES: usize = 5000;
 
-macro_rules! ranges {
-    () => {
-        "unnest($1::bigint[], $2::timestamptz[], $3::timestamptz[]) n (id, first, last)
-         WHERE s.host_id = n.id AND s.time BETWEEN n.first AND n.last"
+/// The parts of a state's description that can make an event.
+macro_rules! essence {
+    ($state:literal) => {
+        concat!(
+            "jsonb_build_array(",
+            $state,
+            ".description -> 'fingerprint', ",
+            $state,
+            ".description -> 'boot_id', ",
+            $state,
+            ".description -> 'labels')"
+        )
     };
 }
 
@@ -84,30 +104,48 @@ impl Store {
         if !try_lock(&mut transaction, Lock::HostHistory).await? {
             return Ok(None);
         }
+        // A late state may change whether the one after it is a repeat.
+        let earliest: Vec<(HostId, Time)> = sqlx::query_as(concat!(
+            "WITH new AS (
+                 SELECT host_id, time FROM host_states WHERE NOT examined AND host_id = ANY(ARRAY(
+                     SELECT DISTINCT host_id FROM host_states WHERE NOT examined ORDER BY 1 LIMIT $1))
+             ), touched AS (
+                 SELECT * FROM new UNION
+                 SELECT host_id, (SELECT min(time) FROM host_states
+                                  WHERE host_id = new.host_id AND time > new.time) FROM new
+             ), settled AS (
+                 UPDATE host_states s SET examined = true, repeats = coalesce(", essence!("s"), " = (
+                     SELECT ", essence!("p"), " FROM host_states p
+                     WHERE p.host_id = s.host_id AND p.time < s.time ORDER BY p.time DESC LIMIT 1), false)
+                 FROM touched t WHERE s.host_id = t.host_id AND s.time = t.time
+             )
+             SELECT host_id, min(time) FROM new GROUP BY 1",
+)).bind(most_hosts).fetch_all(&mut *transaction).await?;
+        let earliest = BTreeMap::from_iter(earliest);
         let mut hosts: Vec<HostHistory> = sqlx::query_as(
             "SELECT id, name,
-                    (SELECT changes FROM patch_events WHERE host_id = id AND kind = 'joined' LIMIT 1) AS joined
-             FROM hosts WHERE id = ANY(ARRAY(SELECT host_id FROM host_states WHERE NOT examined LIMIT $1))
-             ORDER BY id",
-        )
-        .bind(most_hosts)
-        .fetch_all(&mut *transaction)
-        .await?;
+                    (SELECT changes FROM patch_events WHERE host_id = id AND kind = 'joined' LIMIT 1) AS joined,
+                    (SELECT s.description FROM host_states s WHERE host_id = id ORDER BY time DESC LIMIT 1) AS latest
+             FROM hosts WHERE id = ANY($1) ORDER BY id",
+).bind(Vec::from_iter(earliest.keys().copied())).fetch_all(&mut *transaction).await?;
         let states: Vec<StateRow> = sqlx::query_as(
-            "SELECT s.* FROM unnest($1::bigint[]) h (id),
-             LATERAL (SELECT * FROM host_states WHERE host_id = h.id ORDER BY time DESC LIMIT $2) s",
-        )
-        .bind(column(&hosts, |host| host.id))
-        .bind(MOST_STATES as i64)
-        .fetch_all(&mut *transaction)
-        .await?;
+            "SELECT host_id, time,
+                    CASE WHEN d -> 'fingerprint' = lag(d -> 'fingerprint') OVER (PARTITION BY host_id ORDER BY time)
+                         THEN d - 'fingerprint' ELSE d END AS description
+             FROM unnest($1::bigint[]) h (id),
+             LATERAL (SELECT host_id, time, description - 'context' - 'unavailable' AS d FROM host_states
+                      WHERE host_id = h.id AND NOT repeats ORDER BY time DESC LIMIT $2) s",
+).bind(column(&hosts, |host| host.id)).bind(MOST_STATES as i64).fetch_all(&mut *transaction).await?;
         for state in states {
             if let Ok(at) = hosts.binary_search_by_key(&state.host, |host| host.id) {
                 hosts[at].states.push(state);
             }
         }
         hosts.retain(|host| !host.states.is_empty());
-        hosts.iter_mut().for_each(|host| host.states.sort_by_key(|state| state.time));
+        for host in &mut hosts {
+            host.states.sort_by_key(|state| state.time);
+            host.first_is_new = earliest.get(&host.id) == Some(&host.states[0].time);
+        }
         // Done first, since a backlog can make a host the established peer of another in this round.
         sqlx::query(
             "UPDATE hosts h SET first_seen = n.first
@@ -130,23 +168,47 @@ impl Store {
 }
 
 impl HistoryTransaction {
-    /// The fingerprints of the hosts of an instance type that were there before `time`.
+    /// The fingerprints of the hosts of an instance type that were there before `time`, as they were then.
     pub async fn established(
         &mut self,
         kind: Option<&str>,
         time: Time,
     ) -> Result<Vec<Fingerprint>> {
         let prints: Vec<Json<Option<Fingerprint>>> = sqlx::query_scalar(
-            "SELECT DISTINCT description -> 'fingerprint' FROM (
-                 SELECT h.description FROM hosts h JOIN ledgers l ON l.host_id = h.id
+            "SELECT DISTINCT coalesce(s.description -> 'fingerprint', 'null') FROM (
+                 SELECT h.id FROM hosts h JOIN ledgers l ON l.host_id = h.id
                  WHERE coalesce(h.instance_type, '') = $1 AND h.first_seen < $2
-                   AND l.last_seen > $2 - interval '1 day' LIMIT 200) peers",
+                   AND l.last_seen > $2 - interval '1 day' ORDER BY h.first_seen LIMIT 200) peers,
+             LATERAL (SELECT description FROM host_states WHERE host_id = peers.id AND time <= $2
+                      ORDER BY time DESC LIMIT 1) s",
         )
         .bind(kind.unwrap_or_default())
         .bind(time)
         .fetch_all(&mut *self.0)
         .await?;
         Ok(prints.into_iter().filter_map(|print| print.0).collect())
+    }
+
+    /// The hosts of an instance type that were born after `time`, and joined no rollout.
+    pub async fn newcomers(&mut self, kind: Option<&str>, time: Time) -> Result<Vec<Newcomer>> {
+        let query = sqlx::query_as(
+            "SELECT id, first_seen, kernel FROM hosts,
+             LATERAL (SELECT description #>> '{fingerprint,kernel}' AS kernel FROM host_states
+                      WHERE host_id = id ORDER BY time LIMIT 1) s
+             WHERE coalesce(instance_type, '') = $1 AND first_seen > $2 AND kernel IS NOT NULL
+               AND NOT EXISTS (SELECT FROM patch_events WHERE host_id = id AND kind = 'joined')",
+        );
+        Ok(query.bind(kind.unwrap_or_default()).bind(time).fetch_all(&mut *self.0).await?)
+    }
+
+    /// Has the hosts' first states examined again.
+    pub async fn reconsider(&mut self, hosts: &[HostId]) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE host_states s SET examined = false WHERE host_id = ANY($1)
+             AND time = (SELECT min(time) FROM host_states WHERE host_id = s.host_id)",
+        );
+        query.bind(hosts).execute(&mut *self.0).await?;
+        Ok(())
     }
 
     pub async fn has_rollout(&mut self, id: &str) -> Result<bool> {
@@ -157,10 +219,7 @@ impl HistoryTransaction {
     /// Records the hosts' events and latest descriptions, and that their states need no second look.
     pub async fn commit(mut self, hosts: &[Examined]) -> Result<()> {
         self.replace_events(hosts).await?;
-        self.settle_states(hosts).await?;
-        let histories = hosts.iter().map(|host| &host.history);
-        let rows: Vec<_> =
-            histories.filter_map(|one| Some((one, &one.states.last()?.description))).collect();
+        let rows = column(hosts, |host| (&host.history, &host.history.latest));
         sqlx::query(
             "UPDATE hosts h
              SET instance_type = n.instance_type, labels = n.labels, description = n.description
@@ -221,35 +280,6 @@ impl HistoryTransaction {
         .bind(old.into_iter().filter_map(|(.., id)| id).collect::<Vec<_>>())
         .execute(&mut *self.0)
         .await?;
-        Ok(())
-    }
-
-    /// Only the states that were read are settled, since ingest may have added others meanwhile.
-    async fn settle_states(&mut self, hosts: &[Examined]) -> Result<()> {
-        let (mut read, mut redundant) = (Vec::new(), Vec::new());
-        for Examined { history, redundant: times, .. } in hosts {
-            let new = history.states.iter().filter(|state| !state.examined);
-            read.extend(new.map(|state| (history.id, state.time, state.time)));
-            // What lies before the states that are read will never be.
-            let unread = history.states.first().filter(|_| !history.is_whole());
-            read.extend(unread.map(|first| (history.id, Time::UNIX_EPOCH, first.time)));
-            redundant.extend(times.iter().map(|time| (history.id, *time, *time)));
-        }
-        for (rows, statement) in [
-            (
-                read,
-                concat!(
-                    "UPDATE host_states s SET examined = true FROM ",
-                    ranges!(),
-                    " AND NOT examined"
-                ),
-            ),
-            (redundant, concat!("DELETE FROM host_states s USING ", ranges!())),
-        ] {
-            let query = sqlx::query(statement).bind(column(&rows, |row| row.0));
-            let query = query.bind(column(&rows, |row| row.1)).bind(column(&rows, |row| row.2));
-            query.execute(&mut *self.0).await?;
-        }
         Ok(())
     }
 }

@@ -18,7 +18,9 @@ pub struct HostRow {
     /// The database hosts that its streams are about.
     pub observes: Vec<String>,
     pub first_seen: Time,
+    /// When a report last arrived, and when the latest one that has arrived ended.
     pub last_seen: Time,
+    pub newest: Time,
     pub retired: bool,
     pub interval_ms: i32,
     pub clock_skew_ms: Option<i64>,
@@ -58,6 +60,7 @@ macro_rules! select_hosts {
         concat!(
             "SELECT h.id, h.name, h.claimed_name, h.instance_type, h.labels, h.observes,
                     h.first_seen, l.last_seen, l.interval_ms, l.clock_skew_ms, l.stored AS reports,
+                    coalesce(l.newest + l.interval_ms * interval '1 ms', l.last_seen) AS newest,
                     coalesce(h.retired_at >= l.last_seen, false) AS retired
              FROM hosts h JOIN ledgers l ON l.host_id = h.id ",
             $rest
@@ -146,16 +149,6 @@ impl Store {
                AND (h.retired_at IS NULL OR h.retired_at < l.last_seen)",
         );
         query.bind(time).execute(&self.pool).await?;
-        Ok(())
-    }
-
-    /// Notes that streams of `host` are about the hosts in `subjects`.
-    pub async fn note_observed(&self, host: HostId, subjects: &[&str]) -> Result<()> {
-        let query = sqlx::query(
-            "UPDATE hosts SET observes = ARRAY(SELECT DISTINCT unnest(observes || $2) LIMIT 4096)
-             WHERE id = $1 AND NOT observes @> $2",
-        );
-        query.bind(host).bind(subjects).execute(&self.pool).await?;
         Ok(())
     }
 }

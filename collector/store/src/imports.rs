@@ -16,6 +16,8 @@ pub struct ImportedSeries {
     pub metric: String,
     pub unit: Option<String>,
     pub higher_is_better: bool,
+    /// Shared by the series that first came in one import. The store sets it.
+    pub imported_at: Time,
     #[sqlx(skip)]
     pub points: Vec<ImportedPoint>,
 }

@@ -10,6 +10,7 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use crate::admission::admit_plain_cases;
+use crate::incidents::{IncidentRow, Incidents, insert_incidents};
 use crate::sequences::Sequences;
 use crate::{HostId, Result, Store, Tier, Time, time_of};
 
@@ -36,6 +37,9 @@ pub struct ValidReport {
     pub description: Description,
     /// A protobuf `Measurements`.
     pub measurements: Bytes,
+    pub incidents: Incidents,
+    /// The other hosts that its streams are about.
+    pub subjects: Vec<String>,
 }
 
 /// A valid host description, left encoded since it has seldom changed.
@@ -53,6 +57,8 @@ pub enum Receipt {
     Committed {
         stored: u32,
         duplicates: u32,
+        /// Reports that the agent says it has lost.
+        lost: u64,
     },
     /// Nothing was stored: which host the sender is must first be settled by [`Store::admit`].
     UnknownSender,
@@ -119,6 +125,14 @@ impl Store {
         update_ledgers(&mut transaction, &ledgers, now).await?;
         insert_states(&mut transaction, &states).await?;
         insert_reports(&mut transaction, &reports, now).await?;
+        note_subjects(&mut transaction, &reports).await?;
+        reports.retain(|(.., report)| report.incidents != Incidents::default());
+        let incidents = column(&reports, |&(host_id, _, report)| IncidentRow {
+            host_id,
+            time: time_of(report.time),
+            incidents: report.incidents,
+        });
+        insert_incidents(&mut transaction, &incidents).await?;
         transaction.commit().await?;
         Ok(receipts)
     }
@@ -133,12 +147,13 @@ impl Ledger {
     ) -> Receipt {
         let mut sequences = Sequences::decode(&self.sequences);
         let agent = short_digest(submission.sender.agent_id.as_bytes());
-        let (stored_before, mut previous) = (self.stored, None);
+        let (stored_before, mut previous, mut lost) = (self.stored, None, 0);
         for report in &submission.reports {
             if !sequences.insert(agent, report.sequence) {
                 continue;
             }
             self.stored += 1;
+            lost += u64::from(report.incidents.lost_reports.unsigned_abs());
             reports.push((self.host_id, self.stored, report));
             if self.is_new_state(report, previous) {
                 states.push((self.host_id, self.stored, report));
@@ -148,7 +163,7 @@ impl Ledger {
         self.sequences = sequences.encode();
         self.clock_skew_ms = submission.clock_skew_ms;
         let stored = (self.stored - stored_before) as u32;
-        Receipt::Committed { stored, duplicates: submission.reports.len() as u32 - stored }
+        Receipt::Committed { stored, duplicates: submission.reports.len() as u32 - stored, lost }
     }
 
     /// Whether the history of descriptions needs this report, in whatever order reports come.
@@ -212,6 +227,24 @@ async fn update_ledgers(
     .bind(now)
     .execute(connection)
     .await?;
+    Ok(())
+}
+
+/// In the same commit, so that a verdict which follows the acknowledgement finds these streams.
+async fn note_subjects(connection: &mut PgConnection, rows: &Rows<'_>) -> Result<()> {
+    let pairs = rows
+        .iter()
+        .flat_map(|(host, _, report)| report.subjects.iter().map(|name| (*host, name.as_str())));
+    let pairs = Vec::from_iter(pairs.collect::<HashSet<_>>());
+    if pairs.is_empty() {
+        return Ok(());
+    }
+    sqlx::query(
+        "UPDATE hosts h SET observes = ARRAY(SELECT DISTINCT unnest(observes || n.names) LIMIT 4096)
+         FROM (SELECT id, array_agg(name) AS names FROM unnest($1::bigint[], $2::text[]) p (id, name)
+               GROUP BY id) n
+         WHERE h.id = n.id AND NOT observes @> n.names AND cardinality(observes) < 4096",
+).bind(column(&pairs, |pair| pair.0)).bind(column(&pairs, |pair| pair.1)).execute(connection).await?;
     Ok(())
 }
 

@@ -106,6 +106,17 @@ impl Store {
         ] {
             sqlx::query(statement).bind(oldest).execute(&self.pool).await?;
         }
+        // No verdict reads this far back, and no spool holds a late report that old.
+        for statement in [
+            "DELETE FROM incidents WHERE time < $1",
+            "DELETE FROM host_states s WHERE repeats AND time < $1
+             AND EXISTS (SELECT FROM host_states WHERE host_id = s.host_id AND time > s.time)",
+        ] {
+            sqlx::query(statement)
+                .bind(now - chrono::TimeDelta::days(30))
+                .execute(&self.pool)
+                .await?;
+        }
         Ok(dropped)
     }
 

@@ -143,6 +143,27 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
+    /// For each host and time, the start of its last minute before then, if there is one in `reach_ms`.
+    pub async fn last_minutes_before(
+        &self,
+        times: &[(HostId, i64)],
+        reach_ms: i64,
+    ) -> Result<Vec<(HostId, Time)>> {
+        let query = sqlx::query_as(
+            "SELECT w.id, max(m.start) FROM unnest($1::bigint[], $2::timestamptz[]) w (id, time)
+             JOIN minutes m ON m.host_id = w.id AND m.start < w.time
+                           AND m.start >= w.time - $3 * interval '1 ms'
+             GROUP BY w.id, w.time",
+        );
+        let query = query
+            .bind(column(times, |(host, _)| *host))
+            .bind(column(times, |(_, time)| time_of(*time)));
+        let mut transaction = self.begin_indexed().await?;
+        let found = query.bind(reach_ms as f64).fetch_all(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(found)
+    }
+
     /// Visits, in no order, samples that cover all that each host reported in its own span. What
     /// awaits rollup is merged here, so the last sample may cover only part of its block.
     pub async fn read_samples(

@@ -41,6 +41,8 @@ pub struct Mark {
     pub whole_day: bool,
     #[sqlx(json)]
     pub selector: Labels,
+    /// When it was last declared.
+    pub made_at: Time,
 }
 
 #[derive(Clone, Debug, sqlx::FromRow)]
@@ -61,7 +63,7 @@ impl Store {
         touch_rollout(&mut transaction, rollout, mark.time).await?;
         sqlx::query(
             "INSERT INTO marks VALUES ($1, $2, $3, $4)
-             ON CONFLICT (rollout_id, time, md5(selector::text)) DO UPDATE SET whole_day = $3",
+             ON CONFLICT (rollout_id, time, md5(selector::text)) DO UPDATE SET whole_day = $3, made_at = now()",
         )
         .bind(&rollout.id)
         .bind(mark.time)
@@ -161,6 +163,15 @@ impl Store {
              FROM patch_events WHERE rollout_id = $1 ORDER BY time, host_id",
         );
         Ok(query.bind(rollout).fetch_all(&self.pool).await?)
+    }
+
+    /// The events of `hosts` from `from` on, in time order and without their changes.
+    pub async fn bare_events(&self, hosts: &[HostId], from: Time) -> Result<Vec<EventRow>> {
+        let query = sqlx::query_as(
+            "SELECT host_id, time, kind, rollout_id, NULL::jsonb AS changes
+             FROM patch_events WHERE host_id = ANY($1) AND time >= $2 ORDER BY time",
+        );
+        Ok(query.bind(hosts).bind(from).fetch_all(&self.pool).await?)
     }
 
     /// The set of changes that a rollout made most often, on one instance type or on all.

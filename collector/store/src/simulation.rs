@@ -29,6 +29,7 @@ impl Store {
             "minutes",
             "hours",
             "host_states",
+            "incidents",
             "patch_events",
             "steps",
             "cursors",

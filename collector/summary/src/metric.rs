@@ -137,7 +137,7 @@ metrics! {
         LatencyP99 "latency_p99" "us" Lower Report Latency(2) => |s| Some(s.p50_p99?[1]);
         CpuPerRequest "cpu_per_request" "us" Lower Report Fallback(0) => |s| ratio(s.cpu_us?, s.requests?);
         SyscallsPerRequest "syscalls_per_request" "1" Lower Minute Shown => |s| ratio(s.syscalls?, s.requests?);
-        Failures "failures" "1/s" Lower Minute Shown => |s| per_second(s.stream.errors as f64 + s.stream.timeouts as f64, s.stream.millis);
+        Failures "failures" "1/s" Lower Report Shown => |s| per_second(s.stream.errors as f64 + s.stream.timeouts as f64, s.stream.millis);
     }
 }
 

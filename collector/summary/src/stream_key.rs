@@ -59,6 +59,14 @@ impl StreamKey {
         std::iter::from_fn(|| parts.next().zip(parts.next())).collect()
     }
 
+    /// The same stream without the tags that `drop` picks.
+    pub fn without_tags(&self, drop: impl Fn(&str) -> bool) -> Self {
+        let tags = self.tags().into_iter().filter(|(tag, _)| !drop(tag)).collect();
+        let (source, name, about) =
+            (self.source().into(), self.name().into(), self.about().map(Into::into));
+        Self::of(&Stream { source, name, about, tags, ..Stream::default() })
+    }
+
     /// Whether the stream is known to count the database's real requests.
     pub fn is_traffic(&self) -> bool {
         self.source.is_some_and(Source::is_traffic)

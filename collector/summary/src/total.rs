@@ -89,6 +89,7 @@ impl Total {
         sum.counter_resets = sum.counter_resets.saturating_add(more.counter_resets);
         either(&mut sum.context_switches, more.context_switches, add_count);
         either(&mut sum.interrupts, more.interrupts, add_count);
+        either(&mut sum.oom_kills, more.oom_kills, add);
         either(&mut sum.syscalls, more.syscalls, add_syscalls);
         either(&mut sum.network, more.network, add_network);
         either(&mut sum.pressure, more.pressure, add_pressure);
@@ -191,6 +192,7 @@ fn add_cpu(sum: &mut Cpu, more: &Cpu) {
 fn add_database(sum: &mut Database, more: &Database) {
     either(&mut sum.cpu_us, more.cpu_us, add_count);
     either(&mut sum.requests, more.requests, add_count);
+    either(&mut sum.restarts, more.restarts, add);
     either(&mut sum.syscalls, more.syscalls, add_syscalls);
 }
 

@@ -219,3 +219,31 @@ fn an_imported_rollout_counts_only_its_own_hosts_and_keeps_small_figures() {
     let alert = patchwatch_tests::eventually("an alert", || collector.items("alerts").pop());
     assert!(alert["summary"].to_string().contains("-> 0.001"), "{alert}");
 }
+
+#[test]
+fn an_unrelated_import_changes_nothing() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let file = write_csv(&collector, true);
+    collector.cli(&["import", &file]).ok();
+    collector.cli(&["mark", "cloud", "--at", "2018-01-05"]).ok();
+    let verdicts = || {
+        ["4.13.0-32", "cloud"].map(|id| collector.get(&format!("rollouts/{id}"))["impacts"].clone())
+    };
+    let before = verdicts();
+
+    // Other hosts on other kernels, of one known type and one new, from the second day on.
+    let text = std::fs::read_to_string(&file)
+        .unwrap()
+        .replace("i3-", "x-")
+        .replace("r3", "z1")
+        .replace("4.13.0", "5.4.0");
+    let other: Vec<_> = text.lines().filter(|line| !line.starts_with("2018-01-01")).collect();
+    std::fs::write(&file, other.join("\n")).unwrap();
+    assert_eq!(collector.cli(&["import", &file, "--json"]).json()["rollouts"], json!(["5.4.0-32"]));
+    database.sql("UPDATE rollouts SET revision = revision + 1");
+    assert_eq!((verdicts(), collector.items("rollouts").len()), (before, 3));
+
+    collector.cli(&["mark", "cloud", "--at", "2018-01-05"]).ok();
+    assert_eq!(verdicts()[1].as_array().unwrap().len(), 3, "marking again takes them in");
+}

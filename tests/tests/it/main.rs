@@ -11,6 +11,8 @@ mod errors;
 mod explain;
 mod faults;
 mod files;
+mod gate;
+mod history;
 mod identity;
 mod imports;
 mod ingest;

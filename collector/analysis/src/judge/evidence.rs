@@ -7,7 +7,7 @@ use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
 use super::hosts::HostChange;
 use super::measure::Measurement;
 use super::panel::Panel;
-use super::segments::PatchHistory;
+use crate::history::PatchHistory;
 use crate::stats::percent;
 use crate::time::{in_words, span_in_words};
 use crate::words::{count, list};

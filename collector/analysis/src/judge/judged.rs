@@ -1,8 +1,9 @@
 //! The points behind each verdict, so that a chart can draw exactly what was judged.
 
-use super::segments::{Observation, PatchHistory, SeriesSegment};
+use super::segments::{Observation, SeriesSegment};
 use super::time_grid::TimeGrid;
 use super::{Options, judge_cohorts};
+use crate::history::PatchHistory;
 use crate::{Dataset, Impact, Labels};
 
 /// One stretch of one series of the headline metric. Another rollout ends a stretch and begins the

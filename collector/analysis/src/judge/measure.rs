@@ -5,9 +5,9 @@ use super::ended::{
 };
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
 use super::panel::{Panel, Reference};
-use super::segments::PatchHistory;
 use super::time_grid::TimeGrid;
 use super::{Options, before_after, controlled, replaced};
+use crate::history::PatchHistory;
 use crate::stats::percent;
 use crate::time::DAY;
 use crate::{Part, Series, Verdict};

@@ -30,8 +30,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::judged::{JudgedPoint, JudgedSeries, judge_with_series};
 use self::measure::{Measurement, TestPlan};
-use self::segments::PatchHistory;
 use crate::distributions::normal_quantile;
+use crate::history::PatchHistory;
 use crate::time::in_words;
 use crate::{Dataset, Impact, Labels, Part, PartKind, Series, label, metric};
 
@@ -133,6 +133,10 @@ fn judge_cohort<'a>(
         patched_hosts: hosts.into_iter().map(str::to_owned).collect(),
         control_hosts: controls.map(|host| (*host).to_owned()).collect(),
         compared_with: evidence::compared_with(headline),
+        uncontrolled: headline
+            .estimate
+            .as_ref()
+            .is_some_and(|found| found.design == estimate::Design::BeforeAfter),
         evidence: shape_in_words
             .into_iter()
             .chain(evidence::sentences(headline, history))

@@ -3,7 +3,8 @@
 use std::f64::consts::TAU;
 
 use super::estimate::FEWEST_BLOCKS;
-use super::segments::{PatchHistory, SeriesSegment};
+use super::segments::SeriesSegment;
+use crate::history::PatchHistory;
 use crate::time::{DAY, HOUR, MINUTE, spacing};
 use crate::{PatchEvent, Series};
 

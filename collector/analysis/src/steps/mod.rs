@@ -15,6 +15,7 @@ pub use fleet::{FleetStep, fleet_wide};
 pub use recent::recent_step;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::cause::START_UP_POINTS;
 use crate::load::{LoadFit, PERIODS};
 use crate::stats::{mean, percent, point_noise};
 use crate::{Point, spikes};

@@ -1,14 +1,14 @@
 //! What an impact says in particular situations, and what the gate makes of it.
 
 use patchwatch_analysis::{
-    Dataset, Decision, EventKind, Impact, LevelReading, Options, PartKind, PatchEvent, Verdict,
-    events_from_levels, gate, judge, rollouts,
+    Decision, EventKind, Impact, LevelReading, Options, PartKind, PatchEvent, Verdict,
+    events_from_levels, judge, rollouts,
 };
 
 use crate::fleet::{ROLLOUT, SimFleet, at, until};
 use crate::nightly::Nightly;
 use crate::noise::{Random, runs};
-use crate::score::{Rate, impact};
+use crate::score::{Rate, impact, latency_check};
 use crate::{DAY, HOUR};
 
 fn random() -> Random {
@@ -46,7 +46,7 @@ fn a_fall_in_throughput_is_a_regression_and_fails_the_gate() {
     let found = impact(&dataset);
     assert_eq!(found.verdict, Verdict::Regression);
     assert!((found.change_pct.unwrap() + 20.0).abs() < 2.0);
-    assert_eq!(gate(&[found], 5.0).decision, Decision::Fail);
+    assert_eq!(latency_check(found), Decision::Fail);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_cost_that_a_third_of_the_hosts_pay_is_never_cleared_and_a_label_finds_them(
     let mut dataset =
         SimFleet { extra, waves: vec![(0, 9)], wave_length: 1, ..SimFleet::default() }
             .run(&mut random());
-    assert_ne!(gate(&[impact(&dataset)], 5.0).decision, Decision::Pass);
+    assert_ne!(latency_check(impact(&dataset)), Decision::Pass);
     for (host, series) in dataset.series.iter_mut().enumerate() {
         series
             .labels
@@ -170,19 +170,6 @@ fn nightly_data_uses_seven_nights_a_side_and_not_the_patch_day() {
     let (one, other) = (plain.run(&mut random()), Nightly { extra, ..plain }.run(&mut random()));
     assert_eq!(impact(&one), impact(&other));
     assert_eq!(impact(&one).breakdown.iter().filter(|p| p.kind == PartKind::Workload).count(), 22);
-}
-
-#[test]
-fn the_gate_passes_only_when_every_cohort_is_known_to_be_cheap() {
-    let cohort = |low, high| Impact { interval_pct: Some([low, high]), ..Impact::default() };
-    let decision = |impacts: &[Impact]| gate(impacts, 5.0).decision;
-    assert_eq!(decision(&[]), Decision::Unknown);
-    assert_eq!(decision(&[cohort(1.0, 4.9), cohort(-30.0, -20.0)]), Decision::Pass);
-    assert_eq!(decision(&[cohort(1.0, 4.9), Impact::default()]), Decision::Unknown);
-    assert_eq!(decision(&[cohort(4.0, 6.0)]), Decision::Unknown);
-    assert_eq!(decision(&[cohort(0.0, 1.0), Impact::default(), cohort(5.1, 9.0)]), Decision::Fail);
-    assert_eq!(gate(&[cohort(0.0, 1.0)], f64::NAN).decision, Decision::Unknown);
-    assert_eq!(judge(&Dataset::default(), ROLLOUT, &Options::default()), []);
 }
 
 /// Each host's levels, one letter for each moment, with a dot where it is absent.

@@ -9,6 +9,8 @@
 
 mod behaviour;
 mod fleet;
+mod health;
+mod health_fleet;
 mod judged;
 mod live;
 mod nightly;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use patchwatch_analysis::{Dataset, Impact, Options, Verdict, judge};
+use patchwatch_analysis::{Checklist, Dataset, Decision, Impact, Options, Verdict, judge};
 
 use crate::fleet::ROLLOUT;
 
@@ -25,6 +25,13 @@ pub(crate) struct Score {
 /// The impact on a dataset's only cohort.
 pub(crate) fn impact(dataset: &Dataset) -> Impact {
     judge(dataset, ROLLOUT, &Options::default()).pop().unwrap_or_default()
+}
+
+/// What the gate's `latency` check makes of it, at 5%.
+pub(crate) fn latency_check(impact: Impact) -> Decision {
+    let mut list = Checklist::default();
+    list.check_latency(&[impact], 5.0);
+    list.finish().checks[0].decision
 }
 
 pub(crate) fn is_alarm(impact: &Impact) -> bool {

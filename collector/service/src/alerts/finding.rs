@@ -53,7 +53,10 @@ pub enum AlertState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Finding {
+    /// The gravest that holds.
     pub kind: AlertKind,
+    /// The lesser kinds that hold too, for `failures` and `crash_loop`.
+    pub also: Vec<AlertKind>,
     /// One sentence for a person.
     pub summary: String,
     #[schema(value_type = BTreeMap<String, String>)]
@@ -108,6 +111,16 @@ pub enum AlertKind {
     FleetChange,
     /// A rollout's verdict.
     Regression,
+    /// Errors and timeouts rose on a rollout's hosts.
+    Failures,
+    /// A rollout's hosts, or their databases, keep restarting.
+    CrashLoop,
+}
+
+impl AlertKind {
+    pub(super) fn is_health(self) -> bool {
+        matches!(self, Self::Failures | Self::CrashLoop)
+    }
 }
 
 pub(super) const HOSTS_LISTED: usize = 100;
@@ -127,10 +140,23 @@ impl Finding {
 
     /// A verdict says more than the steps behind it, but must not hide one that is far larger.
     pub(super) fn take_in(&mut self, steps: &Self) {
-        if steps.change_pct >= 2.0 * self.change_pct.abs() {
+        if self.kind.is_health() {
+            self.absorb(steps);
+        } else if steps.change_pct >= 2.0 * self.change_pct.abs() {
             self.step_pct = Some(steps.change_pct);
             self.summary += &format!(". {}", steps.summary);
         }
+    }
+
+    /// Adds a lesser finding of the same cohort and cause, so that routes for it still match.
+    pub(super) fn absorb(&mut self, lesser: &Self) {
+        self.also.push(lesser.kind);
+        self.also.extend(&lesser.also);
+        self.evidence.push(format!("{}.", lesser.summary));
+        self.hosts.extend_from_slice(&lesser.hosts);
+        self.hosts.sort();
+        self.hosts.dedup();
+        self.host_count = self.hosts.len();
     }
 
     pub(super) fn may_stand(&self, at_most_pct: f64) -> bool {
@@ -149,7 +175,8 @@ impl Finding {
         let (size, told_size) = (self.size_pct(), told.size_pct());
         self.kind as u8 > told.kind as u8
             || self.rollout != told.rollout
-            || size >= 1.5 * told_size && size >= told_size + 2.0
+            // A count of restarts grows for as long as the loop runs.
+|| self.kind != AlertKind::CrashLoop && size >= 1.5 * told_size && size >= told_size + 2.0
     }
 
     pub(super) fn has_spread_since(&self, told: &Self) -> bool {
@@ -205,6 +232,8 @@ pub(super) enum Evidence {
     /// Not proven now. A verdict's alert keeps firing while the cost may still be half what it was.
     Undecided {
         at_most_pct: f64,
+        /// The estimate now, if there is one.
+        latest: Option<Box<Finding>>,
     },
     Over(String),
 }

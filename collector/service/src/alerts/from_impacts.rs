@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_analysis::{Impact, Verdict, label};
+use patchwatch_analysis::{Impact, Labels, Verdict, label};
 use patchwatch_store::{RolloutRow, Store};
 
 use super::finding::{AlertKind, Evidence, Finding, key};
 use crate::Result;
-use crate::patches::{Change, typical_changes};
+use crate::patches::typical_changes;
 use crate::rollouts::{Judgement, WATCHED_FOR};
 
 /// The rollouts that are still judged, but for those that are only history.
@@ -24,31 +24,27 @@ pub(super) async fn watched(store: &Store) -> Result<Vec<(RolloutRow, Judgement)
 
 pub(super) async fn conclusions(
     store: &Store,
-    watched: Vec<(RolloutRow, Judgement)>,
+    watched: &[(RolloutRow, Judgement)],
 ) -> Result<BTreeMap<String, Evidence>> {
     let mut conclusions = BTreeMap::new();
     for (rollout, judgement) in watched {
-        let mut patched_hosts = BTreeMap::from_iter(judgement.patched_hosts);
-        for mut impact in judgement.impacts {
-            // Routes and silences must see the hosts that the verdict's sample left out.
-            if let Some(all) = patched_hosts.remove(&impact.cohort) {
-                impact.patched_hosts = all;
-            }
+        for impact in &judgement.impacts {
             let key = key(&impact.cohort, Some(&rollout.id));
             let evidence = match (impact.verdict, &impact.ended) {
                 (_, Some(why)) => Evidence::Over(why.clone()),
                 (Verdict::Regression, _) => {
-                    let changes =
-                        typical_changes(store, &rollout.id, impact.instance_type.as_deref())
-                            .await?;
-                    let mut finding = finding(&rollout, impact, changes);
-                    if judgement.simulated {
-                        finding.labels.insert(label::SIMULATED.into(), "true".into());
-                    }
-                    Evidence::Firing(finding.into())
+                    Evidence::Firing(finding(store, (rollout, judgement), impact, "is").await?)
                 }
-                (Verdict::Inconclusive | Verdict::InsufficientData, _) => Evidence::Undecided {
-                    at_most_pct: impact.cost_interval_pct().map_or(f64::INFINITY, |[_, most]| most),
+                (Verdict::Inconclusive | Verdict::InsufficientData, _) => match impact
+                    .cost_interval_pct()
+                {
+                    Some([_, at_most_pct]) => Evidence::Undecided {
+                        at_most_pct,
+                        latest: Some(
+                            finding(store, (rollout, judgement), impact, "may still be").await?,
+                        ),
+                    },
+                    None => Evidence::Undecided { at_most_pct: f64::INFINITY, latest: None },
                 },
                 (verdict, _) => {
                     Evidence::Over(format!("With more data the verdict is: {verdict}."))
@@ -60,32 +56,57 @@ pub(super) async fn conclusions(
     Ok(conclusions)
 }
 
-fn finding(rollout: &RolloutRow, impact: Impact, fingerprint_changes: Vec<Change>) -> Finding {
-    let cohort_name = impact.cohort_name();
+/// What every finding about one cohort of a rollout says.
+pub(super) async fn about(
+    store: &Store,
+    (rollout, judgement): (&RolloutRow, &Judgement),
+    cohort: &Labels,
+    instance_type: Option<String>,
+) -> Result<Finding> {
+    Ok(Finding {
+        cohort: cohort.clone(),
+        labels: judgement
+            .simulated
+            .then(|| (label::SIMULATED.into(), "true".into()))
+            .into_iter()
+            .collect(),
+        fingerprint_changes: typical_changes(store, &rollout.id, instance_type.as_deref()).await?,
+        instance_type,
+        rollout: Some(rollout.id.clone()),
+        since: rollout.started_at,
+        ..Finding::default()
+    })
+}
+
+async fn finding(
+    store: &Store,
+    judged: (&RolloutRow, &Judgement),
+    impact: &Impact,
+    verb: &str,
+) -> Result<Box<Finding>> {
+    let (rollout, judgement) = judged;
     let mut finding = Finding {
         kind: AlertKind::Regression,
-        cohort: impact.cohort,
-        instance_type: impact.instance_type,
-        rollout: Some(rollout.id.clone()),
-        metric: impact.metric,
-        stream: impact.stream,
-        unit: impact.unit,
+        metric: impact.metric.clone(),
+        stream: impact.stream.clone(),
+        unit: impact.unit.clone(),
         before: impact.before,
         after: impact.after,
         change_pct: impact.change_pct.unwrap_or_default(),
         interval_pct: impact.interval_pct,
-        since: rollout.started_at,
-        fingerprint_changes,
-        evidence: impact.evidence,
-        ..Finding::default()
+        evidence: impact.evidence.clone(),
+        ..about(store, judged, &impact.cohort, impact.instance_type.clone()).await?
     };
     let interval =
         finding.interval_pct.map(|[low, high]| format!(", 95% interval {low:+.1} to {high:+.1}%"));
     finding.summary = format!(
-        "Rollout {} is a regression on {cohort_name}: {}{}",
+        "Rollout {} {verb} a regression on {}: {}{}",
         rollout.name,
+        impact.cohort_name(),
         finding.change_in_words(),
         interval.unwrap_or_default()
     );
-    finding.with_hosts(impact.patched_hosts)
+    // Routes and silences must see the hosts that the verdict's sample left out.
+    let all = judgement.patched_hosts.iter().find(|(cohort, _)| *cohort == impact.cohort);
+    Ok(finding.with_hosts(all.map_or(&impact.patched_hosts, |(_, hosts)| hosts).clone()).into())
 }

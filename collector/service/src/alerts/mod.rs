@@ -2,6 +2,7 @@
 
 mod announce;
 mod finding;
+mod from_health;
 mod from_impacts;
 mod from_steps;
 mod gauges;

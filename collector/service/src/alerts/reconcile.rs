@@ -10,7 +10,7 @@ use super::announce::Announcer;
 use super::finding::{Evidence, Finding};
 use super::gauges::FindingGauges;
 use super::scoped::ScopedFinding;
-use super::{from_impacts, from_steps};
+use super::{from_health, from_impacts, from_steps};
 use crate::Result;
 use crate::service::{Backlog, Service};
 
@@ -21,7 +21,8 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
     let (now, watched) = (Utc::now(), from_impacts::watched(store).await?);
     let gauges = FindingGauges::new()?;
     watched.iter().for_each(|(rollout, judgement)| gauges.note_rollout(&rollout.id, judgement));
-    let mut conclusions = from_impacts::conclusions(store, watched).await?;
+    let mut conclusions = from_impacts::conclusions(store, &watched).await?;
+    let suspects = from_health::add(store, &watched, &mut conclusions).await?;
     for finding in from_steps::findings(store).await? {
         if let Some(Evidence::Firing(verdict)) = conclusions.get_mut(&finding.key()) {
             verdict.take_in(&finding);
@@ -38,10 +39,25 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
     adopt_causes(&mut alerts, &conclusions)?;
     for alert in alerts {
         let stored = Finding::deserialize(&alert.finding)?;
+        let lingers = stored.kind.is_health() && suspects.contains(&alert.key);
         let scoped = match conclusions.remove(&alert.key) {
-            Some(Evidence::Firing(finding)) => ScopedFinding::of(store, *finding).await?,
-            Some(Evidence::Undecided { at_most_pct }) if stored.may_stand(at_most_pct) => {
-                ScopedFinding::reopen(store, stored).await?
+            Some(Evidence::Firing(finding)) if finding.kind.is_health() || !lingers => {
+                ScopedFinding::of(store, *finding).await?
+            }
+            _ if lingers => ScopedFinding::reopen(store, stored).await?,
+            Some(Evidence::Undecided { at_most_pct, latest }) if stored.may_stand(at_most_pct) => {
+                // The alert speaks of the metric that the verdict does.
+                match latest
+                    .filter(|new| (&new.metric, &new.stream) != (&stored.metric, &stored.stream))
+                {
+                    Some(latest) => ScopedFinding::of(store, *latest).await?,
+                    None => ScopedFinding::reopen(store, stored).await?,
+                }
+            }
+            _ if stored.kind.is_health() => {
+                let why = "Its hosts have recovered, rolled back or retired, or its rollout is no longer watched.";
+                resolve(&mut transaction, alert, Some(Evidence::Over(why.into())), now).await?;
+                continue;
             }
             other => {
                 resolve(&mut transaction, alert, other, now).await?;

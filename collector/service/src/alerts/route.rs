@@ -37,7 +37,9 @@ impl Route {
     pub(super) fn wants(&self, scoped: &ScopedFinding) -> bool {
         let finding = &scoped.finding;
         let is_kind = |kind: &AlertKind| {
-            *kind == finding.kind || *kind == AlertKind::Step && finding.step_pct.is_some()
+            *kind == finding.kind
+                || finding.also.contains(kind)
+                || *kind == AlertKind::Step && finding.step_pct.is_some()
         };
         (self.kinds.is_empty() || self.kinds.iter().any(is_kind))
             && self.min_change_pct.is_none_or(|least| finding.size_pct() >= least)

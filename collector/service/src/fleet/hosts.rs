@@ -117,11 +117,15 @@ fn unknown(name: &str) -> Error {
 pub(crate) async fn describe(service: &Service, rows: Vec<HostRow>) -> Result<Vec<HostStatus>> {
     let ids: Vec<_> = rows.iter().map(|row| row.id).collect();
     let descriptions = service.store.descriptions(&ids).await?;
+    let mut lost = BTreeMap::<_, usize>::new();
+    for row in service.store.incidents(&ids, Utc::now() - chrono::TimeDelta::days(1)).await? {
+        *lost.entry(row.host_id).or_default() += row.incidents.lost_reports as usize;
+    }
     let view = |(row, (host, namesakes)): (HostRow, (patchwatch_proto::Host, Vec<String>))| {
         let print = host.fingerprint.unwrap_or_default();
         HostStatus {
             state: HostState::of(&row),
-            warnings: warnings(&row, &namesakes),
+            warnings: warnings(&row, &namesakes, lost.get(&row.id).copied().unwrap_or(0)),
             name: row.name,
             instance_type: row.instance_type,
             labels: host.labels,
@@ -144,7 +148,7 @@ pub(crate) async fn describe(service: &Service, rows: Vec<HostRow>) -> Result<Ve
     Ok(rows.into_iter().zip(descriptions).map(view).collect())
 }
 
-fn warnings(row: &HostRow, namesakes: &[String]) -> Vec<String> {
+fn warnings(row: &HostRow, namesakes: &[String], lost_reports: usize) -> Vec<String> {
     let shared = (!namesakes.is_empty()).then(|| {
         format!(
             "several machines report as {:?}, and are kept apart (see {}); give each agent its own --name",
@@ -155,5 +159,6 @@ fn warnings(row: &HostRow, namesakes: &[String]) -> Vec<String> {
     let skewed = row.clock_skew_ms.filter(|skew| skew.unsigned_abs() > SKEW_WARNING_MS).map(|skew| {
         format!("its clock is {:+} s from the collector's, so its times were corrected; set it with NTP", skew / 1000)
     });
-    shared.into_iter().chain(skewed).collect()
+    let lossy = (lost_reports > 0).then(|| format!("its agent lost {} in the last day; its log says why, and a larger --spool-size outlasts a longer outage", patchwatch_analysis::words::count(lost_reports, "report")));
+    shared.into_iter().chain(skewed).chain(lossy).collect()
 }

@@ -11,4 +11,4 @@ pub(crate) use self::hosts::{describe, events, find};
 pub(crate) use self::instance_types::members;
 pub use self::instance_types::{InstanceType, instance_type, list_instance_types};
 pub use self::state::HostState;
-pub(crate) use self::state::is_silent;
+pub(crate) use self::state::{has_stopped, is_silent};

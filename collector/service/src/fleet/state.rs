@@ -25,7 +25,16 @@ impl HostState {
     }
 }
 
-/// A host that has missed six reports, with some slack for retries.
 pub(crate) fn is_silent(host: &HostRow, now: Time) -> bool {
-    now - host.last_seen > TimeDelta::milliseconds(6 * i64::from(host.interval_ms) + 2000)
+    has_missed_reports(host, host.last_seen, now)
+}
+
+/// Silent, or heard only with old reports, which say nothing of whether it is up now.
+pub(crate) fn has_stopped(host: &HostRow, now: Time) -> bool {
+    has_missed_reports(host, host.last_seen.min(host.newest), now)
+}
+
+/// Six of them, with some slack for retries.
+fn has_missed_reports(host: &HostRow, last: Time, now: Time) -> bool {
+    now - last > TimeDelta::milliseconds(6 * i64::from(host.interval_ms) + 2000)
 }

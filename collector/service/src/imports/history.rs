@@ -1,12 +1,14 @@
 //! Imported series as the analysis takes them, and the steps in them.
 
-use patchwatch_analysis::{Dataset, Options, PatchEvent, Series, SeriesStep, steps_in};
+use chrono::Utc;
+use patchwatch_analysis::{Dataset, EventKind, Options, PatchEvent, Series, SeriesStep, steps_in};
 use patchwatch_formats::{Row, Table, TableSeries};
-use patchwatch_store::{ImportedPoint, ImportedSeries, Store};
+use patchwatch_store::{ImportedPoint, ImportedSeries, Mark, Store, Time};
 use patchwatch_summary::DAY;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use crate::imports::BTreeSet;
 use crate::labels::is_simulated;
 use crate::page::{Page, Paging};
 use crate::{Result, Service, compute, labels, patches};
@@ -32,7 +34,7 @@ pub async fn steps(service: &Service, query: &ImportedStepQuery) -> Result<Page<
     let (paging, labels) =
         (Paging::new(query.limit, query.cursor.as_deref())?, labels::parse(&query.label)?);
     let _turn = service.analysis.acquire().await?;
-    let mut dataset = dataset(&service.store, is_simulated(&labels)).await?;
+    let mut dataset = dataset(&service.store, is_simulated(&labels), None).await?;
     dataset.series.retain(|series| {
         labels::matches(&series.labels, &labels)
             && (query.metric.is_empty() || query.metric.contains(&series.metric))
@@ -42,55 +44,104 @@ pub async fn steps(service: &Service, query: &ImportedStepQuery) -> Result<Page<
     Ok(paging.slice(steps))
 }
 
-/// The real series, or else the demo's, with their patch events and the marks that lie near them.
-pub(crate) async fn dataset(store: &Store, simulated: bool) -> Result<Dataset> {
+/// The real series, or else the demo's, with their patch events and the marks that are about them.
+/// With a `rollout`, only those that are related to a series which it reached.
+pub(crate) async fn dataset(
+    store: &Store,
+    simulated: bool,
+    rollout: Option<String>,
+) -> Result<Dataset> {
     let (series, mut marks) = (store.imported().await?, store.marks().await?);
+    marks.retain(|mark| is_simulated(&mark.selector) == simulated && mark.time <= Utc::now());
     compute(move || {
-        let mut dataset = to_dataset(series, simulated);
-        for event in &mut dataset.events {
+        let mut groups = to_datasets(series, simulated);
+        for event in groups.iter_mut().flat_map(|(_, group)| &mut group.events) {
             event.rollout = patches::rollout_id(&event.rollout);
         }
-        marks.retain(|mark| {
-            let time = mark.time.timestamp_millis();
-            is_simulated(&mark.selector) == simulated
-                && dataset.series.iter().any(|series| has_points_near(series, (time, time)))
+        marks.iter().for_each(|mark| apply(mark, &mut groups));
+        let mut all = Dataset::default();
+        for (_, group) in groups {
+            if rollout
+                .as_ref()
+                .is_none_or(|id| group.events.iter().any(|event| event.rollout == *id))
+            {
+                all.series.extend(group.series);
+                all.events.extend(group.events);
+            }
+        }
+        // Each group that a mark is about has brought it.
+        let mut seen = BTreeSet::new();
+        all.events.retain(|event| {
+            event.kind != EventKind::Declared
+                || seen.insert((event.rollout.clone(), event.time, event.selector.clone()))
         });
-        dataset.events.extend(
-            marks.iter().map(|mark| PatchEvent {
-                selector: mark.selector.clone(),
-                ..patches::declared(mark)
-            }),
-        );
-        dataset
+        all
     })
     .await
 }
 
+/// A mark is about the groups that were measured on both sides of it. One that came later, with
+/// rollouts of its own, is another story, unless the mark has no other group.
+fn apply(mark: &Mark, groups: &mut [(Time, Dataset)]) {
+    let event = PatchEvent { selector: mark.selector.clone(), ..patches::declared(mark) };
+    let spans_it = |group: &Dataset| {
+        let own = || group.series.iter().filter(|series| event.applies_to(&series.labels));
+        [(-NEAR, 0), (0, NEAR)].iter().all(|(from, to)| {
+            own().any(|series| has_points(series, event.time + from..=event.time + to))
+        })
+    };
+    for (place, (imported_at, group)) in
+        groups.iter_mut().filter(|(_, group)| spans_it(group)).enumerate()
+    {
+        if place == 0
+            || *imported_at <= mark.made_at
+            || group.events.iter().all(|own| own.kind == EventKind::Declared)
+        {
+            group.events.push(event.clone());
+        }
+    }
+}
+
 /// A date declared for today's fleet says nothing of files from years ago.
+const NEAR: i64 = 14 * DAY;
+
+fn has_points(series: &Series, times: std::ops::RangeInclusive<i64>) -> bool {
+    series.points.iter().any(|point| times.contains(&point.time))
+}
+
 pub(crate) fn has_points_near(series: &Series, (from, to): (i64, i64)) -> bool {
-    const NEAR: i64 = 14 * DAY;
-    series.points.iter().any(|point| (from - NEAR..=to + NEAR).contains(&point.time))
+    has_points(series, from - NEAR..=to + NEAR)
 }
 
 /// The real series, or else the demo's: the two are never judged together.
-pub(super) fn to_dataset(mut all: Vec<ImportedSeries>, simulated: bool) -> Dataset {
+/// Each group of related series comes with when it was first imported.
+pub(super) fn to_datasets(mut all: Vec<ImportedSeries>, simulated: bool) -> Vec<(Time, Dataset)> {
     all.retain(|series| is_simulated(&series.labels) == simulated);
+    let first = |group: &[ImportedSeries]| {
+        group.iter().map(|series| series.imported_at).min().unwrap_or_default()
+    };
+    super::related::groups(all)
+        .into_iter()
+        .map(|group| (first(&group), to_dataset(group)))
+        .collect()
+}
+
+fn to_dataset(all: Vec<ImportedSeries>) -> Dataset {
     let row = |ImportedPoint { time, value, load, patch }| Row {
         time: time.timestamp_millis(),
         value,
         load,
         patch,
     };
-    let series =
-        all.into_iter().map(|ImportedSeries { labels, metric, unit, higher_is_better, points }| {
-            TableSeries {
-                labels,
-                metric,
-                unit,
-                higher_is_better,
-                rows: points.into_iter().map(row).collect(),
-            }
-        });
+    let series = all.into_iter().map(
+        |ImportedSeries { labels, metric, unit, higher_is_better, points, .. }| TableSeries {
+            labels,
+            metric,
+            unit,
+            higher_is_better,
+            rows: points.into_iter().map(row).collect(),
+        },
+    );
     let mut table = Table::default();
     table.merge(Table { series: series.collect(), ..Table::default() });
     table.to_dataset()

@@ -1,6 +1,7 @@
 //! Results that were measured without an agent.
 
 mod history;
+mod related;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +14,7 @@ use patchwatch_summary::RolloutKind;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use self::history::to_dataset;
+use self::history::to_datasets;
 pub use self::history::{ImportedStepQuery, steps};
 pub(crate) use self::history::{dataset, has_points_near};
 use crate::error::require;
@@ -118,8 +119,9 @@ async fn save(store: &Store, series: Vec<ImportedSeries>) -> Result<Imported> {
 /// `levels`, which have had news.
 async fn register(store: &Store, levels: &BTreeSet<String>) -> Result<Vec<String>> {
     let series = store.imported().await?;
-    let mut dataset = compute(move || to_dataset(series, false)).await?;
-    dataset.series.clear();
+    let groups = compute(move || to_datasets(series, false)).await?;
+    let events = groups.into_iter().flat_map(|(_, group)| group.events).collect();
+    let dataset = analysis::Dataset { series: Vec::new(), events };
     let mut ids = Vec::new();
     for name in analysis::rollouts(&dataset) {
         let events = dataset.events.iter().filter(|event| event.rollout == name);
@@ -146,6 +148,7 @@ impl Import {
                 metric,
                 unit,
                 higher_is_better,
+                imported_at: Utc::now(),
                 points: points.into_iter().map(point).collect(),
             };
         self.series.into_iter().map(series).collect()

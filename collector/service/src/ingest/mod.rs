@@ -114,7 +114,7 @@ impl Ingest {
         let submission = std::sync::Arc::new(submission);
         for first_try in [true, false] {
             match queue.writer.write(submission.clone()).await? {
-                Receipt::Committed { stored, duplicates } => {
+                Receipt::Committed { stored, duplicates, .. } => {
                     ack.stored += stored;
                     ack.duplicates += duplicates;
                     return Ok(());

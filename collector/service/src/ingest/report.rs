@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 use patchwatch_proto::{Host, Measurements, Report, Source, limits};
-use patchwatch_store::{Description, ValidReport};
+use patchwatch_store::{Description, Incidents, ValidReport};
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use ring::digest::{SHA256, digest};
@@ -93,13 +93,32 @@ impl ReportReader {
             }
             known.insert(digest);
         }
+        let incidents = report.measurements.as_ref().map(incidents).unwrap_or_default();
+        let streams = report.measurements.into_iter().flat_map(|sums| sums.streams);
+        let subjects = streams.filter_map(|stream| stream.about).collect();
         let Host { name, boot_id, interval_ms, .. } = report.host.unwrap_or_default();
         let description = Description { name, interval_ms, digest, encoded };
         Ok(ParsedReport {
-            report: ValidReport { sequence, time, description, measurements },
+            report: ValidReport { sequence, time, description, measurements, incidents, subjects },
             boot_id,
             uptime_ms,
         })
+    }
+}
+
+fn incidents(sums: &Measurements) -> Incidents {
+    fn total(counts: impl IntoIterator<Item = u64>) -> i32 {
+        counts.into_iter().fold(0, u64::saturating_add).try_into().unwrap_or(i32::MAX)
+    }
+    // The other reasons count datagrams, streams and the like.
+    let lost = sums
+        .dropped
+        .iter()
+        .filter(|(reason, _)| reason.starts_with("spool_") || *reason == "reports_rejected");
+    Incidents {
+        database_restarts: total(sums.databases.iter().filter_map(|database| database.restarts)),
+        oom_kills: total(sums.oom_kills),
+        lost_reports: total(lost.map(|(_, count)| *count)),
     }
 }
 

@@ -81,7 +81,8 @@ async fn commit(service: &Service, group: &[Request]) -> patchwatch_store::Resul
     let [stored_total, duplicate_total] = ["stored", "duplicate"]
         .map(|outcome| service.telemetry.reports.with_label_values(&[outcome]));
     for receipt in &receipts {
-        if let Receipt::Committed { stored, duplicates } = *receipt {
+        if let Receipt::Committed { stored, duplicates, lost } = *receipt {
+            service.telemetry.lost_reports.inc_by(lost);
             stored_total.inc_by(stored.into());
             duplicate_total.inc_by(duplicates.into());
         }

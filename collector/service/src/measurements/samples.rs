@@ -16,6 +16,15 @@ pub struct MetricSeries {
     pub points: Vec<Point>,
 }
 
+/// The first and last sample in which a stream had requests, and how many of each there were.
+#[derive(Clone, Copy)]
+pub(crate) struct Lifetime {
+    pub(crate) first: i64,
+    pub(crate) last: i64,
+    pub(crate) samples: usize,
+    pub(crate) requests: f64,
+}
+
 /// A host's samples in time order, each meant to cover `width_ms`.
 pub struct Samples {
     samples: Vec<Sample>,
@@ -59,19 +68,66 @@ impl Samples {
     }
 
     pub fn stream(&self, key: &StreamKey, metric: StreamMetric) -> MetricSeries {
-        let about_another = key.about().is_some();
+        MetricSeries { stream: Some(key.clone()), ..self.streams_as_one(&[key], metric) }
+    }
+
+    /// One series for several streams about one host, whose `keys` are in order. Rates add up, and
+    /// all else is a mean weighted by requests.
+    pub(crate) fn streams_as_one(&self, keys: &[&StreamKey], metric: StreamMetric) -> MetricSeries {
+        let about_another = keys.iter().any(|key| key.about().is_some());
         let read = |at: usize| {
             let sample = &self.samples[at];
-            let is_key = |other: &StreamKey| std::ptr::eq(other, key) || other == key;
-            let index = sample.streams().iter().position(is_key)?;
             let load = match metric {
                 StreamMetric::Throughput => None,
-                _ if about_another => sample.stream(index, StreamMetric::Throughput),
+                _ if about_another => combined(sample, keys, StreamMetric::Throughput),
                 _ => self.loads[at],
             };
-            Some((sample.stream(index, metric)?, load))
+            Some((combined(sample, keys, metric)?, load))
         };
-        MetricSeries { metric: metric.name(), stream: Some(key.clone()), points: self.points(read) }
+        MetricSeries { metric: metric.name(), stream: None, points: self.points(read) }
+    }
+
+    /// Failures a second, with attempts a second as their load. An agent leaves out a stream that had
+    /// no request, so a report without it means that none came.
+    pub(crate) fn attempts(&self, keys: &[&StreamKey]) -> MetricSeries {
+        let read = |at: usize| {
+            let [served, failed] = [StreamMetric::Throughput, StreamMetric::Failures]
+                .map(|metric| combined(&self.samples[at], keys, metric));
+            Some((failed.unwrap_or(f64::NAN), Some(served.unwrap_or(0.0) + failed.unwrap_or(0.0))))
+        };
+        MetricSeries {
+            metric: StreamMetric::Failures.name(),
+            stream: None,
+            points: self.points(read),
+        }
+    }
+
+    /// When each stream had requests, and how many.
+    pub(crate) fn lifetimes(&self) -> BTreeMap<&StreamKey, Lifetime> {
+        let mut all = BTreeMap::new();
+        for sample in &self.samples {
+            for (index, key) in sample.streams().iter().enumerate() {
+                let rates = [StreamMetric::Throughput, StreamMetric::Failures]
+                    .map(|metric| sample.stream(index, metric));
+                let requests =
+                    rates.into_iter().flatten().sum::<f64>() * f64::from(sample.millis) / 1000.0;
+                if requests > 0.0 {
+                    let life = all.entry(key).or_insert(Lifetime {
+                        first: sample.start,
+                        last: 0,
+                        samples: 0,
+                        requests: 0.0,
+                    });
+                    *life = Lifetime {
+                        last: sample.start,
+                        samples: life.samples + 1,
+                        requests: life.requests + requests,
+                        ..*life
+                    };
+                }
+            }
+        }
+        all
     }
 
     /// Late reports leave several samples for one time, which are weighed by the time they cover.
@@ -94,6 +150,25 @@ impl Samples {
         let whole = points.into_iter().filter(|(_, covered)| 4.0 * covered >= self.width_ms as f64);
         whole.map(|(point, _)| point).collect()
     }
+}
+
+fn combined(sample: &Sample, keys: &[&StreamKey], metric: StreamMetric) -> Option<f64> {
+    let own =
+        sample.streams().iter().enumerate().filter(|(_, key)| keys.binary_search(key).is_ok());
+    let readings = own.filter_map(|(index, _)| {
+        Some((
+            sample.stream(index, metric)?,
+            sample.stream(index, StreamMetric::Throughput).unwrap_or(0.0),
+        ))
+    });
+    let is_rate = matches!(metric, StreamMetric::Throughput | StreamMetric::Failures);
+    let merge = |(value, weight): (f64, f64), (more, its): (f64, f64)| match is_rate {
+        true => (value + more, weight),
+        false => {
+            (value + (more - value) * its / (weight + its).max(f64::MIN_POSITIVE), weight + its)
+        }
+    };
+    readings.reduce(merge).map(|(value, _)| value)
 }
 
 /// All that each host reported in its own span, in no order.
@@ -131,7 +206,13 @@ impl MetricSeries {
 /// A block in which its host was patched is neither before nor after.
 pub(crate) fn drop_mixed_blocks(series: &mut [Series], events: &[PatchEvent], width_ms: i64) {
     let mut times = BTreeMap::<_, BTreeSet<_>>::new();
-    for event in events.iter().filter(|event| event.kind != EventKind::Restarted) {
+    let is_wanted = |event: &PatchEvent| match &*series {
+        [only] => only.label(label::HOST) == event.host.as_deref(),
+        _ => true,
+    };
+    for event in
+        events.iter().filter(|event| event.kind != EventKind::Restarted && is_wanted(event))
+    {
         times.entry(event.host.as_deref()).or_default().insert(event.time);
     }
     for series in series {

@@ -10,7 +10,7 @@ use crate::alerts::Alert;
 use crate::fleet::{Coverage, HostState, InstanceType, coverage};
 use crate::labels::is_simulated;
 use crate::rollouts::{
-    Judgement, Limits, Progress, {self},
+    Judgement, Progress, {self},
 };
 use crate::{Result, Service, patches};
 
@@ -59,8 +59,7 @@ pub async fn fleet(service: &Service) -> Result<FleetOverview> {
     for stored in others.drain(..LEADING.min(in_progress[0] + in_progress[1])) {
         let Some(row) = store.rollout(&stored.id).await? else { continue };
         let row = rollouts::current(service, row).await?;
-        let (gate, _) =
-            rollouts::decide(store, &row, &Judgement::of(&row), &Limits::default()).await?;
+        let gate = rollouts::stored_gate(store, &row).await?;
         leading.push((summary(&row), gate.decision));
     }
     others.sort_by_key(|one| Reverse(one.started_at));

@@ -9,7 +9,7 @@ use patchwatch_analysis::{
 
 use super::distribution::{BeforeAndAfter, before_and_after};
 use crate::rollouts::{
-    Judgement, Limits, Observed, Rollout, {self},
+    Observed, Rollout, {self},
 };
 use crate::{Result, Service, compute};
 
@@ -48,9 +48,9 @@ pub async fn rollout(
     detailed: Detailed<'_>,
 ) -> Result<RolloutOverview> {
     let (row, judgement) = rollouts::judged(service, id, by.to_vec()).await?;
-    let mut gated = Judgement::of(&row);
-    gated.impacts.clone_from(&judgement.impacts);
-    let (gate, _) = rollouts::decide(&service.store, &row, &gated, &Limits::default()).await?;
+    // The decision never depends on how the page groups the hosts.
+    let row = if by.is_empty() { row } else { rollouts::current(service, row).await? };
+    let gate = rollouts::stored_gate(&service.store, &row).await?;
     let rollout = rollouts::view(service, &row, judgement).await?;
     let mut impacts = worst_first(&rollout.impacts);
     match detailed {

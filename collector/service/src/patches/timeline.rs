@@ -67,7 +67,6 @@ mod tests {
             time: time_of(time),
             description: serde_json::from_value(json!({"boot_id": boot, "fingerprint": print}))
                 .unwrap(),
-            examined: false,
         });
         let events = events(&states.collect::<Vec<_>>(), None).unwrap().into_iter();
         events

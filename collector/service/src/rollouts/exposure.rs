@@ -34,6 +34,8 @@ pub(super) struct Exposure {
 pub(super) struct Reach {
     pub(super) first: Time,
     pub(super) last: Time,
+    /// When it last went from unpatched to patched.
+    pub(super) applied: Time,
     pub(super) rolled_back: bool,
 }
 
@@ -58,8 +60,15 @@ impl Exposure {
         touches.sort_unstable();
         let mut reached = BTreeMap::new();
         for (time, host, rolled_back) in touches {
-            let reach =
-                reached.entry(host).or_insert(Reach { first: time, last: time, rolled_back });
+            let reach = reached.entry(host).or_insert(Reach {
+                first: time,
+                last: time,
+                applied: time,
+                rolled_back,
+            });
+            if reach.rolled_back && !rolled_back {
+                reach.applied = time;
+            }
             (reach.last, reach.rolled_back) = (time, rolled_back);
         }
         let own_marks =

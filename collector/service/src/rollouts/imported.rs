@@ -59,7 +59,7 @@ pub(super) async fn observe(
     if simulated.is_none() && !store.has_imported_level(&rollout.name).await? {
         return Ok(Dataset::default());
     }
-    imports::dataset(store, simulated.unwrap_or(false)).await
+    imports::dataset(store, simulated.unwrap_or(false), Some(rollout.id.clone())).await
 }
 
 /// Whether an event is about a series, which had begun by then.

@@ -10,6 +10,8 @@ use super::explain::{Explainer, Forecast};
 use super::exposure::Exposure;
 use super::judgement::{Judgement, WATCHED_FOR};
 use super::{imported, live};
+use crate::rollouts::judgement::is_watched;
+use crate::rollouts::lag::Lag;
 use crate::service::{Backlog, Service};
 use crate::{Error, Result, patches};
 
@@ -26,20 +28,27 @@ pub(crate) async fn judge_next(service: &Service) -> Result<Backlog> {
     Ok(Backlog::More)
 }
 
-/// The rollout with a judgement that takes in every patch event known.
+/// The rollout with a judgement that takes in every patch event known, and any backlog.
 pub(crate) async fn current(service: &Service, rollout: RolloutRow) -> Result<RolloutRow> {
-    let is_stale = |rollout: &RolloutRow| {
-        let now = Utc::now();
-        let overdue = rollout.judge_due <= now && now - rollout.active_at < WATCHED_FOR;
-        overdue || rollout.judged_revision != rollout.revision
-    };
-    if !is_stale(&rollout) {
+    if !is_stale(service, &rollout).await? {
         return Ok(rollout);
     }
     let _turn = service.analysis.acquire().await?;
     // Whoever had the turn before may have done the work.
     let rollout = service.store.rollout(&rollout.id).await?.unwrap_or(rollout);
-    if is_stale(&rollout) { rejudge(service, rollout).await } else { Ok(rollout) }
+    if is_stale(service, &rollout).await? { rejudge(service, rollout).await } else { Ok(rollout) }
+}
+
+async fn is_stale(service: &Service, rollout: &RolloutRow) -> Result<bool> {
+    if rollout.judged_revision != rollout.revision || !is_watched(rollout) {
+        return Ok(rollout.judged_revision != rollout.revision);
+    }
+    if rollout.judge_due <= Utc::now() {
+        return Ok(true);
+    }
+    let judgement = Judgement::of(rollout);
+    let ids: Vec<_> = judgement.read.iter().map(|(host, _)| *host).collect();
+    Ok(!Lag::of(&judgement, &service.store.hosts_by_id(&ids).await?).backlogged.is_empty())
 }
 
 /// Judges with cohorts formed by other labels, and stores nothing.
@@ -78,8 +87,11 @@ async fn judge(
     rollout: &RolloutRow,
     options: Options,
 ) -> Result<(Judgement, Duration)> {
+    let (began_at, earlier) = (Utc::now(), Judgement::of(rollout).impacts);
     let exposure = Exposure::load(&service.store, rollout).await?;
     let mut judgement = Judgement {
+        revision: rollout.revision,
+        began_at: Some(began_at),
         progress: exposure.progress(),
         simulated: exposure.simulated,
         ..Judgement::default()
@@ -91,7 +103,10 @@ async fn judge(
         judgement
             .patched_hosts
             .push((cohort.labels.clone(), patched.map(|host| host.name.clone()).collect()));
-        let judged = live::judge(service, &exposure, cohort, &options).await?;
+        let earlier = earlier.iter().find(|impact| impact.cohort == cohort.labels);
+        let judged = live::judge(service, &exposure, cohort, &options, earlier).await?;
+        judgement.health.push(judged.health);
+        judgement.read.extend(judged.read);
         judgement.impacts.push(judged.basis.impact.clone());
         explainer.add(service, judged.basis, by_type).await?;
         judgement.coverage.push(judged.recency);
@@ -111,8 +126,9 @@ async fn judge(
     let imported::ImportedVerdicts { impacts, progress, until } =
         imported::judge(&service.store, rollout, &exposure.marks, options).await?;
     let long_ago = (Utc::now() - WATCHED_FOR).timestamp_millis();
-    let until = if impacts.is_empty() { declared } else { Some(until) };
-    judgement.historical = exposure.reached.is_empty() && until.is_some_and(|end| end < long_ago);
+    let live = exposure.reached.values().map(|reach| reach.last.timestamp_millis()).max();
+    let until = live.or(if impacts.is_empty() { declared } else { Some(until) });
+    judgement.historical = until.is_some_and(|end| end < long_ago);
     if judgement.progress.total == 0 {
         judgement.progress = progress;
     }
@@ -124,7 +140,9 @@ async fn judge(
             None => judgement.impacts.push(impact),
         }
     }
-    Ok((judgement, good_for.unwrap_or(Duration::from_secs(150))))
+    // A date that is still to come is news once it has.
+    let due = exposure.marks.iter().filter_map(|mark| (mark.time - began_at).to_std().ok());
+    Ok((judgement, due.fold(good_for.unwrap_or(Duration::from_secs(150)), Duration::min)))
 }
 
 pub(super) async fn find(service: &Service, id: &str) -> Result<RolloutRow> {

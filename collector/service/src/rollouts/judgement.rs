@@ -1,8 +1,9 @@
 //! All that is stored of a rollout's cost.
 
 use chrono::{TimeDelta, Utc};
-use patchwatch_analysis::Impact;
-use patchwatch_store::{Labels, RolloutRow};
+use patchwatch_analysis::{Health, Impact};
+use patchwatch_store::{HostId, Labels, RolloutRow, Time};
+use patchwatch_summary::RolloutKind;
 use serde::{Deserialize, Serialize};
 
 use super::explain::{Advice, Explanation, Forecast};
@@ -19,8 +20,16 @@ pub(crate) struct Judgement {
     pub(crate) impacts: Vec<Impact>,
     pub(crate) progress: Progress,
     /// One for each cohort of live hosts.
+    pub(crate) health: Vec<Health>,
+    /// The rollout's revision that it is of.
+    pub(super) revision: i64,
+    /// When it began. It takes in every report that had been acknowledged by then.
+    pub(super) began_at: Option<Time>,
+    /// The hosts that were read, with how many reports each had by then.
+    pub(super) read: Vec<(HostId, i64)>,
+    /// One for each cohort of live hosts.
     pub(super) coverage: Vec<recency::Recency>,
-    /// It reached no live host, and its imported files, or else its dates, are too old to be news.
+    /// Its patch events, or else its imported files or its dates, are too old to be news.
     pub(crate) historical: bool,
     pub(crate) simulated: bool,
     /// Each live cohort with all the hosts that were patched, of which its impact may list a sample.
@@ -41,12 +50,17 @@ impl Judgement {
             .unwrap_or_default()
     }
 
-    /// Whether hosts are likely still being patched: there was news within a day, or within a week
-    /// while some wait.
+    /// Whether hosts are likely still being patched: some have the patch, and there was news within
+    /// a day, or within a week while others wait.
     pub(crate) fn is_in_progress(&self, rollout: &RolloutRow) -> bool {
         let Progress { patched, rolled_back, total } = self.progress;
         let days = if patched > 0 && patched + rolled_back < total { 7 } else { 1 };
-        !self.historical && Utc::now() - rollout.active_at < TimeDelta::days(days)
+        // A date that matches no host yet stays in view, since its hosts may be about to report.
+        let is_pending = rollout.kind == RolloutKind::Declared && rollout.started_at <= Utc::now();
+        let is_applied = patched > 0
+            || is_pending
+            || total == 0 && self.impacts.iter().any(|impact| impact.ended.is_none());
+        is_applied && !self.historical && Utc::now() - rollout.active_at < TimeDelta::days(days)
     }
 }
 
@@ -56,4 +70,9 @@ pub(super) fn known_advice<'de, D: serde::Deserializer<'de>>(
 ) -> Result<Vec<Advice>, D::Error> {
     let all = Vec::<serde_json::Value>::deserialize(input)?;
     Ok(all.iter().filter_map(|one| Advice::deserialize(one).ok()).collect())
+}
+
+/// Whether new data can still change a rollout's verdicts.
+pub(super) fn is_watched(rollout: &RolloutRow) -> bool {
+    Utc::now() - rollout.active_at < WATCHED_FOR
 }

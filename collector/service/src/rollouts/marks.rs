@@ -40,6 +40,7 @@ pub async fn mark(service: &Service, new: NewMark) -> Result<Rollout> {
         time,
         whole_day: day.is_some(),
         selector: new.selector,
+        made_at: chrono::Utc::now(),
     };
     service.store.mark(&named, &mark).await?;
     rollout(service, &named.id, Vec::new()).await

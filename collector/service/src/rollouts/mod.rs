@@ -1,21 +1,26 @@
 //! Rollouts: whom they have reached, what they cost and why, and whether they may continue.
 
+mod cohort_data;
 mod explain;
 mod exposure;
 mod gate;
 mod imported;
+mod incidents;
 mod judge;
 mod judgement;
+mod lag;
 mod live;
 mod marks;
 mod observed;
+mod plan;
 mod recency;
+mod streams;
 mod view;
 
 pub use self::explain::{Advice, AdviceKind, Capacity, Forecast, HostForecast, Peak};
 pub use self::exposure::Progress;
-pub(crate) use self::gate::decide;
-pub use self::gate::{GateAnswer, GateQuery, Limits, gate};
+pub(crate) use self::gate::stored_gate;
+pub use self::gate::{GateAnswer, GateQuery, gate};
 pub(crate) use self::judge::{current, ever_judged, judge_next, judged, rejudge};
 pub(crate) use self::judgement::{Judgement, WATCHED_FOR};
 pub use self::marks::{NewMark, mark, unmark};

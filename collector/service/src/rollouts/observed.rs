@@ -8,7 +8,7 @@ use patchwatch_analysis::{
 use patchwatch_store::{HostRow, RolloutRow};
 
 use super::exposure::Exposure;
-use super::{imported, live};
+use super::{cohort_data, imported};
 use crate::service::Service;
 use crate::{Result, compute};
 
@@ -46,8 +46,11 @@ impl Observed {
         if let Some(cohort) =
             self.exposure.cohorts(by).iter().find(|one| one.labels == impact.cohort)
         {
-            dataset =
-                headline_of(&live::observe(service, &self.exposure, cohort, by).await?, impact, by);
+            dataset = headline_of(
+                &cohort_data::read(service, &self.exposure, cohort, by).await?.1.judged,
+                impact,
+                by,
+            );
         }
         if dataset.series.is_empty() {
             dataset = headline_of(self.imported(service).await?, impact, by);

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use patchwatch_analysis::{LATENCY_MEAN, Series, label};
 use patchwatch_proto::Source;
+use patchwatch_store::HostRow;
 use serde::{Deserialize, Serialize};
+
+use crate::rollouts::exposure::{Exposure, LiveCohort};
+use crate::rollouts::plan::ReadPlan;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +19,11 @@ pub(crate) struct Recency {
     /// Patched hosts in the sample, and those of them whose traffic is no longer timed.
     pub(super) sampled: usize,
     pub(super) quiet: Vec<String>,
+    /// Patched hosts that have lost much of their data since their patch.
+    pub(super) lossy: Vec<String>,
+    pub(super) has_more_streams: bool,
+    /// When the first of the patched hosts went down for its patch, in Unix milliseconds.
+    pub(super) went_down: Option<i64>,
 }
 
 /// When each host's series end.
@@ -27,6 +36,8 @@ pub(super) struct Ends {
 #[derive(Default)]
 struct HostEnds {
     any: i64,
+    /// For a patched host, its last point before the patch.
+    unpatched: Option<i64>,
     traffic: Option<i64>,
     streams: BTreeMap<String, i64>,
 }
@@ -37,7 +48,12 @@ const SEASONED_POINTS: i64 = 3;
 const QUIET_INTERVALS: i64 = 30;
 
 impl Ends {
-    pub(super) fn of(all: &[Series], interval_ms: i64, width_ms: i64) -> Self {
+    pub(super) fn of(all: &[Series], exposure: &Exposure, plan: &ReadPlan) -> Self {
+        let (interval_ms, width_ms) = (plan.interval_ms, plan.resolution.width_ms);
+        let patch_time = |host: &&HostRow| {
+            Some((host.name.clone(), exposure.reached.get(&host.id)?.first.timestamp_millis()))
+        };
+        let patch_times: BTreeMap<_, _> = plan.hosts.iter().filter_map(patch_time).collect();
         let mut hosts = BTreeMap::<_, HostEnds>::new();
         for series in all {
             let Some((host, last)) = series.label(label::HOST).zip(series.points.last()) else {
@@ -45,6 +61,10 @@ impl Ends {
             };
             let (ends, end) = (hosts.entry(host.to_owned()).or_default(), last.time + width_ms);
             ends.any = ends.any.max(end);
+            let unpatched = patch_times
+                .get(host)
+                .and_then(|patch| series.points.iter().rfind(|point| point.time < *patch));
+            ends.unpatched = ends.unpatched.max(unpatched.map(|point| point.time));
             if let Some(name) =
                 series.label(label::STREAM).filter(|_| series.metric == LATENCY_MEAN)
             {
@@ -62,12 +82,31 @@ impl Ends {
         Self { hosts, interval_ms, width_ms }
     }
 
-    pub(super) fn latest(&self) -> Option<i64> {
-        self.hosts.values().map(|ends| ends.any).max()
+    pub(super) fn recency(
+        &self,
+        exposure: &Exposure,
+        cohort: &LiveCohort,
+        plan: &ReadPlan,
+        headline: Option<&str>,
+    ) -> Recency {
+        let latest = self.hosts.values().map(|ends| ends.any).max();
+        let went_down = self.hosts.values().filter_map(|ends| ends.unpatched).min();
+        let mut recency = Recency { went_down, ..Recency::default() };
+        for host in cohort.hosts.iter().filter(|host| !host.retired) {
+            let Some(since) = exposure.patched_since(host) else { continue };
+            recency.patched += 1;
+            recency.fresh.extend(
+                self.is_fresh(&host.name, since.timestamp_millis(), latest)
+                    .then(|| host.name.clone()),
+            );
+            recency.sampled += usize::from(plan.hosts.iter().any(|sampled| sampled.id == host.id));
+            recency.quiet.extend(self.is_quiet(&host.name, headline).then(|| host.name.clone()));
+        }
+        recency
     }
 
     /// Whether the data end too soon after a host's patch. One outside the sample ends with the rest.
-    pub(super) fn is_fresh(&self, host: &str, patched_at: i64, latest: Option<i64>) -> bool {
+    fn is_fresh(&self, host: &str, patched_at: i64, latest: Option<i64>) -> bool {
         let needed = (SEASONED_INTERVALS * self.interval_ms).max(SEASONED_POINTS * self.width_ms);
         self.hosts
             .get(host)
@@ -77,7 +116,7 @@ impl Ends {
     }
 
     /// Whether a host reports on while its headline stream, or all of its real traffic, has stopped.
-    pub(super) fn is_quiet(&self, host: &str, headline: Option<&str>) -> bool {
+    fn is_quiet(&self, host: &str, headline: Option<&str>) -> bool {
         let slack = (QUIET_INTERVALS * self.interval_ms).max(2 * self.width_ms);
         self.hosts.get(host).is_some_and(|ends| {
             let headline = headline.and_then(|name| ends.streams.get(name).copied());

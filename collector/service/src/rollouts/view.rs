@@ -24,9 +24,12 @@ pub struct Rollout {
     #[schema(value_type = String)]
     pub kind: RolloutKind,
     pub started_at: DateTime<Utc>,
-    /// There was news of it within a day, or within a week while some hosts wait.
+    /// Some hosts have it, and there was news of it within a day, or within a week while others wait.
     pub in_progress: bool,
-    /// It rests on imported files or declared dates over 14 days old, and so raises no alert.
+    /// All its declared dates are still to come.
+    #[serde(default)]
+    pub scheduled: bool,
+    /// It rests on patch events, imported files or declared dates over 14 days old, and so raises no alert.
     pub historical: bool,
     pub hosts: Progress,
     /// What it changed on most of its hosts.
@@ -82,6 +85,7 @@ pub(crate) async fn view(
 ) -> Result<Rollout> {
     Ok(Rollout {
         in_progress: judgement.is_in_progress(row),
+        scheduled: row.started_at > Utc::now(),
         historical: judgement.historical,
         fingerprint_changes: patches::typical_changes(&service.store, &row.id, None).await?,
         id: row.id.clone(),

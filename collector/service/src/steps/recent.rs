@@ -1,12 +1,12 @@
 //! Large steps in the last few hundred reports, found within minutes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chrono::Utc;
 use patchwatch_analysis::{CPU_BUSY, LATENCY_P50, LATENCY_P99, Point, Step, recent_step};
-use patchwatch_store::{Grain, HostId, Span, StepRow, Store, time_of};
-use patchwatch_summary::{HOUR, HostMetric, Purpose, StreamMetric};
+use patchwatch_store::{Grain, HostId, Span, StepRow, Store, Time, time_of};
+use patchwatch_summary::{HOUR, HostMetric, MINUTE, Purpose, Sample, StreamMetric};
 
 use super::cause::STEP_LIFETIME;
 use super::dips;
@@ -18,6 +18,8 @@ use crate::service::compute;
 
 /// A backlog is looked at as if it had come in pieces of this size.
 const STRIDE_POINTS: usize = 20;
+/// A host that was away for longer starts a new baseline.
+const LONGEST_GAP: i64 = 12 * HOUR;
 const RUNS_WATCHED: usize = 3;
 /// With fewer timings in a report, its p99 is just its slowest.
 const TIMINGS_FOR_P99: f64 = 100.0;
@@ -30,13 +32,6 @@ pub(crate) async fn recent_steps(
 ) -> Result<()> {
     let times = hosts.iter().flat_map(baseline_spans).map(|(_, span)| span.from);
     let Some(from) = times.min() else { return Ok(()) };
-    for rolled in &hosts {
-        let streams = rolled.samples.iter().flat_map(|sample| sample.streams());
-        let subjects: BTreeSet<_> = streams.filter_map(|key| key.about()).collect();
-        if !subjects.is_empty() {
-            store.note_observed(rolled.host, &Vec::from_iter(subjects)).await?;
-        }
-    }
     let ids: Vec<_> = hosts.iter().map(|rolled| rolled.host).collect();
     let from = from.min(Utc::now().timestamp_millis() - STEP_LIFETIME);
     let known = by_host(store.steps_reported_by(&ids, time_of(from)).await?);
@@ -53,6 +48,12 @@ pub(crate) async fn recent_steps(
         return Ok(());
     }
     let mut earlier = samples_by_host(store, &spans, Grain::Report).await?;
+    let further = before_gaps(store, &hosts, &earlier).await?;
+    if !further.is_empty() {
+        for (host, samples) in samples_by_host(store, &further, Grain::Report).await? {
+            earlier.entry(host).or_default().extend(samples);
+        }
+    }
 
     let steady = Arc::clone(steady);
     let changes = compute(move || {
@@ -90,6 +91,35 @@ fn baseline_spans(rolled: &RolledUp) -> Vec<(HostId, Span)> {
     starts.sort_unstable();
     let runs = starts.chunk_by(|earlier, later| later - earlier <= reach).rev().take(RUNS_WATCHED);
     runs.map(|run| (rolled.host, Span { from: run[0] - reach, to: run[run.len() - 1] })).collect()
+}
+
+/// The baselines of hosts that were away for so long that theirs lies before the usual span.
+async fn before_gaps(
+    store: &Store,
+    hosts: &[RolledUp],
+    read: &BTreeMap<HostId, Vec<Sample>>,
+) -> Result<Vec<(HostId, Span)>> {
+    let (mut lacking, mut reaches) = (Vec::new(), BTreeMap::new());
+    for rolled in hosts {
+        let Some((host, span)) = baseline_spans(rolled).pop() else { continue };
+        if read.get(&host).map_or(0, Vec::len) < WINDOW_POINTS {
+            lacking.push((host, span.from));
+            reaches.insert(host, (span.from, WINDOW_POINTS as i64 * rolled.interval_ms));
+        }
+    }
+    if lacking.is_empty() {
+        return Ok(Vec::new());
+    }
+    let span = |(host, last): (HostId, Time)| {
+        let ((until, reach), last) = (reaches.get(&host)?, last.timestamp_millis());
+        Some((host, Span { from: last - reach, to: (last + MINUTE).min(*until) }))
+    };
+    Ok(store
+        .last_minutes_before(&lacking, LONGEST_GAP)
+        .await?
+        .into_iter()
+        .filter_map(span)
+        .collect())
 }
 
 fn watched_series(samples: &Samples) -> Vec<MetricSeries> {

@@ -2,11 +2,13 @@
 
 mod comparison;
 mod files;
+mod gate;
 mod report;
 mod style;
 mod verdicts;
 
 pub(crate) use self::comparison::comparison_report;
 pub(crate) use self::files::{findings, reading_summary};
+pub(crate) use self::gate::gate;
 pub(crate) use self::report::report;
 pub(crate) use self::style::Style;

@@ -1,5 +1,6 @@
 //! One rollout: its verdicts, why, who is next and what to do.
 
+use patchwatch_analysis::{Gate, Limits};
 use patchwatch_service::fleet::Coverage;
 use patchwatch_service::rollouts::Rollout;
 
@@ -9,8 +10,13 @@ use crate::render::words;
 
 const CHANGES_SHOWN: usize = 6;
 
-pub(crate) fn report(rollout: &Rollout, coverage: &Coverage, style: Style) -> String {
+pub(crate) fn report(rollout: &Rollout, gate: &Gate, coverage: &Coverage, style: Style) -> String {
     let mut lists = vec![(rollout.name.clone(), facts(rollout))];
+    let limit = Limits::default().max_change_pct;
+    lists.push((
+        format!("gate at {limit}%: {}", words::decision(gate.decision)),
+        super::gate::lines(gate),
+    ));
     let why = rollout.explanations.iter();
     lists.extend(why.map(|why| (format!("why: {}", words::cohort(&why.cohort)), why.text.clone())));
     lists.push(("who is next".into(), rollout.forecast.text.clone()));
@@ -45,7 +51,8 @@ fn exposed(coverage: &Coverage) -> Vec<String> {
 
 fn facts(rollout: &Rollout) -> Vec<String> {
     let hosts = rollout.hosts;
-    let mut facts = vec![format!("began {} UTC", words::stamp(rollout.started_at))];
+    let verb = if rollout.scheduled { "scheduled for" } else { "began" };
+    let mut facts = vec![format!("{verb} {} UTC", words::stamp(rollout.started_at))];
     facts.extend(
         (hosts.total > 0).then(|| format!("{} of {} hosts patched", hosts.patched, hosts.total)),
     );

@@ -12,7 +12,6 @@ use patchwatch_summary::HostMetric;
 use super::study::{Patched, Study, facts, usual};
 use super::{CORE_LIMIT_PCT, CPU_LIMIT_PCT, Capacity, Forecast, HostForecast, NoForecast, Peak};
 use crate::Result;
-use crate::fleet::is_silent;
 use crate::service::Service;
 
 /// Hosts that differ in one of these pay different prices for one patch.
@@ -64,7 +63,7 @@ impl Forecast {
                 let like = likeness(facts(host, description), Some(description), separator);
                 let days: Vec<_> = hours.iter().filter(|hour| hour.host_id == host.id).collect();
                 let outcome = match models.get(&like) {
-                    _ if is_silent(host, now) => Err("they are silent"),
+                    _ if crate::fleet::is_silent(host, now) => Err("they are silent"),
                     _ if now - host.first_seen < TimeDelta::days(1) => Err(NO_PEAK),
                     Some(models) => forecast(host, models, &days),
                     None if models.is_empty() => Err(

@@ -9,6 +9,7 @@ mod words;
 
 use std::collections::BTreeMap;
 
+use patchwatch_analysis::CPU_LIMIT_PCT;
 use patchwatch_store::{HostRow, Store};
 
 pub(crate) use self::study::Basis;
@@ -18,7 +19,6 @@ use crate::Result;
 use crate::patches::{Change, KERNEL};
 use crate::service::Service;
 
-const CPU_LIMIT_PCT: f64 = 85.0;
 const CORE_LIMIT_PCT: f64 = 90.0;
 
 /// Gathers a rollout's cohorts, since some findings compare them.

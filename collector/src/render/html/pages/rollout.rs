@@ -2,10 +2,10 @@
 
 use chrono::Utc;
 use maud::{Markup, html};
-use patchwatch_analysis::{Decision, Gate, Impact, label, worst_first};
+use patchwatch_analysis::{Decision, Gate, Impact, Limits, label, worst_first};
 use patchwatch_service::Span;
 use patchwatch_service::overview::{CohortDetail, RolloutOverview};
-use patchwatch_service::rollouts::{Limits, Rollout};
+use patchwatch_service::rollouts::Rollout;
 
 use super::cohorts::{
     Extras, {self},
@@ -21,7 +21,6 @@ const COHORTS_A_PAGE: usize = 25;
 /// A file lists more, and has the details of the worst few.
 pub(super) const COHORTS_IN_A_FILE: usize = 1000;
 pub(crate) const DETAILS_IN_A_FILE: usize = 16;
-const REASONS_SHOWN: usize = 12;
 
 /// With no view, the page is for a file. `span` is the range of its charts, by default all time.
 pub(crate) fn page(found: &RolloutOverview, view: Option<&View>, span: Option<Span>) -> HtmlPage {
@@ -83,7 +82,8 @@ fn heading(rollout: &Rollout, view: Option<&View>) -> Markup {
                     @if rollout.in_progress { " " span.tag { "in progress" } }
                 }
                 p.quiet.sentence {
-                    (rollout.kind.as_str()) " · began " (words::stamp(rollout.started_at)) " UTC"
+                    (rollout.kind.as_str()) @if rollout.scheduled { " · scheduled for " } @else { " · began " }
+                    (words::stamp(rollout.started_at)) " UTC"
                     @match (view, rollout.judged_at) {
                         (Some(_), Some(time)) => { " · judged " (words::ago(time)) }
                         (None, _) => { " · as of " (words::stamp(Utc::now())) " UTC" }
@@ -110,21 +110,23 @@ fn answer(rollout: &Rollout, impacts: &[&Impact], gate: &Gate) -> Markup {
         section.answer.(class) {
             div {
                 h2 { span.decision.(class) { (word) } " " (verdicts::summary(impacts)) }
-                @if let Some(reason) = gate.reasons.first().filter(|_| gate.decision != Decision::Pass) { p { (reason) "." } }
-                details {
-                    summary {
-                        @match gate.decision {
-                            Decision::Fail => "The gate fails",
-                            Decision::Unknown => "The gate cannot pass yet",
-                            Decision::Pass => "The gate passes",
-                        }
-                        " at an allowed cost of " (limit) "%"
+                p {
+                    @match gate.decision {
+                        Decision::Fail => "The gate fails",
+                        Decision::Unknown => "The gate cannot pass yet",
+                        Decision::Pass => "The gate passes",
                     }
-                    ul { @for reason in gate.reasons.iter().take(REASONS_SHOWN) { li { (reason) } } }
-                    (widgets::more(gate.reasons.len(), REASONS_SHOWN))
+                    " at an allowed cost of " (limit) "%."
                 }
             }
             (widgets::progress(rollout.hosts))
+            table.checks { tbody { @for check in words::worst_checks_first(gate) {
+                tr.(verdicts::decision(check.decision).0) {
+                    th scope="row" { (check.name) }
+                    td.outcome { (words::decision(check.decision)) }
+                    td.sentence { (check.reason) }
+                }
+            } } }
         }
     }
 }

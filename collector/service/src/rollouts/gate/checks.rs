@@ -1,0 +1,151 @@
+//! Running every check of the gate.
+
+use std::collections::BTreeSet;
+
+use chrono::TimeDelta;
+use patchwatch_analysis::words::{count, some_of};
+use patchwatch_analysis::{CPU_BUSY, CheckName, Checklist, Decision, Gate, Limits, span_in_words};
+use patchwatch_store::{HostRow, Labels, RolloutRow, Store, Time};
+
+use super::{coverage, hosts};
+use crate::Result;
+use crate::rollouts::exposure::Exposure;
+use crate::rollouts::judgement::{Judgement, is_watched};
+use crate::rollouts::lag::Lag;
+use crate::steps::{self, as_step};
+
+/// A judgement that lacks the reports of more time than this passes nothing.
+const OLDEST: TimeDelta = TimeDelta::minutes(10);
+
+pub(super) struct Question {
+    pub(super) limits: Limits,
+    /// Each is one label.
+    pub(super) required: Vec<Labels>,
+    /// `None` for a page, which says itself how old its verdicts are.
+    pub(super) asked_at: Option<Time>,
+    /// Every change that hosts had reported by then has become an event.
+    pub(super) is_examined: bool,
+}
+
+/// Also returns the silent hosts.
+pub(super) async fn decide(
+    store: &Store,
+    rollout: &RolloutRow,
+    judgement: &Judgement,
+    question: &Question,
+) -> Result<(Gate, Vec<String>)> {
+    let (exposure, limits, mut list) =
+        (Exposure::load(store, rollout).await?, question.limits, Checklist::default());
+    list.check_latency(&judgement.impacts, limits.max_change_pct);
+    list.check_health(&judgement.health, limits);
+    check_steps(&mut list, store, rollout, limits).await?;
+    check_rollbacks(&mut list, &exposure, judgement);
+    let silent = hosts::check(&mut list, &exposure, rollout, judgement, limits);
+    check_freshness(&mut list, &exposure, rollout, judgement, question);
+    coverage::check(&mut list, &exposure, judgement, &question.required);
+    Ok((list.finish(), silent))
+}
+
+/// The watch for steps sees every host, also those outside a verdict's sample.
+async fn check_steps(
+    list: &mut Checklist,
+    store: &Store,
+    rollout: &RolloutRow,
+    limits: Limits,
+) -> Result<()> {
+    let mut own = steps::alerting(store).await?;
+    own.retain(|one| one.rollout.as_ref() == Some(&rollout.id));
+    let limit = limits.max_change_pct;
+    for (name, what) in [
+        (CheckName::Cpu, "CPU stepped up".to_owned()),
+        (CheckName::Hosts, format!("latency stepped up by more than {limit}%")),
+    ] {
+        let rows = own.iter().map(|one| &one.row).filter(|row| match row.step.metric == CPU_BUSY {
+            true => name == CheckName::Cpu,
+            false => name == CheckName::Hosts && as_step(&row.step).change_pct > limit,
+        });
+        let hosts = Vec::from_iter(rows.map(|row| &row.host).collect::<BTreeSet<_>>());
+        if !hosts.is_empty() {
+            list.add(
+                name,
+                Decision::Unknown,
+                format!("{what} at the patch on {}; see the alerts", some_of(&hosts)),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn check_rollbacks(list: &mut Checklist, exposure: &Exposure, judgement: &Judgement) {
+    let is_back =
+        |host: &&HostRow| exposure.reached.get(&host.id).is_some_and(|reach| reach.rolled_back);
+    let names: Vec<_> = exposure.concerned().filter(is_back).map(|host| &host.name).collect();
+    let (decision, reason) = match judgement.progress.rolled_back {
+        _ if !names.is_empty() => (
+            Decision::Unknown,
+            format!(
+                "{} rolled back ({}); patch them again, or retire them",
+                count(names.len(), "host"),
+                some_of(&names)
+            ),
+        ),
+        imported if imported > 0 && exposure.reached.is_empty() => {
+            (Decision::Unknown, format!("{} rolled back", count(imported, "imported host")))
+        }
+        _ => (Decision::Pass, "no host went back".into()),
+    };
+    list.add(CheckName::Rollbacks, decision, reason);
+}
+
+fn check_freshness(
+    list: &mut Checklist,
+    exposure: &Exposure,
+    rollout: &RolloutRow,
+    judgement: &Judgement,
+    question: &Question,
+) {
+    let mut hold = |reason: String| list.add(CheckName::Freshness, Decision::Unknown, reason);
+    if !is_watched(rollout) && rollout.judged_revision == rollout.revision {
+        return list.add(
+            CheckName::Freshness,
+            Decision::Pass,
+            "the rollout is over, and its verdicts stand",
+        );
+    }
+    if !question.is_examined || judgement.revision != rollout.revision {
+        hold("some hosts have just changed, and are not yet in the verdict".into());
+    }
+    let lag = Lag::of(judgement, &exposure.hosts);
+    if !lag.backlogged.is_empty() {
+        hold(format!(
+            "a backlog of reports from {} is not yet in the verdict",
+            some_of(&lag.backlogged)
+        ));
+    }
+    for cohort in &judgement.coverage {
+        if question.limits.is_too_many(cohort.lossy.len(), cohort.patched) {
+            hold(format!(
+                "{} of {} dropped over a quarter of their reports since the patch ({}); see their warnings",
+                cohort.lossy.len(),
+                count(cohort.patched, "patched host"),
+                some_of(&cohort.lossy)
+            ));
+        }
+    }
+    let lacking = format!(
+        "the verdict lacks {} of the last {}",
+        count(lag.reports as usize, "report"),
+        span_in_words(lag.age.num_milliseconds())
+    );
+    match question.asked_at {
+        _ if judgement.began_at.is_none() => hold("the rollout is still being judged".into()),
+        asked if lag.reports == 0 || asked.is_some() && judgement.began_at >= asked => list.add(
+            CheckName::Freshness,
+            Decision::Pass,
+            "every report acknowledged before the question is in the verdict",
+        ),
+        _ if lag.age > OLDEST => hold(lacking),
+        Some(_) => list.untested(CheckName::Freshness, lacking),
+        None => list.add(CheckName::Freshness, Decision::Pass, lacking),
+    }
+}

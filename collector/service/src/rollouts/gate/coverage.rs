@@ -1,0 +1,65 @@
+//! The kinds of host that no patched host stands for yet.
+
+use std::collections::BTreeSet;
+
+use patchwatch_analysis::words::some_of;
+use patchwatch_analysis::{CheckName, Checklist, Decision, label};
+use patchwatch_store::Labels;
+
+use crate::labels::matches;
+use crate::rollouts::exposure::Exposure;
+use crate::rollouts::judgement::Judgement;
+
+pub(super) fn check(
+    list: &mut Checklist,
+    exposure: &Exposure,
+    judgement: &Judgement,
+    required: &[Labels],
+) {
+    let in_service = || exposure.hosts.iter().filter(|host| !host.retired);
+    let patched =
+        in_service().filter(|host| exposure.patched_since(host).is_some()).map(|host| &host.labels);
+    // Imported series stand for their cohort.
+    let is_imported =
+        |cohort: &&Labels| judgement.patched_hosts.iter().all(|(live, _)| live != *cohort);
+    let tested: Vec<_> = patched
+        .chain(judgement.impacts.iter().map(|impact| &impact.cohort).filter(is_imported))
+        .collect();
+    let mut is_whole = true;
+    for selector in
+        required.iter().filter(|selector| !tested.iter().any(|labels| matches(labels, selector)))
+    {
+        let is_known = in_service().any(|host| matches(&host.labels, selector));
+        let remedy = if is_known {
+            "patch one"
+        } else {
+            "no host in service has that label, so check its spelling"
+        };
+        for (name, value) in selector {
+            list.add(
+                CheckName::Coverage,
+                Decision::Unknown,
+                format!("no patched host has the required {name}={value}; {remedy}"),
+            );
+        }
+    }
+    for (name, words) in [(label::INSTANCE_TYPE, "instance type"), (label::ROLE, "role")] {
+        let tested: BTreeSet<_> = tested.iter().filter_map(|labels| labels.get(name)).collect();
+        let all: BTreeSet<_> = in_service().filter_map(|host| host.labels.get(name)).collect();
+        let untested: Vec<_> = all.difference(&tested).collect();
+        if !untested.is_empty() {
+            list.untested(
+                CheckName::Coverage,
+                format!("no host is patched yet with the {words} {}", some_of(&untested)),
+            );
+            is_whole = false;
+        }
+    }
+    if is_whole {
+        list.add(
+            CheckName::Coverage,
+            Decision::Pass,
+            "no instance type or role is without a patched host",
+        );
+    }
+}

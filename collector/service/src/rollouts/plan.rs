@@ -1,0 +1,85 @@
+//! Which of a cohort's hosts to read, over what time and how finely.
+
+use std::cmp::Reverse;
+
+use chrono::Utc;
+use patchwatch_store::{Grain, HostRow, Retention, Span, Tier};
+use patchwatch_summary::{DAY, HOUR, MINUTE, floor};
+
+use super::exposure::{Exposure, LiveCohort};
+use super::judgement::WATCHED_FOR;
+use crate::measurements::{Resolution, Wanted};
+
+/// More hosts than this barely narrow an interval, and would make the work grow with the fleet.
+pub(super) const MOST_HOSTS: usize = 200;
+const BASELINE: i64 = 7 * DAY;
+/// Bounds on the points of one metric: over all hosts, and of each.
+const MOST_POINTS: (i64, i64) = (100_000, 3600);
+/// Where points are coarse, this much of the latest data is read by the minute too, so that
+/// failures are seen within minutes.
+const TAIL: i64 = 3 * HOUR;
+
+pub(super) struct ReadPlan<'a> {
+    /// The patched ones first, and on each side those that can tell the most.
+    pub(super) hosts: Vec<&'a HostRow>,
+    /// How many hosts they were chosen from.
+    pub(super) out_of: usize,
+    pub(super) span: Span,
+    pub(super) resolution: Resolution,
+    pub(super) tail: Option<(Span, Resolution)>,
+    pub(super) interval_ms: i64,
+    /// Part of the span is older than anything that is kept.
+    pub(super) has_expired: bool,
+}
+
+impl<'a> ReadPlan<'a> {
+    /// Nothing before `data_begin` is read.
+    pub(super) fn new(
+        retention: &Retention,
+        exposure: &Exposure,
+        cohort: &LiveCohort<'a>,
+        data_begin: i64,
+    ) -> Self {
+        let now = Utc::now();
+        let reaches = || cohort.hosts.iter().filter_map(|host| exposure.reached.get(&host.id));
+        let first = reaches().map(|reach| reach.first).min().unwrap_or(now);
+        let to = now
+            .min(reaches().map(|reach| reach.last).max().unwrap_or(now) + WATCHED_FOR)
+            .timestamp_millis();
+        let mut hosts = cohort.hosts.clone();
+        hosts.retain(|host| host.newest.timestamp_millis() >= first.timestamp_millis() - BASELINE);
+        let out_of = hosts.len();
+        hosts.sort_by_cached_key(|host| {
+            let patch = exposure.reached.get(&host.id).map_or(first, |reach| reach.first);
+            let has_both_sides = host.first_seen < patch && patch < host.newest;
+            // Last, an order that is fixed, so that verdicts do not jump, yet unrelated to the waves.
+            (Reverse(has_both_sides), host.retired, crate::digest::hash(&host.name))
+        });
+        let (mut patched, mut others): (Vec<_>, Vec<_>) =
+            hosts.into_iter().partition(|host| exposure.reached.contains_key(&host.id));
+        patched.truncate(MOST_HOSTS - others.len().min(MOST_HOSTS / 2));
+        others.truncate(MOST_HOSTS - patched.len());
+        let hosts = [patched, others].concat();
+
+        let born =
+            hosts.iter().map(|host| host.first_seen).min().unwrap_or(first).timestamp_millis();
+        let from = born.max(first.timestamp_millis() - BASELINE).min(to);
+        let span = Span { from: from.max(data_begin).min(to), to };
+        let interval_ms =
+            hosts.iter().map(|host| i64::from(host.interval_ms)).max().unwrap_or(MINUTE);
+        let finest = |from, affordable: &dyn Fn(Resolution) -> bool| {
+            let is_filled = |one: Resolution| one.grain != Grain::Minute || interval_ms <= MINUTE;
+            Resolution::finest(retention, Wanted::Samples, (from, interval_ms), |one| {
+                is_filled(one) && affordable(one)
+            })
+        };
+        let most_points = (MOST_POINTS.0 / hosts.len().max(1) as i64).min(MOST_POINTS.1);
+        let resolution = finest(span.from, &|one| one.points(1, span) <= most_points);
+        let recent = Span { from: floor(to - TAIL, HOUR).max(span.from), to };
+        let finer = finest(recent.from, &|one| one.grain != Grain::Report);
+        let tail = (finer.width_ms < resolution.width_ms && resolution.grain != Grain::Report)
+            .then_some((recent, finer));
+        let has_expired = from < retention.horizon(Tier::Hours, now);
+        Self { hosts, out_of, span, resolution, tail, interval_ms, has_expired }
+    }
+}
