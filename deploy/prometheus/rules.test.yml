@@ -58,7 +58,15 @@ tests:
         values: 1x5
       - series: 'patchwatch_alerts_firing{kind="fleet_change", simulated="false"}'
         values: 0x5
+      - series: 'patchwatch_alerts_firing{kind="crash_loop", simulated="false"}'
+        values: 1x5
     alert_rule_test:
+      - eval_time: 1m
+        alertname: PatchwatchRolloutUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: crash_loop}
+            exp_annotations:
+              summary: A rollout has alerts of kind crash_loop; `patchwatch gate` says where
       - eval_time: 1m
         alertname: PatchwatchLatencyStep
         exp_alerts:
