@@ -29,12 +29,12 @@ impl Pace {
 
     /// How long a report may wait to be handled together with others. With the commit, that stays
     /// under a second.
-    pub fn batch_window(&self) -> Duration {
+    pub(crate) fn batch_window(&self) -> Duration {
         self.interval().min(Duration::from_secs(10)) * 7 / 100
     }
 
     /// When the current batch window ends.
-    pub fn next_batch(&self) -> Instant {
+    pub(crate) fn next_batch(&self) -> Instant {
         let windows = self.epoch.elapsed().div_duration_f64(self.batch_window());
         self.epoch + self.batch_window().mul_f64(windows.floor() + 1.0)
     }

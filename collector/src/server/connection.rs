@@ -2,12 +2,11 @@
 //!
 //! A fleet holds thousands of connections that are silent nearly all the time, and hyper keeps
 //! 16 kB of buffers for each. So once a batch is acknowledged, hyper's state is dropped and only
-//! the socket waits for the next.
+//! the socket waits for the next. `docs/benchmarks/collector.md` has what that saves.
 
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
@@ -22,11 +21,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use patchwatch_proto::limits::MAX_INTERVAL_MS;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-
-use super::reactor::BatchReactor;
-use super::socket::BatchedSocket;
 
 /// For a request's head, and for a pause between other requests than batches.
 pub(super) const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,40 +38,21 @@ const ACKNOWLEDGED: u8 = 1;
 const WRITTEN: u8 = 2;
 const FLUSHED: u8 = 3;
 
-/// `below_tls` finds the socket below any TLS.
 pub(super) async fn serve_http<S: AsyncRead + AsyncWrite + Unpin>(
-    (stream, below_tls): (S, fn(&mut S) -> &mut BatchedSocket),
+    stream: S,
     router: Router,
-    reactor: Arc<BatchReactor>,
+
     closing: CancellationToken,
 ) {
     let (stage, routes) = (AtomicU8::new(BUSY), TowerToHyperService::new(router));
     let mut socket = HttpStream { stream, unread: Bytes::new(), stage: &stage };
-    // A sender that comes back at once has a backlog, and does not wait for the batch window.
-    let mut has_backlog = true;
     loop {
-        let (since, has_reported) = (Instant::now(), stage.load(Relaxed) == FLUSHED);
-        let patience = if has_reported { REPORT_TIMEOUT } else { HEAD_TIMEOUT };
-        let hear = async {
-            if has_backlog {
-                let heard = poll_fn(|context| socket.poll_request(context));
-                if let Ok(heard) = timeout(reactor.pace.batch_window(), heard).await {
-                    return heard;
-                }
-            }
-            if has_reported && below_tls(&mut socket.stream).wait_for_window(&reactor).is_err() {
-                return false;
-            }
-            poll_fn(|context| socket.poll_request(context)).await
-        };
+        let patience = if stage.load(Relaxed) == FLUSHED { REPORT_TIMEOUT } else { HEAD_TIMEOUT };
+        let hear = poll_fn(|context| socket.poll_request(context));
         if closing.run_until_cancelled(timeout(patience, hear)).await != Some(Ok(true)) {
             return;
         }
-        has_backlog = since.elapsed() < 3 * reactor.pace.batch_window();
-        let tcp = below_tls(&mut socket.stream);
-        tcp.stop_waiting();
-        let is_batched = tcp.is_batched();
-        match Box::pin(exchange(socket, &routes, &closing, is_batched)).await {
+        match Box::pin(exchange(socket, &routes, &closing)).await {
             Some(idle) => socket = idle,
             None => return,
         }
@@ -87,7 +64,6 @@ async fn exchange<'a, S: AsyncRead + AsyncWrite + Unpin>(
     socket: HttpStream<'a, S>,
     routes: &TowerToHyperService<Router>,
     closing: &CancellationToken,
-    is_batched: bool,
 ) -> Option<HttpStream<'a, S>> {
     let stage = socket.stage;
     stage.store(BUSY, Relaxed);
@@ -107,8 +83,6 @@ async fn exchange<'a, S: AsyncRead + AsyncWrite + Unpin>(
     });
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES);
-    // Otherwise hyper reads on to notice a hang-up, which would take the socket from the batch reactor.
-    http.half_close(is_batched);
     let mut connection = http.serve_connection(TokioIo::new(socket), service);
     let is_idle = poll_fn(|context| match Pin::new(&mut connection).poll(context) {
         Poll::Ready(_) => Poll::Ready(false),

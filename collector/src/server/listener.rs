@@ -19,8 +19,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::ServeArgs;
 use super::connection::{HEAD_TIMEOUT, serve_http};
-use super::reactor::BatchReactor;
-use super::socket::BatchedSocket;
 
 pub(super) struct Listener {
     socket: TcpListener,
@@ -81,7 +79,7 @@ impl Listener {
         service: Service,
         closing: CancellationToken,
     ) -> std::io::Result<()> {
-        let (metrics, reactor) = (service.telemetry, BatchReactor::start(service.pace)?);
+        let metrics = service.telemetry;
         let room = Arc::new(Semaphore::new(self.most as usize));
         while let Some(accepted) = closing.run_until_cancelled(self.socket.accept()).await {
             let Ok((mut stream, _)) = accepted else {
@@ -97,10 +95,10 @@ impl Listener {
                 continue;
             };
             let (tls, router, closing) = (self.tls.clone(), router.clone(), closing.child_token());
-            let (open, reactor) = (metrics.connections.clone(), reactor.clone());
+            let open = metrics.connections.clone();
             tokio::spawn(async move {
                 open.inc();
-                serve_connection(stream, tls, router, reactor, closing).await;
+                serve_connection(stream, tls, router, closing).await;
                 open.dec();
                 drop(place);
             });
@@ -115,7 +113,7 @@ async fn serve_connection(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
-    reactor: Arc<BatchReactor>,
+
     closing: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
@@ -125,14 +123,14 @@ async fn serve_connection(
         nix::sys::socket::sockopt::TcpUserTimeout,
         &unread_ms,
     );
-    let stream = BatchedSocket::new(stream);
+
     let Some(tls) = tls else {
-        return serve_http((stream, |socket| socket), router, reactor, closing).await;
+        return serve_http(stream, router, closing).await;
     };
     // Boxed, so that connections without TLS do not carry its state.
     Box::pin(async {
         if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
-            serve_http((stream, |tls| tls.get_mut().0), router, reactor, closing).await;
+            serve_http(stream, router, closing).await;
         }
     })
     .await;

@@ -10,8 +10,6 @@ mod listener;
 mod local_agent;
 mod login;
 mod postgres;
-mod reactor;
-mod socket;
 mod webhooks;
 
 use anyhow::Context as _;

@@ -18,6 +18,8 @@ type Request = (Arc<Submission>, oneshot::Sender<Result<Receipt, IngestError>>);
 
 const QUEUED_REQUESTS: usize = 4096;
 const REPORTS_A_COMMIT: usize = 1000;
+/// With fewer requests in a batch window, each is committed as it comes.
+const WORTH_A_WAIT: f64 = 8.0;
 
 impl Writer {
     /// A writer that `waits_for_more` pauses for the other requests of the same batch window, since
@@ -39,9 +41,12 @@ impl Writer {
 }
 
 async fn run(service: Service, mut requests: mpsc::Receiver<Request>, waits_for_more: bool) {
+    // About how many requests came in the last window.
+    let (mut recent, mut counted_at) = (0.0, std::time::Instant::now());
     while let Some(first) = requests.recv().await {
-        if waits_for_more && requests.len() < REPORTS_A_COMMIT / 4 {
-            tokio::time::sleep(service.pace.batch_window() / 32).await;
+        recent *= (-counted_at.elapsed().div_duration_f64(service.pace.batch_window())).exp();
+        if waits_for_more && recent >= WORTH_A_WAIT && requests.len() < REPORTS_A_COMMIT {
+            tokio::time::sleep_until(service.pace.next_batch()).await;
         }
         let mut reports = first.0.reports.len();
         let mut group = vec![first];
@@ -51,6 +56,7 @@ async fn run(service: Service, mut requests: mpsc::Receiver<Request>, waits_for_
             reports += request.0.reports.len();
             group.push(request);
         }
+        (recent, counted_at) = (recent + group.len() as f64, std::time::Instant::now());
         let mut groups = vec![group];
         while let Some(mut group) = groups.pop() {
             match commit(&service, &group).await {
