@@ -11,11 +11,12 @@ trap 'rm -rf "$scratch"' EXIT
 
 if ! command -v mongod >/dev/null; then
     command -v micromamba >/dev/null ||
-        { echo "agent/ci.sh: put mongod on PATH, or micromamba to fetch it" >&2; exit 2; }
+        { echo "agent/ci.sh: put mongod and a python3 with pymongo on PATH, or micromamba to fetch them" >&2; exit 2; }
     echo "fetching MongoDB from conda-forge"
     chmod 755 "$scratch"
-    micromamba create -q -y -p "$scratch/mongodb" -c conda-forge mongodb
-    PATH=$PATH:$scratch/mongodb/bin
+    micromamba create -q -y -p "$scratch/mongodb" -c conda-forge mongodb pymongo
+    ln -s "$scratch/mongodb/bin/mongod" "$scratch/mongodb/bin/python3" "$scratch"
+    PATH=$scratch:$PATH
 fi
 
 bpf/build.sh "$scratch"

@@ -109,5 +109,7 @@ fn stream(stream: &Stream) -> Value {
         "max_us": histogram.quantile_us(1.0),
         "errors": stream.errors,
         "timeouts": stream.timeouts,
+        "mean_us": stream.sum_us.filter(|_| histogram.count() > 0).map(|sum| sum / histogram.count() as f64),
+        "set_aside": stream.set_aside,
     })
 }

@@ -48,18 +48,26 @@ impl ClockReading {
 impl Reporter {
     /// Starts the samplers, and with them the first interval.
     pub(crate) fn start(config: &AgentConfig, metrics: &AgentMetrics) -> anyhow::Result<Self> {
-        let mut labels: BTreeMap<_, _> = config.label.iter().cloned().collect();
         let host = Host {
             name: config.host_name()?,
-            instance_type: labels.remove("instance_type"),
-            labels,
+
             interval_ms: config.interval.as_millis() as u32,
             agent_version: env!("CARGO_PKG_VERSION").into(),
             ..Host::default()
         };
         let samplers = samplers::start(config, metrics)?;
         tracing::debug!("the first interval begins");
-        Self::with(samplers, config.root(), host, metrics)
+        let mut reporter = Self::with(samplers, config.root(), host, metrics)?;
+        reporter.take_labels(config);
+        Ok(reporter)
+    }
+
+    /// Returns whether they differ from those before.
+    pub(crate) fn take_labels(&mut self, config: &AgentConfig) -> bool {
+        let mut labels: BTreeMap<_, _> = config.label.iter().cloned().collect();
+        let new =
+            Host { instance_type: labels.remove("instance_type"), labels, ..self.host.clone() };
+        std::mem::replace(&mut self.host, new) != self.host
     }
 
     fn with(
@@ -113,7 +121,7 @@ impl Reporter {
         let millis = ((self.began.instant - began.instant).as_secs_f64() * 1e3).round() as u64;
         let measurements = Measurements { millis: millis.max(1), ..Default::default() };
         let host = Host { boot_id: self.root.boot_id(), ..self.host.clone() };
-        let mut sample = HostSample { host, measurements, databases: Vec::new() };
+        let mut sample = HostSample { host, measurements, ..HostSample::default() };
         self.run_samplers(&mut sample);
         fit_limits(&mut sample);
         self.log_changes(&sample.host.unavailable);

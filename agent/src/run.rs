@@ -22,6 +22,7 @@ pub(crate) fn run(config: &AgentConfig, signals: &Signals) -> anyhow::Result<()>
     let state = StateDir::open(&config.state_dir()?)?;
     let spool = Spool::open(&state.spool_dir(), config.spool_bytes())?;
     metrics.serve(config.metrics_listen)?;
+    let mut stamp = config.file_stamp();
     let mut reporter = Reporter::start(config, &metrics)?;
     tracing::info!(
         "reporting as {} to {} every {}; {} reports wait in {}",
@@ -35,6 +36,10 @@ pub(crate) fn run(config: &AgentConfig, signals: &Signals) -> anyhow::Result<()>
     memory::forget_start_up();
     loop {
         let whole = reporter.wait(signals);
+        let before = std::mem::replace(&mut stamp, config.file_stamp());
+        if signals.take_hang_up() || stamp != before {
+            reload(&mut reporter);
+        }
         let mut report = reporter.report();
         report.measurements.get_or_insert_default().dropped.extend(sender.take_dropped(!whole));
         sender.submit(report.encode_to_vec());
@@ -46,4 +51,17 @@ pub(crate) fn run(config: &AgentConfig, signals: &Signals) -> anyhow::Result<()>
     drop(reporter);
     sender.finish(FAREWELL);
     Ok(())
+}
+
+fn reload(reporter: &mut Reporter) {
+    match AgentConfig::load() {
+        Ok(config) => {
+            let outcome =
+                if reporter.take_labels(&config) { "have changed" } else { "are as they were" };
+            tracing::info!("the labels {outcome}; any other setting changes only at a restart");
+        }
+        Err(error) => tracing::warn!(
+            "the labels stay as they were, since the settings cannot be read: {error:#}"
+        ),
+    }
 }

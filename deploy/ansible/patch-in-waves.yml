@@ -6,6 +6,9 @@
 #     "patchwatch_rollout": "6.1.0-50-amd64",
 #     "patch_command": "apt-get install -y linux-image-6.1.0-50-amd64"}'
 #
+# Where the patch has an id for each architecture, set patchwatch_rollout for each group of hosts.
+# The gate is then asked about all of those that the play has reached.
+#
 # `patchwatch` runs on the control machine. A read token is enough, unless patchwatch_mark is set.
 # Order the inventory so that each instance type has hosts in the last wave: they are the controls.
 - name: Patch in waves
@@ -24,6 +27,10 @@
     wave_mark: "{{ patchwatch_mark | default(false) }}"
     wave_max_change: "{{ patchwatch_max_change | default(5) }}"
     wave_wait: "{{ patchwatch_wait | default('12h') }}"
+    # The rollouts of this wave's hosts and of the earlier waves'.
+    wave_rollouts: >-
+      {{ ansible_play_hosts_all | map('extract', hostvars) | selectattr('wave_rollout', 'defined')
+         | map(attribute='wave_rollout') | map('string') | unique | list }}
 
   tasks:
     - name: Check the variables
@@ -45,6 +52,10 @@
     - name: Patch
       ansible.builtin.shell: "{{ patch_command }}"
       changed_when: true
+
+    - name: Note the rollout that this host is in
+      ansible.builtin.set_fact:
+        wave_rollout: "{{ patchwatch_rollout }}"
 
     - name: Reboot
       ansible.builtin.reboot:
@@ -80,12 +91,7 @@
         # It exits with 1 for a fail and 3 for "not yet known". Either stops the play.
         - name: Wait for the gate
           ansible.builtin.command:
-            argv:
-              - "{{ wave_program }}"
-              - gate
-              - --max-change={{ wave_max_change }}
-              - --wait={{ wave_wait }}
-              - --
-              - "{{ patchwatch_rollout }}"
+            argv: >-
+              {{ [wave_program, 'gate', '--max-change=' ~ wave_max_change, '--wait=' ~ wave_wait, '--'] + wave_rollouts }}
           changed_when: false
           run_once: true

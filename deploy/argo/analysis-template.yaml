@@ -8,6 +8,9 @@
 #   - analysis:
 #       templates: [{templateName: patchwatch-gate}]
 #       args: [{name: rollout, value: 6.1.0-50-amd64}]
+#
+# To ask about every other rollout in progress too, as when the patch has a kernel for each
+# architecture, add {name: all, value: 'true'}.
 apiVersion: argoproj.io/v1alpha1
 kind: AnalysisTemplate
 metadata:
@@ -15,6 +18,8 @@ metadata:
 spec:
   args:
     - name: rollout
+    - name: all
+      value: 'false'
     - name: collector
       value: http://patchwatch:7741
     - name: max-change
@@ -42,7 +47,7 @@ spec:
       consecutiveErrorLimit: 30
       provider:
         web:
-          url: '{{args.collector}}/api/v1/rollouts/{{args.rollout}}/gate?max_change_pct={{args.max-change}}'
+          url: '{{args.collector}}/api/v1/rollouts/{{args.rollout}}/gate?all={{args.all}}&max_change_pct={{args.max-change}}'
           headers:
             - key: Authorization
               value: Bearer {{args.token}}

@@ -13,6 +13,7 @@ pub mod process;
 pub mod proxy;
 pub mod receiver;
 pub mod redis;
+pub mod seccomp;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -58,3 +59,11 @@ pub fn rfc3339(millis: i64) -> String {
 pub const MINUTE: i64 = 60_000;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
+
+/// Says that a test cannot run here. In CI that is a failure.
+pub fn cannot_run(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "this test must run in CI, but {why}");
+    // Written past the test harness, which would hide it.
+    let _ =
+        std::io::Write::write_all(&mut std::io::stderr(), format!("\nNOT RUN: {why}\n").as_bytes());
+}

@@ -3,6 +3,7 @@
 //!     cargo bench -p patchwatch-agent --bench budget -- overhead|restarts redis|pgbench [SECONDS] [AGENT FLAGS]
 //!     cargo bench -p patchwatch-agent --bench budget -- accuracy steady|bursty [SECONDS] [alone]
 //!     cargo bench -p patchwatch-agent --bench budget -- percentiles [SECONDS]
+//!     cargo bench -p patchwatch-agent --bench budget -- replicas [ROUNDS] [AGENT FLAGS]
 //!     cargo bench -p patchwatch-agent --bench budget -- memory [INTERVALS]
 #![allow(clippy::unwrap_used, clippy::panic)]
 
@@ -11,6 +12,7 @@ mod load;
 mod memory;
 mod overhead;
 mod percentiles;
+mod replicas;
 mod restarts;
 mod statistics;
 #[allow(dead_code)]
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         ("accuracy", Some(shape @ ("steady" | "bursty"))) => {
             accuracy::run(shape == "bursty", number(2, 300), rest != "alone");
         }
+        ("replicas", _) => replicas::run(number(1, 10), &words[2.min(words.len())..].join(" ")),
         ("percentiles", _) => percentiles::run(number(1, 300)),
         ("memory", _) => memory::run(number(1, 10_000)),
         _ => panic!("unknown benchmark {words:?}"),

@@ -136,6 +136,16 @@ impl AgentConfig {
         Ok(config)
     }
 
+    fn file(&self) -> PathBuf {
+        self.config.clone().unwrap_or_else(|| "/etc/patchwatch/agent.toml".into())
+    }
+
+    /// What tells whether the file has changed. `None` while there is none.
+    pub(crate) fn file_stamp(&self) -> Option<(std::time::SystemTime, u64)> {
+        let file = std::fs::metadata(self.file()).ok()?;
+        Some((file.modified().ok()?, file.len()))
+    }
+
     pub(crate) fn root(&self) -> Root {
         self.root.clone().map_or_else(Root::live, Root::new)
     }

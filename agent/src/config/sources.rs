@@ -1,7 +1,7 @@
 //! Merges flags, environment and file. The file's keys become flags, so one parser checks all.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
 use clap::parser::ValueSource;
@@ -10,15 +10,16 @@ use toml::{Table, Value};
 
 use super::AgentConfig;
 
-const DEFAULT_FILE: &str = "/etc/patchwatch/agent.toml";
 const PREFIX: &str = "PATCHWATCH_AGENT_";
 
 pub(super) fn merge() -> anyhow::Result<AgentConfig> {
     let given = command().get_matches();
     refuse_misspelt_variables()?;
     let mut config = AgentConfig::from_arg_matches(&given)?;
-    let default = Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists());
-    let Some(path) = config.config.clone().or(default) else { return Ok(config) };
+    let path = config.file();
+    if config.config.is_none() && !path.exists() {
+        return Ok(config);
+    }
 
     let in_file = || format!("in {}", path.display());
     let flags = file_flags(&read(&path)?).with_context(in_file)?;

@@ -16,6 +16,7 @@ mod network;
 mod oom_kills;
 mod pressure;
 mod probe;
+mod roles;
 mod statsd;
 mod timings;
 
@@ -48,6 +49,8 @@ pub(crate) struct HostSample {
     pub(crate) measurements: Measurements,
     /// The databases that run now, in the order in which `measurements.databases` begins.
     pub(crate) databases: Vec<databases::RunningDatabase>,
+    /// By the name of a database or a probe.
+    pub(crate) replication: std::collections::BTreeMap<String, roles::Replication>,
 }
 
 impl HostSample {
@@ -72,7 +75,11 @@ pub(crate) fn start(
     metrics: &AgentMetrics,
 ) -> anyhow::Result<Vec<Box<dyn Sampler>>> {
     let root = config.root();
-    let kernel = if root.is_live() { kernel_samplers(config, metrics)? } else { switched_off() };
+    let hooks = root.is_live().then(|| hooks::Hooks::new(config, metrics));
+    let kernel = match hooks.clone() {
+        Some(hooks) => kernel_samplers(config, hooks)?,
+        None => switched_off(),
+    };
     let mut all: Vec<Box<dyn Sampler>> = vec![
         Box::new(cpu::Cpus::new(&root)),
         Box::new(disks::Disks::new(&root)),
@@ -85,7 +92,7 @@ pub(crate) fn start(
     ];
     all.extend(kernel);
     for setting in &config.probe {
-        all.push(Box::new(probe::Probe::start(setting, config)?));
+        all.push(Box::new(probe::Probe::start(setting, config, hooks.clone())?));
     }
     for setting in &config.hdr_log {
         all.push(Box::new(hdr_log::HdrLog::new(setting, config)?));
@@ -93,6 +100,7 @@ pub(crate) fn start(
     if let Some(address) = config.statsd {
         all.push(Box::new(statsd::Statsd::start(address, config)?));
     }
+    all.push(Box::new(roles::Roles::default()));
     for (index, sampler) in all.iter().enumerate() {
         let repeated = all[..index].iter().any(|other| other.name() == sampler.name());
         anyhow::ensure!(!repeated, "{} is named twice; give each its own name", sampler.name());
@@ -103,10 +111,9 @@ pub(crate) fn start(
 /// Those that need the running kernel. The hooks follow `databases`, whose findings they use.
 fn kernel_samplers(
     config: &AgentConfig,
-    metrics: &AgentMetrics,
+    hooks: hooks::Hooks,
 ) -> anyhow::Result<Vec<Box<dyn Sampler>>> {
     let databases = databases::Databases::new(config);
-    let hooks = hooks::Hooks::new(config, metrics);
     let canaries: Box<dyn Sampler> = if config.no_canaries {
         Box::new(Off("canaries", unavailable("they are turned off", "drop --no-canaries")))
     } else {

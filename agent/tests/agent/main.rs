@@ -9,6 +9,7 @@ mod hooks;
 mod hosts;
 mod privileges;
 mod probes;
+mod replicas;
 mod restarts;
 mod settings;
 mod speculation;

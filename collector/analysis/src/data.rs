@@ -23,8 +23,14 @@ pub mod label {
     pub const SOURCE: &str = "source";
     /// A host's job in its cluster, in the user's own words. Each role is compared only with itself.
     pub const ROLE: &str = "role";
+    /// Stands for the role of a host that has none, among hosts that do.
+    pub const NO_ROLE: &str = "no role";
     /// Hosts that hold the same data. One that takes over a role takes over its baseline.
     pub const CLUSTER: &str = "cluster";
+    /// How a stream was timed, where that changed. Each method is compared only with itself.
+    pub const METHOD: &str = "method";
+    /// The application's host that recorded a stream about another.
+    pub const OBSERVER: &str = "observer";
     /// `true` on whatever the demo made up.
     pub const SIMULATED: &str = "simulated";
 }

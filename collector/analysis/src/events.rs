@@ -107,6 +107,35 @@ pub fn events_from_levels<'a>(
     events
 }
 
+/// An event for each time that a host's series went from one role to another.
+pub fn role_changes(all: &[crate::Series]) -> Vec<PatchEvent> {
+    let mut hosts = BTreeMap::<_, BTreeMap<i64, BTreeSet<_>>>::new();
+    for series in all {
+        if let Some((host, role)) =
+            series.label(crate::label::HOST).zip(series.label(crate::label::ROLE))
+        {
+            let times = hosts.entry(host).or_default();
+            series.points.iter().for_each(|point| {
+                times.entry(point.time).or_default().insert(role);
+            });
+        }
+    }
+    let mut events = Vec::new();
+    for (host, times) in hosts {
+        let changes = times
+            .values()
+            .zip(times.iter().skip(1))
+            .filter(|(before, (_, after))| before.is_disjoint(after));
+        events.extend(changes.map(|(_, (&time, _))| PatchEvent {
+            time,
+            kind: EventKind::RoleChanged,
+            host: Some(host.into()),
+            ..PatchEvent::default()
+        }));
+    }
+    events
+}
+
 /// Which levels are older than which. Their names are not trusted to say.
 struct Lineage<'a> {
     /// Pairs of older and newer level: the direction of the first move between the two.

@@ -42,7 +42,7 @@ impl<'a> PatchHistory<'a> {
     }
 
     pub(crate) fn is_ours(&self, event: &PatchEvent) -> bool {
-        event.rollout == self.rollout && event.kind != EventKind::Restarted
+        event.rollout == self.rollout && event.kind.has_rollout()
     }
 
     /// The event that first brought the rollout to a series.

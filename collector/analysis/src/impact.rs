@@ -24,6 +24,8 @@ pub struct Impact {
     pub interval_pct: Option<[f64; 2]>,
     pub higher_is_better: bool,
     pub stream: Option<String>,
+    /// The role that the figures are for, where the cohort has several.
+    pub role: Option<String>,
     /// The typical value without the patch.
     pub before: Option<f64>,
     /// `before` with the change applied: the same hours and load, with the patch.
@@ -45,7 +47,7 @@ pub struct Impact {
     pub shape: Option<Shape>,
     /// About how many more seconds of data a verdict needs. Null if waiting will not help.
     pub needs_seconds: Option<u64>,
-    /// Other metrics and streams, then the headline by workload and by host.
+    /// Every metric and stream, then each role's own headline, then the headline by workload and host.
     pub breakdown: Vec<Part>,
 }
 
@@ -86,12 +88,14 @@ pub enum Shape {
 #[serde(default)]
 pub struct Part {
     pub kind: PartKind,
-    /// The name of the metric, workload or host.
+    /// The name of the metric, role, workload or host.
     pub name: String,
     pub metric: String,
     pub stream: Option<String>,
     /// Who timed the stream.
     pub source: Option<String>,
+    /// Where the cohort has several roles.
+    pub role: Option<String>,
     pub higher_is_better: bool,
     pub verdict: Verdict,
     pub change_pct: Option<f64>,
@@ -112,6 +116,8 @@ pub enum PartKind {
     Metric,
     Workload,
     Host,
+    /// The headline of one role that a patched host has now.
+    Role,
 }
 
 impl Impact {

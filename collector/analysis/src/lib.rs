@@ -29,7 +29,7 @@ pub use data::metric::{
     CPU_BUSY, CPU_PER_REQUEST, FAILURES, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
 };
 pub use data::{Dataset, Labels, Point, Series, label, metric};
-pub use events::{LevelReading, PatchEvent, events_from_levels, rollouts};
+pub use events::{LevelReading, PatchEvent, events_from_levels, role_changes, rollouts};
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use gate::{Check, CheckName, Checklist, Decision, Gate, Limits};
 pub use health::{CPU_LIMIT_PCT, Health, RestartLog, Symptom, Symptoms, Timing};

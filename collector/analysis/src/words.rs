@@ -45,6 +45,11 @@ pub fn of_stream(metric: &str, stream: Option<&str>) -> String {
     stream.map_or_else(|| metric.to_owned(), |stream| format!("{metric} of {stream}"))
 }
 
+/// "latency_p50 of redis as primary".
+pub fn in_role(what: String, role: Option<&str>) -> String {
+    role.iter().fold(what, |what, role| format!("{what} as {role}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

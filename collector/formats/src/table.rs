@@ -91,7 +91,11 @@ impl Table {
 
     /// The series, and an event for each change of patch level.
     pub fn to_dataset(&self) -> Dataset {
-        Dataset { series: self.series.iter().map(to_series).collect(), events: self.events() }
+        let series: Vec<_> = self.series.iter().map(to_series).collect();
+        Dataset {
+            events: [self.events(), patchwatch_analysis::role_changes(&series)].concat(),
+            series,
+        }
     }
 
     fn events(&self) -> Vec<PatchEvent> {

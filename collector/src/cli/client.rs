@@ -159,7 +159,10 @@ impl Client {
         }
         let mut ids: Vec<_> = rollouts.into_iter().map(|rollout| rollout.id).collect();
         if ids.len() > 1 {
-            bail!("several rollouts are in progress; name one of: {}", ids.join(", "));
+            bail!(
+                "several rollouts are in progress; name one of: {}. The gate also takes --all",
+                ids.join(", ")
+            );
         }
         Ok(ids.pop())
     }

@@ -14,8 +14,12 @@ use crate::render::text;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct GateArgs {
-    /// The rollout's id or name [default: the one in progress]
-    rollout: Option<String>,
+    /// The id or name of each rollout. The worst decides [default: the one in progress]
+    #[arg(value_name = "ROLLOUT")]
+    rollouts: Vec<String>,
+    /// Ask about every rollout in progress
+    #[arg(long)]
+    all: bool,
     /// The cost allowed, in percent
     #[arg(long, value_name = "PCT", default_value_t = 5.0, value_parser = percent)]
     max_change: f64,
@@ -41,6 +45,9 @@ pub(super) struct GateArgs {
 #[derive(Deserialize)]
 struct GateReply {
     rollout: Option<String>,
+    /// The answer for each, where there are several.
+    #[serde(default)]
+    rollouts: Vec<GateReply>,
     #[serde(flatten)]
     gate: Gate,
 }
@@ -71,28 +78,45 @@ pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
     if args.json {
         print_json(&json)?;
     } else {
-        print(&text::gate(answer.rollout.as_deref(), &answer.gate))?;
+        let each = if answer.rollouts.is_empty() {
+            std::slice::from_ref(&answer)
+        } else {
+            &answer.rollouts
+        };
+        print(
+            &each
+                .iter()
+                .map(|one| text::gate(one.rollout.as_deref(), &one.gate))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )?;
     }
     Ok(ExitCode::from(code))
 }
 
 async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
-    let id = match &args.rollout {
-        Some(id) => Some(id.clone()),
-        None => client.rollout_in_progress().await?,
+    let ids = match &args.rollouts[..] {
+        [] if !args.all => Vec::from_iter(client.rollout_in_progress().await?),
+        named => named.to_vec(),
     };
-    let Some(id) = id else {
-        let reasons = ["no rollout is in progress"];
-        return Ok(
-            json!({"rollout": null, "decision": Decision::Unknown, "reasons": reasons, "checks": []}),
-        );
+    let request = match &ids[..] {
+        [] if !args.all => {
+            let reasons = ["no rollout is in progress"];
+            return Ok(
+                json!({"rollout": null, "decision": Decision::Unknown, "reasons": reasons, "checks": []}),
+            );
+        }
+        [id] if !args.all => client.request(Method::GET, &["rollouts", id, "gate"]),
+        _ => client
+            .request(Method::GET, &["gate"])
+            .query(&[("all", args.all)])
+            .query(&Vec::from_iter(ids.iter().map(|id| ("rollout", id)))),
     };
     let required = args.require.iter().map(|(name, value)| ("require", format!("{name}={value}")));
-    let by: Vec<_> = args.by.iter().map(|label| ("by", label.clone())).chain(required).collect();
+    let labels: Vec<_> =
+        args.by.iter().map(|label| ("by", label.clone())).chain(required).collect();
     let limits = [("max_change_pct", args.max_change), ("max_silent_pct", args.max_silent)];
-    Ok(client
-        .call(client.request(Method::GET, &["rollouts", &id, "gate"]).query(&limits).query(&by))
-        .await?)
+    Ok(client.call(request.query(&limits).query(&labels)).await?)
 }
 
 /// A collector that is restarting, or a rollout whose first host is still rebooting, is worth

@@ -2,7 +2,9 @@
 
 use chrono::{DateTime, Utc};
 pub(super) use patchwatch_analysis::cohort_name as cohort;
-pub(super) use patchwatch_analysis::words::{count, grouped, list, more, of_stream, some_among};
+pub(super) use patchwatch_analysis::words::{
+    count, grouped, in_role, list, more, of_stream, some_among,
+};
 use patchwatch_analysis::{Check, Decision, Gate, Impact, span_in_words};
 use patchwatch_service::Labels;
 use patchwatch_summary::Metric;

@@ -174,6 +174,15 @@ impl Store {
         Ok(query.bind(hosts).bind(from).fetch_all(&self.pool).await?)
     }
 
+    /// Every host's changes of labels from `from` on, in time order.
+    pub async fn label_events(&self, from: Time) -> Result<Vec<EventRow>> {
+        let query = sqlx::query_as(
+            "SELECT * FROM patch_events WHERE kind IN ('role_changed', 'relabelled') AND time >= $1
+             ORDER BY time",
+        );
+        Ok(query.bind(from).fetch_all(&self.pool).await?)
+    }
+
     /// The set of changes that a rollout made most often, on one instance type or on all.
     pub async fn commonest_changes(
         &self,

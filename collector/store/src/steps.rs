@@ -110,11 +110,14 @@ impl Store {
     }
 
     /// The steps from `from` on that call for an alert: not ended, on hosts that are not retired.
+    /// A step waits until its host's changes around it are examined, since one may explain it.
     pub async fn alerting_steps(&self, from: Time) -> Result<Vec<StepRow>> {
         let query = select_steps!(
             "JOIN ledgers l ON l.host_id = h.id
              WHERE s.alerting AND s.ended_at IS NULL AND s.time >= $1
                AND (h.retired_at IS NULL OR h.retired_at < l.last_seen)
+               AND NOT EXISTS (SELECT FROM host_states WHERE host_id = h.id AND NOT examined
+                               AND time BETWEEN s.time - (s.onset_end - s.time) AND s.onset_end)
              ORDER BY s.time, h.name"
         );
         Ok(sqlx::query_as(query).bind(from).fetch_all(&self.pool).await?)

@@ -32,6 +32,10 @@ pub enum EventKind {
     RolledBack,
     /// A plain reboot, which belongs to no rollout.
     Restarted,
+    /// The host took another role in its cluster, as in a switchover.
+    RoleChanged,
+    /// Another of its labels changed its value.
+    Relabelled,
     /// Someone named a date for a patch that hosts cannot see.
     Declared,
     Unknown,
@@ -57,6 +61,11 @@ pub enum RolloutKind {
 impl EventKind {
     pub fn as_str(self) -> &'static str {
         self.into()
+    }
+
+    /// Whether it belongs to a rollout, as a reboot or a change of role does not.
+    pub fn has_rollout(self) -> bool {
+        self.applies_patch() || self == Self::RolledBack
     }
 
     /// Whether the host has the rollout's patch from this event on.

@@ -138,6 +138,7 @@ metrics! {
         CpuPerRequest "cpu_per_request" "us" Lower Report Fallback(0) => |s| ratio(s.cpu_us?, s.requests?);
         SyscallsPerRequest "syscalls_per_request" "1" Lower Minute Shown => |s| ratio(s.syscalls?, s.requests?);
         Failures "failures" "1/s" Lower Report Shown => |s| per_second(s.stream.errors as f64 + s.stream.timeouts as f64, s.stream.millis);
+        SetAside "set_aside" "1/s" Lower Report Shown => |s| per_second(s.stream.set_aside? as f64, s.stream.millis);
     }
 }
 

@@ -75,7 +75,13 @@ impl Sample {
             let streams = self.streams.iter().enumerate().filter(|(_, key)| {
                 key.is_traffic() && key.about().is_none() && key.is_server() == server
             });
-            let rates = streams.filter_map(|(at, _)| self.stream(at, StreamMetric::Throughput));
+            // Older agents counted what newer ones set aside, and an upgrade must not move the load.
+            let rates = streams.filter_map(|(at, _)| {
+                Some(
+                    self.stream(at, StreamMetric::Throughput)?
+                        + self.stream(at, StreamMetric::SetAside).unwrap_or(0.0),
+                )
+            });
             rates.reduce(|a, b| a + b)
         };
         rate(true).filter(|&rate| rate > 0.0).or_else(|| rate(false))

@@ -164,6 +164,7 @@ fn add_stream(sum: &mut Stream, more: &Stream, sum_us: f64, millis: u64) {
     *sum.sum_us.get_or_insert(0.0) += sum_us;
     add(&mut sum.errors, more.errors);
     add(&mut sum.timeouts, more.timeouts);
+    either(&mut sum.set_aside, more.set_aside, add);
     add(&mut sum.millis, millis);
     add_error(&mut sum.standard_error, more.standard_error);
 }

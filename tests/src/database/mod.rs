@@ -4,6 +4,7 @@
 //! `PATCHWATCH_TEST_DATABASE_URL` set, as to a Citus coordinator, it gives a fresh schema of that
 //! database instead.
 
+pub mod node;
 mod shared;
 
 use std::os::unix::fs::chown;

@@ -5,10 +5,8 @@ use patchwatch_tests::collector::{ADMIN_TOKEN, Collector};
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
 use patchwatch_tests::http::Client;
-use patchwatch_tests::{DAY, HOUR, MINUTE, now, rfc3339, until};
+use patchwatch_tests::{DAY, HOUR, MINUTE, cannot_run, now, rfc3339, until};
 use serde_json::{Value, json};
-
-use crate::cannot_run;
 
 const ODD_NAME: &str = r#"<b>db</b> & "co""#;
 const CHARTS_ARE_DRAWN: &str = "document.querySelector('.chart') && \

@@ -26,10 +26,20 @@ fn the_five_scenarios_get_their_verdicts_and_stay_apart_from_real_hosts() {
     pc_perspective(&collector.get("rollouts/microcode-0xc2-simulated"));
     assert_eq!(Cohort::of(&main, "sim-m5.large").impact["verdict"], "insufficient_data");
 
+    let clusters = collector.get("rollouts/4.17.3-simulated");
+    assert_eq!(clusters["impacts"][0]["role"], "primary");
+    assert_near(&clusters["impacts"][0]["change_pct"], 25.0, 5.0);
+    assert!(
+        clusters["forecast"]["text"].to_string().contains("as primary"),
+        "{}",
+        clusters["forecast"]
+    );
+    collector.cli(&["report", "4.17.3-simulated"]).ends(0, "As replica: no change");
+
     let coverage = collector.get("coverage?label=simulated=true");
     assert_eq!(coverage["silent"]["names"], json!(["sim-waiting-02"]));
     assert_eq!(names(&coverage["flaws"], "name"), ["spectre_v2", "meltdown"]);
-    assert_eq!(coverage["flaws"][1]["vulnerable"]["count"], 43);
+    assert_eq!(coverage["flaws"][1]["vulnerable"]["count"], 50);
     let report = collector.cli(&["report", "4.14.12-simulated"]);
     for words in [
         "all simulated",

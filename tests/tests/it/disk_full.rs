@@ -10,9 +10,8 @@ use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::SimulatedHost;
 use patchwatch_tests::process::Signal;
-use patchwatch_tests::{HOUR, now, until};
+use patchwatch_tests::{HOUR, cannot_run, now, until};
 
-use crate::cannot_run;
 use crate::recount::{assert_rollups_match, sequences};
 
 struct SmallDisk(PathBuf);

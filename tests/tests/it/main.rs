@@ -4,6 +4,7 @@
 
 mod access;
 mod alerts;
+mod clusters;
 mod dashboard;
 mod demo;
 mod disk_full;
@@ -25,14 +26,6 @@ mod released;
 mod rollouts;
 mod up;
 mod waves;
-
-/// Says that a test cannot run here. In CI that is a failure.
-fn cannot_run(why: &str) {
-    assert!(std::env::var_os("CI").is_none(), "this test must run in CI, but {why}");
-    // Written past the test harness, which would hide it.
-    let _ =
-        std::io::Write::write_all(&mut std::io::stderr(), format!("\nNOT RUN: {why}\n").as_bytes());
-}
 
 #[track_caller]
 fn assert_near(found: &serde_json::Value, expected: f64, tolerance: f64) {

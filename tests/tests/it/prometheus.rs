@@ -68,7 +68,7 @@ fn fourteen_days_of_history_are_imported_in_pieces_and_show_the_planted_cost() {
         .iter()
         .any(|name| Command::new(name).arg("--version").output().is_err())
     {
-        return crate::cannot_run("Prometheus is not installed");
+        return patchwatch_tests::cannot_run("Prometheus is not installed");
     }
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     let _prometheus = start_prometheus(folder.path(), port);

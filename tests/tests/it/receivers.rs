@@ -26,7 +26,7 @@ impl Alertmanager {
     fn start() -> Option<Self> {
         let mut command = Command::new("prometheus-alertmanager");
         if Command::new(command.get_program()).arg("--version").output().is_err() {
-            crate::cannot_run("prometheus-alertmanager is not installed");
+            patchwatch_tests::cannot_run("prometheus-alertmanager is not installed");
             return None;
         }
         let (folder, address) =

@@ -283,8 +283,7 @@ fn what_a_newer_release_stored_fails_nothing_else() {
     roll_out(&collector, &[("i3", 1.10)], -1);
     judged_rollout(&collector, &database, NEW_KERNEL);
     database.sql(
-        r#"ALTER TABLE patch_events DROP CONSTRAINT patch_events_kind_check;
-           INSERT INTO rollouts (id, name, kind, started_at) VALUES ('next', 'next', 'firmware', now());
+        r#"INSERT INTO rollouts (id, name, kind, started_at) VALUES ('next', 'next', 'firmware', now());
            INSERT INTO patch_events SELECT id, now() - interval '1 hour', 'migrated', 'next', '{}' FROM hosts;
            INSERT INTO alerts (key, finding, started_at, updated_at) VALUES ('x', '{"kind": "new"}', now(), now())"#,
     );

@@ -21,7 +21,7 @@ fn send(collector: &Collector, name: &str, cost: Option<f64>) {
 #[test]
 fn the_play_goes_on_after_a_harmless_wave_and_stops_after_a_costly_one() {
     if Command::new("ansible-playbook").arg("--version").output().is_err() {
-        return crate::cannot_run("ansible-core is not installed");
+        return patchwatch_tests::cannot_run("ansible-core is not installed");
     }
     let database = Database::new();
     let collector = Collector::start(&database);
@@ -79,7 +79,7 @@ fn the_argo_templates_request_gets_the_answers_that_its_conditions_expect() {
     let collector = Collector::start(&database);
     let condition = |max_change: &str| {
         let route = field("url").replace("{{args.collector}}", "");
-        let route = route.replace("{{args.rollout}}", NEW_KERNEL);
+        let route = route.replace("{{args.rollout}}", NEW_KERNEL).replace("{{args.all}}", "true");
         let answer = collector.get(&route.replace("{{args.max-change}}", max_change));
         let key = field("jsonPath").trim_start_matches("{$.").trim_end_matches('}');
         format!("result == {}", answer[key])

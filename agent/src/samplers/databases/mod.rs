@@ -1,9 +1,12 @@
 //! Finds the local databases, and reads their CPU time, restarts, speculation flags and versions.
 
 mod engine;
+mod lasting_names;
 mod lifetime;
 mod listeners;
+mod members;
 mod ports;
+mod postgres;
 mod processes;
 mod registry;
 mod versions;
@@ -19,6 +22,7 @@ use processes::{Processes, ServerProcess};
 use registry::{Candidate, Registry};
 use versions::Versions;
 
+use super::roles::{Replica, Replication};
 use super::{Baseline, HostSample, Sampler};
 use crate::config::{AgentConfig, DATABASES};
 use crate::root::{Root, field};
@@ -47,6 +51,8 @@ pub(crate) struct RunningDatabase {
     pub(super) port: Option<u16>,
     /// A name that all of its processes have, and no other database's.
     pub(super) process_name: Option<String>,
+    pub(super) engine: Option<&'static str>,
+    pub(super) replicas: Vec<Replica>,
 }
 
 pub(super) struct Databases {
@@ -70,10 +76,20 @@ struct Details {
     version: Option<String>,
     cpu: Baseline<Duration>,
     checkpointer: Checkpointer,
+    place: String,
+    workers: postgres::Workers,
+    members: members::Members,
+    replication: Replication,
 }
 
 impl Databases {
     pub(super) fn new(config: &AgentConfig) -> Self {
+        let is_reporting = !config.once && config.command.is_none();
+        let names = config
+            .state_dir()
+            .ok()
+            .filter(|_| is_reporting)
+            .map(|dir| dir.join("database-names.json"));
         let mut databases = Self {
             proc: Root::new("/proc"),
             discover: !config.no_discovery,
@@ -81,7 +97,7 @@ impl Databases {
             processes: Processes::default(),
             versions: Versions::default(),
             details: BTreeMap::new(),
-            registry: Registry::default(),
+            registry: Registry::new(lasting_names::LastingNames::load(names)),
             last_scan: Instant::now(),
             scans_without_owner: 0,
         };
@@ -120,6 +136,11 @@ impl Databases {
             pids: pid.into_iter().chain(children).collect(),
             port,
             process_name,
+            engine: server.and_then(|server| Some(server.engine?.name)),
+            replicas: pid
+                .and_then(|pid| self.details.get(&pid))
+                .map(|details| details.replication.replicas.clone())
+                .unwrap_or_default(),
         }
     }
 
@@ -147,6 +168,9 @@ impl Databases {
             self.find_checkpointers();
         }
         self.update_registry(now_ms);
+        if due {
+            self.read_replication();
+        }
     }
 
     fn scan(&mut self, due: bool, awaited_ports: &[Option<u16>]) {
@@ -165,6 +189,33 @@ impl Databases {
         unowned.retain(|&port| retry || awaited_ports.contains(&Some(port)));
         if !unowned.is_empty() && self.adopt_owners(&unowned) {
             self.update_details();
+        }
+    }
+
+    fn read_replication(&mut self) {
+        // Members on one machine call each other, so each one's calls are another's callers.
+        let mut members = Vec::new();
+        for (&pid, server) in &self.processes.servers {
+            match (server.engine.map(|engine| engine.name), self.details.get_mut(&pid)) {
+                (Some("postgres"), Some(details)) => {
+                    details.replication =
+                        details.workers.replication(&self.proc, pid, &server.children)
+                }
+                (Some("mongodb"), Some(details)) => {
+                    members.extend(details.members.of(pid, &details.ports))
+                }
+                _ => {}
+            }
+        }
+        for (pid, _) in self
+            .processes
+            .servers
+            .iter()
+            .filter(|(_, server)| server.engine == Engine::of("mongod"))
+        {
+            self.details
+                .entry(*pid)
+                .and_modify(|details| details.replication.replicas.clone_from(&members));
         }
     }
 
@@ -187,6 +238,7 @@ impl Databases {
                 engine: server.engine,
                 ports: &details.ports,
                 command_line: &details.command_line,
+                place: &details.place,
                 starting: details.ports.is_empty() && !server.settled && details.scans < 4,
             })
         });
@@ -224,6 +276,12 @@ impl Databases {
                         version: server.engine.and_then(|engine| versions.of(pid, engine)),
                         cpu: Baseline::new(cpu_time(proc, pid, server).ok_or(())),
                         checkpointer: Checkpointer::default(),
+                        place: lasting_names::place(
+                            &proc.read(&format!("{pid}/cgroup")).unwrap_or_default(),
+                        ),
+                        workers: Default::default(),
+                        members: Default::default(),
+                        replication: Default::default(),
                     })
                 }
             };
@@ -276,6 +334,7 @@ impl Databases {
                 |(line, flag)| Some((format!("{name}.{flag}"), text::name(field(&status, line)?)));
             print.database_flags.extend(FLAGS.into_iter().filter_map(flag));
         }
+        sample.replication.insert(name.into(), details.replication.clone());
         if let Some(version) = &details.version {
             sample.host.context.insert(format!("database.{name}.version"), version.clone());
         }

@@ -2,6 +2,7 @@
 //! No I/O happens here.
 
 use super::engine::Engine;
+use super::lasting_names::LastingNames;
 use super::lifetime::ProcessId;
 
 /// How many databases that are down are remembered. The one seen longest ago is forgotten first.
@@ -14,13 +15,15 @@ pub(super) struct Candidate<'a> {
     pub(super) engine: Option<&'static Engine>,
     pub(super) ports: &'a [u16],
     pub(super) command_line: &'a str,
+    /// Its container or service.
+    pub(super) place: &'a str,
     /// It has no port, but is new enough that it may be about to listen.
     pub(super) starting: bool,
 }
 
 /// Every database that has been seen since the agent started.
 #[derive(Default)]
-pub(super) struct Registry(Vec<Registration>);
+pub(super) struct Registry(Vec<Registration>, LastingNames);
 
 /// One database, and the main process that it has or last had.
 pub(super) struct Registration {
@@ -39,6 +42,10 @@ pub(super) struct Registration {
 }
 
 impl Registry {
+    pub(super) fn new(names: LastingNames) -> Self {
+        Self(Vec::new(), names)
+    }
+
     /// Names the processes that were running at `now_ms` or have started since. Unless it may
     /// `discover`, only those behind `watched` ports get a name.
     pub(super) fn update(
@@ -64,13 +71,17 @@ impl Registry {
         });
         // Of two that would share a name, the one with a port gets it, whichever started first.
         let mut others = Vec::from_iter(all.iter().filter(|one| !named.contains(&one.process)));
-        others.sort_by_key(|candidate| candidate.ports.is_empty());
+        // Those that had a name before a reboot choose first.
+        others.sort_by_key(|one| (one.ports.is_empty(), self.1.of(one.place).next().is_none()));
         for candidate in others {
             let name = self
                 .known_name(candidate)
                 .or_else(|| discover.then(|| self.new_name(candidate, watched))?);
             if let Some(name) = name {
                 self.0.retain(|known| known.process != candidate.process || known.name == name);
+                if !candidate.ports.is_empty() {
+                    self.1.remember(candidate.place, &name);
+                }
                 self.assign(name, candidate, candidate.ports.first().copied(), now_ms);
             }
         }
@@ -117,7 +128,10 @@ impl Registry {
             let alike = if port.is_some() { same_port(known) } else { same_command(known) };
             !known.running && known.engine == candidate.engine && known.engine.is_some() && alike
         });
-        own.or(replaced.min_by_key(|known| !same_command(known))).map(|known| known.name.clone())
+        let same_place =
+            |known: &Registration| self.1.of(candidate.place).any(|name| *name == known.name);
+        own.or(replaced.min_by_key(|known| (!same_place(known), !same_command(known))))
+            .map(|known| known.name.clone())
     }
 
     fn new_name(&self, candidate: &Candidate, watched: &[(String, u16)]) -> Option<String> {
@@ -134,7 +148,12 @@ impl Registry {
             known.process != candidate.process
                 && (known.port.is_some() || known.running && port.is_none())
         };
-        let mut names = std::iter::once(base.clone()).chain((2..).map(|n| format!("{base}.{n}")));
+        let former = self
+            .1
+            .of(candidate.place)
+            .filter(|name| name.split('.').next() == Some(&base))
+            .cloned();
+        let mut names = former.chain([base.clone()]).chain((2..).map(|n| format!("{base}.{n}")));
         names.find(|name| {
             watched.iter().all(|(watched, _)| watched != name)
                 && !self.get(name).is_some_and(keeps_name)
@@ -195,6 +214,7 @@ mod tests {
                 engine: Engine::of("mysqld"),
                 ports,
                 command_line,
+                place: "",
                 starting: false,
             };
             registry.update(
@@ -241,6 +261,28 @@ mod tests {
         let scans: [&[Running]; 3] =
             [&[FIRST, second], &[second], &[second, (3, 25, &[3306], "mysqld")]];
         assert_eq!(after(&[], &scans), "mysql=3+1 mysql.2=2+0");
+    }
+
+    #[test]
+    fn containers_keep_their_names_whichever_starts_first_after_a_reboot() {
+        let folder = tempfile::tempdir().unwrap();
+        let boot = |order: [&'static str; 2]| {
+            let mut registry = Registry::new(LastingNames::load(Some(folder.path().join("names"))));
+            let candidate = |pid: u32| Candidate {
+                process: ProcessId { pid, started_ms: 0 },
+                engine: Engine::of("mysqld"),
+                ports: &[3306],
+                command_line: "mysqld",
+                place: order[pid as usize],
+                starting: false,
+            };
+            registry.update(1000, &[candidate(0)], &[], true);
+            registry.update(2000, &[candidate(0), candidate(1)], &[], true);
+            ["mysql", "mysql.2"].map(|name| order[registry.get(name).unwrap().process.pid as usize])
+        };
+        assert_eq!(boot(["/a", "/b"]), ["/a", "/b"]);
+        assert_eq!(boot(["/b", "/a"]), ["/a", "/b"]);
+        assert_eq!(boot(["/b", "/recreated"]), ["/recreated", "/b"]);
     }
 
     #[test]

@@ -96,8 +96,10 @@ fn represented(requests: Count, by_time: f64) -> Count {
 }
 
 fn stream(name: &str, requests: Count, timed: &Timed) -> Option<Stream> {
-    let seen = Some(timed.counts.iter().sum::<u64>()).filter(|&seen| seen > 0)?;
-    let total = if requests.standard_error.is_some() { requests.count.max(seen) } else { seen };
+    let seen = Some(timed.counts.iter().sum::<u64>()).filter(|&seen| seen + timed.set_aside > 0)?;
+    let total =
+        if requests.standard_error.is_some() && seen > 0 { requests.count.max(seen) } else { seen };
+    let scale = total.max(1) as f64 / seen.max(1) as f64;
     let filled: Vec<_> = timed.counts.iter().enumerate().filter(|(_, count)| **count > 0).collect();
     let counts = share_out(total, Vec::from_iter(filled.iter().map(|(_, count)| **count as f64)));
     let mut histogram = Histogram::default();
@@ -108,7 +110,8 @@ fn stream(name: &str, requests: Count, timed: &Timed) -> Option<Stream> {
         name: name.into(),
         source: Source::Server.as_str().into(),
         histogram: histogram.encode(),
-        sum_us: Some(timed.nanos as f64 / 1e3 * total as f64 / seen as f64),
+        sum_us: Some(timed.nanos as f64 / 1e3 * scale),
+        set_aside: Some((timed.set_aside as f64 * scale).round() as u64),
         millis: requests.millis,
         standard_error: requests.standard_error,
         ..Stream::default()
@@ -153,10 +156,11 @@ mod tests {
 
     #[test]
     fn a_sampled_stream_stands_for_all_requests() {
-        let timed = Timed { counts: vec![0, 3, 0, 1], nanos: 6000, unanswered: 0 };
+        let timed = Timed { counts: vec![0, 3, 0, 1], nanos: 6000, unanswered: 0, set_aside: 2 };
         let requests = Count { count: 100, millis: 1000, standard_error: Some(5.0) };
         let stream = stream("db", requests, &timed).unwrap();
         let buckets = Vec::from_iter(Histogram::decode(&stream.histogram).unwrap().buckets());
+        assert_eq!(stream.set_aside, Some(50));
         assert_eq!(buckets, [(0.001, 75), (0.003, 25)]);
         assert_eq!((stream.sum_us, stream.standard_error), (Some(150.0), Some(5.0)));
     }

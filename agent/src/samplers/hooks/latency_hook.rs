@@ -1,7 +1,9 @@
 //! Times the requests to one TCP port while attached to the cgroup of its server.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
@@ -9,10 +11,24 @@ use patchwatch_proto::Unavailable;
 
 use super::GRANT;
 use crate::root::Root;
+use crate::samplers::roles::Replica;
 use crate::samplers::unavailable;
 use crate::sys::bpf::{Direction, Link, Map, Object, Program};
 
+/// The rules by which `bpf/latency.c` tells waits from requests.
+const REPLICAS: u64 = 1;
+const FEEDS: u64 = 2;
+const OVERTAKEN: u64 = 4;
+const TIMERS: u64 = 8;
+const AWAITED_HELLO: u64 = 16;
+/// The size of its map of replicas.
+const MOST_REPLICAS: usize = 256;
+
 pub(super) struct LatencyHook {
+    rules: u64,
+    replicas: Map,
+    replica_keys: BTreeSet<u64>,
+    timing: bool,
     port: u16,
     cgroup: File,
     programs: [Program; 2],
@@ -35,6 +51,7 @@ pub(super) struct HookTotals {
     pub(super) requests: u64,
     replies: u64,
     nanos: u64,
+    set_aside: u64,
 }
 
 #[derive(Default)]
@@ -43,11 +60,23 @@ pub(super) struct Timed {
     pub(super) counts: Vec<u64>,
     pub(super) nanos: u64,
     pub(super) unanswered: u64,
+    pub(super) set_aside: u64,
 }
 
 impl LatencyHook {
     /// Without a process, the hook sees the packets of every cgroup.
-    pub(super) fn load(port: u16, pid: Option<u32>) -> Result<Self, Unavailable> {
+    pub(super) fn load(
+        port: u16,
+        pid: Option<u32>,
+        engine: Option<&str>,
+    ) -> Result<Self, Unavailable> {
+        let rules = match engine {
+            // They have no long polls, and a reply may come in pieces with pauses between them.
+            Some("postgres" | "mysql" | "aerospike") => 0,
+            Some("redis") => FEEDS | OVERTAKEN | TIMERS,
+            Some("mongodb") => TIMERS | AWAITED_HELLO,
+            _ => FEEDS | TIMERS,
+        };
         let cgroup = open_cgroup(pid)?;
         let load = || {
             let mut object = Object::load(include_bytes!("../../../bpf/latency.o"))?;
@@ -58,6 +87,10 @@ impl LatencyHook {
                 requests_link: None,
                 replies_link: None,
                 settings: object.map("settings")?,
+                rules,
+                replicas: object.map("replicas")?,
+                replica_keys: BTreeSet::new(),
+                timing: false,
                 totals: object.map("totals")?,
                 histogram: object.map("histogram")?,
                 window: 0,
@@ -73,23 +106,40 @@ impl LatencyHook {
     }
 
     pub(super) fn attach(&mut self) -> io::Result<()> {
-        let [requests, replies] = &self.programs;
         if self.replies_link.is_none() {
             self.window += 1;
-            self.settings.set(0, &[self.port.into(), self.window, 0])?;
+            self.time_requests(false)?;
             self.replies_link =
-                Some(replies.attach_to_cgroup(self.cgroup.as_fd(), Direction::Egress)?);
+                Some(self.programs[1].attach_to_cgroup(self.cgroup.as_fd(), Direction::Egress)?);
         }
         if self.requests_link.is_none() {
-            let link = requests.attach_to_cgroup(self.cgroup.as_fd(), Direction::Ingress)?;
+            let link =
+                self.programs[0].attach_to_cgroup(self.cgroup.as_fd(), Direction::Ingress)?;
             self.requests_link = Some(link);
         }
         Ok(())
     }
 
     /// Whether new requests are timed. Replies to earlier ones are, either way.
-    pub(super) fn time_requests(&self, on: bool) -> io::Result<()> {
-        self.settings.set(0, &[self.port.into(), self.window, on.into()])
+    pub(super) fn time_requests(&mut self, on: bool) -> io::Result<()> {
+        self.timing = on;
+        let rules = self.rules | if self.replica_keys.is_empty() { 0 } else { REPLICAS };
+        self.settings.set(0, &[self.port.into(), self.window, on.into(), rules])
+    }
+
+    /// Sets aside the timings of these from now on, and of no others.
+    pub(super) fn set_replicas<'a>(
+        &mut self,
+        replicas: impl Iterator<Item = &'a Replica>,
+    ) -> io::Result<()> {
+        let keys: BTreeSet<_> = replicas.map(key_of).take(MOST_REPLICAS).collect();
+        if keys == self.replica_keys {
+            return Ok(());
+        }
+        self.replica_keys.difference(&keys).try_for_each(|key| self.replicas.delete(*key))?;
+        keys.iter().try_for_each(|key| self.replicas.set(*key, &[1]))?;
+        self.replica_keys = keys;
+        self.time_requests(self.timing)
     }
 
     /// Stops timing new requests but still times replies, or slow requests would be missed.
@@ -113,22 +163,40 @@ impl LatencyHook {
     }
 
     pub(super) fn totals(&self) -> io::Result<HookTotals> {
-        let [packets, requests, replies, nanos] = self.totals.get(0)?[..] else {
+        let [packets, requests, replies, nanos, set_aside] = self.totals.get(0)?[..] else {
             return Err(io::ErrorKind::InvalidData.into());
         };
-        Ok(HookTotals { packets, requests, replies, nanos })
+        Ok(HookTotals { packets, requests, replies, nanos, set_aside })
     }
 
     /// The timings since the last call.
     pub(super) fn take(&mut self) -> io::Result<Timed> {
-        let (counts, nanos) = (self.histogram.get(0)?, self.totals()?.nanos);
-        let now = Timed { counts, nanos, unanswered: self.abandoned };
+        let (counts, HookTotals { nanos, set_aside, .. }) =
+            (self.histogram.get(0)?, self.totals()?);
+        let now = Timed { counts, nanos, unanswered: self.abandoned, set_aside };
         let mut rise = std::mem::replace(&mut self.taken, now);
         rise.counts.resize(self.taken.counts.len(), 0);
         rise.counts.iter_mut().zip(&self.taken.counts).for_each(|(old, now)| *old = now - *old);
         rise.nanos = self.taken.nanos.wrapping_sub(rise.nanos);
         rise.unanswered = self.taken.unanswered - rise.unanswered;
+        rise.set_aside = self.taken.set_aside - rise.set_aside;
         Ok(rise)
+    }
+}
+
+/// As `parse` in `bpf/latency.c` makes it from a packet's headers.
+fn key_of(replica: &Replica) -> u64 {
+    let word = |bytes: &[u8; 4]| u64::from(u32::from_ne_bytes(*bytes));
+    let mix = |hash: u64, bytes: &[u8; 4]| {
+        let hash = (hash ^ word(bytes)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        hash ^ hash >> 32
+    };
+    match replica {
+        Replica::ClientPort(port) => port.to_be().into(),
+        Replica::Machine(IpAddr::V4(address)) => word(&address.octets()) << 16,
+        Replica::Machine(IpAddr::V6(address)) => {
+            address.octets().as_chunks().0.iter().fold(0, mix) << 16
+        }
     }
 }
 

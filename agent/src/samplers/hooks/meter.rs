@@ -34,6 +34,9 @@ pub(super) struct Meter {
     pub(super) pid_namespace: Result<(), Unavailable>,
     pub(super) host: SyscallAccumulator,
     pub(super) watched: Vec<WatchedDatabase>,
+    /// The replicas that each probe has been told of.
+    pub(super) probed_replicas:
+        std::collections::BTreeMap<String, Vec<crate::samplers::roles::Replica>>,
     pub(super) planner: BudgetPlanner,
     /// Seconds that the syscall hook adds to a call.
     pub(super) call_cost: f64,
@@ -71,6 +74,7 @@ impl Meter {
             pid_namespace: check_pid_namespace(),
             host: SyscallAccumulator::default(),
             watched: Vec::new(),
+            probed_replicas: Default::default(),
             planner: BudgetPlanner::new(config.budget(), memory),
             call_cost: added.max(CALL_COST),
             coverage: [0.0; 3],
@@ -228,6 +232,7 @@ impl Meter {
         {
             unplaced += u64::from(hook.match_names(named(&self.watched)).is_err());
         }
+        self.update_replicas();
         if changed {
             let watched = self.watched.iter_mut();
             self.gauges.follow(watched.map(|w| (w.database.pids.first().copied(), &mut w.gauges)));
@@ -239,10 +244,23 @@ impl Meter {
         unplaced
     }
 
+    pub(super) fn update_replicas(&mut self) {
+        for watch in &mut self.watched {
+            if let Some(Ok(accumulator)) = &mut watch.requests {
+                let replicas =
+                    watch.database.replicas.iter().chain(self.probed_replicas.values().flatten());
+                if let Err(error) = accumulator.hook.set_replicas(replicas) {
+                    accumulator.failure = Some(latency_hook::failure(error));
+                }
+            }
+        }
+    }
+
     fn start_watching(&self, database: &RunningDatabase) -> WatchedDatabase {
         let free = (1..=DATABASES).find(|row| self.watched.iter().all(|watch| watch.row != *row));
         let load = |port| {
-            LatencyHook::load(port, database.pids.first().copied()).map(RequestAccumulator::new)
+            LatencyHook::load(port, database.pids.first().copied(), database.engine)
+                .map(RequestAccumulator::new)
         };
         WatchedDatabase {
             database: database.clone(),

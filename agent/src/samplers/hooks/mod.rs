@@ -60,6 +60,13 @@ impl Hooks {
         Ok(())
     }
 
+    /// Takes the replicas that a probe has been told of.
+    pub(super) fn set_replicas(&self, probe: &str, replicas: Vec<super::roles::Replica>) {
+        let mut meter = self.meter.lock();
+        meter.probed_replicas.insert(probe.into(), replicas);
+        meter.update_replicas();
+    }
+
     /// Runs `measure` with the syscall hook detached, so that it times unhooked syscalls. That time
     /// is left out of the counts.
     pub(super) fn without_syscall_hook<T>(&self, measure: impl FnOnce() -> T) -> T {

@@ -97,7 +97,10 @@ pub(super) fn garbled() -> io::Error {
 }
 
 pub(super) fn refused(words: &[u8]) -> io::Error {
-    io::Error::other(format!("the server says: {}", String::from_utf8_lossy(words).trim()))
+    io::Error::new(
+        io::ErrorKind::PermissionDenied,
+        format!("the server says: {}", String::from_utf8_lossy(words).trim()),
+    )
 }
 
 fn connect(host: &str, target: &ProbeTarget) -> io::Result<Box<dyn ProbeSocket>> {

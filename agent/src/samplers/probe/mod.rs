@@ -18,6 +18,8 @@ use parking_lot::Mutex;
 use patchwatch_proto::{Source, Unavailable};
 use target::ProbeTarget;
 
+use super::hooks::Hooks;
+use super::roles::Replication;
 use super::timings::{StreamId, Timings};
 use super::{HostSample, Sampler, unavailable};
 use crate::config::AgentConfig;
@@ -25,6 +27,9 @@ use crate::text;
 
 /// A database that is down, or refuses the login, is not asked more often than this.
 const RECONNECT: Duration = Duration::from_secs(1);
+
+/// A server that will not say its role is not asked again for this long.
+const ASK_AGAIN: Duration = Duration::from_secs(300);
 
 /// A logged-in connection to one kind of database.
 trait Session {
@@ -34,12 +39,19 @@ trait Session {
     fn version(&self) -> Option<&str> {
         None
     }
+
+    /// Asks for what any login may see. After an error the session is of no more use.
+    fn replication(&mut self) -> io::Result<Replication> {
+        Ok(Replication::default())
+    }
 }
 
 pub(super) struct Probe {
     name: String,
     id: StreamId,
     results: Arc<Mutex<Results>>,
+    port: u16,
+    hooks: Option<Hooks>,
 }
 
 #[derive(Default)]
@@ -48,10 +60,15 @@ struct Results {
     /// The first failure since the last success.
     failure: Option<String>,
     version: Option<String>,
+    replication: Replication,
 }
 
 impl Probe {
-    pub(super) fn start(setting: &str, config: &AgentConfig) -> anyhow::Result<Self> {
+    pub(super) fn start(
+        setting: &str,
+        config: &AgentConfig,
+        hooks: Option<Hooks>,
+    ) -> anyhow::Result<Self> {
         let (name, url) = setting.split_once('=').unwrap_or_default();
         // Without its name, the setting starts with a URL, which may hold a password.
         let named = !name.is_empty() && !name.contains([':', '@']) && name.len() <= 100;
@@ -62,11 +79,14 @@ impl Probe {
         let about = target.about.clone().or_else(|| config.about.clone());
         let results = Arc::new(Mutex::new(Results::default()));
         let (into, period) = (Arc::downgrade(&results), config.probe_period);
+        // Another host's role is its own agent's to find.
+        let (port, ask_every) =
+            (target.port, about.is_none().then_some((config.interval / 2).max(RECONNECT)));
         std::thread::Builder::new()
             .name("probe".into())
-            .spawn(move || run(&target, period, &into))?;
+            .spawn(move || run(&target, period, ask_every, &into))?;
         let id = StreamId { name, about, ..StreamId::default() };
-        Ok(Self { name: format!("probe.{}", id.name), id, results })
+        Ok(Self { name: format!("probe.{}", id.name), id, results, port, hooks })
     }
 }
 
@@ -76,20 +96,39 @@ impl Sampler for Probe {
     }
 
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
+        self.each_second();
         let mut results = self.results.lock();
         sample.measurements.streams.extend(results.timings.take(&self.id, Source::Probe));
         if let Some(version) = &results.version {
             sample.host.context.insert(format!("{}.version", self.name), version.clone());
         }
+        // Under the database's own name, if it is a local one, so that it has only one role.
+        let local = sample.databases.iter().find(|database| database.port == Some(self.port));
+        let known = sample
+            .replication
+            .entry(local.map_or(&self.id.name, |database| &database.name).clone())
+            .or_default();
+        known.role = known.role.or(results.replication.role);
+        known.cluster = known.cluster.take().or(results.replication.cluster.clone());
         let remedy = "check that the database runs, and the probe's address and login";
         results.failure.as_ref().map_or(Ok(()), |failure| Err(unavailable(failure, remedy)))
     }
+
+    fn each_second(&mut self) {
+        let replicas = self.results.lock().replication.replicas.clone();
+        self.hooks.iter().for_each(|hooks| hooks.set_replicas(&self.name, replicas.clone()));
+    }
 }
 
-fn run(target: &ProbeTarget, period: Duration, results: &Weak<Mutex<Results>>) {
+fn run(
+    target: &ProbeTarget,
+    period: Duration,
+    ask_every: Option<Duration>,
+    results: &Weak<Mutex<Results>>,
+) {
     let mut session: Option<Box<dyn Session>> = None;
     let mut due = Instant::now();
-    let mut reconnect_at = due;
+    let (mut reconnect_at, mut ask_at) = (due, due);
     loop {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
         let Some(results) = results.upgrade() else { return };
@@ -112,6 +151,24 @@ fn run(target: &ProbeTarget, period: Duration, results: &Weak<Mutex<Results>>) {
             session = None;
         }
         results.lock().add(outcome, began.elapsed(), period);
+        if let Some((open, every)) = session.as_mut().zip(ask_every).filter(|_| began >= ask_at) {
+            match open.replication() {
+                Ok(replication) => {
+                    (results.lock().replication, ask_at) = (replication, began + every)
+                }
+                Err(error) => {
+                    tracing::debug!(
+                        "cannot ask {}:{} for its role: {error}; set --label role=...",
+                        target.host,
+                        target.port
+                    );
+                    // A server that went away, as in a switchover, is asked as soon as it is back.
+                    let is_refusal = error.kind() == io::ErrorKind::PermissionDenied;
+                    (session, reconnect_at, ask_at) =
+                        (None, began, began + if is_refusal { ASK_AGAIN } else { every });
+                }
+            }
+        }
         let slots = due.elapsed().as_nanos() / period.as_nanos() + 1;
         due += period * slots as u32;
     }

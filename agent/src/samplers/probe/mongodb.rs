@@ -5,6 +5,7 @@ use std::io;
 use super::Session;
 use super::connection::{Connection, garbled, refused};
 use super::target::ProbeTarget;
+use crate::samplers::roles::{Replication, Role};
 
 const OP_MSG: u32 = 2013;
 /// The message header, the flags and the kind of the first section.
@@ -54,6 +55,27 @@ impl Session for MongodbSession {
         } else {
             Err(text(&reply, "errmsg").map_or_else(garbled, refused))
         }
+    }
+
+    fn replication(&mut self) -> io::Result<Replication> {
+        let reply = self.command(self.greeting)?;
+        let flags = [
+            ("isWritablePrimary", Role::Primary),
+            ("ismaster", Role::Primary),
+            ("secondary", Role::Replica),
+            ("arbiterOnly", Role::Arbiter),
+        ];
+        let role = flags
+            .into_iter()
+            .find(|(flag, _)| element(&reply, flag) == Some(&[1]))
+            .map(|(_, role)| role);
+        let cluster = text(&reply, "setName").map(|name| String::from_utf8_lossy(name).into());
+        // A router says that it takes writes, but has no role in any replica set.
+        Ok(Replication {
+            role: role.filter(|_| text(&reply, "msg") != Some(b"isdbgrid")),
+            cluster,
+            replicas: Vec::new(),
+        })
     }
 
     fn version(&self) -> Option<&str> {

@@ -8,10 +8,12 @@ use ring::digest::{self, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use super::Session;
 use super::connection::{Connection, garbled, refused};
 use super::target::ProbeTarget;
+use crate::samplers::roles::{Replica, Replication, Role};
 
 /// LONG_PASSWORD, PROTOCOL_41, SECURE_CONNECTION and PLUGIN_AUTH.
 const CAPABILITIES: u32 = 0x1 | 0x200 | 0x8000 | 0x8_0000;
 const SSL: u32 = 0x800;
+const MOST_ROWS: usize = 256;
 const NATIVE: &[u8] = b"mysql_native_password";
 const CACHING_SHA2: &[u8] = b"caching_sha2_password";
 
@@ -80,6 +82,24 @@ impl MysqlSession {
         }
     }
 
+    /// The text of each row, with its values' lengths left between them.
+    fn rows(&mut self, query: &str) -> io::Result<Vec<String>> {
+        self.sequence = 0;
+        self.send(&[&[0x03], query.as_bytes()].concat())?;
+        // The columns' descriptions end with an EOF packet, and so do the rows.
+        let (mut rows, mut ends) = (Vec::new(), 0);
+        while ends < 2 {
+            match &self.receive()?[..] {
+                [0xFE, rest @ ..] if rest.len() < 8 => ends += 1,
+                [_, text @ ..] if ends == 1 && rows.len() < MOST_ROWS => {
+                    rows.push(String::from_utf8_lossy(text).into())
+                }
+                _ => {}
+            }
+        }
+        Ok(rows)
+    }
+
     fn send(&mut self, payload: &[u8]) -> io::Result<()> {
         let [a, b, c, _] = (payload.len() as u32).to_le_bytes();
         let packet = [&[a, b, c, self.sequence], payload].concat();
@@ -106,6 +126,30 @@ impl Session for MysqlSession {
         self.sequence = 0;
         self.send(&[0x0E])?;
         if self.receive()?.first() == Some(&0) { Ok(()) } else { Err(garbled()) }
+    }
+
+    fn replication(&mut self) -> io::Result<Replication> {
+        // MySQL 8 has no Slave_running, but its replicas are read-only as a rule.
+        let mut signs = self.rows("SHOW GLOBAL VARIABLES LIKE 'read_only'")?;
+        signs.extend(self.rows("SHOW GLOBAL STATUS LIKE 'Slave_running'")?);
+        let role =
+            if signs.iter().any(|row| row.ends_with("ON")) { Role::Replica } else { Role::Primary };
+        // Only a semi-synchronous replica answers what it is sent. Listing threads is dear on a busy
+        // server, so it is done only for those. Without the PROCESS privilege the list is empty.
+        let semi_sync = self.rows("SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_clients'")?;
+        let mut replicas = Vec::new();
+        if semi_sync.iter().any(|row| !row.ends_with("\x010")) {
+            let hosts = self.rows(
+                "SELECT host FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'",
+            )?;
+            replicas.extend(
+                hosts
+                    .iter()
+                    .filter_map(|host| host.rsplit_once(':')?.1.parse().ok())
+                    .map(Replica::ClientPort),
+            );
+        }
+        Ok(Replication { role: Some(role), cluster: None, replicas })
     }
 
     fn version(&self) -> Option<&str> {

@@ -9,10 +9,13 @@ use postgres_protocol::message::frontend;
 use super::Session;
 use super::connection::{Connection, garbled, refused};
 use super::target::ProbeTarget;
+use crate::samplers::roles::{Replication, Role};
 
 pub(super) struct PostgresSession {
     connection: Connection,
     version: Option<String>,
+    /// `None` until it has been asked for.
+    system_identifier: Option<Option<String>>,
 }
 
 impl PostgresSession {
@@ -29,7 +32,7 @@ impl PostgresSession {
             }
         }
         connection.start_tls(target)?;
-        let mut session = Self { connection, version: None };
+        let mut session = Self { connection, version: None, system_identifier: None };
         let user = target.user.as_deref().unwrap_or("postgres");
         let database = target.database.as_deref().unwrap_or("postgres");
         let startup = [("user", user), ("database", database), ("application_name", "patchwatch")];
@@ -78,6 +81,23 @@ impl PostgresSession {
         }
     }
 
+    /// The first value of a query's first row. `None` if the server refuses the query.
+    fn value(&mut self, query: &str) -> io::Result<Option<String>> {
+        self.send(|out| frontend::query(query, out))?;
+        let mut value = None;
+        loop {
+            match self.receive() {
+                Ok((b'Z', _)) => return Ok(value),
+                // After the number of columns and the first one's length.
+                Ok((b'D', row)) => {
+                    value = row.get(6..).map(|text| String::from_utf8_lossy(text).into())
+                }
+                Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
+                _ => {}
+            }
+        }
+    }
+
     fn wait_until_ready(&mut self) -> io::Result<()> {
         loop {
             match self.receive()? {
@@ -116,6 +136,21 @@ impl Session for PostgresSession {
     fn ping(&mut self) -> io::Result<()> {
         self.connection.send(b"Q\0\0\0\x05\0")?;
         self.wait_until_ready()
+    }
+
+    fn replication(&mut self) -> io::Result<Replication> {
+        if self.system_identifier.is_none() {
+            self.system_identifier =
+                Some(self.value("SELECT system_identifier FROM pg_control_system()")?);
+        }
+        let role = self
+            .value("SELECT pg_is_in_recovery()")?
+            .map(|value| if value == "t" { Role::Replica } else { Role::Primary });
+        Ok(Replication {
+            role,
+            cluster: self.system_identifier.clone().flatten(),
+            replicas: Vec::new(),
+        })
     }
 
     fn version(&self) -> Option<&str> {

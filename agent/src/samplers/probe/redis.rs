@@ -6,6 +6,7 @@ use super::Session;
 use super::connection::{Connection, garbled, refused};
 use super::target::ProbeTarget;
 use crate::root::field;
+use crate::samplers::roles::{Replication, Role};
 
 const LINE_BYTES: usize = 1024;
 
@@ -54,6 +55,14 @@ impl RedisSession {
 impl Session for RedisSession {
     fn ping(&mut self) -> io::Result<()> {
         self.command(&["PING"])?.map(drop).map_err(|error| refused(error.as_bytes()))
+    }
+
+    fn replication(&mut self) -> io::Result<Replication> {
+        let info = self.command(&["INFO", "replication"])?.unwrap_or_default();
+        let role = field(&info, "role")
+            .map(|role| if role == "master" { Role::Primary } else { Role::Replica });
+        // Its replication id changes at each failover and restart, so it names no cluster.
+        Ok(Replication { role, ..Replication::default() })
     }
 
     fn version(&self) -> Option<&str> {

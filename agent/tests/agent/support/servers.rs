@@ -40,6 +40,7 @@ impl DatabaseServer {
         let user = if is_root() { 1 } else { rustix::process::geteuid().as_raw() };
         run(command("initdb", &dir, "-N -A trust -U postgres -D data")?.uid(user));
         let rules = "local all all trust\nhost all postgres 127.0.0.1/32 trust\n\
+                     host replication postgres 127.0.0.1/32 trust\n\
                      host all clear 127.0.0.1/32 password\nhost all all 127.0.0.1/32 md5\n";
         std::fs::write(dir.path().join("data/pg_hba.conf"), rules).unwrap();
         let key = Certificates::new(dir.path()).key;
@@ -72,6 +73,10 @@ impl DatabaseServer {
 
     /// The user `probe` logs in with [`PASSWORD`].
     pub(crate) fn mariadb() -> Option<Self> {
+        Self::mariadb_with("")
+    }
+
+    pub(super) fn mariadb_with(more: &str) -> Option<Self> {
         let (dir, port) = (open_dir(), free_port());
         let at = dir.path().display();
         run(&mut command(
@@ -80,11 +85,12 @@ impl DatabaseServer {
             &format!("--no-defaults --datadir={at}/data --skip-test-db"),
         )?);
         Certificates::new(dir.path());
-        let user = format!("CREATE USER probe@'%' IDENTIFIED BY '{PASSWORD}';\n");
+        let user =
+            format!("SET sql_log_bin = 0;\nCREATE USER probe@'%' IDENTIFIED BY '{PASSWORD}';\n");
         std::fs::write(dir.path().join("init.sql"), user).unwrap();
         let flags = format!(
             "--no-defaults --datadir={at}/data --port={port} --bind-address=127.0.0.1 --socket={at}/sock \
-             --init-file={at}/init.sql --ssl-cert={at}/server.pem --ssl-key={at}/server.key"
+             --init-file={at}/init.sql --ssl-cert={at}/server.pem --ssl-key={at}/server.key {more}"
         );
         let server = Self::start(&mut command("mariadbd", &dir, &flags)?, port, dir);
         // It listens before it is ready, and greets once it is.
@@ -102,7 +108,7 @@ impl DatabaseServer {
         self.dir.path()
     }
 
-    fn start(command: &mut Command, port: u16, dir: TempDir) -> Self {
+    pub(super) fn start(command: &mut Command, port: u16, dir: TempDir) -> Self {
         let mut process = Process::quiet(command);
         eventually("a server to listen", || {
             assert!(process.0.try_wait().unwrap().is_none(), "{command:?} ended");
@@ -112,7 +118,7 @@ impl DatabaseServer {
     }
 }
 
-fn command(name: &str, dir: &TempDir, flags: &str) -> Option<Command> {
+pub(super) fn command(name: &str, dir: &TempDir, flags: &str) -> Option<Command> {
     let mut command = Command::new(program(name)?);
     command.args(flags.split_ascii_whitespace()).current_dir(dir.path());
     if is_root() {

@@ -5,7 +5,7 @@ use patchwatch_summary::{Metric, Purpose};
 use super::{CheckName, Checklist, Decision};
 use crate::data::is_traffic;
 use crate::metric::LATENCY_MEAN;
-use crate::words::{of_stream, some_of};
+use crate::words::{in_role, of_stream, some_of};
 use crate::{Impact, Part, PartKind, Verdict};
 
 impl Checklist {
@@ -18,13 +18,36 @@ impl Checklist {
         for impact in impacts {
             let (cohort, (decision, reason)) = (impact.cohort_name(), headline(impact, limit));
             self.add(CheckName::Latency, decision, format!("{cohort}: {reason}"));
-            let others = latencies(impact)
-                .filter(|part| (&part.metric, &part.stream) != (&impact.metric, &impact.stream));
+            // Each role must pass as the headline must, so that no role's cost hides behind another's.
+            let roles = || impact.breakdown.iter().filter(|part| part.kind == PartKind::Role);
+            for part in roles().filter(|part| part.role != impact.role) {
+                let Part { metric, stream, role, interval_pct, higher_is_better, .. } =
+                    part.clone();
+                let (decision, reason) = headline(
+                    &Impact {
+                        metric,
+                        stream,
+                        role,
+                        interval_pct,
+                        higher_is_better,
+                        ..Impact::default()
+                    },
+                    limit,
+                );
+                self.add(CheckName::Latency, decision, format!("{cohort}: {reason}"));
+            }
+            let is_told = |part: &Part| {
+                let own = (&part.metric, &part.stream, &part.role);
+                own == (&impact.metric, &impact.stream, &impact.role)
+                    || roles().any(|lead| own == (&lead.metric, &lead.stream, &lead.role))
+            };
+            let others = latencies(impact).filter(|part| !is_told(part));
             let doubts = others.filter_map(|part| Some((leaning(part, limit)?, part)));
             if let Some((own, part)) =
                 doubts.min_by_key(|(own, _)| *own).filter(|_| decision != Decision::Fail)
             {
-                let metric = of_stream(&part.metric, part.stream.as_deref());
+                let metric =
+                    in_role(of_stream(&part.metric, part.stream.as_deref()), part.role.as_deref());
                 self.add(
                     CheckName::Latency,
                     own,
@@ -36,7 +59,9 @@ impl Checklist {
             }
             let unjudged = latencies(impact)
                 .filter(|part| part.metric == LATENCY_MEAN && part.interval_pct.is_none());
-            let unjudged: Vec<_> = unjudged.filter_map(|part| part.stream.as_ref()).collect();
+            let unjudged: Vec<_> = unjudged
+                .filter_map(|part| Some(in_role(part.stream.clone()?, part.role.as_deref())))
+                .collect();
             if !unjudged.is_empty() && impact.interval_pct.is_some() {
                 self.untested(
                     CheckName::Latency,
@@ -53,9 +78,13 @@ impl Checklist {
 fn headline(impact: &Impact, limit: f64) -> (Decision, String) {
     let Some((interval, [least, most])) = impact.interval_pct.zip(impact.cost_interval_pct())
     else {
-        return (Decision::Unknown, "too little data to judge".into());
+        return (
+            Decision::Unknown,
+            in_role("too little data to judge".into(), impact.role.as_deref()),
+        );
     };
-    let metric = of_stream(&impact.metric, impact.stream.as_deref());
+    let metric =
+        in_role(of_stream(&impact.metric, impact.stream.as_deref()), impact.role.as_deref());
     if let Some(gain) = impact.cost_pct().filter(|cost| {
         impact.uncontrolled && impact.verdict == Verdict::Improvement && -cost > limit
     }) {

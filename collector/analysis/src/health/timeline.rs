@@ -52,7 +52,8 @@ pub(super) fn groups<'a>(
 ) -> Vec<Vec<Timeline<'a>>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for series in all.iter().filter(|series| series.metric == metric) {
-        let kind = [label::STREAM, label::SOURCE, label::ROLE].map(|name| series.label(name));
+        let kind = [label::STREAM, label::SOURCE, label::ROLE, label::METHOD]
+            .map(|name| series.label(name));
         groups.entry(kind).or_default().extend(Timeline::of(series, history, timing));
     }
     let with_placebos = |mut group: Vec<Timeline<'a>>| {

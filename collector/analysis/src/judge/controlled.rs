@@ -83,7 +83,7 @@ pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>>
         low: change - margin,
         high: change + margin,
         outliers: left_out,
-        controls: controls.filter_map(|unit| unit.host).collect(),
+        controls: controls.filter_map(|unit| unit.donor.or(unit.host)).collect(),
         blocks: (patched_blocks().min()?, patched_blocks().max()?),
         warm_up,
         load_shift: [0, 1].map(|at| fit.sum(&weights, |cell| cell.load[at])),

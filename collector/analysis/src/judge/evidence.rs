@@ -8,10 +8,10 @@ use super::hosts::HostChange;
 use super::measure::Measurement;
 use super::panel::Panel;
 use crate::history::PatchHistory;
+use crate::label;
 use crate::stats::percent;
 use crate::time::{in_words, span_in_words};
 use crate::words::{count, list};
-use crate::{EventKind, label};
 
 /// A longer list of names ends in "and N more".
 const MOST_NAMES: usize = 4;
@@ -159,6 +159,18 @@ fn caveats(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<Strin
     {
         lines.push("Caches may still be warming, so the cost may yet fall.".to_owned());
     }
+    let heirs: BTreeSet<_> = panel
+        .units
+        .iter()
+        .filter(|unit| unit.donor.is_some())
+        .filter_map(|unit| unit.host)
+        .collect();
+    if !heirs.is_empty() {
+        lines.push(format!(
+            "Compared with the machine that had their place in the cluster before them: {}.",
+            listed(&heirs)
+        ));
+    }
     if let Some(lead) = estimate.pre_trend {
         lines.push(format!(
             "The patched hosts had already moved {:+.1}% against the others before their patch; the \
@@ -200,9 +212,7 @@ fn events(found: &Measurement, history: &PatchHistory) -> Vec<String> {
         for event in history.events(series) {
             let (other, inside) =
                 (&event.rollout, (grid.span.0..=grid.span.1).contains(&event.time));
-            if history.is_ours(event)
-                || matches!(event.kind, EventKind::Restarted | EventKind::RolledBack)
-            {
+            if history.is_ours(event) || !event.kind.applies_patch() {
                 continue;
             } else if PatchHistory::coincide(event, arrival, grid.spacing) {
                 lines.insert(format!(

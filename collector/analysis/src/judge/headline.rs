@@ -6,36 +6,39 @@ use std::collections::BTreeMap;
 use patchwatch_proto::Source;
 use patchwatch_summary::{Metric, Purpose};
 
+use super::clusters::machine_sd;
 use super::measure::{Measurement, TestPlan};
+use super::roles::Roles;
 use crate::metric::{LATENCY_P50, LATENCY_P99, THROUGHPUT};
 use crate::stats::mean;
-use crate::{Part, Series, Shape, Verdict, label};
+use crate::{Part, PartKind, Series, Shape, Verdict, label};
 
 /// Among the metrics of a file, one with such a word in its name leads.
 const TIMINGS: [&str; 3] = ["latency", "time", "duration"];
 
-/// Judges every metric of every stream. The headline comes first.
+/// Judges every metric of every stream. The headline comes first. Also returns the line that
+/// speaks for each role, where the cohort has several.
 ///
 /// The preferred metric is chosen without looking at any result, so it is tested at the full error
 /// rate. The others share one more between them.
 pub(super) fn measure_all<'a>(
     series: &[&'a Series],
     question: TestPlan<'_, 'a>,
-) -> Vec<Measurement<'a>> {
+) -> (Vec<Measurement<'a>>, Vec<Part>) {
+    let roles = Roles::of(series, question.history);
     let mut groups: BTreeMap<_, Vec<&Series>> = BTreeMap::new();
     for &one in series {
         groups
-            .entry((stream(one), &one.metric, &one.unit, one.higher_is_better))
+            .entry((stream(one), &one.metric, &one.unit, one.higher_is_better, roles.rank(one)))
             .or_default()
             .push(one);
     }
     let mut groups: Vec<_> = groups.into_values().collect();
-    groups.retain(|group| group.iter().any(|one| question.history.arrival(one).is_some()));
+    groups.retain(|group| group.iter().any(|one| roles.is_tested(one, question.history)));
     let mut busyness = BTreeMap::new();
     for group in &groups {
-        if group[0].metric == THROUGHPUT || !busyness.contains_key(&stream(group[0])) {
-            busyness.insert(stream(group[0]), traffic(group));
-        }
+        let known = busyness.entry(stream(group[0])).or_insert((false, i32::MIN));
+        *known = (group[0].metric == THROUGHPUT, traffic(group)).max(*known);
     }
     groups.sort_by_key(|group| {
         let one = group[0];
@@ -48,9 +51,10 @@ pub(super) fn measure_all<'a>(
         (
             fallback_rank(one),
             source_rank(one),
-            Reverse(busyness[&stream(one)]),
+            Reverse(busyness[&stream(one)].1),
             stream(one),
             latency,
+            roles.rank(one),
         )
     });
 
@@ -58,24 +62,44 @@ pub(super) fn measure_all<'a>(
     let mut found: Vec<Measurement> = Vec::new();
     for group in groups {
         // The first metric of a stream shows whether its clients wait for each reply.
-        let leader = found
-            .iter()
+        let role = roles.name(group[0]);
+        let earlier = || found.iter().filter(|other| other.role == role);
+        let leader = earlier()
             .find(|other| stream(other.first()) == stream(group[0]))
-            .or(found.first().filter(|_| stream(group[0]).0.is_none()));
+            .or(earlier().next().filter(|_| stream(group[0]).0.is_none()));
         let closed_loop =
             leader.and_then(|other| other.panel.as_ref()).is_some_and(|p| p.closed_loop);
         let use_load = !closed_loop && group[0].metric != THROUGHPUT;
-        let tests = if found.iter().any(|other| other.estimate.is_some()) { count } else { 1 };
-        found.push(Measurement::new(group, TestPlan { tests, use_load, ..question }));
+        let tests = if earlier().any(|other| other.estimate.is_some()) {
+            count
+        } else {
+            roles.current().max(1)
+        };
+        let alike = series
+            .iter()
+            .copied()
+            .filter(|one| one.metric == group[0].metric && stream(one) == stream(group[0]));
+        let machine_sd = machine_sd(alike, question.history);
+        found.push(
+            Measurement::new(group, TestPlan { tests, use_load, machine_sd, ..question })
+                .of_role(role),
+        );
     }
-    if let Some(headline) = headline(&found, question.options.tolerance_pct) {
+    let tolerance_pct = question.options.tolerance_pct;
+    let of_role = |rank| {
+        let own: Vec<_> = found.iter().filter(|one| roles.rank(one.first()) == rank).collect();
+        let part = own.get(headline(&own, tolerance_pct).unwrap_or(0))?.part();
+        Some(Part { kind: PartKind::Role, name: part.role.clone()?, ..part })
+    };
+    let by_role = (0..roles.current()).filter_map(of_role).collect();
+    if let Some(headline) = headline(&Vec::from_iter(&found), tolerance_pct) {
         found[..=headline].rotate_right(1);
     }
-    found
+    (found, by_role)
 }
 
 /// The first metric with an interval, unless an equally trusted one is clearly far worse.
-fn headline(found: &[Measurement], tolerance_pct: f64) -> Option<usize> {
+fn headline(found: &[&Measurement], tolerance_pct: f64) -> Option<usize> {
     let supports = |one: &Measurement| fallback_rank(one.first()).is_some();
     // While latency is only waiting for data, nothing else may clear the rollout.
     let awaited = found.iter().any(|one| !supports(one) && !one.lacks_baseline());
@@ -101,7 +125,9 @@ pub(super) fn shape(found: &[Measurement]) -> Option<(Shape, String)> {
         return None;
     }
     let part = |metric: &str| {
-        let same = |one: &&Measurement| stream(one.first()) == stream(headline.first());
+        let same = |one: &&Measurement| {
+            stream(one.first()) == stream(headline.first()) && one.role == headline.role
+        };
         found.iter().filter(same).find(|one| one.first().metric == metric).map(Measurement::part)
     };
     let (middle, tail) = (part(LATENCY_P50)?, part(LATENCY_P99)?);

@@ -13,6 +13,8 @@ pub struct JudgedSeries {
     pub labels: Labels,
     /// When the rollout first reached the series, in Unix milliseconds. `None` if it never did.
     pub arrival: Option<i64>,
+    /// Its unpatched points are those of the host that had its place in the cluster.
+    pub inherited: bool,
     /// In time order, and never empty. Gaps, points that straddle an event and points outside the
     /// window are absent. Spikes and warm-up are present, although the estimate discounts them.
     pub points: Vec<JudgedPoint>,
@@ -58,6 +60,11 @@ impl JudgedSeries {
         };
         let (_, arrival) = segment.epoch;
         let points = segment.observations.iter().map(point).collect();
-        Self { labels: segment.series.labels.clone(), arrival, points }
+        Self {
+            labels: segment.series.labels.clone(),
+            arrival,
+            inherited: segment.donor.is_some(),
+            points,
+        }
     }
 }

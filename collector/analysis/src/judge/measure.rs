@@ -34,6 +34,8 @@ pub(super) struct TestPlan<'q, 'a> {
     /// How many tests split the error rate between them (a Bonferroni correction).
     pub(super) tests: usize,
     pub(super) use_load: bool,
+    /// How much machines differ, in logarithms.
+    pub(super) machine_sd: f64,
 }
 
 pub(super) struct Measurement<'a> {
@@ -42,22 +44,37 @@ pub(super) struct Measurement<'a> {
     pub(super) panel: Option<Panel<'a>>,
     pub(super) estimate: Option<Estimate<'a>>,
     pub(super) ended_cost: Option<EndedCost>,
+    /// Where the cohort's roles are judged apart.
+    pub(super) role: Option<String>,
+    /// What it was judged with, for those that break it down.
+    pub(super) machine_sd: f64,
     tolerance_pct: f64,
 }
 
 impl<'a> Measurement<'a> {
     pub(super) fn new(series: Vec<&'a Series>, plan: TestPlan<'_, 'a>) -> Self {
-        let TestPlan { history, options, tests, use_load } = plan;
+        let TestPlan { history, options, tests, use_load, machine_sd } = plan;
         let selected = TimeGrid::new(&series, history, options.window_ms);
         let tolerance_pct = options.tolerance_pct;
-        let mut found =
-            Self { series, panel: None, estimate: None, ended_cost: None, tolerance_pct };
+        let mut found = Self {
+            series,
+            panel: None,
+            estimate: None,
+            ended_cost: None,
+            role: None,
+            machine_sd,
+            tolerance_pct,
+        };
         let Some((grid, segments)) = selected else { return found };
         let tail = grid.tail() / tests.max(1) as f64;
 
         let own = Panel::new(grid, &segments, Reference::Own, use_load);
-        found.consider(|| controlled::estimate(&own, tail));
-        found.consider(|| before_after::estimate(&own, tail));
+        found.consider(|| {
+            Some(controlled::estimate(&own, tail)?.across_machines(&own, machine_sd, tail))
+        });
+        found.consider(|| {
+            Some(before_after::estimate(&own, tail)?.across_machines(&own, machine_sd, tail))
+        });
         if let Some(overall) = &found.estimate
             && let Some((ended_cost, now)) =
                 ended::find(&own, overall, (tolerance_pct / 100.0).ln_1p(), tail)
@@ -76,6 +93,10 @@ impl<'a> Measurement<'a> {
             }
         }
         found
+    }
+
+    pub(super) fn of_role(self, role: Option<String>) -> Self {
+        Self { role, ..self }
     }
 
     /// Takes a weaker comparison where the stronger ones have no answer, and do not contradict it.
@@ -144,6 +165,7 @@ impl<'a> Measurement<'a> {
             metric: series.metric.clone(),
             stream: series.label(crate::label::STREAM).map(str::to_owned),
             source: series.label(crate::label::SOURCE).map(str::to_owned),
+            role: self.role.clone(),
             higher_is_better: series.higher_is_better,
             verdict: cost.map(|[low, _, high]| self.verdict_of(low, high)).unwrap_or_default(),
             change_pct: cost.map(|[_, cost, _]| self.change_pct(cost)),

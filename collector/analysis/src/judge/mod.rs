@@ -8,6 +8,7 @@
 //! All of it works in logarithms that are signed so that higher is worse.
 
 mod before_after;
+mod clusters;
 mod common;
 mod controlled;
 mod ended;
@@ -22,6 +23,7 @@ mod measure;
 mod noise;
 mod panel;
 mod replaced;
+mod roles;
 mod segments;
 mod time_grid;
 mod warm_up;
@@ -78,7 +80,7 @@ fn judge_cohorts<'a>(
         let cohort = labels.map(|(name, value)| (name.clone(), value.clone())).collect();
         cohorts.entry(cohort).or_default().push(series);
     }
-    let plan = TestPlan { history, options, tests: 1, use_load: true };
+    let plan = TestPlan { history, options, tests: 1, use_load: true, machine_sd: 0.0 };
     let impact = |(cohort, mut series): (Labels, Vec<&'a Series>)| {
         // The order in which series arrive must not change a digit.
         series.sort_by_key(|series| &series.labels);
@@ -93,7 +95,7 @@ fn judge_cohort<'a>(
     plan: TestPlan<'_, 'a>,
 ) -> Option<(Impact, Vec<&'a Series>)> {
     let history = plan.history;
-    let found = headline::measure_all(series, plan);
+    let (found, by_role) = headline::measure_all(series, plan);
     let headline = found.first()?;
     let patched: Vec<_> = series.iter().filter(|one| history.arrival(one).is_some()).collect();
     let hosts: BTreeSet<_> = patched.iter().filter_map(|one| one.label(label::HOST)).collect();
@@ -112,6 +114,7 @@ fn judge_cohort<'a>(
     };
     let (shape, shape_in_words) = headline::shape(&found).unzip();
     let mut breakdown: Vec<_> = found.iter().map(Measurement::part).collect();
+    breakdown.extend(by_role);
     breakdown.extend(by_workload(headline, plan));
     breakdown.extend(by_host(headline));
 
@@ -127,6 +130,7 @@ fn judge_cohort<'a>(
         interval_pct: part.interval_pct,
         higher_is_better: part.higher_is_better,
         stream: part.stream,
+        role: part.role,
         before: part.before,
         after: part.after,
         unit: part.unit,
@@ -164,11 +168,12 @@ fn by_workload<'a>(headline: &Measurement<'a>, plan: TestPlan<'_, 'a>) -> Vec<Pa
         return Vec::new();
     }
     let use_load = headline.first().metric != metric::THROUGHPUT;
-    let plan = TestPlan { tests: workloads.len(), use_load, ..plan };
+    let plan =
+        TestPlan { tests: workloads.len(), use_load, machine_sd: headline.machine_sd, ..plan };
     let part = |(name, series): (&str, _)| Part {
         kind: PartKind::Workload,
         name: name.to_owned(),
-        ..Measurement::new(series, plan).part()
+        ..Measurement::new(series, plan).of_role(headline.role.clone()).part()
     };
     workloads.into_iter().map(part).collect()
 }

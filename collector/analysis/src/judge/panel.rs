@@ -30,6 +30,8 @@ pub(super) struct Panel<'a> {
 #[derive(Clone)]
 pub(super) struct Unit<'a> {
     pub(super) host: Option<&'a str>,
+    /// The machine whose unpatched cells it has, if they are not its own.
+    pub(super) donor: Option<&'a str>,
     /// In time order, at most one a block.
     pub(super) cells: Vec<Cell>,
 }
@@ -85,7 +87,7 @@ impl<'a> Panel<'a> {
 
         let mut by_unit: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (segment, centre) in centred {
-            let names = [label::HOST, label::INSTANCE_TYPE, label::VERSION];
+            let names = [label::HOST, label::INSTANCE_TYPE, label::VERSION, label::METHOD];
             let key =
                 (names.map(|name| segment.series.label(name)), segment.epoch, segment.born_patched);
             by_unit.entry(key).or_default().push((segment, centre));
@@ -93,7 +95,11 @@ impl<'a> Panel<'a> {
         let mut panel = Self { grid, units: Vec::new(), load, closed_loop, spikes: 0, baseline };
         for (([host, ..], ..), segments) in by_unit {
             let cells = panel.cells(&segments);
-            panel.units.push(Unit { host, cells });
+            panel.units.push(Unit {
+                host,
+                donor: segments.iter().find_map(|(segment, _)| segment.donor),
+                cells,
+            });
         }
         panel
     }
@@ -103,7 +109,7 @@ impl<'a> Panel<'a> {
         let unit = |unit: &Unit<'a>| {
             let cells: Vec<_> =
                 unit.cells.iter().filter(|cell| keep(unit, cell)).copied().collect();
-            (!cells.is_empty()).then_some(Unit { host: unit.host, cells })
+            (!cells.is_empty()).then_some(Unit { cells, ..*unit })
         };
         Self { units: self.units.iter().filter_map(unit).collect(), ..*self }
     }
@@ -187,7 +193,10 @@ fn centre<'s>(observations: impl Iterator<Item = &'s Observation> + Clone) -> Op
 
 fn own_centres<'t, 'a>(segments: &'t [SeriesSegment<'a>]) -> Vec<(&'t SeriesSegment<'a>, Centre)> {
     let owner = |segment: &SeriesSegment<'a>| {
-        ([label::HOST, label::VERSION].map(|name| segment.series.label(name)), segment.epoch)
+        (
+            [label::HOST, label::VERSION, label::METHOD].map(|name| segment.series.label(name)),
+            segment.epoch,
+        )
     };
     let is_patched =
         |segment: &SeriesSegment| segment.observations.iter().any(|point| point.patched);
@@ -209,7 +218,7 @@ fn peer_centres<'t, 'a>(segments: &'t [SeriesSegment<'a>]) -> Vec<(&'t SeriesSeg
     }
     let hosts = values.get(label::HOST).map_or(0, BTreeSet::len);
     values.retain(|name, values| {
-        [label::WORKLOAD, label::VERSION, label::INSTANCE_TYPE].contains(name)
+        [label::WORKLOAD, label::VERSION, label::METHOD, label::INSTANCE_TYPE].contains(name)
             || values.len() * HOSTS_PER_SHARED_VALUE <= hosts
     });
     let mut kinds: BTreeMap<Vec<_>, Vec<&SeriesSegment>> = BTreeMap::new();

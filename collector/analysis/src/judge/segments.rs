@@ -1,8 +1,8 @@
 //! Lays a rollout's events over a series: which points count, and which of them are patched.
 
+use crate::Series;
 use crate::history::PatchHistory;
 use crate::time::HOUR;
-use crate::{EventKind, Series};
 
 /// A stretch of one series in which no other rollout arrives.
 pub(super) struct SeriesSegment<'a> {
@@ -11,6 +11,8 @@ pub(super) struct SeriesSegment<'a> {
     pub(super) epoch: (Option<i64>, Option<i64>),
     /// The series has no point from before the patch.
     pub(super) born_patched: bool,
+    /// The host of its cluster whose unpatched points it has taken over.
+    pub(super) donor: Option<&'a str>,
     /// In time order.
     pub(super) observations: Vec<Observation>,
 }
@@ -44,6 +46,7 @@ impl<'a> PatchHistory<'a> {
             series,
             epoch: (start, arrival.map(|event| event.time)),
             born_patched,
+            donor: None,
             observations: Vec::new(),
         };
 
@@ -59,7 +62,7 @@ impl<'a> PatchHistory<'a> {
                 (last_event, resumes) = (Some(event.time), resumes.max(event.end()));
                 if self.is_ours(event) {
                     patched = event.kind.applies_patch();
-                } else if event.kind != EventKind::Restarted
+                } else if event.kind.has_rollout()
                     && !events.iter().any(|e| self.is_ours(e) && Self::coincide(e, event, spacing))
                 {
                     if arrival.is_none() && self.supersedes(event) {

@@ -2,6 +2,7 @@
 
 use std::f64::consts::TAU;
 
+use super::clusters;
 use super::estimate::FEWEST_BLOCKS;
 use super::segments::SeriesSegment;
 use crate::history::PatchHistory;
@@ -108,6 +109,10 @@ impl TimeGrid {
                 .observations
                 .retain(|s| (arrival - reach..=last_patched + reach).contains(&s.time));
         }
+        let begins =
+            segments.iter().filter_map(|one| one.observations.first()).map(|s| s.time).min()?;
+        clusters::drop_cold_baselines(&mut segments, history, slowest_warm_up(arrival - begins));
+        clusters::inherit_baselines(&mut segments);
         segments.retain(|segment| !segment.observations.is_empty());
 
         let first = segments
@@ -153,7 +158,7 @@ impl TimeGrid {
 
     /// The time constant of the slowest warm-up that is allowed for without being seen.
     pub(super) fn slowest_warm_up(&self) -> i64 {
-        ((self.arrival - self.span.0) / HISTORY_PER_WARM_UP).clamp(1, SLOWEST_WARM_UP)
+        slowest_warm_up(self.arrival - self.span.0)
     }
 
     /// The chance, each side, that one look's interval misses.
@@ -161,6 +166,10 @@ impl TimeGrid {
         let few_looks = self.window.is_some_and(|window| window <= NIGHTS * self.spacing);
         if few_looks { TAIL_OF_FEW_LOOKS } else { TAIL }
     }
+}
+
+fn slowest_warm_up(history: i64) -> i64 {
+    (history / HISTORY_PER_WARM_UP).clamp(1, SLOWEST_WARM_UP)
 }
 
 /// The median spacing of a sample of the series. Runs that start at about the same hour are daily.

@@ -41,6 +41,17 @@ impl Onset {
         spacing.saturating_mul(BLUR_POINTS)
     }
 
+    /// Whether a change of role is in reach, which explains any step.
+    pub fn follows_role_change<'a>(
+        &self,
+        mut events: impl Iterator<Item = &'a PatchEvent>,
+    ) -> bool {
+        events.any(|event| {
+            event.kind == EventKind::RoleChanged
+                && (self.between.0 - self.lead..=self.between.1 + self.trail).contains(&event.time)
+        })
+    }
+
     /// The nearest of the `events` that are in reach, each with whatever the caller attached to it.
     /// What a host reported wins over a declared date.
     pub fn cause<'a, T>(

@@ -8,6 +8,7 @@
 //! fault.
 
 mod behaviour;
+mod clusters;
 mod fleet;
 mod health;
 mod health_fleet;

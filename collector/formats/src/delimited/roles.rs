@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use patchwatch_analysis::label;
+
 use super::grid::Grid;
 use super::names;
 use crate::error::{ParseError, excerpt};
@@ -49,6 +51,10 @@ pub(super) fn assign(grid: &Grid, options: &ReadOptions) -> Result<Vec<Role>, Pa
         let annotates = matches!(names::role(name), Some(Role::Ignored | Role::Run));
         if annotates || names::normalise(name).is_empty() {
             role.get_or_insert(Role::Ignored);
+        }
+        // These name series even if they are numbers, as a Postgres cluster's identifier is.
+        if [label::ROLE, label::CLUSTER].contains(&&*names::normalise(name)) {
+            role.get_or_insert(Role::Label);
         }
     }
     if needs_time {

@@ -102,7 +102,7 @@ async fn finding(
     finding.summary = format!(
         "Rollout {} {verb} a regression on {}: {}{}",
         rollout.name,
-        impact.cohort_name(),
+        patchwatch_analysis::words::in_role(impact.cohort_name(), impact.role.as_deref()),
         finding.change_in_words(),
         interval.unwrap_or_default()
     );

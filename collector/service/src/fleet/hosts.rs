@@ -44,7 +44,8 @@ pub struct HostStatus {
 #[schema(as = PatchEvent)]
 pub struct HostEvent {
     pub time: DateTime<Utc>,
-    /// `patched`, `joined`, `rolled_back`, or `restarted` for a plain reboot.
+    /// `patched`, `joined`, `rolled_back`, `restarted` for a plain reboot, `role_changed`, or
+    /// `relabelled` for any other label.
     #[schema(value_type = String)]
     pub kind: EventKind,
     pub rollout: Option<String>,

@@ -102,6 +102,30 @@ impl Samples {
         }
     }
 
+    /// The times at which an older agent timed these streams, counting replicas' waits as requests.
+    /// There are none if the newer agent shows that nothing needed setting aside.
+    pub(crate) fn timed_with_waits(&self, keys: &[&StreamKey]) -> BTreeSet<i64> {
+        /// A rarer wait is left out of a verdict as a spike.
+        const SAMPLES_PER_WAIT: usize = 20;
+        let (mut older, mut newer, mut waiting) = (BTreeSet::new(), 0, 0);
+        for sample in self.samples.iter().filter(|_| keys.iter().any(|key| key.is_server())) {
+            match combined(sample, keys, StreamMetric::SetAside) {
+                Some(rate) => (newer, waiting) = (newer + 1, waiting + usize::from(rate > 0.0)),
+                None => older
+                    .extend(combined(sample, keys, StreamMetric::Throughput).map(|_| sample.start)),
+            }
+        }
+        if waiting * SAMPLES_PER_WAIT < newer { BTreeSet::new() } else { older }
+    }
+
+    /// The points of a stream that were timed as its latest was.
+    pub(crate) fn comparable(&self, key: &StreamKey, metric: StreamMetric) -> MetricSeries {
+        let (mut series, older) = (self.stream(key, metric), self.timed_with_waits(&[key]));
+        let is_older = series.points.last().is_some_and(|last| older.contains(&last.time));
+        series.points.retain(|point| older.contains(&point.time) == is_older);
+        series
+    }
+
     /// When each stream had requests, and how many.
     pub(crate) fn lifetimes(&self) -> BTreeMap<&StreamKey, Lifetime> {
         let mut all = BTreeMap::new();
@@ -161,7 +185,10 @@ fn combined(sample: &Sample, keys: &[&StreamKey], metric: StreamMetric) -> Optio
             sample.stream(index, StreamMetric::Throughput).unwrap_or(0.0),
         ))
     });
-    let is_rate = matches!(metric, StreamMetric::Throughput | StreamMetric::Failures);
+    let is_rate = matches!(
+        metric,
+        StreamMetric::Throughput | StreamMetric::Failures | StreamMetric::SetAside
+    );
     let merge = |(value, weight): (f64, f64), (more, its): (f64, f64)| match is_rate {
         true => (value + more, weight),
         false => {

@@ -36,6 +36,7 @@ pub(super) async fn before_and_after(
         judged
             .iter()
             .filter(|one| one.labels.get(label::HOST) == Some(&host.name))
+            .filter(|one| !one.inherited)
             .find_map(stretches)
     };
     let mut patched: Vec<_> =
@@ -67,11 +68,19 @@ fn stretches(series: &JudgedSeries) -> Option<[Span; 2]> {
         (series.points.first().filter(|point| !point.patched)?.time, series.arrival?);
     let patched = series.points.iter().skip_while(|point| !point.patched);
     let last = patched.take_while(|point| point.patched).last()?.time;
-    let to = (last + median_gap(series.points.iter().map(|point| point.time))?)
-        .clamp(arrival, arrival + DAY);
+    let gap = median_gap(series.points.iter().map(|point| point.time))?.max(1);
+    let to = (last + gap).clamp(arrival, arrival + DAY);
     let after = Span { from: (to - LONGEST).max(arrival + (to - arrival) / 4), to };
     let earlier = if first <= after.from - DAY { DAY } else { to - arrival };
-    Some([Span { from: first.max(after.from - earlier), to: to - earlier }, after])
+    let before = Span { from: first.max(after.from - earlier), to: to - earlier };
+    // The series has a gap where its host had another role.
+    let is_filled = |span: &Span| {
+        let inside =
+            series.points.iter().filter(|point| (span.from..span.to).contains(&point.time));
+        !series.labels.contains_key(label::ROLE)
+            || 10 * inside.count() as i64 >= 9 * (span.length() / gap)
+    };
+    Some([before, after]).filter(|spans| spans.iter().all(is_filled))
 }
 
 /// A rollup that reaches out of the span could hold the patch, and is left out.

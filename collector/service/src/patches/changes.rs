@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 /// One setting of a fingerprint that changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Change {
-    /// `kernel`, `boot_options`, `microcode`, `pti`, `mitigations.FLAW` or `database_flags.NAME`.
+    /// `kernel`, `boot_options`, `microcode`, `pti`, `mitigations.FLAW`, `database_flags.NAME` or
+    /// `labels.NAME`.
     pub setting: String,
     /// Null for a flaw that the old kernel did not know.
     pub before: Option<String>,

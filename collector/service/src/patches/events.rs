@@ -30,7 +30,11 @@ pub(crate) async fn events_of(
         // All that is sure of a newer release's event is that it may have emptied the caches.
         let rollout = row.rollout_id.filter(|_| row.kind != EventKind::Unknown);
         let event = PatchEvent {
-            kind: if rollout.is_some() { row.kind } else { EventKind::Restarted },
+            kind: if rollout.is_some() || row.kind == EventKind::RoleChanged {
+                row.kind
+            } else {
+                EventKind::Restarted
+            },
             rollout: rollout.unwrap_or_default(),
             time: row.time.timestamp_millis(),
             host: names.get(&row.host_id).map(|name| (*name).clone()),
@@ -39,7 +43,8 @@ pub(crate) async fn events_of(
         (event, Change::all_in(row.changes))
     };
     let rows = store.host_events(&Vec::from_iter(names.keys().copied()), from).await?;
-    let mut events: Vec<_> = rows.into_iter().map(own).collect();
+    let mut events: Vec<_> =
+        rows.into_iter().filter(|row| row.kind != EventKind::Relabelled).map(own).collect();
     for mark in store.marks().await?.iter().filter(|mark| mark.time <= Utc::now()) {
         let marked = hosts.iter().filter(|host| is_marked(host, mark));
         events.extend(marked.map(|host| {

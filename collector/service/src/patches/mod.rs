@@ -3,6 +3,7 @@
 mod changes;
 mod events;
 mod joining;
+mod labels;
 mod level;
 mod timeline;
 
@@ -11,6 +12,7 @@ use patchwatch_store::{Examined, Store};
 pub use self::changes::Change;
 pub(crate) use self::changes::{BOOT_OPTIONS, DATABASE_FLAG, KERNEL, MICROCODE, MITIGATION, PTI};
 pub(crate) use self::events::{declared, events_of, is_marked};
+pub(crate) use self::labels::{LabelHistory, labels_during};
 pub(crate) use self::level::{compare_releases, rollout_id, rollout_named};
 use crate::Result;
 use crate::service::Backlog;

@@ -24,13 +24,16 @@ pub(super) fn events(
             record(first.time, EventKind::Joined, Some(rollout), &changes)?;
         }
     }
-    let (mut known, mut boot) = (Fingerprint::default(), None);
+    let (mut known, mut boot, mut labels) = (Fingerprint::default(), None, Default::default());
     for StateRow { time, description, .. } in states {
         let print = description.fingerprint.clone().unwrap_or_default();
         let changes = changes::between(&known, &print);
         known = changes::carried_forward(&known, &print);
         let rebooted =
             boot.replace(&description.boot_id).is_some_and(|id| *id != description.boot_id);
+        if let Some((kind, changes)) = super::labels::update(&mut labels, &description.labels) {
+            record(*time, kind, None, &changes)?;
+        }
         if changes.is_empty() && rebooted {
             record(*time, EventKind::Restarted, None, &changes)?;
         }

@@ -1,6 +1,6 @@
 //! Reading a cohort's series, whether its hosts or an application's host recorded them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::{Dataset, Labels, PatchEvent, Series, label};
 use patchwatch_store::{Grain, HostRow, Span, Store, time_of};
@@ -10,6 +10,7 @@ use super::exposure::{Exposure, LiveCohort};
 use super::plan::{MOST_HOSTS, ReadPlan};
 use super::streams::ChangingTags;
 use crate::measurements::{MetricSeries, Resolution, Samples, drop_mixed_blocks, samples_by_host};
+use crate::patches::labels_during;
 use crate::{Result, Service, patches};
 
 pub(super) const MOST_STREAMS: usize = 8;
@@ -30,6 +31,8 @@ pub(super) struct CohortData {
 struct Reader<'p, 'a> {
     plan: &'p ReadPlan<'a>,
     by: &'p [String],
+    cohort: &'p Labels,
+    exposure: &'p Exposure,
     subjects: BTreeMap<&'a str, &'a HostRow>,
     changing: ChangingTags,
     streams_taken: BTreeMap<&'a str, usize>,
@@ -51,7 +54,7 @@ pub(super) async fn read<'a>(
 ) -> Result<(ReadPlan<'a>, CohortData)> {
     let plan_from = |begin| ReadPlan::new(&service.settings.retention, exposure, cohort, begin);
     let plan = plan_from(i64::MIN);
-    let data = read_planned(&service.store, exposure, &plan, by).await?;
+    let data = read_planned(&service.store, exposure, &plan, (&cohort.labels, by)).await?;
     // One stray report, days before the rest, must not make the points too coarse to judge.
     let begin = data
         .judged
@@ -64,7 +67,7 @@ pub(super) async fn read<'a>(
     if tighter.resolution == plan.resolution {
         return Ok((plan, data));
     }
-    let data = read_planned(&service.store, exposure, &tighter, by).await?;
+    let data = read_planned(&service.store, exposure, &tighter, (&cohort.labels, by)).await?;
     Ok((tighter, data))
 }
 
@@ -72,7 +75,7 @@ async fn read_planned(
     store: &Store,
     exposure: &Exposure,
     plan: &ReadPlan<'_>,
-    by: &[String],
+    (cohort, by): (&Labels, &[String]),
 ) -> Result<CohortData> {
     let subjects: BTreeMap<_, _> = plan.hosts.iter().map(|host| (&*host.name, *host)).collect();
     let is_chosen = |name: &String| subjects.contains_key(name.as_str());
@@ -84,6 +87,8 @@ async fn read_planned(
     let mut reader = Reader {
         plan,
         by,
+        cohort,
+        exposure,
         subjects,
         changing: ChangingTags::default(),
         streams_taken: BTreeMap::new(),
@@ -132,15 +137,23 @@ async fn samples(
         .collect())
 }
 
-impl<'a> Reader<'_, 'a> {
+/// What tells a subject's series apart over time: its labels, and how they were timed.
+struct Identity {
+    stretches: Vec<(i64, Labels)>,
+    /// The times at which an older agent timed the stream, in the whole span and in its tail.
+    older: BTreeSet<i64>,
+}
+
+impl Reader<'_, '_> {
     fn add(&mut self, reported: &Reported<'_>, events: &[PatchEvent]) {
         let Reported { host: reporter, whole, .. } = reported;
         if self.subjects.contains_key(reporter.name.as_str()) {
-            let labels = self.labels(reporter, reporter, None);
-            let judged = HostMetric::with(Purpose::is_judged)
-                .map(|metric| whole.host(metric).labelled(labels.clone()));
-            self.data.judged.series.extend(judged);
-            self.add_vital(reported, events, &labels, |samples| samples.host(HostMetric::CpuBusy));
+            let identity = self.identity(reporter, reported, Labels::new(), &[]);
+            HostMetric::with(Purpose::is_judged)
+                .for_each(|metric| self.add_judged(&identity, whole.host(metric)));
+            self.add_vital(reported, events, &identity, |samples| {
+                samples.host(HostMetric::CpuBusy)
+            });
         }
         let mut left_out = BTreeMap::<_, Vec<_>>::new();
         for (key, parts) in self.changing.rank(&whole.lifetimes()) {
@@ -154,58 +167,129 @@ impl<'a> Reader<'_, 'a> {
                 left_out.entry(&subject.name).or_default().extend(parts);
                 continue;
             }
-            let labels = self.labels(subject, reporter, Some(&key));
+            let stream = [
+                (label::STREAM.into(), key.to_string()),
+                (label::SOURCE.into(), key.source().into()),
+            ];
+            let identity = self.identity(subject, reported, stream.into(), &parts);
             // A probe's rate is its own setting.
-            let metrics = StreamMetric::with(Purpose::is_judged)
-                .filter(|metric| key.is_traffic() || *metric != StreamMetric::Throughput);
-            self.data.judged.series.extend(
-                metrics.map(|metric| whole.streams_as_one(&parts, metric).labelled(labels.clone())),
-            );
-            self.add_vital(reported, events, &labels, |samples| {
+            for metric in StreamMetric::with(Purpose::is_judged)
+                .filter(|metric| key.is_traffic() || *metric != StreamMetric::Throughput)
+            {
+                self.add_judged(&identity, whole.streams_as_one(&parts, metric));
+            }
+            self.add_vital(reported, events, &identity, |samples| {
                 samples.streams_as_one(&parts, StreamMetric::LatencyMean)
             });
-            self.add_vital(reported, events, &labels, |samples| samples.attempts(&parts));
+            self.add_vital(reported, events, &identity, |samples| samples.attempts(&parts));
         }
         for (subject, mut parts) in left_out {
-            let mut labels = self.labels(self.subjects[subject.as_str()], reporter, None);
-            labels.insert(label::STREAM.into(), OTHER_STREAMS.into());
+            let stream = [(label::STREAM.into(), OTHER_STREAMS.into())];
+            let identity =
+                self.identity(self.subjects[subject.as_str()], reported, stream.into(), &[]);
             parts.sort_unstable();
-            self.add_vital(reported, events, &labels, |samples| samples.attempts(&parts));
+            self.add_vital(reported, events, &identity, |samples| samples.attempts(&parts));
             self.data.has_more_streams = true;
         }
+    }
+
+    fn add_judged(&mut self, identity: &Identity, series: MetricSeries) {
+        let split =
+            self.split(identity, series.labelled(Labels::new()), |_| self.plan.resolution.width_ms);
+        self.data.judged.series.extend(split);
     }
 
     fn add_vital(
         &mut self,
         reported: &Reported<'_>,
         events: &[PatchEvent],
-        labels: &Labels,
+        identity: &Identity,
         read: impl Fn(&Samples) -> MetricSeries,
     ) {
-        let mut series = read(&reported.whole).labelled(labels.clone());
-        drop_mixed_blocks(std::slice::from_mut(&mut series), events, self.plan.resolution.width_ms);
+        let (coarse, mut series) =
+            (self.plan.resolution, read(&reported.whole).labelled(identity.stretches[0].1.clone()));
+        drop_mixed_blocks(std::slice::from_mut(&mut series), events, coarse.width_ms);
         if let Some((tail, (span, _))) = reported.tail.as_ref().zip(self.plan.tail) {
             series.points.retain(|point| point.time < span.from);
             series.points.extend(read(tail).points);
         }
-        // A stream that was set up lately was not idle until then.
-        let begins = series.points.iter().position(|point| point.load != Some(0.0));
-        series.points.drain(..begins.filter(|_| labels.contains_key(label::STREAM)).unwrap_or(0));
-        self.data.vitals.push(series);
+        let width = |time| {
+            self.plan
+                .tail
+                .filter(|(span, _)| time >= span.from)
+                .map_or(coarse, |(_, fine)| fine)
+                .width_ms
+        };
+        for mut series in self.split(identity, series, width) {
+            // A stream that was set up lately, or that a role never had, was not idle until then.
+            if series.labels.contains_key(label::STREAM) {
+                series.points =
+                    series.points.into_iter().skip_while(|point| point.load == Some(0.0)).collect();
+            }
+            self.data.vitals.push(series);
+        }
     }
 
-    fn labels(&self, subject: &HostRow, reporter: &HostRow, stream: Option<&StreamKey>) -> Labels {
-        let mut labels = subject.labels.clone();
-        labels.retain(|name, _| {
-            self.by.contains(name) || [label::HOST, label::INSTANCE_TYPE].contains(&&**name)
+    /// `more` are added to the subject's own labels. `streams` are those of the series, if any.
+    fn identity(
+        &self,
+        subject: &HostRow,
+        reported: &Reported<'_>,
+        mut more: Labels,
+        streams: &[&StreamKey],
+    ) -> Identity {
+        if reported.host.id != subject.id {
+            more.insert(label::OBSERVER.into(), reported.host.name.clone());
+        }
+        let meaningful = [label::HOST, label::INSTANCE_TYPE, label::ROLE, label::CLUSTER];
+        let mut stretches = self.exposure.labels.stretches(subject, |name| {
+            meaningful.contains(&name) || self.by.iter().any(|by| by == name)
         });
-        if let Some(key) = stream {
-            labels.insert(label::STREAM.into(), key.to_string());
-            labels.insert(label::SOURCE.into(), key.source().into());
+        stretches.iter_mut().for_each(|(_, labels)| labels.extend(more.clone()));
+        let mut older = reported.whole.timed_with_waits(streams);
+        if !older.is_empty() {
+            older.extend(reported.tail.iter().flat_map(|tail| tail.timed_with_waits(streams)));
         }
-        if reporter.id != subject.id {
-            labels.insert("observer".into(), reporter.name.clone());
+        Identity { stretches, older }
+    }
+
+    /// One series for each identity that its points had while their host was in this cohort.
+    fn split(
+        &self,
+        identity: &Identity,
+        series: Series,
+        width_ms: impl Fn(i64) -> i64,
+    ) -> Vec<Series> {
+        let mut parts = BTreeMap::<_, Vec<_>>::new();
+        let labelled = series.points.iter().filter_map(|point| {
+            Some((
+                labels_during(&identity.stretches, point.time, width_ms(point.time))?,
+                identity.older.contains(&point.time),
+                *point,
+            ))
+        });
+        for run in
+            labelled.collect::<Vec<_>>().chunk_by(|a, b| std::ptr::eq(a.0, b.0) && a.1 == b.1)
+        {
+            parts
+                .entry((run[0].0, run[0].1))
+                .or_default()
+                .extend(run.iter().map(|(.., point)| *point));
         }
-        labels
+        parts.retain(|(labels, _), _| {
+            self.by.iter().all(|name| labels.get(name) == self.cohort.get(name))
+        });
+        let part = |((labels, is_older), points): ((&Labels, bool), _)| {
+            let mut labels = labels.clone();
+            labels.extend(is_older.then(|| (label::METHOD.into(), "with replicas' waits".into())));
+            Series {
+                labels,
+                points,
+                metric: series.metric.clone(),
+                unit: series.unit.clone(),
+                ..series
+            }
+        };
+        parts.into_iter().map(part).collect()
     }
 }

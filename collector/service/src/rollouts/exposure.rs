@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::Utc;
-use patchwatch_analysis::EventKind;
+use chrono::{TimeDelta, Utc};
+use patchwatch_analysis::{EventKind, label};
 use patchwatch_store::{HostFilter, HostId, HostRow, Labels, Mark, RolloutRow, Store, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::fleet::has_stopped;
 use crate::labels::is_simulated;
-use crate::patches::is_marked;
+use crate::patches::{LabelHistory, is_marked};
 
 /// How far a rollout has come in the instance types that it has reached.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -26,6 +27,9 @@ pub(super) struct Exposure {
     /// All real hosts, or else all simulated ones.
     pub(super) hosts: Vec<HostRow>,
     pub(super) reached: BTreeMap<HostId, Reach>,
+    pub(super) labels: LabelHistory,
+    /// Unpatched hosts whose place in a cluster a new machine has taken. They count as retired.
+    pub(super) replaced: Vec<String>,
     /// Those of every rollout.
     pub(super) marks: Vec<Mark>,
 }
@@ -77,7 +81,13 @@ impl Exposure {
             hosts.iter().filter(|host| reached.contains_key(&host.id)).map(|host| &host.labels);
         let simulated = own_marks.chain(touched).map(is_simulated).min().unwrap_or(false);
         hosts.retain(|host| is_simulated(&host.labels) == simulated);
-        Ok(Self { rollout: rollout.id.clone(), simulated, hosts, reached, marks })
+        let replaced = retire_replaced(&mut hosts, &reached);
+        let labels = LabelHistory::load(
+            store,
+            rollout.started_at - TimeDelta::milliseconds(super::plan::BASELINE),
+        )
+        .await?;
+        Ok(Self { rollout: rollout.id.clone(), simulated, hosts, reached, labels, replaced, marks })
     }
 
     /// When a host got the patch, if it has it now.
@@ -85,14 +95,27 @@ impl Exposure {
         self.reached.get(&host.id).filter(|reach| !reach.rolled_back).map(|reach| reach.last)
     }
 
+    /// A host whose labels changed is in each cohort that it has been in.
     pub(super) fn cohorts(&self, by: &[String]) -> Vec<LiveCohort<'_>> {
-        let mut cohorts = BTreeMap::<Labels, Vec<_>>::new();
+        let (mut cohorts, mut reached) =
+            (BTreeMap::<Labels, Vec<&HostRow>>::new(), BTreeSet::new());
         for host in &self.hosts {
-            let labels =
-                by.iter().filter_map(|name| Some((name.clone(), host.labels.get(name)?.clone())));
-            cohorts.entry(labels.collect()).or_default().push(host);
+            let patch = self.reached.get(&host.id).map(|reach| reach.first.timestamp_millis());
+            let mut until = i64::MAX;
+            for (since, labels) in self
+                .labels
+                .stretches(host, |name| by.iter().any(|one| one == name))
+                .into_iter()
+                .rev()
+            {
+                reached.extend(patch.filter(|patch| *patch < until).map(|_| labels.clone()));
+                let members = cohorts.entry(labels).or_default();
+                members
+                    .extend(members.last().is_none_or(|last| last.id != host.id).then_some(host));
+                until = since;
+            }
         }
-        cohorts.retain(|_, hosts| hosts.iter().any(|host| self.reached.contains_key(&host.id)));
+        cohorts.retain(|labels, _| reached.contains(labels));
         cohorts.into_iter().map(|(labels, hosts)| LiveCohort { labels, hosts }).collect()
     }
 
@@ -113,4 +136,37 @@ impl Exposure {
         }
         progress
     }
+}
+
+/// A patched host that vanishes is never taken for replaced, since the patch may have killed it.
+fn retire_replaced(hosts: &mut [HostRow], reached: &BTreeMap<HostId, Reach>) -> Vec<String> {
+    /// A new machine may run beside the old one for this long while it copies the data.
+    const OVERLAP: TimeDelta = TimeDelta::days(1);
+    let (now, mut clusters) = (Utc::now(), BTreeMap::<_, Vec<_>>::new());
+    for host in hosts.iter_mut().filter(|host| !host.retired) {
+        if let Some(cluster) = host.labels.get(label::CLUSTER) {
+            clusters.entry(cluster.clone()).or_default().push(host);
+        }
+    }
+    let mut replaced = Vec::new();
+    for members in clusters.into_values() {
+        let (mut gone, mut running): (Vec<_>, Vec<_>) =
+            members.into_iter().partition(|host| has_stopped(host, now));
+        gone.sort_by_key(|host| host.newest);
+        for old in gone.into_iter().filter(|host| !reached.contains_key(&host.id)) {
+            // Members that first reported about when it did are its peers, not its successors.
+            let earliest =
+                (old.newest - OVERLAP).max(old.first_seen + (old.newest - old.first_seen) / 2);
+            let is_successor = |new: &&mut HostRow| {
+                new.first_seen > earliest
+                    && reached.get(&new.id).is_some_and(|reach| reach.first <= new.first_seen)
+            };
+            if let Some(at) = running.iter().position(is_successor) {
+                running.swap_remove(at);
+                old.retired = true;
+                replaced.push(old.name.clone());
+            }
+        }
+    }
+    replaced
 }

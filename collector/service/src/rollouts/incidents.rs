@@ -10,6 +10,8 @@ use crate::Result;
 
 /// An OOM kill and a database's restart that are at most this many reports apart are one crash.
 const SAME_CRASH_INTERVALS: i64 = 6;
+/// A restart at most this many reports from a change of role is part of it.
+const SAME_SWITCH_INTERVALS: i64 = 12;
 /// Another rollout's patch at most this many reports after ours came with it.
 const SAME_PATCH_INTERVALS: i64 = 90;
 /// More restarts than this in one report change no finding.
@@ -48,10 +50,23 @@ pub(super) async fn read(
         let ours = patched_since.unwrap_or(began) + SAME_PATCH_INTERVALS * interval;
         let next = events.clone().find(|&(kind, time)| kind == EventKind::Patched && time > ours);
         let until = next.map_or(newest, |(_, time)| time);
+        let switches = events
+            .clone()
+            .filter(|(kind, _)| *kind == EventKind::RoleChanged)
+            .map(|(_, time)| time);
         let reboots =
             events.filter(|(kind, _)| *kind == EventKind::Restarted).map(|(_, time)| time);
-        let mut times: Vec<_> =
-            reboots.chain(crashes(incidents, interval)).filter(|time| *time < until).collect();
+        let mut crashes: Vec<_> = crashes(incidents, interval).collect();
+        // A switchover restarts the old primary, once.
+        for switch in switches {
+            let own = crashes.iter().position(|time| {
+                time.abs_diff(switch) <= (SAME_SWITCH_INTERVALS * interval).unsigned_abs()
+            });
+            own.into_iter().for_each(|at| {
+                crashes.remove(at);
+            });
+        }
+        let mut times: Vec<_> = reboots.chain(crashes).filter(|time| *time < until).collect();
         times.sort_unstable();
         let span = (host.first_seen.timestamp_millis().max(from), until);
         logs.push(RestartLog { host: host.name.clone(), patched_since, span, times });

@@ -107,10 +107,15 @@ pub(super) async fn judge<'a>(
         impact.evidence.push(OUTLIVES_DATA.into());
     }
     let rest = (10 * plan.interval_ms).max((plan.resolution.width_ms / 4).min(LONGEST_REST));
+    let roles = plan
+        .hosts
+        .iter()
+        .map(|host| (host.id, exposure.labels.stretches(host, |name| name == label::ROLE)))
+        .collect();
     let sample = plan.hosts.iter().map(|host| host.id).collect();
     let hosts = cohort.hosts.into_iter().map(|host| (host, exposure.patched_since(host))).collect();
     Ok(LiveVerdict {
-        basis: Basis { impact, hosts, sample, events, span: plan.span },
+        basis: Basis { impact, hosts, sample, events, span: plan.span, roles },
         health: Health { cohort: cohort.labels, ..health },
         recency,
         read: plan.hosts.iter().map(|host| (host.id, host.reports)).collect(),

@@ -17,10 +17,10 @@ mod recency;
 mod streams;
 mod view;
 
-pub use self::explain::{Advice, AdviceKind, Capacity, Forecast, HostForecast, Peak};
+pub use self::explain::{Advice, AdviceKind, Capacity, Forecast, HostForecast, Peak, Promotion};
 pub use self::exposure::Progress;
 pub(crate) use self::gate::stored_gate;
-pub use self::gate::{GateAnswer, GateQuery, gate};
+pub use self::gate::{CampaignAnswer, CampaignQuery, GateAnswer, GateQuery, campaign, gate};
 pub(crate) use self::judge::{current, ever_judged, judge_next, judged, rejudge};
 pub(crate) use self::judgement::{Judgement, WATCHED_FOR};
 pub use self::marks::{NewMark, mark, unmark};

@@ -84,6 +84,10 @@ fn headline_of(dataset: &Dataset, impact: &Impact, by: &[String]) -> Dataset {
     let is_headline = |series: &&Series| {
         (&series.metric, &series.unit) == (&impact.metric, &impact.unit)
             && series.label(label::STREAM) == impact.stream.as_deref()
+            && impact
+                .role
+                .as_deref()
+                .is_none_or(|role| series.label(label::ROLE).unwrap_or(label::NO_ROLE) == role)
             && source.is_none_or(|source| series.label(label::SOURCE) == Some(source))
             && by.iter().all(|name| series.labels.get(name) == impact.cohort.get(name))
     };

@@ -12,7 +12,7 @@ use crate::measurements::{Resolution, Wanted};
 
 /// More hosts than this barely narrow an interval, and would make the work grow with the fleet.
 pub(super) const MOST_HOSTS: usize = 200;
-const BASELINE: i64 = 7 * DAY;
+pub(super) const BASELINE: i64 = 7 * DAY;
 /// Bounds on the points of one metric: over all hosts, and of each.
 const MOST_POINTS: (i64, i64) = (100_000, 3600);
 /// Where points are coarse, this much of the latest data is read by the minute too, so that

@@ -22,6 +22,8 @@ pub(crate) struct Recency {
     /// Patched hosts that have lost much of their data since their patch.
     pub(super) lossy: Vec<String>,
     pub(super) has_more_streams: bool,
+    /// Patched hosts whose only baseline of a stream was timed by an older agent, in another way.
+    pub(super) retimed: Vec<String>,
     /// When the first of the patched hosts went down for its patch, in Unix milliseconds.
     pub(super) went_down: Option<i64>,
 }
@@ -36,6 +38,8 @@ pub(super) struct Ends {
 #[derive(Default)]
 struct HostEnds {
     any: i64,
+    /// Whether a stream was timed in the older way, and whether in the newer, before the patch.
+    methods: [bool; 2],
     /// For a patched host, its last point before the patch.
     unpatched: Option<i64>,
     traffic: Option<i64>,
@@ -68,6 +72,10 @@ impl Ends {
             if let Some(name) =
                 series.label(label::STREAM).filter(|_| series.metric == LATENCY_MEAN)
             {
+                if series.label(label::SOURCE) == Some(Source::Server.as_str()) {
+                    let is_older = series.label(label::METHOD).is_some();
+                    ends.methods[usize::from(!is_older)] |= unpatched.is_some();
+                }
                 let stream = ends.streams.entry(name.to_owned()).or_insert(end);
                 *stream = end.max(*stream);
                 if series
@@ -95,6 +103,12 @@ impl Ends {
         for host in cohort.hosts.iter().filter(|host| !host.retired) {
             let Some(since) = exposure.patched_since(host) else { continue };
             recency.patched += 1;
+            recency.retimed.extend(
+                self.hosts
+                    .get(&host.name)
+                    .filter(|ends| ends.methods == [true, false])
+                    .map(|_| host.name.clone()),
+            );
             recency.fresh.extend(
                 self.is_fresh(&host.name, since.timestamp_millis(), latest)
                     .then(|| host.name.clone()),

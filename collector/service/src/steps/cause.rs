@@ -17,6 +17,8 @@ pub(crate) struct AttributedStep {
     pub(crate) rollout: Option<String>,
     /// Empty for a declared date.
     pub(crate) changes: Vec<Change>,
+    /// Its host took another role then, which explains it and leaves the patch to the verdict.
+    pub(crate) role_changed: bool,
 }
 
 /// A level that has held this long is the new normal, and its alert resolves.
@@ -25,7 +27,9 @@ pub(super) const STEP_LIFETIME: i64 = 7 * DAY;
 /// The steps that call for an alert now, in time order.
 pub(crate) async fn alerting(store: &Store) -> Result<Vec<AttributedStep>> {
     let from = time_of(Utc::now().timestamp_millis() - STEP_LIFETIME);
-    attribute(store, store.alerting_steps(from).await?).await
+    let mut steps = attribute(store, store.alerting_steps(from).await?).await?;
+    steps.retain(|step| !step.role_changed);
+    Ok(steps)
 }
 
 pub(super) async fn attribute(store: &Store, rows: Vec<StepRow>) -> Result<Vec<AttributedStep>> {
@@ -45,10 +49,12 @@ pub(super) async fn attribute(store: &Store, rows: Vec<StepRow>) -> Result<Vec<A
         let [time, begun_by] =
             [row.step.time, row.step.onset_end].map(|time| time.timestamp_millis());
         let own = by_host.get(&Some(row.host.as_str())).into_iter().flatten().copied();
-        let cause = Onset::live(time, begun_by, row.step.point_ms).cause(own);
+        let onset = Onset::live(time, begun_by, row.step.point_ms);
+        let role_changed = onset.follows_role_change(own.clone().map(|(event, _)| event));
+        let cause = onset.cause(own).filter(|_| !role_changed);
         let (rollout, changes) =
             cause.map(|(event, changes)| (event.rollout.clone(), changes.clone())).unzip();
-        AttributedStep { row, rollout, changes: changes.unwrap_or_default() }
+        AttributedStep { row, rollout, changes: changes.unwrap_or_default(), role_changed }
     };
     Ok(rows.into_iter().map(attributed).collect())
 }

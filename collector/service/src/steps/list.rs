@@ -32,6 +32,8 @@ pub struct StepView {
     pub change_pct: f64,
     /// The rollout that reached the host near that time.
     pub rollout: Option<String>,
+    /// The host took another role near that time, so the step raises no alert.
+    pub role_changed: bool,
     fingerprint_changes: Vec<Change>,
     /// Percent by which each canary moved across the step.
     canaries_pct: BTreeMap<String, f64>,
@@ -65,7 +67,7 @@ pub(crate) async fn steps_about(
     Ok(attribute(store, rows).await?.into_iter().map(view).collect())
 }
 
-fn view(AttributedStep { row, rollout, changes }: AttributedStep) -> StepView {
+fn view(AttributedStep { row, rollout, changes, role_changed }: AttributedStep) -> StepView {
     let StepRow { id, step, ended_at, host, instance_type, .. } = row;
     StepView {
         id,
@@ -79,6 +81,7 @@ fn view(AttributedStep { row, rollout, changes }: AttributedStep) -> StepView {
         before: step.before,
         after: step.after,
         rollout,
+        role_changed,
         fingerprint_changes: changes,
         canaries_pct: step.canaries,
         ended_at,

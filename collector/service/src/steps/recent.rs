@@ -128,9 +128,9 @@ fn watched_series(samples: &Samples) -> Vec<MetricSeries> {
         .chain(HostMetric::with(|purpose| purpose == Purpose::Canary));
     let mut series: Vec<_> = own.map(|metric| samples.host(metric)).collect();
     for (key, timings) in samples.streams() {
-        series.push(samples.stream(key, StreamMetric::LatencyP50));
+        series.push(samples.comparable(key, StreamMetric::LatencyP50));
         if timings >= TIMINGS_FOR_P99 {
-            series.push(samples.stream(key, StreamMetric::LatencyP99));
+            series.push(samples.comparable(key, StreamMetric::LatencyP99));
         }
     }
     series

@@ -56,7 +56,8 @@ async fn find(store: &Store, hosts: &[HostId], span: Span) -> Result<()> {
             let known = known.get(&host).map_or(&[][..], Vec::as_slice);
             let watched = Watched { host, samples: &samples, point_ms: HOUR, known };
             let streams = samples.streams().into_iter();
-            let latencies = streams.map(|(key, _)| samples.stream(key, StreamMetric::LatencyP50));
+            let latencies =
+                streams.map(|(key, _)| samples.comparable(key, StreamMetric::LatencyP50));
             for one in latencies.chain([samples.host(HostMetric::CanarySyscall)]) {
                 changes.ended.extend(watched.ended_in(&one));
                 let is_known = |step: &Step| {
@@ -78,7 +79,7 @@ async fn find(store: &Store, hosts: &[HostId], span: Span) -> Result<()> {
 fn shared(steps: &[AttributedStep], cohort_hosts: usize, from: i64) -> Vec<&StepRow> {
     let mut series = BTreeMap::<_, Vec<_>>::new();
     let mut streams = BTreeMap::<_, Vec<&StepRow>>::new();
-    for AttributedStep { row, rollout, .. } in
+    for AttributedStep { row, rollout, role_changed, .. } in
         steps.iter().filter(|one| one.row.step.metric == LATENCY_P50)
     {
         let step = &row.step;
@@ -86,7 +87,7 @@ fn shared(steps: &[AttributedStep], cohort_hosts: usize, from: i64) -> Vec<&Step
         let is_news = step.time.timestamp_millis() >= from && row.ended_at.is_none();
         let is_rise = step.after > step.before && !dips::undoes_steps(earlier, &as_step(step));
         earlier.push(as_step(step));
-        if is_news && is_rise && rollout.is_none() {
+        if is_news && is_rise && rollout.is_none() && !role_changed {
             streams.entry(&step.stream).or_default().push(row);
         }
     }

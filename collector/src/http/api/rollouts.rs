@@ -5,7 +5,9 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use patchwatch_service::page::{Page, PageQuery};
 use patchwatch_service::rollouts;
-use patchwatch_service::rollouts::{Forecast, GateAnswer, GateQuery, Grouping, NewMark, Rollout};
+use patchwatch_service::rollouts::{
+    CampaignAnswer, CampaignQuery, Forecast, GateAnswer, GateQuery, Grouping, NewMark, Rollout,
+};
 use utoipa_axum::routes;
 
 use crate::http::access::{AdminAccess, ReadAccess};
@@ -20,6 +22,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_rollouts, mark))
         .routes(routes!(get_rollout))
         .routes(routes!(get_gate))
+        .routes(routes!(get_campaign_gate))
         .routes(routes!(get_forecast))
         .routes(routes!(get_report))
         .routes(routes!(unmark))
@@ -72,6 +75,16 @@ async fn get_gate(
     Query(query): Query<GateQuery>,
 ) -> Reply<GateAnswer> {
     Ok(Json(rollouts::gate(&app.service, &id, query).await?))
+}
+
+/// Says whether several rollouts may continue, or all that are in progress. The worst decides.
+#[utoipa::path(get, path = "/api/v1/gate", tag = "rollouts", params(CampaignQuery), responses((status = OK, body = CampaignAnswer)))]
+async fn get_campaign_gate(
+    _: ReadAccess,
+    app: State,
+    Query(query): Query<CampaignQuery>,
+) -> Reply<CampaignAnswer> {
+    Ok(Json(rollouts::campaign(&app.service, query).await?))
 }
 
 /// Forecasts every unpatched host afresh. A rollout's own `forecast` names only 200.

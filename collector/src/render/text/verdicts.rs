@@ -32,7 +32,10 @@ fn row(impact: &Impact) -> [String; 6] {
     [
         impact.cohort_name(),
         format!("{}{ended}", impact.verdict),
-        words::metric(&impact.metric, impact.stream.as_deref()),
+        words::in_role(
+            words::metric(&impact.metric, impact.stream.as_deref()),
+            impact.role.as_deref(),
+        ),
         impact.change_pct.map(words::percent).unwrap_or_default(),
         impact.interval_pct.map(words::interval).unwrap_or_default(),
         words::basis(impact),
@@ -42,10 +45,27 @@ fn row(impact: &Impact) -> [String; 6] {
 /// The evidence, then the other metrics and workloads that clearly moved.
 fn details(impact: &Impact) -> Vec<String> {
     let mut lines: Vec<_> = impact.ended.iter().chain(&impact.evidence).cloned().collect();
+    let roles = impact.breakdown.iter().filter(|part| part.kind == PartKind::Role);
+    lines.splice(
+        0..0,
+        roles.map(|part| {
+            let size = part.change_pct.zip(part.interval_pct).map(|(change, interval)| {
+                format!(" {} ({})", words::percent(change), words::interval(interval))
+            });
+            format!(
+                "As {}: {}, {}{}.",
+                part.name,
+                part.verdict,
+                words::metric(&part.metric, part.stream.as_deref()),
+                size.unwrap_or_default()
+            )
+        }),
+    );
     for (kind, title) in [(PartKind::Metric, "Other metrics"), (PartKind::Workload, "Workloads")] {
         let moved = |part: &&Part| {
             let headline = kind == PartKind::Metric
-                && (&part.metric, &part.stream) == (&impact.metric, &impact.stream);
+                && (&part.metric, &part.stream, &part.role)
+                    == (&impact.metric, &impact.stream, &impact.role);
             let clear = matches!(part.verdict, Verdict::Regression | Verdict::Improvement);
             part.kind == kind && clear && !headline
         };
@@ -62,7 +82,7 @@ fn details(impact: &Impact) -> Vec<String> {
 
 fn part_text(part: &Part) -> String {
     let name = if part.kind == PartKind::Metric {
-        words::metric(&part.name, part.stream.as_deref())
+        words::in_role(words::metric(&part.name, part.stream.as_deref()), part.role.as_deref())
     } else {
         part.name.clone()
     };

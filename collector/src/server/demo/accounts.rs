@@ -1,4 +1,5 @@
-//! The simulated fleet: five public accounts of January 2018, retold with invented hosts and figures.
+//! The simulated fleet: five public accounts of January 2018, retold with invented hosts and figures,
+//! and replicated clusters in mid-switchover.
 
 use patchwatch_summary::{HOUR, MINUTE};
 
@@ -26,6 +27,16 @@ pub(super) struct HostGroup {
     pub(super) one_queue: bool,
     /// Its last host stopped reporting this long ago.
     pub(super) silent_for: Option<i64>,
+    /// Each host's place in a cluster, if they replicate.
+    pub(super) members: &'static [Member],
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Member {
+    pub(super) cluster: u8,
+    pub(super) began_as_primary: bool,
+    /// How long ago it took the other role.
+    pub(super) switched: Option<i64>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,6 +46,8 @@ pub(super) struct Patch {
     pub(super) ago: &'static [i64],
     pub(super) added_us: f64,
     pub(super) factor: f64,
+    /// A further factor, which only primaries pay.
+    pub(super) primary_factor: f64,
     pub(super) syscall_ns: f64,
     pub(super) cpu_factor: f64,
     pub(super) disk_factor: f64,
@@ -76,6 +89,7 @@ const PLAIN: HostGroup = HostGroup {
     closed_loop: false,
     one_queue: false,
     silent_for: None,
+    members: &[],
 };
 
 const PTI: Patch = Patch {
@@ -83,6 +97,7 @@ const PTI: Patch = Patch {
     ago: &[FIRST, FIRST, SECOND, SECOND],
     added_us: 0.0,
     factor: 1.0,
+    primary_factor: 1.0,
     syscall_ns: 300.0,
     cpu_factor: 1.0,
     disk_factor: 1.0,
@@ -98,6 +113,17 @@ const YCSB: HostGroup = HostGroup { kernel: "4.15.0-simulated", closed_loop: tru
 const CLOUD: Patch = Patch { level: CLOUDS, ago: &[FIRST, FIRST, SECOND], ..PTI };
 const STORAGE: HostGroup = HostGroup { kernel: "4.16.0-simulated", median_us: 200.0, ..PLAIN };
 const MICROCODE: Patch = Patch { level: DISKS, syscall_ns: 0.0, ..CLOUD };
+
+const fn replica(cluster: u8, promoted: Option<i64>) -> Member {
+    Member { cluster, began_as_primary: false, switched: promoted }
+}
+
+const fn primary(cluster: u8, demoted: Option<i64>) -> Member {
+    Member { cluster, began_as_primary: true, switched: demoted }
+}
+
+const SWITCH: Option<i64> = Some(15 * HOUR);
+const LAST_SWITCH: Option<i64> = Some(2 * HOUR);
 
 pub(super) const GROUPS: &[HostGroup] = &[
     // Databricks: an SSD cache makes many syscalls. Its nightly runs are in `nightly.rs`.
@@ -207,6 +233,32 @@ pub(super) const GROUPS: &[HostGroup] = &[
         instance_type: "ssd-c",
         patches: &[Patch { factor: 0.86, disk_factor: 0.84, ..MICROCODE }],
         ..STORAGE
+    },
+    // Replicas first, a switchover, then the old primary. The fourth cluster has just switched, and
+    // the last two wait.
+    HostGroup {
+        name: "pg",
+        instance_type: "r5.2xlarge",
+        kernel: "4.17.2-simulated",
+        peaks: &[22.0; 18],
+        median_us: 350.0,
+        #[rustfmt::skip]
+        members: &[
+            replica(1, SWITCH), replica(1, None), replica(2, SWITCH), replica(2, None),
+            replica(3, SWITCH), replica(3, None), replica(4, LAST_SWITCH), replica(4, None),
+            primary(1, SWITCH), primary(2, SWITCH), primary(3, SWITCH), primary(4, LAST_SWITCH),
+            primary(5, None), replica(5, None), replica(5, None),
+            primary(6, None), replica(6, None), replica(6, None),
+        ],
+        patches: &[Patch {
+            level: Level::Kernel("4.17.3-simulated"),
+            ago: &[
+                FIRST, FIRST, FIRST, FIRST, FIRST, FIRST, SECOND, SECOND, SECOND, SECOND, SECOND,
+            ],
+            primary_factor: 1.25,
+            ..PTI
+        }],
+        ..PLAIN
     },
 ];
 

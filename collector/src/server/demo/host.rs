@@ -17,6 +17,9 @@ const CORES: u32 = 4;
 /// How far load swings about its mean over a day.
 const SWING: f64 = 0.3;
 
+/// A primary's requests, latency and CPU, as multiples of a replica's.
+const PRIMARY_LOAD: f64 = 2.5;
+
 pub(super) struct SimulatedHost {
     name: String,
     group: &'static HostGroup,
@@ -78,6 +81,12 @@ impl SimulatedHost {
         })
     }
 
+    fn is_primary(&self, time: i64) -> bool {
+        self.group.members.get(self.number).is_some_and(|member| {
+            member.began_as_primary != member.switched.is_some_and(|ago| time >= self.epoch - ago)
+        })
+    }
+
     fn description(&self, time: i64) -> Host {
         let owned = |(name, value): &(&str, &str)| ((*name).to_owned(), (*value).to_owned());
         let flaws = [
@@ -109,6 +118,13 @@ impl SimulatedHost {
         };
         if self.group.patches.iter().any(|patch| matches!(patch.level, Level::Hypervisor(_))) {
             host.labels.insert("wave".into(), self.wave());
+        }
+        if let Some(member) = self.group.members.get(self.number) {
+            host.labels.insert(label::CLUSTER.into(), format!("sim-orders-{}", member.cluster));
+            host.labels.insert(
+                label::ROLE.into(),
+                if self.is_primary(time) { "primary" } else { "replica" }.into(),
+            );
         }
         for (patch, since) in self.patches().filter(|(_, since)| *since <= time) {
             host.context.extend(patch.also.iter().map(owned));
@@ -145,6 +161,7 @@ impl SimulatedHost {
             };
             cost.added_us += patch.added_us;
             cost.factor *= patch.factor * (1.0 + cold_caches);
+            cost.factor *= if self.is_primary(time) { patch.primary_factor } else { 1.0 };
             cost.syscall_ns += patch.syscall_ns;
             cost.cpu_factor *= patch.cpu_factor;
             cost.disk_factor *= patch.disk_factor;
@@ -156,12 +173,16 @@ impl SimulatedHost {
         let (group, cost, millis) = (self.group, self.cost(time), INTERVAL.unsigned_abs());
         // The day peaks five hours before the epoch, so that every run shows the same story.
         let day = 1.0 + SWING * (TAU * ((time - self.epoch) as f64 / DAY as f64 + 0.2)).cos();
-        let peak = group.peaks[self.number];
+        let role = if self.is_primary(time) { PRIMARY_LOAD } else { 1.0 };
+        let peak = role * group.peaks[self.number];
         let pace = if group.closed_loop { cost.factor.recip() } else { 1.0 };
         let demand = day * pace * noise(&mut self.rng, 0.02);
         let requests = group.requests_per_second * peak / 50.0 * demand * millis as f64 / 1000.0;
-        let level =
-            group.median_us * self.own_level * demand.powf(0.05) * noise(&mut self.rng, 0.012);
+        let level = role
+            * group.median_us
+            * self.own_level
+            * demand.powf(0.05)
+            * noise(&mut self.rng, 0.012);
         let timings = timings(level * cost.factor, cost.added_us, requests);
         let busy =
             peak * demand / (1.0 + SWING) * cost.cpu_factor / pace * noise(&mut self.rng, 0.01);

@@ -20,7 +20,7 @@ const DASHBOARD: &str = include_str!("../../../../deploy/grafana/patchwatch.json
 #[test]
 fn verdicts_are_metrics_on_which_the_rules_and_every_panel_work() {
     if Command::new("prometheus").arg("--version").output().is_err() {
-        return crate::cannot_run("prometheus is not installed");
+        return patchwatch_tests::cannot_run("prometheus is not installed");
     }
     let database = Database::new();
     let collector = Collector::start(&database);

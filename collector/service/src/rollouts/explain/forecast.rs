@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::words::{count, some_of};
-use patchwatch_analysis::{CostModel, DailyPeak, Unlike, Usage, Verdict, mean};
+use patchwatch_analysis::{CostModel, DailyPeak, Unlike, Usage, Verdict, label, mean};
 use patchwatch_proto::{Host, MitigationState};
 use patchwatch_store::{BusiestHour, HostRow, Labels};
 use patchwatch_summary::HostMetric;
 
 use super::study::{Patched, Study, facts, usual};
-use super::{CORE_LIMIT_PCT, CPU_LIMIT_PCT, Capacity, Forecast, HostForecast, NoForecast, Peak};
+use super::{
+    CORE_LIMIT_PCT, CPU_LIMIT_PCT, Capacity, Forecast, HostForecast, NoForecast, Peak, Promotion,
+};
 use crate::Result;
 use crate::service::Service;
 
@@ -18,6 +20,8 @@ use crate::service::Service;
 const HARDWARE: [&str; 5] = ["cpu_model", "virtualization", "pcid", "invpcid", "smt"];
 const DAYS_READ: u32 = 7;
 const HOSTS_A_READ: usize = 250;
+/// A host is held against this many members of its cluster that have another role.
+const MOST_MATES: usize = 4;
 const HOURS_A_MONTH: f64 = 730.0;
 /// A stored forecast names this many hosts in each list.
 const HOSTS_KEPT: usize = 200;
@@ -55,17 +59,44 @@ impl Forecast {
         let (now, first) = (Utc::now(), self.hosts.len());
         let waiting = study.hosts.iter().filter(|(host, since)| since.is_none() && !host.retired);
         let mut refused = BTreeMap::<_, Vec<_>>::new();
+        let mut clusters = BTreeMap::<_, Vec<_>>::new();
+        for (host, _) in study.hosts.iter().filter(|(host, _)| !host.retired) {
+            if let Some(cluster) = host.labels.get(label::CLUSTER) {
+                clusters.entry(cluster.as_str()).or_default().push(*host);
+            }
+        }
+        let mates = |host: &HostRow| -> Vec<&HostRow> {
+            let members = host
+                .labels
+                .get(label::CLUSTER)
+                .and_then(|name| clusters.get(name.as_str()))
+                .into_iter()
+                .flatten()
+                .copied();
+            members
+                .filter(|mate| mate.labels.get(label::ROLE) != host.labels.get(label::ROLE))
+                .take(MOST_MATES)
+                .collect()
+        };
         for some in waiting.map(|(host, _)| *host).collect::<Vec<_>>().chunks(HOSTS_A_READ) {
             let ids: Vec<_> = some.iter().map(|host| host.id).collect();
             let descriptions = service.store.descriptions(&ids).await?;
-            let hours = service.store.busiest_hours(&ids, now, DAYS_READ).await?;
+            let all = some.iter().flat_map(|host| mates(host)).map(|mate| mate.id).chain(ids);
+            let hours = service
+                .store
+                .busiest_hours(
+                    &Vec::from_iter(all.collect::<std::collections::BTreeSet<_>>()),
+                    now,
+                    DAYS_READ,
+                )
+                .await?;
             for (host, (description, _)) in some.iter().zip(&descriptions) {
                 let like = likeness(facts(host, description), Some(description), separator);
-                let days: Vec<_> = hours.iter().filter(|hour| hour.host_id == host.id).collect();
+
                 let outcome = match models.get(&like) {
                     _ if crate::fleet::is_silent(host, now) => Err("they are silent"),
                     _ if now - host.first_seen < TimeDelta::days(1) => Err(NO_PEAK),
-                    Some(models) => forecast(host, models, &days),
+                    Some(models) => with_promotion(host, &mates(host), models, &hours),
                     None if models.is_empty() => Err(
                         "it takes two like hosts with CPU measured before and after their patch",
                     ),
@@ -94,7 +125,8 @@ impl Forecast {
         let risk = |host: &HostForecast| {
             let core =
                 host.hottest_core.map_or(f64::MIN, |core| core.interval_pct[1] - CORE_LIMIT_PCT);
-            (host.cpu.interval_pct[1] - CPU_LIMIT_PCT).max(core)
+            let cpu = host.if_promoted.as_ref().map_or(host.cpu, |promoted| promoted.cpu);
+            (cpu.interval_pct[1] - CPU_LIMIT_PCT).max(core)
         };
         self.hosts.sort_by(|a, b| {
             a.out_of_headroom.cmp(&b.out_of_headroom).then(risk(a).total_cmp(&risk(b)))
@@ -113,6 +145,13 @@ impl Forecast {
             ));
         } else if !safe.is_empty() {
             self.text.push(format!("Of {all} forecast, none would be past {limits}."));
+        }
+        let promotable =
+            self.hosts.iter().filter_map(|host| Some((host, host.if_promoted.as_ref()?)));
+        if let Some((host, worst)) =
+            promotable.clone().max_by(|a, b| a.1.cpu.forecast_pct.total_cmp(&b.1.cpu.forecast_pct))
+        {
+            self.text.push(format!("That allows for a switchover to {}. The busiest, {}, would peak at {:.0}% CPU as {}.", count(promotable.count(), "host"), host.host, worst.cpu.forecast_pct, worst.role));
         }
         if !safe.is_empty() {
             let names: Vec<_> = safe.iter().map(|host| &host.host).collect();
@@ -157,6 +196,32 @@ fn model(study: &Study, hosts: &[&Patched], metric: HostMetric) -> Option<CostMo
     };
     let [low, high] = impact.interval_pct?;
     CostModel::fit(&hosts.iter().filter_map(change).collect::<Vec<_>>(), (high - low) / 2.0)
+}
+
+/// A host's own forecast, and that for the busiest of its `mates`, whose role it may take over.
+fn with_promotion(
+    host: &HostRow,
+    mates: &[&HostRow],
+    models: &Models,
+    hours: &[BusiestHour],
+) -> Result<HostForecast, &'static str> {
+    let days = |host: &HostRow| Vec::from_iter(hours.iter().filter(|hour| hour.host_id == host.id));
+    let level =
+        |host: &HostRow| mean(days(host).iter().map(|hour| hour.cpu_pct.into())).unwrap_or(0.0);
+    let mut own = forecast(host, models, &days(host))?;
+    if let Some(mate) = mates
+        .iter()
+        .max_by(|a, b| level(a).total_cmp(&level(b)))
+        .filter(|mate| level(mate) > level(host))
+    {
+        let HostForecast { cpu, hottest_core, out_of_headroom, .. } =
+            forecast(mate, models, &days(mate))
+                .map_err(|_| "a switchover would give them a load unlike any patched host's")?;
+        let role = mate.labels.get(label::ROLE).map_or(label::NO_ROLE, String::as_str).to_owned();
+        own.if_promoted = Some(Promotion { role, cpu, hottest_core });
+        own.out_of_headroom |= out_of_headroom;
+    }
+    Ok(own)
 }
 
 fn forecast(
@@ -208,6 +273,7 @@ fn forecast(
         instance_type: host.instance_type.clone(),
         cpu,
         hottest_core,
+        if_promoted: None,
         out_of_headroom,
     })
 }

@@ -27,6 +27,8 @@ pub(crate) struct Basis<'a> {
     /// All that happened to those.
     pub(crate) events: Vec<PatchEvent>,
     pub(crate) span: Span,
+    /// Each sampled host's role over time.
+    pub(crate) roles: BTreeMap<HostId, Vec<(i64, Labels)>>,
 }
 
 pub(super) struct Study<'a> {
@@ -66,7 +68,7 @@ const SAME_TIME: TimeDelta = TimeDelta::hours(1);
 
 impl<'a> Study<'a> {
     pub(super) async fn of(service: &Service, basis: Basis<'a>) -> Result<Self> {
-        let Basis { impact, hosts, sample, events, span } = basis;
+        let Basis { impact, hosts, sample, events, span, roles } = basis;
         let store = &service.store;
         let known: BTreeMap<_, _> = hosts.iter().map(|host| (host.0.id, *host)).collect();
         let side = |patched: bool| {
@@ -111,7 +113,13 @@ impl<'a> Study<'a> {
             BY_HOST.into_iter().chain(clues.filter(|clue| !BY_HOST.contains(clue))).collect();
         let (mut series, mut patched) = (Vec::new(), Vec::new());
         for (row, since) in chosen {
-            let samples = Samples::new(read.remove(&row.id).unwrap_or_default(), width);
+            // Only its time in the role that it has now, since a change of role dwarfs any patch.
+            let (mut samples, roles) = (read.remove(&row.id).unwrap_or_default(), &roles[&row.id]);
+            samples.retain(|sample| {
+                crate::patches::labels_during(roles, sample.start, width)
+                    == roles.last().map(|(_, now)| now)
+            });
+            let samples = Samples::new(samples, width);
             series.extend(metrics.iter().map(|metric| to_series(row, &samples, *metric)));
             let Some((since, is)) = since.zip(is.remove(&row.id)) else { continue };
             let (before, after) = samples.split(since.timestamp_millis());

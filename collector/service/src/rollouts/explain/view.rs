@@ -100,8 +100,18 @@ pub struct HostForecast {
     pub instance_type: Option<String>,
     pub cpu: Peak,
     pub hottest_core: Option<Peak>,
-    /// The forecast of either passes its limit.
+    /// With the load of a busier member of its cluster, which a switchover would give it.
+    pub if_promoted: Option<Promotion>,
+    /// One of these forecasts passes its limit.
     pub out_of_headroom: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Promotion {
+    pub role: String,
+    pub cpu: Peak,
+    pub hottest_core: Option<Peak>,
 }
 
 /// Percent busy at the daily peak. A forecast past 100 is demand that cannot be met.

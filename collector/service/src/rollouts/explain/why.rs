@@ -97,7 +97,11 @@ fn syscall_cost(study: &Study) -> Option<SyscallCost> {
     let rise = |part: &Part| Some(part.after? - part.before?);
     let of_stream = |metric: &str| {
         let mut parts = study.impact.breakdown.iter().filter(|part| part.kind == PartKind::Metric);
-        parts.find(|part| part.metric == metric && part.stream.as_deref() == Some(stream))
+        parts.find(|part| {
+            part.metric == metric
+                && part.stream.as_deref() == Some(stream)
+                && part.role == study.impact.role
+        })
     };
     let mut totals = [LATENCY_MEAN, CPU_PER_REQUEST].into_iter().filter_map(of_stream);
     // Of a part of the cohort, only the headline's change is known.

@@ -6,6 +6,7 @@ use chrono::TimeDelta;
 use patchwatch_analysis::words::{count, some_of};
 use patchwatch_analysis::{CPU_BUSY, CheckName, Checklist, Decision, Gate, Limits, span_in_words};
 use patchwatch_store::{HostRow, Labels, RolloutRow, Store, Time};
+use patchwatch_summary::{Metric, Purpose};
 
 use super::{coverage, hosts};
 use crate::Result;
@@ -25,6 +26,8 @@ pub(super) struct Question {
     pub(super) asked_at: Option<Time>,
     /// Every change that hosts had reported by then has become an event.
     pub(super) is_examined: bool,
+    /// The ids of all rollouts that are asked about together, where there are several.
+    pub(super) companions: Vec<String>,
 }
 
 /// Also returns the silent hosts.
@@ -37,13 +40,27 @@ pub(super) async fn decide(
     let (exposure, limits, mut list) =
         (Exposure::load(store, rollout).await?, question.limits, Checklist::default());
     list.check_latency(&judgement.impacts, limits.max_change_pct);
+    check_retimed(&mut list, judgement);
     list.check_health(&judgement.health, limits);
     check_steps(&mut list, store, rollout, limits).await?;
     check_rollbacks(&mut list, &exposure, judgement);
     let silent = hosts::check(&mut list, &exposure, rollout, judgement, limits);
     check_freshness(&mut list, &exposure, rollout, judgement, question);
-    coverage::check(&mut list, &exposure, judgement, &question.required);
+    coverage::check(&mut list, store, (rollout, &exposure, judgement), question).await?;
     Ok((list.finish(), silent))
+}
+
+/// A cohort whose latency lost its baseline must not pass on its CPU alone.
+fn check_retimed(list: &mut Checklist, judgement: &Judgement) {
+    for (cohort, impact) in judgement.coverage.iter().zip(&judgement.impacts) {
+        let is_latency = Metric::named(&impact.metric)
+            .is_some_and(|metric| matches!(metric.purpose, Purpose::Latency(_)));
+        if !cohort.retimed.is_empty() && !is_latency {
+            list.add(CheckName::Latency, Decision::Unknown, format!(
+"{}: the agent was upgraded with the patch on {}, and its server-side latency has no baseline; \
+                 upgrade the other hosts' agents now, and patch a wave of them once they have one", impact.cohort_name(), some_of(&cohort.retimed)));
+        }
+    }
 }
 
 /// The watch for steps sees every host, also those outside a verdict's sample.

@@ -2,23 +2,53 @@
 
 use std::collections::BTreeSet;
 
+use chrono::Utc;
 use patchwatch_analysis::words::some_of;
 use patchwatch_analysis::{CheckName, Checklist, Decision, label};
-use patchwatch_store::Labels;
+use patchwatch_store::{Labels, RolloutRow, Store};
 
+use super::checks::Question;
+use crate::Result;
 use crate::labels::matches;
 use crate::rollouts::exposure::Exposure;
-use crate::rollouts::judgement::Judgement;
+use crate::rollouts::judgement::{Judgement, WATCHED_FOR};
 
-pub(super) fn check(
+/// The words by which kernel releases name their architecture.
+const ARCHITECTURES: [&str; 7] =
+    ["x86_64", "amd64", "aarch64", "arm64", "ppc64le", "ppc64el", "s390x"];
+
+/// What any of the rollouts that are asked about together has reached counts as tested.
+pub(super) async fn check(
     list: &mut Checklist,
-    exposure: &Exposure,
-    judgement: &Judgement,
-    required: &[Labels],
-) {
+    store: &Store,
+    (rollout, exposure, judgement): (&RolloutRow, &Exposure, &Judgement),
+    question: &Question,
+) -> Result<()> {
+    let Question { required, companions, .. } = question;
+    let mut others = BTreeSet::new();
+    for other in store
+        .rollouts_active_since(Utc::now() - WATCHED_FOR)
+        .await?
+        .iter()
+        .filter(|other| other.id != rollout.id)
+    {
+        if companions.contains(&other.id) {
+            let reached = Exposure::load(store, other).await?.reached.into_iter();
+            others.extend(reached.filter(|(_, reach)| !reach.rolled_back).map(|(host, _)| host));
+        } else if are_siblings(&rollout.name, &other.name) {
+            list.untested(
+                CheckName::Coverage,
+                format!(
+                    "rollout {} is this patch for another architecture, and was not asked about",
+                    other.id
+                ),
+            );
+        }
+    }
     let in_service = || exposure.hosts.iter().filter(|host| !host.retired);
-    let patched =
-        in_service().filter(|host| exposure.patched_since(host).is_some()).map(|host| &host.labels);
+    let patched = in_service()
+        .filter(|host| exposure.patched_since(host).is_some() || others.contains(&host.id))
+        .map(|host| &host.labels);
     // Imported series stand for their cohort.
     let is_imported =
         |cohort: &&Labels| judgement.patched_hosts.iter().all(|(live, _)| live != *cohort);
@@ -62,4 +92,12 @@ pub(super) fn check(
             "no instance type or role is without a patched host",
         );
     }
+    Ok(())
+}
+
+fn are_siblings(one: &str, other: &str) -> bool {
+    let neutral = |name: &str| {
+        ARCHITECTURES.iter().fold(name.to_owned(), |name, word| name.replace(word, "*"))
+    };
+    neutral(one) == neutral(other)
 }

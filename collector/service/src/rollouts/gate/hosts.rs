@@ -92,6 +92,13 @@ pub(super) fn check(
     } else if !exposure.reached.is_empty() {
         list.add(CheckName::Hosts, Decision::Unknown, "every patched host has been retired");
     }
+    if !exposure.replaced.is_empty() {
+        list.add(
+            CheckName::Hosts,
+            Decision::Pass,
+            format!("new machines replaced {}", some_of(&exposure.replaced)),
+        );
+    }
     let unread: usize =
         cohorts.iter().map(|cohort| cohort.patched.saturating_sub(cohort.sampled)).sum();
     if unread > 0 {

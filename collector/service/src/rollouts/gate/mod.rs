@@ -3,18 +3,22 @@
 //! Each question has the rollout judged afresh, with database connections and a turn at the
 //! analysis that no view or job shares.
 
+mod campaign;
 mod checks;
 mod coverage;
 mod hosts;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::Utc;
 use patchwatch_analysis::{Check, Decision, Gate, Limits};
 use patchwatch_store::{RolloutRow, Store, Time};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
+pub use self::campaign::{CampaignAnswer, CampaignQuery, campaign};
 use self::checks::{Question, decide};
 use super::judge::{find, judged, rejudge};
 use super::judgement::{Judgement, is_watched};
@@ -50,54 +54,105 @@ pub struct GateQuery {
     /// No pass until a patched host has this label, as NAME=VALUE. May be repeated.
     #[serde(default)]
     require: Vec<String>,
+    /// Ask about every other real rollout in progress too. The worst decides.
+    #[serde(default)]
+    all: bool,
 }
 
 /// No data is never a pass.
 pub async fn gate(service: &Service, id: &str, query: GateQuery) -> Result<GateAnswer> {
-    let (asked_at, usual) = (Utc::now(), Limits::default());
-    let max_change_pct = query.max_change_pct.unwrap_or(usual.max_change_pct);
-    let max_silent_pct = query.max_silent_pct.unwrap_or(usual.max_silent_pct);
-    require(
-        (0.0..1e6).contains(&max_change_pct) && (0.0..100.0).contains(&max_silent_pct),
-        "give max_change_pct as a percentage from 0 up, and max_silent_pct from 0 to under 100",
-    )?;
-    let required = query
-        .require
-        .iter()
-        .map(|pair| labels::parse(std::slice::from_ref(pair)))
-        .collect::<Result<Vec<_>>>()?;
-    let service = &service.for_gates(!query.by.is_empty());
-    let is_examined = tokio::time::timeout(PATIENCE.0, examine_all(&service.store))
-        .await
-        .ok()
-        .transpose()?
-        .is_some();
-    let (row, judgement) = if query.by.is_empty() {
-        let stored = find(service, id).await?;
+    if query.all {
+        let CampaignAnswer { decision, reasons, checks, rollouts } =
+            campaign::ask(service, &[id.into()], &query).await?;
+        let (rollout, max_change_pct) = (
+            find(service, id).await?.id,
+            query.max_change_pct.unwrap_or(Limits::default().max_change_pct),
+        );
+        let silent_hosts =
+            BTreeSet::from_iter(rollouts.into_iter().flat_map(|one| one.silent_hosts))
+                .into_iter()
+                .collect();
+        return Ok(GateAnswer { rollout, decision, max_change_pct, reasons, checks, silent_hosts });
+    }
+    let (service, question) = query.begin(service).await?;
+    let row = find(&service, id).await?;
+    answer(&service, row, &query.by, &question, Instant::now() + PATIENCE.1).await
+}
+
+impl GateQuery {
+    /// Checks the question, and has the changes that hosts reported before it examined.
+    async fn begin(&self, service: &Service) -> Result<(Service, Question)> {
+        let (asked_at, usual) = (Some(Utc::now()), Limits::default());
+        let max_change_pct = self.max_change_pct.unwrap_or(usual.max_change_pct);
+        let max_silent_pct = self.max_silent_pct.unwrap_or(usual.max_silent_pct);
+        require(
+            (0.0..1e6).contains(&max_change_pct) && (0.0..100.0).contains(&max_silent_pct),
+            "give max_change_pct as a percentage from 0 up, and max_silent_pct from 0 to under 100",
+        )?;
+        let required = self
+            .require
+            .iter()
+            .map(|pair| labels::parse(std::slice::from_ref(pair)))
+            .collect::<Result<Vec<_>>>()?;
+        let service = service.for_gates(!self.by.is_empty());
+        let is_examined = tokio::time::timeout(PATIENCE.0, examine_all(&service.store))
+            .await
+            .ok()
+            .transpose()?
+            .is_some();
+        Ok((
+            service,
+            Question {
+                limits: Limits { max_change_pct, max_silent_pct },
+                required,
+                asked_at,
+                is_examined,
+                companions: Vec::new(),
+            },
+        ))
+    }
+}
+
+/// Past the `deadline`, the stored judgement answers, and the `freshness` check says what it lacks.
+async fn answer(
+    service: &Service,
+    stored: RolloutRow,
+    by: &[String],
+    question: &Question,
+    deadline: Instant,
+) -> Result<GateAnswer> {
+    let (row, judgement) = if by.is_empty() {
         let fresh =
-            tokio::time::timeout(PATIENCE.1, judged_since(service, &stored, asked_at)).await;
+            tokio::time::timeout_at(deadline, judged_since(service, &stored, question.asked_at))
+                .await;
         let row = fresh.unwrap_or(Ok(stored))?;
         let judgement = Judgement::of(&row);
         (row, judgement)
     } else {
-        judged(service, id, query.by).await?
-    };
-    let question = Question {
-        limits: Limits { max_change_pct, max_silent_pct },
-        required,
-        asked_at: Some(asked_at),
-        is_examined,
+        judged(service, &stored.id, by.to_vec()).await?
     };
     let (Gate { decision, reasons, checks }, silent_hosts) =
-        decide(&service.store, &row, &judgement, &question).await?;
-    Ok(GateAnswer { rollout: row.id, decision, max_change_pct, reasons, checks, silent_hosts })
+        decide(&service.store, &row, &judgement, question).await?;
+    Ok(GateAnswer {
+        rollout: row.id,
+        decision,
+        max_change_pct: question.limits.max_change_pct,
+        reasons,
+        checks,
+        silent_hosts,
+    })
 }
 
 /// The answer that the stored judgement gives at the usual limits, for a page.
 pub(crate) async fn stored_gate(store: &Store, rollout: &RolloutRow) -> Result<Gate> {
     let is_examined = !store.has_unexamined_states().await?;
-    let question =
-        Question { limits: Limits::default(), required: Vec::new(), asked_at: None, is_examined };
+    let question = Question {
+        limits: Limits::default(),
+        required: Vec::new(),
+        asked_at: None,
+        companions: Vec::new(),
+        is_examined,
+    };
     Ok(decide(store, rollout, &Judgement::of(rollout), &question).await?.0)
 }
 
@@ -113,10 +168,14 @@ async fn examine_all(store: &Store) -> Result<()> {
 }
 
 /// The rollout with a judgement that began after `time`. Questions that wait together share one.
-async fn judged_since(service: &Service, rollout: &RolloutRow, time: Time) -> Result<RolloutRow> {
+async fn judged_since(
+    service: &Service,
+    rollout: &RolloutRow,
+    time: Option<Time>,
+) -> Result<RolloutRow> {
     let turn = service.analysis.clone().acquire_owned().await?;
     let rollout = find(service, &rollout.id).await?;
-    let is_recent = !is_watched(&rollout) || Judgement::of(&rollout).began_at >= Some(time);
+    let is_recent = !is_watched(&rollout) || Judgement::of(&rollout).began_at >= time;
     if is_recent && rollout.judged_revision == rollout.revision {
         return Ok(rollout);
     }

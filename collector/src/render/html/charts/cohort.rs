@@ -147,7 +147,9 @@ impl<'a> CohortCharts<'a> {
         let mut groups = BTreeMap::<Labels, Vec<&JudgedSeries>>::new();
         for series in &self.series {
             let mut labels = series.labels.clone();
-            labels.retain(|name, _| ![label::HOST, label::WORKLOAD].contains(&name.as_str()));
+            labels.retain(|name, _| {
+                ![label::HOST, label::WORKLOAD, label::CLUSTER].contains(&name.as_str())
+            });
             groups.entry(labels).or_default().push(series);
         }
         // What all of them share tells none apart.
@@ -189,7 +191,10 @@ impl<'a> CohortCharts<'a> {
     }
 
     fn metric(&self) -> String {
-        let mut words = words::metric(&self.impact.metric, self.impact.stream.as_deref());
+        let mut words = words::in_role(
+            words::metric(&self.impact.metric, self.impact.stream.as_deref()),
+            self.impact.role.as_deref(),
+        );
         if let Some(first) = words.get_mut(..1).filter(|_| !self.impact.metric.contains("_p")) {
             first.make_ascii_uppercase();
         }

@@ -44,6 +44,7 @@ pub(super) enum MarkerKind {
     Patch,
     Rollback,
     Reboot,
+    Role,
     Step,
 }
 
@@ -73,6 +74,7 @@ impl Marker {
     pub(super) fn of(event: &PatchEvent) -> Self {
         let (kind, what) = match event.kind {
             EventKind::Restarted => (MarkerKind::Reboot, "rebooted".into()),
+            EventKind::RoleChanged => (MarkerKind::Role, "changed its role".into()),
             EventKind::RolledBack => {
                 (MarkerKind::Rollback, format!("rolled back from {}", event.rollout))
             }
@@ -153,6 +155,7 @@ impl Chart {
             (MarkerKind::Patch, "patch", "--ink", "triangle-down"),
             (MarkerKind::Rollback, "rollback", "--ink", "triangle-up-open"),
             (MarkerKind::Reboot, "reboot", "--quiet", "circle-open"),
+            (MarkerKind::Role, "change of role", "--ink", "x"),
             (MarkerKind::Step, "step", "--bad", "diamond"),
         ] {
             let is_shown = |e: &&Marker| e.kind == kind && (span.from..=span.to).contains(&e.time);

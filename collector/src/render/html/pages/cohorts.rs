@@ -1,7 +1,7 @@
 //! One cohort in detail: why its verdict is what it is, and the charts and evidence behind it.
 
 use maud::{Markup, html};
-use patchwatch_analysis::{Impact, PartKind};
+use patchwatch_analysis::{Impact, Part, PartKind};
 use patchwatch_service::Span;
 use patchwatch_service::overview::CohortDetail;
 
@@ -35,6 +35,8 @@ pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
         [PartKind::Workload, PartKind::Host].into_iter().filter_map(|kind| cohort.parts(kind)),
     );
     let basis = words::basis(impact);
+    let roles: Vec<_> =
+        impact.breakdown.iter().filter(|part| part.kind == PartKind::Role).collect();
     html! {
         section.card {
             header {
@@ -44,7 +46,7 @@ pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
                         (widgets::simulated(extras.is_simulated))
                     }
                     p.quiet {
-                        (words::metric(&impact.metric, impact.stream.as_deref()))
+                        (words::in_role(words::metric(&impact.metric, impact.stream.as_deref()), impact.role.as_deref()))
                         @if let Some((before, after)) = impact.before.zip(impact.after) {
                             " " (amount(before)) " → " (amount(after))
                         }
@@ -58,6 +60,7 @@ pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
                 @if let Some(controls) = extras.controls { div.controls { (controls) } }
             }
             @if let Some(ended) = &impact.ended { p.notice { (ended) } }
+            @if !roles.is_empty() { (table("Role", &roles)) }
             @if !extras.why.is_empty() {
                 div.why { h3 { "Why" } ul { @for line in extras.why { li { (line) } } } }
             }
@@ -75,31 +78,40 @@ fn metrics(impact: &Impact) -> Markup {
     let all: Vec<_> =
         impact.breakdown.iter().filter(|part| part.kind == PartKind::Metric).collect();
     let parts = &all[..all.len().min(METRICS_SHOWN)];
-    let axis = Axis::over(parts.iter().filter_map(|part| part.interval_pct));
     html! {
         @if all.len() > 1 { details {
             summary { "All " (all.len()) " metrics" }
-            table.verdicts {
-                thead { tr {
-                    th { "Metric" } th { "Verdict" } th.number.wide { "Before" } th.number.wide { "After" }
-                    th.number { "Change" } th.axis { (axis.labels()) }
-                } }
-                tbody { @for part in parts {
-                    @let amount = |value: Option<f64>| value.map_or(NONE.into(), |v| words::amount(v, part.unit.as_deref()));
-                    tr {
-                        th scope="row" {
-                            (words::metric(&part.metric, part.stream.as_deref()))
-                            @if let Some(source) = &part.source { " " span.tag { (source) } }
-                        }
-                        td { (widgets::verdict(part.verdict)) }
-                        td.number.wide { (amount(part.before)) }
-                        td.number.wide { (amount(part.after)) }
-                        td.number { (part.change_pct.map_or(NONE.into(), words::percent)) }
-                        td.axis { (axis.bar(part.verdict, part.change_pct.zip(part.interval_pct))) }
-                    }
-                } }
-            }
+            (table("Metric", parts))
             (widgets::more(all.len(), parts.len()))
         } }
+    }
+}
+
+fn table(title: &str, parts: &[&Part]) -> Markup {
+    let axis = Axis::over(parts.iter().filter_map(|part| part.interval_pct));
+    html! {
+        table.verdicts {
+            thead { tr {
+                th { (title) } th { "Verdict" } th.number.wide { "Before" } th.number.wide { "After" }
+                th.number { "Change" } th.axis { (axis.labels()) }
+            } }
+            tbody { @for part in parts {
+                @let amount = |value: Option<f64>| value.map_or(NONE.into(), |v| words::amount(v, part.unit.as_deref()));
+                @let metric = words::metric(&part.metric, part.stream.as_deref());
+                tr {
+                    th scope="row" {
+                        @if part.kind == PartKind::Role { (part.name) " " span.quiet { (metric) } } @else {
+                            (words::in_role(metric, part.role.as_deref()))
+                            @if let Some(source) = &part.source { " " span.tag { (source) } }
+                        }
+                    }
+                    td { (widgets::verdict(part.verdict)) }
+                    td.number.wide { (amount(part.before)) }
+                    td.number.wide { (amount(part.after)) }
+                    td.number { (part.change_pct.map_or(NONE.into(), words::percent)) }
+                    td.axis { (axis.bar(part.verdict, part.change_pct.zip(part.interval_pct))) }
+                }
+            } }
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
+use patchwatch_analysis::label;
 use patchwatch_service::fleet::{HostEvent, HostStatus};
 use patchwatch_service::labels;
 use patchwatch_service::overview::HostOverview;
@@ -34,6 +35,7 @@ pub(crate) fn page(
                 p.quiet {
                     (widgets::host_state(host.state)) " · last report " (words::ago(host.last_seen))
                     @if let Some(kernel) = &host.kernel { " · kernel " (kernel) }
+                    @if let Some(role) = host.labels.get(label::ROLE) { " · " (role) }
                 }
             }
             form.controls { (widgets::kept(view, &["stream"])) (measured::controls(activity, view)) }
@@ -52,7 +54,7 @@ fn history(view: &View, events: &[HostEvent]) -> Markup {
     let (listed, pager) = widgets::paged(view, events, EVENTS_A_PAGE);
     html! {
         section.card {
-            h2 { "Fingerprint history" }
+            h2 { "History" }
             @if events.is_empty() { (widgets::empty("It has not been patched or rebooted since it first reported.")) }
             ul.rows { @for event in listed { li {
                 p {

@@ -54,7 +54,7 @@ pub(super) fn step_table(Activity { steps: all, is_one_host, .. }: &Activity) ->
                 td.number.wide { (words::amount(step.before, step.unit)) }
                 td.number.wide { (words::amount(step.after, step.unit)) }
                 td.number { b { (words::percent(step.change_pct)) } }
-                td.wide { @if let Some(id) = &step.rollout { a href=(rollout_url(id)) { (id) } } @else { (NONE) } }
+                td.wide { @if let Some(id) = &step.rollout { a href=(rollout_url(id)) { (id) } } @else if step.role_changed { "change of role" } @else { (NONE) } }
             } }
         } } }
         @if all.len() > steps.len() {

@@ -35,7 +35,7 @@ pub(super) fn summary(impacts: &[&Impact]) -> String {
     };
     let size = format!(
         "{} {}",
-        words::metric(&worst.metric, None),
+        words::in_role(words::metric(&worst.metric, None), worst.role.as_deref()),
         words::percent(worst.change_pct.unwrap_or_default())
     );
     match (hurt, words::cohort(&worst.cohort)) {
@@ -68,7 +68,7 @@ pub(super) fn table(
                         @if let Some(url) = url(impact) { a href=(url) { (name) } } @else { (name) }
                     }
                     td { (widgets::verdict(impact.verdict)) @if impact.ended.is_some() { " " span.tag { "ended" } } }
-                    td.wide.quiet { (words::metric(&impact.metric, None)) }
+                    td.wide.quiet { (words::in_role(words::metric(&impact.metric, None), impact.role.as_deref())) }
                     td.number { b { (impact.change_pct.map_or(NONE.into(), words::percent)) } }
                     td.number.wide.quiet { (impact.interval_pct.map_or(NONE.into(), words::interval)) }
                     td.axis { (axis.bar(impact.verdict, impact.change_pct.zip(impact.interval_pct))) }

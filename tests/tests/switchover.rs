@@ -1,0 +1,97 @@
+//! A real Postgres cluster is patched standby first and switched over, under load.
+//!
+//! It times real requests, so it is a program of its own, which Cargo runs apart from the rest.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests fail them by panicking")]
+
+use std::process::Command;
+
+use patchwatch_tests::agent::Agent;
+use patchwatch_tests::collector::Collector;
+use patchwatch_tests::database::node::Node;
+use patchwatch_tests::database::{Database, postgres_program};
+use patchwatch_tests::process::Process;
+use patchwatch_tests::receiver::Receiver;
+use patchwatch_tests::{cannot_run, until};
+
+/// A primary takes three times as long as a standby. Both make many system calls.
+const QUERY: &str = "SELECT pg_sleep(CASE WHEN pg_is_in_recovery() THEN 0.02 ELSE 0.06 END),
+    (SELECT count(pg_stat_file('PG_VERSION' || left('', n))) FROM generate_series(1, 200) n);";
+
+fn load(collector: &Collector, node: &Node) -> Process {
+    let script = collector.home.path().join("query.sql");
+    std::fs::write(&script, QUERY).unwrap();
+    let mut pgbench = Command::new(postgres_program("pgbench"));
+    Process::spawn(
+        pgbench.args(["-n", "-c", "4", "-R", "40", "-T", "600", "-f"]).arg(script).arg(node.url()),
+    )
+}
+
+#[test]
+fn a_promotion_pages_nobody_and_a_slowed_node_fails_the_gate() {
+    if !nix::unistd::Uid::effective().is_root() {
+        return cannot_run("server-side latency needs root");
+    }
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let receiver = Receiver::register(&collector, &[]);
+    let mut a = Node::start(None);
+    let b = Node::start(Some(&a));
+    let mut loads = [&a, &b].map(|node| load(&collector, node));
+    let _agents = [("a", &a), ("b", &b)].map(|(name, node)| {
+        let watch = format!("postgres={}", node.port);
+        Agent::start(
+            name,
+            &collector.url,
+            &[
+                "--interval",
+                "400ms",
+                "--watch-port",
+                &watch,
+                "--no-canaries",
+                "--overhead-budget",
+                "off",
+            ],
+        )
+    });
+    let wait = |intervals: i64| {
+        let reports = || {
+            collector
+                .items("hosts")
+                .iter()
+                .filter_map(|host| host["reports"].as_i64())
+                .min()
+                .unwrap_or(0)
+        };
+        let later = reports() + intervals;
+        until("enough reports have come", || reports() >= later);
+    };
+    let labels = |name: &str| {
+        ["a", "b"].map(|host| collector.get(&format!("hosts/{host}"))["labels"][name].clone())
+    };
+    wait(60);
+    assert_eq!(labels("role"), ["primary", "replica"]);
+    assert!(labels("cluster")[0].is_string() && labels("cluster")[0] == labels("cluster")[1]);
+    collector.cli(&["mark", "patch", "--at", "now", "--where", "host=b"]).ok();
+    wait(15);
+
+    a.hand_over(&b);
+    loads[0] = load(&collector, &a);
+    until("the roles follow", || labels("role") == ["replica", "primary"]);
+    assert_eq!(collector.items("hosts/b/events")[0]["kind"], "role_changed");
+    until("the promotion shows as a step", || {
+        collector
+            .items("hosts/b/steps?metric=latency_p50")
+            .iter()
+            .any(|step| step["role_changed"] == true && step["change_pct"].as_f64() > Some(100.0))
+    });
+    wait(10);
+    assert!(collector.items("alerts").is_empty() && receiver.messages().is_empty());
+    assert_ne!(collector.get("rollouts/patch/gate")["decision"], "fail");
+
+    a.restart(true);
+    collector.cli(&["mark", "patch", "--at", "now", "--where", "host=a"]).ok();
+    loads[0] = load(&collector, &a);
+    wait(20);
+    collector.cli(&["gate", "--wait", "3m"]).ends(1, "as replica changed by +");
+}
