@@ -28,6 +28,9 @@ fn replicas_are_no_clients(engine: Engine) -> Option<[Value; 2]> {
     let extra = number(&stream["count"]) - f64::from(REQUESTS);
     assert!((1.0..25.0).contains(&extra) && number(&stream["set_aside"]) >= 2.0, "{stream:#}");
     assert!(number(&stream["max_us"]) > 1.4e6, "the slow query is missing from {stream:#}");
+    // The silence before the load, when only the replica speaks, lasts over a second too.
+    let quiet = all.report("", |all| drop(all.load(20)));
+    assert!(number(&server_stream(&quiet)["max_us"]) < 0.9e6, "a wait is timed in {quiet:#}");
 
     let flags = all.flags(all.replica.as_ref()?);
     let labels = [report, agent::once(&format!("{flags} --interval 1s"))]

@@ -6,20 +6,22 @@ use super::Session;
 use super::connection::{Connection, garbled, refused};
 use super::target::ProbeTarget;
 use crate::root::field;
-use crate::samplers::roles::{Replication, Role};
+use crate::samplers::roles::{Replica, Replication, Role};
 
 const LINE_BYTES: usize = 1024;
 
 pub(super) struct RedisSession {
     connection: Connection,
     version: Option<String>,
+    /// How many replicas the server last counted, and their connections.
+    replicas: (usize, Vec<Replica>),
 }
 
 impl RedisSession {
     pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
         let mut connection = Connection::open(target)?;
         connection.start_tls(target)?;
-        let mut session = Self { connection, version: None };
+        let mut session = Self { connection, version: None, replicas: Default::default() };
         if let Some(password) = target.password()? {
             let words = ["AUTH"].into_iter().chain(target.user.as_deref()).chain([&*password]);
             // A server that does not know AUTH quotes its arguments, so only the code is kept.
@@ -61,8 +63,16 @@ impl Session for RedisSession {
         let info = self.command(&["INFO", "replication"])?.unwrap_or_default();
         let role = field(&info, "role")
             .map(|role| if role == "master" { Role::Primary } else { Role::Replica });
+        let count = field(&info, "connected_slaves").and_then(|count| count.parse().ok()).unwrap_or(0);
+        // Listing them makes the server walk all its clients, so it is done only after a change.
+        if count != self.replicas.0 {
+            let list = self.command(&["CLIENT", "LIST", "TYPE", "replica"])?.unwrap_or_default();
+            let port = |word: &str| word.strip_prefix("addr=")?.rsplit(':').next()?.parse().ok();
+            let ports = list.split_whitespace().filter_map(port);
+            self.replicas = (count, ports.map(Replica::ClientPort).collect());
+        }
         // Its replication id changes at each failover and restart, so it names no cluster.
-        Ok(Replication { role, ..Replication::default() })
+        Ok(Replication { role, cluster: None, replicas: self.replicas.1.clone() })
     }
 
     fn version(&self) -> Option<&str> {

@@ -65,8 +65,9 @@ impl Replicated {
         Some(all)
     }
 
-    /// Makes so many requests, 300 a second. One in twenty writes.
-    pub(crate) fn load(&mut self, requests: u32) {
+    /// Makes so many requests, 300 a second, of which one in twenty writes. Returns how long the
+    /// client took over each.
+    pub(crate) fn load(&mut self, requests: u32) -> Vec<Duration> {
         let [write, read] = match self.engine {
             Engine::Postgres => ["UPDATE t SET n = n + 1 RETURNING n;", "SELECT n FROM t;"],
             Engine::Redis => ["INCR n", "GET n"],
@@ -79,12 +80,15 @@ impl Replicated {
             ],
         };
         let began = Instant::now();
-        for number in 0..requests {
+        let request = |number: u32| {
             std::thread::sleep(
                 (Duration::from_secs(number.into()) / 300).saturating_sub(began.elapsed()),
             );
-            self.ask(if number % 20 == 0 { write } else { read });
-        }
+            let asked = Instant::now();
+            self.ask(if number.is_multiple_of(20) { write } else { read });
+            asked.elapsed()
+        };
+        (0..requests).map(request).collect()
     }
 
     /// One request that keeps the server busy for a second and a half.
