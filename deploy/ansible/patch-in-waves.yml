@@ -10,15 +10,19 @@
 # The gate is then asked about all of those that the play has reached.
 #
 # `patchwatch` runs on the control machine. A read token is enough, unless patchwatch_mark is set.
-# Order the inventory so that each instance type has hosts in the last wave: they are the controls.
+# `patchwatch plan --ansible > waves.ini` writes the waves. Add it to your own: -i inventory -i waves.ini.
+# Without it, order the inventory so that each instance type has hosts in the last wave: they are the controls.
 - name: Patch in waves
-  hosts: "{{ patch_hosts | default('databases') }}"
-  serial: "{{ patch_waves | default(['10%', '20%', '30%', '100%']) }}"
+  hosts: "{{ patch_hosts | default(wave_groups or 'databases') }}"
+  serial: >-
+    {{ patch_waves | default(wave_groups | map('extract', groups) | map('length') | list
+                             or ['10%', '20%', '30%', '100%']) }}
   any_errors_fatal: true
   gather_facts: false
 
   # Defaults. An inventory or -e sets them by the names on the right.
   vars:
+    wave_groups: "{{ groups | select('match', 'patchwatch_wave_') | sort | list }}"
     wave_reboot: "{{ patch_reboot | default(true) }}"
     wave_program: "{{ patchwatch_program | default('patchwatch') }}"
     # The name under which the host's agent reports.
@@ -37,6 +41,13 @@
       ansible.builtin.assert:
         that: patch_command is defined and patchwatch_rollout is defined
         fail_msg: Set patch_command, and patchwatch_rollout to the rollout's id, such as the new kernel release
+        quiet: true
+
+    # Otherwise two nodes of a cluster could go down together.
+    - name: Check that these hosts are of one planned wave
+      ansible.builtin.assert:
+        that: wave_groups | map('extract', groups) | map('intersect', ansible_play_batch) | select | list | length <= 1
+        fail_msg: The batch mixes waves. Do not use --limit or patch_waves with a plan; write the plan again instead
         quiet: true
 
     - name: Check that the collector answers, before any host is changed

@@ -18,14 +18,20 @@ pub(crate) fn run(rounds: u64, flags: &str) {
                 let report = setup.report(flags, |setup| times = setup.load(REQUESTS));
                 // What the client saw shows how much of a difference is the replica's real cost.
                 times.sort();
-                figures[3].push(times.iter().sum::<std::time::Duration>().as_secs_f64() * 1e6 / f64::from(REQUESTS));
+                figures[3].push(
+                    times.iter().sum::<std::time::Duration>().as_secs_f64() * 1e6
+                        / f64::from(REQUESTS),
+                );
                 figures[4].push(times[times.len() * 99 / 100].as_secs_f64() * 1e6);
                 for (name, values) in ["mean_us", "p99_us", "set_aside"].into_iter().zip(figures) {
                     values.extend(server_stream(&report)[name].as_f64());
                 }
             }
         }
-        let [[mean, p99, _, client_mean, client_p99], [its_mean, its_p99, set_aside, its_client_mean, its_client_p99]] = figures.map(|all| {
+        let [
+            [mean, p99, _, client_mean, client_p99],
+            [its_mean, its_p99, set_aside, its_client_mean, its_client_p99],
+        ] = figures.map(|all| {
             all.map(|mut values| {
                 values.sort_by(f64::total_cmp);
                 values[values.len() / 2]

@@ -43,7 +43,7 @@ impl Signals {
             // SAFETY: both pointers are to live values that the call only reads.
             match unsafe { libc::sigtimedwait(&self.set, ptr::null_mut(), &timeout) } {
                 libc::SIGHUP => self.hung_up.set(true),
-                1.. => return true,
+                signal if signal > 0 => return true,
                 _ => {}
             }
             if Instant::now() >= deadline {

@@ -49,6 +49,9 @@ pub struct Impact {
     pub needs_seconds: Option<u64>,
     /// Every metric and stream, then each role's own headline, then the headline by workload and host.
     pub breakdown: Vec<Part>,
+    /// Only beside a cohort that has no verdict of its own yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pooled: Option<Pooled>,
 }
 
 /// The finding, by where the 95% interval lies.
@@ -104,6 +107,21 @@ pub struct Part {
     pub before: Option<f64>,
     pub after: Option<f64>,
     pub unit: Option<String>,
+    /// A host's share of its cohort's change, where that was measured against controls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight_pct: Option<f64>,
+}
+
+/// What like cohorts show together. It is no verdict, and the gate does not use it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Pooled {
+    /// The names of the cohorts that it rests on.
+    pub cohorts: Vec<String>,
+    pub change_pct: f64,
+    /// Where one more such cohort would lie, given how much these differ.
+    pub interval_pct: [f64; 2],
 }
 
 /// What a breakdown splits by.

@@ -16,6 +16,8 @@ mod impact;
 mod judge;
 mod levels;
 mod load;
+mod plan;
+mod pooled;
 mod separate;
 mod spikes;
 mod stats;
@@ -33,10 +35,14 @@ pub use events::{LevelReading, PatchEvent, events_from_levels, role_changes, rol
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use gate::{Check, CheckName, Checklist, Decision, Gate, Limits};
 pub use health::{CPU_LIMIT_PCT, Health, RestartLog, Symptom, Symptoms, Timing};
-pub use impact::{Impact, Part, PartKind, Shape, Verdict, cohort_name};
-pub use judge::{JudgedPoint, JudgedSeries, Options, judge, judge_with_series};
+pub use impact::{Impact, Part, PartKind, Pooled, Shape, Verdict, cohort_name};
+pub use judge::{
+    JudgedPoint, JudgedSeries, Options, SHORTEST_UNCONTROLLED_BASELINE, judge, judge_with_series,
+};
 pub use levels::{LevelChange, PatchLog};
 pub use patchwatch_summary::EventKind;
+pub use plan::{Outlook, PlanHost, Stage, Wave, clusters_without_primary, hosts_of, plan};
+pub use pooled::pool;
 pub use separate::{Separation, separations};
 pub use stats::{mean, median};
 pub use steps::{

@@ -1,4 +1,4 @@
-//! How a metric follows load: a parabola in logarithms, learnt from movement within short periods.
+//! How a metric follows load: a curve in logarithms, learnt from movement within short periods.
 
 /// The history is cut into this many periods, each with a level of its own, so that a deploy or a
 /// drift is not taken for an effect of load. Leaving out one at a time (a jackknife) gives the
@@ -8,7 +8,7 @@ pub(crate) const PERIODS: usize = 8;
 /// What slope and curvature are plausible before any data are seen, as standard deviations.
 const PRIOR: [f64; 2] = [0.7, 0.5];
 
-/// The shares of slope and curvature by which a parabola is assumed to miss the true curve.
+/// The shares of slope and curvature by which the fit is assumed to miss the true curve.
 const MISFIT: [f64; 2] = [0.03, 0.1];
 
 /// Below this slope the metric sets the load, as when each client waits for its last reply.
@@ -24,6 +24,9 @@ const FEWEST_DEGREES_OF_FREEDOM: f64 = 4.0;
 /// zero.
 const SINGULAR: f64 = 1e-12;
 
+/// The bend stops growing at about twenty times the usual load, so that it stays finite.
+const FURTHEST_BEND: f64 = 3.0;
+
 /// The change in log value at a given log load, which is counted from the usual load.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LoadCurve {
@@ -33,16 +36,22 @@ pub(crate) struct LoadCurve {
     pub(crate) errors: [f64; 2],
 }
 
-/// Sums of products of load, its square and the value, by period.
+/// Sums of products of load, its bend and the value, by period.
 #[derive(Default)]
 pub(crate) struct LoadFit {
     periods: [[[f64; 3]; 3]; PERIODS],
     degrees_of_freedom: f64,
 }
 
+/// The curve's second term. Near the usual load it is the square of the log load. Further out it
+/// flattens toward idle and steepens under load, as a queue's delay does.
+pub(crate) fn bend(load: f64) -> f64 {
+    2.0 * (load.min(FURTHEST_BEND).exp_m1() - load.min(FURTHEST_BEND))
+}
+
 impl LoadCurve {
     pub(crate) fn at(&self, load: f64) -> f64 {
-        (self.slope + self.curvature * load) * load
+        self.slope * load + self.curvature * bend(load)
     }
 
     /// Whether load is an effect of the metric. Allowing for it would then hide every slowdown.
@@ -54,7 +63,7 @@ impl LoadCurve {
 impl LoadFit {
     /// Adds the pairs of log load and log value that one series has in one period.
     pub(crate) fn add(&mut self, period: usize, pairs: impl Iterator<Item = (f64, f64)> + Clone) {
-        let rows = pairs.map(|(load, value)| [load, load * load, value]);
+        let rows = pairs.map(|(load, value)| [load, bend(load), value]);
         let (mut count, mut totals) = (0.0, [0.0; 3]);
         for row in rows.clone() {
             count += 1.0;

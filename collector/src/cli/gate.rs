@@ -132,7 +132,7 @@ fn is_transient(error: &anyhow::Error) -> bool {
     }
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub(super) fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse().ok();
     number
         .filter(|number: &f64| number.is_finite() && *number >= 0.0)

@@ -9,6 +9,7 @@ mod gate;
 mod import;
 mod manual;
 mod mark;
+mod plan;
 mod read;
 mod report;
 mod silence;
@@ -28,9 +29,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::server::{
-    Config, {self},
-};
+use crate::server::{self, Config};
 
 /// Tells what a kernel, microcode or hypervisor patch costs a database fleet.
 #[derive(Parser)]
@@ -54,6 +53,8 @@ enum Command {
     Import(import::ImportArgs),
     /// Declare the date of a patch that hosts cannot see
     Mark(mark::MarkArgs),
+    /// Order the fleet into waves, and say how long the gate will need
+    Plan(plan::PlanArgs),
     /// Show what a rollout costs each cohort
     Report(report::ReportArgs),
     /// Say whether a rollout may continue: exit 0 pass, 1 fail, 3 not yet known, 2 error
@@ -122,6 +123,7 @@ fn execute((command, config): (Command, Config)) -> anyhow::Result<ExitCode> {
             Command::Analyze(args) => analyze::analyze(args),
             Command::Import(args) => import::import(args).await,
             Command::Mark(args) => mark::mark(args).await,
+            Command::Plan(args) => plan::plan(args).await,
             Command::Report(args) => report::report(args).await,
             Command::Retire(args) => admin::retire(args).await,
             Command::Token(args) => admin::token(args).await,

@@ -3,9 +3,7 @@
 use axum::http::header::{CACHE_CONTROL, CONTENT_DISPOSITION};
 use axum::response::{Html, IntoResponse, Response};
 use patchwatch_service::Service;
-use patchwatch_service::overview::{
-    Detailed, {self},
-};
+use patchwatch_service::overview::{self, Detailed};
 
 use crate::http::problem::Problem;
 use crate::render::html::pages::rollout::{DETAILS_IN_A_FILE, page};

@@ -63,6 +63,16 @@ fn signed(value: f64) -> String {
 }
 
 /// What an impact was compared with, and how much more data it needs.
+pub(super) fn pooled(impact: &Impact) -> Option<String> {
+    let pooled = impact.pooled.as_ref()?;
+    Some(format!(
+        "Pooled over like cohorts ({}), which is no verdict on this one: {} ({}).",
+        some_among(&pooled.cohorts, pooled.cohorts.len()),
+        percent(pooled.change_pct),
+        interval(pooled.interval_pct)
+    ))
+}
+
 pub(super) fn basis(impact: &Impact) -> String {
     let needs = impact.needs_seconds.map(|seconds| {
         let millis = i64::try_from(seconds).unwrap_or(i64::MAX).saturating_mul(1000);

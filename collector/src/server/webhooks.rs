@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use patchwatch_service::Service;
-use patchwatch_service::webhooks::{
-    NewWebhook, WebhookFormat, WebhookSettings, {self},
-};
+use patchwatch_service::webhooks::{self, NewWebhook, WebhookFormat, WebhookSettings};
 
 /// A `[[webhook]]` table: the API's fields, of which each secret one may come from a file instead.
 #[derive(serde::Deserialize)]

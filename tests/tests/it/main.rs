@@ -18,6 +18,7 @@ mod identity;
 mod imports;
 mod ingest;
 mod limits;
+mod plan;
 mod prometheus;
 mod queries;
 mod receivers;

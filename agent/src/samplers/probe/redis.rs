@@ -63,7 +63,8 @@ impl Session for RedisSession {
         let info = self.command(&["INFO", "replication"])?.unwrap_or_default();
         let role = field(&info, "role")
             .map(|role| if role == "master" { Role::Primary } else { Role::Replica });
-        let count = field(&info, "connected_slaves").and_then(|count| count.parse().ok()).unwrap_or(0);
+        let count =
+            field(&info, "connected_slaves").and_then(|count| count.parse().ok()).unwrap_or(0);
         // Listing them makes the server walk all its clients, so it is done only after a change.
         if count != self.replicas.0 {
             let list = self.command(&["CLIENT", "LIST", "TYPE", "replica"])?.unwrap_or_default();

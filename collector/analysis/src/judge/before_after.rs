@@ -57,7 +57,7 @@ pub(super) fn warm_up(panel: &Panel) -> Option<WarmUp> {
     baseline.retain(|block_mean| block_mean.patched == 0.0);
     let noise = Noise::fit(&[baseline.iter().map(|m| (m.block, m.value)).collect()], 1.0)?;
     let hosts = panel.units.iter().map(|unit| unit.side(true).map(|cell| (cell, cell.value)));
-    Some(WarmUpCurve::new(panel.grid, hosts, &noise, |_| 1.0).warm_up())
+    Some(WarmUpCurve::new(panel.grid, hosts, |_| 1.0, &noise, |_| 1.0).warm_up())
 }
 
 /// The units that have enough on both sides of their patch.

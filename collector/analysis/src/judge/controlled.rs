@@ -4,9 +4,9 @@
 //! The estimate is a weighted sum of cells, so its noise follows from the weight that each host's
 //! cells get: directly if they are patched, and through the fitted prediction if they are not.
 
-use super::common::{CommonMovement, OwnNoise};
+use super::baseline::Baseline;
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
-use super::hosts::{HostChange, outliers};
+use super::hosts::{HostChange, outliers, restless_excess};
 use super::noise::VarianceTerms;
 use super::panel::{Cell, Panel};
 use super::warm_up::{WarmUp, WarmUpCurve};
@@ -22,8 +22,12 @@ const PRE_TREND_IN_BASELINE: f64 = 0.5;
 /// its noise is magnified.
 const LEAST_SHARE_OF_CONTROLS: f64 = 0.25;
 
-/// The noise model weighs as much as this many controls when it is checked against their scatter.
-const PRIOR_PLACEBOS: f64 = 4.0;
+/// The hosts' past weighs as much as this many controls when it is checked against their scatter: few
+/// where that widens the interval, and more where it narrows it.
+const PRIOR_PLACEBOS: [f64; 2] = [4.0, 8.0];
+
+/// In that check no control counts as further out than this many standard deviations.
+const FURTHEST_PLACEBO: f64 = 4.0;
 
 /// A weight or a change below this is what the iterative solver leaves of zero.
 const ROUNDING_ERROR: f64 = 1e-6;
@@ -35,38 +39,43 @@ type Weights = Vec<Vec<(usize, f64)>>;
 const PRE_TREND_SDS: f64 = 2.5;
 
 pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>> {
-    let mut fit = DiffInDiff::new(panel.filtered(|_, _| true))?;
-    let warm_up = fit.curve().warm_up();
-    fit = fit.keeping(|_, cell| warm_up.is_over(cell))?;
+    let whole = Baseline::learn(panel.filtered(|_, _| true))?;
+    // Judged before the warm-up is known, so that finding one never takes a verdict away.
+    let has_enough = |unit: &usize| {
+        let counted = whole
+            .compared(*unit)
+            .filter(|cell| cell.age.is_none_or(|age| age >= panel.grid.least_warm_up()));
+        counted.count() >= panel.grid.fewest_patched()
+    };
+    let judged: Vec<_> = (0..whole.panel.units.len()).filter(has_enough).collect();
+    let mut warm_up = whole.curve().warm_up();
+    let mut fit = whole.clone().keeping(|_, cell| warm_up.is_over(cell));
 
-    let mut left_out = Vec::new();
-    let mut comparison = fit.compare()?;
+    let mut left_out: Vec<HostChange> = Vec::new();
+    let mut comparison = fit.compare(&judged)?;
     // Controls come first, since an outlier among them distorts every patched host's change.
     for of_controls in [true, false] {
         let found = outliers(if of_controls { &comparison.placebos } else { &comparison.hosts });
         if !found.is_empty() {
-            fit = fit.keeping(|host, _| found.iter().all(|outlier| outlier.host != host))?;
-            comparison = fit.compare()?;
+            fit = fit.keeping(|host, _| found.iter().all(|outlier| outlier.host != host));
+            comparison = fit.compare(&judged)?;
             left_out.extend(found);
         }
     }
-    let warm_up = match left_out.is_empty() {
-        true => warm_up,
-        false => {
-            let without =
-                panel.filtered(|unit, _| left_out.iter().all(|outlier| outlier.host != unit.host));
-            let cut = warm_up.cut;
-            WarmUp { cut, ..DiffInDiff::new(without)?.curve().warm_up() }
-        }
-    };
+    if !left_out.is_empty() {
+        let without = whole.keeping(|host, _| left_out.iter().all(|outlier| outlier.host != host));
+        warm_up = WarmUp { cut: warm_up.cut, ..without.curve().warm_up() };
+    }
 
     let Contrasts { weights, hosts, placebos, share_of_controls } = comparison;
-    // Controls had no patch, so their changes are pure noise (a placebo test). If they scatter more
-    // than the noise model predicts, its variance is scaled up to match.
-    let scatter: f64 = placebos.iter().map(|placebo| (placebo.change / placebo.sd).powi(2)).sum();
-    let inflation =
-        ((scatter + PRIOR_PLACEBOS) / (placebos.len() as f64 + PRIOR_PLACEBOS)).max(1.0);
-    let variance_terms = VarianceTerms::default().plus(&fit.variance_terms(&weights), inflation);
+    // Controls had no patch, so their changes are pure noise. The variance is scaled to match it.
+    let score =
+        |placebo: &HostChange| (placebo.change / placebo.sd).abs().min(FURTHEST_PLACEBO).powi(2);
+    let scatter: f64 = placebos.iter().map(score).sum();
+    let [one, other] =
+        PRIOR_PLACEBOS.map(|prior| (scatter + prior) / (placebos.len() as f64 + prior));
+    let scale = one.max(other);
+    let variance_terms = VarianceTerms::default().plus(&fit.variance_terms(&weights), scale);
     let margin = fit.own.noise.margin(&variance_terms, tail);
     let change = fit.sum(&weights, |cell| cell.value);
     let patched_blocks = || {
@@ -88,6 +97,7 @@ pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>>
         warm_up,
         load_shift: [0, 1].map(|at| fit.sum(&weights, |cell| cell.load[at])),
         pre_trend,
+        restless: restless_excess(&hosts),
         hosts,
     }
     .widened(panel, tail);
@@ -97,14 +107,10 @@ pub(super) fn estimate<'a>(panel: &Panel<'a>, tail: f64) -> Option<Estimate<'a>>
         estimate.allow_for(-lead);
         estimate.allow_for(lead * PRE_TREND_IN_BASELINE);
     }
+    if let Some(change) = estimate.restless {
+        estimate.high = estimate.high.max(change);
+    }
     Some(estimate)
-}
-
-/// The fixed effects and the noise of a panel, fitted on its unpatched cells.
-struct DiffInDiff<'a> {
-    panel: Panel<'a>,
-    common: CommonMovement,
-    own: OwnNoise,
 }
 
 /// The change of the cohort and of each host, as weighted sums of cells.
@@ -118,51 +124,40 @@ struct Contrasts<'a> {
     share_of_controls: f64,
 }
 
-impl<'a> DiffInDiff<'a> {
-    fn new(panel: Panel<'a>) -> Option<Self> {
-        let common = CommonMovement::fit(&panel);
-        let mut units = panel.units.iter().enumerate();
-        units.find(|(at, unit)| unit.side(true).any(|c| common.layout.predicts(*at, c.block)))?;
-        Some(Self { own: common.own_noise(&panel)?, common, panel })
-    }
-
-    /// Drops cells, and fits again if any of them was unpatched.
-    fn keeping(mut self, keep: impl Fn(Option<&str>, &Cell) -> bool) -> Option<Self> {
-        let units = &mut self.panel.units;
-        let same_fit = units.iter().all(|unit| unit.side(false).all(|cell| keep(unit.host, cell)));
-        units.iter_mut().for_each(|unit| unit.cells.retain(|cell| keep(unit.host, cell)));
-        if same_fit { Some(self) } else { Self::new(self.panel) }
-    }
-
-    /// A unit's patched cells that have a control beside them.
-    fn compared(&self, unit: usize) -> impl Iterator<Item = &Cell> + Clone {
-        let cells = self.panel.units[unit].side(true);
-        cells.filter(move |cell| self.common.layout.predicts(unit, cell.block))
-    }
-
+impl<'a> Baseline<'a> {
     fn curve(&self) -> WarmUpCurve<'_> {
         let units = 0..self.panel.units.len();
+        let weight = |unit: usize| self.common.unit_weights[unit];
+        // The variance of a weighted mean is this over the total weight.
+        let factor = |patched: bool| {
+            let own = units.clone().filter(|unit| self.compared(*unit).next().is_some() == patched);
+            weighted_mean(own.map(|unit| (weight(unit), weight(unit) * self.own.factors[unit])))
+        };
+        let of_patched = factor(true).unwrap_or(1.0);
         let cells = units.clone().flat_map(|unit| self.compared(unit));
-        let of_controls = mean(cells.map(|cell| self.common.layout.counts[cell.block].recip()));
-        let patched = units.clone().filter(|unit| self.compared(*unit).next().is_some());
-        let factor = mean(patched.map(|unit| self.own.factors[unit])).unwrap_or(1.0);
+        let of_controls = mean(cells.map(|cell| self.common.mass[cell.block].recip()))
+            .unwrap_or(1.0)
+            * factor(false).unwrap_or(of_patched);
         let residuals =
             |unit| self.compared(unit).map(move |cell| (cell, self.common.residual(unit, cell)));
-        let variance = |hosts: f64| factor / hosts + of_controls.unwrap_or(1.0);
-        WarmUpCurve::new(self.panel.grid, units.map(residuals), &self.own.noise, variance)
+        let variance = |mass: f64| of_patched / mass + of_controls;
+        WarmUpCurve::new(self.panel.grid, units.map(residuals), weight, &self.own.noise, variance)
     }
 
-    fn compare(&self) -> Option<Contrasts<'a>> {
+    fn compare(&self, judged: &[usize]) -> Option<Contrasts<'a>> {
         let units = &self.panel.units;
-        let enough = |unit: &usize| {
-            self.compared(*unit).count() >= self.panel.grid.fewest_patched()
+        let has_both_sides = |unit: &usize| {
+            self.compared(*unit).next().is_some()
                 && units[*unit].side(false).count() >= FEWEST_BLOCKS
         };
-        let judged: Vec<_> = (0..units.len()).filter(enough).collect();
+        let judged: Vec<_> = judged.iter().copied().filter(has_both_sides).collect();
         let mut patched = vec![0.0; self.panel.grid.blocks()];
-        judged.iter().flat_map(|&unit| self.compared(unit)).for_each(|c| patched[c.block] += 1.0);
+        for &unit in &judged {
+            self.compared(unit)
+                .for_each(|cell| patched[cell.block] += self.common.unit_weights[unit]);
+        }
         // A block with few controls for its patched hosts says less.
-        let controls = &self.common.layout.counts;
+        let controls = &self.common.mass;
         let precision =
             |cell: &Cell| controls[cell.block] / (controls[cell.block] + patched[cell.block]);
 
@@ -170,14 +165,19 @@ impl<'a> DiffInDiff<'a> {
         let mut direct: Weights = vec![Vec::new(); units.len()];
         for &unit in &judged {
             let after: f64 = self.compared(unit).map(precision).sum();
-            let before = units[unit].side(false).count() as f64;
+            let recency = &self.common.block_weights;
+            let before: f64 = units[unit].side(false).map(|cell| recency[cell.block]).sum();
             direct[unit] = self.compared(unit).map(|c| (c.block, precision(c) / after)).collect();
-            let baseline = units[unit].side(false).map(|cell| (cell.block, -1.0 / before));
+            let baseline =
+                units[unit].side(false).map(|cell| (cell.block, -recency[cell.block] / before));
             let sd = self.sd(unit, &merged(baseline, &direct[unit]));
             let residuals =
                 self.compared(unit).map(|c| (precision(c), self.common.residual(unit, c)));
             let (host, change) = (units[unit].host, weighted_mean(residuals)?);
-            let weight = after * before / (after + before);
+            // Its weight for calm, and more for having longer stretches on both sides of its patch.
+            let length =
+                self.own.factors[unit] / (sd * sd) * after / self.compared(unit).count() as f64;
+            let weight = self.common.unit_weights[unit] * length;
             hosts.push(HostChange { unit, host, change, sd, weight });
         }
         let total: f64 = hosts.iter().map(|host| host.weight).sum();
@@ -197,8 +197,10 @@ impl<'a> DiffInDiff<'a> {
     fn with_implied(&self, direct: &Weights) -> Weights {
         let implied = self.common.layout.project(direct);
         let of_unit = |(unit, direct): (usize, &Vec<_>)| {
-            let cells = self.panel.units[unit].side(false);
-            merged(cells.map(|cell| (cell.block, -implied.at(unit, cell.block))), direct)
+            let blocks = self.panel.units[unit].side(false).map(|cell| cell.block);
+            let weight =
+                |block: usize| self.common.unit_weights[unit] * self.common.block_weights[block];
+            merged(blocks.map(|block| (block, -implied.at(unit, block) * weight(block))), direct)
         };
         direct.iter().enumerate().map(of_unit).collect()
     }

@@ -60,7 +60,7 @@ fn likeliest_fall(panel: &Panel, overall: &Estimate, tolerance: f64) -> Option<u
     let common = CommonMovement::fit(panel);
     let mut by_block = vec![Vec::new(); panel.grid.blocks()];
     // Once the controls have run out, the common movement is taken to stay where it was.
-    let seen = (0..by_block.len()).rev().filter(|block| common.layout.counts[*block] > 0.0);
+    let seen = (0..by_block.len()).rev().filter(|block| common.mass[*block] > 0.0);
     let recent = if overall.design == Design::Controlled {
         by_block.len() / RECENT_PART + 1
     } else {

@@ -40,10 +40,12 @@ pub(super) struct Estimate<'a> {
     /// The first and last patched blocks that count.
     pub(super) blocks: (usize, usize),
     pub(super) warm_up: WarmUp,
-    /// The log load of the patched side less that of the other, and the same for its square.
+    /// The log load of the patched side less that of the other, and the same for its bend.
     pub(super) load_shift: [f64; 2],
     /// How far the patched hosts had moved from the controls just before the patch, if clearly.
     pub(super) pre_trend: Option<f64>,
+    /// The change of the restless hosts, if it is clearly above the others'.
+    pub(super) restless: Option<f64>,
 }
 
 impl Estimate<'_> {

@@ -1,6 +1,6 @@
 //! Says in words what was compared, and what was left out and why.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::before_after::FEWEST_BASELINE_BLOCKS;
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
@@ -22,6 +22,9 @@ const NOTABLE_LOAD_SHIFT_PCT: f64 = 3.0;
 /// Warm-up is mentioned when it accounts for more than this share of the interval's width.
 const NOTABLE_WARM_UP_SHARE: f64 = 0.5;
 
+/// Hosts' weights are about the same while the largest is under this many times the smallest.
+const EVEN_WEIGHTS: f64 = 1.5;
+
 /// The comparison in a few words, for a table.
 pub(super) fn compared_with(found: &Measurement) -> Option<String> {
     let (estimate, grid) = (found.estimate.as_ref()?, found.panel.as_ref()?.grid);
@@ -41,6 +44,7 @@ pub(super) fn sentences(found: &Measurement, history: &PatchHistory) -> Vec<Stri
     match (&found.panel, &found.estimate) {
         (Some(panel), Some(estimate)) => {
             lines.extend(comparison(panel, estimate));
+            lines.extend(weights(estimate));
             lines.extend(left_out(found, panel, estimate));
             lines.extend(caveats(found, panel, estimate));
         }
@@ -104,6 +108,26 @@ fn comparison(panel: &Panel, estimate: &Estimate) -> Vec<String> {
         lines.push(format!("Patched and unpatched hosts last ran side by side at {to}; the verdict is the one they gave."));
     }
     lines
+}
+
+/// Which patched hosts the estimate mostly rests on.
+fn weights(estimate: &Estimate) -> Option<String> {
+    let mut shares = BTreeMap::<&str, f64>::new();
+    for host in estimate.hosts.iter().filter(|_| estimate.design == Design::Controlled) {
+        *shares.entry(host.host?).or_default() += host.weight;
+    }
+    let mut shares = Vec::from_iter(shares);
+    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let ([(_, most), .., (_, least)], all) = (&shares[..], shares.len()) else { return None };
+    if *most < EVEN_WEIGHTS * least {
+        return Some("The patched hosts carry about the same weight.".to_owned());
+    }
+    let named: Vec<_> =
+        shares.iter().map(|(host, share)| format!("{host} {:.0}%", 100.0 * share)).collect();
+    Some(format!(
+        "Calm hosts, and those patched for longer, carry more of the weight: {}.",
+        list(&named, MOST_NAMES, all)
+    ))
 }
 
 fn left_out(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<String> {
@@ -176,6 +200,12 @@ fn caveats(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<Strin
             "The patched hosts had already moved {:+.1}% against the others before their patch; the \
              interval is wider for it.",
             found.change_pct(lead)
+        ));
+    }
+    if let Some(change) = estimate.restless {
+        lines.push(format!(
+            "The restless hosts moved {:+.1}%, clearly more than the calm ones; the interval reaches that far.",
+            found.change_pct(change)
         ));
     }
     if estimate.warm_up.late_change != 0.0 {

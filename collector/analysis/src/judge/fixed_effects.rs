@@ -8,15 +8,19 @@ const CONVERGED: f64 = 1e-16;
 /// effects are determined only up to a constant.
 const FLAT: f64 = 1e-12;
 
-/// Which columns each row has a number in.
+/// Which columns each row has a number in, and how much each of those cells weighs.
+#[derive(Clone)]
 pub(super) struct TwoWayLayout {
-    rows: Vec<Vec<usize>>,
-    /// How many rows have each column.
-    pub(super) counts: Vec<f64>,
+    /// Pairs of column and weight.
+    rows: Vec<Vec<(usize, f64)>>,
+    row_weights: Vec<f64>,
+    /// The total weight of each column. With equal weights, that is how many rows have it.
+    pub(super) column_weights: Vec<f64>,
     /// Columns that no chain of rows connects are in different groups, and cannot be compared.
     groups: Vec<usize>,
 }
 
+#[derive(Clone)]
 pub(super) struct FixedEffects {
     pub(super) rows: Vec<f64>,
     pub(super) columns: Vec<f64>,
@@ -25,12 +29,34 @@ pub(super) struct FixedEffects {
 impl TwoWayLayout {
     /// Takes each row as pairs of column and value.
     pub(super) fn fit(table: &[Vec<(usize, f64)>], columns: usize) -> (Self, FixedEffects) {
-        let rows =
-            table.iter().map(|row| row.iter().map(|(column, _)| *column).collect()).collect();
-        let mut layout = Self { rows, counts: vec![0.0; columns], groups: (0..columns).collect() };
-        for row in table {
-            for &(column, _) in row {
-                layout.counts[column] += 1.0;
+        Self::fit_weighted(table, columns, |_, _| 1.0)
+    }
+
+    /// The same, with a positive weight for each row and column.
+    pub(super) fn fit_weighted(
+        table: &[Vec<(usize, f64)>],
+        columns: usize,
+        weight: impl Fn(usize, usize) -> f64,
+    ) -> (Self, FixedEffects) {
+        let map = |cell: &dyn Fn(f64, f64) -> f64| -> Vec<Vec<_>> {
+            let row = |(at, row): (usize, &Vec<(usize, f64)>)| {
+                row.iter()
+                    .map(|&(column, value)| (column, cell(weight(at, column), value)))
+                    .collect()
+            };
+            table.iter().enumerate().map(row).collect()
+        };
+        let (rows, weighted) = (map(&|weight, _| weight), map(&|weight, value| weight * value));
+        let row_weights = rows.iter().map(|row| row.iter().map(|cell| cell.1).sum()).collect();
+        let mut layout = Self {
+            rows,
+            row_weights,
+            column_weights: vec![0.0; columns],
+            groups: (0..columns).collect(),
+        };
+        for row in &layout.rows {
+            for &(column, weight) in row {
+                layout.column_weights[column] += weight;
                 let (keep, merge) = (layout.groups[row[0].0], layout.groups[column]);
                 if keep != merge {
                     layout
@@ -41,21 +67,21 @@ impl TwoWayLayout {
                 }
             }
         }
-        let effects = layout.project(table);
+        let effects = layout.project(&weighted);
         (layout, effects)
     }
 
     /// Whether the fit predicts a value for this row and column.
     pub(super) fn predicts(&self, row: usize, column: usize) -> bool {
-        self.rows[row].first().is_some_and(|own| self.groups[*own] == self.groups[column])
+        self.rows[row].first().is_some_and(|own| self.groups[own.0] == self.groups[column])
     }
 
-    /// The effects whose fitted values have the same row and column sums as `table`.
+    /// The effects whose weighted fitted values have the same row and column sums as `table`.
     ///
-    /// For observations this is the least-squares fit. For weights on predictions, it gives the
-    /// weight with which each observation enters their sum.
+    /// For weighted observations this is the least-squares fit. For weights on predictions, it gives
+    /// the weight with which each observation enters their sum, once multiplied by the cell's own.
     pub(super) fn project(&self, table: &[Vec<(usize, f64)>]) -> FixedEffects {
-        let mut column_sums = vec![0.0; self.counts.len()];
+        let mut column_sums = vec![0.0; self.column_weights.len()];
         table.iter().flatten().for_each(|&(column, value)| column_sums[column] += value);
         let row_sums: Vec<_> =
             table.iter().map(|row| row.iter().map(|cell| cell.1).sum()).collect();
@@ -65,12 +91,12 @@ impl TwoWayLayout {
     /// Eliminates the rows, then solves for the columns by conjugate gradients.
     pub(super) fn solve(&self, row_sums: &[f64], mut residual: Vec<f64>) -> FixedEffects {
         let scale = dot(&residual, &residual) + dot(row_sums, row_sums);
-        for (row, sum) in self.rows.iter().zip(row_sums) {
-            let share = sum / row.len() as f64;
-            row.iter().for_each(|&column| residual[column] -= share);
+        for ((row, total), sum) in self.rows.iter().zip(&self.row_weights).zip(row_sums) {
+            row.iter().for_each(|&(column, weight)| residual[column] -= weight * sum / total);
         }
         let scaled = |residual: &[f64]| -> Vec<f64> {
-            residual.iter().zip(&self.counts).map(|(left, count)| left / count.max(1.0)).collect()
+            let scale = |(left, total): (&f64, &f64)| if *total > 0.0 { left / total } else { 0.0 };
+            residual.iter().zip(&self.column_weights).map(scale).collect()
         };
         let mut columns = vec![0.0; residual.len()];
         let mut direction = scaled(&residual);
@@ -95,19 +121,27 @@ impl TwoWayLayout {
                 .zip(next)
                 .for_each(|(old, new)| *old = new + size / previous * *old);
         }
-        let level = |(row, sum): (&Vec<usize>, &f64)| {
-            (sum - row.iter().map(|&column| columns[column]).sum::<f64>()) / row.len().max(1) as f64
+        let level = |(row, sum): (usize, &f64)| match self.rows[row].is_empty() {
+            true => 0.0,
+            false => sum / self.row_weights[row] - self.row_mean(row, &columns),
         };
-        FixedEffects { rows: self.rows.iter().zip(row_sums).map(level).collect(), columns }
+        FixedEffects { rows: row_sums.iter().enumerate().map(level).collect(), columns }
     }
 
     fn apply(&self, columns: &[f64]) -> Vec<f64> {
-        let mut image: Vec<_> = columns.iter().zip(&self.counts).map(|(a, b)| a * b).collect();
-        for row in &self.rows {
-            let mean = row.iter().map(|&column| columns[column]).sum::<f64>() / row.len() as f64;
-            row.iter().for_each(|&column| image[column] -= mean);
+        let mut image: Vec<_> =
+            columns.iter().zip(&self.column_weights).map(|(a, b)| a * b).collect();
+        for (at, row) in self.rows.iter().enumerate() {
+            let mean = self.row_mean(at, columns);
+            row.iter().for_each(|&(column, weight)| image[column] -= weight * mean);
         }
         image
+    }
+
+    fn row_mean(&self, row: usize, columns: &[f64]) -> f64 {
+        let sum: f64 =
+            self.rows[row].iter().map(|&(column, weight)| weight * columns[column]).sum();
+        sum / self.row_weights[row]
     }
 }
 

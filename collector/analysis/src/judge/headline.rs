@@ -26,38 +26,8 @@ pub(super) fn measure_all<'a>(
     question: TestPlan<'_, 'a>,
 ) -> (Vec<Measurement<'a>>, Vec<Part>) {
     let roles = Roles::of(series, question.history);
-    let mut groups: BTreeMap<_, Vec<&Series>> = BTreeMap::new();
-    for &one in series {
-        groups
-            .entry((stream(one), &one.metric, &one.unit, one.higher_is_better, roles.rank(one)))
-            .or_default()
-            .push(one);
-    }
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.retain(|group| group.iter().any(|one| roles.is_tested(one, question.history)));
-    let mut busyness = BTreeMap::new();
-    for group in &groups {
-        let known = busyness.entry(stream(group[0])).or_insert((false, i32::MIN));
-        *known = (group[0].metric == THROUGHPUT, traffic(group)).max(*known);
-    }
-    groups.sort_by_key(|group| {
-        let one = group[0];
-        let name = one.metric.to_lowercase();
-        let is_timing = TIMINGS.iter().any(|word| name.contains(word));
-        let latency = match Metric::named(&one.metric).map(|metric| metric.purpose) {
-            Some(Purpose::Latency(rank)) => rank,
-            _ => u8::MAX - u8::from(is_timing),
-        };
-        (
-            fallback_rank(one),
-            source_rank(one),
-            Reverse(busyness[&stream(one)].1),
-            stream(one),
-            latency,
-            roles.rank(one),
-        )
-    });
-
+    let groups =
+        ranked(series, |one| roles.rank(one), |one| roles.is_tested(one, question.history));
     let count = groups.len();
     let mut found: Vec<Measurement> = Vec::new();
     for group in groups {
@@ -96,6 +66,46 @@ pub(super) fn measure_all<'a>(
         found[..=headline].rotate_right(1);
     }
     (found, by_role)
+}
+
+/// The series of each metric, stream and role that any `is_tested` of, the preferred ones first.
+pub(super) fn ranked<'a>(
+    series: &[&'a Series],
+    role_rank: impl Fn(&Series) -> usize,
+    is_tested: impl Fn(&Series) -> bool,
+) -> Vec<Vec<&'a Series>> {
+    let mut groups: BTreeMap<_, Vec<&Series>> = BTreeMap::new();
+    for &one in series {
+        groups
+            .entry((stream(one), &one.metric, &one.unit, one.higher_is_better, role_rank(one)))
+            .or_default()
+            .push(one);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.retain(|group| group.iter().any(|one| is_tested(one)));
+    let mut busyness = BTreeMap::new();
+    for group in &groups {
+        let known = busyness.entry(stream(group[0])).or_insert((false, i32::MIN));
+        *known = (group[0].metric == THROUGHPUT, traffic(group)).max(*known);
+    }
+    groups.sort_by_key(|group| {
+        let one = group[0];
+        let name = one.metric.to_lowercase();
+        let is_timing = TIMINGS.iter().any(|word| name.contains(word));
+        let latency = match Metric::named(&one.metric).map(|metric| metric.purpose) {
+            Some(Purpose::Latency(rank)) => rank,
+            _ => u8::MAX - u8::from(is_timing),
+        };
+        (
+            fallback_rank(one),
+            source_rank(one),
+            Reverse(busyness[&stream(one)].1),
+            stream(one),
+            latency,
+            role_rank(one),
+        )
+    });
+    groups
 }
 
 /// The first metric with an interval, unless an equally trusted one is clearly far worse.

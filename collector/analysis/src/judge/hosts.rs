@@ -36,6 +36,12 @@ const SPREAD_SIZES: i32 = 26;
 /// Degrees of freedom at which Student's t stands in for a normal distribution.
 const NEARLY_NORMAL: f64 = 1e4;
 
+/// The most restless half and quarter of the hosts are each compared with the others.
+const RESTLESS_PARTS: [usize; 2] = [2, 4];
+
+/// How many standard deviations show that they pay more.
+const RESTLESS_SDS: f64 = 3.0;
+
 /// One host's change.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct HostChange<'a> {
@@ -66,13 +72,35 @@ pub(super) fn outliers<'a>(hosts: &[HostChange<'a>]) -> Vec<HostChange<'a>> {
     if far.len() <= hosts.len().div_ceil(HOSTS_PER_OUTLIER) { far } else { Vec::new() }
 }
 
+/// The change of the restless hosts, if it is clearly above the others'. They have little weight in
+/// the cohort's change, which would otherwise hide a cost that only they pay.
+pub(super) fn restless_excess(hosts: &[HostChange]) -> Option<f64> {
+    let mut hosts = hosts.to_vec();
+    hosts.sort_by(|a, b| b.sd.total_cmp(&a.sd));
+    let mean_and_variance = |hosts: &[HostChange]| {
+        let pairs = || hosts.iter().map(|host| (host.sd.powi(-2), host.change));
+        Some((
+            weighted_mean(pairs())?,
+            pairs().map(|(precision, _)| precision).sum::<f64>().recip(),
+        ))
+    };
+    let excess = |part: usize| {
+        let (restless, calm) = hosts.split_at(hosts.len() / part);
+        let ((high, high_variance), (low, low_variance)) =
+            (mean_and_variance(restless)?, mean_and_variance(calm)?);
+        (high - low > RESTLESS_SDS * (high_variance + low_variance).sqrt()).then_some(high)
+    };
+    RESTLESS_PARTS.into_iter().filter_map(excess).reduce(f64::max)
+}
+
 /// What hosts that differ by more than their noise add, in quadrature, to the margin of their mean.
 ///
 /// This is a random-effects model. The true spread between hosts is unknown, so each size of it is
 /// weighted by its posterior probability. Few hosts cannot rule out a large spread, and the margin
 /// then has a long tail.
 pub(super) fn spread_margin(hosts: &[HostChange], tail: f64) -> f64 {
-    let Some(noise) = median(hosts.iter().map(|host| host.sd)).filter(|_| hosts.len() > 1) else {
+    let log_noise = weighted_mean(hosts.iter().map(|host| (host.weight, host.sd.ln())));
+    let Some(noise) = log_noise.map(f64::exp).filter(|_| hosts.len() > 1) else {
         return 0.0;
     };
     let variance = |spread: f64| -> f64 {

@@ -40,7 +40,7 @@ pub fn judge_with_series(
     // Selecting the headline's points a second time is cheaper than holding on to those of every
     // metric until it is known which one leads.
     let with_series = |(impact, headline): (Impact, Vec<_>)| {
-        let selected = TimeGrid::new(&headline, &history, options.window_ms);
+        let selected = TimeGrid::new(&headline, &history, options);
         let segments = selected.map(|(_, segments)| segments).unwrap_or_default();
         // A stretch that is patched throughout, after another rollout, is compared with nothing.
         let used = segments

@@ -1,10 +1,9 @@
 //! Judges one metric of one cohort, by the best comparison that its data allow.
 
-use super::ended::{
-    EndedCost, {self},
-};
+use super::ended::{self, EndedCost};
 use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
-use super::panel::{Panel, Reference};
+use super::panel::{Panel, Reference, Unit};
+
 use super::time_grid::TimeGrid;
 use super::{Options, before_after, controlled, replaced};
 use crate::history::PatchHistory;
@@ -25,6 +24,16 @@ const LOPSIDED: f64 = 1.2;
 
 /// No wait is suggested that is over this many times the length of the data so far.
 const LONGEST_WAIT: f64 = 10.0;
+
+/// The probability, on each side, that a plain 95% interval misses.
+const PLAIN_TAIL: f64 = 0.025;
+
+/// A plain interval is seldom under this share of a widened one, so it is not worked out where even
+/// that would not fit inside the tolerance.
+const LEAST_PLAIN_SHARE: f64 = 0.55;
+
+/// A way of comparing. It takes the probability with which each end of its interval may miss.
+type Method<'a> = fn(&Panel<'a>, f64) -> Option<Estimate<'a>>;
 
 /// How one metric is to be judged.
 #[derive(Clone, Copy)]
@@ -53,8 +62,29 @@ pub(super) struct Measurement<'a> {
 
 impl<'a> Measurement<'a> {
     pub(super) fn new(series: Vec<&'a Series>, plan: TestPlan<'_, 'a>) -> Self {
+        let found = Self::with_tail(series, plan, TimeGrid::tail);
+        // The widening for repeated looks guards against false alarms, and `no_change` is none. So
+        // it is given where the plain 95% interval allows it.
+        let may_clear = |estimate: &Estimate| {
+            let [low, high] = [estimate.low, estimate.high]
+                .map(|end| estimate.change + (end - estimate.change) * LEAST_PLAIN_SHARE);
+            found.verdict() != Verdict::NoChange && found.verdict_of(low, high) == Verdict::NoChange
+        };
+        let plain = found
+            .estimate
+            .as_ref()
+            .is_some_and(may_clear)
+            .then(|| Self::with_tail(found.series.clone(), plan, |_, _| PLAIN_TAIL));
+        plain.filter(|plain| plain.verdict() == Verdict::NoChange).unwrap_or(found)
+    }
+
+    fn with_tail(
+        series: Vec<&'a Series>,
+        plan: TestPlan<'_, 'a>,
+        tail: fn(&TimeGrid, Design) -> f64,
+    ) -> Self {
         let TestPlan { history, options, tests, use_load, machine_sd } = plan;
-        let selected = TimeGrid::new(&series, history, options.window_ms);
+        let selected = TimeGrid::new(&series, history, options);
         let tolerance_pct = options.tolerance_pct;
         let mut found = Self {
             series,
@@ -66,18 +96,19 @@ impl<'a> Measurement<'a> {
             tolerance_pct,
         };
         let Some((grid, segments)) = selected else { return found };
-        let tail = grid.tail() / tests.max(1) as f64;
+        let tail_of = |design| tail(&grid, design) / tests.max(1) as f64;
 
         let own = Panel::new(grid, &segments, Reference::Own, use_load);
-        found.consider(|| {
-            Some(controlled::estimate(&own, tail)?.across_machines(&own, machine_sd, tail))
-        });
-        found.consider(|| {
-            Some(before_after::estimate(&own, tail)?.across_machines(&own, machine_sd, tail))
-        });
+        let compare = |method: Method<'a>, design| {
+            Some(method(&own, tail_of(design))?.across_machines(&own, machine_sd, tail_of(design)))
+        };
+        found.consider(|| compare(controlled::estimate, Design::Controlled));
+        if !found.controls_speak(&own) {
+            found.consider(|| compare(before_after::estimate, Design::BeforeAfter));
+        }
         if let Some(overall) = &found.estimate
             && let Some((ended_cost, now)) =
-                ended::find(&own, overall, (tolerance_pct / 100.0).ln_1p(), tail)
+                ended::find(&own, overall, (tolerance_pct / 100.0).ln_1p(), tail_of(overall.design))
         {
             (found.ended_cost, found.estimate) = (Some(ended_cost), Some(now));
         }
@@ -87,12 +118,31 @@ impl<'a> Measurement<'a> {
             && segments.iter().any(|t| t.born_patched)
         {
             let peers = Panel::new(grid, &segments, Reference::Peers, use_load);
-            found.consider(|| replaced::estimate(&peers, tail));
+            found.consider(|| replaced::estimate(&peers, tail_of(Design::Replaced)));
             if found.estimate.as_ref().is_none_or(|estimate| estimate.design == Design::Replaced) {
                 found.panel = Some(peers);
             }
         }
         found
+    }
+
+    /// Whether the controls have the last word, even where that is "not yet known". They lose it
+    /// only by running out while the patched hosts' caches could still be cold.
+    fn controls_speak(&self, panel: &Panel) -> bool {
+        let grid = panel.grid;
+        let is_recent = |block: usize| block + FEWEST_BLOCKS >= grid.blocks();
+        let Some(estimate) = &self.estimate else {
+            let is_control = |unit: &&Unit| {
+                unit.cells.last().is_some_and(|cell| !cell.patched && is_recent(cell.block))
+            };
+            return panel
+                .units
+                .iter()
+                .filter(is_control)
+                .any(|unit| unit.cells.len() > 2 * grid.fewest_patched());
+        };
+        let last = estimate.blocks.1;
+        is_recent(last) || grid.middle_of(last) - grid.first_patched >= grid.slowest_warm_up()
     }
 
     pub(super) fn of_role(self, role: Option<String>) -> Self {

@@ -7,6 +7,7 @@
 //!
 //! All of it works in logarithms that are signed so that higher is worse.
 
+mod baseline;
 mod before_after;
 mod clusters;
 mod common;
@@ -21,7 +22,10 @@ mod interrupted;
 mod judged;
 mod measure;
 mod noise;
+mod own_cycles;
 mod panel;
+mod placebo;
+pub(crate) mod rehearsal;
 mod replaced;
 mod roles;
 mod segments;
@@ -32,6 +36,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::judged::{JudgedPoint, JudgedSeries, judge_with_series};
 use self::measure::{Measurement, TestPlan};
+pub use self::time_grid::SHORTEST_UNCONTROLLED_BASELINE;
 use crate::distributions::normal_quantile;
 use crate::history::PatchHistory;
 use crate::time::in_words;
@@ -50,6 +55,9 @@ pub struct Options {
     /// How much to use on each side of a host's patch. By default that is seven runs of data that
     /// come once a day or less often, and all of any other data.
     pub window_ms: Option<i64>,
+    /// How long the hosts were measured before the patch, where only the end of that is given. The
+    /// longer that is, the slower a warm-up is allowed for.
+    pub history_ms: Option<i64>,
 }
 
 impl Default for Options {
@@ -58,6 +66,7 @@ impl Default for Options {
             by: vec![label::INSTANCE_TYPE.to_owned()],
             tolerance_pct: DEFAULT_TOLERANCE_PCT,
             window_ms: None,
+            history_ms: None,
         }
     }
 }
@@ -87,7 +96,9 @@ fn judge_cohorts<'a>(
         let (impact, headline) = judge_cohort(&series, plan)?;
         Some((Impact { rollout: history.rollout.to_owned(), cohort, ..impact }, headline))
     };
-    cohorts.into_iter().filter_map(impact).collect()
+    let (mut impacts, series): (Vec<_>, Vec<_>) = cohorts.into_iter().filter_map(impact).unzip();
+    crate::pool(&mut impacts);
+    impacts.into_iter().zip(series).collect()
 }
 
 fn judge_cohort<'a>(
@@ -192,13 +203,17 @@ fn by_host(headline: &Measurement) -> Vec<Part> {
     let mut hosts: Vec<_> = estimate.hosts.iter().chain(&estimate.outliers).collect();
     hosts.retain(|host| had_patch.contains(&host.host));
     hosts.sort_by_key(|host| host.host);
-    let z = normal_quantile(panel.grid.tail() / hosts.len().max(1) as f64);
+    let z = normal_quantile(panel.grid.tail(estimate.design) / hosts.len().max(1) as f64);
     let part = |host: &hosts::HostChange| {
         let below = (estimate.change - estimate.low).hypot(z * host.sd);
         let above = (estimate.high - estimate.change).hypot(z * host.sd);
         let cost = [host.change - below, host.change, host.change + above];
         let name = host.host?.to_owned();
-        Some(Part { kind: PartKind::Host, name, ..headline.part_for(Some(cost)) })
+        let is_counted =
+            estimate.hosts.iter().any(|one| one.unit == host.unit && one.host == host.host);
+        let weight_pct = (estimate.design == estimate::Design::Controlled)
+            .then_some(if is_counted { 100.0 * host.weight } else { 0.0 });
+        Some(Part { kind: PartKind::Host, name, weight_pct, ..headline.part_for(Some(cost)) })
     };
     hosts.into_iter().filter_map(part).collect()
 }

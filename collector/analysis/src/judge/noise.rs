@@ -44,6 +44,7 @@ pub(super) struct NoiseModel {
 }
 
 /// The mixes that fit some series: each with its weight and its variance.
+#[derive(Clone)]
 pub(super) struct Noise {
     models: Vec<(f64, (NoiseModel, f64))>,
     degrees_of_freedom: f64,

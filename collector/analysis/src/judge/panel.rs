@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::segments::{Observation, SeriesSegment};
 use super::time_grid::TimeGrid;
-use crate::load::{LoadCurve, LoadFit, PERIODS};
+use crate::load::{LoadCurve, LoadFit, PERIODS, bend};
 use crate::stats::{mean, point_noise};
 use crate::{label, spikes};
 
@@ -41,7 +41,7 @@ pub(super) struct Cell {
     pub(super) block: usize,
     /// How far the log value is from its reference. Higher is worse.
     pub(super) value: f64,
-    /// The mean log load, counted from its reference, and the mean of its square.
+    /// The mean log load, counted from its reference, and the mean of its bend.
     pub(super) load: [f64; 2],
     pub(super) patched: bool,
     /// The time from the host's last event to the cell's first point.
@@ -157,7 +157,7 @@ impl<'a> Panel<'a> {
             Some(Cell {
                 block: self.grid.block_of(point.time),
                 value: point.value - centre.value - curve.at(load),
-                load: [load, load * load],
+                load: [load, bend(load)],
                 patched: point.patched,
                 age: point.age,
             })

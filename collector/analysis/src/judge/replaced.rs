@@ -73,16 +73,16 @@ type GroupDifference<'a> = (Panel<'a>, Estimate<'a>, Vec<f64>);
 fn side_by_side<'a>(panel: &Panel<'a>, tail: f64) -> Option<GroupDifference<'a>> {
     let common = CommonMovement::fit(panel);
     let own = common.own_noise(panel)?;
-    let beside = |block: usize| common.layout.counts[block] > 0.0;
+    let beside = |block: usize| common.mass[block] > 0.0;
     let residuals = panel.units.iter().map(|unit| {
         let cells = unit.side(true).filter(|cell| beside(cell.block));
         cells.map(|cell| (cell, cell.value - common.effects.columns[cell.block]))
     });
-    let controls =
-        residuals.clone().flatten().map(|(cell, _)| common.layout.counts[cell.block].recip());
+    let controls = residuals.clone().flatten().map(|(cell, _)| common.mass[cell.block].recip());
     let of_controls = mean(controls)?;
     let warm_up =
-        WarmUpCurve::new(panel.grid, residuals, &own.noise, |n| 1.0 / n + of_controls).warm_up();
+        WarmUpCurve::new(panel.grid, residuals, |_| 1.0, &own.noise, |n| 1.0 / n + of_controls)
+            .warm_up();
 
     let mut panel = panel.filtered(|_, cell| warm_up.is_over(cell));
     panel.units.retain(|unit| unit.cells.len() >= FEWEST_BLOCKS);

@@ -2,15 +2,25 @@
 
 use std::f64::consts::TAU;
 
-use super::clusters;
-use super::estimate::FEWEST_BLOCKS;
+use super::estimate::{Design, FEWEST_BLOCKS};
 use super::segments::SeriesSegment;
+use super::{Options, clusters};
 use crate::history::PatchHistory;
-use crate::time::{DAY, HOUR, MINUTE, spacing};
+use crate::time::{DAY, HOUR, MINUTE, median_gap, spacing};
 use crate::{PatchEvent, Series};
 
 /// Points are merged until there are no more blocks than this.
 const MOST_BLOCKS: i64 = 256;
+
+/// A young rollout is cut into at least this many blocks where its points allow, so that it is
+/// judged within minutes. The baseline is then only as long as [`MOST_BLOCKS`] of them.
+const FEWEST_YOUNG_BLOCKS: i64 = 4;
+
+/// Without controls the baseline must show the daily cycle, so it is never cut shorter than this.
+pub const SHORTEST_UNCONTROLLED_BASELINE: i64 = 2 * DAY;
+
+/// Measurements that go on for longer than this each day are no nightly run.
+const SHORTEST_PART_OF_DAY: i64 = 2 * HOUR;
 
 /// How many runs of nightly data are used on each side of a patch.
 const NIGHTS: i64 = 7;
@@ -39,7 +49,11 @@ const HISTORY_PER_WARM_UP: i64 = 20;
 /// all looks at a rollout together miss under 5% of the time.
 const TAIL: f64 = 0.006;
 
-/// The same for a week of nightly runs, which offers only five looks. It is set by simulation too.
+/// The same for a comparison with controls, with a point every hour. Closer points offer more looks,
+/// so it falls with the square of their spacing, down to the second figure.
+const CONTROLLED_TAIL: (f64, f64) = (0.012, 0.002);
+
+/// The same for a week of nightly runs, which offers only five looks.
 const TAIL_OF_FEW_LOOKS: f64 = 0.0125;
 
 /// Runs whose spacing is within this of a day are daily.
@@ -67,6 +81,8 @@ pub(super) struct TimeGrid {
     pub(super) block: i64,
     /// How much is used on each side of a patch, if there is a limit.
     pub(super) window: Option<i64>,
+    /// How much of the time before the patch has measurements, inside the span or before it.
+    measured_history: i64,
 }
 
 impl TimeGrid {
@@ -74,12 +90,15 @@ impl TimeGrid {
     pub(super) fn new<'a>(
         series: &[&'a Series],
         history: &PatchHistory<'a>,
-        window: Option<i64>,
+        options: &Options,
     ) -> Option<(Self, Vec<SeriesSegment<'a>>)> {
-        let spacing = usual_spacing(series)?;
         let arrivals = series.iter().filter_map(|series| history.arrival(series));
         let arrival = arrivals.clone().map(|event| event.time).min()?;
-        let window = window.map(|window| window.clamp(1, LONGEST_WINDOW));
+        let waits =
+            |one: &&Series| history.arrival(one).is_none_or(|event| event.time - arrival > DAY / 2);
+        let is_staged = series.iter().any(waits);
+        let spacing = usual_spacing(series, is_staged)?;
+        let window = options.window_ms.map(|window| window.clamp(1, LONGEST_WINDOW));
         let window = window.or((spacing >= DAY).then_some(NIGHTS * spacing));
 
         let mut segments = Vec::new();
@@ -111,30 +130,52 @@ impl TimeGrid {
         }
         let begins =
             segments.iter().filter_map(|one| one.observations.first()).map(|s| s.time).min()?;
-        clusters::drop_cold_baselines(&mut segments, history, slowest_warm_up(arrival - begins));
+        clusters::drop_cold_baselines(
+            &mut segments,
+            history,
+            slowest_warm_up(options.history_ms.unwrap_or(arrival - begins)),
+        );
         clusters::inherit_baselines(&mut segments);
         segments.retain(|segment| !segment.observations.is_empty());
 
-        let first = segments
-            .iter()
-            .filter_map(|segment| segment.observations.first())
-            .map(|s| s.time)
-            .min()?;
-        let last = segments
-            .iter()
-            .filter_map(|segment| segment.observations.last())
-            .map(|s| s.time)
-            .max()?;
+        let (first, last) = span_of(&segments)?;
         let mut block = spacing;
         while (last - first) / block >= MOST_BLOCKS {
             block *= 2;
         }
+        let measured_history =
+            options.history_ms.unwrap_or_else(|| measured_time(&segments, (first, arrival), block));
+
+        let coarse = block;
+        let least_baseline = if is_staged { 0 } else { SHORTEST_UNCONTROLLED_BASELINE };
+        while block > spacing
+            && last - first_patched < FEWEST_YOUNG_BLOCKS * block
+            && MOST_BLOCKS * block / 2 >= least_baseline
+        {
+            block /= 2;
+        }
+        if block < coarse {
+            for segment in &mut segments {
+                segment.observations.retain(|point| last - point.time < MOST_BLOCKS * block);
+            }
+            segments.retain(|segment| !segment.observations.is_empty());
+        }
+        let (first, last) = span_of(&segments)?;
         // Blocks are counted from the patch, so that they stay the same from one look to the next.
         let edge = arrival
             - (arrival - block_edge_offset(&segments, spacing, arrival)).rem_euclid(spacing);
         let origin = first - (first - edge).rem_euclid(block);
         Some((
-            Self { spacing, arrival, first_patched, span: (first, last), origin, block, window },
+            Self {
+                spacing,
+                arrival,
+                first_patched,
+                span: (first, last),
+                origin,
+                block,
+                window,
+                measured_history,
+            },
             segments,
         ))
     }
@@ -158,13 +199,25 @@ impl TimeGrid {
 
     /// The time constant of the slowest warm-up that is allowed for without being seen.
     pub(super) fn slowest_warm_up(&self) -> i64 {
-        slowest_warm_up(self.arrival - self.span.0)
+        slowest_warm_up(self.measured_history)
+    }
+
+    /// The first point after a reboot never counts, unless it comes long after.
+    pub(super) fn least_warm_up(&self) -> i64 {
+        self.spacing.min(self.slowest_warm_up())
     }
 
     /// The chance, each side, that one look's interval misses.
-    pub(super) fn tail(&self) -> f64 {
+    pub(super) fn tail(&self, design: Design) -> f64 {
         let few_looks = self.window.is_some_and(|window| window <= NIGHTS * self.spacing);
-        if few_looks { TAIL_OF_FEW_LOOKS } else { TAIL }
+        if few_looks {
+            TAIL_OF_FEW_LOOKS
+        } else if design == Design::Controlled {
+            let (most, least) = CONTROLLED_TAIL;
+            (most * (self.spacing as f64 / HOUR as f64).powi(2)).clamp(least, most)
+        } else {
+            TAIL
+        }
     }
 }
 
@@ -172,13 +225,37 @@ fn slowest_warm_up(history: i64) -> i64 {
     (history / HISTORY_PER_WARM_UP).clamp(1, SLOWEST_WARM_UP)
 }
 
+/// The times of the first and last points.
+fn span_of(segments: &[SeriesSegment]) -> Option<(i64, i64)> {
+    let first =
+        segments.iter().filter_map(|one| one.observations.first()).map(|point| point.time).min()?;
+    let last =
+        segments.iter().filter_map(|one| one.observations.last()).map(|point| point.time).max()?;
+    Some((first, last))
+}
+
+/// The length of the blocks between two times in which any host has a point.
+fn measured_time(segments: &[SeriesSegment], (from, to): (i64, i64), block: i64) -> i64 {
+    let mut is_measured = [false; MOST_BLOCKS as usize];
+    for point in segments.iter().flat_map(|one| &one.observations).filter(|point| point.time < to) {
+        is_measured[((point.time - from) / block) as usize] = true;
+    }
+    (is_measured.iter().filter(|is| **is).count() as i64 * block).min(to - from)
+}
+
 /// The median spacing of a sample of the series. Runs that start at about the same hour are daily.
-fn usual_spacing(series: &[&Series]) -> Option<i64> {
+///
+/// Hosts that are measured for some hours of each day are compared with controls hour by hour. With
+/// no controls, nothing cancels what happened on a day, so each day counts once.
+fn usual_spacing(series: &[&Series], is_staged: bool) -> Option<i64> {
     let of_series = |series: &&Series| {
         let usable = series.points.iter().filter(|point| point.log_value().is_some());
         let mut times: Vec<_> = usable.map(|point| point.time).collect();
         times.sort_unstable();
-        spacing(times.iter().copied())
+        let usual = spacing(times.iter().copied())?;
+        let is_part_of_day =
+            is_staged && (SHORTEST_PART_OF_DAY..DAY - SHORTEST_PART_OF_DAY).contains(&usual);
+        if is_part_of_day { median_gap(times.iter().copied()) } else { Some(usual) }
     };
     let sample = series.iter().step_by(series.len() / SPACING_SAMPLE + 1);
     let mut spacings: Vec<_> = sample.filter_map(of_series).collect();

@@ -98,11 +98,12 @@ impl WarmUp {
 }
 
 impl<'n> WarmUpCurve<'n> {
-    /// Takes each host's patched cells with their residuals. `variance` says how many times the
-    /// variance of `noise` a mean over some number of hosts has.
+    /// Takes each host's patched cells with their residuals, and its weight. `variance` says how many
+    /// times the variance of `noise` a mean over hosts with some total weight has.
     pub(super) fn new<'c>(
         grid: TimeGrid,
         hosts: impl Iterator<Item = impl Iterator<Item = (&'c Cell, f64)>>,
+        weight: impl Fn(usize) -> f64,
         noise: &'n Noise,
         variance: impl Fn(f64) -> f64,
     ) -> Self {
@@ -111,20 +112,24 @@ impl<'n> WarmUpCurve<'n> {
             Some(((cell.age? / grid.block) as usize, value)).filter(|(age, _)| *age < ages)
         };
         let table: Vec<Vec<_>> = hosts.map(|cells| cells.filter_map(by_age).collect()).collect();
-        let (layout, effects) = TwoWayLayout::fit(&table, ages);
+        let (layout, effects) = TwoWayLayout::fit_weighted(&table, ages, |host, _| weight(host));
         let point = |(age, (&hosts, value)): (usize, (&f64, f64))| {
             (hosts > 0.0).then(|| CurvePoint { age, value, hosts, scale: variance(hosts).sqrt() })
         };
-        let points =
-            layout.counts.iter().zip(effects.columns).enumerate().filter_map(point).collect();
+        let points = layout
+            .column_weights
+            .iter()
+            .zip(effects.columns)
+            .enumerate()
+            .filter_map(point)
+            .collect();
         Self { grid, points, noise }
     }
 
     pub(super) fn warm_up(&self) -> WarmUp {
         let block = self.grid.block as f64;
         let assumed = self.grid.slowest_warm_up();
-        // The first point after a reboot never counts, unless it comes long after.
-        let mut cut = self.grid.spacing.min(assumed);
+        let mut cut = self.grid.least_warm_up();
         let (mut time_constant, mut height) = (assumed as f64 / block, PLAUSIBLE_HEIGHT);
         if let (Some(decay), Some(last)) = (self.detected_decay(), self.points.last()) {
             let faded = decay.time_constant * (decay.height / NEGLIGIBLE).ln().max(0.0);

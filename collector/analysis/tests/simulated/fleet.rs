@@ -29,6 +29,8 @@ pub(crate) struct SimFleet {
     pub(crate) own: (f64, i64),
     pub(crate) slow: (f64, i64),
     pub(crate) jitter: f64,
+    /// What all of a host's own noise is multiplied by.
+    pub(crate) restlessness: fn(usize) -> f64,
     /// How much a reboot alone moves a host for good.
     pub(crate) reboot_luck: f64,
     /// The extra latency of cold caches, by the time since the reboot.
@@ -59,6 +61,7 @@ impl Default for SimFleet {
             own: (0.012, 2 * HOUR),
             slow: (0.004, 4 * DAY),
             jitter: 0.025,
+            restlessness: |_| 1.0,
             reboot_luck: 0.0,
             cold: |age| fading(0.6, 45 * MINUTE, age),
             extra: |_, _| 0.0,
@@ -109,7 +112,8 @@ impl SimFleet {
         let times: Vec<_> = (self.span.0..self.span.1).step_by(self.spacing as usize).collect();
         let mut shared = random.wander(self.shared);
         let shared: Vec<_> = times.iter().map(|_| shared.after(self.spacing, random)).collect();
-        let mut noises: Vec<_> = (0..self.hosts).map(|_| self.noise(&shared, random)).collect();
+        let mut noises: Vec<_> =
+            (0..self.hosts).map(|host| self.noise(host, &shared, random)).collect();
         if self.worst_first {
             let lately = |noise: &Vec<f64>| -> f64 {
                 noise
@@ -136,13 +140,13 @@ impl SimFleet {
         dataset
     }
 
-    fn noise(&self, shared: &[f64], random: &mut Random) -> Vec<f64> {
+    fn noise(&self, host: usize, shared: &[f64], random: &mut Random) -> Vec<f64> {
         let (mut own, mut slow) = (random.wander(self.own), random.wander(self.slow));
         let jitter = self.jitter * random.between(0.6, 1.5);
         let point = |shared: &f64| {
             let spike = if random.chance(0.015) { random.between(0.1, 1.2) } else { 0.0 };
             let memory = own.after(self.spacing, random) + slow.after(self.spacing, random);
-            shared + memory + random.normal(jitter) + spike
+            shared + (self.restlessness)(host) * (memory + random.normal(jitter)) + spike
         };
         shared.iter().map(point).collect()
     }

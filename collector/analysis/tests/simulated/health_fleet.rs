@@ -179,6 +179,6 @@ impl Run {
         let ran = checks.into_iter().filter(|check| !check.reason.ends_with("was not checked"));
         ran.map(|check| (check.decision, format!("{}: {}", check.name, check.reason)))
             .min()
-            .unwrap()
+            .expect("a check ran")
     }
 }

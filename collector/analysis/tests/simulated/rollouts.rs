@@ -140,8 +140,7 @@ fn verdicts_hold_their_error_rates_in_every_kind_of_rollout() {
     assert!(failed.is_empty(), "too often wrong: {failed:?}");
     assert!(all.right.at_least(0.97));
     assert!(all.false_alarms.at_most(0.02));
-    // The target is 60%, which the analysis does not reliably reach.
-    assert!(cleared.at_least(0.55));
+    assert!(cleared.at_least(0.7));
     assert!(all.covered.at_least(0.93));
     assert!(all.median_error() <= 0.5);
 }

@@ -70,7 +70,7 @@ fn looks_every_five_minutes_with_no_controls_raise_few_false_alarms() {
 
 #[test]
 fn looks_through_a_whole_rollout_raise_few_false_alarms() {
-    assert_quiet("waves", &SimFleet::default(), 4 * HOUR, 12);
+    assert_quiet("waves", &SimFleet::default(), 4 * HOUR, 48);
     assert_caught("waves", &SimFleet::default().costing(10.0), 2 * HOUR, 18 * HOUR);
 }
 

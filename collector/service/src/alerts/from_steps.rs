@@ -9,9 +9,7 @@ use patchwatch_summary::{HostMetric, StreamKey};
 use super::finding::{AlertKind, Finding};
 use crate::Result;
 use crate::measurements::unit_of;
-use crate::steps::{
-    AttributedStep, TOGETHER, as_step, {self},
-};
+use crate::steps::{self, AttributedStep, TOGETHER, as_step};
 
 /// A canary that moves by less than this is within its own noise.
 const CANARY_NOISE_PCT: f64 = 10.0;

@@ -38,6 +38,10 @@ impl Samples {
         Self { loads: samples.iter().map(Sample::load).collect(), samples, width_ms }
     }
 
+    pub(crate) fn begin(&self) -> Option<i64> {
+        Some(self.samples.first()?.start)
+    }
+
     pub fn host(&self, metric: HostMetric) -> MetricSeries {
         let read = |at: usize| Some((self.samples[at].host(metric)?, self.loads[at]));
         MetricSeries { metric: metric.name(), stream: None, points: self.points(read) }

@@ -9,9 +9,7 @@ use patchwatch_store::{HostFilter, HostRow, Labels, RolloutRow, Time};
 use crate::alerts::Alert;
 use crate::fleet::{Coverage, HostState, InstanceType, coverage};
 use crate::labels::is_simulated;
-use crate::rollouts::{
-    Judgement, Progress, {self},
-};
+use crate::rollouts::{self, Judgement, Progress};
 use crate::{Result, Service, patches};
 
 /// Each pair of counts is of what is real, then of what is simulated.

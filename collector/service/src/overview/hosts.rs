@@ -7,9 +7,7 @@ use patchwatch_store::{EventCount, HostFilter, HostId, HostRow, LevelCount};
 
 use super::measured::{Activity, ActivityQuery, activity};
 use crate::digest::hash;
-use crate::fleet::{
-    HostEvent, HostState, HostStatus, InstanceType, {self},
-};
+use crate::fleet::{self, HostEvent, HostState, HostStatus, InstanceType};
 use crate::labels::is_simulated;
 use crate::measurements::{Subject, Whose};
 use crate::page::PageWindow;

@@ -8,9 +8,7 @@ use patchwatch_analysis::{
 };
 
 use super::distribution::{BeforeAndAfter, before_and_after};
-use crate::rollouts::{
-    Observed, Rollout, {self},
-};
+use crate::rollouts::{self, Observed, Rollout};
 use crate::{Result, Service, compute};
 
 pub struct RolloutOverview {

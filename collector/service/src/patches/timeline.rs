@@ -4,9 +4,7 @@ use patchwatch_analysis::{EventKind, LevelChange, PatchLog};
 use patchwatch_proto::Fingerprint;
 use patchwatch_store::{NewEvent, NewRollout, StateRow};
 
-use super::changes::{
-    Change, KERNEL, normalised, {self},
-};
+use super::changes::{self, Change, KERNEL, normalised};
 use super::level;
 
 /// `joined` is how the host differed at birth from its peers, if it was born into a rollout.

@@ -7,7 +7,7 @@ use patchwatch_store::{Grain, HostRow, Span, Store, time_of};
 use patchwatch_summary::{HostMetric, Purpose, StreamKey, StreamMetric};
 
 use super::exposure::{Exposure, LiveCohort};
-use super::plan::{MOST_HOSTS, ReadPlan};
+use super::read_plan::{MOST_HOSTS, ReadPlan};
 use super::streams::ChangingTags;
 use crate::measurements::{MetricSeries, Resolution, Samples, drop_mixed_blocks, samples_by_host};
 use crate::patches::labels_during;
@@ -26,6 +26,8 @@ pub(super) struct CohortData {
     pub(super) vitals: Vec<Series>,
     /// Some host has more streams than are judged.
     pub(super) has_more_streams: bool,
+    /// When the first sample began, whether it is judged or not.
+    pub(super) begin: Option<i64>,
 }
 
 struct Reader<'p, 'a> {
@@ -56,13 +58,7 @@ pub(super) async fn read<'a>(
     let plan = plan_from(i64::MIN);
     let data = read_planned(&service.store, exposure, &plan, (&cohort.labels, by)).await?;
     // One stray report, days before the rest, must not make the points too coarse to judge.
-    let begin = data
-        .judged
-        .series
-        .iter()
-        .filter_map(|series| series.points.first())
-        .map(|point| point.time)
-        .min();
+    let begin = data.begin;
     let tighter = plan_from(begin.unwrap_or(plan.span.to) - plan.resolution.width_ms);
     if tighter.resolution == plan.resolution {
         return Ok((plan, data));
@@ -111,7 +107,7 @@ async fn read_planned(
     }
     let mut data = reader.data;
     data.judged.series.retain(|series| !series.points.is_empty());
-    drop_mixed_blocks(&mut data.judged.series, &events, plan.resolution.width_ms);
+    drop_mixed_blocks(&mut data.judged.series, &events, plan.judged().width_ms);
     data.judged.events = events;
     Ok(data)
 }
@@ -146,11 +142,13 @@ struct Identity {
 
 impl Reader<'_, '_> {
     fn add(&mut self, reported: &Reported<'_>, events: &[PatchEvent]) {
-        let Reported { host: reporter, whole, .. } = reported;
+        let Reported { host: reporter, whole, tail } = reported;
+        let judged = tail.as_ref().filter(|_| self.plan.is_young).unwrap_or(whole);
+        self.data.begin = self.data.begin.into_iter().chain(whole.begin()).min();
         if self.subjects.contains_key(reporter.name.as_str()) {
             let identity = self.identity(reporter, reported, Labels::new(), &[]);
             HostMetric::with(Purpose::is_judged)
-                .for_each(|metric| self.add_judged(&identity, whole.host(metric)));
+                .for_each(|metric| self.add_judged(&identity, judged.host(metric)));
             self.add_vital(reported, events, &identity, |samples| {
                 samples.host(HostMetric::CpuBusy)
             });
@@ -176,7 +174,7 @@ impl Reader<'_, '_> {
             for metric in StreamMetric::with(Purpose::is_judged)
                 .filter(|metric| key.is_traffic() || *metric != StreamMetric::Throughput)
             {
-                self.add_judged(&identity, whole.streams_as_one(&parts, metric));
+                self.add_judged(&identity, judged.streams_as_one(&parts, metric));
             }
             self.add_vital(reported, events, &identity, |samples| {
                 samples.streams_as_one(&parts, StreamMetric::LatencyMean)
@@ -195,7 +193,7 @@ impl Reader<'_, '_> {
 
     fn add_judged(&mut self, identity: &Identity, series: MetricSeries) {
         let split =
-            self.split(identity, series.labelled(Labels::new()), |_| self.plan.resolution.width_ms);
+            self.split(identity, series.labelled(Labels::new()), |_| self.plan.judged().width_ms);
         self.data.judged.series.extend(split);
     }
 

@@ -84,10 +84,24 @@ impl Exposure {
         let replaced = retire_replaced(&mut hosts, &reached);
         let labels = LabelHistory::load(
             store,
-            rollout.started_at - TimeDelta::milliseconds(super::plan::BASELINE),
+            rollout.started_at - TimeDelta::milliseconds(super::read_plan::BASELINE),
         )
         .await?;
         Ok(Self { rollout: rollout.id.clone(), simulated, hosts, reached, labels, replaced, marks })
+    }
+
+    /// For reading the recent history of hosts, with no rollout in view.
+    pub(super) async fn unpatched(store: &Store, hosts: Vec<HostRow>) -> Result<Self> {
+        let since = Utc::now() - TimeDelta::milliseconds(super::read_plan::BASELINE);
+        Ok(Self {
+            rollout: String::new(),
+            simulated: hosts.iter().any(|host| is_simulated(&host.labels)),
+            hosts,
+            reached: BTreeMap::new(),
+            labels: LabelHistory::load(store, since).await?,
+            replaced: Vec::new(),
+            marks: Vec::new(),
+        })
     }
 
     /// When a host got the patch, if it has it now.

@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 
 use patchwatch_analysis::{
-    Dataset, EventKind, Impact, Options, PatchEvent, Series, label, {self as analysis},
+    self as analysis, Dataset, EventKind, Impact, Options, PatchEvent, Series, label,
 };
 use patchwatch_store::{Mark, RolloutRow, Store};
 
 use super::exposure::Progress;
 use crate::Result;
-use crate::imports::{
-    has_points_near, {self},
-};
+use crate::imports::{self, has_points_near};
 use crate::labels::is_simulated;
 use crate::service::compute;
 

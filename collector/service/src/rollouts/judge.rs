@@ -140,6 +140,7 @@ async fn judge(
             None => judgement.impacts.push(impact),
         }
     }
+    patchwatch_analysis::pool(&mut judgement.impacts);
     // A date that is still to come is news once it has.
     let due = exposure.marks.iter().filter_map(|mark| (mark.time - began_at).to_std().ok());
     Ok((judgement, due.fold(good_for.unwrap_or(Duration::from_secs(150)), Duration::min)))

@@ -38,7 +38,7 @@ pub(super) async fn judge<'a>(
     options: &Options,
     earlier: Option<&Impact>,
 ) -> Result<LiveVerdict<'a>> {
-    let (plan, CohortData { judged, vitals, has_more_streams }) =
+    let (plan, CohortData { judged, vitals, has_more_streams, begin }) =
         cohort_data::read(service, exposure, &cohort, &options.by).await?;
     let (restarts, lossy) =
         incidents::read(&service.store, exposure, &cohort, plan.span.from).await?;
@@ -47,7 +47,8 @@ pub(super) async fn judge<'a>(
         interval: plan.interval_ms,
         point: plan.tail.map_or(plan.resolution, |(_, finer)| finer).width_ms,
     };
-    let (rollout, options) = (exposure.rollout.clone(), options.clone());
+    let history_ms = begin.filter(|_| plan.is_young).map(|begin| plan.span.to - begin);
+    let (rollout, options) = (exposure.rollout.clone(), Options { history_ms, ..options.clone() });
     let (impact, health, events) = compute(move || {
         let impact = analysis::judge(&judged, &rollout, &options).pop();
         let vitals = Dataset { series: vitals, events: judged.events };
@@ -106,7 +107,7 @@ pub(super) async fn judge<'a>(
         impact.evidence.retain(|line| line != OUTLIVES_DATA);
         impact.evidence.push(OUTLIVES_DATA.into());
     }
-    let rest = (10 * plan.interval_ms).max((plan.resolution.width_ms / 4).min(LONGEST_REST));
+    let rest = (10 * plan.interval_ms).max((plan.judged().width_ms / 4).min(LONGEST_REST));
     let roles = plan
         .hosts
         .iter()

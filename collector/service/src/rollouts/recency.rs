@@ -8,7 +8,7 @@ use patchwatch_store::HostRow;
 use serde::{Deserialize, Serialize};
 
 use crate::rollouts::exposure::{Exposure, LiveCohort};
-use crate::rollouts::plan::ReadPlan;
+use crate::rollouts::read_plan::ReadPlan;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -53,7 +53,7 @@ const QUIET_INTERVALS: i64 = 30;
 
 impl Ends {
     pub(super) fn of(all: &[Series], exposure: &Exposure, plan: &ReadPlan) -> Self {
-        let (interval_ms, width_ms) = (plan.interval_ms, plan.resolution.width_ms);
+        let (interval_ms, width_ms) = (plan.interval_ms, plan.judged().width_ms);
         let patch_time = |host: &&HostRow| {
             Some((host.name.clone(), exposure.reached.get(&host.id)?.first.timestamp_millis()))
         };

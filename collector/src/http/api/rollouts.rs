@@ -6,7 +6,8 @@ use axum::response::Response;
 use patchwatch_service::page::{Page, PageQuery};
 use patchwatch_service::rollouts;
 use patchwatch_service::rollouts::{
-    CampaignAnswer, CampaignQuery, Forecast, GateAnswer, GateQuery, Grouping, NewMark, Rollout,
+    CampaignAnswer, CampaignQuery, Forecast, GateAnswer, GateQuery, Grouping, NewMark, Plan,
+    PlanQuery, Rollout,
 };
 use utoipa_axum::routes;
 
@@ -23,6 +24,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(get_rollout))
         .routes(routes!(get_gate))
         .routes(routes!(get_campaign_gate))
+        .routes(routes!(get_plan))
         .routes(routes!(get_forecast))
         .routes(routes!(get_report))
         .routes(routes!(unmark))
@@ -85,6 +87,12 @@ async fn get_campaign_gate(
     Query(query): Query<CampaignQuery>,
 ) -> Reply<CampaignAnswer> {
     Ok(Json(rollouts::campaign(&app.service, query).await?))
+}
+
+/// Gives the waves in which to patch the fleet, and how long the gate will need.
+#[utoipa::path(get, path = "/api/v1/plan", tag = "rollouts", params(PlanQuery), responses((status = OK, body = Plan)))]
+async fn get_plan(_: ReadAccess, app: State, Query(query): Query<PlanQuery>) -> Reply<Plan> {
+    Ok(Json(rollouts::plan(&app.service, &query).await?))
 }
 
 /// Forecasts every unpatched host afresh. A rollout's own `forecast` names only 200.

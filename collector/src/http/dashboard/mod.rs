@@ -11,9 +11,7 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use patchwatch_service::overview::{
-    Detailed, HostSearch, {self},
-};
+use patchwatch_service::overview::{self, Detailed, HostSearch};
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
 use self::reply::{Failure, PageReply, show};
@@ -37,6 +35,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/hosts", get(hosts))
         .route("/hosts/{name}", get(host))
         .route("/instance-types/{type}", get(instance_type))
+        .route("/plan", get(plan))
         .route("/rollouts/{id}", get(rollout))
         .route("/rollouts/{id}/report", get(report))
         .route("/sign-in", get(session::form).post(session::sign_in))
@@ -70,6 +69,13 @@ async fn rollout(_: Viewer, app: State, id: Name, view: View) -> PageReply {
     let found =
         overview::rollout(&app.service, &id?.0, &view.by, Detailed::Named(&view.cohort)).await?;
     show(pages::rollout::page(&found, Some(&view), span))
+}
+
+async fn plan(_: Viewer, app: State, view: View) -> PageReply {
+    show(pages::plan::page(
+        &patchwatch_service::rollouts::plan(&app.service, &view.plan()?).await?,
+        &view,
+    ))
 }
 
 async fn report(_: Viewer, app: State, id: Name, view: View) -> PageReply {

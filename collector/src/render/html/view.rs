@@ -2,6 +2,7 @@
 
 use chrono::Utc;
 use patchwatch_service::overview::ActivityQuery;
+use patchwatch_service::rollouts::PlanQuery;
 use patchwatch_service::{Error, Result, Span};
 use patchwatch_summary::{DAY, HOUR};
 use serde::Deserialize;
@@ -22,6 +23,11 @@ pub(crate) struct View {
     pub(crate) name: String,
     pub(crate) state: String,
     pub(crate) flaw: String,
+    /// What a plan is for.
+    pub(crate) rollout: String,
+    pub(crate) new: String,
+    pub(crate) max_change: String,
+    pub(crate) like: String,
     /// Of the page's one long list, from 1.
     pub(crate) page: Option<usize>,
 }
@@ -46,6 +52,25 @@ impl View {
 
     pub(crate) fn activity(&self) -> Result<ActivityQuery<'_>> {
         Ok(ActivityQuery { span: self.span()?, is_exact: self.is_zoomed(), stream: &self.stream })
+    }
+
+    pub(crate) fn plan(&self) -> Result<PlanQuery> {
+        let given = |text: &String| (!text.is_empty()).then(|| text.clone());
+        let wrong = |_| {
+            Error::Invalid(format!("max_change is {:?}; give a number of percent", self.max_change))
+        };
+        let new = !self.new.is_empty();
+        Ok(PlanQuery {
+            rollout: given(&self.rollout).filter(|_| !new),
+            new,
+            max_change_pct: given(&self.max_change)
+                .map(|text| text.parse())
+                .transpose()
+                .map_err(wrong)?,
+            like: given(&self.like),
+            label: self.label.clone(),
+            seed: 0,
+        })
     }
 
     pub(crate) fn is_zoomed(&self) -> bool {
@@ -82,6 +107,10 @@ impl View {
             ("name", name),
             ("state", state),
             ("flaw", flaw),
+            ("rollout", &self.rollout),
+            ("new", &self.new),
+            ("max_change", &self.max_change),
+            ("like", &self.like),
         ];
         let all = (times.into_iter().chain(choices))
             .chain(label.iter().map(|label| ("label", label)))

@@ -10,9 +10,7 @@ use patchwatch_service::rollouts::Progress;
 use patchwatch_service::time_of;
 
 use super::view::{RANGES, View, host_url};
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 const NAMES_SHOWN: usize = 6;
 

@@ -3,6 +3,7 @@
 mod comparison;
 mod files;
 mod gate;
+mod plan;
 mod report;
 mod style;
 mod verdicts;
@@ -10,5 +11,6 @@ mod verdicts;
 pub(crate) use self::comparison::comparison_report;
 pub(crate) use self::files::{findings, reading_summary};
 pub(crate) use self::gate::gate;
+pub(crate) use self::plan::{inventory, plan};
 pub(crate) use self::report::report;
 pub(crate) use self::style::Style;

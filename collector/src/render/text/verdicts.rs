@@ -44,7 +44,13 @@ fn row(impact: &Impact) -> [String; 6] {
 
 /// The evidence, then the other metrics and workloads that clearly moved.
 fn details(impact: &Impact) -> Vec<String> {
-    let mut lines: Vec<_> = impact.ended.iter().chain(&impact.evidence).cloned().collect();
+    let mut lines: Vec<_> = impact
+        .ended
+        .clone()
+        .into_iter()
+        .chain(words::pooled(impact))
+        .chain(impact.evidence.clone())
+        .collect();
     let roles = impact.breakdown.iter().filter(|part| part.kind == PartKind::Role);
     lines.splice(
         0..0,

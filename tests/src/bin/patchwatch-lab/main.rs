@@ -56,16 +56,18 @@ fn main() {
         verdicts::nothing_found(&lab, &PATCHED);
     }
 
-    let mut after = 0..0;
+    let (mut after, mut floor) = (0..0, None);
     for guest in PATCHED {
         lab.reboot(&[guest], PTI);
         after = lab.run_for(stage);
+        floor.get_or_insert_with(|| verdicts::floor(&lab, PATCHED));
     }
     checks::rollouts(&lab, &[(PTI.option, &PATCHED)]);
     checks::canary(&lab, &before, &after);
     if !short {
         verdicts::regression_found(&lab, PTI.option, &PATCHED);
     }
+    verdicts::beside_the_floor(&lab, PTI.option, floor.flatten());
 
     lab.reboot(&[UPGRADED], NEW_KERNEL);
     lab.run_for(5);

@@ -42,3 +42,36 @@ pub(crate) fn regression_found(lab: &Lab, rollout: &str, patched: &[usize]) {
     println!("\n$ patchwatch gate {rollout}\n{}{}exit {}\n", gate.out, gate.err, gate.code);
     assert_eq!(gate.code, 1, "the gate did not fail");
 }
+
+/// The microseconds that `plan --like` the first guest expects the patch to add, at least, to each
+/// request of the second.
+pub(crate) fn floor(lab: &Lab, [patched, next]: [usize; 2]) -> Option<f64> {
+    let like = ["plan", "--like", &lab.guests[patched].name];
+    let printed = eventually("the plan has a floor", || {
+        Some(lab.collector.cli(&like)).filter(|plan| plan.code == 0)
+    });
+    println!("\n$ patchwatch {}\n{}", like.join(" "), printed.out);
+    let plan = lab.collector.cli(&[&like[..], &["--json"]].concat()).json();
+    assert!(plan["floor"]["added_ns_per_syscall"].as_f64().unwrap() > 0.0, "{plan:#}");
+    let own = plan["floor"]["hosts"]
+        .as_array()?
+        .iter()
+        .find(|one| one["host"] == *lab.guests[next].name)?;
+    own["added_us_per_request"].as_f64()
+}
+
+pub(crate) fn beside_the_floor(lab: &Lab, rollout: &str, floor_us: Option<f64>) {
+    let impact = &lab.collector.get(&format!("rollouts/{rollout}"))["impacts"][0];
+    let mean = impact["breakdown"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|part| part["metric"] == "latency_mean");
+    let measured_us =
+        mean.and_then(|part| Some(part["after"].as_f64()? - part["before"].as_f64()?));
+    let [floor, measured] = [floor_us, measured_us]
+        .map(|us| us.map_or("not known".into(), |us| format!("{us:+.0} us")));
+    lab.say(&format!(
+        "cost of a request: the plan's floor was {floor}, and the measured one is {measured}"
+    ));
+}

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use patchwatch_analysis::{
-    Dataset, Impact, Options, Part, PartKind, PatchEvent, Series, Verdict, label, median,
-    {self as analysis},
+    self as analysis, Dataset, Impact, Options, Part, PartKind, PatchEvent, Series, Verdict, label,
+    median,
 };
 use patchwatch_proto::{Cpu, Host};
 use patchwatch_store::{Grain, HostId, HostRow, Labels, Span, Tier, Time};

@@ -10,9 +10,7 @@ use patchwatch_store::Labels;
 use patchwatch_summary::{HostMetric, StreamMetric};
 
 use super::study::{Patched, Study, has_moved, usual, usual_in};
-use super::words::{
-    figure, {self},
-};
+use super::words::{self, figure};
 use super::{ContextChange, Explanation, Moved, Separator, SeparatorGroup, SyscallCost};
 
 const MOST_LISTED: usize = 8;

@@ -5,9 +5,7 @@ use patchwatch_analysis::{Dataset, Impact, SeriesStep, Verdict, worst_first};
 use patchwatch_service::labels;
 use patchwatch_service::overview::CohortDetail;
 
-use super::cohorts::{
-    Extras, {self},
-};
+use super::cohorts::{self, Extras};
 use super::rollout::{COHORTS_IN_A_FILE, DETAILS_IN_A_FILE};
 use super::{steps, verdicts};
 use crate::render::html::frame::HtmlPage;

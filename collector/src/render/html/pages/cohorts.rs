@@ -9,9 +9,7 @@ use super::verdicts::Axis;
 use crate::render::html::charts::cohort::CohortCharts;
 use crate::render::html::charts::distribution::distribution;
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 const METRICS_SHOWN: usize = 45;
 
@@ -60,6 +58,7 @@ pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
                 @if let Some(controls) = extras.controls { div.controls { (controls) } }
             }
             @if let Some(ended) = &impact.ended { p.notice { (ended) } }
+            @if let Some(pooled) = words::pooled(impact) { p.notice { (pooled) } }
             @if !roles.is_empty() { (table("Role", &roles)) }
             @if !extras.why.is_empty() {
                 div.why { h3 { "Why" } ul { @for line in extras.why { li { (line) } } } }

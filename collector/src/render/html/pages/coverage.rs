@@ -6,9 +6,7 @@ use patchwatch_service::fleet::{Coverage, HostList};
 
 use crate::render::html::view::View;
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 const FLAWS_SHOWN: usize = 30;
 

@@ -10,9 +10,7 @@ use super::{alerts, coverage, verdicts};
 use crate::render::html::frame::HtmlPage;
 use crate::render::html::view::{View, encoded, instance_type_url, rollout_url};
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 const COHORTS_A_CARD: usize = 10;
 const ROLLOUTS_A_PAGE: usize = 10;

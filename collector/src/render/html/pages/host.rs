@@ -12,9 +12,7 @@ use super::measured;
 use crate::render::html::frame::HtmlPage;
 use crate::render::html::view::{View, instance_type_url, rollout_url};
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 const EVENTS_A_PAGE: usize = 10;
 

@@ -9,9 +9,7 @@ use strum::VariantArray;
 use crate::render::html::frame::HtmlPage;
 use crate::render::html::view::{View, host_url, instance_type_url};
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 pub(crate) fn page(found: &HostTable, view: &View) -> HtmlPage {
     let simulated = found.simulated;

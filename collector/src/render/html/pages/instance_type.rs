@@ -7,9 +7,7 @@ use super::{hosts, measured};
 use crate::render::html::frame::HtmlPage;
 use crate::render::html::view::{View, rollout_url};
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 pub(crate) fn page(found: &TypeOverview, view: &View) -> HtmlPage {
     let TypeOverview { kind, sample, activity, hosts, .. } = found;

@@ -10,9 +10,7 @@ use super::timeline;
 use crate::render::html::charts::{Chart, PEAK, PENS, cores};
 use crate::render::html::view::{DEFAULT_RANGE, View};
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 struct Drawing<'a>(&'a Activity);
 

@@ -11,6 +11,7 @@ pub(crate) mod instance_type;
 mod measured;
 pub(crate) mod notices;
 mod outlook;
+pub(crate) mod plan;
 pub(crate) mod rollout;
 mod steps;
 mod timeline;

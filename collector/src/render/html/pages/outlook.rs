@@ -5,9 +5,7 @@ use patchwatch_service::rollouts::{Advice, AdviceKind, Capacity, Forecast, HostF
 
 use crate::render::html::view::{View, host_url};
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 const ADVICE_SHOWN: usize = 40;
 const AT_RISK_SHOWN: usize = 10;

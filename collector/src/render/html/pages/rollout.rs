@@ -7,9 +7,7 @@ use patchwatch_service::Span;
 use patchwatch_service::overview::{CohortDetail, RolloutOverview};
 use patchwatch_service::rollouts::Rollout;
 
-use super::cohorts::{
-    Extras, {self},
-};
+use super::cohorts::{self, Extras};
 use super::{outlook, steps, verdicts};
 use crate::render::html::charts::waves::waves;
 use crate::render::html::frame::HtmlPage;

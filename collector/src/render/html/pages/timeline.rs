@@ -7,9 +7,7 @@ use patchwatch_service::steps::StepView;
 use crate::render::html::charts::{Marker, MarkerKind};
 use crate::render::html::view::{host_url, rollout_url};
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 const STEPS_SHOWN: usize = 10;
 

@@ -4,9 +4,7 @@ use maud::{Markup, html};
 use patchwatch_analysis::{Decision, Impact, Verdict};
 
 use crate::render::html::widgets;
-use crate::render::words::{
-    NONE, {self},
-};
+use crate::render::words::{self, NONE};
 
 /// Percent changes from `low` to `high`, laid across a table cell.
 pub(super) struct Axis {

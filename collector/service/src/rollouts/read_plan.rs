@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use chrono::Utc;
+use patchwatch_analysis::SHORTEST_UNCONTROLLED_BASELINE;
 use patchwatch_store::{Grain, HostRow, Retention, Span, Tier};
 use patchwatch_summary::{DAY, HOUR, MINUTE, floor};
 
@@ -18,6 +19,12 @@ const MOST_POINTS: (i64, i64) = (100_000, 3600);
 /// Where points are coarse, this much of the latest data is read by the minute too, so that
 /// failures are seen within minutes.
 const TAIL: i64 = 3 * HOUR;
+/// Until a rollout is this many coarse points old, they are too few for a verdict. It is then judged
+/// on the tail, which reaches back further for a baseline.
+const YOUNG_POINTS: i64 = 6;
+/// That baseline is at most this many times the rollout's age, unless there are no controls.
+const BASELINE_PER_AGE: i64 = 32;
+const SHORTEST_BASELINE_PER_AGE: i64 = 5;
 
 pub(super) struct ReadPlan<'a> {
     /// The patched ones first, and on each side those that can tell the most.
@@ -27,6 +34,8 @@ pub(super) struct ReadPlan<'a> {
     pub(super) span: Span,
     pub(super) resolution: Resolution,
     pub(super) tail: Option<(Span, Resolution)>,
+    /// The verdict is reached on the tail.
+    pub(super) is_young: bool,
     pub(super) interval_ms: i64,
     /// Part of the span is older than anything that is kept.
     pub(super) has_expired: bool,
@@ -59,6 +68,7 @@ impl<'a> ReadPlan<'a> {
             hosts.into_iter().partition(|host| exposure.reached.contains_key(&host.id));
         patched.truncate(MOST_HOSTS - others.len().min(MOST_HOSTS / 2));
         others.truncate(MOST_HOSTS - patched.len());
+        let has_controls = others.iter().any(|host| !host.retired && host.newest > first);
         let hosts = [patched, others].concat();
 
         let born =
@@ -77,9 +87,43 @@ impl<'a> ReadPlan<'a> {
         let resolution = finest(span.from, &|one| one.points(1, span) <= most_points);
         let recent = Span { from: floor(to - TAIL, HOUR).max(span.from), to };
         let finer = finest(recent.from, &|one| one.grain != Grain::Report);
-        let tail = (finer.width_ms < resolution.width_ms && resolution.grain != Grain::Report)
+        let mut tail = (finer.width_ms < resolution.width_ms && resolution.grain != Grain::Report)
             .then_some((recent, finer));
+        let (first, age) = (first.timestamp_millis(), to - first.timestamp_millis());
+        let baseline = if has_controls {
+            (BASELINE_PER_AGE * age).max(TAIL)
+        } else {
+            SHORTEST_UNCONTROLLED_BASELINE
+        };
+        let wanted = Span { from: floor(first - baseline, HOUR).max(span.from), to };
+        let young = [Grain::Minute, Grain::FiveMinutes].into_iter().find_map(|grain| {
+            // With controls, a shorter baseline will do, as long as it is a few times the age.
+            let affordable = floor(to - most_points * grain.width()?, HOUR);
+            let from = if has_controls { wanted.from.max(affordable) } else { wanted.from };
+            let is_enough = from >= affordable
+                && (from == wanted.from || first - from >= SHORTEST_BASELINE_PER_AGE * age);
+            let one = finest(from, &|one| one.grain == grain);
+            (is_enough && one.width_ms < resolution.width_ms).then_some((Span { from, to }, one))
+        });
+        let young = young.filter(|_| {
+            tail.is_some() && reaches().next().is_some() && age < YOUNG_POINTS * resolution.width_ms
+        });
+        tail = young.or(tail);
         let has_expired = from < retention.horizon(Tier::Hours, now);
-        Self { hosts, out_of, span, resolution, tail, interval_ms, has_expired }
+        Self {
+            hosts,
+            out_of,
+            span,
+            resolution,
+            tail,
+            is_young: young.is_some(),
+            interval_ms,
+            has_expired,
+        }
+    }
+
+    /// How fine the points are on which the verdict is reached.
+    pub(super) fn judged(&self) -> Resolution {
+        self.tail.filter(|_| self.is_young).map_or(self.resolution, |(_, finer)| finer)
     }
 }

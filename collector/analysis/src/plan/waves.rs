@@ -1,0 +1,143 @@
+//! Puts each cluster in a stage, and then its members in that stage's waves, one to a wave.
+
+use std::collections::BTreeMap;
+
+use super::{Group, PlanHost, Stage, Wave, lot};
+use crate::label;
+
+/// Fewer cannot show which of them is the odd one.
+const CANARIES: usize = 3;
+
+/// A quarter of each instance type and role is held back as controls.
+const CONTROL_PART: usize = 4;
+
+/// But at least this many, or half of a smaller group.
+const FEWEST_CONTROLS: usize = 3;
+
+/// The early stage takes one in this many of the clusters that are neither first nor last.
+const EARLY_PART: usize = 3;
+
+/// A role with one of these words in it takes the writes.
+const PRIMARY_WORDS: [&str; 9] =
+    ["primary", "master", "leader", "writer", "source", "main", "active", "rw", "write"];
+
+/// A cluster, or a host that is in none. The flag keeps a host from being taken for a cluster of
+/// the same name.
+type Unit<'a> = (bool, &'a str);
+
+pub(super) struct Schedule<'a> {
+    /// The unpatched members, in the order in which to patch them.
+    members: BTreeMap<Unit<'a>, Vec<&'a PlanHost>>,
+    stages: BTreeMap<Unit<'a>, Stage>,
+}
+
+impl<'a> Schedule<'a> {
+    pub(super) fn new(hosts: &'a [PlanHost], groups: &[Group<'a>], seed: u64) -> Self {
+        let mut schedule = Self { members: BTreeMap::new(), stages: BTreeMap::new() };
+        for host in hosts.iter().filter(|host| !host.is_patched) {
+            schedule.members.entry(unit_of(host)).or_default().push(host);
+            // A switchover moves load within a cluster, so all of it waits for any member.
+            schedule.stages.extend(host.must_wait().then_some((unit_of(host), Stage::Last)));
+        }
+        for members in schedule.members.values_mut() {
+            members.sort_by_key(|host| (is_primary(host), host.must_wait(), &host.name));
+        }
+        // A primary brings its replicas along, which then count as their role's canaries.
+        let mut groups: Vec<_> = groups.iter().collect();
+        groups.sort_by_key(|group| (!is_primary(group.hosts[0]), group.hosts.len()));
+        for group in &groups {
+            let patched = group.hosts.iter().filter(|host| host.is_patched).count();
+            let wanted = CANARIES.min(group.hosts.len() / 2).max(1).saturating_sub(patched);
+            schedule.fill(group, Stage::Canaries, wanted, group.candidates.iter().copied());
+        }
+        for group in &groups {
+            let wanted =
+                (group.hosts.len() / CONTROL_PART).max(FEWEST_CONTROLS.min(group.hosts.len() / 2));
+            // Every other one, from calm to restless, so that the waves between get their share too.
+            let alternate = |skipped| group.candidates.iter().copied().skip(skipped).step_by(2);
+            schedule.fill(group, Stage::Last, wanted, alternate(1).chain(alternate(0)));
+        }
+        for group in &groups {
+            let mut open: Vec<_> = group.candidates.iter().map(|host| unit_of(host)).collect();
+            open.retain(|unit| !schedule.stages.contains_key(unit));
+            open.sort_by_cached_key(|(_, name)| lot(seed, name));
+            open.dedup();
+            let early = open.len().div_ceil(EARLY_PART);
+            let stage = |at: usize| if at < early { Stage::Early } else { Stage::Main };
+            schedule
+                .stages
+                .extend(open.into_iter().enumerate().map(|(at, unit)| (unit, stage(at))));
+        }
+        schedule
+    }
+
+    /// Adds the clusters of `candidates` to a stage until it has `wanted` reporting hosts of the group.
+    fn fill(
+        &mut self,
+        group: &Group<'a>,
+        stage: Stage,
+        wanted: usize,
+        candidates: impl Iterator<Item = &'a PlanHost>,
+    ) {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for host in group.hosts.iter().filter(|host| !host.is_patched && !host.is_silent) {
+            *counts.entry(unit_of(host)).or_default() += 1;
+        }
+        let mut found = self.members(group, stage).len();
+        for unit in candidates.map(unit_of) {
+            if found < wanted && !self.stages.contains_key(&unit) {
+                self.stages.insert(unit, stage);
+                found += counts[&unit];
+            }
+        }
+    }
+
+    /// A group's reporting hosts in one stage.
+    pub(super) fn members(&self, group: &Group<'a>, stage: Stage) -> Vec<&'a str> {
+        let is_member = |host: &&&PlanHost| {
+            !host.is_patched && !host.is_silent && self.stages.get(&unit_of(host)) == Some(&stage)
+        };
+        group.hosts.iter().filter(is_member).map(|host| host.name.as_str()).collect()
+    }
+
+    pub(super) fn waves(&self) -> Vec<Wave> {
+        let mut waves = BTreeMap::<_, Vec<_>>::new();
+        for (unit, members) in &self.members {
+            let stage = self.stages.get(unit).copied().unwrap_or(Stage::Last);
+            // In the last stage all end together, so that no control goes earlier than it must.
+            let first = if stage == Stage::Last { -(members.len() as i64) } else { 0 };
+            for (place, host) in (first..).zip(members) {
+                waves.entry((stage, place)).or_default().push(host.name.clone());
+            }
+        }
+        let wave = |((stage, _), mut hosts): (_, Vec<_>)| {
+            hosts.sort();
+            Wave { stage, hosts }
+        };
+        waves.into_iter().map(wave).collect()
+    }
+}
+
+fn unit_of(host: &PlanHost) -> Unit<'_> {
+    host.label(label::CLUSTER).map_or((false, &host.name), |cluster| (true, cluster))
+}
+
+/// Whether the host's role is known to take the writes.
+fn is_primary(host: &PlanHost) -> bool {
+    let role = host.label(label::ROLE).unwrap_or_default().to_lowercase();
+    role.split(|letter: char| !letter.is_alphanumeric()).any(|word| PRIMARY_WORDS.contains(&word))
+}
+
+/// The clusters with several unpatched members, in which no member's role names it as the primary.
+pub fn clusters_without_primary(hosts: &[PlanHost]) -> Vec<&str> {
+    let mut clusters = BTreeMap::<_, (usize, bool)>::new();
+    for host in hosts {
+        if let Some(cluster) = host.label(label::CLUSTER) {
+            let (unpatched, has_primary) = clusters.entry(cluster).or_default();
+            *unpatched += usize::from(!host.is_patched);
+            *has_primary |= is_primary(host);
+        }
+    }
+    clusters.retain(|_, (unpatched, has_primary)| *unpatched > 1 && !*has_primary);
+    clusters.into_keys().collect()
+}

@@ -1,0 +1,274 @@
+//! The waves in which to patch the fleet, before a rollout or during one.
+
+mod floor;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::Utc;
+use patchwatch_analysis::words::{count, some_of};
+use patchwatch_analysis::{
+    self as analysis, CPU_LIMIT_PCT, DailyPeak, Dataset, Limits, Outlook, PlanHost, Usage, Wave,
+    label,
+};
+use patchwatch_store::{HostFilter, HostRow, RolloutRow, Store};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+pub use self::floor::{Floor, HostFloor, Shortfall};
+use super::exposure::{Exposure, LiveCohort};
+use super::judge::{ever_judged, find};
+use super::{Judgement, cohort_data};
+use crate::error::require;
+use crate::fleet::is_silent;
+use crate::labels::{self, is_simulated};
+use crate::{Result, Service, compute, patches};
+
+/// The history of this many hosts of each instance type is read, and canaries are drawn from them.
+const MOST_STUDIED: usize = 48;
+const HOSTS_A_READ: usize = 250;
+const DAYS_READ: u32 = 7;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+pub struct PlanQuery {
+    /// Plan the rest of this rollout. By default that is the one in progress, if there is just one.
+    pub rollout: Option<String>,
+    /// Plan a new rollout over every host, whatever is in progress.
+    pub new: bool,
+    /// The cost that the gate will allow, in percent: 5 by default.
+    pub max_change_pct: Option<f64>,
+    /// A patched test host, from whose canaries each host's least cost is estimated.
+    pub like: Option<String>,
+    /// Only hosts with this label, as NAME=VALUE. May be repeated.
+    pub label: Vec<String>,
+    /// Another number draws other canaries.
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Plan {
+    /// The rollout whose patched hosts are left out, if any.
+    pub rollout: Option<String>,
+    pub max_change_pct: f64,
+    pub simulated: bool,
+    /// In order. Every unpatched host is in one.
+    pub waves: Vec<Wave>,
+    /// One for each instance type and role that has hosts to patch.
+    pub cohorts: Vec<Outlook>,
+    /// They would pass the CPU limit at their daily peak, so they come last.
+    pub short_of_headroom: Vec<String>,
+    /// What was assumed, in sentences.
+    pub notes: Vec<String>,
+    pub floor: Option<Floor>,
+}
+
+pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
+    let (store, limit_pct) = (&service.store, query.limit_pct()?);
+    require(
+        !query.new || query.rollout.is_none(),
+        "a plan is for a new rollout or a named one; give only one",
+    )?;
+    let selector = labels::parse(&query.label)?;
+    patches::examine(store).await?;
+    let mut hosts = store.hosts(&HostFilter { labels: selector, ..HostFilter::default() }).await?;
+    hosts.retain(|host| !host.retired);
+
+    let named = match &query.rollout {
+        Some(id) => Some(ever_judged(service, find(service, id).await?).await?),
+        None => None,
+    };
+    let is_demo = |host: &HostRow| is_simulated(&host.labels);
+    let simulated = named
+        .as_ref()
+        .map_or(!hosts.is_empty() && hosts.iter().all(is_demo), |row| Judgement::of(row).simulated);
+    hosts.retain(|host| is_demo(host) == simulated);
+    let mut judged = Vec::new();
+    for row in store.rollouts(None, i64::MAX).await? {
+        judged.push(ever_judged(service, row).await?);
+    }
+    judged.retain(|row| Judgement::of(row).simulated == simulated);
+    let mut notes = Vec::new();
+    let rollout = if query.new { None } else { named.or_else(|| in_progress(&judged, &mut notes)) };
+
+    let mut short = short_of_headroom(store, &hosts, limit_pct).await?;
+    let mut patched = BTreeSet::new();
+    if let Some(row) = &rollout {
+        let exposure = Exposure::load(store, row).await?;
+        hosts.retain(|host| !exposure.replaced.contains(&host.name));
+        patched.extend(
+            hosts.iter().filter(|host| exposure.patched_since(host).is_some()).map(|host| host.id),
+        );
+        short.extend(
+            Judgement::of(row)
+                .forecast
+                .hosts
+                .into_iter()
+                .filter(|one| one.out_of_headroom)
+                .map(|one| one.host),
+        );
+        notes.push(format!(
+            "This is the rest of rollout {}, which has reached {}.",
+            row.id,
+            count(patched.len(), "host")
+        ));
+    }
+    let now = Utc::now();
+    let planned = |host: &HostRow| PlanHost {
+        name: host.name.clone(),
+        labels: host.labels.clone(),
+        is_patched: patched.contains(&host.id),
+        is_short_of_headroom: !patched.contains(&host.id) && short.contains(&host.name),
+        is_silent: is_silent(host, now),
+    };
+    let planned: Vec<_> = hosts.iter().map(planned).collect();
+
+    let _turn = service.analysis.acquire().await?;
+    let floor = match &query.like {
+        Some(like) => {
+            let waiting: Vec<_> = hosts.iter().filter(|host| !patched.contains(&host.id)).collect();
+            Some(floor::estimate(service, like, &waiting, &judged).await?)
+        }
+        None => None,
+    };
+    let (history, seed) = (history(service, hosts, &mut notes).await?, query.seed);
+    let mut plan = compute(move || Plan::new(&planned, &history, limit_pct, seed)).await?;
+    plan.notes.splice(0..0, notes);
+    Ok(Plan { rollout: rollout.map(|row| row.id), simulated, floor, ..plan })
+}
+
+/// A plan for the hosts of a file, as if none were patched.
+pub fn plan_history(history: &Dataset, query: &PlanQuery) -> Result<Plan> {
+    let selector = labels::parse(&query.label)?;
+    let mut hosts = analysis::hosts_of(history);
+    require(!hosts.is_empty(), "no series names a host; give the files a column called host")?;
+    hosts.retain(|host| labels::matches(&host.labels, &selector));
+    let mut plan = Plan::new(&hosts, history, query.limit_pct()?, query.seed);
+    plan.notes.push("Files show no host's headroom, so none is held back for it.".into());
+    Ok(plan)
+}
+
+impl PlanQuery {
+    fn limit_pct(&self) -> Result<f64> {
+        let limit = self.max_change_pct.unwrap_or(Limits::default().max_change_pct);
+        require(limit.is_finite() && limit >= 0.0, "max_change_pct must be zero or more")?;
+        Ok(limit)
+    }
+}
+
+impl Plan {
+    fn new(hosts: &[PlanHost], history: &Dataset, max_change_pct: f64, seed: u64) -> Self {
+        let (waves, cohorts) = analysis::plan(hosts, history, max_change_pct, seed);
+        let named = |is: fn(&PlanHost) -> bool| -> Vec<_> {
+            hosts
+                .iter()
+                .filter(|host| !host.is_patched && is(host))
+                .map(|host| host.name.clone())
+                .collect()
+        };
+        let (short, silent) =
+            (named(|host| host.is_short_of_headroom), named(|host| host.is_silent));
+        let unclustered = named(|host| {
+            host.labels.contains_key(label::ROLE) && !host.labels.contains_key(label::CLUSTER)
+        });
+        let leaderless =
+            analysis::clusters_without_primary(hosts).into_iter().map(str::to_owned).collect();
+        let lists = [
+            (format!("Last, since they would pass {CPU_LIMIT_PCT}% CPU at their daily peak"), &short),
+            ("Last, since they are silent".to_owned(), &silent),
+            ("These have a role but no cluster label, so two nodes of one cluster may share a wave".to_owned(), &unclustered),
+            ("No role in these clusters is called primary, master, leader or writer, so their members go in the order of their names".to_owned(), &leaderless),
+        ];
+        let notes = lists
+            .into_iter()
+            .filter(|(_, names)| !names.is_empty())
+            .map(|(what, names)| format!("{what}: {}.", some_of(names)))
+            .collect();
+        Self { max_change_pct, waves, cohorts, short_of_headroom: short, notes, ..Self::default() }
+    }
+}
+
+/// Of several, none is taken: a plan that patches a host twice is safer than one that leaves it out.
+fn in_progress(rollouts: &[RolloutRow], notes: &mut Vec<String>) -> Option<RolloutRow> {
+    let running: Vec<_> =
+        rollouts.iter().filter(|row| Judgement::of(row).is_in_progress(row)).collect();
+    if running.len() > 1 {
+        let ids: Vec<_> = running.iter().map(|row| &row.id).collect();
+        notes.push(format!(
+            "This is for a new rollout. For the rest of one in progress, name it: {}.",
+            some_of(&ids)
+        ));
+        return None;
+    }
+    running.first().copied().cloned()
+}
+
+/// The hosts that a patch at the limit would take past the CPU limit at their daily peak.
+async fn short_of_headroom(
+    store: &Store,
+    hosts: &[HostRow],
+    limit_pct: f64,
+) -> Result<BTreeSet<String>> {
+    let mut short = BTreeSet::new();
+    for some in hosts.chunks(HOSTS_A_READ) {
+        let ids: Vec<_> = some.iter().map(|host| host.id).collect();
+        let hours = store.busiest_hours(&ids, Utc::now(), DAYS_READ).await?;
+        let is_short = |host: &&HostRow| {
+            let days = hours.iter().filter(|hour| hour.host_id == host.id);
+            let days: Vec<_> = days
+                .map(|hour| Usage { busy_pct: hour.cpu_pct.into(), syscalls_per_second: None })
+                .collect();
+            DailyPeak::of(&days)
+                .is_some_and(|peak| peak.usage.busy_pct * (1.0 + limit_pct / 100.0) > CPU_LIMIT_PCT)
+        };
+        short.extend(some.iter().filter(is_short).map(|host| host.name.clone()));
+    }
+    Ok(short)
+}
+
+/// The last week of a sample of each instance type.
+async fn history(
+    service: &Service,
+    hosts: Vec<HostRow>,
+    notes: &mut Vec<String>,
+) -> Result<Dataset> {
+    let planned: BTreeSet<_> = hosts.iter().map(|host| host.id).collect();
+    // An application's host may time a database that is in the plan without being in it.
+    let exposure =
+        Exposure::unpatched(&service.store, service.store.hosts(&HostFilter::default()).await?)
+            .await?;
+    let mut types = BTreeMap::<_, Vec<_>>::new();
+    for host in exposure.hosts.iter().filter(|host| planned.contains(&host.id)) {
+        types.entry(&host.instance_type).or_default().push(host);
+    }
+    if types.values().any(|hosts| hosts.len() > MOST_STUDIED) {
+        notes.push(format!(
+            "Canaries are drawn from a fixed sample of {MOST_STUDIED} hosts of each instance type."
+        ));
+    }
+    let mut history = Dataset::default();
+    for (kind, mut hosts) in types {
+        hosts.sort_by_cached_key(|host| {
+            (is_silent(host, Utc::now()), crate::digest::hash(&host.name))
+        });
+        hosts.truncate(MOST_STUDIED);
+        let labels =
+            kind.iter().map(|kind| (label::INSTANCE_TYPE.to_owned(), kind.clone())).collect();
+        let (_, read) = cohort_data::read(
+            service,
+            &exposure,
+            &LiveCohort { labels, hosts },
+            &[label::INSTANCE_TYPE.to_owned()],
+        )
+        .await?;
+        history.series.extend(read.judged.series);
+        for event in read.judged.events {
+            // A declared date comes with every instance type.
+            if event.host.is_some() || !history.events.contains(&event) {
+                history.events.push(event);
+            }
+        }
+    }
+    Ok(history)
+}

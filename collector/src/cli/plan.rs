@@ -1,0 +1,70 @@
+//! `patchwatch plan`: the waves in which to patch, for a person, a program or Ansible.
+
+use std::path::PathBuf;
+
+use patchwatch_formats::ReadOptions;
+use patchwatch_service::rollouts::{Plan, PlanQuery, plan_history};
+use reqwest::Method;
+
+use super::client::ClientArgs;
+use super::files::read_all;
+use super::{print, print_json};
+use crate::render::text::{self, Style};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct PlanArgs {
+    /// Plan the rest of this rollout [default: the one in progress, if there is just one]
+    rollout: Option<String>,
+    /// Plan a new rollout over every host, whatever is in progress
+    #[arg(long, conflicts_with = "rollout")]
+    new: bool,
+    /// The cost that the gate will allow, in percent
+    #[arg(long, value_name = "PCT", default_value_t = 5.0, value_parser = super::gate::percent)]
+    max_change: f64,
+    /// Estimate each host's least cost from this patched test host
+    #[arg(long, value_name = "HOST")]
+    like: Option<String>,
+    /// Only hosts with this label. May be repeated
+    #[arg(long = "where", value_name = "LABEL=VALUE", value_parser = super::key_value)]
+    selector: Vec<(String, String)>,
+    /// Another number draws other canaries
+    #[arg(long, value_name = "NUMBER", default_value_t = 0)]
+    seed: u64,
+    /// Plan from the history in these files, with no server
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["rollout", "like"])]
+    from: Vec<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print an inventory for the play patch-in-waves.yml
+    #[arg(long, conflicts_with = "json")]
+    ansible: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub(super) async fn plan(args: PlanArgs) -> anyhow::Result<()> {
+    let query = PlanQuery {
+        rollout: args.rollout,
+        new: args.new,
+        max_change_pct: Some(args.max_change),
+        like: args.like,
+        label: args.selector.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        seed: args.seed,
+    };
+    let plan: Plan = if args.from.is_empty() {
+        let client = args.client.connect()?;
+        let labels: Vec<_> = query.label.iter().map(|label| ("label", label)).collect();
+        let request = client.request(Method::GET, &["plan"]).query(&labels);
+        let request = request.query(&[("rollout", &query.rollout), ("like", &query.like)]);
+        let request = request.query(&[("new", query.new)]).query(&[("seed", query.seed)]);
+        client.call(request.query(&[("max_change_pct", args.max_change)])).await?
+    } else {
+        plan_history(&read_all(&args.from, &ReadOptions::default(), false)?.to_dataset(), &query)?
+    };
+    match (args.json, args.ansible) {
+        (true, _) => print_json(&plan),
+        (_, true) => print(&text::inventory(&plan)?),
+        _ => print(&text::plan(&plan, Style::Text)),
+    }
+}

@@ -1,0 +1,76 @@
+//! The waves in which to patch, and what the gate can be expected to do.
+
+use maud::{Markup, html};
+use patchwatch_service::rollouts::{Floor, Plan};
+
+use crate::render::html::frame::HtmlPage;
+use crate::render::html::view::{View, host_url};
+use crate::render::html::widgets;
+use crate::render::plan_words::{self, FLOOR_COLUMNS, FLOORS_SHOWN};
+use crate::render::words;
+
+pub(crate) fn page(plan: &Plan, view: &View) -> HtmlPage {
+    let names = |hosts: &[String]| widgets::host_names(Some(view), hosts, hosts.len());
+    let body = html! {
+        header.title {
+            div {
+                h1 { "Plan" (widgets::simulated(plan.simulated)) }
+                p.quiet { (plan_words::summary(plan)) }
+            }
+            form.controls {
+                (widgets::kept(view, &["label", "max_change", "like", "new"]))
+                (widgets::label_filter(view))
+                input name="like" value=(view.like) placeholder="Patched test host" aria-label="Patched test host";
+                label { "Limit, % " input type="number" name="max_change" value=(plan.max_change_pct) min="0" max="1000" step="any"; }
+                label { input type="checkbox" name="new" checked[!view.new.is_empty()]; " New rollout" }
+                button { "Plan" }
+            }
+        }
+        @for note in &plan.notes { p.notice { (note) } }
+        @if !plan.waves.is_empty() {
+            section.card {
+                h2 { "What the gate will need" }
+                div.scroll { table {
+                    thead { tr { th { "Cohort" } th.number { "Hosts" } th { "Canaries" } th.number.wide { "Controls" } th { "Outlook" } } }
+                    @for outlook in &plan.cohorts { tr {
+                        th scope="row" { (words::cohort(&outlook.cohort)) div.quiet { (plan_words::judged_on(outlook)) } }
+                        td.number { (words::grouped(outlook.hosts)) }
+                        td { (names(&outlook.canaries)) }
+                        td.number.wide { (words::grouped(outlook.controls.len())) }
+                        td { (outlook.text) @for line in &outlook.help { div.quiet { (line) } } }
+                    } }
+                } }
+            }
+            section.card {
+                h2 { "Waves" }
+                div.scroll { table {
+                    thead { tr { th.number { "Wave" } th { "Stage" } th.number { "Hosts" } th { "Names" } } }
+                    @for (at, wave) in plan.waves.iter().enumerate() { tr {
+                        td.number { (at + 1) }
+                        td { (wave.stage) }
+                        td.number { (words::grouped(wave.hosts.len())) }
+                        td { (names(&wave.hosts)) }
+                    } }
+                } }
+                p.note { code { "patchwatch plan --ansible" } " writes every name, as an inventory." }
+            }
+        }
+        @if let Some(found) = &plan.floor { (floor(found)) }
+    };
+    HtmlPage { title: "Plan".into(), body }
+}
+
+fn floor(floor: &Floor) -> Markup {
+    html! { section.card {
+        h2 { "The least that it will cost" }
+        ul { @for line in plan_words::floor(floor) { li { (line) } } }
+        div.scroll { table {
+            thead { tr { th { "Host" } @for title in &FLOOR_COLUMNS[1..] { th.number { (title) } } } }
+            @for [host, figures @ ..] in floor.hosts.iter().take(FLOORS_SHOWN).map(plan_words::floor_row) { tr {
+                th scope="row" { a href=(host_url(&host)) { (host) } }
+                @for figure in figures { td.number { (figure) } }
+            } }
+        } }
+        (widgets::more(floor.hosts.len(), FLOORS_SHOWN))
+    } }
+}

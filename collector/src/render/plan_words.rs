@@ -1,0 +1,79 @@
+//! What a plan says in words, in a terminal and on a page alike.
+
+use patchwatch_analysis::Outlook;
+use patchwatch_service::rollouts::{Floor, HostFloor, Plan};
+
+use super::words::{self, NONE};
+
+/// A floor lists this many of the dearest hosts.
+pub(super) const FLOORS_SHOWN: usize = 10;
+pub(super) const FLOOR_COLUMNS: [&str; 4] =
+    ["host", "added cores", "added to a request", "of its latency"];
+
+pub(super) fn summary(plan: &Plan) -> String {
+    let hosts = plan.waves.iter().map(|wave| wave.hosts.len()).sum();
+    match hosts {
+        0 if plan.rollout.is_some() => {
+            "Every host has this patch. For the next one, plan a new rollout.".into()
+        }
+        0 => "There is no host to patch. Start an agent, or remove a filter.".into(),
+        _ => format!(
+            "{}{} in {}, for a gate at {}%.",
+            words::count(hosts, "host"),
+            if plan.simulated { ", all simulated," } else { "" },
+            words::count(plan.waves.len(), "wave"),
+            plan.max_change_pct
+        ),
+    }
+}
+
+pub(super) fn judged_on(outlook: &Outlook) -> String {
+    outlook
+        .metric
+        .as_deref()
+        .map_or(NONE.into(), |name| words::metric(name, outlook.stream.as_deref()))
+}
+
+pub(super) fn floor(floor: &Floor) -> Vec<String> {
+    let Floor { like, rollout, .. } = floor;
+    let nanos = |added: f64| words::amount(added, Some("ns"));
+    let switch = floor
+        .added_ns_per_context_switch
+        .map(|added| format!(", and {} to a context switch", nanos(added)));
+    let mut lines = vec![
+        format!(
+            "On {like}, {rollout} added {} to a syscall{}.",
+            nanos(floor.added_ns_per_syscall),
+            switch.unwrap_or_default()
+        ),
+        "This is a floor: real work also pays for colder caches, and other CPUs pay other prices."
+            .into(),
+    ];
+    lines.extend(floor.shortfalls.iter().map(|one| {
+        let [least, measured] =
+            [one.floor_us, one.measured_us].map(|us| words::amount(us, Some("us")));
+        format!(
+            "{} cost {} {measured} a request, where its syscalls' floor was {least}.",
+            one.rollout, one.cohort
+        )
+    }));
+    if floor.shortfalls.is_empty() {
+        lines.push("No rollout in this fleet shows yet how far such a floor falls short.".into());
+    }
+    if !floor.unmeasured.is_empty() {
+        lines.push(format!(
+            "No floor, since they count no syscalls: {}.",
+            words::some_among(&floor.unmeasured, floor.unmeasured.len())
+        ));
+    }
+    lines
+}
+
+pub(super) fn floor_row(one: &HostFloor) -> [String; 4] {
+    [
+        one.host.clone(),
+        format!("{:.3}", one.added_cores),
+        one.added_us_per_request.map_or(NONE.into(), |us| words::amount(us, Some("us"))),
+        one.latency_pct.map_or(NONE.into(), words::percent),
+    ]
+}

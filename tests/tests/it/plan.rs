@@ -1,0 +1,158 @@
+//! Planning a rollout, and judging its first minutes against a week of baseline.
+
+use std::process::Command;
+
+use patchwatch_proto::Canaries;
+use patchwatch_tests::collector::{ADMIN_TOKEN, Collector};
+use patchwatch_tests::database::Database;
+use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
+use patchwatch_tests::{DAY, HOUR, MINUTE, now};
+use serde_json::{Value, json};
+
+use crate::alerts::judge_now;
+use crate::assert_near;
+
+const PLAY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/ansible/patch-in-waves.yml");
+
+/// Three hours of six pairs, in which `db-5a` is nearly out of CPU. With `test_host`, `db-0b` was
+/// patched an hour ago, which made a syscall 500 ns dearer.
+fn pairs(collector: &Collector, test_host: bool) {
+    let end = now();
+    for (cluster, (member, role)) in
+        (0..6).flat_map(|cluster| [(cluster, ("a", "primary")), (cluster, ("b", "replica"))])
+    {
+        let mut host = SimulatedHost::new(&format!("db-{cluster}{member}"), "r3", 60_000);
+        host.host
+            .labels
+            .extend([("role".into(), role.into()), ("cluster".into(), cluster.to_string())]);
+        let (mut reports, mut syscall_ns) = (Vec::new(), 100.0);
+        for time in (end - 3 * HOUR..end).step_by(MINUTE as usize) {
+            if test_host && host.name() == "db-0b" && time == end - HOUR {
+                host.install(NEW_KERNEL, 1.0);
+                syscall_ns += 500.0;
+            }
+            let mut report = host.report(time);
+            let measured = report.measurements.as_mut().unwrap();
+            measured.canaries = Some(Canaries {
+                syscall_ns: Some(syscall_ns),
+                context_switch_ns: Some(2000.0 + 2.0 * syscall_ns),
+                ..Canaries::default()
+            });
+            for cpu in measured.cpus.iter_mut().filter(|_| host.name() == "db-5a") {
+                (cpu.user, cpu.idle) = (cpu.user + cpu.idle - 600, 600);
+            }
+            reports.push(report);
+        }
+        host.send(collector, &reports);
+    }
+}
+
+fn waves(plan: &Value) -> Vec<Vec<String>> {
+    let hosts = |wave: &Value| serde_json::from_value(wave["hosts"].clone()).unwrap();
+    plan["waves"].as_array().unwrap().iter().map(hosts).collect()
+}
+
+#[test]
+fn a_plan_during_a_rollout_leaves_out_the_patched_host_and_gives_a_floor() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    collector.cli(&["plan", "--ansible"]).ends(2, "no host to patch");
+    pairs(&collector, true);
+    collector.await_rollups(&database, false);
+    database.sql("UPDATE cursors SET hours_due = now()");
+    collector.await_rollups(&database, true);
+    judge_now(&collector, &database);
+
+    let plan = collector.cli(&["plan", "--like", "db-0b", "--json"]).json();
+    let waves = waves(&plan);
+    assert_eq!((&plan["rollout"], waves.concat().len()), (&json!(NEW_KERNEL), 11), "{plan:#}");
+    assert!(waves.last().unwrap().contains(&"db-5a".into()), "{plan:#}");
+    assert_eq!(plan["short_of_headroom"], json!(["db-5a"]));
+    assert!(
+        plan["cohorts"].as_array().unwrap().iter().all(|one| one["needs_seconds"].is_u64()),
+        "{plan:#}"
+    );
+    // Twenty syscalls a request. The context switch rose only by its own two syscalls.
+    assert_near(&plan["floor"]["hosts"][0]["added_us_per_request"], 10.0, 0.3);
+    assert_near(&plan["floor"]["added_ns_per_context_switch"], 0.0, 1.0);
+
+    assert!(collector.cli(&["plan", "--like", "db-0b"]).ok().contains("This is a floor"));
+    assert_eq!(self::waves(&collector.get("plan?new=true&label=role=replica")).concat().len(), 6);
+    collector.cli(&["plan", "--like", "db-1b"]).ends(2, "has no recent patch");
+    collector.cli(&["plan", "--like", "nobody"]).ends(2, "there is no host");
+}
+
+#[test]
+fn the_play_runs_a_planned_inventory_wave_by_wave() {
+    if Command::new("ansible-playbook").arg("--version").output().is_err() {
+        return patchwatch_tests::cannot_run("ansible-core is not installed");
+    }
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    pairs(&collector, false);
+    let home = collector.home.path();
+    std::fs::write(home.join("waves.ini"), collector.cli(&["plan", "--ansible"]).ok()).unwrap();
+    let variables = json!({
+        "ansible_connection": "local",
+        "ansible_python_interpreter": "{{ ansible_playbook_python }}",
+        "patch_command": "true",
+        "patch_reboot": false,
+        "patchwatch_rollout": NEW_KERNEL,
+    });
+    let play = |more: &[&str]| {
+        let mut ansible = Command::new("ansible-playbook");
+        ansible.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", home);
+        ansible.env("LC_ALL", "C.UTF-8").env("ANSIBLE_REMOTE_TMP", home.join("remote"));
+        ansible.env("PATCHWATCH_URL", &collector.url).env("PATCHWATCH_TOKEN", ADMIN_TOKEN);
+        ansible.current_dir(home).args([
+            PLAY,
+            "-i",
+            "waves.ini",
+            "--check",
+            "-e",
+            &variables.to_string(),
+        ]);
+        String::from_utf8(
+            ansible.args(more).stdin(std::process::Stdio::null()).output().unwrap().stdout,
+        )
+        .unwrap()
+    };
+    let log = play(&[]);
+    let noted = |batch: &str| {
+        let task = batch.split("TASK [").find(|task| task.starts_with("Note the rollout")).unwrap();
+        let mut hosts: Vec<_> = task
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix("ok: [")?.strip_suffix(']')?.to_owned()))
+            .collect();
+        hosts.sort();
+        hosts
+    };
+    let planned = waves(&collector.get("plan"));
+    assert_eq!(Vec::from_iter(log.split("PLAY [").skip(1).map(noted)), planned, "{log}");
+    let log = play(&["--limit", &format!("!{}", planned[0][0])]);
+    assert!(log.contains("The batch mixes waves"), "{log}");
+}
+
+#[test]
+fn with_a_week_of_baseline_the_first_half_hour_gives_a_verdict() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let (end, patch) = (now(), now() - 30 * MINUTE);
+    for number in 0..6 {
+        let mut host = SimulatedHost::new(&format!("db-{number}"), "r3", 60_000);
+        // One report of each hour stands for the older days, since only their span matters here.
+        let mut reports: Vec<_> = (end - 7 * DAY..end - 20 * HOUR)
+            .step_by(HOUR as usize)
+            .map(|time| host.report(time))
+            .collect();
+        reports.extend(host.reports(end - 20 * HOUR, patch));
+        if number < 3 {
+            host.install(NEW_KERNEL, 1.0);
+        }
+        reports.extend(host.reports(patch, end));
+        host.send(&collector, &reports);
+    }
+    judge_now(&collector, &database);
+    let impact = &collector.get(&format!("rollouts/{NEW_KERNEL}"))["impacts"][0];
+    assert!(impact["interval_pct"][1].as_f64().is_some_and(|high| high < 5.0), "{impact:#}");
+}
