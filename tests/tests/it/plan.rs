@@ -6,7 +6,7 @@ use patchwatch_proto::Canaries;
 use patchwatch_tests::collector::{ADMIN_TOKEN, Collector};
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
-use patchwatch_tests::{DAY, HOUR, MINUTE, now};
+use patchwatch_tests::{DAY, HOUR, MINUTE, now, until};
 use serde_json::{Value, json};
 
 use crate::alerts::judge_now;
@@ -59,8 +59,9 @@ fn a_plan_during_a_rollout_leaves_out_the_patched_host_and_gives_a_floor() {
     collector.cli(&["plan", "--ansible"]).ends(2, "no host to patch");
     pairs(&collector, true);
     collector.await_rollups(&database, false);
-    database.sql("UPDATE cursors SET hours_due = now()");
-    collector.await_rollups(&database, true);
+    until("the hours that are over are rolled up", || {
+        database.number("SELECT count(*) FROM cursors WHERE minutes_rolled < 120") == 0
+    });
     judge_now(&collector, &database);
 
     let plan = collector.cli(&["plan", "--like", "db-0b", "--json"]).json();
