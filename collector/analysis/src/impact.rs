@@ -110,6 +110,21 @@ pub struct Part {
     /// A host's share of its cohort's change, where that was measured against controls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight_pct: Option<f64>,
+    /// No host ran unpatched beside those of this line.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub uncontrolled: bool,
+    /// The worst patched host that was left out as an outlier, where over a tenth of them were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outlier: Option<Outlier>,
+}
+
+/// A host that moved far more than its peers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Outlier {
+    pub host: String,
+    pub change_pct: f64,
 }
 
 /// What like cohorts show together. It is no verdict, and the gate does not use it.
@@ -117,8 +132,9 @@ pub struct Part {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 pub struct Pooled {
-    /// The names of the cohorts that it rests on.
+    /// The names of the first cohorts that it rests on, and how many there are in all.
     pub cohorts: Vec<String>,
+    pub count: usize,
     pub change_pct: f64,
     /// Where one more such cohort would lie, given how much these differ.
     pub interval_pct: [f64; 2],

@@ -35,7 +35,7 @@ pub use events::{LevelReading, PatchEvent, events_from_levels, role_changes, rol
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use gate::{Check, CheckName, Checklist, Decision, Gate, Limits};
 pub use health::{CPU_LIMIT_PCT, Health, RestartLog, Symptom, Symptoms, Timing};
-pub use impact::{Impact, Part, PartKind, Pooled, Shape, Verdict, cohort_name};
+pub use impact::{Impact, Outlier, Part, PartKind, Pooled, Shape, Verdict, cohort_name};
 pub use judge::{
     JudgedPoint, JudgedSeries, Options, SHORTEST_UNCONTROLLED_BASELINE, judge, judge_with_series,
 };

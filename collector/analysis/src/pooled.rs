@@ -9,6 +9,9 @@ use crate::{Impact, Pooled, Verdict};
 /// The probability on each side of a 95% interval.
 const TAIL: f64 = 0.025;
 
+/// Every undecided cohort gets a copy of the names, so they are few.
+const MOST_NAMES: usize = 8;
+
 /// Sets `pooled` on each undecided impact that has like cohorts: those of its rollout that are
 /// judged on the same metric, stream and role, against controls.
 pub fn pool(impacts: &mut [Impact]) {
@@ -41,7 +44,7 @@ fn combine(impacts: &[&mut Impact]) -> Option<Pooled> {
         let change = log(impact.change_pct?);
         (sd + change).is_finite().then(|| (impact.cohort_name(), (change, sd * sd)))
     };
-    let (cohorts, changes): (Vec<_>, Vec<_>) = impacts.iter().filter_map(measured).unzip();
+    let (mut cohorts, changes): (Vec<_>, Vec<_>) = impacts.iter().filter_map(measured).unzip();
     let weighted = |spread: f64| {
         changes.iter().map(move |(change, variance)| ((variance + spread).recip(), *change))
     };
@@ -55,8 +58,11 @@ fn combine(impacts: &[&mut Impact]) -> Option<Pooled> {
     let spread = if others > 0.0 { ((misfit - others) / scale).max(0.0) } else { 0.0 };
     let change = weighted_mean(weighted(spread))?;
     let margin = z * (total(spread).recip() + spread).sqrt();
+    let count = cohorts.len();
+    cohorts.truncate(MOST_NAMES);
     Some(Pooled {
         cohorts,
+        count,
         change_pct: percent(change),
         interval_pct: [change - margin, change + margin].map(percent),
     })

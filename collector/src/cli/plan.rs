@@ -1,5 +1,6 @@
 //! `patchwatch plan`: the waves in which to patch, for a person, a program or Ansible.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use patchwatch_formats::ReadOptions;
@@ -64,7 +65,15 @@ pub(super) async fn plan(args: PlanArgs) -> anyhow::Result<()> {
     };
     match (args.json, args.ansible) {
         (true, _) => print_json(&plan),
-        (_, true) => print(&text::inventory(&plan)?),
+        (_, true) => {
+            // The inventory goes to a file, and what it leaves out must still be seen.
+            let (inventory, notes) =
+                (text::inventory(&plan)?, Style::Text.list("note:", &plan.notes));
+            if !plan.notes.is_empty() {
+                let _ = write!(std::io::stderr(), "{notes}");
+            }
+            print(&inventory)
+        }
         _ => print(&text::plan(&plan, Style::Text)),
     }
 }

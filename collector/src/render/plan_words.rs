@@ -39,7 +39,7 @@ pub(super) fn floor(floor: &Floor) -> Vec<String> {
     let nanos = |added: f64| words::amount(added, Some("ns"));
     let switch = floor
         .added_ns_per_context_switch
-        .map(|added| format!(", and {} to a context switch", nanos(added)));
+        .map(|added| format!(", and {} to a context switch beyond its own syscalls", nanos(added)));
     let mut lines = vec![
         format!(
             "On {like}, {rollout} added {} to a syscall{}.",

@@ -67,7 +67,7 @@ pub(super) fn pooled(impact: &Impact) -> Option<String> {
     let pooled = impact.pooled.as_ref()?;
     Some(format!(
         "Pooled over like cohorts ({}), which is no verdict on this one: {} ({}).",
-        some_among(&pooled.cohorts, pooled.cohorts.len()),
+        some_among(&pooled.cohorts, pooled.count),
         percent(pooled.change_pct),
         interval(pooled.interval_pct)
     ))

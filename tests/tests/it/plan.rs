@@ -80,6 +80,10 @@ fn a_plan_during_a_rollout_leaves_out_the_patched_host_and_gives_a_floor() {
     assert!(collector.cli(&["plan", "--like", "db-0b"]).ok().contains("This is a floor"));
     assert_eq!(self::waves(&collector.get("plan?new=true&label=role=replica")).concat().len(), 6);
     collector.cli(&["plan", "--like", "db-1b"]).ends(2, "has no recent patch");
+    collector.cli(&["plan", "--where", "role=primry"]).ends(2, "no host has all of those labels");
+    assert!(
+        collector.cli(&["plan", "--where", "role=primary"]).ok().contains("leaves out members")
+    );
     collector.cli(&["plan", "--like", "nobody"]).ends(2, "there is no host");
 }
 

@@ -1,12 +1,14 @@
 //! The check of each cohort's verdict against the allowed cost.
 
+use std::collections::BTreeSet;
+
 use patchwatch_summary::{Metric, Purpose};
 
 use super::{CheckName, Checklist, Decision};
 use crate::data::is_traffic;
 use crate::metric::LATENCY_MEAN;
 use crate::words::{in_role, of_stream, some_of};
-use crate::{Impact, Part, PartKind, Verdict};
+use crate::{Impact, Outlier, Part, PartKind, Verdict};
 
 impl Checklist {
     /// A cohort passes when the bad end of its headline's interval is under `limit`, and no other
@@ -21,8 +23,17 @@ impl Checklist {
             // Each role must pass as the headline must, so that no role's cost hides behind another's.
             let roles = || impact.breakdown.iter().filter(|part| part.kind == PartKind::Role);
             for part in roles().filter(|part| part.role != impact.role) {
-                let Part { metric, stream, role, interval_pct, higher_is_better, .. } =
-                    part.clone();
+                let Part {
+                    metric,
+                    stream,
+                    role,
+                    verdict,
+                    change_pct,
+                    interval_pct,
+                    higher_is_better,
+                    uncontrolled,
+                    ..
+                } = part.clone();
                 let (decision, reason) = headline(
                     &Impact {
                         metric,
@@ -30,6 +41,9 @@ impl Checklist {
                         role,
                         interval_pct,
                         higher_is_better,
+                        verdict,
+                        change_pct,
+                        uncontrolled,
                         ..Impact::default()
                     },
                     limit,
@@ -57,6 +71,7 @@ impl Checklist {
                     ),
                 );
             }
+            self.check_left_out(impact, limit);
             let unjudged = latencies(impact)
                 .filter(|part| part.metric == LATENCY_MEAN && part.interval_pct.is_none());
             let unjudged: Vec<_> = unjudged
@@ -71,6 +86,33 @@ impl Checklist {
                     ),
                 );
             }
+        }
+    }
+    /// The patched hosts that a cohort's intervals do not speak for.
+    fn check_left_out(&mut self, impact: &Impact, limit: f64) {
+        let cohort = impact.cohort_name();
+        // The `hosts` check looks at each host's mean, but at no percentile.
+        for part in latencies(impact).filter(|part| part.metric != LATENCY_MEAN) {
+            if let Some(Outlier { host, change_pct }) =
+                part.outlier.as_ref().filter(|one| one.change_pct > limit)
+            {
+                let metric = of_stream(&part.metric, part.stream.as_deref());
+                let reason = format!(
+                    "{cohort}: {metric} rose {change_pct:.0}% on {host} alone, and too few hosts are patched to pass over it"
+                );
+                self.add(CheckName::Latency, Decision::Unknown, reason);
+            }
+        }
+        let hosts = impact.breakdown.iter().filter(|part| part.kind == PartKind::Host);
+        let judged: BTreeSet<_> = hosts.map(|part| &part.name).collect();
+        let others: Vec<_> =
+            impact.patched_hosts.iter().filter(|host| !judged.contains(host)).collect();
+        if !judged.is_empty() && !others.is_empty() && impact.role.is_none() {
+            let what = format!(
+                "{cohort}: the latency verdict leaves out {}, for lack of data beside controls",
+                some_of(&others)
+            );
+            self.untested(CheckName::Latency, what);
         }
     }
 }
@@ -194,6 +236,29 @@ mod tests {
                 decision
             );
         }
+    }
+
+    #[test]
+    fn one_canary_of_few_with_a_worse_tail_holds_the_gate() {
+        for (change_pct, decision) in [(15.0, Decision::Unknown), (-15.0, Decision::Pass)] {
+            let outlier = Some(Outlier { host: "db-1".into(), change_pct });
+            let breakdown = vec![Part { metric: LATENCY_P99.into(), outlier, ..Part::default() }];
+            assert_eq!(decide(&[Impact { breakdown, ..cohort(Some([0.0, 1.0])) }]), decision);
+        }
+    }
+
+    #[test]
+    fn a_large_gain_without_controls_holds_in_any_role() {
+        let breakdown = vec![Part {
+            kind: PartKind::Role,
+            role: Some("primary".into()),
+            uncontrolled: true,
+            verdict: Verdict::Improvement,
+            change_pct: Some(-15.0),
+            interval_pct: Some([-17.0, -13.0]),
+            ..Part::default()
+        }];
+        assert_eq!(decide(&[Impact { breakdown, ..cohort(Some([0.0, 1.0])) }]), Decision::Unknown);
     }
 
     #[test]

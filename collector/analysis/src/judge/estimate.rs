@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::hosts::{FEWEST_FOR_OUTLIERS, HostChange, extreme_host_bounds, spread_margin};
+use super::hosts::{
+    FEWEST_FOR_OUTLIERS, HOSTS_PER_OUTLIER, HostChange, extreme_host_bounds, spread_margin,
+};
 use super::panel::Panel;
 use super::warm_up::WarmUp;
 use crate::distributions::normal_quantile;
@@ -86,6 +88,14 @@ impl Estimate<'_> {
     pub(super) fn allow_for(&mut self, shift: f64) {
         self.low += shift.min(0.0);
         self.high += shift.max(0.0);
+    }
+
+    /// The worst patched host that was left out, where those are too large a part to pass over.
+    pub(super) fn telling_outlier(&self) -> Option<&HostChange<'_>> {
+        // Controls have no weight.
+        let patched = || self.outliers.iter().filter(|host| host.weight > 0.0);
+        let are_many = patched().count() * HOSTS_PER_OUTLIER > patched().count() + self.hosts.len();
+        patched().max_by(|a, b| a.change.total_cmp(&b.change)).filter(|_| are_many)
     }
 
     pub(super) fn width(&self) -> f64 {

@@ -23,7 +23,7 @@ const LEAST_SCATTER: f64 = 0.7;
 const FURTHEST_PER_OUTLIER: f64 = 3.0;
 
 /// At most one host in this many is left out. More than that are a part of the cohort.
-const HOSTS_PER_OUTLIER: usize = 10;
+pub(super) const HOSTS_PER_OUTLIER: usize = 10;
 
 /// The prior probability that the patch costs every host the same. The sizes of spread share the
 /// rest.

@@ -9,7 +9,7 @@ use super::{Options, before_after, controlled, replaced};
 use crate::history::PatchHistory;
 use crate::stats::percent;
 use crate::time::DAY;
-use crate::{Part, Series, Verdict};
+use crate::{Outlier, Part, Series, Verdict};
 
 /// A weaker comparison may raise an alarm only if its interval is this many times narrower.
 const NARROWER_TO_OVERRULE: f64 = 4.0;
@@ -204,6 +204,13 @@ impl<'a> Measurement<'a> {
         let after =
             part.before.zip(part.change_pct).map(|(before, pct)| before * (1.0 + pct / 100.0));
         part.after = after.filter(|after| after.is_finite());
+        part.uncontrolled = estimate.is_some_and(|found| found.design == Design::BeforeAfter);
+        part.outlier = estimate.and_then(Estimate::telling_outlier).and_then(|worst| {
+            Some(Outlier {
+                host: worst.host?.to_owned(),
+                change_pct: self.change_pct(worst.change),
+            })
+        });
         part
     }
 

@@ -148,10 +148,7 @@ fn judge_cohort<'a>(
         patched_hosts: hosts.into_iter().map(str::to_owned).collect(),
         control_hosts: controls.map(|host| (*host).to_owned()).collect(),
         compared_with: evidence::compared_with(headline),
-        uncontrolled: headline
-            .estimate
-            .as_ref()
-            .is_some_and(|found| found.design == estimate::Design::BeforeAfter),
+        uncontrolled: part.uncontrolled,
         evidence: shape_in_words
             .into_iter()
             .chain(evidence::sentences(headline, history))

@@ -1,5 +1,6 @@
 //! Puts each cluster in a stage, and then its members in that stage's waves, one to a wave.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Group, PlanHost, Stage, Wave, lot};
@@ -18,8 +19,10 @@ const FEWEST_CONTROLS: usize = 3;
 const EARLY_PART: usize = 3;
 
 /// A role with one of these words in it takes the writes.
-const PRIMARY_WORDS: [&str; 9] =
-    ["primary", "master", "leader", "writer", "source", "main", "active", "rw", "write"];
+const PRIMARY_WORDS: [&str; 6] = ["primary", "master", "leader", "writer", "source", "active"];
+
+/// Unless it has one of these too, as `active-standby` and Patroni's `standby_leader` do.
+const REPLICA_WORDS: [&str; 5] = ["replica", "standby", "secondary", "follower", "reader"];
 
 /// A cluster, or a host that is in none. The flag keeps a host from being taken for a cluster of
 /// the same name.
@@ -34,13 +37,17 @@ pub(super) struct Schedule<'a> {
 impl<'a> Schedule<'a> {
     pub(super) fn new(hosts: &'a [PlanHost], groups: &[Group<'a>], seed: u64) -> Self {
         let mut schedule = Self { members: BTreeMap::new(), stages: BTreeMap::new() };
-        for host in hosts.iter().filter(|host| !host.is_patched) {
-            schedule.members.entry(unit_of(host)).or_default().push(host);
-            // A switchover moves load within a cluster, so all of it waits for any member.
+        for host in hosts {
+            if !host.is_patched {
+                schedule.members.entry(unit_of(host)).or_default().push(host);
+            }
+            // A reboot moves load within a cluster, so all of it waits for any member, patched or not.
             schedule.stages.extend(host.must_wait().then_some((unit_of(host), Stage::Last)));
         }
         for members in schedule.members.values_mut() {
-            members.sort_by_key(|host| (is_primary(host), host.must_wait(), &host.name));
+            members.sort_by_key(|host| {
+                (is_primary(host), !host.is_silent, host.is_short_of_headroom, &host.name)
+            });
         }
         // A primary brings its replicas along, which then count as their role's canaries.
         let mut groups: Vec<_> = groups.iter().collect();
@@ -53,9 +60,10 @@ impl<'a> Schedule<'a> {
         for group in &groups {
             let wanted =
                 (group.hosts.len() / CONTROL_PART).max(FEWEST_CONTROLS.min(group.hosts.len() / 2));
-            // Every other one, from calm to restless, so that the waves between get their share too.
-            let alternate = |skipped| group.candidates.iter().copied().skip(skipped).step_by(2);
-            schedule.fill(group, Stage::Last, wanted, alternate(1).chain(alternate(0)));
+            // By lot alone, so that new data do not change them.
+            let mut drawn = group.candidates.clone();
+            drawn.sort_by_cached_key(|host| Reverse(lot(seed, &host.name)));
+            schedule.fill(group, Stage::Last, wanted, drawn.into_iter());
         }
         for group in &groups {
             let mut open: Vec<_> = group.candidates.iter().map(|host| unit_of(host)).collect();
@@ -125,19 +133,22 @@ fn unit_of(host: &PlanHost) -> Unit<'_> {
 /// Whether the host's role is known to take the writes.
 fn is_primary(host: &PlanHost) -> bool {
     let role = host.label(label::ROLE).unwrap_or_default().to_lowercase();
-    role.split(|letter: char| !letter.is_alphanumeric()).any(|word| PRIMARY_WORDS.contains(&word))
+    let has = |words: &[&str]| {
+        role.split(|letter: char| !letter.is_alphanumeric()).any(|word| words.contains(&word))
+    };
+    has(&PRIMARY_WORDS) && !has(&REPLICA_WORDS)
 }
 
-/// The clusters with several unpatched members, in which no member's role names it as the primary.
+/// The clusters with several unpatched members, whose roles name no primary or more than one.
 pub fn clusters_without_primary(hosts: &[PlanHost]) -> Vec<&str> {
-    let mut clusters = BTreeMap::<_, (usize, bool)>::new();
+    let mut clusters = BTreeMap::<_, (usize, usize)>::new();
     for host in hosts {
         if let Some(cluster) = host.label(label::CLUSTER) {
-            let (unpatched, has_primary) = clusters.entry(cluster).or_default();
+            let (unpatched, primaries) = clusters.entry(cluster).or_default();
             *unpatched += usize::from(!host.is_patched);
-            *has_primary |= is_primary(host);
+            *primaries += usize::from(is_primary(host));
         }
     }
-    clusters.retain(|_, (unpatched, has_primary)| *unpatched > 1 && !*has_primary);
+    clusters.retain(|_, (unpatched, primaries)| *unpatched > 1 && *primaries != 1);
     clusters.into_keys().collect()
 }

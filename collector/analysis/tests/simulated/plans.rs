@@ -15,7 +15,7 @@ fn any_fleet(random: &mut Random) -> Vec<PlanHost> {
         let size = 1 + random.below(4);
         let primary = random.below(size);
         for member in 0..size {
-            let role = if member == primary { "Leader" } else { "sync-standby" };
+            let role = if member == primary { "Leader" } else { "active-standby" };
             let kind = ["a", "b"][random.below(2) as usize];
             let mut labels = labels(&[("instance_type", kind), ("role", role)]);
             labels.extend((size > 1).then(|| ("cluster".to_owned(), cluster.to_string())));
@@ -49,6 +49,10 @@ fn any_fleet_is_patched_once_and_one_node_of_a_cluster_at_a_time() {
             let own = wave_of[&host.name];
             assert!(!host.is_short_of_headroom || waves[own].stage == Stage::Last);
             let cluster = host.labels.get("cluster");
+            let is_down = |mate: &PlanHost| {
+                mate.is_silent && cluster.is_some() && mate.labels.get("cluster") == cluster
+            };
+            assert!(!hosts.iter().any(is_down) || waves[own].stage == Stage::Last);
             for mate in waiting.iter().filter(|mate| {
                 cluster.is_some() && mate.labels.get("cluster") == cluster && mate.name != host.name
             }) {

@@ -1,9 +1,10 @@
 //! Which of a cohort's hosts to read, over what time and how finely.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_analysis::SHORTEST_UNCONTROLLED_BASELINE;
+use patchwatch_analysis::{SHORTEST_UNCONTROLLED_BASELINE, label};
 use patchwatch_store::{Grain, HostRow, Retention, Span, Tier};
 use patchwatch_summary::{DAY, HOUR, MINUTE, floor};
 
@@ -66,6 +67,7 @@ impl<'a> ReadPlan<'a> {
         });
         let (mut patched, mut others): (Vec<_>, Vec<_>) =
             hosts.into_iter().partition(|host| exposure.reached.contains_key(&host.id));
+        [&mut patched, &mut others].into_iter().for_each(|side| roles_in_turn(side));
         patched.truncate(MOST_HOSTS - others.len().min(MOST_HOSTS / 2));
         others.truncate(MOST_HOSTS - patched.len());
         let has_controls = others.iter().any(|host| !host.retired && host.newest > first);
@@ -126,4 +128,17 @@ impl<'a> ReadPlan<'a> {
     pub(super) fn judged(&self) -> Resolution {
         self.tail.filter(|_| self.is_young).map_or(self.resolution, |(_, finer)| finer)
     }
+}
+
+/// Reorders hosts so that a sample from the front holds every role, however rare. The order within
+/// a role stays.
+pub(super) fn roles_in_turn(hosts: &mut [&HostRow]) {
+    let mut counts = BTreeMap::<_, usize>::new();
+    let place = |host: &&HostRow| {
+        let count = counts.entry(host.labels.get(label::ROLE).cloned()).or_default();
+        *count += 1;
+        (host.id, *count)
+    };
+    let places: BTreeMap<_, _> = hosts.iter().map(place).collect();
+    hosts.sort_by_key(|host| places[&host.id]);
 }

@@ -153,7 +153,9 @@ impl Forecast {
         {
             self.text.push(format!("That allows for a switchover to {}. The busiest, {}, would peak at {:.0}% CPU as {}.", count(promotable.count(), "host"), host.host, worst.cpu.forecast_pct, worst.role));
         }
-        if !safe.is_empty() {
+        if self.hosts.iter().any(|host| host.if_promoted.is_some()) {
+            self.text.push("`patchwatch plan` gives an order that takes one node of a cluster at a time, replicas first.".into());
+        } else if !safe.is_empty() {
             let names: Vec<_> = safe.iter().map(|host| &host.host).collect();
             self.text.push(format!("Patch first, most headroom first: {}.", some_of(&names)));
         }

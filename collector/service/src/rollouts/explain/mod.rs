@@ -19,7 +19,7 @@ use crate::Result;
 use crate::patches::{Change, KERNEL};
 use crate::service::Service;
 
-const CORE_LIMIT_PCT: f64 = 90.0;
+pub(super) const CORE_LIMIT_PCT: f64 = 90.0;
 
 /// Gathers a rollout's cohorts, since some findings compare them.
 #[derive(Default)]

@@ -79,15 +79,22 @@ pub async fn gate(service: &Service, id: &str, query: GateQuery) -> Result<GateA
     answer(&service, row, &query.by, &question, Instant::now() + PATIENCE.1).await
 }
 
+/// The limit that a question gives, or else the usual one.
+pub(super) fn allowed_cost_pct(given: Option<f64>) -> Result<f64> {
+    let limit = given.unwrap_or(Limits::default().max_change_pct);
+    require((0.0..1e6).contains(&limit), "give max_change_pct as a percentage from 0 up")?;
+    Ok(limit)
+}
+
 impl GateQuery {
     /// Checks the question, and has the changes that hosts reported before it examined.
     async fn begin(&self, service: &Service) -> Result<(Service, Question)> {
         let (asked_at, usual) = (Some(Utc::now()), Limits::default());
-        let max_change_pct = self.max_change_pct.unwrap_or(usual.max_change_pct);
+        let max_change_pct = allowed_cost_pct(self.max_change_pct)?;
         let max_silent_pct = self.max_silent_pct.unwrap_or(usual.max_silent_pct);
         require(
-            (0.0..1e6).contains(&max_change_pct) && (0.0..100.0).contains(&max_silent_pct),
-            "give max_change_pct as a percentage from 0 up, and max_silent_pct from 0 to under 100",
+            (0.0..100.0).contains(&max_silent_pct),
+            "give max_silent_pct as a percentage from 0 to under 100",
         )?;
         let required = self
             .require

@@ -10,6 +10,8 @@ use patchwatch_summary::{DAY, HostMetric, Sample, StreamMetric};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::error::require;
+use crate::labels::is_simulated;
 use crate::measurements::{Resolution, Samples, Wanted, samples_by_host};
 use crate::rollouts::{Judgement, WATCHED_FOR};
 use crate::{Error, Result, Service, patches};
@@ -62,11 +64,11 @@ pub struct Shortfall {
 /// `rollouts` are the fleet's, earliest first.
 pub(super) async fn estimate(
     service: &Service,
-    like: &str,
+    (like, simulated): (&str, bool),
     hosts: &[&HostRow],
     rollouts: &[RolloutRow],
 ) -> Result<Floor> {
-    let mut floor = from_canaries(service, like).await?;
+    let mut floor = from_canaries(service, like, simulated).await?;
     let now = Utc::now().timestamp_millis();
     for some in hosts.chunks(super::HOSTS_A_READ) {
         let spans: Vec<_> =
@@ -99,10 +101,14 @@ pub(super) async fn estimate(
 }
 
 /// What the test host's last patch added to its canaries.
-async fn from_canaries(service: &Service, like: &str) -> Result<Floor> {
+async fn from_canaries(service: &Service, like: &str, simulated: bool) -> Result<Floor> {
     let unknown =
         || Error::NotFound(format!("there is no host {like:?}; /api/v1/hosts lists them"));
     let host = service.store.host(like).await?.ok_or_else(unknown)?;
+    require(
+        is_simulated(&host.labels) == simulated,
+        "a simulated host says nothing of a real one; plan both with the label simulated=true, or neither",
+    )?;
     let events =
         patches::events_of(&service.store, &[&host], Utc::now() - WATCHED_FOR - TimeDelta::days(1))
             .await?;

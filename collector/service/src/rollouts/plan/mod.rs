@@ -7,19 +7,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::Utc;
 use patchwatch_analysis::words::{count, some_of};
 use patchwatch_analysis::{
-    self as analysis, CPU_LIMIT_PCT, DailyPeak, Dataset, Limits, Outlook, PlanHost, Usage, Wave,
+    self as analysis, CPU_LIMIT_PCT, DailyPeak, Dataset, Decision, Outlook, PlanHost, Usage, Wave,
     label,
 };
-use patchwatch_store::{HostFilter, HostRow, RolloutRow, Store};
+use patchwatch_store::{BusiestHour, HostFilter, HostRow, RolloutRow, Store};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 pub use self::floor::{Floor, HostFloor, Shortfall};
+use super::explain::CORE_LIMIT_PCT;
 use super::exposure::{Exposure, LiveCohort};
 use super::judge::{ever_judged, find};
-use super::{Judgement, cohort_data};
+use super::{Judgement, cohort_data, stored_gate};
 use crate::error::require;
-use crate::fleet::is_silent;
+use crate::fleet::has_stopped;
 use crate::labels::{self, is_simulated};
 use crate::{Result, Service, compute, patches};
 
@@ -27,6 +28,7 @@ use crate::{Result, Service, compute, patches};
 const MOST_STUDIED: usize = 48;
 const HOSTS_A_READ: usize = 250;
 const DAYS_READ: u32 = 7;
+const NO_MATCH: &str = "no host has all of those labels; check their spelling";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -72,8 +74,10 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
     )?;
     let selector = labels::parse(&query.label)?;
     patches::examine(store).await?;
-    let mut hosts = store.hosts(&HostFilter { labels: selector, ..HostFilter::default() }).await?;
+    let mut hosts = store.hosts(&HostFilter::default()).await?;
     hosts.retain(|host| !host.retired);
+    let (mut hosts, passed_over): (Vec<_>, Vec<_>) =
+        hosts.into_iter().partition(|host| labels::matches(&host.labels, &selector));
 
     let named = match &query.rollout {
         Some(id) => Some(ever_judged(service, find(service, id).await?).await?),
@@ -84,12 +88,13 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
         .as_ref()
         .map_or(!hosts.is_empty() && hosts.iter().all(is_demo), |row| Judgement::of(row).simulated);
     hosts.retain(|host| is_demo(host) == simulated);
+    require(selector.is_empty() || !hosts.is_empty(), NO_MATCH)?;
     let mut judged = Vec::new();
     for row in store.rollouts(None, i64::MAX).await? {
         judged.push(ever_judged(service, row).await?);
     }
     judged.retain(|row| Judgement::of(row).simulated == simulated);
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(split_clusters(&hosts, &passed_over));
     let rollout = if query.new { None } else { named.or_else(|| in_progress(&judged, &mut notes)) };
 
     let mut short = short_of_headroom(store, &hosts, limit_pct).await?;
@@ -97,6 +102,12 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
     if let Some(row) = &rollout {
         let exposure = Exposure::load(store, row).await?;
         hosts.retain(|host| !exposure.replaced.contains(&host.name));
+        if !exposure.replaced.is_empty() {
+            notes.push(format!(
+                "Left out, since a new machine has their place: {}.",
+                some_of(&exposure.replaced)
+            ));
+        }
         patched.extend(
             hosts.iter().filter(|host| exposure.patched_since(host).is_some()).map(|host| host.id),
         );
@@ -108,11 +119,14 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
                 .filter(|one| one.out_of_headroom)
                 .map(|one| one.host),
         );
-        notes.push(format!(
-            "This is the rest of rollout {}, which has reached {}.",
-            row.id,
-            count(patched.len(), "host")
-        ));
+        let reached = count(exposure.progress().patched, "host");
+        notes.push(format!("This is the rest of rollout {}, which has reached {reached}. It takes in every other host, whatever kernel that runs.", row.id));
+        if stored_gate(store, row).await?.decision == Decision::Fail {
+            notes.push(
+                "Its gate fails at the usual limit, so read its report before you patch more."
+                    .into(),
+            );
+        }
     }
     let now = Utc::now();
     let planned = |host: &HostRow| PlanHost {
@@ -120,7 +134,7 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
         labels: host.labels.clone(),
         is_patched: patched.contains(&host.id),
         is_short_of_headroom: !patched.contains(&host.id) && short.contains(&host.name),
-        is_silent: is_silent(host, now),
+        is_silent: has_stopped(host, now),
     };
     let planned: Vec<_> = hosts.iter().map(planned).collect();
 
@@ -128,7 +142,7 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
     let floor = match &query.like {
         Some(like) => {
             let waiting: Vec<_> = hosts.iter().filter(|host| !patched.contains(&host.id)).collect();
-            Some(floor::estimate(service, like, &waiting, &judged).await?)
+            Some(floor::estimate(service, (like, simulated), &waiting, &judged).await?)
         }
         None => None,
     };
@@ -144,6 +158,7 @@ pub fn plan_history(history: &Dataset, query: &PlanQuery) -> Result<Plan> {
     let mut hosts = analysis::hosts_of(history);
     require(!hosts.is_empty(), "no series names a host; give the files a column called host")?;
     hosts.retain(|host| labels::matches(&host.labels, &selector));
+    require(!hosts.is_empty(), NO_MATCH)?;
     let mut plan = Plan::new(&hosts, history, query.limit_pct()?, query.seed);
     plan.notes.push("Files show no host's headroom, so none is held back for it.".into());
     Ok(plan)
@@ -151,9 +166,7 @@ pub fn plan_history(history: &Dataset, query: &PlanQuery) -> Result<Plan> {
 
 impl PlanQuery {
     fn limit_pct(&self) -> Result<f64> {
-        let limit = self.max_change_pct.unwrap_or(Limits::default().max_change_pct);
-        require(limit.is_finite() && limit >= 0.0, "max_change_pct must be zero or more")?;
-        Ok(limit)
+        super::gate::allowed_cost_pct(self.max_change_pct)
     }
 }
 
@@ -172,13 +185,17 @@ impl Plan {
         let unclustered = named(|host| {
             host.labels.contains_key(label::ROLE) && !host.labels.contains_key(label::CLUSTER)
         });
+        let down =
+            hosts.iter().filter(|host| host.is_silent && host.labels.contains_key(label::CLUSTER));
+        let down = down.map(|host| host.name.clone()).collect();
         let leaderless =
             analysis::clusters_without_primary(hosts).into_iter().map(str::to_owned).collect();
         let lists = [
-            (format!("Last, since they would pass {CPU_LIMIT_PCT}% CPU at their daily peak"), &short),
+            (format!("Last, since they would pass {CPU_LIMIT_PCT}% CPU, or {CORE_LIMIT_PCT}% on one core, at their daily peak"), &short),
             ("Last, since they are silent".to_owned(), &silent),
+("Bring these back or retire them before another node of their cluster reboots; those clusters come last".to_owned(), &down),
             ("These have a role but no cluster label, so two nodes of one cluster may share a wave".to_owned(), &unclustered),
-            ("No role in these clusters is called primary, master, leader or writer, so their members go in the order of their names".to_owned(), &leaderless),
+            ("The roles of these clusters name no single primary, so check the order of their members".to_owned(), &leaderless),
         ];
         let notes = lists
             .into_iter()
@@ -187,6 +204,15 @@ impl Plan {
             .collect();
         Self { max_change_pct, waves, cohorts, short_of_headroom: short, notes, ..Self::default() }
     }
+}
+
+/// Warns of the clusters that a filter takes only a part of.
+fn split_clusters(hosts: &[HostRow], passed_over: &[HostRow]) -> Option<String> {
+    let clusters = |hosts: &[HostRow]| -> BTreeSet<_> {
+        hosts.iter().filter_map(|host| host.labels.get(label::CLUSTER).cloned()).collect()
+    };
+    let split: Vec<_> = (&clusters(hosts) & &clusters(passed_over)).into_iter().collect();
+    (!split.is_empty()).then(|| format!("The filter leaves out members of these clusters, so a primary may come before its replicas: {}.", some_of(&split)))
 }
 
 /// Of several, none is taken: a plan that patches a host twice is safer than one that leaves it out.
@@ -215,12 +241,15 @@ async fn short_of_headroom(
         let ids: Vec<_> = some.iter().map(|host| host.id).collect();
         let hours = store.busiest_hours(&ids, Utc::now(), DAYS_READ).await?;
         let is_short = |host: &&HostRow| {
-            let days = hours.iter().filter(|hour| hour.host_id == host.id);
-            let days: Vec<_> = days
-                .map(|hour| Usage { busy_pct: hour.cpu_pct.into(), syscalls_per_second: None })
-                .collect();
-            DailyPeak::of(&days)
-                .is_some_and(|peak| peak.usage.busy_pct * (1.0 + limit_pct / 100.0) > CPU_LIMIT_PCT)
+            let peak = |read: fn(&BusiestHour) -> Option<f32>| {
+                let days = hours.iter().filter(|hour| hour.host_id == host.id).filter_map(read);
+                let days: Vec<_> = days
+                    .map(|busy| Usage { busy_pct: busy.into(), syscalls_per_second: None })
+                    .collect();
+                DailyPeak::of(&days).map(|peak| peak.usage.busy_pct * (1.0 + limit_pct / 100.0))
+            };
+            peak(|hour| Some(hour.cpu_pct)).is_some_and(|busy| busy > CPU_LIMIT_PCT)
+                || peak(|hour| hour.hottest_core_pct).is_some_and(|busy| busy > CORE_LIMIT_PCT)
         };
         short.extend(some.iter().filter(is_short).map(|host| host.name.clone()));
     }
@@ -250,8 +279,9 @@ async fn history(
     let mut history = Dataset::default();
     for (kind, mut hosts) in types {
         hosts.sort_by_cached_key(|host| {
-            (is_silent(host, Utc::now()), crate::digest::hash(&host.name))
+            (has_stopped(host, Utc::now()), crate::digest::hash(&host.name))
         });
+        super::read_plan::roles_in_turn(&mut hosts);
         hosts.truncate(MOST_STUDIED);
         let labels =
             kind.iter().map(|kind| (label::INSTANCE_TYPE.to_owned(), kind.clone())).collect();

@@ -49,7 +49,8 @@ pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
                             " " (amount(before)) " → " (amount(after))
                         }
                         @if !impact.patched_hosts.is_empty() {
-                            " · judged on " (words::count(impact.patched_hosts.len(), "patched host"))
+                            @if impact.role.is_none() { " · judged on " } @else { " · among " }
+                            (words::count(impact.patched_hosts.len(), "patched host"))
                         }
                         @if impact.compared_with.is_some() { " · against " (basis) }
                         @else if !basis.is_empty() { " · " (basis) }

@@ -50,7 +50,7 @@ pub(super) fn forecast(view: Option<&View>, forecast: &Forecast) -> Markup {
             @if !forecast.hosts.is_empty() {
                 details {
                     summary {
-                        @if is_complete { "A safe order for " } @else { "The end of a safe order: the last " }
+                        @if is_complete { "By headroom, most first: " } @else { "By headroom, most first: the last " }
                         (words::count(forecast.hosts.len(), "host"))
                     }
                     (hosts(view, forecast, &forecast.hosts.iter().collect::<Vec<_>>()))

@@ -20,7 +20,7 @@ pub(crate) fn page(plan: &Plan, view: &View) -> HtmlPage {
             form.controls {
                 (widgets::kept(view, &["label", "max_change", "like", "new"]))
                 (widgets::label_filter(view))
-                input name="like" value=(view.like) placeholder="Patched test host" aria-label="Patched test host";
+                label { "Like " input name="like" value=(view.like) placeholder="Patched test host"; }
                 label { "Limit, % " input type="number" name="max_change" value=(plan.max_change_pct) min="0" max="1000" step="any"; }
                 label { input type="checkbox" name="new" checked[!view.new.is_empty()]; " New rollout" }
                 button { "Plan" }
@@ -52,7 +52,7 @@ pub(crate) fn page(plan: &Plan, view: &View) -> HtmlPage {
                         td { (names(&wave.hosts)) }
                     } }
                 } }
-                p.note { code { "patchwatch plan --ansible" } " writes every name, as an inventory." }
+                p.note { code { "patchwatch plan --ansible" } ", given the same rollout and options, writes every name as an inventory." }
             }
         }
         @if let Some(found) = &plan.floor { (floor(found)) }
