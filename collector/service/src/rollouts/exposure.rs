@@ -12,6 +12,9 @@ use crate::fleet::has_stopped;
 use crate::labels::is_simulated;
 use crate::patches::{LabelHistory, is_marked};
 
+/// How much is read from before a rollout, in milliseconds.
+pub(super) const BASELINE: i64 = 7 * patchwatch_summary::DAY;
+
 /// How far a rollout has come in the instance types that it has reached.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Progress {
@@ -82,17 +85,15 @@ impl Exposure {
         let simulated = own_marks.chain(touched).map(is_simulated).min().unwrap_or(false);
         hosts.retain(|host| is_simulated(&host.labels) == simulated);
         let replaced = retire_replaced(&mut hosts, &reached);
-        let labels = LabelHistory::load(
-            store,
-            rollout.started_at - TimeDelta::milliseconds(super::read_plan::BASELINE),
-        )
-        .await?;
+        let labels =
+            LabelHistory::load(store, rollout.started_at - TimeDelta::milliseconds(BASELINE))
+                .await?;
         Ok(Self { rollout: rollout.id.clone(), simulated, hosts, reached, labels, replaced, marks })
     }
 
     /// For reading the recent history of hosts, with no rollout in view.
     pub(super) async fn unpatched(store: &Store, hosts: Vec<HostRow>) -> Result<Self> {
-        let since = Utc::now() - TimeDelta::milliseconds(super::read_plan::BASELINE);
+        let since = Utc::now() - TimeDelta::milliseconds(BASELINE);
         Ok(Self {
             rollout: String::new(),
             simulated: hosts.iter().any(|host| is_simulated(&host.labels)),

@@ -6,15 +6,14 @@ use std::collections::BTreeMap;
 use chrono::Utc;
 use patchwatch_analysis::{SHORTEST_UNCONTROLLED_BASELINE, label};
 use patchwatch_store::{Grain, HostRow, Retention, Span, Tier};
-use patchwatch_summary::{DAY, HOUR, MINUTE, floor};
+use patchwatch_summary::{HOUR, MINUTE, floor};
 
-use super::exposure::{Exposure, LiveCohort};
+use super::exposure::{BASELINE, Exposure, LiveCohort};
 use super::judgement::WATCHED_FOR;
 use crate::measurements::{Resolution, Wanted};
 
 /// More hosts than this barely narrow an interval, and would make the work grow with the fleet.
 pub(super) const MOST_HOSTS: usize = 200;
-pub(super) const BASELINE: i64 = 7 * DAY;
 /// Bounds on the points of one metric: over all hosts, and of each.
 const MOST_POINTS: (i64, i64) = (100_000, 3600);
 /// Where points are coarse, this much of the latest data is read by the minute too, so that
