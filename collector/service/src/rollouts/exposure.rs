@@ -12,6 +12,9 @@ use crate::fleet::has_stopped;
 use crate::labels::is_simulated;
 use crate::patches::{LabelHistory, is_marked};
 
+/// A rollout is judged until this long after the last news of it. Then its verdicts stand.
+pub(crate) const WATCHED_FOR: TimeDelta = TimeDelta::days(14);
+
 /// How much is read from before a rollout, in milliseconds.
 pub(super) const BASELINE: i64 = 7 * patchwatch_summary::DAY;
 

@@ -8,7 +8,8 @@ use patchwatch_store::RolloutRow;
 
 use super::explain::{Explainer, Forecast};
 use super::exposure::Exposure;
-use super::judgement::{Judgement, WATCHED_FOR};
+use super::exposure::WATCHED_FOR;
+use super::judgement::Judgement;
 use super::{imported, live};
 use crate::rollouts::judgement::is_watched;
 use crate::rollouts::lag::Lag;

@@ -7,11 +7,8 @@ use patchwatch_summary::RolloutKind;
 use serde::{Deserialize, Serialize};
 
 use super::explain::{Advice, Explanation, Forecast};
-use super::exposure::Progress;
+use super::exposure::{Progress, WATCHED_FOR};
 use super::recency;
-
-/// A rollout is judged until this long after the last news of it. Then its verdicts stand.
-pub(crate) const WATCHED_FOR: TimeDelta = TimeDelta::days(14);
 
 /// All that is known of a rollout's cost. It is stored, and outlives the data behind it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -20,10 +20,11 @@ mod view;
 
 pub use self::explain::{Advice, AdviceKind, Capacity, Forecast, HostForecast, Peak, Promotion};
 pub use self::exposure::Progress;
+pub(crate) use self::exposure::WATCHED_FOR;
 pub(crate) use self::gate::stored_gate;
 pub use self::gate::{CampaignAnswer, CampaignQuery, GateAnswer, GateQuery, campaign, gate};
 pub(crate) use self::judge::{current, ever_judged, judge_next, judged, rejudge};
-pub(crate) use self::judgement::{Judgement, WATCHED_FOR};
+pub(crate) use self::judgement::Judgement;
 pub use self::marks::{NewMark, mark, unmark};
 pub(crate) use self::observed::Observed;
 pub use self::plan::{Floor, HostFloor, Plan, PlanQuery, Shortfall, plan, plan_history};

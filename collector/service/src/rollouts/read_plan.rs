@@ -8,8 +8,8 @@ use patchwatch_analysis::{SHORTEST_UNCONTROLLED_BASELINE, label};
 use patchwatch_store::{Grain, HostRow, Retention, Span, Tier};
 use patchwatch_summary::{HOUR, MINUTE, floor};
 
-use super::exposure::{BASELINE, Exposure, LiveCohort};
-use super::judgement::WATCHED_FOR;
+use super::exposure::{BASELINE, Exposure, LiveCohort, WATCHED_FOR};
+
 use crate::measurements::{Resolution, Wanted};
 
 /// More hosts than this barely narrow an interval, and would make the work grow with the fleet.

@@ -8,8 +8,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{GateAnswer, GateQuery, PATIENCE, answer};
 use crate::error::require;
+use crate::rollouts::exposure::WATCHED_FOR;
 use crate::rollouts::judge::{ever_judged, find};
-use crate::rollouts::judgement::{Judgement, WATCHED_FOR};
+use crate::rollouts::judgement::Judgement;
 use crate::{Result, Service};
 
 const MOST_ROLLOUTS: usize = 50;

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use chrono::TimeDelta;
 use patchwatch_analysis::words::{count, some_of};
 use patchwatch_analysis::{CPU_BUSY, CheckName, Checklist, Decision, Gate, Limits, span_in_words};
-use patchwatch_store::{HostRow, Labels, RolloutRow, Store, Time};
+use patchwatch_store::{HostRow, RolloutRow, Store};
 use patchwatch_summary::{Metric, Purpose};
 
+use super::question::Question;
 use super::{coverage, hosts};
 use crate::Result;
 use crate::rollouts::exposure::Exposure;
@@ -17,18 +18,6 @@ use crate::steps::{self, as_step};
 
 /// A judgement that lacks the reports of more time than this passes nothing.
 const OLDEST: TimeDelta = TimeDelta::minutes(10);
-
-pub(super) struct Question {
-    pub(super) limits: Limits,
-    /// Each is one label.
-    pub(super) required: Vec<Labels>,
-    /// `None` for a page, which says itself how old its verdicts are.
-    pub(super) asked_at: Option<Time>,
-    /// Every change that hosts had reported by then has become an event.
-    pub(super) is_examined: bool,
-    /// The ids of all rollouts that are asked about together, where there are several.
-    pub(super) companions: Vec<String>,
-}
 
 /// Also returns the silent hosts.
 pub(super) async fn decide(

@@ -7,11 +7,12 @@ use patchwatch_analysis::words::some_of;
 use patchwatch_analysis::{CheckName, Checklist, Decision, label};
 use patchwatch_store::{Labels, RolloutRow, Store};
 
-use super::checks::Question;
+use super::question::Question;
 use crate::Result;
 use crate::labels::matches;
 use crate::rollouts::exposure::Exposure;
-use crate::rollouts::judgement::{Judgement, WATCHED_FOR};
+use crate::rollouts::exposure::WATCHED_FOR;
+use crate::rollouts::judgement::Judgement;
 
 /// The words by which kernel releases name their architecture.
 const ARCHITECTURES: [&str; 7] =

@@ -7,6 +7,7 @@ mod campaign;
 mod checks;
 mod coverage;
 mod hosts;
+mod question;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -19,7 +20,8 @@ use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
 pub use self::campaign::{CampaignAnswer, CampaignQuery, campaign};
-use self::checks::{Question, decide};
+use self::checks::decide;
+use self::question::Question;
 use super::judge::{find, judged, rejudge};
 use super::judgement::{Judgement, is_watched};
 use crate::error::require;
