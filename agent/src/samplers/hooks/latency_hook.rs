@@ -75,7 +75,8 @@ impl LatencyHook {
             Some("postgres" | "mysql" | "aerospike") => 0,
             Some("redis") => FEEDS | OVERTAKEN | TIMERS,
             Some("mongodb") => TIMERS | AWAITED_HELLO,
-            _ => FEEDS | TIMERS,
+            // Here too a reply in pieces would look like a feed.
+            _ => TIMERS,
         };
         let cgroup = open_cgroup(pid)?;
         let load = || {

@@ -24,10 +24,12 @@ pub(super) fn spread_interrupts(input: &AdviceInput) -> Option<Advice> {
         let all: f64 = host.cores.iter().filter_map(|core| core.network_softirqs).map(|count| count as f64).sum();
         let (share, average) = (core.network_softirqs? as f64 / all, CpuShares::of(&host.cores)?.busy_pct);
         let is_overloaded = share >= 0.5 && shares.irq_pct + shares.softirq_pct >= 15.0 && shares.busy_pct >= average + 15.0;
+        // `cores` may be of the whole hour around the peak, which averages lower.
+        let (_, peak) = host.peak(HostMetric::CpuHottestCore)?;
         is_overloaded.then(|| {
             format!(
-                "core {} peaks at {:.0}% with {:.0}% of the network interrupts, while the host averages {average:.0}%",
-                core.cpu, shares.busy_pct, 100.0 * share
+                "core {} peaks at {peak:.0}% with {:.0}% of the network interrupts, while the host averages {average:.0}%",
+                core.cpu, 100.0 * share
             )
         })
     })
