@@ -86,7 +86,8 @@ fn a_promotion_pages_nobody_and_a_slowed_node_fails_the_gate() {
             .any(|step| step["role_changed"] == true && step["change_pct"].as_f64() > Some(100.0))
     });
     wait(10);
-    assert!(collector.items("alerts").is_empty() && receiver.messages().is_empty());
+    let alerts = collector.items("alerts");
+    assert!(alerts.is_empty() && receiver.messages().is_empty(), "{alerts:#?}");
     assert_ne!(collector.get("rollouts/patch/gate")["decision"], "fail");
 
     a.restart(true);

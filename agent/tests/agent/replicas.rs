@@ -10,7 +10,7 @@ use crate::support::agent::{self, Agent};
 use crate::support::collector::MockCollector;
 use crate::support::replicated::{Engine, Replicated, server_stream};
 use crate::support::servers::{DatabaseServer, RedisClient};
-use crate::support::{free_port, have_root};
+use crate::support::{eventually, free_port, have_root};
 use crate::{machine, number};
 
 const REQUESTS: u32 = 900;
@@ -19,14 +19,18 @@ const REQUESTS: u32 = 900;
 fn replicas_are_no_clients(engine: Engine) -> Option<[Value; 2]> {
     let _machine = machine();
     let mut all = have_root().then(|| Replicated::start(engine, true))??;
-    let report = all.report("", |all| {
-        all.load(REQUESTS);
-        all.slow_query();
+    // A new replica still opens connections, and on one machine each is known only once listed.
+    let report = eventually("only requests are counted", || {
+        let report = all.report("", |all| {
+            all.load(REQUESTS);
+            all.slow_query();
+        });
+        // The probe, and a driver's monitors, add a few requests of their own.
+        let extra = number(&server_stream(&report)["count"]) - f64::from(REQUESTS);
+        (1.0..25.0).contains(&extra).then_some(report)
     });
     let stream = server_stream(&report);
-    // The probe, and a driver's monitors, add a few requests of their own.
-    let extra = number(&stream["count"]) - f64::from(REQUESTS);
-    assert!((1.0..25.0).contains(&extra) && number(&stream["set_aside"]) >= 2.0, "{stream:#}");
+    assert!(number(&stream["set_aside"]) >= 2.0, "{stream:#}");
     assert!(number(&stream["max_us"]) > 1.4e6, "the slow query is missing from {stream:#}");
     // The silence before the load, when only the replica speaks, lasts over a second too.
     let quiet = all.report("", |all| drop(all.load(20)));
@@ -126,7 +130,7 @@ fn labels_change_with_their_file_and_a_bad_file_or_a_hang_up_stops_nothing() {
     write("[label");
     agent.logged("the labels stay as they were");
     agent.process.signal(rustix::process::Signal::HUP);
-    crate::support::eventually("the hang-up", || {
+    eventually("the hang-up", || {
         (agent.log().matches("is not valid TOML").count() >= 2).then_some(())
     });
     expect("writer");
