@@ -1,6 +1,6 @@
 #!/bin/sh
 # As root on Debian: checks the committed BPF objects against their sources, and runs all of the
-# agent's tests, with those that need root, MariaDB or MongoDB. A test that cannot run fails.
+# agent's tests, with those that need root, MariaDB, MySQL or MongoDB. A test that cannot run fails.
 set -eu
 cd "$(dirname "$0")"
 [ "$(id -u)" = 0 ] || { echo "agent/ci.sh: run it as root" >&2; exit 2; }
@@ -9,15 +9,20 @@ trap 'rm -rf "$scratch"' EXIT
 
 ../scripts/install bpftool clang-14 mariadb-server postgresql redis-server sysstat util-linux
 
-if ! command -v mongod >/dev/null; then
+# Puts programs of conda-forge packages on PATH: from_conda "PACKAGE..." PROGRAM=NAME...
+from_conda() {
     command -v micromamba >/dev/null ||
-        { echo "agent/ci.sh: put mongod and a python3 with pymongo on PATH, or micromamba to fetch them" >&2; exit 2; }
-    echo "fetching MongoDB from conda-forge"
-    chmod 755 "$scratch"
-    micromamba create -q -y -p "$scratch/mongodb" -c conda-forge mongodb pymongo
-    ln -s "$scratch/mongodb/bin/mongod" "$scratch/mongodb/bin/python3" "$scratch"
-    PATH=$scratch:$PATH
-fi
+        { echo "agent/ci.sh: install micromamba to fetch $1, or put ${2#*=} on PATH" >&2; exit 2; }
+    prefix=$scratch/packages/${2#*=}
+    # shellcheck disable=SC2086
+    micromamba create -q -y -p "$prefix" -c conda-forge $1
+    shift
+    for pair; do ln -s "$prefix/bin/${pair%=*}" "$scratch/${pair#*=}"; done
+}
+chmod 755 "$scratch"
+PATH=$scratch:$PATH
+command -v mongod >/dev/null || from_conda "mongodb pymongo" mongod=mongod python3=python3
+command -v oracle-mysqld >/dev/null || from_conda mysql-server mysqld=oracle-mysqld
 
 bpf/build.sh "$scratch"
 for object in bpf/*.o; do

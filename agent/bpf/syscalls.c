@@ -7,7 +7,7 @@
 #define OTHER 7
 // Row 0 is for processes of no watched database.
 #define ROWS 17
-// Marks a key of `owners` as the first bytes of a process name.
+// Marks a key of `owners` as made from a process name.
 #define BY_NAME (1ULL << 63)
 
 struct settings {
@@ -37,7 +37,8 @@ int pw_syscall(u64 *arguments) {
     if (!owner && config->match_names) {
         u64 name[2];
         get_current_comm(name, sizeof(name));
-        key = name[0] | BY_NAME;
+        // Both halves, or postgres_exporter would pass for postgres.
+        key = (name[0] + name[1] * 31) | BY_NAME;
         owner = map_lookup(&owners, &key);
     }
     if (owner)

@@ -36,6 +36,11 @@ fn view(report: Report) -> anyhow::Result<Value> {
         "pressure": all.pressure,
         "oom_kills": all.oom_kills,
         "canaries": all.canaries,
+        "profile": report.profile.map(|profile| json!({
+            "user_samples": profile.user,
+            "kernel_samples": profile.kernel,
+            "functions": profile.functions,
+        })),
         "counter_resets": all.counter_resets,
         "dropped": all.dropped,
     }))
@@ -48,6 +53,8 @@ fn host(host: Host) -> Value {
         "instance_type": host.instance_type,
         "labels": host.labels,
         "kernel": print.kernel,
+        "kernel_build": print.kernel_build,
+        "live_patches": print.live_patch_names(),
         "microcode": print.microcode,
         "pti": print.pti,
         "mitigations": print.mitigation_states(),

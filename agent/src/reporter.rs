@@ -136,6 +136,7 @@ impl Reporter {
             uptime_ms: Some(began.uptime_ms),
             host: Some(sample.host),
             measurements: Some(sample.measurements),
+            profile: sample.profile,
         };
         if let Err(error) = report.validate() {
             self.invalid.warn(format!("the collector will refuse this report: {error}"));
@@ -176,8 +177,8 @@ impl Reporter {
 
 /// Drops streams from the end, where the clients' are, until the report fits the size limit.
 fn fit_limits(sample: &mut HostSample) {
-    let room =
-        limits::REPORT_BYTES - sample.host.encoded_len().min(limits::REPORT_BYTES / 2) - 4096;
+    let rest = sample.host.encoded_len() + sample.profile.as_ref().map_or(0, Message::encoded_len);
+    let room = limits::REPORT_BYTES - rest.min(limits::REPORT_BYTES / 2) - 4096;
     let measurements = &mut sample.measurements;
     let streams = measurements.streams.len();
     measurements.streams.truncate(limits::STREAMS);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -30,6 +30,21 @@ impl Root {
 
     pub(crate) fn is_live(&self) -> bool {
         self.0 == Path::new("/")
+    }
+
+    /// Where the host's own `etc`, `run` and `var` are. In a container, those at `/` are the image's.
+    /// `None` there if the host's are out of reach.
+    pub(crate) fn host_files(&self) -> Option<Self> {
+        let first_process = Self(self.path("proc/1/root"));
+        if !self.is_live() {
+            Some(self.clone())
+        } else if sees_host_processes() && first_process.path("proc").is_dir() {
+            Some(first_process)
+        } else {
+            let marks = [".dockerenv", "run/.containerenv"].map(|mark| self.path(mark).exists());
+            let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+            (!in_pod && marks == [false; 2]).then(|| self.clone())
+        }
     }
 
     pub(crate) fn path(&self, path: &str) -> PathBuf {
@@ -82,6 +97,12 @@ impl Root {
     pub(crate) fn boot_id(&self) -> String {
         crate::text::name(&self.read_often("proc/sys/kernel/random/boot_id").unwrap_or_default())
     }
+}
+
+/// Whether the agent is in the host's PID namespace.
+pub(crate) fn sees_host_processes() -> bool {
+    const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+    fs::metadata("/proc/self/ns/pid").ok().is_none_or(|file| file.ino() == FIRST_PID_NAMESPACE)
 }
 
 /// The value on the first `key: value` line with that key.

@@ -40,7 +40,7 @@
     - name: Check the variables
       ansible.builtin.assert:
         that: patch_command is defined and patchwatch_rollout is defined
-        fail_msg: Set patch_command, and patchwatch_rollout to the rollout's id, such as the new kernel release
+        fail_msg: Set patch_command, and patchwatch_rollout to the rollout's id or name, such as the new kernel release
         quiet: true
 
     # Otherwise two nodes of a cluster could go down together.
@@ -92,8 +92,8 @@
           register: wave_events
           until: >-
             wave_events.rc == 0 and
-            (wave_events.stdout | from_json)['items']
-            | selectattr('rollout', 'eq', patchwatch_rollout | string)
+            ((wave_events.stdout | from_json)['items'] | selectattr('rollout', 'eq', patchwatch_rollout | string) | list
+             or (wave_events.stdout | from_json)['items'] | selectattr('rollout_name', 'eq', patchwatch_rollout | string))
             | map(attribute='kind') | list | last | default('none') in ['patched', 'joined']
           retries: 180
           delay: 5

@@ -8,6 +8,19 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE runs pods of a system priority class outside kube-system only under a quota for that class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: patchwatch-agent
+  namespace: patchwatch
+spec:
+  hard:
+    pods: "100000"
+  scopeSelector:
+    matchExpressions:
+      - { scopeName: PriorityClass, operator: In, values: [system-node-critical] }
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -47,7 +60,7 @@ spec:
                   fieldPath: spec.nodeName
           securityContext:
             # Server-side latency needs the host's cgroup namespace, which only a privileged container
-            # gets. For all the rest, the capabilities BPF and PERFMON will do.
+            # gets. For all the rest, the capabilities BPF, PERFMON, SYSLOG and SYS_PTRACE will do.
             privileged: true
             readOnlyRootFilesystem: true
           resources:

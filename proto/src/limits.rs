@@ -26,3 +26,5 @@ pub const TEXT_BYTES: usize = 1024;
 pub const MIN_INTERVAL_MS: u32 = 100;
 /// The longest time between reports, in milliseconds.
 pub const MAX_INTERVAL_MS: u32 = 300_000;
+/// Functions in a profile, and nodes of its call tree.
+pub const PROFILE_ENTRIES: usize = 256;

@@ -53,6 +53,11 @@ impl MitigationState {
 }
 
 impl Fingerprint {
+    /// `None` where the agent does not know.
+    pub fn live_patch_names(&self) -> Option<Vec<String>> {
+        Some(self.live_patches.as_ref()?.split_whitespace().map(String::from).collect())
+    }
+
     /// Each flaw with its state.
     pub fn mitigation_states(&self) -> BTreeMap<String, Mitigation> {
         let read =

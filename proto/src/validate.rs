@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Count, Histogram, Host, Measurements, Report, Stream, limits};
+use crate::{Count, Histogram, Host, Measurements, Profile, Report, Stream, limits};
 
 /// What is wrong with a report, and how to put it right.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,6 +21,7 @@ impl Report {
         let host = self.host.as_ref();
         host.ok_or_else(|| Invalid("host is missing; send at least its name".into()))?
             .validate()?;
+        self.profile.iter().try_for_each(Profile::validate)?;
         let missing = || Invalid("measurements is missing; send at least its millis".into());
         self.measurements.as_ref().ok_or_else(missing)?.validate()
     }
@@ -51,6 +52,9 @@ impl Host {
         check_map("mitigations", &print.mitigations, limits::ENTRIES, limits::TEXT_BYTES)?;
         check_map("database_flags", &print.database_flags, limits::ENTRIES, limits::NAME_BYTES)?;
         check_length("boot_options", print.boot_options.len(), limits::ENTRIES)?;
+        for text in print.kernel_build.iter().chain(&print.live_patches) {
+            check_text("kernel_build or live_patches", text, limits::TEXT_BYTES)?;
+        }
         let mut names = print.kernel.iter().chain(&print.microcode).chain(&print.boot_options);
         names.try_for_each(|name| check_name("a kernel, microcode or boot option", name))
     }
@@ -81,6 +85,31 @@ impl Measurements {
             .flat_map(|c| [c.syscall_ns, c.vm_exit_ns, c.context_switch_ns, c.arithmetic_ns]);
         let mut numbers = errors.chain(canaries.flatten());
         numbers.try_for_each(|number| check_number("a canary or standard error", number.into()))
+    }
+}
+
+impl Profile {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        require((1..=WEEK_MS).contains(&self.millis), || {
+            format!("profile.millis is {}; give the time that it covers", self.millis)
+        })?;
+        let names = self.functions.iter().map(|function| &function.name);
+        check_unique("profile.functions", names.clone(), limits::PROFILE_ENTRIES)?;
+        names.into_iter().try_for_each(|name| check_name("a function's name", name))?;
+        check_length("profile.calls", self.calls.len(), limits::PROFILE_ENTRIES)?;
+        let is_linked = self.calls.iter().enumerate().all(|(at, call)| {
+            call.caller as usize <= at && (call.function as usize) < self.functions.len()
+        });
+        require(is_linked, || "a call must follow its caller and name a listed function".into())?;
+        let of_functions =
+            self.functions.iter().flat_map(|function| [function.own, function.total]);
+        let of_calls = self.calls.iter().map(|call| call.own);
+        let requests = self.requests.iter().flat_map(|count| [count.count, count.millis]);
+        let mut counts =
+            of_functions.chain(of_calls).chain(requests).chain([self.user, self.kernel]);
+        require(counts.all(|count| count < 1 << 44), || {
+            "a profile's counts must be below 2^44".into()
+        })
     }
 }
 

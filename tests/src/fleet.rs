@@ -127,7 +127,7 @@ impl SimulatedHost {
     pub fn report_of(&mut self, time: i64, measurements: Measurements) -> Report {
         self.sequence += 1;
         let (host, measurements) = (Some(self.host.clone()), Some(measurements));
-        Report { sequence: self.sequence, time, uptime_ms: None, host, measurements }
+        Report { sequence: self.sequence, time, host, measurements, ..Report::default() }
     }
 
     /// One report for each interval from `from` up to `to`.

@@ -107,6 +107,8 @@ fn measure(load: &Load, intervals: usize, with_reference: bool) {
                 [&sampled, &exact].map(|t| t.latency.quantile_us(quantile).unwrap());
             compare(what, estimate, truth);
         }
+        let relative = sampled.count_variance.sqrt() / sampled.latency.count() as f64;
+        println!("standard error of the timings' count: {:.1}%", 100.0 * relative);
     }
     let each = |seconds: f64| 1e3 * seconds / intervals as f64;
     let mut spent =
@@ -151,6 +153,7 @@ struct Totals {
     syscalls: f64,
     host_syscalls: f64,
     latency: Histogram,
+    count_variance: f64,
     estimates: usize,
     databases: usize,
 }
@@ -175,6 +178,7 @@ impl Totals {
             totals.databases = totals.databases.max(databases.len());
             for stream in streams.iter().filter(|stream| stream.name == "watched") {
                 totals.latency.merge_encoded(&stream.histogram).unwrap();
+                totals.count_variance += f64::from(stream.standard_error.unwrap_or(0.0)).powi(2);
             }
         }
         totals

@@ -85,6 +85,9 @@ pub(crate) struct AgentConfig {
     /// Do not time a syscall, a VM exit and a context switch
     #[arg(long)]
     pub(crate) no_canaries: bool,
+    /// Do not sample which kernel functions the databases spend their time in
+    #[arg(long)]
+    pub(crate) no_profile: bool,
 
     // Parsed by the sampler, because clap's errors would print a password.
     /// Time requests of the agent's own to a postgres, mysql, redis, mongodb, aerospike or
@@ -106,6 +109,18 @@ pub(crate) struct AgentConfig {
     /// The database host that StatsD timers, logs and probes are about, unless they name one
     #[arg(long, value_name = "HOST", value_parser = values::host_name)]
     pub(crate) about: Option<String>,
+    /// Take only the StatsD timers with such a name; `*` stands for any text
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    pub(crate) only_stream: Vec<String>,
+    /// Leave out those with such a name, such as sizes that are sent as histograms
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    pub(crate) skip_stream: Vec<String>,
+    /// Merge streams that differ only in such a tag, as is done for version, pod and the like
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    pub(crate) drop_tag: Vec<String>,
+    /// Keep such a tag, even if it is one to drop
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    pub(crate) keep_tag: Vec<String>,
     /// Most streams from StatsD, and from each log; timings of further streams are counted as
     /// dropped
     #[arg(long, value_name = "COUNT", default_value = "100")]

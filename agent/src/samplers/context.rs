@@ -7,7 +7,7 @@ use patchwatch_proto::Unavailable;
 use sysinfo::{MemoryRefreshKind, System};
 
 use super::fingerprint::{first_core, has_flag};
-use super::{Cached, HostSample, Sampler, disks, network};
+use super::{Cached, HostSample, Sampler, disks, network, unavailable};
 use crate::root::{Root, field};
 use crate::text;
 
@@ -38,6 +38,17 @@ impl Sampler for ContextSampler {
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         sample.host.context.extend(self.lasting.clone());
         sample.host.context.extend(self.cached.get(|_| settings(&self.root)).clone());
+        if sample.host.context.get("preemption").is_some_and(|mode| mode == "dynamic") {
+            let reason =
+                "the kernel chooses its preemption mode at boot, and shows it only in debugfs";
+            let remedy = "boot with preempt=MODE, so that a new kernel's default cannot go unseen";
+            sample.missing("preemption", unavailable(reason, remedy));
+        }
+        if self.root.is_live() && !self.lasting.contains_key("os") {
+            let reason = "the host's OS release, packages and cloud-init files cannot be read";
+            let remedy = "in a container, run it privileged and in the host's PID namespace";
+            sample.missing("host_files", unavailable(reason, remedy));
+        }
         Ok(())
     }
 }
@@ -60,10 +71,19 @@ fn lasting(root: &Root) -> Facts {
         // Rounded, because each kernel reserves a slightly different amount of the same memory.
         let gib = (system.total_memory() > 0).then(|| system.total_memory().div_ceil(1 << 30));
         found.push(("memory_gib", gib.map(|gib| gib.to_string())));
-        found.push(("os", System::long_os_version().ok()));
+        found.push(("os", root.host_files().and_then(|host| operating_system(&host))));
         found.push(("architecture", Some(System::cpu_arch())));
     }
     facts(found)
+}
+
+/// Worded as release 0.1.0 had it, so that an upgrade of the agent changes no fact.
+fn operating_system(host: &Root) -> Option<String> {
+    let release = host.value("etc/os-release").or_else(|| host.value("usr/lib/os-release"))?;
+    let value =
+        |key| Some(release.lines().find_map(|line| line.strip_prefix(key))?.replace('"', ""));
+    let words = [value("NAME="), value("VERSION_ID=")];
+    Some(format!("Linux ({})", Vec::from_iter(words.into_iter().flatten()).join(" ")))
 }
 
 fn settings(root: &Root) -> Facts {

@@ -1,4 +1,5 @@
-//! What decides the host's patch level: kernel, microcode, mitigations, PTI and boot options.
+//! What decides the host's patch level: kernel, live patches, microcode, mitigations, PTI and boot
+//! options.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use patchwatch_proto::{Fingerprint, Unavailable, limits};
 
-use super::{Cached, HostSample, Sampler, unreadable};
+use super::{Cached, HostSample, Sampler, live_patches, unreadable};
 use crate::root::{Root, field};
 use crate::text;
 
@@ -22,6 +23,13 @@ const BOOT_OPTIONS: &str = "mitigations pti nopti kpti nokaiser nopcid noinvpcid
     reg_file_data_sampling indirect_target_selection tsa vmscape dis_ucode_ldr no_rfi_flush \
     no_entry_flush no_uaccess_flush no_stf_barrier kvm.nx_huge_pages \
     kvm_intel.vmentry_l1d_flush";
+
+/// What RHEL 7 logs, and then arm64.
+const PTI_IS_ON: [&str; 3] = [
+    "x86/pti: Unmapping kernel while in userspace",
+    "page table isolation forced ON",
+    "detected: Kernel page table isolation (KPTI)",
+];
 
 pub(super) struct Fingerprinter {
     root: Root,
@@ -86,7 +94,15 @@ fn read(root: &Root, previous: Option<&Fingerprint>) -> Result<Fingerprint, Unav
         mitigations,
         boot_options: boot_options(&arguments),
         database_flags: BTreeMap::new(),
+        kernel_build: build(root).or_else(|| previous?.kernel_build.clone()),
+        live_patches: live_patches::read(root),
     })
+}
+
+/// The banner ends with what `uname -v` prints, which starts with `#`.
+fn build(root: &Root) -> Option<String> {
+    let banner = root.value("proc/version")?;
+    Some(text::sentence(&banner[banner.find(" #")? + 1..]))
 }
 
 fn if_present<T: Default>(path: &str, reading: io::Result<T>) -> Result<T, Unavailable> {
@@ -118,7 +134,8 @@ fn pti_in_log(root: &Root) -> Option<bool> {
     let verdict = |line: String| match line.split_once("page tables isolation: ") {
         Some((_, state)) if state.contains("enabled") => Some(true),
         Some((_, state)) if state.contains("disabled") => Some(false),
-        _ => line.contains("x86/pti: Unmapping kernel while in userspace").then_some(true),
+        _ if line.contains("page table isolation forced OFF") => Some(false),
+        _ => PTI_IS_ON.iter().any(|words| line.contains(words)).then_some(true),
     };
     ["dev/kmsg", "var/log/dmesg"].into_iter().find_map(|path| {
         let log = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(root.path(path));
@@ -163,6 +180,16 @@ mod tests {
             ),
             (vec![plain, (MELTDOWN, "Mitigation: PTI"), (RED_HAT, "0")], Some(true)),
             (vec![("proc/cpuinfo", "Features\t: fp\n"), (MELTDOWN, "Not affected")], None),
+            (
+                vec![
+                    (MELTDOWN, "Not affected"),
+                    (
+                        "var/log/dmesg",
+                        "CPU features: kernel page table isolation forced ON by KASLR",
+                    ),
+                ],
+                Some(true),
+            ),
             (vec![plain], None),
         ] {
             assert_eq!(read(&tree(&files).1, None).unwrap().pti, expected, "{files:?}");

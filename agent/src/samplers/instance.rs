@@ -82,8 +82,8 @@ fn read(root: &Root) -> Identity {
     let cloud = CLOUDS.into_iter().find(|&(file, start, _)| says(file, start));
     let cloud = cloud.map(|(.., cloud)| cloud).or_else(|| xen_on_aws().then_some("aws"));
 
-    let data = root.read("run/cloud-init/instance-data.json").unwrap_or_default();
-    let data = serde_json::from_str(&data).unwrap_or(Value::Null);
+    let data = root.host_files().and_then(|host| host.value("run/cloud-init/instance-data.json"));
+    let data = serde_json::from_str(&data.unwrap_or_default()).unwrap_or(Value::Null);
     // cloud-init's copy can be stale after a resize, so DMI comes first.
     let nitro = dmi("product_name").filter(|_| says("sys_vendor", "Amazon EC2"));
     let saved = || TYPE_PATHS.into_iter().find_map(|path| lookup(data.get("ds")?, path));

@@ -12,18 +12,21 @@ mod fingerprint;
 mod hdr_log;
 mod hooks;
 mod instance;
+mod live_patches;
 mod network;
 mod oom_kills;
 mod pressure;
 mod probe;
+mod profile;
 mod roles;
 mod statsd;
+mod stream_filter;
 mod timings;
 
 use std::fmt::Display;
 use std::time::Instant;
 
-use patchwatch_proto::{Host, Measurements, Unavailable};
+use patchwatch_proto::{Host, Measurements, Profile, Unavailable};
 
 use crate::config::AgentConfig;
 use crate::metrics::AgentMetrics;
@@ -47,6 +50,7 @@ pub(crate) trait Sampler {
 pub(crate) struct HostSample {
     pub(crate) host: Host,
     pub(crate) measurements: Measurements,
+    pub(crate) profile: Option<Profile>,
     /// The databases that run now, in the order in which `measurements.databases` begins.
     pub(crate) databases: Vec<databases::RunningDatabase>,
     /// By the name of a database or a probe.
@@ -108,7 +112,7 @@ pub(crate) fn start(
     Ok(all)
 }
 
-/// Those that need the running kernel. The hooks follow `databases`, whose findings they use.
+/// Those that need the running kernel. Each uses the findings of those before it.
 fn kernel_samplers(
     config: &AgentConfig,
     hooks: hooks::Hooks,
@@ -119,15 +123,20 @@ fn kernel_samplers(
     } else {
         Box::new(canaries::Canaries::new(hooks.clone()))
     };
+    let profile: Box<dyn Sampler> = if config.no_profile {
+        Box::new(Off("profile", unavailable("it is turned off", "drop --no-profile")))
+    } else {
+        Box::new(profile::Profiler::new(&databases.running()))
+    };
     hooks.start(&databases.running())?;
     let (syscalls, latency) = (hooks::Syscalls(hooks.clone()), hooks::ServerLatency(hooks));
-    Ok(vec![Box::new(databases), Box::new(syscalls), Box::new(latency), canaries])
+    Ok(vec![Box::new(databases), Box::new(syscalls), Box::new(latency), profile, canaries])
 }
 
 fn switched_off() -> Vec<Box<dyn Sampler>> {
     let why = unavailable("--root names a tree of files, not the running kernel", "drop --root");
     let off = |name| Box::new(Off(name, why.clone())) as Box<dyn Sampler>;
-    ["databases", "syscalls", "server_latency", "canaries"].map(off).into()
+    ["databases", "syscalls", "server_latency", "profile", "canaries"].map(off).into()
 }
 
 /// Stands in for a sampler that the settings rule out.

@@ -48,10 +48,17 @@ impl Sampler for Interfaces {
     }
 }
 
-/// The interfaces that have a device behind them.
+/// The interfaces that have a device behind them. On Azure a virtual function is enslaved to another
+/// card, which counts its packets too.
 pub(super) fn cards(root: &Root) -> Vec<String> {
     let mut names = root.list("sys/class/net").unwrap_or_default();
     names.retain(|name| root.path(&format!("sys/class/net/{name}/device")).exists());
+    names.retain(|name| {
+        let master = root.path(&format!("sys/class/net/{name}/master"));
+        let is_software = |sign| master.join(sign).exists();
+        let is_virtual = std::fs::read_link(&master).is_ok() && !master.join("device").exists();
+        !master.exists() || is_virtual || is_software("bonding") || is_software("bridge")
+    });
     names
 }
 
@@ -85,5 +92,17 @@ mod tests {
             (seen.rx_packets, seen.rx_bytes, seen.tx_packets, seen.tx_bytes),
             (3, 300, 6, 21)
         );
+    }
+
+    #[test]
+    fn a_virtual_function_is_left_out_and_a_bonds_member_is_not() {
+        let (_dir, root) = tree(&[
+            ("sys/class/net/eth0/device/id", ""),
+            ("sys/class/net/enP1s1/device/id", ""),
+            ("sys/class/net/enP1s1/master/device/id", ""),
+            ("sys/class/net/eno1/device/id", ""),
+            ("sys/class/net/eno1/master/bonding/mode", ""),
+        ]);
+        assert_eq!(cards(&root), ["eno1", "eth0"]);
     }
 }

@@ -146,6 +146,32 @@ fn mariadb_is_probed_over_tcp_tls_and_its_socket() {
 }
 
 #[test]
+#[ignore = "needs MySQL; agent/ci.sh runs it"]
+fn mysql_is_probed_from_a_cold_cache_and_a_failed_login_is_not_repeated() {
+    let Some(server) = DatabaseServer::mysql() else { return };
+    let (at, dir) = (format!("127.0.0.1:{}", server.port), server.path().display());
+    let password = server.path().join("password");
+    std::fs::write(&password, "stale").unwrap();
+    let urls = [
+        format!("mysql://probe0:{PASSWORD}@{at}"),
+        format!("mysql://probe1:{PASSWORD}@{at}?tls=ca&ca_file={dir}/data/ca.pem"),
+        format!("mysql://probe2:{PASSWORD}@{at}?ca_file={dir}/data/ca.pem"),
+        format!("mysql://probe3@{at}?password_file={dir}/password"),
+    ];
+    let handshakes = || server.log().matches("Bad handshake").count();
+    let handshakes_before = handshakes();
+    let setup = ProbeSetup::start(&urls, "");
+    (0..2).for_each(|name| assert!(setup.works(name).starts_with(['8', '9'])));
+    setup.fails(2, "not valid for name");
+    setup.fails(3, "Access denied");
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    assert_eq!(server.log().matches("Access denied").count(), 1, "{}", server.log());
+    assert!(handshakes() - handshakes_before <= 1, "{}", server.log());
+    std::fs::write(&password, PASSWORD).unwrap();
+    setup.works(3);
+}
+
+#[test]
 #[ignore = "needs MongoDB; agent/ci.sh runs it"]
 fn mongodb_is_probed_without_a_login_and_told_from_other_protocols() {
     let Some(server) = DatabaseServer::mongodb() else { return };

@@ -68,6 +68,8 @@ pub struct Series {
     pub unit: Option<String>,
     pub higher_is_better: bool,
     pub points: Vec<Point>,
+    /// How far off its values may all be in one direction, in percent, as sampled percentiles may.
+    pub error_pct: f64,
 }
 
 /// Measurements, and everything known to have happened to the hosts behind them.

@@ -9,6 +9,7 @@ mod data;
 mod distributions;
 mod events;
 mod forecast;
+mod functions;
 mod gate;
 mod health;
 mod history;
@@ -33,6 +34,9 @@ pub use data::metric::{
 pub use data::{Dataset, Labels, Point, Series, label, metric};
 pub use events::{LevelReading, PatchEvent, events_from_levels, role_changes, rollouts};
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
+pub use functions::{
+    Family, FlameFrame, FunctionCost, FunctionCosts, HostBlocks, dearer_functions, folded_stacks,
+};
 pub use gate::{Check, CheckName, Checklist, Decision, Gate, Limits};
 pub use health::{CPU_LIMIT_PCT, Health, RestartLog, Symptom, Symptoms, Timing};
 pub use impact::{Impact, Outlier, Part, PartKind, Pooled, Shape, Verdict, cohort_name};

@@ -147,5 +147,6 @@ fn to_series(series: &TableSeries) -> Series {
         unit: series.unit.clone(),
         higher_is_better: series.higher_is_better,
         points: series.rows.iter().map(point).collect(),
+        error_pct: 0.0,
     }
 }

@@ -27,6 +27,9 @@ pub fn start(service: &Service) -> Result<JoinSet<()>> {
     jobs.periodically("expiry", Duration::from_secs(300), |service| async move {
         expire(&service).await
     });
+    jobs.periodically("profiles", Duration::from_secs(300), |service| async move {
+        measurements::compact_profiles(&service).await
+    });
     jobs.periodically("slow_steps", Duration::from_secs(3600), |service| async move {
         steps::slow_steps(&service).await
     });

@@ -133,6 +133,7 @@ fn in_detail(dataset: &Dataset, options: &Options) -> Vec<Vec<CohortDetail>> {
             series,
             events: events.clone(),
             distribution: None,
+            stacks: Vec::new(),
         };
         judge_with_series(dataset, id, options).into_iter().map(detail).collect::<Vec<_>>()
     };

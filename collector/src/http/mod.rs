@@ -4,9 +4,9 @@ mod access;
 mod api;
 mod app;
 mod dashboard;
+mod downloads;
 mod extract;
 mod problem;
-mod saved_report;
 
 use std::sync::Arc;
 

@@ -11,8 +11,9 @@ use sqlx::types::Json;
 
 use crate::admission::admit_plain_cases;
 use crate::incidents::{IncidentRow, Incidents, insert_incidents};
+use crate::profiles::{ProfileRow, insert_profiles};
 use crate::sequences::Sequences;
-use crate::{HostId, Result, Store, Tier, Time, time_of};
+use crate::{HostId, Result, Span, Store, Tier, Time, time_of};
 
 /// The reports of one request that give one host name.
 pub struct Submission {
@@ -38,6 +39,8 @@ pub struct ValidReport {
     /// A protobuf `Measurements`.
     pub measurements: Bytes,
     pub incidents: Incidents,
+    /// A protobuf `Profile`, and when it began and ended in milliseconds after `time`.
+    pub profile: Option<(Bytes, Span)>,
     /// The other hosts that its streams are about.
     pub subjects: Vec<String>,
 }
@@ -126,6 +129,12 @@ impl Store {
         insert_states(&mut transaction, &states).await?;
         insert_reports(&mut transaction, &reports, now).await?;
         note_subjects(&mut transaction, &reports).await?;
+        let profiles = reports.iter().filter_map(|&(host_id, _, report)| {
+            let (profile, span) = report.profile.as_ref()?;
+            let [start, finish] = [span.from, span.to].map(|after| time_of(report.time + after));
+            Some(ProfileRow { host_id, start, finish, profile: profile.to_vec() })
+        });
+        insert_profiles(&mut transaction, 0, &Vec::from_iter(profiles)).await?;
         reports.retain(|(.., report)| report.incidents != Incidents::default());
         let incidents = column(&reports, |&(host_id, _, report)| IncidentRow {
             host_id,

@@ -103,6 +103,12 @@ impl Store {
         touch_rollout(&mut *self.pool.acquire().await?, rollout, time).await
     }
 
+    /// By id.
+    pub async fn rollout_names(&self, ids: &[&str]) -> Result<crate::Labels> {
+        let query = sqlx::query_as("SELECT id, name FROM rollouts WHERE id = ANY($1)").bind(ids);
+        Ok(query.fetch_all(&self.pool).await?.into_iter().collect())
+    }
+
     pub async fn rollout(&self, id_or_name: &str) -> Result<Option<RolloutRow>> {
         let query =
             "SELECT * FROM rollouts WHERE id = $1 OR name = $1 ORDER BY id = $1 DESC LIMIT 1";

@@ -30,6 +30,7 @@ impl Store {
             "hours",
             "host_states",
             "incidents",
+            "profiles",
             "patch_events",
             "steps",
             "cursors",

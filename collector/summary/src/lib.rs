@@ -2,6 +2,7 @@
 
 mod kinds;
 mod metric;
+mod percentiles;
 mod sample;
 mod stream_key;
 mod sums;
@@ -9,6 +10,7 @@ mod total;
 
 pub use kinds::{EventKind, RolloutKind};
 pub use metric::{Better, HostMetric, Kept, Metric, Purpose, StreamMetric};
+pub use percentiles::percentile_error_pct;
 pub use sample::{Sample, decode_samples, encode_samples};
 pub use stream_key::StreamKey;
 pub use total::Total;

@@ -2,6 +2,7 @@
 //!
 //! A metric's position is its place in stored arrays and in the SQL views: add only at the end.
 
+use crate::percentile_error_pct;
 use crate::sums::{HostSums, StreamSums, per_second, ratio};
 
 /// One row of the table.
@@ -139,6 +140,7 @@ metrics! {
         SyscallsPerRequest "syscalls_per_request" "1" Lower Minute Shown => |s| ratio(s.syscalls?, s.requests?);
         Failures "failures" "1/s" Lower Report Shown => |s| per_second(s.stream.errors as f64 + s.stream.timeouts as f64, s.stream.millis);
         SetAside "set_aside" "1/s" Lower Report Shown => |s| per_second(s.stream.set_aside? as f64, s.stream.millis);
+        PercentileError "percentile_error" "%" Lower Report Shown => |s| percentile_error_pct(s.stream, s.timed);
     }
 }
 

@@ -19,6 +19,7 @@ mod imports;
 mod ingest;
 mod limits;
 mod plan;
+mod profiles;
 mod prometheus;
 mod queries;
 mod receivers;

@@ -5,31 +5,41 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::time::SystemTime;
 
 use super::engine::Engine;
+use crate::root::Root;
 use crate::text;
 
-const STATUS: &str = "/var/lib/dpkg/status";
+const STATUS: &str = "var/lib/dpkg/status";
 const REMEMBERED: usize = 64;
 
 /// Caches versions until a package changes, because dpkg's list of packages is slow to read.
 #[derive(Default)]
 pub(super) struct Versions {
-    as_of: Option<SystemTime>,
-    by_program: BTreeMap<String, Option<String>>,
+    /// By program, and the time at which its list of packages last changed.
+    by_program: BTreeMap<(String, SystemTime), Option<String>>,
 }
 
 impl Versions {
     pub(super) fn of(&mut self, pid: u32, engine: &Engine) -> Option<String> {
-        let changed = std::fs::metadata(STATUS).and_then(|file| file.modified()).ok()?;
-        if self.as_of.replace(changed) != Some(changed) || self.by_program.len() == REMEMBERED {
+        let root = files_of(pid)?;
+        let changed = std::fs::metadata(root.path(STATUS)).and_then(|file| file.modified()).ok()?;
+        if self.by_program.len() == REMEMBERED {
             self.by_program.clear();
         }
-        let known = self.by_program.entry(program(pid)?);
-        known.or_insert_with_key(|program| look_up(program, engine)).clone()
+        let known = self.by_program.entry((program(pid)?, changed));
+        known.or_insert_with_key(|(program, _)| look_up(&root, program, engine)).clone()
     }
+}
+
+/// The files that a process sees, which in a container are its image's. An agent that is not root
+/// may not look there, and takes the host's.
+fn files_of(pid: u32) -> Option<Root> {
+    let own = Root::new(format!("/proc/{pid}/root"));
+    if own.path("proc").is_dir() { Some(own) } else { Root::live().host_files() }
 }
 
 /// Another user's `exe` is hidden from an agent that is not root.
@@ -41,14 +51,14 @@ fn program(pid: u32) -> Option<String> {
     })
 }
 
-fn look_up(program: &str, engine: &Engine) -> Option<String> {
-    let (mut status, mut line) = (BufReader::new(File::open(STATUS).ok()?), Vec::new());
+fn look_up(root: &Root, program: &str, engine: &Engine) -> Option<String> {
+    let (mut status, mut line) = (open(root, STATUS)?, Vec::new());
     let mut in_owner = false;
     while status.read_until(b'\n', &mut line).ok()? > 0 {
         if let Some(name) = line.strip_prefix(b"Package: ") {
             let name = String::from_utf8_lossy(name.trim_ascii());
-            in_owner =
-                engine.packages.iter().any(|start| name.starts_with(start)) && owns(&name, program);
+            in_owner = engine.packages.iter().any(|start| name.starts_with(start))
+                && owns(root, &name, program);
         } else if let Some(version) = line.strip_prefix(b"Version: ").filter(|_| in_owner) {
             return Some(text::name(&String::from_utf8_lossy(version)));
         }
@@ -57,9 +67,14 @@ fn look_up(program: &str, engine: &Engine) -> Option<String> {
     None
 }
 
-fn owns(package: &str, program: &str) -> bool {
-    let list = File::open(format!("/var/lib/dpkg/info/{package}.list"));
-    list.is_ok_and(|list| {
-        BufReader::new(list).lines().map_while(Result::ok).any(|file| file == program)
-    })
+fn owns(root: &Root, package: &str, program: &str) -> bool {
+    let list = open(root, &format!("var/lib/dpkg/info/{package}.list"));
+    list.is_some_and(|list| list.lines().map_while(Result::ok).any(|file| file == program))
+}
+
+/// A container decides what lies at these paths, so neither a pipe nor a huge file may hold us up.
+fn open(root: &Root, path: &str) -> Option<impl BufRead + use<>> {
+    let path = Some(root.path(path)).filter(|path| path.is_file())?;
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    Some(BufReader::new(file.take(16 << 20)))
 }

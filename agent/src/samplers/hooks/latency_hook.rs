@@ -224,12 +224,30 @@ fn open_cgroup(pid: Option<u32>) -> Result<File, Unavailable> {
     let remedy = "mount the host's cgroup2, and run the agent in the host's cgroup namespace";
     let mount = mount.ok_or_else(|| unavailable("cgroup2 is not mounted", remedy))?;
     let groups = pid.and_then(|pid| root.value(&format!("proc/{pid}/cgroup"))).unwrap_or_default();
+    if hidden_by_net_cls(&groups, &root.value("proc/sys/kernel/osrelease").unwrap_or_default()) {
+        let reason =
+            "before Linux 5.15, cgroup v1's net_cls and net_prio hide sockets from the hook";
+        return Err(unavailable(
+            reason,
+            "use cgroup2 alone, or boot with cgroup_no_v1=net_cls,net_prio",
+        ));
+    }
     let group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
     if group.starts_with("..") {
         return Err(unavailable("the database's cgroup is outside the agent's view", remedy));
     }
     let why = |error| unavailable(format!("cannot open the database's cgroup: {error}"), remedy);
     File::open(mount.join(group)).map_err(why)
+}
+
+/// Once a process has been moved into a group of either controller, as container runtimes do, such a
+/// kernel no longer notes which cgroup2 a socket belongs to.
+fn hidden_by_net_cls(groups: &str, release: &str) -> bool {
+    let version = Vec::from_iter(release.split(['.', '-']).map_while(|n| n.parse::<u32>().ok()));
+    let is_moved = |line: &str| {
+        (line.contains("net_cls") || line.contains("net_prio")) && !line.ends_with(":/")
+    };
+    version[..] < [5, 15][..] && groups.lines().any(is_moved)
 }
 
 #[cfg(test)]
@@ -243,5 +261,13 @@ mod tests {
         let mut histogram = Histogram::default();
         (0..2560).for_each(|bucket| histogram.record(lowest_nanos(bucket), 1));
         assert_eq!(histogram.encode(), [2; 2560]);
+    }
+
+    #[test]
+    fn net_cls_hides_a_containers_sockets_on_older_kernels_only() {
+        let (container, plain) =
+            ("4:net_cls,net_prio:/docker/ab\n0::/", "4:net_cls,net_prio:/\n0::/a");
+        assert!(hidden_by_net_cls(container, "5.10.0-28-amd64"));
+        assert!(!hidden_by_net_cls(container, "5.15.0-91") && !hidden_by_net_cls(plain, "5.10.0"));
     }
 }

@@ -2,13 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 
 use patchwatch_proto::Unavailable;
 
 use super::{GRANT, classes};
 use crate::config::SyscallCounter;
-use crate::root::Root;
+use crate::root::{Root, sees_host_processes};
 use crate::samplers::cpu::stat::Stat;
 use crate::samplers::unavailable;
 use crate::sys::bpf::{Link, Map, Object, Program};
@@ -137,17 +136,17 @@ impl SyscallHook {
 
 /// The hook sees process ids as the host numbers them, and so must the agent.
 pub(super) fn check_pid_namespace() -> Result<(), Unavailable> {
-    const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
-    let own = std::fs::metadata("/proc/self/ns/pid").map_or(FIRST_PID_NAMESPACE, |file| file.ino());
     let remedy = "run it in the host's (docker --pid=host, Kubernetes hostPID)";
     let why = || unavailable("the agent runs in a PID namespace of its own", remedy);
-    if own == FIRST_PID_NAMESPACE { Ok(()) } else { Err(why()) }
+    if sees_host_processes() { Ok(()) } else { Err(why()) }
 }
 
+/// As `bpf/syscalls.c` makes it from the 16 bytes of a process's name.
 pub(super) fn owner_by_name(name: &str) -> u64 {
-    let mut start = [0; 8];
-    start.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
-    u64::from_ne_bytes(start) | BY_NAME
+    let mut bytes = [0; 16];
+    bytes.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
+    let name = u128::from_le_bytes(bytes);
+    (name as u64).wrapping_add(((name >> 64) as u64).wrapping_mul(31)) | BY_NAME
 }
 
 fn perf_total(counters: &[File]) -> io::Result<u64> {

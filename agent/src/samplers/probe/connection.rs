@@ -15,6 +15,11 @@ const REPLY_BYTES: usize = 64 << 10;
 trait ProbeSocket: Read + Write {}
 impl<T: Read + Write> ProbeSocket for T {}
 
+/// No connection came about, so the server has nothing to hold against this host.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Unreachable(String);
+
 pub(super) struct Connection {
     socket: BufReader<Box<dyn ProbeSocket>>,
     timeout: Duration,
@@ -29,7 +34,8 @@ impl Connection {
     pub(super) fn open_at(host: &str, target: &ProbeTarget) -> io::Result<Self> {
         let socket = connect(host, target).map_err(|error| {
             let port = if target.is_unix() { String::new() } else { format!(":{}", target.port) };
-            io::Error::new(error.kind(), format!("cannot connect to {host}{port}: {error}"))
+            let words = format!("cannot connect to {host}{port}: {error}");
+            io::Error::new(error.kind(), Unreachable(words))
         })?;
         Ok(Self {
             socket: BufReader::new(socket),
@@ -41,7 +47,9 @@ impl Connection {
     /// Starts TLS, if the target asks for it. Whatever was read ahead in the clear is dropped.
     pub(super) fn start_tls(&mut self, target: &ProbeTarget) -> io::Result<()> {
         let Some(config) = &target.tls else { return Ok(()) };
-        let name = target.host.clone().try_into().map_err(io::Error::other)?;
+        let name = target.host.clone().try_into();
+        let name =
+            name.map_err(|_| unsupported("the host's name is not one that TLS can check"))?;
         let client = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
         let plain = std::mem::replace(self.socket.get_mut(), Box::new(io::empty()));
         self.socket = BufReader::new(Box::new(StreamOwned::new(client, plain)));
@@ -92,15 +100,32 @@ impl Connection {
     }
 }
 
-pub(super) fn garbled() -> io::Error {
-    io::Error::other("the reply is not in the protocol that the probe's URL names")
+pub(super) fn is_unreachable(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<Unreachable>())
 }
 
+pub(super) fn garbled() -> io::Error {
+    let problem = "the reply is not in the protocol that the probe's URL names";
+    io::Error::new(io::ErrorKind::InvalidData, problem)
+}
+
+/// The probe and the server have no way of logging in in common.
+pub(super) fn unsupported(problem: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, problem.into())
+}
+
+/// The server will say the same until somebody changes the login or its rights.
 pub(super) fn refused(words: &[u8]) -> io::Error {
-    io::Error::new(
-        io::ErrorKind::PermissionDenied,
-        format!("the server says: {}", String::from_utf8_lossy(words).trim()),
-    )
+    said(io::ErrorKind::PermissionDenied, words)
+}
+
+/// The server is starting, stopping or full.
+pub(super) fn busy(words: &[u8]) -> io::Error {
+    said(io::ErrorKind::ResourceBusy, words)
+}
+
+fn said(kind: io::ErrorKind, words: &[u8]) -> io::Error {
+    io::Error::new(kind, format!("the server says: {}", String::from_utf8_lossy(words).trim()))
 }
 
 fn connect(host: &str, target: &ProbeTarget) -> io::Result<Box<dyn ProbeSocket>> {

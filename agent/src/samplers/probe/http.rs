@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Session;
+use super::connection::{busy, refused};
 use super::target::ProbeTarget;
 
 /// A longer reply is not read to its end, so its connection is not used again.
@@ -26,9 +27,7 @@ impl HttpSession {
         let login =
             target.user.as_ref().map(|user| BASE64_STANDARD.encode(format!("{user}:{password}")));
         let authorization = login.map(|login| format!("Basic {login}"));
-        let mut session = Self { client: client.clone(), url: url.into(), authorization };
-        // The first request opens the connection, so it is not timed.
-        session.ping().map(|()| session)
+        Ok(Self { client: client.clone(), url: url.into(), authorization })
     }
 }
 
@@ -43,7 +42,10 @@ impl Session for HttpSession {
         io::copy(&mut body, &mut io::sink()).map_err(|error| describe(error.into()))?;
         match response.status() {
             status if status.is_success() => Ok(()),
-            status => Err(io::Error::other(format!("the server answers {status}"))),
+            status if matches!(status.as_u16(), 401 | 403 | 429) => {
+                Err(refused(status.to_string().as_bytes()))
+            }
+            status => Err(busy(status.to_string().as_bytes())),
         }
     }
 }

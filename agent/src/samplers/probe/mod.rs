@@ -7,6 +7,7 @@ mod mongodb;
 mod mysql;
 mod postgres;
 mod redis;
+mod retry;
 mod target;
 
 use std::io;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use parking_lot::Mutex;
 use patchwatch_proto::{Source, Unavailable};
+use retry::{Retry, SOON};
 use target::ProbeTarget;
 
 use super::hooks::Hooks;
@@ -24,9 +26,6 @@ use super::timings::{StreamId, Timings};
 use super::{HostSample, Sampler, unavailable};
 use crate::config::AgentConfig;
 use crate::text;
-
-/// A database that is down, or refuses the login, is not asked more often than this.
-const RECONNECT: Duration = Duration::from_secs(1);
 
 /// A server that will not say its role is not asked again for this long.
 const ASK_AGAIN: Duration = Duration::from_secs(300);
@@ -81,7 +80,7 @@ impl Probe {
         let (into, period) = (Arc::downgrade(&results), config.probe_period);
         // Another host's role is its own agent's to find.
         let (port, ask_every) =
-            (target.port, about.is_none().then_some((config.interval / 2).max(RECONNECT)));
+            (target.port, about.is_none().then_some((config.interval / 2).max(SOON)));
         std::thread::Builder::new()
             .name("probe".into())
             .spawn(move || run(&target, period, ask_every, &into))?;
@@ -110,7 +109,8 @@ impl Sampler for Probe {
             .or_default();
         known.role = known.role.or(results.replication.role);
         known.cluster = known.cluster.take().or(results.replication.cluster.clone());
-        let remedy = "check that the database runs, and the probe's address and login";
+        let remedy = "check that the database runs, and the probe's address and login; a refused \
+                      login is seldom tried again, so restart the agent once it is mended";
         results.failure.as_ref().map_or(Ok(()), |failure| Err(unavailable(failure, remedy)))
     }
 
@@ -128,15 +128,14 @@ fn run(
 ) {
     let mut session: Option<Box<dyn Session>> = None;
     let mut due = Instant::now();
-    let (mut reconnect_at, mut ask_at) = (due, due);
+    let (mut login, mut ask_at) = (Login::new(target), due);
     loop {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
         let Some(results) = results.upgrade() else { return };
         let mut began = Instant::now();
         let mut outcome = Ok(());
-        if session.is_none() && began >= reconnect_at {
-            reconnect_at = began + RECONNECT;
-            outcome = target.connect().map(|new| {
+        if session.is_none() && login.is_due() {
+            outcome = login.attempt().map(|new| {
                 results.lock().version = new.version().map(text::name);
                 session = Some(new);
                 // The time taken to connect and log in is not recorded as latency.
@@ -164,13 +163,53 @@ fn run(
                     );
                     // A server that went away, as in a switchover, is asked as soon as it is back.
                     let is_refusal = error.kind() == io::ErrorKind::PermissionDenied;
-                    (session, reconnect_at, ask_at) =
-                        (None, began, began + if is_refusal { ASK_AGAIN } else { every });
+                    (session, login.next) = (None, began);
+                    ask_at = began + if is_refusal { ASK_AGAIN } else { every };
                 }
             }
         }
         let slots = due.elapsed().as_nanos() / period.as_nanos() + 1;
         due += period * slots as u32;
+    }
+}
+
+/// Logs in, no sooner than [`Retry`] allows.
+struct Login<'a> {
+    target: &'a ProbeTarget,
+    retry: Retry,
+    next: Instant,
+    tried_at: Instant,
+    tried_password: Option<String>,
+}
+
+impl<'a> Login<'a> {
+    fn new(target: &'a ProbeTarget) -> Self {
+        let now = Instant::now();
+        Self { target, retry: Retry::default(), next: now, tried_at: now, tried_password: None }
+    }
+
+    /// A new password in `password_file` cuts the wait short.
+    fn is_due(&self) -> bool {
+        let is_new = |password| password != self.tried_password;
+        Instant::now() >= self.next
+            || self.tried_at.elapsed() >= SOON && self.target.password().is_ok_and(is_new)
+    }
+
+    fn attempt(&mut self) -> io::Result<Box<dyn Session>> {
+        (self.tried_at, self.tried_password) =
+            (Instant::now(), self.target.password().unwrap_or_default());
+        // Some servers refuse only the first request.
+        let session = self.target.connect().and_then(|mut new| new.ping().map(|()| new));
+        self.next = match &session {
+            Ok(_) => {
+                self.retry = Retry::default();
+                self.tried_at + SOON
+            }
+            Err(error) => {
+                self.tried_at + self.retry.wait_after(error, self.target.counts_handshakes())
+            }
+        };
+        session
     }
 }
 

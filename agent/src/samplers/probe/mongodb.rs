@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Session;
-use super::connection::{Connection, garbled, refused};
+use super::connection::{Connection, busy, garbled};
 use super::target::ProbeTarget;
 use crate::samplers::roles::{Replication, Role};
 
@@ -50,11 +50,7 @@ impl MongodbSession {
 impl Session for MongodbSession {
     fn ping(&mut self) -> io::Result<()> {
         let reply = self.command(self.greeting)?;
-        if is_ok(&reply) {
-            Ok(())
-        } else {
-            Err(text(&reply, "errmsg").map_or_else(garbled, refused))
-        }
+        if is_ok(&reply) { Ok(()) } else { Err(text(&reply, "errmsg").map_or_else(garbled, busy)) }
     }
 
     fn replication(&mut self) -> io::Result<Replication> {

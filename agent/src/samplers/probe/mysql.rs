@@ -4,9 +4,10 @@
 use std::io;
 
 use ring::digest::{self, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
+use rsa::pkcs8::DecodePublicKey;
 
 use super::Session;
-use super::connection::{Connection, garbled, refused};
+use super::connection::{Connection, busy, garbled, refused, unsupported};
 use super::target::ProbeTarget;
 use crate::samplers::roles::{Replica, Replication, Role};
 
@@ -16,6 +17,9 @@ const SSL: u32 = 0x800;
 const MOST_ROWS: usize = 256;
 const NATIVE: &[u8] = b"mysql_native_password";
 const CACHING_SHA2: &[u8] = b"caching_sha2_password";
+/// Errors that pass: too many connections, a Galera node that is not ready, a shutdown, too many
+/// connections of this user, and offline mode.
+const PASSING_ERRORS: [u16; 5] = [1040, 1047, 1053, 1203, 3032];
 
 pub(super) struct MysqlSession {
     connection: Connection,
@@ -33,6 +37,8 @@ struct Greeting<'a> {
 
 impl MysqlSession {
     pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
+        // Read first, so that an unreadable file leaves no handshake unfinished.
+        let password = target.password()?.unwrap_or_default();
         let mut session =
             Self { connection: Connection::open(target)?, sequence: 0, version: String::new() };
         let packet = session.receive()?;
@@ -47,35 +53,36 @@ impl MysqlSession {
                 .concat();
         if target.tls.is_some() {
             if !greeting.offers_tls {
-                return Err(io::Error::other("the server does not offer TLS"));
+                return Err(unsupported("the server does not offer TLS"));
             }
             session.send(&head)?;
             session.connection.start_tls(target)?;
         }
-        let password = target.password()?.unwrap_or_default();
         let plugin = if greeting.plugin == CACHING_SHA2 { CACHING_SHA2 } else { NATIVE };
         let proof = scramble(plugin, &password, &greeting.salt)?;
         let user = target.user.as_deref().unwrap_or("patchwatch").as_bytes();
         session.send(&[&head, user, &[0, proof.len() as u8], &proof, plugin, &[0]].concat())?;
-        session.finish_login(&password, target.is_unix() || target.tls.is_some())?;
+        session.finish_login(&password, greeting.salt, target.is_unix() || target.tls.is_some())?;
         Ok(session)
     }
 
-    fn finish_login(&mut self, password: &str, private: bool) -> io::Result<()> {
+    fn finish_login(&mut self, password: &str, mut salt: Vec<u8>, private: bool) -> io::Result<()> {
         loop {
             match &self.receive()?[..] {
                 [0, ..] => return Ok(()),
                 [0xFE, switch @ ..] => {
-                    let (plugin, salt) = until_nul(switch).ok_or_else(garbled)?;
-                    self.send(&scramble(plugin, password, salt.get(..20).unwrap_or(salt))?)?;
+                    let (plugin, new_salt) = until_nul(switch).ok_or_else(garbled)?;
+                    salt = new_salt.get(..20).unwrap_or(new_salt).to_vec();
+                    self.send(&scramble(plugin, password, &salt)?)?;
                 }
                 // caching_sha2_password either accepted the hash from its cache, or asks for the
                 // password itself.
                 [1, 3] => {}
                 [1, 4] if private => self.send(&[password.as_bytes(), &[0]].concat())?,
-                [1, 4] => {
-                    let problem = "this account's first login needs tls=true or a Unix socket";
-                    return Err(io::Error::other(problem));
+                // In the clear, the password goes under the server's public key, which we ask for.
+                [1, 4] => self.send(&[2])?,
+                [1, key @ ..] => {
+                    self.send(&encrypted(password, &salt, key).ok_or_else(garbled)?)?
                 }
                 _ => return Err(garbled()),
             }
@@ -113,8 +120,9 @@ impl MysqlSession {
         self.sequence = sequence.wrapping_add(1);
         let payload = self.connection.receive(u32::from_le_bytes([a, b, c, 0]) as usize)?;
         match &payload[..] {
-            [0xFF, _, _, b'#', _, _, _, _, _, words @ ..] | [0xFF, _, _, words @ ..] => {
-                Err(refused(words))
+            [0xFF, low, high, b'#', _, _, _, _, _, words @ ..] | [0xFF, low, high, words @ ..] => {
+                let passes = PASSING_ERRORS.contains(&u16::from_le_bytes([*low, *high]));
+                Err(if passes { busy(words) } else { refused(words) })
             }
             _ => Ok(payload),
         }
@@ -182,7 +190,7 @@ fn scramble(plugin: &[u8], password: &str, salt: &[u8]) -> io::Result<Vec<u8>> {
         CACHING_SHA2 => &SHA256,
         _ => {
             let plugin = String::from_utf8_lossy(plugin);
-            return Err(io::Error::other(format!(
+            return Err(unsupported(format!(
                 "the account logs in with {plugin}, which probes lack"
             )));
         }
@@ -195,6 +203,14 @@ fn scramble(plugin: &[u8], password: &str, salt: &[u8]) -> io::Result<Vec<u8>> {
     let twice = hash(&once);
     let mask = hash(&if plugin == NATIVE { [salt, &twice] } else { [&twice, salt] }.concat());
     Ok(once.iter().zip(mask).map(|(byte, mask)| byte ^ mask).collect())
+}
+
+/// The password as `caching_sha2_password` takes it without TLS. `key` is PEM.
+fn encrypted(password: &str, salt: &[u8], key: &[u8]) -> Option<Vec<u8>> {
+    let key = rsa::RsaPublicKey::from_public_key_pem(str::from_utf8(key).ok()?).ok()?;
+    let salted = password.bytes().chain([0]).zip(salt.iter().cycle()).map(|(a, b)| a ^ b);
+    let padding = rsa::Oaep::new::<sha1::Sha1>();
+    key.encrypt(&mut rsa::rand_core::OsRng, padding, &Vec::from_iter(salted)).ok()
 }
 
 fn until_nul(bytes: &[u8]) -> Option<(&[u8], &[u8])> {

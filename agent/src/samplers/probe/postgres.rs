@@ -7,7 +7,7 @@ use postgres_protocol::authentication::{md5_hash, sasl};
 use postgres_protocol::message::frontend;
 
 use super::Session;
-use super::connection::{Connection, garbled, refused};
+use super::connection::{Connection, busy, garbled, refused, unsupported};
 use super::target::ProbeTarget;
 use crate::samplers::roles::{Replication, Role};
 
@@ -28,7 +28,7 @@ impl PostgresSession {
         if target.tls.is_some() {
             connection.send(&[0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f])?;
             if connection.receive_array()? != [b'S'] {
-                return Err(io::Error::other("the server does not offer TLS"));
+                return Err(unsupported("the server does not offer TLS"));
             }
         }
         connection.start_tls(target)?;
@@ -44,7 +44,7 @@ impl PostgresSession {
 
     fn log_in(&mut self, user: &str, target: &ProbeTarget) -> io::Result<()> {
         let password = || {
-            let none = || io::Error::other("the server asks for a password, and the URL has none");
+            let none = || unsupported("the server asks for a password, and the URL has none");
             target.password()?.map(String::into_bytes).ok_or_else(none)
         };
         let mut scram = None;
@@ -73,7 +73,7 @@ impl PostgresSession {
                 }
                 (12, Some(scram)) => scram.finish(data)?,
                 _ => {
-                    return Err(io::Error::other(
+                    return Err(unsupported(
                         "the server asks for a kind of login that probes lack",
                     ));
                 }
@@ -125,8 +125,11 @@ impl PostgresSession {
         let length = u32::from_be_bytes(length).checked_sub(4).ok_or_else(garbled)?;
         let body = self.connection.receive(length as usize)?;
         if kind == b'E' {
-            let message = body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"M"));
-            return Err(message.map_or_else(garbled, refused));
+            let field =
+                |name: &[u8]| body.split(|&byte| byte == 0).find_map(|f| f.strip_prefix(name));
+            // SQLSTATE classes: a broken connection, too few resources, starting or stopping.
+            let passes = matches!(field(b"C"), Some([b'0', b'8', ..] | [b'5', b'3' | b'7', ..]));
+            return Err(field(b"M").map_or_else(garbled, if passes { busy } else { refused }));
         }
         Ok((kind, body))
     }

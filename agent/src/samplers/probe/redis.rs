@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Session;
-use super::connection::{Connection, garbled, refused};
+use super::connection::{Connection, busy, garbled, refused};
 use super::target::ProbeTarget;
 use crate::root::field;
 use crate::samplers::roles::{Replica, Replication, Role};
@@ -27,7 +27,11 @@ impl RedisSession {
             // A server that does not know AUTH quotes its arguments, so only the code is kept.
             session.command(&Vec::from_iter(words))?.map_err(|error| {
                 let code = error.split(' ').next().unwrap_or_default();
-                io::Error::other(format!("the server refuses the login ({code})"))
+                if error.contains("max number of clients") {
+                    busy(b"it has too many clients")
+                } else {
+                    refused(format!("the login is refused ({code})").as_bytes())
+                }
             })?;
         }
         let info = session.command(&["INFO", "server"])?.unwrap_or_default();
@@ -56,7 +60,10 @@ impl RedisSession {
 
 impl Session for RedisSession {
     fn ping(&mut self) -> io::Result<()> {
-        self.command(&["PING"])?.map(drop).map_err(|error| refused(error.as_bytes()))
+        self.command(&["PING"])?.map(drop).map_err(|error| {
+            let lasts = ["NOAUTH", "NOPERM", "DENIED"].iter().any(|code| error.starts_with(code));
+            if lasts { refused(error.as_bytes()) } else { busy(error.as_bytes()) }
+        })
     }
 
     fn replication(&mut self) -> io::Result<Replication> {

@@ -76,7 +76,7 @@ impl ProbeTarget {
             about: None,
             timeout,
         };
-        let (mut secure, mut ca_file) = (url.scheme() == "rediss", None);
+        let (mut secure, mut any_name, mut ca_file) = (url.scheme() == "rediss", false, None);
         for (key, value) in url.query_pairs() {
             match &*key {
                 "about" => target.about = Some(text::name(&value)).filter(|host| !host.is_empty()),
@@ -87,7 +87,8 @@ impl ProbeTarget {
                 "port" => target.port = value.parse().context("port must be from 1 to 65535")?,
                 "user" => target.user = Some(value.into()),
                 "password" => target.password = Some(value.into()),
-                "tls" => secure = value.parse().context("write tls=true or tls=false")?,
+                "tls" | "sslmode" if matches!(&*value, "ca" | "verify-ca") => any_name = true,
+                "tls" => secure = value.parse().context("write tls=true, tls=ca or tls=false")?,
                 "sslmode" => secure = !matches!(&*value, "disable" | "allow" | "prefer"),
                 // An unencoded `?` in a password makes the rest of it look like an option.
                 _ if url.query().is_some_and(|query| query.contains('@')) => {
@@ -97,9 +98,14 @@ impl ProbeTarget {
             }
         }
         target.password()?;
+        // With the system's authorities and no name, anybody's certificate would do.
+        ensure!(
+            !any_name || ca_file.is_some(),
+            "a check of the CA alone needs the CA; add ca_file"
+        );
         if secure || ca_file.is_some() {
             ensure!(!target.is_unix(), "a Unix socket takes no TLS; drop the TLS options");
-            target.tls = Some(tls::client_config(ca_file.as_deref())?);
+            target.tls = Some(tls::client_config(ca_file.as_deref(), any_name)?);
         }
         Ok(target)
     }
@@ -115,6 +121,11 @@ impl ProbeTarget {
                 Box::new(http::HttpSession::connect(self, client, url)?)
             }
         })
+    }
+
+    /// Whether the server blocks a client for handshakes that it leaves unfinished.
+    pub(super) fn counts_handshakes(&self) -> bool {
+        matches!(self.protocol, Protocol::Mysql)
     }
 
     pub(super) fn is_unix(&self) -> bool {

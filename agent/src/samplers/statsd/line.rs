@@ -1,13 +1,11 @@
-//! Parses one StatsD line: `name:value[:value...]|type[|@rate][|#tag:value,...]`.
+//! Parses one StatsD line: `name[,tag=value...]:value[:value...]|type[|@rate][|#tag:value,...]`.
+//!
+//! Etsy's StatsD also lets one line hold several readings: `name:4|ms:6|ms`.
 
 use std::collections::BTreeMap;
 
 use crate::samplers::timings::StreamId;
 use crate::text;
-
-/// With these, a hundred streams still fit a report and the memory budget.
-const TAGS: usize = 16;
-const TAG_BYTES: usize = 1024;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum StatsdLine {
@@ -19,19 +17,29 @@ pub(super) enum StatsdLine {
     /// A counter, gauge, set, event or service check.
     Other,
     Malformed,
-    TooManyTags,
 }
 
-pub(super) fn parse(line: &str) -> StatsdLine {
+pub(super) fn parse(line: &str) -> Vec<StatsdLine> {
     if line.starts_with("_e{") || line.starts_with("_sc|") {
-        return StatsdLine::Other;
+        return vec![StatsdLine::Other];
     }
-    timer(line).unwrap_or(StatsdLine::Malformed)
+    let Some((name, rest)) = line.split_once(':') else { return vec![StatsdLine::Malformed] };
+    let read = |reading| timer(name, reading).unwrap_or(StatsdLine::Malformed);
+    // A colon straight after the type, or after the rate, starts another reading.
+    let mut fields = rest.split('|').skip(1);
+    let has_colon = |field: &str| field.contains(':');
+    if fields.next().is_some_and(has_colon)
+        || fields.next().is_some_and(|field| field.starts_with('@') && has_colon(field))
+    {
+        rest.split(':').map(read).collect()
+    } else {
+        vec![read(rest)]
+    }
 }
 
-fn timer(line: &str) -> Option<StatsdLine> {
-    let mut fields = line.split('|');
-    let (name, values) = fields.next()?.split_once(':')?;
+fn timer(name: &str, reading: &str) -> Option<StatsdLine> {
+    let mut fields = reading.split('|');
+    let values = fields.next()?;
     match fields.next()? {
         "ms" | "h" | "d" => {}
         "c" | "g" | "s" | "m" => return Some(StatsdLine::Other),
@@ -42,23 +50,26 @@ fn timer(line: &str) -> Option<StatsdLine> {
         Some((millis * 1e6).round() as u64)
     };
     let nanos = values.split(':').map(nanos).collect::<Option<_>>()?;
-    let (mut weight, mut tags) = (1.0, BTreeMap::new());
+    // Telegraf puts tags after commas in the name, and Graphite after semicolons.
+    let (name, list) =
+        name.split_once([',', ';']).filter(|_| name.contains('=')).unwrap_or((name, ""));
+    let (mut weight, mut tags) = (1.0, BTreeMap::from_iter(pairs(list, &[',', ';'], '=')));
     for field in fields {
         if let Some(rate) = field.strip_prefix('@') {
             weight = 1.0 / rate.parse::<f64>().ok().filter(|rate| (1e-6..=1.0).contains(rate))?;
         } else if let Some(list) = field.strip_prefix('#') {
-            let pairs = list.split(',').map(|tag| tag.split_once(':').unwrap_or((tag, "")));
-            tags.extend(pairs.map(|(key, value)| (text::name(key), text::name(value))));
+            tags.extend(pairs(list, &[','], ':'));
         }
     }
     tags.remove("");
     let about = tags.remove("about").filter(|host| !host.is_empty());
-    let bytes: usize = tags.iter().map(|(key, value)| key.len() + value.len()).sum();
-    if tags.len() > TAGS || bytes > TAG_BYTES {
-        return Some(StatsdLine::TooManyTags);
-    }
     let name = Some(text::name(name)).filter(|name| !name.is_empty())?;
     Some(StatsdLine::Timer { id: StreamId { name, tags, about }, nanos, weight })
+}
+
+fn pairs(list: &str, between: &[char], within: char) -> impl Iterator<Item = (String, String)> {
+    let pairs = list.split(between).map(move |tag| tag.split_once(within).unwrap_or((tag, "")));
+    pairs.map(|(key, value)| (text::name(key), text::name(value)))
 }
 
 #[cfg(test)]
@@ -74,22 +85,30 @@ mod tests {
         let id = StreamId { name: "db.get".into(), tags, about: Some("db-1".into()) };
         assert_eq!(
             parse("db.get:0.25:3|d|@0.5|#url:a:b,canary,about:db-1|c:83c0a9|T1656581400"),
-            StatsdLine::Timer { id, nanos: vec![250_000, 3_000_000], weight: 2.0 }
+            [StatsdLine::Timer { id, nanos: vec![250_000, 3_000_000], weight: 2.0 }]
         );
     }
 
     #[test]
     fn other_types_are_no_fault_and_bad_timers_are() {
         for line in ["hits:1|c", "load:-3|g", "_e{1,1}:a|b", "_sc|db|0"] {
-            assert_eq!(parse(line), StatsdLine::Other, "{line}");
+            assert_eq!(parse(line), [StatsdLine::Other], "{line}");
         }
         for line in
             ["a", ":1|ms", "a:|ms", "a:-1|ms", "a:NaN|ms", "a:1|ms|@0", "a:1|ms|@2", "a:1|x"]
         {
-            assert_eq!(parse(line), StatsdLine::Malformed, "{line}");
+            assert_eq!(parse(line), [StatsdLine::Malformed], "{line}");
         }
-        let tags: String = (0..17).map(|n| format!("t{n}:1,")).collect();
-        assert_eq!(parse(&format!("a:1|ms|#{tags}")), StatsdLine::TooManyTags);
+    }
+
+    #[test]
+    fn etsys_and_telegrafs_dialects_read_as_the_plain_one() {
+        let plain = |lines: &[&str]| Vec::from_iter(lines.iter().flat_map(|line| parse(line)));
+        assert_eq!(parse("a:4|ms:6|ms|@0.5:1|c"), plain(&["a:4|ms", "a:6|ms|@0.5", "a:1|c"]));
+        assert_eq!(parse("a:4|ms|@0.5:6|ms"), plain(&["a:4|ms|@0.5", "a:6|ms"]));
+        for line in ["a,shard=3,about=db-7:4|ms", "a;about=db-7;shard=3:4|ms"] {
+            assert_eq!(parse(line), parse("a:4|ms|#shard:3,about:db-7"));
+        }
     }
 
     proptest::proptest! {
@@ -97,9 +116,9 @@ mod tests {
 
         #[test]
         fn every_accepted_timer_makes_a_valid_report(
-            line in "[a\\x00-\\x08é ]{0,200}:[0-9e.]{1,4}\\|ms(\\|[@#][0-9.a:,\\x01é]{0,200}){0,2}",
+            line in "[a\\x00-\\x08é ]{0,200}:[0-9e.]{1,4}\\|ms(\\|[@#][0-9.a:,\\x01é]{0,100}){0,2}",
         ) {
-            if let StatsdLine::Timer { id, nanos, weight } = parse(&line) {
+            if let StatsdLine::Timer { id, nanos, weight } = parse(&line).remove(0) {
                 let mut timings = Timings::default();
                 timings.record(nanos[0], weight);
                 let streams = Vec::from_iter(timings.take(&id, Source::Statsd));

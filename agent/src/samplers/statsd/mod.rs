@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use patchwatch_proto::{Source, Unavailable};
 use rustix::net::sockopt;
 
+use super::stream_filter::{LeftOut, StreamFilter};
 use super::timings::Streams;
 use super::{HostSample, Sampler};
 use crate::config::AgentConfig;
@@ -28,7 +29,7 @@ pub(super) struct Statsd {
 
 struct Received {
     streams: Streams,
-    about: Option<String>,
+    filter: StreamFilter,
     malformed: u64,
     too_many_tags: u64,
     too_many_streams: u64,
@@ -45,7 +46,7 @@ impl Statsd {
         tracing::info!("receiving StatsD on {}", socket.local_addr()?);
         let received = Arc::new(Mutex::new(Received {
             streams: Streams::new(config.max_streams),
-            about: config.about.clone(),
+            filter: StreamFilter::new(config),
             malformed: 0,
             too_many_tags: 0,
             too_many_streams: 0,
@@ -87,18 +88,19 @@ fn receive(socket: &UdpSocket, received: &Mutex<Received>) {
 
 impl Received {
     fn add(&mut self, datagram: &str) {
-        for text in datagram.lines().map(str::trim).filter(|text| !text.is_empty()) {
-            match line::parse(text) {
-                StatsdLine::Timer { mut id, nanos, weight } => {
-                    id.about = id.about.or_else(|| self.about.clone());
-                    match self.streams.get(id) {
-                        Some(timings) => nanos.iter().for_each(|&n| timings.record(n, weight)),
-                        None => self.too_many_streams += nanos.len() as u64,
+        let lines = datagram.lines().map(str::trim).filter(|text| !text.is_empty());
+        for reading in lines.flat_map(line::parse) {
+            match reading {
+                StatsdLine::Timer { id, nanos, weight } => {
+                    match self.filter.apply(id).map(|id| self.streams.get(id)) {
+                        Ok(Some(timings)) => nanos.iter().for_each(|&n| timings.record(n, weight)),
+                        Ok(None) => self.too_many_streams += nanos.len() as u64,
+                        Err(LeftOut::TooManyTags) => self.too_many_tags += 1,
+                        Err(LeftOut::Skipped) => {}
                     }
                 }
                 StatsdLine::Other => {}
                 StatsdLine::Malformed => self.malformed += 1,
-                StatsdLine::TooManyTags => self.too_many_tags += 1,
             }
         }
     }

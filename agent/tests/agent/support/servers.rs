@@ -98,6 +98,29 @@ impl DatabaseServer {
         Some(server)
     }
 
+    /// MySQL with its own certificate, in `data/`. The users `probe0` to `probe3` log in with
+    /// [`PASSWORD`], and the server has cached none of their logins.
+    pub(crate) fn mysql() -> Option<Self> {
+        let (dir, port) = (open_dir(), free_port());
+        let at = dir.path().display();
+        let data = format!("--no-defaults --datadir={at}/data --innodb-flush-method=nosync");
+        // MariaDB's package has a `mysqld` too.
+        run(&mut command("oracle-mysqld", &dir, &format!("{data} --initialize-insecure"))?);
+        let user = |n| format!("CREATE USER probe{n}@'%' IDENTIFIED BY '{PASSWORD}';\n");
+        std::fs::write(dir.path().join("init.sql"), String::from_iter((0..4).map(user))).unwrap();
+        let flags = format!(
+            "{data} --port={port} --bind-address=127.0.0.1 --socket={at}/sock --mysqlx=OFF \
+             --init-file={at}/init.sql --log-error={at}/log --log-error-verbosity=3"
+        );
+        let server = Self::start(&mut command("oracle-mysqld", &dir, &flags)?, port, dir);
+        eventually("MySQL", || server.log().contains("ready for connections").then_some(()));
+        Some(server)
+    }
+
+    pub(crate) fn log(&self) -> String {
+        std::fs::read_to_string(self.path().join("log")).unwrap_or_default()
+    }
+
     pub(crate) fn mongodb() -> Option<Self> {
         let (dir, port) = (open_dir(), free_port());
         let flags = format!("--dbpath . --port {port} --bind_ip 127.0.0.1 --nounixsocket --auth");

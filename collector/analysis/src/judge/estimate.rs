@@ -90,6 +90,12 @@ impl Estimate<'_> {
         self.high += shift.max(0.0);
     }
 
+    /// Allows for values that may all be off by `error`, which no number of them averages away.
+    pub(super) fn allow_for_error(&mut self, error: f64) {
+        (self.low, self.high) = (self.low - error, self.high + error);
+        self.outliers.retain(|host| host.change.abs() >= error);
+    }
+
     /// The worst patched host that was left out, where those are too large a part to pass over.
     pub(super) fn telling_outlier(&self) -> Option<&HostChange<'_>> {
         // Controls have no weight.

@@ -123,6 +123,11 @@ impl<'a> Measurement<'a> {
                 found.panel = Some(peers);
             }
         }
+        let error = found.series.iter().map(|one| one.error_pct).fold(0.0, f64::max);
+        found
+            .estimate
+            .iter_mut()
+            .for_each(|estimate| estimate.allow_for_error((error / 100.0).ln_1p()));
         found
     }
 

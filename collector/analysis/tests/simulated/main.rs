@@ -10,6 +10,7 @@
 mod behaviour;
 mod clusters;
 mod fleet;
+mod functions;
 mod health;
 mod health_fleet;
 mod judged;

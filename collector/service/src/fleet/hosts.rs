@@ -21,6 +21,10 @@ pub struct HostStatus {
     pub labels: BTreeMap<String, String>,
     pub state: HostState,
     pub kernel: Option<String>,
+    /// What `uname -v` prints.
+    pub kernel_build: Option<String>,
+    /// Null where the agent does not say, as in the first minutes of a boot.
+    pub live_patches: Option<Vec<String>>,
     pub microcode: Option<String>,
     pub pti: Option<bool>,
     pub mitigations: BTreeMap<String, Mitigation>,
@@ -49,6 +53,8 @@ pub struct HostEvent {
     #[schema(value_type = String)]
     pub kind: EventKind,
     pub rollout: Option<String>,
+    /// It differs from the id where it is not safe in a URL, such as `mitigations=auto,nosmt`.
+    pub rollout_name: Option<String>,
     pub fingerprint_changes: Vec<Change>,
 }
 
@@ -96,13 +102,17 @@ pub async fn retire(service: &Service, name: &str) -> Result<()> {
 }
 
 pub(crate) async fn events(service: &Service, host: &HostRow) -> Result<Vec<HostEvent>> {
+    let rows = service.store.host_events(&[host.id], time_of(0)).await?;
+    let ids = Vec::from_iter(rows.iter().filter_map(|row| row.rollout_id.as_deref()));
+    let names = service.store.rollout_names(&ids).await?;
     let view = |row: EventRow| HostEvent {
         time: row.time,
         kind: row.kind,
+        rollout_name: row.rollout_id.as_ref().and_then(|id| names.get(id).cloned()),
         rollout: row.rollout_id,
         fingerprint_changes: Change::all_in(row.changes),
     };
-    Ok(service.store.host_events(&[host.id], time_of(0)).await?.into_iter().map(view).collect())
+    Ok(rows.into_iter().map(view).collect())
 }
 
 pub(crate) async fn find(service: &Service, name: &str) -> Result<HostRow> {
@@ -131,7 +141,9 @@ pub(crate) async fn describe(service: &Service, rows: Vec<HostRow>) -> Result<Ve
             instance_type: row.instance_type,
             labels: host.labels,
             mitigations: print.mitigation_states(),
+            live_patches: print.live_patch_names(),
             kernel: print.kernel,
+            kernel_build: print.kernel_build,
             microcode: print.microcode,
             pti: print.pti,
             boot_options: print.boot_options,

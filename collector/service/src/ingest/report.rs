@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
-use patchwatch_proto::{Host, Measurements, Report, Source, limits};
-use patchwatch_store::{Description, Incidents, ValidReport};
+use patchwatch_proto::{Host, Measurements, Profile, Report, Source, limits};
+use patchwatch_store::{Description, Incidents, Span, ValidReport};
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use ring::digest::{SHA256, digest};
@@ -25,7 +25,7 @@ pub(super) struct ParsedReport {
     pub(super) uptime_ms: Option<u64>,
 }
 
-/// `Report` on the wire, with its two parts left encoded.
+/// `Report` on the wire, with its parts left encoded.
 #[derive(Message)]
 struct Envelope {
     #[prost(uint64, tag = "1")]
@@ -38,6 +38,8 @@ struct Envelope {
     host: Bytes,
     #[prost(bytes = "bytes", tag = "5")]
     measurements: Bytes,
+    #[prost(bytes = "bytes", optional, tag = "6")]
+    profile: Option<Bytes>,
 }
 
 /// The fields of `Host` that ingest needs of every report.
@@ -63,7 +65,7 @@ impl ReportReader {
         }
         let bytes = if json { from_json(&bytes)?.encode_to_vec().into() } else { bytes };
         let garbled = |error| format!("it is not a protobuf Report: {error}");
-        let Envelope { sequence, time, uptime_ms, host: encoded, measurements } =
+        let Envelope { sequence, time, uptime_ms, host: encoded, measurements, profile } =
             Envelope::decode(bytes).map_err(garbled)?;
         let digest = digest(&SHA256, &encoded)
             .as_ref()
@@ -78,13 +80,21 @@ impl ReportReader {
         } else {
             Host::decode(&*encoded).map_err(garbled)?
         };
-        if fields_in(&measurements) > MOST_PARTS {
+        if fields_in(&measurements) + profile.as_deref().map_or(0, fields_in) > MOST_PARTS {
             return Err(format!(
                 "its measurements have over {MOST_PARTS} parts; send fewer streams or cores"
             ));
         }
         let sums = Some(Measurements::decode(&*measurements).map_err(garbled)?);
-        let report = Report { sequence, time, uptime_ms, host: Some(host), measurements: sums };
+        let decoded = profile.as_deref().map(Profile::decode).transpose().map_err(garbled)?;
+        let report = Report {
+            sequence,
+            time,
+            uptime_ms,
+            host: Some(host),
+            measurements: sums,
+            profile: decoded,
+        };
         report.validate().map_err(|error| error.to_string())?;
         if !is_known {
             let mut known = known();
@@ -94,12 +104,23 @@ impl ReportReader {
             known.insert(digest);
         }
         let incidents = report.measurements.as_ref().map(incidents).unwrap_or_default();
+        let to = report.measurements.as_ref().map_or(0, |sums| sums.millis as i64);
+        let profile =
+            profile.zip(report.profile.map(|one| Span { from: to - one.millis as i64, to }));
         let streams = report.measurements.into_iter().flat_map(|sums| sums.streams);
         let subjects = streams.filter_map(|stream| stream.about).collect();
         let Host { name, boot_id, interval_ms, .. } = report.host.unwrap_or_default();
         let description = Description { name, interval_ms, digest, encoded };
         Ok(ParsedReport {
-            report: ValidReport { sequence, time, description, measurements, incidents, subjects },
+            report: ValidReport {
+                sequence,
+                time,
+                description,
+                measurements,
+                incidents,
+                profile,
+                subjects,
+            },
             boot_id,
             uptime_ms,
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use patchwatch_proto::{Histogram, Stream};
-use patchwatch_summary::StreamKey;
+use patchwatch_summary::{StreamKey, percentile_error_pct};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -30,6 +30,8 @@ pub struct Latency {
     pub count: u64,
     /// Present when the agent sampled, so that `count` is an estimate.
     count_standard_error: Option<f32>,
+    /// By how much the percentiles may be off, in percent. Null where they are exact.
+    pub percentile_error_pct: Option<f64>,
     errors: u64,
     timeouts: u64,
     mean_us: Option<f64>,
@@ -64,6 +66,7 @@ impl Latency {
             stream: key.into(),
             count,
             count_standard_error: sums.standard_error,
+            percentile_error_pct: percentile_error_pct(sums, count as f64),
             errors: sums.errors,
             timeouts: sums.timeouts,
             mean_us: sums.sum_us.filter(|_| count > 0).map(|sum| sum / count as f64),

@@ -3,6 +3,7 @@
 mod cores;
 mod latency;
 mod peaks;
+mod profiles;
 mod query;
 mod read;
 mod resolution;
@@ -14,6 +15,8 @@ pub use self::cores::{Core, CoreLoad, cores};
 pub use self::latency::{Latency, StreamView, latency};
 pub use self::peaks::Peaks;
 pub(crate) use self::peaks::peaks;
+pub use self::profiles::{HostProfile, profile};
+pub(crate) use self::profiles::{compact_profiles, decoded};
 pub use self::query::{RangeQuery, Whose, span};
 pub use self::read::Measured;
 pub(crate) use self::read::{RangeRead, Subject};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use patchwatch_analysis::{EventKind, PatchEvent, Point, Series, label};
+use patchwatch_analysis::{EventKind, PatchEvent, Point, Series, Step, label, median};
 use patchwatch_store::{Grain, HostId, Labels, Span, Store};
 use patchwatch_summary::{Better, HostMetric, Metric, Sample, StreamKey, StreamMetric};
 
@@ -14,6 +14,8 @@ pub struct MetricSeries {
     pub(crate) stream: Option<StreamKey>,
     /// In time order, one for each time.
     pub points: Vec<Point>,
+    /// How far off they may be, in percent.
+    pub(crate) error_pct: f64,
 }
 
 /// The first and last sample in which a stream had requests, and how many of each there were.
@@ -44,7 +46,12 @@ impl Samples {
 
     pub fn host(&self, metric: HostMetric) -> MetricSeries {
         let read = |at: usize| Some((self.samples[at].host(metric)?, self.loads[at]));
-        MetricSeries { metric: metric.name(), stream: None, points: self.points(read) }
+        MetricSeries {
+            metric: metric.name(),
+            stream: None,
+            points: self.points(read),
+            error_pct: 0.0,
+        }
     }
 
     /// The samples that end by `time`, and those that start after it.
@@ -88,7 +95,23 @@ impl Samples {
             };
             Some((combined(sample, keys, metric)?, load))
         };
-        MetricSeries { metric: metric.name(), stream: None, points: self.points(read) }
+        let is_percentile = matches!(metric, StreamMetric::LatencyP50 | StreamMetric::LatencyP99);
+        let error_pct = if is_percentile { self.percentile_error_pct(keys) } else { 0.0 };
+        MetricSeries { metric: metric.name(), stream: None, points: self.points(read), error_pct }
+    }
+
+    /// The usual one or the recent one, whichever is larger, since a patch's load may start the sampling.
+    fn percentile_error_pct(&self, keys: &[&StreamKey]) -> f64 {
+        const RECENT: usize = 10;
+        let error = |sample: &Sample| {
+            combined(sample, keys, StreamMetric::LatencyMean)?;
+            Some(combined(sample, keys, StreamMetric::PercentileError).unwrap_or(0.0))
+        };
+        let latest_first = || self.samples.iter().rev().filter_map(error);
+        [median(latest_first()), median(latest_first().take(RECENT))]
+            .into_iter()
+            .flatten()
+            .fold(0.0, f64::max)
     }
 
     /// Failures a second, with attempts a second as their load. An agent leaves out a stream that had
@@ -103,6 +126,7 @@ impl Samples {
             metric: StreamMetric::Failures.name(),
             stream: None,
             points: self.points(read),
+            error_pct: 0.0,
         }
     }
 
@@ -225,7 +249,13 @@ impl MetricSeries {
             unit: row.map(|row| row.unit.into()),
             higher_is_better: row.is_some_and(|row| row.better == Better::Higher),
             points: self.points,
+            error_pct: self.error_pct,
         }
+    }
+
+    /// Whether a step is larger than the error of the points could make it.
+    pub(crate) fn can_show(&self, step: &Step) -> bool {
+        (step.after / step.before).ln().abs() > (self.error_pct / 100.0).ln_1p()
     }
 
     /// The stream as the store keeps it.

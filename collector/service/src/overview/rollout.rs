@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use patchwatch_analysis::{
-    Dataset, EventKind, Gate, Impact, JudgedSeries, Options, PatchEvent, SeriesStep, label,
-    steps_in, worst_first,
+    Dataset, EventKind, Gate, Impact, JudgedSeries, Options, PatchEvent, SeriesStep, folded_stacks,
+    label, steps_in, worst_first,
 };
 
 use super::distribution::{BeforeAndAfter, before_and_after};
@@ -29,6 +29,8 @@ pub struct CohortDetail {
     pub series: Vec<JudgedSeries>,
     pub events: Vec<PatchEvent>,
     pub distribution: Option<BeforeAndAfter>,
+    /// Folded, for a differential flame graph. Empty without profiles.
+    pub stacks: Vec<String>,
 }
 
 /// Which cohorts to read the data of.
@@ -45,10 +47,11 @@ pub async fn rollout(
     by: &[String],
     detailed: Detailed<'_>,
 ) -> Result<RolloutOverview> {
-    let (row, judgement) = rollouts::judged(service, id, by.to_vec()).await?;
+    let (row, mut judgement) = rollouts::judged(service, id, by.to_vec()).await?;
     // The decision never depends on how the page groups the hosts.
     let row = if by.is_empty() { row } else { rollouts::current(service, row).await? };
     let gate = rollouts::stored_gate(&service.store, &row).await?;
+    let trees = std::mem::take(&mut judgement.call_trees);
     let rollout = rollouts::view(service, &row, judgement).await?;
     let mut impacts = worst_first(&rollout.impacts);
     match detailed {
@@ -65,7 +68,11 @@ pub async fn rollout(
         let distribution =
             before_and_after(service, observed.reached().map(|(host, ..)| host), impact, &series)
                 .await?;
-        cohorts.push(CohortDetail { impact: impact.clone(), series, events, distribution });
+        let tree = trees.iter().find(|(cohort, _)| *cohort == impact.cohort);
+        let stacks = tree
+            .map(|(_, frames)| folded_stacks(&impact.cohort_name(), frames))
+            .unwrap_or_default();
+        cohorts.push(CohortDetail { impact: impact.clone(), series, events, distribution, stacks });
     }
     let mut reached: Vec<_> =
         observed.reached().map(|(_, first, undone)| (first, undone)).collect();

@@ -6,11 +6,13 @@ use std::fmt;
 use patchwatch_proto::Fingerprint;
 use serde::{Deserialize, Serialize};
 
+use super::releases::build_of;
+
 /// One setting of a fingerprint that changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Change {
-    /// `kernel`, `boot_options`, `microcode`, `pti`, `mitigations.FLAW`, `database_flags.NAME` or
-    /// `labels.NAME`.
+    /// `kernel`, `kernel_build`, `boot_options`, `microcode`, `live_patches`, `pti`,
+    /// `mitigations.FLAW`, `database_flags.NAME` or `labels.NAME`.
     pub setting: String,
     /// Null for a flaw that the old kernel did not know.
     pub before: Option<String>,
@@ -18,6 +20,8 @@ pub struct Change {
 }
 
 pub(crate) const KERNEL: &str = "kernel";
+pub(crate) const KERNEL_BUILD: &str = "kernel_build";
+pub(crate) const LIVE_PATCHES: &str = "live_patches";
 pub(crate) const BOOT_OPTIONS: &str = "boot_options";
 pub(crate) const MICROCODE: &str = "microcode";
 pub(crate) const PTI: &str = "pti";
@@ -39,17 +43,22 @@ pub(super) fn between(old: &Fingerprint, new: &Fingerprint) -> Vec<Change> {
     let options =
         [old, new].map(|print| print.kernel.as_ref().map(|_| print.boot_options.join(" ")));
     compare(KERNEL.into(), old.kernel.as_deref(), new.kernel.as_deref(), false);
+    let builds = [old, new].map(build_of);
+    compare(KERNEL_BUILD.into(), builds[0].as_deref(), builds[1].as_deref(), false);
     compare(BOOT_OPTIONS.into(), options[0].as_deref(), options[1].as_deref(), false);
     compare(MICROCODE.into(), old.microcode.as_deref(), new.microcode.as_deref(), false);
+    compare(LIVE_PATCHES.into(), old.live_patches.as_deref(), new.live_patches.as_deref(), false);
     compare(PTI.into(), switch(old.pti), switch(new.pti), false);
-    let new_kernel = old.kernel.is_some() && new.kernel.is_some() && old.kernel != new.kernel;
+    let new_kernel = old.kernel.is_some() && is_another_kernel(old, new);
     for (prefix, old, new, may_appear) in [
         (MITIGATION, &old.mitigations, &new.mitigations, new_kernel),
         (DATABASE_FLAG, &old.database_flags, &new.database_flags, false),
     ] {
         for name in old.keys().chain(new.keys().filter(|name| !old.contains_key(*name))) {
             let [before, after] = [old, new].map(|map| map.get(name).map(String::as_str));
-            compare(format!("{prefix}{name}"), before, after, may_appear);
+            if !before.zip(after).is_some_and(|(before, after)| differs_in_use(before, after)) {
+                compare(format!("{prefix}{name}"), before, after, may_appear);
+            }
         }
     }
     changes
@@ -60,18 +69,41 @@ pub(super) fn carried_forward(old: &Fingerprint, new: &Fingerprint) -> Fingerpri
     let overlay = |old: &BTreeMap<String, String>, new: &BTreeMap<String, String>| {
         old.clone().into_iter().chain(new.clone()).collect()
     };
-    if new.kernel.is_some() && new.kernel != old.kernel {
+    if is_another_kernel(old, new) {
         let database_flags = overlay(&old.database_flags, &new.database_flags);
         return Fingerprint { database_flags, ..new.clone() };
     }
     Fingerprint {
         kernel: old.kernel.clone(),
+        kernel_build: new.kernel_build.clone().or(old.kernel_build.clone()),
+        live_patches: new.live_patches.clone().or(old.live_patches.clone()),
         microcode: new.microcode.clone().or(old.microcode.clone()),
         pti: new.pti.or(old.pti),
         mitigations: overlay(&old.mitigations, &new.mitigations),
         boot_options: if new.kernel.is_some() { new } else { old }.boot_options.clone(),
         database_flags: overlay(&old.database_flags, &new.database_flags),
     }
+}
+
+fn is_another_kernel(old: &Fingerprint, new: &Fingerprint) -> bool {
+    let is_rebuilt =
+        old.kernel_build.as_ref().zip(new.kernel_build.as_ref()).is_some_and(|(a, b)| a != b);
+    new.kernel.is_some() && (new.kernel != old.kernel || is_rebuilt)
+}
+
+/// Whether two texts of a flaw differ only in what is in use just now. `itlb_multihit` says "VMX
+/// disabled" until a guest runs, `l1tf` gains a part about VMX once KVM is loaded, and
+/// `spectre_v2` one about any module that was built without retpolines.
+fn differs_in_use(before: &str, after: &str) -> bool {
+    let has_no_guest = |text: &str| text.starts_with("KVM: Mitigation: VMX ");
+    let adds_note = |short: &str, long: &str| {
+        let added = long.strip_prefix(short).unwrap_or_default();
+        added.starts_with("; VMX:") || added == " - vulnerable module loaded"
+    };
+    has_no_guest(before)
+        || has_no_guest(after)
+        || adds_note(before, after)
+        || adds_note(after, before)
 }
 
 /// Kernels reword their texts with no change in behaviour.

@@ -9,7 +9,7 @@ use patchwatch_proto::Fingerprint;
 use patchwatch_store::{Examined, HistoryTransaction, StateRow, time_of};
 use patchwatch_summary::floor;
 
-use super::{changes, level};
+use super::{changes, level, releases};
 use crate::Result;
 use crate::patches::Change;
 
@@ -83,7 +83,7 @@ pub(super) async fn reconsider_later_hosts(
                 && elders.iter().any(|&(established, kernel, joined)| {
                     established < host.first_seen
                         && (joined && host.kernel == kernel
-                            || level::compare_releases(&host.kernel, kernel).is_gt())
+                            || releases::compare_releases(&host.kernel, kernel).is_gt())
                 })
         });
         transaction.reconsider(&Vec::from_iter(later.iter().map(|host| host.id))).await?;

@@ -6,20 +6,24 @@ use patchwatch_proto::MitigationState;
 use patchwatch_store::NewRollout;
 use patchwatch_summary::RolloutKind;
 
-use super::changes::{BOOT_OPTIONS, Change, DATABASE_FLAG, KERNEL, MICROCODE, MITIGATION, PTI};
+use super::changes::{
+    BOOT_OPTIONS, Change, DATABASE_FLAG, KERNEL, KERNEL_BUILD, LIVE_PATCHES, MICROCODE, MITIGATION,
+    PTI,
+};
+use super::releases::{compare_builds, compare_releases};
 use crate::digest::short_hash;
 
 /// The level depends only on where a host arrived, so hosts that started apart share a rollout.
 pub(super) fn reached_by(changes: &[Change]) -> Option<NewRollout> {
     let change = changes.first()?;
-    let after = change.after.as_deref().unwrap_or_default();
+    let [before, after] =
+        [&change.before, &change.after].map(|text| text.as_deref().unwrap_or_default());
     let (kind, name) = match change.setting.as_str() {
-        KERNEL => (RolloutKind::Kernel, after.to_owned()),
+        KERNEL | KERNEL_BUILD => (RolloutKind::Kernel, after.to_owned()),
+        LIVE_PATCHES => (RolloutKind::Kernel, live_level(before, after)),
         MICROCODE => (RolloutKind::Microcode, format!("microcode-{after}")),
         PTI => (RolloutKind::Setting, format!("pti-{after}")),
-        BOOT_OPTIONS => {
-            (RolloutKind::Setting, boot_level(change.before.as_deref().unwrap_or_default(), after))
-        }
+        BOOT_OPTIONS => (RolloutKind::Setting, boot_level(before, after)),
         setting => match setting.strip_prefix(MITIGATION) {
             Some(flaw) => {
                 let state = serde_json::to_value(MitigationState::of(after)).ok()?;
@@ -58,6 +62,8 @@ pub(super) fn is_advance(changes: &[Change]) -> bool {
     let revision = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
     match setting.as_str() {
         KERNEL => compare_releases(after, before) == Ordering::Greater,
+        KERNEL_BUILD => compare_builds(after, before) == Ordering::Greater,
+        LIVE_PATCHES => compare_releases(after, before) == Ordering::Greater,
         BOOT_OPTIONS => true,
         // A peer whose flags differ as well may simply have another CPU.
         MICROCODE => changes.len() == 1 && revision(after) > revision(before),
@@ -65,23 +71,25 @@ pub(super) fn is_advance(changes: &[Change]) -> bool {
     }
 }
 
+/// The words of `one` that `other` lacks.
+fn only_in(one: &str, other: &str) -> String {
+    let lacking = one.split(' ').filter(|word| !other.split(' ').any(|held| held == *word));
+    lacking.collect::<Vec<_>>().join("+")
+}
+
+/// A cumulative patch runs beside the one that it replaces for a moment. Both steps are its rollout.
+fn live_level(before: &str, after: &str) -> String {
+    if only_in(after, before).is_empty() && !after.is_empty() {
+        return after.replace(' ', "+");
+    }
+    boot_level(before, after)
+}
+
 fn boot_level(before: &str, after: &str) -> String {
-    let only_in = |one: &str, other: &str| {
-        let lacking = one.split(' ').filter(|option| !other.split(' ').any(|held| held == *option));
-        lacking.collect::<Vec<_>>().join("+")
-    };
     match only_in(after, before) {
         added if added.is_empty() => format!("without-{}", only_in(before, after)),
         added => added,
     }
-}
-
-pub(crate) fn compare_releases(a: &str, b: &str) -> Ordering {
-    let numbers = |release: &str| {
-        let digits = release.split(|c: char| !c.is_ascii_digit());
-        digits.filter_map(|number| number.parse().ok()).collect::<Vec<u64>>()
-    };
-    numbers(a).cmp(&numbers(b))
 }
 
 #[cfg(test)]

@@ -5,15 +5,19 @@ mod events;
 mod joining;
 mod labels;
 mod level;
+mod releases;
 mod timeline;
 
 use patchwatch_store::{Examined, Store};
 
 pub use self::changes::Change;
-pub(crate) use self::changes::{BOOT_OPTIONS, DATABASE_FLAG, KERNEL, MICROCODE, MITIGATION, PTI};
+pub(crate) use self::changes::{
+    BOOT_OPTIONS, DATABASE_FLAG, KERNEL, KERNEL_BUILD, LIVE_PATCHES, MICROCODE, MITIGATION, PTI,
+};
 pub(crate) use self::events::{declared, events_of, is_marked};
 pub(crate) use self::labels::{LabelHistory, labels_during};
-pub(crate) use self::level::{compare_releases, rollout_id, rollout_named};
+pub(crate) use self::level::{rollout_id, rollout_named};
+pub(crate) use self::releases::compare_releases;
 use crate::Result;
 use crate::service::Backlog;
 

@@ -4,7 +4,7 @@ use patchwatch_analysis::{EventKind, LevelChange, PatchLog};
 use patchwatch_proto::Fingerprint;
 use patchwatch_store::{NewEvent, NewRollout, StateRow};
 
-use super::changes::{self, Change, KERNEL, normalised};
+use super::changes::{self, BOOT_OPTIONS, Change, KERNEL, KERNEL_BUILD, normalised};
 use super::level;
 
 /// `joined` is how the host differed at birth from its peers, if it was born into a rollout.
@@ -23,12 +23,19 @@ pub(super) fn events(
         }
     }
     let (mut known, mut boot, mut labels) = (Fingerprint::default(), None, Default::default());
+    let mut agent = None;
     for StateRow { time, description, .. } in states {
         let print = description.fingerprint.clone().unwrap_or_default();
-        let changes = changes::between(&known, &print);
+        let mut changes = changes::between(&known, &print);
         known = changes::carried_forward(&known, &print);
         let rebooted =
             boot.replace(&description.boot_id).is_some_and(|id| *id != description.boot_id);
+        // Another agent may know more boot options than the last, but only a reboot changes them.
+        if agent.replace(&description.agent_version) != Some(&description.agent_version)
+            && !rebooted
+        {
+            changes.retain(|change| change.setting != BOOT_OPTIONS);
+        }
         if let Some((kind, changes)) = super::labels::update(&mut labels, &description.labels) {
             record(*time, kind, None, &changes)?;
         }
@@ -48,7 +55,7 @@ fn outcomes(log: &mut PatchLog<NewRollout>, changes: &[Change]) -> Vec<(EventKin
         setting: change.setting.clone(),
         before: change.before.as_deref().map(normalised),
         after: change.after.as_deref().map(normalised),
-        resets_others: change.setting == KERNEL,
+        resets_others: [KERNEL, KERNEL_BUILD].contains(&&*change.setting),
     };
     let Some(rollout) = level::reached_by(changes) else { return Vec::new() };
     log.record(&changes.iter().map(comparable).collect::<Vec<_>>(), rollout, |_| false)
@@ -110,5 +117,50 @@ mod tests {
         let text = |text: &str| ("a", json!({"kernel": "1", "mitigations": {"spectre_v2": text}}));
         let states = [text("Mitigation: Retpolines"), text("Mitigation: IBRS")];
         assert_eq!(story(&states), ["patched spectre_v2-mitigated"]);
+    }
+
+    #[test]
+    fn a_rebuilt_kernel_is_a_patch_and_an_agent_that_starts_to_report_builds_is_none() {
+        let built = |version: &str| {
+            let build = format!("#1 SMP PREEMPT_DYNAMIC Debian {version} (2023-07-14)");
+            json!({"kernel": "6.1.0-10-amd64", "kernel_build": build, "live_patches": ""})
+        };
+        let old_agent = ("a", json!({"kernel": "6.1.0-10-amd64"}));
+        let states = [
+            old_agent,
+            ("a", built("6.1.38-1")),
+            ("b", built("6.1.38-2")),
+            ("c", built("6.1.38-1")),
+        ];
+        let id = "6.1.0-10-amd64+6.1.38-2";
+        assert_eq!(story(&states), [format!("patched {id}"), format!("rolled_back {id}")]);
+    }
+
+    #[test]
+    fn a_live_patch_is_a_patch_that_outlasts_a_reboot_and_can_be_taken_back() {
+        let with = |names: Option<&str>| json!({"kernel": "1", "live_patches": names});
+        let states = [
+            ("a", with(Some(""))),
+            ("a", with(Some("kpatch_1"))),
+            ("b", with(None)),
+            ("b", with(Some("kpatch_1"))),
+            ("b", with(Some("kpatch_2"))),
+            ("b", with(Some("kpatch_1"))),
+        ];
+        let expected =
+            ["patched kpatch_1", "restarted ", "patched kpatch_2", "rolled_back kpatch_2"];
+        assert_eq!(story(&states), expected);
+    }
+
+    #[test]
+    fn starting_a_guest_is_no_patch() {
+        let l1tf = "Mitigation: PTE Inversion";
+        let texts = |itlb: &str, l1tf: &str| {
+            ("a", json!({"kernel": "1", "mitigations": {"itlb_multihit": itlb, "l1tf": l1tf}}))
+        };
+        let idle = || texts("KVM: Mitigation: VMX disabled", l1tf);
+        let busy =
+            texts("KVM: Mitigation: Split huge pages", &format!("{l1tf}; VMX: cache flushes"));
+        assert!(story(&[idle(), busy, idle()]).is_empty());
     }
 }

@@ -116,6 +116,7 @@ async fn judge(
     if by_type {
         explainer.add_unreached(&service.store, &exposure.hosts).await?;
     }
+    judgement.call_trees = explainer.take_call_trees();
     (judgement.explanations, judgement.forecast, judgement.advice) = explainer.conclude();
     for why in judgement.explanations.iter().filter(|why| why.separator.is_some()) {
         // Waiting does not make two kinds of host agree.

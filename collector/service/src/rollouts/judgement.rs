@@ -1,7 +1,7 @@
 //! All that is stored of a rollout's cost.
 
 use chrono::{TimeDelta, Utc};
-use patchwatch_analysis::{Health, Impact};
+use patchwatch_analysis::{FlameFrame, Health, Impact};
 use patchwatch_store::{HostId, Labels, RolloutRow, Time};
 use patchwatch_summary::RolloutKind;
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,8 @@ pub(crate) struct Judgement {
     /// Each live cohort with all the hosts that were patched, of which its impact may list a sample.
     pub(crate) patched_hosts: Vec<(Labels, Vec<String>)>,
     pub(crate) explanations: Vec<Explanation>,
+    /// For each cohort whose profiles were compared.
+    pub(crate) call_trees: Vec<(Labels, Vec<FlameFrame>)>,
     pub(crate) forecast: Forecast,
     #[serde(deserialize_with = "known_advice")]
     pub(crate) advice: Vec<Advice>,

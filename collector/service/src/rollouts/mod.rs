@@ -18,7 +18,9 @@ mod recency;
 mod streams;
 mod view;
 
-pub use self::explain::{Advice, AdviceKind, Capacity, Forecast, HostForecast, Peak, Promotion};
+pub use self::explain::{
+    Advice, AdviceKind, Capacity, Explanation, Forecast, HostForecast, Peak, Promotion,
+};
 pub use self::exposure::Progress;
 pub(crate) use self::exposure::WATCHED_FOR;
 pub(crate) use self::gate::stored_gate;
@@ -29,4 +31,4 @@ pub use self::marks::{NewMark, mark, unmark};
 pub(crate) use self::observed::Observed;
 pub use self::plan::{Floor, HostFloor, Plan, PlanQuery, Shortfall, plan, plan_history};
 pub(crate) use self::view::view;
-pub use self::view::{Grouping, Rollout, forecast, list, rollout};
+pub use self::view::{Grouping, Rollout, forecast, list, rollout, stacks};

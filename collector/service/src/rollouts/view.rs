@@ -1,7 +1,7 @@
 //! Rollouts as they are listed and served.
 
 use chrono::{DateTime, Utc};
-use patchwatch_analysis::Impact;
+use patchwatch_analysis::{Impact, cohort_name, folded_stacks};
 use patchwatch_store::RolloutRow;
 use patchwatch_summary::RolloutKind;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use super::judge::{ever_judged, find, judged, whole_forecast};
 use super::judgement::{Judgement, known_advice};
 use crate::page::{Page, PageQuery};
 use crate::patches::Change;
-use crate::{Result, Service, patches};
+use crate::{Error, Result, Service, patches};
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Rollout {
@@ -70,6 +70,21 @@ pub async fn list(service: &Service, query: &PageQuery) -> Result<Page<Rollout>>
 pub async fn rollout(service: &Service, id: &str, by: Vec<String>) -> Result<Rollout> {
     let (row, judgement) = judged(service, id, by).await?;
     view(service, &row, judgement).await
+}
+
+/// Each cohort's kernel stacks without the patch and with it, as lines of folded stacks.
+pub async fn stacks(service: &Service, id: &str, by: Vec<String>) -> Result<Vec<String>> {
+    let trees = judged(service, id, by).await?.1.call_trees;
+    if trees.is_empty() {
+        return Err(Error::NotFound(
+            "no cohort of this rollout has compared profiles: none has moved, or its agents have sent too few"
+                .into(),
+        ));
+    }
+    Ok(trees
+        .iter()
+        .flat_map(|(cohort, frames)| folded_stacks(&cohort_name(cohort), frames))
+        .collect())
 }
 
 /// Forecasts every unpatched host afresh.

@@ -150,7 +150,10 @@ fn scan(watched: &Watched<'_>, one: &MetricSeries, new_from: i64, changes: &mut 
         let since =
             earlier.last().map_or(0, |last| points.partition_point(|point| point.time < last.time));
         let window = since.max(end.saturating_sub(WINDOW_POINTS))..end;
-        let Some(step) = recent_step(&points[window.clone()]) else { continue };
+        let Some(step) = recent_step(&points[window.clone()]).filter(|step| one.can_show(step))
+        else {
+            continue;
+        };
         let alerting = is_alarming(one, &one.points[window], &step)
             && !dips::undoes_steps(earlier, &step)
             && !dips::undoes_decline(points, &step);

@@ -66,7 +66,9 @@ async fn find(store: &Store, hosts: &[HostId], span: Span) -> Result<()> {
                             && (old.after > old.before) == (step.after > step.before)
                     })
                 };
-                let new = find_steps(&one.points).into_iter().filter(|step| !is_known(step));
+                let new = find_steps(&one.points)
+                    .into_iter()
+                    .filter(|step| one.can_show(step) && !is_known(step));
                 changes.found.extend(new.map(|step| watched.new_step(&one, &step, false)));
             }
         }

@@ -121,7 +121,12 @@ mod tests {
     use super::*;
 
     fn latencies(points: &[Point]) -> [MetricSeries; 1] {
-        [MetricSeries { metric: "latency_p50", stream: None, points: points.to_vec() }]
+        [MetricSeries {
+            metric: "latency_p50",
+            stream: None,
+            points: points.to_vec(),
+            error_pct: 0.0,
+        }]
     }
 
     /// How many rounds were passed over, and whether a step was seen in the others and in any.

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::StatusCode;
 use patchwatch_service::fleet::{Coverage, HostEvent, HostStatus, LabelQuery};
-use patchwatch_service::measurements::{Core, Latency, Measured, SeriesView, Whose};
+use patchwatch_service::measurements::{Core, HostProfile, Latency, Measured, SeriesView, Whose};
 use patchwatch_service::page::{Page, PageQuery};
 use patchwatch_service::steps::StepView;
 use patchwatch_service::{fleet, labels, measurements, steps};
@@ -12,7 +12,7 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use crate::http::access::{AdminAccess, ReadAccess};
-use crate::http::api::range::{HostCores, HostMetrics, HostStreams, Range};
+use crate::http::api::range::{HostMetrics, HostStreams, Range, Unfiltered};
 use crate::http::api::{Reply, Routes};
 use crate::http::app::State;
 use crate::http::extract::{Path, Query};
@@ -23,6 +23,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_hosts))
         .routes(routes!(get_host))
         .routes(routes!(host_cpus))
+        .routes(routes!(host_profile))
         .routes(routes!(host_latency))
         .routes(routes!(host_series))
         .routes(routes!(host_steps))
@@ -48,14 +49,25 @@ async fn get_host(_: ReadAccess, app: State, Path(name): Path<String>) -> Reply<
 }
 
 /// Lists each core's time by mode over a range. A core that was offline is absent.
-#[utoipa::path(get, path = "/api/v1/hosts/{name}/cpus", tag = "hosts", params(("name" = String, Path), HostCores), responses((status = OK, body = Measured<Core>)))]
+#[utoipa::path(get, path = "/api/v1/hosts/{name}/cpus", tag = "hosts", params(("name" = String, Path), Unfiltered), responses((status = OK, body = Measured<Core>)))]
 async fn host_cpus(
     _: ReadAccess,
     app: State,
     Path(name): Path<String>,
-    Range(query): HostCores,
+    Range(query): Unfiltered,
 ) -> Reply<Measured<Core>> {
     Ok(Json(measurements::cores(&app.service, &name, &query).await?))
+}
+
+/// Lists the kernel functions in which its databases and interrupts spent time over a range.
+#[utoipa::path(get, path = "/api/v1/hosts/{name}/profile", tag = "hosts", params(("name" = String, Path), Unfiltered), responses((status = OK, body = HostProfile)))]
+async fn host_profile(
+    _: ReadAccess,
+    app: State,
+    Path(name): Path<String>,
+    Range(query): Unfiltered,
+) -> Reply<HostProfile> {
+    Ok(Json(measurements::profile(&app.service, &name, &query).await?))
 }
 
 /// Lists each latency stream's percentiles over a range, with those that other hosts record about it.

@@ -17,7 +17,7 @@ const STREAM: u8 = 4;
 /// The query of a route that has these `FILTERS`. It refuses the others, and documents only these.
 pub(super) struct Range<const FILTERS: u8>(pub(super) RangeQuery);
 
-pub(super) type HostCores = Range<UNFILTERED>;
+pub(super) type Unfiltered = Range<UNFILTERED>;
 pub(super) type HostStreams = Range<STREAM>;
 pub(super) type HostMetrics = Range<{ METRIC | STREAM }>;
 pub(super) type TypeStreams = Range<{ LABEL | STREAM }>;

@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use axum::response::Response;
 use patchwatch_service::page::{Page, PageQuery};
 use patchwatch_service::rollouts;
 use patchwatch_service::rollouts::{
@@ -14,9 +13,9 @@ use utoipa_axum::routes;
 use crate::http::access::{AdminAccess, ReadAccess};
 use crate::http::api::{Reply, Routes};
 use crate::http::app::State;
+use crate::http::downloads::{Download, folded_stacks, saved_report};
 use crate::http::extract::{JsonBody, Path, Query};
 use crate::http::problem::Problem;
-use crate::http::saved_report::saved_report;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -27,6 +26,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(get_plan))
         .routes(routes!(get_forecast))
         .routes(routes!(get_report))
+        .routes(routes!(get_stacks))
         .routes(routes!(unmark))
 }
 
@@ -108,6 +108,18 @@ async fn get_report(
     app: State,
     Path(id): Path<String>,
     Query(query): Query<Grouping>,
-) -> Result<Response, Problem> {
+) -> Download {
     saved_report(&app.service, &id, &query.by).await
+}
+
+/// Returns the kernel's stacks as lines of `COHORT;caller;function BEFORE AFTER`, which flame graph
+/// tools read. The figures are nanoseconds of CPU for each request, or each second.
+#[utoipa::path(get, path = "/api/v1/rollouts/{id}/stacks", tag = "rollouts", params(("id" = String, Path), Grouping), responses((status = OK, body = String, content_type = "text/plain")))]
+async fn get_stacks(
+    _: ReadAccess,
+    app: State,
+    Path(id): Path<String>,
+    Query(query): Query<Grouping>,
+) -> Download {
+    folded_stacks(&app.service, &id, query.by).await
 }

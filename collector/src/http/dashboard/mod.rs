@@ -18,9 +18,9 @@ use self::reply::{Failure, PageReply, show};
 use self::session::Viewer;
 pub(crate) use self::session::sign_in_link;
 use crate::http::app::{App, State};
+use crate::http::downloads::{folded_stacks, saved_report};
 use crate::http::extract::Path;
 use crate::http::problem::Problem;
-use crate::http::saved_report::saved_report;
 use crate::render::html::assets::Asset;
 use crate::render::html::pages;
 use crate::render::html::view::View;
@@ -38,6 +38,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/plan", get(plan))
         .route("/rollouts/{id}", get(rollout))
         .route("/rollouts/{id}/report", get(report))
+        .route("/rollouts/{id}/stacks", get(stacks))
         .route("/sign-in", get(session::form).post(session::sign_in))
         .route("/sign-out", post(session::sign_out))
         .route("/assets/{name}", get(asset).layer(compressed))
@@ -80,6 +81,10 @@ async fn plan(_: Viewer, app: State, view: View) -> PageReply {
 
 async fn report(_: Viewer, app: State, id: Name, view: View) -> PageReply {
     Ok(saved_report(&app.service, &id?.0, &view.by).await?)
+}
+
+async fn stacks(_: Viewer, app: State, id: Name, view: View) -> PageReply {
+    Ok(folded_stacks(&app.service, &id?.0, view.by).await?)
 }
 
 /// Needs no token: the sign-in page uses these too.

@@ -6,7 +6,7 @@ use patchwatch_service::rollouts::Rollout;
 
 use super::style::Style;
 use super::verdicts::impacts_table;
-use crate::render::words;
+use crate::render::{function_words, words};
 
 const CHANGES_SHOWN: usize = 6;
 
@@ -17,8 +17,22 @@ pub(crate) fn report(rollout: &Rollout, gate: &Gate, coverage: &Coverage, style:
         format!("gate at {limit}%: {}", words::decision(gate.decision)),
         super::gate::lines(gate),
     ));
-    let why = rollout.explanations.iter();
-    lists.extend(why.map(|why| (format!("why: {}", words::cohort(&why.cohort)), why.text.clone())));
+    let list = |(title, lines): (String, Vec<String>)| {
+        (!lines.is_empty()).then(|| style.list(&title, &lines))
+    };
+    let mut blocks = vec![impacts_table(&rollout.impacts, style)];
+    blocks.extend(lists.drain(..).filter_map(list));
+    for why in &rollout.explanations {
+        let cohort = words::cohort(&why.cohort);
+        blocks.extend(list((format!("why: {cohort}"), why.text.clone())));
+        blocks.extend(why.functions.iter().filter(|costs| !costs.functions.is_empty()).map(
+            |costs| {
+                let title = format!("kernel functions: {cohort}, {}", function_words::title(costs));
+                style.list(&title, &[])
+                    + &style.table(function_words::HEADER, &function_words::rows(costs))
+            },
+        ));
+    }
     lists.push(("who is next".into(), rollout.forecast.text.clone()));
     for advice in rollout.advice.chunk_by(|a, b| a.cohort == b.cohort) {
         let lines = advice.iter().map(|one| format!("{} {}", one.text, one.measurement));
@@ -26,10 +40,7 @@ pub(crate) fn report(rollout: &Rollout, gate: &Gate, coverage: &Coverage, style:
     }
     lists
         .push((format!("coverage of {}", words::count(coverage.hosts, "host")), exposed(coverage)));
-    lists.retain(|(_, lines)| !lines.is_empty());
-    let lists = lists.iter().map(|(title, lines)| style.list(title, lines));
-    let blocks: Vec<_> =
-        [impacts_table(&rollout.impacts, style)].into_iter().chain(lists).collect();
+    blocks.extend(lists.into_iter().filter_map(list));
     blocks.join("\n").trim_start().into()
 }
 

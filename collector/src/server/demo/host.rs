@@ -10,6 +10,7 @@ use patchwatch_proto::{
 use patchwatch_summary::{DAY, FIVE_MINUTES, MINUTE};
 
 use super::accounts::{HostGroup, Level, Patch, USUAL_CONTEXT};
+use super::profile;
 
 /// The longest that a collector takes, so that days of history load in seconds.
 pub(super) const INTERVAL: i64 = FIVE_MINUTES;
@@ -71,13 +72,18 @@ impl SimulatedHost {
         if self.group.silent_for.is_some_and(|span| is_last && time > self.epoch - span) {
             return None;
         }
-        let (host, measurements) = (Some(self.description(time)), Some(self.measure(time)));
+        let (host, measurements) = (Some(self.description(time)), self.measure(time));
+        let cost = self.cost(time);
+        let profile = (time > self.epoch - profile::KEPT).then(|| {
+            profile::of(&measurements, cost.cpu_factor, cost.syscall_ns > 0.0, &mut self.rng)
+        });
         Some(Report {
             sequence: (time / INTERVAL).unsigned_abs(),
             time,
             uptime_ms: None,
             host,
-            measurements,
+            measurements: Some(measurements),
+            profile,
         })
     }
 

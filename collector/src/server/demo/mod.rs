@@ -3,6 +3,7 @@
 mod accounts;
 mod host;
 mod nightly;
+mod profile;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -11,7 +11,7 @@ use crate::lab::Lab;
 /// less than twice as slow, so this threshold separates the two.
 const CANARY_STEP: f64 = 4.0;
 
-/// Each guest shows the level that it booted, and its hooks work with three capabilities.
+/// Each guest shows the level that it booted, and its hooks work with the package's capabilities.
 pub(crate) fn flags(lab: &Lab) {
     for (at, guest) in lab.guests.iter().enumerate() {
         let pti = guest.level.option == "pti=on";
@@ -23,7 +23,7 @@ pub(crate) fn flags(lab: &Lab) {
         let meltdown = &host["mitigations"]["meltdown"];
         assert_eq!(host["pti"], pti, "{host:#}");
         assert_eq!(meltdown["state"], if pti { "mitigated" } else { "vulnerable" }, "{host:#}");
-        for sampler in ["syscalls", "syscall_classes", "server_latency", "canaries"] {
+        for sampler in ["syscalls", "syscall_classes", "server_latency", "canaries", "profile"] {
             assert!(host["unavailable"][sampler].is_null(), "{host:#}");
         }
         until(&format!("the kernel of {} times Redis", guest.name), || {

@@ -70,10 +70,13 @@ fn main() {
     verdicts::beside_the_floor(&lab, PTI.option, floor.flatten());
 
     lab.reboot(&[UPGRADED], NEW_KERNEL);
-    lab.run_for(5);
+    lab.run_for(if short { 5 } else { stage });
     checks::flags(&lab);
     let release = lab.host(UPGRADED)["kernel"].as_str().unwrap().to_owned();
     checks::rollouts(&lab, &[(PTI.option, &PATCHED), (&release, &[UPGRADED])]);
+    if !short {
+        verdicts::profile(&lab, &release);
+    }
     checks::delivery(&mut lab);
     lab.say("every check held");
 }

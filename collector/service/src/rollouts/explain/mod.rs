@@ -1,7 +1,9 @@
 //! What follows from a verdict: why it costs, who is next, and what to do.
 
 mod advice;
+mod basis;
 mod forecast;
+mod functions;
 mod study;
 mod view;
 mod why;
@@ -9,10 +11,10 @@ mod words;
 
 use std::collections::BTreeMap;
 
-use patchwatch_analysis::CPU_LIMIT_PCT;
-use patchwatch_store::{HostRow, Store};
+use patchwatch_analysis::{CPU_LIMIT_PCT, FlameFrame};
+use patchwatch_store::{HostRow, Labels, Store};
 
-pub(crate) use self::study::Basis;
+pub(crate) use self::basis::Basis;
 use self::study::Study;
 pub use self::view::*;
 use crate::Result;
@@ -77,6 +79,12 @@ impl<'a> Explainer<'a> {
         Ok(())
     }
 
+    /// Each cohort's call tree, with and without the patch, where profiles were compared.
+    pub(crate) fn take_call_trees(&mut self) -> Vec<(Labels, Vec<FlameFrame>)> {
+        let tree = |study: &mut Study| Some((study.impact.cohort.clone(), study.call_tree.take()?));
+        self.studies.iter_mut().filter_map(tree).collect()
+    }
+
     pub(crate) fn conclude(self) -> (Vec<Explanation>, Forecast, Vec<Advice>) {
         let Self { studies, mut explanations, mut forecast } = self;
         let all: Vec<_> = studies.iter().collect();
@@ -96,7 +104,7 @@ impl<'a> Explainer<'a> {
         }
         forecast.conclude();
         let advice = advice::advise(&studies, &explanations, &forecast);
-        explanations.retain(|why| !why.text.is_empty());
+        explanations.retain(|why| !why.text.is_empty() || why.functions.is_some());
         (explanations, forecast, advice)
     }
 }

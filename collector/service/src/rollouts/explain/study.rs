@@ -4,32 +4,19 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use patchwatch_analysis::{
-    self as analysis, Dataset, Impact, Options, Part, PartKind, PatchEvent, Series, Verdict, label,
-    median,
+    self as analysis, Dataset, FlameFrame, FunctionCosts, Impact, Options, Part, PartKind,
+    PatchEvent, Series, Verdict, label, median,
 };
 use patchwatch_proto::{Cpu, Host};
-use patchwatch_store::{Grain, HostId, HostRow, Labels, Span, Tier, Time};
+use patchwatch_store::{Grain, HostRow, Labels, Span, Tier, Time};
 use patchwatch_summary::{DAY, HOUR, HostMetric, MINUTE, Purpose, Sample, StreamMetric, Total};
 
-use super::Separator;
+use super::basis::Basis;
+use super::{Separator, functions};
 use crate::Result;
 use crate::measurements::{Resolution, Samples, Wanted, drop_mixed_blocks, samples_by_host};
 use crate::patches::{Change, typical_changes};
 use crate::service::{Service, compute};
-
-/// What a cohort's verdict rests on.
-pub(crate) struct Basis<'a> {
-    pub(crate) impact: Impact,
-    /// Every host of the cohort, with the time at which it got the patch if it has it now.
-    pub(crate) hosts: Vec<(&'a HostRow, Option<Time>)>,
-    /// The hosts that were judged, in an order unrelated to the waves.
-    pub(crate) sample: Vec<HostId>,
-    /// All that happened to those.
-    pub(crate) events: Vec<PatchEvent>,
-    pub(crate) span: Span,
-    /// Each sampled host's role over time.
-    pub(crate) roles: BTreeMap<HostId, Vec<(i64, Labels)>>,
-}
 
 pub(super) struct Study<'a> {
     pub(super) impact: Impact,
@@ -43,6 +30,8 @@ pub(super) struct Study<'a> {
     pub(super) clues: Vec<Part>,
     /// The headline's change on the hosts that are hurt, if any are.
     pub(super) hurt_by_pct: Option<f64>,
+    pub(super) functions: Option<FunctionCosts>,
+    pub(super) call_tree: Option<Vec<FlameFrame>>,
 }
 
 /// One host that has the patch.
@@ -68,14 +57,20 @@ const SAME_TIME: TimeDelta = TimeDelta::hours(1);
 
 impl<'a> Study<'a> {
     pub(super) async fn of(service: &Service, basis: Basis<'a>) -> Result<Self> {
-        let Basis { impact, hosts, sample, events, span, roles } = basis;
         let store = &service.store;
-        let known: BTreeMap<_, _> = hosts.iter().map(|host| (host.0.id, *host)).collect();
-        let side = |patched: bool| {
-            let hosts = sample.iter().filter_map(|id| known.get(id).copied());
-            hosts.filter(move |(_, since)| since.is_some() == patched).take(HOSTS_A_SIDE)
-        };
-        let chosen: Vec<_> = side(true).chain(side(false)).collect();
+        let (impact, sides) =
+            (&basis.impact, [true, false].map(|patched| basis.side(patched).take(HOSTS_A_SIDE)));
+        let chosen: Vec<_> = sides.into_iter().flatten().collect();
+        let changes =
+            typical_changes(store, &impact.rollout, impact.instance_type.as_deref()).await?;
+        let may_have_moved = has_moved(impact.verdict) || impact.verdict == Verdict::Inconclusive;
+        // A patch may cost CPU that an idle host's latency does not show.
+        let has_cost = may_have_moved
+            || impact.breakdown.iter().any(|part| part.verdict == Verdict::Regression);
+        let profiled =
+            if has_cost { functions::compare(service, &basis, &changes).await? } else { None };
+        let (functions, call_tree) = profiled.unzip();
+        let Basis { impact, hosts, events, span, roles, .. } = basis;
         // The finest grain that holds every metric, in a few hundred blocks.
         let affordable = |one: Resolution| match one.grain {
             Grain::Report => false,
@@ -95,8 +90,9 @@ impl<'a> Study<'a> {
         let is_whole_day = events.iter().any(|e| e.whole_day && e.rollout == impact.rollout);
         let settled = SAME_TIME + TimeDelta::days(is_whole_day.into());
         let at = |shift: TimeDelta| {
-            side(true)
-                .filter_map(|(host, since)| Some((host.id, since? + shift)))
+            chosen
+                .iter()
+                .filter_map(|(host, since)| Some((host.id, (*since)? + shift)))
                 .collect::<Vec<_>>()
         };
         let (earlier, lately, later) = (at(-SAME_TIME), at(TimeDelta::zero()), at(settled));
@@ -105,7 +101,6 @@ impl<'a> Study<'a> {
         let mut is = store.described_before(&later).await?;
 
         let is_hurt = impact.verdict == Verdict::Regression && impact.ended.is_none();
-        let may_have_moved = has_moved(impact.verdict) || impact.verdict == Verdict::Inconclusive;
         let clues = HostMetric::with(|purpose| {
             may_have_moved && matches!(purpose, Purpose::Canary | Purpose::Clue)
         });
@@ -138,10 +133,18 @@ impl<'a> Study<'a> {
         drop_mixed_blocks(&mut series, &events, width);
         let rollout = impact.rollout.clone();
         let (by_host, clues) = compute(move || judge(series, events, &rollout)).await?;
-        let changes =
-            typical_changes(store, &impact.rollout, impact.instance_type.as_deref()).await?;
         let hurt_by_pct = impact.change_pct.filter(|_| is_hurt);
-        Ok(Self { impact, hosts, changes, patched, by_host, clues, hurt_by_pct })
+        Ok(Self {
+            impact,
+            hosts,
+            changes,
+            patched,
+            by_host,
+            clues,
+            hurt_by_pct,
+            functions,
+            call_tree,
+        })
     }
 
     pub(super) fn impact_on(&self, metric: HostMetric) -> Option<&Impact> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use patchwatch_analysis::FunctionCosts;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -18,6 +19,8 @@ pub struct Explanation {
     pub moved: Vec<Moved>,
     pub syscall_cost: Option<SyscallCost>,
     pub separator: Option<Separator>,
+    /// From kernel profiles. Null where there are too few, or nothing moved.
+    pub functions: Option<FunctionCosts>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -11,7 +11,7 @@ use patchwatch_summary::{HostMetric, StreamMetric};
 
 use super::study::{Patched, Study, has_moved, usual, usual_in};
 use super::words::{self, figure};
-use super::{ContextChange, Explanation, Moved, Separator, SeparatorGroup, SyscallCost};
+use super::{ContextChange, Explanation, Moved, Separator, SeparatorGroup, SyscallCost, functions};
 
 const MOST_LISTED: usize = 8;
 
@@ -36,6 +36,8 @@ pub(super) fn explain(study: &Study, separator: Option<Separator>) -> Explanatio
         why.separate(separator, "these hosts");
     }
     why.text.extend(why.syscall_cost.as_ref().map(|cost| who + &syscall_sentence(cost)));
+    why.functions = study.functions.clone();
+    why.text.extend(why.functions.iter().flat_map(functions::sentences));
     if !why.moved.is_empty() {
         let each = why.moved.iter().map(|one| format!("{} {:+.0}%", one.metric, one.change_pct));
         why.text.push(format!(

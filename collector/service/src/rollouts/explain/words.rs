@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use patchwatch_analysis::words::some_of;
 use patchwatch_proto::MitigationState;
 
-use crate::patches::{BOOT_OPTIONS, Change, DATABASE_FLAG, KERNEL, MICROCODE, MITIGATION, PTI};
+use crate::patches::{
+    BOOT_OPTIONS, Change, DATABASE_FLAG, KERNEL, KERNEL_BUILD, LIVE_PATCHES, MICROCODE, MITIGATION,
+    PTI,
+};
 
 pub(super) fn fingerprint(changes: &[Change]) -> Vec<String> {
     let (mut sentences, mut flaws) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
@@ -13,6 +16,9 @@ pub(super) fn fingerprint(changes: &[Change]) -> Vec<String> {
         let [was, is] = change.sides();
         sentences.push(match setting.as_str() {
             KERNEL => format!("The kernel went from {was} to {is}."),
+            KERNEL_BUILD if changes[0].setting == KERNEL => continue,
+            KERNEL_BUILD => format!("The kernel was rebuilt under the same release, from {was} to {is}."),
+            LIVE_PATCHES => format!("The kernel's live patches went from {was} to {is}."),
             MICROCODE => format!("The CPU's microcode went from {was} to {is}."),
             BOOT_OPTIONS => format!("The boot options for mitigations went from {was} to {is}."),
             PTI if is == "on" => "Page-table isolation (PTI) came on: each syscall and interrupt now switches page tables.".into(),

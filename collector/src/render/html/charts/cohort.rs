@@ -233,7 +233,13 @@ mod tests {
             dataset.events.extend((patch < 48).then_some(event));
         }
         let (impact, series) = judge_with_series(&dataset, "", &Default::default()).remove(0);
-        CohortDetail { impact, series, events: dataset.events, distribution: None }
+        CohortDetail {
+            impact,
+            series,
+            events: dataset.events,
+            distribution: None,
+            stacks: Vec::new(),
+        }
     }
 
     #[test]

@@ -17,7 +17,7 @@ const METRICS_SHOWN: usize = 45;
 #[derive(Default)]
 pub(super) struct Extras<'a> {
     pub(super) why: &'a [String],
-
+    pub(super) functions: Option<Markup>,
     pub(super) controls: Option<Markup>,
     pub(super) span: Option<Span>,
     pub(super) is_simulated: bool,
@@ -64,6 +64,7 @@ pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
             @if !extras.why.is_empty() {
                 div.why { h3 { "Why" } ul { @for line in extras.why { li { (line) } } } }
             }
+            @if let Some(functions) = extras.functions { (functions) }
             div.figures { @for figure in figures { (figure) } }
             details open[extras.why.is_empty()] {
                 summary { "Evidence" }

@@ -75,6 +75,10 @@ fn fingerprint(host: &HostStatus) -> Markup {
             h2 { "Fingerprint" }
             dl.facts {
                 dt { "kernel" } dd { (host.kernel.as_deref().unwrap_or(NONE)) }
+                @if let Some(build) = &host.kernel_build { dt { "build" } dd { (build) } }
+                @if let Some(names) = host.live_patches.as_ref().filter(|names| !names.is_empty()) {
+                    dt { "live patches" } dd { (names.join(" ")) }
+                }
                 dt { "microcode" } dd { (host.microcode.as_deref().unwrap_or(NONE)) }
                 dt { "PTI" } dd { (widgets::switch(host.pti)) }
                 dt { "boot options" } dd { @if host.boot_options.is_empty() { (NONE) } (host.boot_options.join(" ")) }

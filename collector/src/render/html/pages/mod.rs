@@ -5,6 +5,7 @@ pub(crate) mod analysis;
 mod cohorts;
 mod coverage;
 pub(crate) mod fleet;
+mod functions;
 pub(crate) mod host;
 pub(crate) mod hosts;
 pub(crate) mod instance_type;

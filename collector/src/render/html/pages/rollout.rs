@@ -8,7 +8,7 @@ use patchwatch_service::overview::{CohortDetail, RolloutOverview};
 use patchwatch_service::rollouts::Rollout;
 
 use super::cohorts::{self, Extras};
-use super::{outlook, steps, verdicts};
+use super::{functions, outlook, steps, verdicts};
 use crate::render::html::charts::waves::waves;
 use crate::render::html::frame::HtmlPage;
 use crate::render::html::view::{View, instance_type_url, rollout_url};
@@ -28,10 +28,15 @@ pub(crate) fn page(found: &RolloutOverview, view: Option<&View>, span: Option<Sp
         let why = rollout.explanations.iter().find(|why| why.cohort == cohort.impact.cohort);
         let controls =
             view.map(|view| controls(view, &cohort.impact, is_live.then_some(rollout.simulated)));
+        let stacks =
+            view.map(|view| format!("{}/stacks{}", rollout_url(&rollout.id), view.with(|_| {})));
+        let costs = why.and_then(|why| why.functions.as_ref());
         cohorts::section(
             cohort,
             Extras {
                 why: why.map_or(&[], |why| &why.text),
+                functions: costs
+                    .map(|costs| functions::section(costs, &cohort.stacks, stacks.as_deref())),
                 controls,
                 span,
                 is_simulated: rollout.simulated,

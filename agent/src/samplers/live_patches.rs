@@ -1,0 +1,77 @@
+//! The live patches in force: those of the kernel's own livepatch (which kpatch, kGraft and Canonical
+//! Livepatch use), of kpatch's older core module, and of Ksplice.
+
+use std::io::ErrorKind;
+
+use patchwatch_proto::limits;
+
+use crate::root::Root;
+use crate::text;
+
+/// A service loads them anew after each boot. Until it has had time to, their absence means nothing.
+const LOADED_BY_SECONDS: f64 = 300.0;
+
+/// A folder of patches, how their names start, the file of each that has its state, and that file's
+/// text while the patch is in force.
+const PLACES: [(&str, &str, &str, &str); 5] = [
+    ("sys/kernel/livepatch", "", "enabled", "1"),
+    ("sys/kernel/kpatch", "", "enabled", "1"),
+    ("sys/kernel/kpatch/patches", "", "enabled", "1"),
+    ("sys/kernel/ksplice", "", "stage", "applied"),
+    ("sys/module", "ksplice_", "ksplice/stage", "applied"),
+];
+
+/// Their names, sorted, with spaces between them. `None` while that cannot be told.
+pub(super) fn read(root: &Root) -> Option<String> {
+    let uptime = root.value("proc/uptime").and_then(|text| text.split(' ').next()?.parse().ok());
+    if uptime.is_some_and(|seconds: f64| seconds < LOADED_BY_SECONDS) {
+        return None;
+    }
+    let mut names = Vec::new();
+    for (folder, start, file, in_force) in PLACES {
+        let listed = match root.list(folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            listed => listed.ok()?,
+        };
+        for name in listed.into_iter().filter(|name| name.starts_with(start)) {
+            let applies = match root.read(&format!("{folder}/{name}/{file}")) {
+                Ok(state) => state.trim() == in_force,
+                // Only root may read Ksplice's state, and it unloads an update that it has undone.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => true,
+                Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    false
+                }
+                Err(_) => return None,
+            };
+            names.extend(applies.then(|| text::name(&name).replace(' ', "_")));
+        }
+    }
+    names.sort_unstable();
+    let all = names.join(" ");
+    // Ksplice has an update for each fix, and they add up to hundreds.
+    Some(if all.len() <= limits::TEXT_BYTES {
+        all
+    } else {
+        format!("{}-live-patches-{:08x}", names.len(), crc32fast::hash(all.as_bytes()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::root::testing::{tree, write};
+
+    #[test]
+    fn only_patches_in_force_are_named_and_none_early_in_a_boot() {
+        let (_dir, root) = tree(&[
+            ("sys/kernel/livepatch/kpatch_5_14_0_1_2/enabled", "1\n"),
+            ("sys/kernel/livepatch/kpatch_5_14_0_1_1/enabled", "0\n"),
+            ("sys/module/ksplice_8f2a/ksplice/stage", "applied\n"),
+            ("sys/module/ksplice_8f2a_vmlinux_new/refcnt", "1\n"),
+        ]);
+        assert_eq!(read(&root).unwrap(), "kpatch_5_14_0_1_2 ksplice_8f2a");
+        write(&root, "proc/uptime", "41.20 70.11\n");
+        assert_eq!(read(&root), None);
+        assert_eq!(read(&tree(&[]).1).unwrap(), "");
+    }
+}

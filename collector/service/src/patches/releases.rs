@@ -1,0 +1,83 @@
+//! The names and the order of kernel releases.
+
+use std::cmp::Ordering;
+
+use patchwatch_proto::Fingerprint;
+
+use crate::digest::short_hash;
+
+/// A run of letters or of digits, in the order in which RPM and dpkg agree for kernels.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Piece<'a> {
+    /// `~` or `rc`, which come before the release itself.
+    Early,
+    End,
+    Letters(&'a str),
+    Number(u128),
+}
+
+/// The upstream version decides, and then the distribution's own part after the first `-`. So
+/// `4.18.0-553.8.1.el8_10` is later than `4.18.0-553.el8_10`, and `6.12.0` than `6.12.0-rc7`.
+pub(crate) fn compare_releases(a: &str, b: &str) -> Ordering {
+    let parts = |release| <[_; 2]>::from(str::split_once(release, '-').unwrap_or((release, "")));
+    parts(a).map(pieces).cmp(&parts(b).map(pieces))
+}
+
+fn pieces(mut text: &str) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    while let Some(first) = text.chars().next() {
+        let end = |class: fn(&char) -> bool| text.find(|c| !class(&c)).unwrap_or(text.len());
+        let length = end(char::is_ascii_digit).max(end(char::is_ascii_alphabetic));
+        let (run, rest) = text.split_at(length.max(first.len_utf8()));
+        pieces.extend(match run {
+            "~" | "rc" => Some(Piece::Early),
+            _ if first.is_ascii_digit() => Some(Piece::Number(run.parse().unwrap_or(u128::MAX))),
+            _ => first.is_ascii_alphabetic().then_some(Piece::Letters(run)),
+        });
+        text = rest;
+    }
+    pieces.push(Piece::End);
+    pieces
+}
+
+/// One build of a release: `6.1.0-10-amd64+6.1.38-2` where Debian names its package's version, and
+/// otherwise `RELEASE+build.NUMBER:DIGEST`.
+pub(super) fn build_of(print: &Fingerprint) -> Option<String> {
+    let (release, build) = print.kernel.as_ref().zip(print.kernel_build.as_ref())?;
+    let package = build.split(' ').skip_while(|word| *word != "Debian").nth(1);
+    Some(match package {
+        Some(version) => format!("{release}+{version}"),
+        None => {
+            let number = build.trim_start_matches('#').split(|c: char| !c.is_ascii_digit()).next();
+            format!("{release}+build.{}:{}", number.unwrap_or_default(), short_hash(build, 4))
+        }
+    })
+}
+
+/// A digest has no order.
+pub(super) fn compare_builds(a: &str, b: &str) -> Ordering {
+    let [a, b] = [a, b].map(|build| build.split_once(':').map_or(build, |(ordered, _)| ordered));
+    compare_releases(a, b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn releases_are_ordered_as_their_distributions_order_them() {
+        for line in [
+            "4.18.0-553.el8_10.x86_64 4.18.0-553.8.1.el8_10.x86_64 4.18.0-553.16.1.el8_10.x86_64",
+            "5.14.0-427.42.1.el9_4 5.14.0-503.el9 5.14.0-503.11.1.el9_5",
+            "6.1.0-9-amd64 6.1.0-50-amd64 6.12.0-rc7 6.12.0 6.12.9+bpo-amd64 6.12.107+deb12",
+            "4.4.0-112-generic 4.13.0-32-generic 5.15.0-91-generic 5.15.0-101-generic",
+            "5.14.21-150500.53-default 5.14.21-150500.55.7-default 5.14.21-150500.55.12-default",
+            "5.10.209-198.812.amzn2 5.10.209-198.858.amzn2 5.10.210-201.852.amzn2",
+            "6.1.0-10-amd64+6.1.38-2~bpo11+1 6.1.0-10-amd64+6.1.38-2 6.1.0-10-amd64+6.1.38-10",
+        ] {
+            for pair in Vec::from_iter(line.split(' ')).windows(2) {
+                assert!(compare_releases(pair[0], pair[1]).is_lt(), "{pair:?}");
+            }
+        }
+    }
+}
