@@ -33,12 +33,11 @@ fn a_dearer_function_is_named_in_the_api_the_report_the_page_and_the_stacks() {
     let (start, patch, end) = (now() - 5 * HOUR, now() - 2 * HOUR, now() - MINUTE);
     for number in 0..4 {
         let mut host = SimulatedHost::new(&format!("db-{number}"), "m5", 60_000);
-        let reports = profiled(&mut host, (start, patch), 20);
-        host.send(&collector, &reports);
+        let mut reports = profiled(&mut host, (start, patch), 20);
         if number < 2 {
             host.install(NEW_KERNEL, 1.2);
         }
-        let reports = profiled(&mut host, (patch, end), if number < 2 { 248 } else { 20 });
+        reports.extend(profiled(&mut host, (patch, end), if number < 2 { 248 } else { 20 }));
         host.send(&collector, &reports);
     }
     let rollout = collector.get(&format!("rollouts/{NEW_KERNEL}"));
@@ -83,7 +82,7 @@ fn profiles_are_merged_as_they_age_and_lose_no_sample() {
 fn percentiles_that_move_within_their_sampling_error_raise_nothing() {
     let database = Database::new();
     let collector = Collector::start(&database);
-    let (start, patch, end) = (now() - 40 * MINUTE, now() - 15 * MINUTE, now());
+    let (start, patch, end) = (now() - 40 * MINUTE, now() - 15 * MINUTE, now() - 2 * MINUTE);
     for (kind, error) in [("bursty", Some(0.4)), ("exact", None)] {
         for number in 0..4 {
             let mut host = SimulatedHost::new(&format!("{kind}-{number}"), kind, 10_000);

@@ -110,7 +110,7 @@ impl DatabaseServer {
         std::fs::write(dir.path().join("init.sql"), String::from_iter((0..4).map(user))).unwrap();
         let flags = format!(
             "{data} --port={port} --bind-address=127.0.0.1 --socket={at}/sock --mysqlx=OFF \
-             --init-file={at}/init.sql --log-error={at}/log --log-error-verbosity=3"
+             --init-file={at}/init.sql --log-error={at}/log.err --log-error-verbosity=3"
         );
         let server = Self::start(&mut command("oracle-mysqld", &dir, &flags)?, port, dir);
         eventually("MySQL", || server.log().contains("ready for connections").then_some(()));
@@ -118,7 +118,7 @@ impl DatabaseServer {
     }
 
     pub(crate) fn log(&self) -> String {
-        std::fs::read_to_string(self.path().join("log")).unwrap_or_default()
+        std::fs::read_to_string(self.path().join("log.err")).unwrap_or_default()
     }
 
     pub(crate) fn mongodb() -> Option<Self> {
