@@ -1,6 +1,7 @@
 #!/bin/sh
 # As root on Debian: checks the committed BPF objects against their sources, and runs all of the
-# agent's tests, with those that need root, MariaDB, MySQL or MongoDB. A test that cannot run fails.
+# agent's tests, with those that need root, another database or the OpenTelemetry SDK. A test that
+# cannot run fails.
 set -eu
 cd "$(dirname "$0")"
 [ "$(id -u)" = 0 ] || { echo "agent/ci.sh: run it as root" >&2; exit 2; }
@@ -23,6 +24,11 @@ chmod 755 "$scratch"
 PATH=$scratch:$PATH
 command -v mongod >/dev/null || from_conda "mongodb pymongo" mongod=mongod python3=python3
 command -v oracle-mysqld >/dev/null || from_conda mysql-server mysqld=oracle-mysqld
+python3 -c 'import opentelemetry.sdk' 2>/dev/null || {
+    python3 -m pip install --quiet --disable-pip-version-check --root-user-action ignore --target "$scratch/python" \
+        opentelemetry-sdk opentelemetry-exporter-otlp-proto-http
+    export PYTHONPATH="$scratch/python"
+}
 
 bpf/build.sh "$scratch"
 for object in bpf/*.o; do

@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::Write as _;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -18,16 +19,23 @@ use crate::sys::signals::Signals;
 pub(crate) fn run(mut config: AgentConfig, signals: &Signals) -> anyhow::Result<ExitCode> {
     config.interval = Duration::from_secs(1);
     let mut table = CheckTable::default();
-    // If an agent is running it holds the StatsD address. Report that, and still run the other
-    // checks.
-    if let Some(address) = config.statsd
-        && let Err(error) = std::net::UdpSocket::bind(address)
-    {
-        let remedy = "that is expected while an agent runs; otherwise change --statsd";
-        table.row("missing", "statsd", &format!("cannot listen on {address}: {error}"));
-        table.row("", "", remedy);
-        config.statsd = None;
-    }
+    // If an agent is running it holds these addresses. Report that, and still run the other checks.
+    let mut drop_if_held =
+        |name: &str,
+         setting: &mut Option<SocketAddr>,
+         bind: fn(SocketAddr) -> Option<std::io::Error>| {
+            if let Some((address, error)) = setting.zip(setting.and_then(bind)) {
+                table.row("missing", name, &format!("cannot listen on {address}: {error}"));
+                table.row(
+                    "",
+                    "",
+                    &format!("that is expected while an agent runs; otherwise change --{name}"),
+                );
+                *setting = None;
+            }
+        };
+    drop_if_held("statsd", &mut config.statsd, |address| UdpSocket::bind(address).err());
+    drop_if_held("otlp", &mut config.otlp, |address| TcpListener::bind(address).err());
     let mut reporter = Reporter::start(&config, &AgentMetrics::new()?)?;
     reporter.wait(signals);
     let report = reporter.report();

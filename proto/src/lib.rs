@@ -1,5 +1,6 @@
 //! What crosses the wire between agents and the collector. No I/O happens here.
 
+mod buckets;
 mod cpu;
 pub mod hdr_log;
 mod histogram;
@@ -11,6 +12,7 @@ mod rates;
 mod source;
 mod validate;
 
+pub use buckets::{Bucket, microseconds_in};
 pub use cpu::CpuShares;
 pub use histogram::{Histogram, HistogramError};
 pub use mitigation::{Mitigation, MitigationState};

@@ -22,6 +22,10 @@ pub enum Source {
     Statsd,
     /// By the application, and written to an HdrHistogram interval log.
     HdrLog,
+    /// By the application, and sent to an agent as OpenTelemetry histograms.
+    Otlp,
+    /// By the application or an exporter, and read from a Prometheus by the collector.
+    Prometheus,
     /// In the database host's kernel, from request to first reply byte.
     Server,
     /// By the agent, on requests of its own.
@@ -39,6 +43,11 @@ impl Source {
     /// `None` for a source that only a newer release knows.
     pub fn parse(text: &str) -> Option<Self> {
         text.parse().ok()
+    }
+
+    /// Whether its timings come in the application's own buckets, which leave only the mean exact.
+    pub fn has_own_buckets(self) -> bool {
+        matches!(self, Self::Otlp | Self::Prometheus)
     }
 
     /// Whether it times the database's real requests. A probe's requests do no work, and their

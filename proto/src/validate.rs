@@ -120,8 +120,13 @@ impl Stream {
         // Any name will do, so that a newer agent's source costs it none of its other readings.
         check_name("a stream's source", &self.source)?;
         check_map("a stream's tags", &self.tags, limits::LABELS, limits::NAME_BYTES)?;
-        let mut numbers = self.sum_us.into_iter().chain(self.standard_error.map(f64::from));
-        numbers.try_for_each(|number| check_number("a stream's sum or standard error", number))?;
+        let edges =
+            self.buckets.iter().flat_map(|one| [Some(one.ratio), one.lowest_us, one.highest_us]);
+        let mut numbers =
+            edges.chain([self.standard_error]).flatten().map(f64::from).chain(self.sum_us);
+        numbers.try_for_each(|number| {
+            check_number("a stream's sum, edge or standard error", number)
+        })?;
         let count = Histogram::count_encoded(&self.histogram);
         count.map(drop).map_err(|error| Invalid(format!("stream {:?}: {error}", self.name)))
     }

@@ -10,6 +10,7 @@ pub mod database;
 pub mod fleet;
 pub mod http;
 pub mod process;
+pub mod prometheus;
 pub mod proxy;
 pub mod receiver;
 pub mod redis;

@@ -103,13 +103,19 @@ pub(crate) struct AgentConfig {
     /// UDP address on which to receive StatsD timers, such as 127.0.0.1:8125
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     pub(crate) statsd: Option<SocketAddr>,
+    /// Address on which to receive OpenTelemetry histograms over HTTP, such as 127.0.0.1:4318
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    pub(crate) otlp: Option<SocketAddr>,
     /// Follow an HdrHistogram interval log; add ?unit=us or ?unit=ms unless it holds nanoseconds
     #[arg(long, value_name = "NAME=FILE")]
     pub(crate) hdr_log: Vec<String>,
-    /// The database host that StatsD timers, logs and probes are about, unless they name one
+    /// The database host that applications' timings and probes are about, unless they name one
     #[arg(long, value_name = "HOST", value_parser = values::host_name)]
     pub(crate) about: Option<String>,
-    /// Take only the StatsD timers with such a name; `*` stands for any text
+    /// Turn the name by which applications know a database host into its own, as in '*.internal=*'
+    #[arg(long, value_name = "FROM=TO", value_parser = values::label)]
+    pub(crate) rename_host: Vec<(String, String)>,
+    /// Take only the StatsD timers and OTLP metrics with such a name; `*` stands for any text
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     pub(crate) only_stream: Vec<String>,
     /// Leave out those with such a name, such as sizes that are sent as histograms
@@ -121,7 +127,7 @@ pub(crate) struct AgentConfig {
     /// Keep such a tag, even if it is one to drop
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     pub(crate) keep_tag: Vec<String>,
-    /// Most streams from StatsD, and from each log; timings of further streams are counted as
+    /// Most streams from StatsD, from OTLP and from each log; timings of further streams are counted as
     /// dropped
     #[arg(long, value_name = "COUNT", default_value = "100")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=limits::STREAMS as i64))]

@@ -96,6 +96,7 @@ fn read(root: &Root, previous: Option<&Fingerprint>) -> Result<Fingerprint, Unav
         database_flags: BTreeMap::new(),
         kernel_build: build(root).or_else(|| previous?.kernel_build.clone()),
         live_patches: live_patches::read(root),
+        scraped: false,
     })
 }
 

@@ -15,6 +15,7 @@ mod instance;
 mod live_patches;
 mod network;
 mod oom_kills;
+mod otlp;
 mod pressure;
 mod probe;
 mod profile;
@@ -103,6 +104,9 @@ pub(crate) fn start(
     }
     if let Some(address) = config.statsd {
         all.push(Box::new(statsd::Statsd::start(address, config)?));
+    }
+    if let Some(address) = config.otlp {
+        all.push(Box::new(otlp::Otlp::start(address, config)?));
     }
     all.push(Box::new(roles::Roles::default()));
     for (index, sampler) in all.iter().enumerate() {

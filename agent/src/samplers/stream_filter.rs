@@ -9,17 +9,11 @@ use crate::config::AgentConfig;
 const TAGS: usize = 16;
 const TAG_BYTES: usize = 1024;
 
-/// Tags that change with each deploy. Kept, they would start a new stream with no baseline.
-const PASSING_TAGS: [&str; 8] = [
-    "dd.internal.*",
-    "version",
-    "git.commit.sha",
-    "runtime-id",
-    "container_id",
-    "pod",
-    "pod_name",
-    "kube_replica_set",
-];
+/// Tags that name a pod, a process, a connection or a version. Kept, they would start a new stream
+/// with no baseline at each deploy.
+const PASSING_TAGS: &str = "dd.internal.* version *.version git.commit.sha runtime-id container_id pod pod_name \
+    kube_replica_set instance pid k8s.* container.* process.* thread.* host.* telemetry.* service.instance.id \
+    network.* net.sock.* net.peer.port server.port client.* db.query.text db.statement db.response.status_code";
 
 /// In each, `*` stands for any text.
 type Patterns = Vec<WildMatch>;
@@ -31,6 +25,7 @@ pub(super) struct StreamFilter {
     keep_tags: Patterns,
     drop_tags: Patterns,
     about: Option<String>,
+    renames: Vec<(String, String)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -46,24 +41,48 @@ impl StreamFilter {
             only_streams: patterns(&config.only_stream),
             skip_streams: patterns(&config.skip_stream),
             keep_tags: patterns(&config.keep_tag),
-            drop_tags: [patterns(&config.drop_tag), patterns(&PASSING_TAGS)].concat(),
+            drop_tags: [
+                patterns(&config.drop_tag),
+                patterns(&Vec::from_iter(PASSING_TAGS.split_whitespace())),
+            ]
+            .concat(),
             about: config.about.clone(),
+            renames: config.rename_host.clone(),
         }
     }
 
+    pub(super) fn takes(&self, name: &str) -> bool {
+        (self.only_streams.is_empty() || any_matches(&self.only_streams, name))
+            && !any_matches(&self.skip_streams, name)
+    }
+
+    /// Whether the user asked for a tag by name.
+    pub(super) fn keeps(&self, tag: &str) -> bool {
+        any_matches(&self.keep_tags, tag)
+    }
+
     pub(super) fn apply(&self, mut id: StreamId) -> Result<StreamId, LeftOut> {
-        let is_chosen = self.only_streams.is_empty() || any_matches(&self.only_streams, &id.name);
-        if !is_chosen || any_matches(&self.skip_streams, &id.name) {
+        if !self.takes(&id.name) {
             return Err(LeftOut::Skipped);
         }
-        id.tags.retain(|tag, _| {
-            any_matches(&self.keep_tags, tag) || !any_matches(&self.drop_tags, tag)
-        });
+        id.tags.retain(|tag, _| self.keeps(tag) || !any_matches(&self.drop_tags, tag));
         let bytes: usize = id.tags.iter().map(|(key, value)| key.len() + value.len()).sum();
         if id.tags.len() > TAGS || bytes > TAG_BYTES {
             return Err(LeftOut::TooManyTags);
         }
-        Ok(StreamId { about: id.about.or_else(|| self.about.clone()), ..id })
+        let about = id.about.map(|host| self.renamed(&host).unwrap_or(host));
+        Ok(StreamId { about: about.or_else(|| self.about.clone()), ..id })
+    }
+
+    /// By the first rule that fits. What its `*` stood for replaces a `*` in the new name.
+    fn renamed(&self, host: &str) -> Option<String> {
+        let names = self.renames.iter().filter_map(|(from, to)| match from.split_once('*') {
+            Some((start, end)) => {
+                Some(to.replace('*', host.strip_prefix(start)?.strip_suffix(end)?))
+            }
+            None => (from == host).then(|| to.clone()),
+        });
+        names.map(|name| crate::text::name(&name)).find(|name| !name.is_empty())
     }
 }
 

@@ -7,6 +7,7 @@
 mod delivery;
 mod hooks;
 mod hosts;
+mod otlp;
 mod privileges;
 mod probes;
 mod replicas;

@@ -155,6 +155,25 @@ pub enum PartKind {
 }
 
 impl Impact {
+    /// Its own figures, as a line of its breakdown.
+    pub fn headline(&self) -> Part {
+        let Self { metric, stream, role, unit, .. } = self.clone();
+        let Self { verdict, change_pct, interval_pct, before, after, higher_is_better, .. } = *self;
+        Part {
+            metric,
+            stream,
+            role,
+            unit,
+            verdict,
+            change_pct,
+            interval_pct,
+            before,
+            after,
+            higher_is_better,
+            ..Part::default()
+        }
+    }
+
     pub fn cohort_name(&self) -> String {
         cohort_name(&self.cohort)
     }

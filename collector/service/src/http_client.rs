@@ -8,20 +8,23 @@ use url::{Host, Url};
 
 use crate::{Error, Result};
 
-/// A client that follows no redirect, and trusts `ca_file` beside the system's authorities.
-pub fn client(
-    ca_file: Option<&Path>,
-    settings: impl Fn(ClientBuilder) -> ClientBuilder,
-) -> Result<Client> {
-    let read = |file: &Path| -> Result<_, Box<dyn std::error::Error>> {
-        Ok(Certificate::from_pem_bundle(&std::fs::read(file)?)?)
-    };
-    let own = ca_file.map(|file| {
-        read(file).map_err(|cause| {
+/// The text of a file of certificate authorities, if one is named.
+pub fn read_authorities(file: Option<&Path>) -> Result<Option<String>> {
+    let read = |file: &Path| {
+        std::fs::read_to_string(file).map_err(|cause| {
             Error::invalid(format!("cannot read a PEM certificate from {file:?}: {cause}"))
         })
-    });
-    let own = own.transpose()?.unwrap_or_default();
+    };
+    file.map(read).transpose()
+}
+
+/// A client that follows no redirect, and trusts the PEM `authorities` beside the system's.
+pub fn client(
+    authorities: Option<&str>,
+    settings: impl Fn(ClientBuilder) -> ClientBuilder,
+) -> Result<Client> {
+    let own = Certificate::from_pem_bundle(authorities.unwrap_or_default().as_bytes())
+        .map_err(|cause| Error::invalid(format!("cannot read a PEM certificate: {cause}")))?;
     let builder = || {
         let builder =
             Client::builder().user_agent(concat!("patchwatch/", env!("CARGO_PKG_VERSION")));

@@ -8,7 +8,7 @@ use patchwatch_store::Tier;
 use tokio::task::JoinSet;
 
 use crate::service::{Backlog, Service};
-use crate::{Result, alerts, measurements, patches, rollouts, steps, webhooks};
+use crate::{Result, alerts, follows, measurements, patches, rollouts, steps, webhooks};
 
 /// Starts every job. Each does its work in transactions, so dropping the set loses nothing.
 pub fn start(service: &Service) -> Result<JoinSet<()>> {
@@ -22,6 +22,10 @@ pub fn start(service: &Service) -> Result<JoinSet<()>> {
     });
     jobs.repeat("verdicts", async |service| rollouts::judge_next(&service).await);
     jobs.repeat("alerts", async |service| alerts::reconcile(&service).await);
+    // Two, so that a long history or a slow Prometheus does not make the other follows stale.
+    for _ in 0..2 {
+        jobs.repeat("follows", async |service| follows::follow_next(&service).await);
+    }
     let dispatcher = webhooks::Dispatcher::new()?;
     jobs.repeat("webhooks", move |service| dispatcher.clone().dispatch(service));
     jobs.periodically("expiry", Duration::from_secs(300), |service| async move {

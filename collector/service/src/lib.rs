@@ -4,10 +4,12 @@
 //! Nothing here knows of routes, flags or HTML.
 
 pub mod access;
+mod address;
 pub mod alerts;
 pub mod digest;
 mod error;
 pub mod fleet;
+pub mod follows;
 pub mod http_client;
 pub mod imports;
 pub mod ingest;
@@ -18,6 +20,7 @@ pub mod overview;
 mod pace;
 pub mod page;
 pub mod patches;
+pub mod promql;
 pub mod rollouts;
 mod service;
 pub mod simulation;

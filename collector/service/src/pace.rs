@@ -5,15 +5,24 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+const SHORTEST_TICK: Duration = Duration::from_millis(250);
+const LONGEST_TICK: Duration = Duration::from_secs(10);
+
 /// Time scales follow the fastest agent, so that a lab at one second need not wait as a fleet does.
 pub struct Pace {
     shortest_interval_ms: AtomicU32,
     epoch: Instant,
+    /// In seconds from `epoch`.
+    hurried_until: AtomicU32,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { shortest_interval_ms: AtomicU32::new(u32::MAX), epoch: Instant::now() }
+        Self {
+            shortest_interval_ms: AtomicU32::new(u32::MAX),
+            epoch: Instant::now(),
+            hurried_until: AtomicU32::new(0),
+        }
     }
 }
 
@@ -24,7 +33,15 @@ impl Pace {
 
     /// How often background jobs look for work.
     pub fn tick(&self) -> Duration {
-        self.interval().clamp(Duration::from_millis(250), Duration::from_secs(10))
+        let is_hurried =
+            self.epoch.elapsed().as_secs() < self.hurried_until.load(Ordering::Relaxed).into();
+        if is_hurried { SHORTEST_TICK } else { self.interval().clamp(SHORTEST_TICK, LONGEST_TICK) }
+    }
+
+    /// Has background jobs look often for a while, since history is coming in faster than time passes.
+    pub(crate) fn hurry(&self) {
+        self.hurried_until
+            .store((self.epoch.elapsed() + 2 * LONGEST_TICK).as_secs() as u32, Ordering::Relaxed);
     }
 
     /// How long a report may wait to be handled together with others. With the commit, that stays

@@ -83,7 +83,11 @@ pub(super) async fn api(args: ApiArgs) -> anyhow::Result<()> {
     let path = path.trim_matches('/');
     let segments: Vec<_> = path.strip_prefix("api/v1/").unwrap_or(path).split('/').collect();
     let query: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
-    print_json(&client.call::<Value>(client.request(Method::GET, &segments).query(&query)).await?)
+    let request = client.request(Method::GET, &segments).query(&query);
+    if [".csv", ".hlog", "/stacks"].iter().any(|file| path.ends_with(file)) {
+        return print(&String::from_utf8_lossy(&client.fetch(request).await?));
+    }
+    print_json(&client.call::<Value>(request).await?)
 }
 
 pub(super) async fn list(args: &ClientArgs, route: &str) -> anyhow::Result<()> {

@@ -74,7 +74,9 @@ impl ClientArgs {
         let given = std::env::var("PATCHWATCH_TOKEN").ok().filter(|token| !token.trim().is_empty());
 
         let is_local = local.is_some() || patchwatch_service::http_client::is_loopback(&base);
-        let http = patchwatch_service::http_client::client(self.ca_file.as_deref(), |http| {
+        let authorities =
+            patchwatch_service::http_client::read_authorities(self.ca_file.as_deref())?;
+        let http = patchwatch_service::http_client::client(authorities.as_deref(), |http| {
             if is_local { http.no_proxy() } else { http }.timeout(Duration::from_secs(300))
         })?;
         Ok(Client { http, base, token: given.or(local) })

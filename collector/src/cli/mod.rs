@@ -5,11 +5,13 @@ mod analyze;
 mod client;
 mod compare;
 mod files;
+mod follow;
 mod gate;
 mod import;
 mod manual;
 mod mark;
 mod plan;
+mod prometheus_access;
 mod read;
 mod report;
 mod silence;
@@ -51,6 +53,8 @@ enum Command {
     Compare(compare::CompareArgs),
     /// Load files, or history from Prometheus, into the collector
     Import(import::ImportArgs),
+    /// Judge a latency that a Prometheus has, with or without agents
+    Follow(follow::FollowArgs),
     /// Declare the date of a patch that hosts cannot see
     Mark(mark::MarkArgs),
     /// Order the fleet into waves, and say how long the gate will need
@@ -67,7 +71,7 @@ enum Command {
     Webhook(webhook::WebhookArgs),
     /// Hold alerts back for a time
     Silence(silence::SilenceArgs),
-    /// Print the JSON of a route below /api/v1, such as `hosts` or `hosts/db-1/latency`
+    /// Print the answer of a route below /api/v1, such as `hosts` or `hosts/db-1/latency`
     Api(admin::ApiArgs),
     /// Write man pages and shell completions
     #[command(hide = true)]
@@ -122,6 +126,7 @@ fn execute((command, config): (Command, Config)) -> anyhow::Result<ExitCode> {
             Command::Serve(args) => server::run(args, config, None).await,
             Command::Analyze(args) => analyze::analyze(args),
             Command::Import(args) => import::import(args).await,
+            Command::Follow(args) => follow::follow(args).await,
             Command::Mark(args) => mark::mark(args).await,
             Command::Plan(args) => plan::plan(args).await,
             Command::Report(args) => report::report(args).await,

@@ -1,7 +1,9 @@
-//! Findings as text, Markdown or HTML. Nothing here knows where they came from.
+//! Findings as text, Markdown, HTML or files. Nothing here knows where they came from.
 
+pub(crate) mod csv;
 mod function_words;
 pub(crate) mod html;
+pub(crate) mod interval_log;
 mod plan_words;
 pub(crate) mod text;
 mod words;

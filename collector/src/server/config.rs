@@ -6,12 +6,14 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use serde::Deserialize;
 
-use super::webhooks;
+use super::{follows, webhooks};
 
 #[derive(Default, Deserialize)]
 pub(crate) struct Config {
     #[serde(default, rename = "webhook")]
     pub(super) webhooks: Vec<webhooks::Declared>,
+    #[serde(default, rename = "follow")]
+    pub(super) follows: Vec<follows::Declared>,
     /// The price of an hour of each instance type.
     #[serde(default)]
     pub(super) prices: BTreeMap<String, f64>,
@@ -47,7 +49,7 @@ impl Config {
         for (key, value) in &self.flags {
             if !known.contains(key) {
                 bail!(
-                    "--config has no setting {key:?}; there are {}, [prices] and [[webhook]]",
+                    "--config has no setting {key:?}; there are {}, [prices], [[follow]] and [[webhook]]",
                     known.join(", ")
                 );
             }

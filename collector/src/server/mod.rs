@@ -6,6 +6,7 @@ mod config;
 mod connection;
 mod data_dir;
 mod demo;
+mod follows;
 mod listener;
 mod local_agent;
 mod login;
@@ -74,6 +75,7 @@ async fn collect(
     let service = Service::open(database_url, args.settings(config.prices)).await?;
     if args.config.is_some() {
         webhooks::declare(&service, config.webhooks).await?;
+        follows::declare(&service, config.follows).await?;
     }
     if local.is_some() {
         demo::remove(&service).await?;

@@ -36,20 +36,26 @@ pub(crate) fn read_secret(file: &Path) -> anyhow::Result<String> {
     Ok(text.trim().into())
 }
 
+/// Takes the setting `key` from its file, if one is named.
+pub(super) fn fill_from_file(
+    key: &str,
+    value: &mut Option<String>,
+    file: Option<PathBuf>,
+) -> anyhow::Result<()> {
+    match (&value, file) {
+        (_, None) => {}
+        (None, Some(file)) => *value = Some(read_secret(&file)?),
+        (Some(_), Some(_)) => bail!("it has both {key} and {key}_file; keep one"),
+    }
+    Ok(())
+}
+
 impl Declared {
     fn check(self) -> anyhow::Result<WebhookSettings> {
         let mut webhook = self.webhook;
-        for (key, value, file) in [
-            ("url", &mut webhook.url, self.url_file),
-            ("routing_key", &mut webhook.routing_key, self.routing_key_file),
-            ("secret", &mut webhook.secret, self.secret_file),
-        ] {
-            match (&value, file) {
-                (_, None) => {}
-                (None, Some(file)) => *value = Some(read_secret(&file)?),
-                (Some(_), Some(_)) => bail!("it has both {key} and {key}_file; keep one"),
-            }
-        }
+        fill_from_file("url", &mut webhook.url, self.url_file)?;
+        fill_from_file("routing_key", &mut webhook.routing_key, self.routing_key_file)?;
+        fill_from_file("secret", &mut webhook.secret, self.secret_file)?;
         ensure!(webhook.name.is_some(), "name is missing; give one, to know it by across restarts");
         let has_secret = webhook.secret.is_some();
         let settings = webhook.check()?;

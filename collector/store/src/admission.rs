@@ -133,7 +133,7 @@ async fn first_asked(connection: &mut PgConnection, new: &Submission, now: Time)
 }
 
 /// Counting hosts is slow, so it is skipped until `most` ids have been given out.
-async fn is_full(connection: &mut PgConnection, most: i64) -> Result<bool> {
+pub(crate) async fn is_full(connection: &mut PgConnection, most: i64) -> Result<bool> {
     let query = sqlx::query_scalar(
         "SELECT CASE WHEN coalesce((SELECT max(id) FROM hosts), 0) < $1 THEN false
                 ELSE (SELECT count(*) FROM hosts h JOIN ledgers l ON l.host_id = h.id
@@ -162,8 +162,9 @@ async fn take_over(
     Ok(())
 }
 
-/// Admits in two statements the senders about which there is no doubt, since a whole fleet can
-/// start or reboot at once: those with a new name, and the next boots of hosts that fell silent.
+/// Admits in three statements the senders about which there is no doubt, since a whole fleet can
+/// start or reboot at once: those with a new name, the next boots of hosts that fell silent, and the
+/// first agents of agentless hosts.
 ///
 /// `reporting` are the hosts whose holders have reports in this very commit.
 pub(crate) async fn admit_plain_cases(
@@ -190,10 +191,40 @@ pub(crate) async fn admit_plain_cases(
     .bind(SILENT_SLACK_MS).bind(reporting)
     .execute(&mut *connection)
     .await?;
+    succeed_prometheus(connection, senders, now).await?;
     if !is_full(connection, most_hosts - senders.len() as i64 + 1).await? {
         let named = column(senders, |new| (&*new.sender.name, *new));
         create(connection, &named, &[], now).await?;
     }
+    Ok(())
+}
+
+/// An agent takes over the agentless host of its name. The host keeps the name that it has.
+async fn succeed_prometheus(
+    connection: &mut PgConnection,
+    senders: &[&Submission],
+    now: Time,
+) -> Result<()> {
+    sqlx::query(
+        "WITH taken AS (
+             UPDATE ledgers l SET holder = n.holder, agent_id = n.agent_id, boot_id = n.boot_id, last_seen = $6,
+                                  agentless = false, agent_since = n.first
+             FROM unnest($1::text[], $2::bytea[], $3::text[], $4::text[], $5::timestamptz[])
+                      n (name, holder, agent_id, boot_id, first),
+                  LATERAL (SELECT id FROM hosts WHERE claimed_name = n.name OR node_name = n.name
+                           ORDER BY claimed_name = n.name DESC LIMIT 1) h
+             WHERE l.host_id = h.id AND l.agentless RETURNING l.host_id, n.name
+         )
+         UPDATE hosts SET claimed_name = taken.name FROM taken WHERE id = taken.host_id",
+    )
+    .bind(column(senders, |new| &*new.sender.name))
+    .bind(column(senders, |new| &*new.sender.key))
+    .bind(column(senders, |new| &*new.sender.agent_id))
+    .bind(column(senders, |new| &*new.sender.boot_id))
+    .bind(column(senders, |new| new.reports.first().map_or(now, |first| time_of(first.time))))
+    .bind(now)
+    .execute(connection)
+    .await?;
     Ok(())
 }
 
@@ -218,7 +249,7 @@ async fn create(
              SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::jsonb[], $5::jsonb[],
                                   $6::timestamptz[], $7::bytea[], $8::text[], $9::text[], $10::integer[])
                  n (name, claimed, kind, labels, description, first, holder, agent_id, boot_id, interval_ms)
-             WHERE NOT EXISTS (SELECT FROM hosts WHERE name = n.name)
+             WHERE NOT EXISTS (SELECT FROM hosts WHERE name = n.name OR claimed_name = n.name)
          ), host AS (
              INSERT INTO hosts (name, claimed_name, instance_type, labels, description, first_seen)
              SELECT name, claimed, kind, labels, description, first FROM new

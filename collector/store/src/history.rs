@@ -89,6 +89,20 @@ impl HostHistory {
     pub fn is_whole(&self) -> bool {
         self.states.len() < MOST_STATES
     }
+
+    /// An agent that knows less than Prometheus's labels did must not move its host to another cohort.
+    fn inherit_scraped_labels(&mut self) {
+        let is_scraped = self.states.iter().scan(false, |is, state| {
+            *is = state.description.fingerprint.as_ref().map_or(*is, |print| print.scraped);
+            Some((*is, &state.description))
+        });
+        if let Some((_, scraped)) = is_scraped.filter(|(is, _)| *is).last() {
+            let own = std::mem::replace(&mut self.latest.labels, scraped.labels.clone());
+            self.latest.labels.extend(own);
+            self.latest.instance_type =
+                self.latest.instance_type.take().or(scraped.instance_type.clone());
+        }
+    }
 }
 
 impl Store {
@@ -145,6 +159,7 @@ impl Store {
         for host in &mut hosts {
             host.states.sort_by_key(|state| state.time);
             host.first_is_new = earliest.get(&host.id) == Some(&host.states[0].time);
+            host.inherit_scraped_labels();
         }
         // Done first, since a backlog can make a host the established peer of another in this round.
         sqlx::query(

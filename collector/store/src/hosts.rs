@@ -25,6 +25,8 @@ pub struct HostRow {
     pub interval_ms: i32,
     pub clock_skew_ms: Option<i64>,
     pub reports: i64,
+    /// It is known only from a Prometheus.
+    pub agentless: bool,
 }
 
 /// How many hosts run one kernel, microcode and PTI setting.
@@ -59,7 +61,7 @@ macro_rules! select_hosts {
     ($rest:literal) => {
         concat!(
             "SELECT h.id, h.name, h.claimed_name, h.instance_type, h.labels, h.observes,
-                    h.first_seen, l.last_seen, l.interval_ms, l.clock_skew_ms, l.stored AS reports,
+                    h.first_seen, l.last_seen, l.interval_ms, l.agentless, l.clock_skew_ms, l.stored AS reports,
                     coalesce(l.newest + l.interval_ms * interval '1 ms', l.last_seen) AS newest,
                     coalesce(h.retired_at >= l.last_seen, false) AS retired
              FROM hosts h JOIN ledgers l ON l.host_id = h.id ",
@@ -87,11 +89,16 @@ impl Store {
         Ok(query.bind(ids).fetch_all(&self.pool).await?)
     }
 
-    /// The other hosts that record streams about the host `name`.
-    pub async fn observers(&self, name: &str) -> Result<Vec<HostId>> {
-        let query =
-            "SELECT id FROM hosts WHERE observes <> '{}' AND $1 = ANY(observes) AND name <> $1";
-        Ok(sqlx::query_scalar(query).bind(name).fetch_all(&self.pool).await?)
+    /// The hosts that record streams about any of the hosts that have these `names`.
+    pub async fn observers(&self, names: &[&str]) -> Result<Vec<HostId>> {
+        let query = "SELECT id FROM hosts WHERE observes <> '{}' AND array_remove(observes, name COLLATE \"default\") && $1";
+        Ok(sqlx::query_scalar(query).bind(names).fetch_all(&self.pool).await?)
+    }
+
+    /// Those of these names that no host has.
+    pub async fn unknown_hosts(&self, names: &[&str]) -> Result<Vec<String>> {
+        let query = "SELECT DISTINCT n FROM unnest($1::text[]) n WHERE NOT EXISTS (SELECT FROM hosts WHERE name = n)";
+        Ok(sqlx::query_scalar(query).bind(names).fetch_all(&self.pool).await?)
     }
 
     /// The latest description of each of `hosts`, and the other hosts that claim its name.

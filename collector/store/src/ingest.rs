@@ -126,8 +126,13 @@ impl Store {
                 None => Receipt::UnknownSender,
             });
         update_ledgers(&mut transaction, &ledgers, now).await?;
+        let states =
+            column(&states, |(host, _, report)| (*host, report.time, report.description.host()));
         insert_states(&mut transaction, &states).await?;
-        insert_reports(&mut transaction, &reports, now).await?;
+        let rows = column(&reports, |(host, ordinal, report)| {
+            (*host, *ordinal, report.time, report.sequence as i64, &*report.measurements)
+        });
+        insert_reports(&mut transaction, &rows, now).await?;
         note_subjects(&mut transaction, &reports).await?;
         let profiles = reports.iter().filter_map(|&(host_id, _, report)| {
             let (profile, span) = report.profile.as_ref()?;
@@ -257,7 +262,10 @@ async fn note_subjects(connection: &mut PgConnection, rows: &Rows<'_>) -> Result
     Ok(())
 }
 
-async fn insert_states(connection: &mut PgConnection, rows: &Rows<'_>) -> Result<()> {
+pub(crate) async fn insert_states(
+    connection: &mut PgConnection,
+    rows: &[(HostId, i64, Host)],
+) -> Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
@@ -266,24 +274,29 @@ async fn insert_states(connection: &mut PgConnection, rows: &Rows<'_>) -> Result
          SELECT * FROM unnest($1::bigint[], $2::timestamptz[], $3::jsonb[]) ON CONFLICT DO NOTHING",
     )
     .bind(column(rows, |(host, ..)| *host))
-    .bind(column(rows, |(.., report)| time_of(report.time)))
-    .bind(column(rows, |(.., report)| Json(report.description.host())))
+    .bind(column(rows, |(_, time, _)| time_of(*time)))
+    .bind(column(rows, |(.., description)| Json(description)))
     .execute(connection)
     .await?;
     Ok(())
 }
 
-async fn insert_reports(connection: &mut PgConnection, rows: &Rows<'_>, now: Time) -> Result<()> {
+/// Each row is a host, an ordinal, a time, a sequence number and the measurements.
+pub(crate) async fn insert_reports(
+    connection: &mut PgConnection,
+    rows: &[(HostId, i64, i64, i64, &[u8])],
+    now: Time,
+) -> Result<()> {
     sqlx::query(
         "INSERT INTO reports (host_id, ordinal, start, sequence, totals, written)
          SELECT *, $6::timestamptz
          FROM unnest($1::bigint[], $2::bigint[], $3::timestamptz[], $4::bigint[], $5::bytea[])",
     )
     .bind(column(rows, |(host, ..)| *host))
-    .bind(column(rows, |(_, ordinal, _)| *ordinal))
-    .bind(column(rows, |(.., report)| time_of(report.time)))
-    .bind(column(rows, |(.., report)| report.sequence as i64))
-    .bind(column(rows, |(.., report)| &*report.measurements))
+    .bind(column(rows, |(_, ordinal, ..)| *ordinal))
+    .bind(column(rows, |(_, _, time, ..)| time_of(*time)))
+    .bind(column(rows, |(.., sequence, _)| *sequence))
+    .bind(column(rows, |(.., measurements)| *measurements))
     .bind(now)
     .execute(connection)
     .await?;

@@ -10,7 +10,7 @@ mod total;
 
 pub use kinds::{EventKind, RolloutKind};
 pub use metric::{Better, HostMetric, Kept, Metric, Purpose, StreamMetric};
-pub use percentiles::percentile_error_pct;
+pub use percentiles::{known_quantiles_us, percentile_error_pct};
 pub use sample::{Sample, decode_samples, encode_samples};
 pub use stream_key::StreamKey;
 pub use total::Total;

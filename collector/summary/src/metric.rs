@@ -134,8 +134,8 @@ metrics! {
     StreamMetric of StreamSums {
         Throughput "throughput" "1/s" Higher Report Fallback(2) => |s| s.throughput;
         LatencyMean "latency_mean" "us" Lower Report Latency(0) => |s| ratio(s.stream.sum_us?, s.timed);
-        LatencyP50 "latency_p50" "us" Lower Report Latency(1) => |s| Some(s.p50_p99?[0]);
-        LatencyP99 "latency_p99" "us" Lower Report Latency(2) => |s| Some(s.p50_p99?[1]);
+        LatencyP50 "latency_p50" "us" Lower Report Latency(1) => |s| s.p50_p99[0];
+        LatencyP99 "latency_p99" "us" Lower Report Latency(2) => |s| s.p50_p99[1];
         CpuPerRequest "cpu_per_request" "us" Lower Report Fallback(0) => |s| ratio(s.cpu_us?, s.requests?);
         SyscallsPerRequest "syscalls_per_request" "1" Lower Minute Shown => |s| ratio(s.syscalls?, s.requests?);
         Failures "failures" "1/s" Lower Report Shown => |s| per_second(s.stream.errors as f64 + s.stream.timeouts as f64, s.stream.millis);

@@ -39,7 +39,11 @@ impl Sample {
                 StreamMetric::ALL[..stream_width].iter().map(|metric| narrow(metric.of(&stream))),
             );
         }
-        let millis = host.all.millis.try_into().unwrap_or(u32::MAX);
+        // A followed stream can come without any of the host's own measurements.
+        let longest = || total.streams().map(|(_, stream, _)| stream.millis).max();
+        let millis =
+            Some(host.all.millis).filter(|millis| *millis > 0).or_else(longest).unwrap_or(0);
+        let millis = millis.try_into().unwrap_or(u32::MAX);
         Self { start, millis, streams: streams.into(), host_width, stream_width, values }
     }
 
@@ -71,10 +75,12 @@ impl Sample {
 
     /// Requests a second on this host: by its databases' count, else by its applications'.
     pub fn load(&self) -> Option<f64> {
-        let rate = |server: bool| {
-            let streams = self.streams.iter().enumerate().filter(|(_, key)| {
-                key.is_traffic() && key.about().is_none() && key.is_server() == server
-            });
+        let rate = |is_wanted: fn(&StreamKey) -> bool| {
+            let streams = self
+                .streams
+                .iter()
+                .enumerate()
+                .filter(|(_, key)| key.is_traffic() && key.about().is_none() && is_wanted(key));
             // Older agents counted what newer ones set aside, and an upgrade must not move the load.
             let rates = streams.filter_map(|(at, _)| {
                 Some(
@@ -84,7 +90,17 @@ impl Sample {
             });
             rates.reduce(|a, b| a + b)
         };
-        rate(true).filter(|&rate| rate > 0.0).or_else(|| rate(false))
+        let served = rate(StreamKey::is_server).filter(|&rate| rate > 0.0);
+        served
+            .or_else(|| rate(|key| !key.is_server() && !key.is_followed()))
+            .or_else(|| rate(StreamKey::is_followed))
+    }
+
+    /// Whether it holds nothing but followed streams, and so says nothing of any others.
+    pub fn is_only_followed(&self) -> bool {
+        !self.streams.is_empty()
+            && self.streams.iter().all(StreamKey::is_followed)
+            && self.host_values().iter().all(|value| value.is_nan())
     }
 
     /// In the order of [`HostMetric::ALL`]; NaN is a missing reading.

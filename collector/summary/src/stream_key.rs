@@ -76,6 +76,11 @@ impl StreamKey {
         self.source == Some(Source::Server)
     }
 
+    /// Whether the collector reads it from a Prometheus, on a schedule that is not the agent's.
+    pub fn is_followed(&self) -> bool {
+        self.source == Some(Source::Prometheus)
+    }
+
     /// `None` for a source that only a newer release knows.
     pub fn known_source(&self) -> Option<Source> {
         self.source

@@ -4,7 +4,7 @@ use patchwatch_proto::{
     Count, Cpu, CpuShares, Disk, Histogram, Measurements, Pressure, Stream, SyscallClasses,
 };
 
-use crate::{StreamKey, Total};
+use crate::{StreamKey, Total, known_quantiles_us};
 
 pub(crate) struct HostSums<'a> {
     pub(crate) all: &'a Measurements,
@@ -17,7 +17,7 @@ pub(crate) struct StreamSums<'a> {
     pub(crate) stream: &'a Stream,
     /// How many timings the histogram holds.
     pub(crate) timed: f64,
-    pub(crate) p50_p99: Option<[f64; 2]>,
+    pub(crate) p50_p99: [Option<f64>; 2],
     pub(crate) throughput: Option<f64>,
     /// Requests a second of all streams that share `cpu_us` and `syscalls`, which are rates too.
     pub(crate) requests: Option<f64>,
@@ -65,9 +65,13 @@ impl<'a> HostSums<'a> {
         };
         let is_local_client =
             |key: &StreamKey| key.is_traffic() && !key.is_server() && key.about().is_none();
-        let clients = total.streams().filter(|(key, ..)| is_local_client(key));
-        let client_rate: f64 =
-            clients.filter_map(|(_, stream, timings)| rate(stream, timings)).sum();
+        // A followed stream may count the same requests as the agent's streams do.
+        let client_rates = [false, true].map(|is_followed| {
+            let clients = total
+                .streams()
+                .filter(|(key, ..)| is_local_client(key) && key.is_followed() == is_followed);
+            clients.filter_map(|(_, stream, timings)| rate(stream, timings)).sum::<f64>()
+        });
         let Self { all, cpu } = *self;
         total.streams().map(move |(key, stream, timings)| {
             let database =
@@ -85,14 +89,14 @@ impl<'a> HostSums<'a> {
                 None => (
                     cpu.map(|cpu| cpu.busy_pct * 10_000.0 * all.cpus.len() as f64),
                     all.syscalls,
-                    is_local_client(key).then_some(client_rate),
+                    is_local_client(key).then_some(client_rates[usize::from(key.is_followed())]),
                 ),
             };
             StreamSums {
                 key,
                 stream,
                 timed: timings.count() as f64,
-                p50_p99: timings.quantiles_us([0.5, 0.99]),
+                p50_p99: known_quantiles_us(stream, timings, [0.5, 0.99]),
                 // Sampling windows can miss a burst. The database's own count is scaled to include it.
                 throughput: database.and(requests).or(rate(stream, timings)),
                 requests,

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use patchwatch_proto::{
-    Canaries, Count, Cpu, Database, Disk, Histogram, Measurements, Network, Pressure, Stream,
-    SyscallClasses, Syscalls, limits,
+    Buckets, Canaries, Count, Cpu, Database, Disk, Histogram, Measurements, Network, Pressure,
+    Stream, SyscallClasses, Syscalls, limits,
 };
 
 use crate::StreamKey;
@@ -165,6 +165,7 @@ fn add_stream(sum: &mut Stream, more: &Stream, sum_us: f64, millis: u64) {
     add(&mut sum.errors, more.errors);
     add(&mut sum.timeouts, more.timeouts);
     either(&mut sum.set_aside, more.set_aside, add);
+    either(&mut sum.buckets, more.buckets, Buckets::merge);
     add(&mut sum.millis, millis);
     add_error(&mut sum.standard_error, more.standard_error);
 }

@@ -1,13 +1,10 @@
 //! History from a real Prometheus, backfilled with a simulated fleet's 14 days.
 
 use std::fmt::Write;
-use std::path::Path;
-use std::process::Command;
 
-use patchwatch_tests::collector::{Collector, run};
+use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
-use patchwatch_tests::process::{Process, free_port};
-use patchwatch_tests::until;
+use patchwatch_tests::prometheus::Prometheus;
 use serde_json::{Value, json};
 
 /// 2018-01-01, in Unix seconds.
@@ -38,40 +35,16 @@ fn history() -> String {
             writeln!(uname, "node_uname_info{{{node},release=\"{release}\"}} 1 {time}").unwrap();
         }
     }
-    latency + &requests + &uname + "# EOF\n"
-}
-
-/// Its limit on samples per query is so low that the importer must split its requests further.
-fn start_prometheus(folder: &Path, port: u16) -> Process {
-    std::fs::write(folder.join("history"), history()).unwrap();
-    std::fs::write(folder.join("prometheus.yml"), "").unwrap();
-    let backfill = "tsdb create-blocks-from openmetrics --max-block-duration=2000h history data";
-    run(Command::new("promtool").current_dir(folder).args(backfill.split(' '))).ok();
-    let mut command = Command::new("prometheus");
-    command.current_dir(folder).arg(format!("--web.listen-address=127.0.0.1:{port}")).args([
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=data",
-        "--storage.tsdb.retention.time=100y",
-        "--query.max-samples=15000",
-    ]);
-    let mut process = Process::spawn(&mut command);
-    until("Prometheus is ready", || {
-        assert!(!process.has_exited(), "Prometheus stopped");
-        process.log().contains("Server is ready to receive web requests")
-    });
-    process
+    latency + &requests + &uname
 }
 
 #[test]
 fn fourteen_days_of_history_are_imported_in_pieces_and_show_the_planted_cost() {
-    if ["prometheus", "promtool"]
-        .iter()
-        .any(|name| Command::new(name).arg("--version").output().is_err())
-    {
-        return patchwatch_tests::cannot_run("Prometheus is not installed");
-    }
-    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
-    let _prometheus = start_prometheus(folder.path(), port);
+    // Its limit on samples is so low that the importer must split its requests further.
+    let Some(server) = Prometheus::start(&history(), "", &["--query.max-samples=15000"]) else {
+        return;
+    };
+    let port = server.port;
     let database = Database::new();
     let collector = Collector::start(&database);
     let url = format!("http://reader:hunter2@127.0.0.1:{port}/");

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use patchwatch_analysis::{CPU_BUSY, LATENCY_P50, fleet_wide, label, median};
+use patchwatch_analysis::{CPU_BUSY, LATENCY_MEAN, LATENCY_P50, fleet_wide, label, median};
 use patchwatch_store::{HostFilter, StepRow, Store};
 use patchwatch_summary::{HostMetric, StreamKey};
 
@@ -51,7 +51,12 @@ fn finding(all: &[AttributedStep], cohort_hosts: usize) -> Option<Finding> {
     series.sort_by_key(|rows| {
         let step = &rows[0].step;
         let source = StreamKey::from_stored(step.stream.clone()).known_source();
-        (step.metric != LATENCY_P50, source.is_none(), std::cmp::Reverse(rows.len()), source)
+        (
+            ![LATENCY_MEAN, LATENCY_P50].contains(&&*step.metric),
+            source.is_none(),
+            std::cmp::Reverse(rows.len()),
+            source,
+        )
     });
     let (headline, others) = series.split_first()?;
     let hosts: BTreeSet<_> = rows().map(|row| row.host.clone()).collect();

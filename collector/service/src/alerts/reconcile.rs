@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_store::{AlertRow, AlertTransaction, SilenceRow, Time};
+use patchwatch_store::{AlertRow, AlertTransaction, FollowedTarget, RolloutRow, SilenceRow, Time};
 use serde::Deserialize;
 
 use super::announce::Announcer;
@@ -12,6 +12,8 @@ use super::gauges::FindingGauges;
 use super::scoped::ScopedFinding;
 use super::{from_health, from_impacts, from_steps};
 use crate::Result;
+use crate::follows::{self, Follow};
+use crate::rollouts::Judgement;
 use crate::service::{Backlog, Service};
 
 /// Brings the alerts in line with the steps and verdicts, and the receivers with the alerts.
@@ -66,8 +68,11 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
         };
         firing.push((alert, scoped));
     }
+    let follows = if conclusions.is_empty() { Vec::new() } else { follows::all(store).await? };
     for (key, evidence) in conclusions {
-        if let Evidence::Firing(finding) = evidence {
+        if let Evidence::Firing(finding) = evidence
+            && !is_of_partial_history(&finding, &follows, &watched)
+        {
             let scoped = ScopedFinding::of(store, *finding).await?;
             let alert =
                 transaction.open(&key, &serde_json::to_value(&scoped.finding)?, now).await?;
@@ -91,6 +96,25 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
     gauges.note_outbox(&webhooks, store.pending_deliveries().await?);
     gauges.publish(&service.telemetry);
     Ok(Backlog::Empty)
+}
+
+/// While a follow takes its history, a cost that has long ended looks current, and must page nobody.
+fn is_of_partial_history(
+    finding: &Finding,
+    follows: &[Follow],
+    watched: &[(RolloutRow, Judgement)],
+) -> bool {
+    let own = watched.iter().find(|(rollout, _)| finding.rollout.as_ref() == Some(&rollout.id));
+    let judged_at = own.map_or(Some(Utc::now()), |(_, judgement)| judgement.began_at);
+    follows.iter().any(|follow| {
+        // An agent's findings stand on its own data.
+        let is_own = |target: &FollowedTarget| {
+            finding.hosts.contains(&target.name)
+                && target.agent_since.is_none_or(|since| finding.since < since)
+        };
+        follow.caught_up_at.is_none_or(|time| judged_at < Some(time))
+            && follow.targets.iter().any(is_own)
+    })
 }
 
 /// A step that fired with no cause keeps its alert when a date is marked for it later.

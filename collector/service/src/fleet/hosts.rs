@@ -1,6 +1,6 @@
 //! Hosts: what each runs, and what has happened to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use patchwatch_analysis::EventKind;
@@ -20,6 +20,8 @@ pub struct HostStatus {
     pub instance_type: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub state: HostState,
+    /// It has no agent, and is known from the series in a Prometheus.
+    pub agentless: bool,
     pub kernel: Option<String>,
     /// What `uname -v` prints.
     pub kernel_build: Option<String>,
@@ -36,7 +38,7 @@ pub struct HostStatus {
     pub warnings: Vec<String>,
     pub agent_version: String,
     pub interval_seconds: f64,
-    first_seen: DateTime<Utc>,
+    pub first_seen: DateTime<Utc>,
     pub last_seen: DateTime<Utc>,
     /// How far the host's clock is ahead of the collector's.
     clock_skew_seconds: Option<f64>,
@@ -80,6 +82,12 @@ pub async fn list_hosts(service: &Service, query: &LabelQuery) -> Result<Page<Ho
     let filter = HostFilter { labels, after: paging.after.as_deref(), limit: Some(paging.fetch()) };
     let page = paging.page(service.store.hosts(&filter).await?, |host| host.name.clone());
     Ok(Page { items: describe(service, page.items).await?, next: page.next })
+}
+
+/// All that have these labels, by name.
+pub async fn all_hosts(service: &Service, labels: &[String]) -> Result<Vec<HostStatus>> {
+    let filter = HostFilter { labels: labels::parse(labels)?, ..HostFilter::default() };
+    describe(service, service.store.hosts(&filter).await?).await
 }
 
 pub async fn host(service: &Service, name: &str) -> Result<HostStatus> {
@@ -132,11 +140,14 @@ pub(crate) async fn describe(service: &Service, rows: Vec<HostRow>) -> Result<Ve
     for row in service.store.incidents(&ids, Utc::now() - chrono::TimeDelta::days(1)).await? {
         *lost.entry(row.host_id).or_default() += row.incidents.lost_reports as usize;
     }
+    let subjects = Vec::from_iter(rows.iter().flat_map(|row| &row.observes).map(String::as_str));
+    let unknown = BTreeSet::from_iter(service.store.unknown_hosts(&subjects).await?);
     let view = |(row, (host, namesakes)): (HostRow, (patchwatch_proto::Host, Vec<String>))| {
         let print = host.fingerprint.unwrap_or_default();
         HostStatus {
             state: HostState::of(&row),
-            warnings: warnings(&row, &namesakes, lost.get(&row.id).copied().unwrap_or(0)),
+            agentless: row.agentless,
+            warnings: warnings(&row, &namesakes, lost.get(&row.id).copied().unwrap_or(0), &unknown),
             name: row.name,
             instance_type: row.instance_type,
             labels: host.labels,
@@ -161,7 +172,12 @@ pub(crate) async fn describe(service: &Service, rows: Vec<HostRow>) -> Result<Ve
     Ok(rows.into_iter().zip(descriptions).map(view).collect())
 }
 
-fn warnings(row: &HostRow, namesakes: &[String], lost_reports: usize) -> Vec<String> {
+fn warnings(
+    row: &HostRow,
+    namesakes: &[String],
+    lost_reports: usize,
+    unknown: &BTreeSet<String>,
+) -> Vec<String> {
     let shared = (!namesakes.is_empty()).then(|| {
         format!(
             "several machines report as {:?}, and are kept apart (see {}); give each agent its own --name",
@@ -173,5 +189,9 @@ fn warnings(row: &HostRow, namesakes: &[String], lost_reports: usize) -> Vec<Str
         format!("its clock is {:+} s from the collector's, so its times were corrected; set it with NTP", skew / 1000)
     });
     let lossy = (lost_reports > 0).then(|| format!("its agent lost {} in the last day; its log says why, and a larger --spool-size outlasts a longer outage", patchwatch_analysis::words::count(lost_reports, "report")));
-    shared.into_iter().chain(skewed).chain(lossy).collect()
+    let strangers = Vec::from_iter(row.observes.iter().filter(|name| unknown.contains(*name)));
+    let unjudged = (!strangers.is_empty()).then(|| {
+        format!("it times requests to {}, but no host has such a name, so they are not judged; see the agent's --rename-host", patchwatch_analysis::words::some_of(&strangers))
+    });
+    shared.into_iter().chain(skewed).chain(lossy).chain(unjudged).collect()
 }

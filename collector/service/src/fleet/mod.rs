@@ -6,7 +6,9 @@ mod instance_types;
 mod state;
 
 pub use self::coverage::{Coverage, HostList, coverage};
-pub use self::hosts::{HostEvent, HostStatus, LabelQuery, host, host_events, list_hosts, retire};
+pub use self::hosts::{
+    HostEvent, HostStatus, LabelQuery, all_hosts, host, host_events, list_hosts, retire,
+};
 pub(crate) use self::hosts::{describe, events, find};
 pub(crate) use self::instance_types::members;
 pub use self::instance_types::{InstanceType, instance_type, list_instance_types};

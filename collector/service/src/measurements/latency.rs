@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use patchwatch_proto::{Histogram, Stream};
-use patchwatch_summary::{StreamKey, percentile_error_pct};
+use patchwatch_summary::{StreamKey, known_quantiles_us, percentile_error_pct};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -15,14 +15,16 @@ use crate::{Result, Service};
 #[derive(Clone, Serialize, ToSchema)]
 pub struct StreamView {
     pub name: String,
-    /// `statsd`, `hdr_log` and `probe` are what clients see. `server` is timed in the kernel.
-    source: String,
-    tags: BTreeMap<String, String>,
+    /// `server` is timed in the kernel. `statsd`, `hdr_log`, `otlp`, `prometheus` and `probe` are what
+    /// clients see.
+    pub source: String,
+    pub tags: BTreeMap<String, String>,
     /// The database host that the stream times, when another host recorded it.
-    about: Option<String>,
+    pub about: Option<String>,
 }
 
-/// One stream's merged histogram. The timings are null when `count` is 0.
+/// One stream's merged histogram. The timings are null when `count` is 0, and so is a percentile
+/// that lies in the first or last of an application's own buckets.
 #[derive(Serialize, ToSchema)]
 pub struct Latency {
     #[serde(flatten)]
@@ -34,7 +36,7 @@ pub struct Latency {
     pub percentile_error_pct: Option<f64>,
     errors: u64,
     timeouts: u64,
-    mean_us: Option<f64>,
+    pub mean_us: Option<f64>,
     pub p50_us: Option<f64>,
     pub p90_us: Option<f64>,
     p95_us: Option<f64>,
@@ -59,9 +61,8 @@ pub async fn latency(
 impl Latency {
     pub(crate) fn new(key: &StreamKey, sums: &Stream, timings: &Histogram) -> Self {
         let count = timings.count();
-        let percentiles = timings.quantiles_us([0.5, 0.9, 0.95, 0.99, 0.999, 1.0]);
         let [p50_us, p90_us, p95_us, p99_us, p999_us, max_us] =
-            percentiles.map_or([None; 6], |all| all.map(Some));
+            known_quantiles_us(sums, timings, [0.5, 0.9, 0.95, 0.99, 0.999, 1.0]);
         Self {
             stream: key.into(),
             count,

@@ -25,4 +25,4 @@ pub(crate) use self::rollup::{RolledUp, roll};
 pub(crate) use self::samples::{Lifetime, drop_mixed_blocks, samples_by_host, unit_of};
 pub use self::samples::{MetricSeries, Samples};
 pub(crate) use self::series::merged_samples;
-pub use self::series::{SeriesView, series};
+pub use self::series::{Blocks, PointView, SeriesView, all_series, intervals, series};

@@ -1,5 +1,6 @@
 //! Reading hosts' measurements over a range, from the finest tier that is whole and affordable.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -61,9 +62,10 @@ impl Subject {
         filters: &[String],
     ) -> Result<Self> {
         Ok(match whose {
-            Whose::Host(name) => {
-                Self::Host(fleet::find(service, name).await?, service.store.observers(name).await?)
-            }
+            Whose::Host(name) => Self::Host(
+                fleet::find(service, name).await?,
+                service.store.observers(&[name]).await?,
+            ),
             Whose::InstanceType(name) => match fleet::members(service, name, filters).await? {
                 (hosts, true) => Self::InstanceType(name.into(), hosts),
                 (hosts, false) => Self::Hosts(hosts),
@@ -148,21 +150,30 @@ impl<'a> RangeRead<'a> {
             }
             _ => store.read_totals(&ids, self.tier, self.span, &mut narrowed).await?,
         }
-        if let Subject::Host(host, observers) = &self.subject
-            && !observers.is_empty()
-        {
-            let about_host = |start, sums: &Measurements| {
-                let streams = sums.streams.iter().filter(|s| s.about.as_ref() == Some(&host.name));
-                let timed = |s: &Stream| Stream {
-                    millis: if s.millis == 0 { sums.millis } else { s.millis },
-                    ..s.clone()
-                };
-                narrowed(
-                    start,
-                    &Measurements { streams: streams.map(timed).collect(), ..Default::default() },
-                );
+        let names: BTreeSet<_> =
+            self.subject.hosts().iter().map(|host| host.name.as_str()).collect();
+        let (observers, is_one_host) = match &self.subject {
+            Subject::Host(_, observers) => (observers.clone(), true),
+            _ => (store.observers(&Vec::from_iter(names.iter().copied())).await?, false),
+        };
+        let about_subject = |start, sums: &Measurements| {
+            let streams = sums
+                .streams
+                .iter()
+                .filter(|s| s.about.as_deref().is_some_and(|host| names.contains(host)));
+            // What clients saw of each host of a type adds up to one stream.
+            let timed = |s: &Stream| Stream {
+                millis: if s.millis == 0 { sums.millis } else { s.millis },
+                about: s.about.clone().filter(|_| is_one_host),
+                ..s.clone()
             };
-            store.read_totals(observers, self.tier, self.span, about_host).await?;
+            narrowed(
+                start,
+                &Measurements { streams: streams.map(timed).collect(), ..Default::default() },
+            );
+        };
+        if !observers.is_empty() {
+            store.read_totals(&observers, self.tier, self.span, about_subject).await?;
         }
         Ok(())
     }

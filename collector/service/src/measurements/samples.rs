@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::{EventKind, PatchEvent, Point, Series, Step, label, median};
+use patchwatch_proto::Source;
 use patchwatch_store::{Grain, HostId, Labels, Span, Store};
 use patchwatch_summary::{Better, HostMetric, Metric, Sample, StreamKey, StreamMetric};
 
@@ -85,12 +86,12 @@ impl Samples {
     /// One series for several streams about one host, whose `keys` are in order. Rates add up, and
     /// all else is a mean weighted by requests.
     pub(crate) fn streams_as_one(&self, keys: &[&StreamKey], metric: StreamMetric) -> MetricSeries {
-        let about_another = keys.iter().any(|key| key.about().is_some());
+        let has_own_load = keys.iter().any(|key| key.about().is_some() || key.is_followed());
         let read = |at: usize| {
             let sample = &self.samples[at];
             let load = match metric {
                 StreamMetric::Throughput => None,
-                _ if about_another => combined(sample, keys, StreamMetric::Throughput),
+                _ if has_own_load => combined(sample, keys, StreamMetric::Throughput),
                 _ => self.loads[at],
             };
             Some((combined(sample, keys, metric)?, load))
@@ -115,11 +116,15 @@ impl Samples {
     }
 
     /// Failures a second, with attempts a second as their load. An agent leaves out a stream that had
-    /// no request, so a report without it means that none came.
+    /// no request, so a report without it means that none came. A followed stream has its zeros.
     pub(crate) fn attempts(&self, keys: &[&StreamKey]) -> MetricSeries {
+        let is_followed = keys.iter().any(|key| key.is_followed());
         let read = |at: usize| {
             let [served, failed] = [StreamMetric::Throughput, StreamMetric::Failures]
                 .map(|metric| combined(&self.samples[at], keys, metric));
+            if served.is_none() && (is_followed || self.samples[at].is_only_followed()) {
+                return None;
+            }
             Some((failed.unwrap_or(f64::NAN), Some(served.unwrap_or(0.0) + failed.unwrap_or(0.0))))
         };
         MetricSeries {
@@ -152,6 +157,16 @@ impl Samples {
         let is_older = series.points.last().is_some_and(|last| older.contains(&last.time));
         series.points.retain(|point| older.contains(&point.time) == is_older);
         series
+    }
+
+    /// The series in which a step in a stream's usual latency shows best. A median is blind in
+    /// coarse buckets.
+    pub(crate) fn usual_latency(&self, key: &StreamKey) -> MetricSeries {
+        let is_coarse = key.known_source().is_some_and(Source::has_own_buckets);
+        self.comparable(
+            key,
+            if is_coarse { StreamMetric::LatencyMean } else { StreamMetric::LatencyP50 },
+        )
     }
 
     /// When each stream had requests, and how many.

@@ -15,26 +15,26 @@ use super::latency::StreamView;
 use super::query::{RangeQuery, Whose};
 use super::read::{Measured, RangeRead, Subject};
 use super::samples::unit_of;
-use crate::{Result, Service};
+use crate::{Error, Result, Service};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Series)]
 pub struct SeriesView {
-    metric: &'static str,
-    unit: &'static str,
+    pub metric: &'static str,
+    pub unit: &'static str,
     /// Null for a metric of the host itself.
-    stream: Option<StreamView>,
+    pub stream: Option<StreamView>,
     /// The width of each point.
-    step_seconds: f64,
+    pub step_seconds: f64,
     /// A time without a reading has no point. Over several hosts, rates are those of one host.
-    points: Vec<PointView>,
+    pub points: Vec<PointView>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Point)]
-pub(super) struct PointView {
-    time: DateTime<Utc>,
-    value: f32,
+pub struct PointView {
+    pub time: DateTime<Utc>,
+    pub value: f32,
 }
 
 const MOST_POINTS: usize = 1500;
@@ -50,7 +50,40 @@ pub async fn series(
 ) -> Result<Measured<SeriesView>> {
     let subject = Subject::find(service, whose, &query.label).await?;
     let (paging, read) = (query.paging()?, RangeRead::plan(service, subject, query).await?);
-    let (mut samples, width) = merged_samples(service, &read).await?;
+    Ok(read.answer(paging.slice(views(service, &read, query).await?)))
+}
+
+/// The same, all on one page.
+pub async fn all_series(
+    service: &Service,
+    whose: Whose<'_>,
+    query: &RangeQuery,
+) -> Result<Vec<SeriesView>> {
+    let subject = Subject::find(service, whose, &query.label).await?;
+    views(service, &RangeRead::plan(service, subject, query).await?, query).await
+}
+
+/// Each stream's histogram in each block of time.
+pub async fn intervals(service: &Service, whose: Whose<'_>, query: &RangeQuery) -> Result<Blocks> {
+    let subject = Subject::find(service, whose, &query.label).await?;
+    let read = RangeRead::plan(service, subject, query).await?;
+    let mut blocks = Blocks::new(read.row_ms);
+    read.visit(|start, sums| blocks.add(start, sums)).await?;
+    if blocks.histograms == 0 {
+        return Err(Error::NotFound(
+            "no such stream was timed in that range; the route `latency` lists those that were"
+                .into(),
+        ));
+    }
+    Ok(blocks)
+}
+
+async fn views(
+    service: &Service,
+    read: &RangeRead<'_>,
+    query: &RangeQuery,
+) -> Result<Vec<SeriesView>> {
+    let (mut samples, width) = merged_samples(service, read).await?;
     samples.sort_by_key(|sample| sample.start);
 
     let is_wanted =
@@ -78,7 +111,7 @@ pub async fn series(
             }
         }
     }
-    Ok(read.answer(paging.slice(all).map(|((stream, metric), points)| SeriesView {
+    Ok(Vec::from_iter(all.into_iter().map(|((stream, metric), points)| SeriesView {
         metric,
         unit: unit_of(metric).unwrap_or_default(),
         stream: stream.map(StreamView::from),
@@ -121,9 +154,9 @@ pub(crate) async fn merged_samples(
 }
 
 /// Totals by block of time. The blocks double in width when there are too many to hold.
-struct Blocks {
-    width: i64,
-    totals: BTreeMap<i64, Total>,
+pub struct Blocks {
+    pub width: i64,
+    pub totals: BTreeMap<i64, Total>,
     histograms: usize,
 }
 

@@ -17,6 +17,8 @@ pub struct BeforeAndAfter {
 
 const MOST_HOSTS: usize = 10;
 const LONGEST: i64 = 6 * HOUR;
+/// An application's buckets that are wider than this would be drawn as spikes.
+const FINEST_DRAWN: f32 = 1.1;
 
 /// `None` where the verdict does not rest on a live latency stream. Only the time that `judged`
 /// covers is read, so that no other rollout's cost shows.
@@ -46,9 +48,14 @@ pub(super) async fn before_and_after(
     for (host, spans) in patched.into_iter().take(MOST_HOSTS) {
         let mut sides = <[Histogram; 2]>::default();
         for (side, span) in sides.iter_mut().zip(spans) {
-            for (key, _, timings) in whole_rows(service, host, span).await?.streams() {
+            for (key, sums, timings) in whole_rows(service, host, span).await?.streams() {
                 let is_own = key.about().is_none_or(|about| about == host.name);
                 if is_own && key.to_string() == stream && source.is_none_or(|s| s == key.source()) {
+                    if sums.buckets.is_some_and(|buckets| {
+                        buckets.ratio > FINEST_DRAWN || buckets.lowest_us > Some(0.0)
+                    }) {
+                        return Ok(None);
+                    }
                     side.merge(timings);
                 }
             }

@@ -8,6 +8,7 @@ use patchwatch_store::{HostFilter, HostRow, Labels, RolloutRow, Time};
 
 use crate::alerts::Alert;
 use crate::fleet::{Coverage, HostState, InstanceType, coverage};
+use crate::follows::{self, Follow};
 use crate::labels::is_simulated;
 use crate::rollouts::{self, Judgement, Progress};
 use crate::{Result, Service, patches};
@@ -22,6 +23,7 @@ pub struct FleetOverview {
     pub in_service: [usize; 2],
     pub silent: [usize; 2],
     pub has_hosts: bool,
+    pub follows: Vec<Follow>,
     /// Those that fire, real ones first.
     pub alerts: Vec<Alert>,
     pub coverage: Coverage,
@@ -87,6 +89,7 @@ pub async fn fleet(service: &Service) -> Result<FleetOverview> {
         in_service,
         silent: count(&[HostState::Silent]),
         has_hosts: !hosts.is_empty(),
+        follows: follows::all(store).await?,
         alerts,
         coverage: coverage(service, &Labels::new()).await?,
         simulated_coverage,

@@ -40,13 +40,18 @@ pub(super) fn between(old: &Fingerprint, new: &Fingerprint) -> Vec<Change> {
             }
         };
     let switch = |on: Option<bool>| on.map(|on| if on { "on" } else { "off" });
-    let options =
-        [old, new].map(|print| print.kernel.as_ref().map(|_| print.boot_options.join(" ")));
+    let options = [old, new].map(|print| {
+        print.kernel.as_ref().filter(|_| !print.scraped).map(|_| print.boot_options.join(" "))
+    });
     compare(KERNEL.into(), old.kernel.as_deref(), new.kernel.as_deref(), false);
     let builds = [old, new].map(build_of);
     compare(KERNEL_BUILD.into(), builds[0].as_deref(), builds[1].as_deref(), false);
     compare(BOOT_OPTIONS.into(), options[0].as_deref(), options[1].as_deref(), false);
     compare(MICROCODE.into(), old.microcode.as_deref(), new.microcode.as_deref(), false);
+    // The rest is in other words, or unknown, on one of the two sides.
+    if old.scraped != new.scraped {
+        return changes;
+    }
     compare(LIVE_PATCHES.into(), old.live_patches.as_deref(), new.live_patches.as_deref(), false);
     compare(PTI.into(), switch(old.pti), switch(new.pti), false);
     let new_kernel = old.kernel.is_some() && is_another_kernel(old, new);
@@ -69,12 +74,13 @@ pub(super) fn carried_forward(old: &Fingerprint, new: &Fingerprint) -> Fingerpri
     let overlay = |old: &BTreeMap<String, String>, new: &BTreeMap<String, String>| {
         old.clone().into_iter().chain(new.clone()).collect()
     };
-    if is_another_kernel(old, new) {
+    if is_another_kernel(old, new) || old.scraped != new.scraped && new.kernel.is_some() {
         let database_flags = overlay(&old.database_flags, &new.database_flags);
         return Fingerprint { database_flags, ..new.clone() };
     }
     Fingerprint {
         kernel: old.kernel.clone(),
+        scraped: old.scraped,
         kernel_build: new.kernel_build.clone().or(old.kernel_build.clone()),
         live_patches: new.live_patches.clone().or(old.live_patches.clone()),
         microcode: new.microcode.clone().or(old.microcode.clone()),

@@ -23,13 +23,20 @@ pub(super) fn events(
         }
     }
     let (mut known, mut boot, mut labels) = (Fingerprint::default(), None, Default::default());
-    let mut agent = None;
+    let (mut agent, mut was_scraped) = (None, false);
     for StateRow { time, description, .. } in states {
         let print = description.fingerprint.clone().unwrap_or_default();
         let mut changes = changes::between(&known, &print);
         known = changes::carried_forward(&known, &print);
-        let rebooted =
-            boot.replace(&description.boot_id).is_some_and(|id| *id != description.boot_id);
+        // An agent and node_exporter have their own names for one boot, and may have for one role.
+        let is_scraped =
+            description.fingerprint.as_ref().map_or(was_scraped, |print| print.scraped);
+        if std::mem::replace(&mut was_scraped, is_scraped) != is_scraped {
+            (boot, labels) = Default::default();
+        }
+        let rebooted = boot
+            .replace(&description.boot_id)
+            .is_some_and(|id| *id != description.boot_id && !(is_scraped && id.is_empty()));
         // Another agent may know more boot options than the last, but only a reboot changes them.
         if agent.replace(&description.agent_version) != Some(&description.agent_version)
             && !rebooted
@@ -162,5 +169,15 @@ mod tests {
         let busy =
             texts("KVM: Mitigation: Split huge pages", &format!("{l1tf}; VMX: cache flushes"));
         assert!(story(&[idle(), busy, idle()]).is_empty());
+    }
+
+    #[test]
+    fn an_agent_that_takes_over_from_prometheus_makes_no_event() {
+        let scraped = json!({"kernel": "1", "scraped": true, "mitigations": {"mds": "Mitigation"}});
+        let own = |kernel: &str| json!({"kernel": kernel, "boot_options": ["pti=on"], "mitigations": {"mds": "Mitigation: VERW"}});
+        assert!(
+            story(&[("1700000000", scraped.clone()), ("a", own("1")), ("a", own("1"))]).is_empty()
+        );
+        assert_eq!(story(&[("1700000000", scraped), ("a", own("2"))]), ["patched 2"]);
     }
 }

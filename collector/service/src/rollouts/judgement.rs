@@ -21,7 +21,7 @@ pub(crate) struct Judgement {
     /// The rollout's revision that it is of.
     pub(super) revision: i64,
     /// When it began. It takes in every report that had been acknowledged by then.
-    pub(super) began_at: Option<Time>,
+    pub(crate) began_at: Option<Time>,
     /// The hosts that were read, with how many reports each had by then.
     pub(super) read: Vec<(HostId, i64)>,
     /// One for each cohort of live hosts.

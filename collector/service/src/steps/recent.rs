@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chrono::Utc;
-use patchwatch_analysis::{CPU_BUSY, LATENCY_P50, LATENCY_P99, Point, Step, recent_step};
+use patchwatch_analysis::{
+    CPU_BUSY, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, Point, Step, recent_step,
+};
 use patchwatch_store::{Grain, HostId, Span, StepRow, Store, Time, time_of};
 use patchwatch_summary::{HOUR, HostMetric, MINUTE, Purpose, Sample, StreamMetric};
 
@@ -128,7 +130,7 @@ fn watched_series(samples: &Samples) -> Vec<MetricSeries> {
         .chain(HostMetric::with(|purpose| purpose == Purpose::Canary));
     let mut series: Vec<_> = own.map(|metric| samples.host(metric)).collect();
     for (key, timings) in samples.streams() {
-        series.push(samples.comparable(key, StreamMetric::LatencyP50));
+        series.push(samples.usual_latency(key));
         if timings >= TIMINGS_FOR_P99 {
             series.push(samples.comparable(key, StreamMetric::LatencyP99));
         }
@@ -165,7 +167,7 @@ fn scan(watched: &Watched<'_>, one: &MetricSeries, new_from: i64, changes: &mut 
 /// Smaller rises are left to the verdicts, which have controls and hours of data to go on.
 fn is_alarming(one: &MetricSeries, window: &[Point], step: &Step) -> bool {
     match one.metric {
-        LATENCY_P50 => step.change_pct >= 25.0,
+        LATENCY_MEAN | LATENCY_P50 => step.change_pct >= 25.0,
         LATENCY_P99 => step.change_pct >= 100.0,
         // CPU follows traffic, so it counts only where the traffic is known and does not explain it.
         CPU_BUSY => {

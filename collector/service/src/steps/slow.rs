@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::Utc;
-use patchwatch_analysis::{LATENCY_P50, Step, find_steps, fleet_wide};
+use patchwatch_analysis::{LATENCY_MEAN, LATENCY_P50, Step, find_steps, fleet_wide};
 use patchwatch_store::{Grain, HostFilter, HostId, NewStep, Span, StepRow, Store, time_of};
-use patchwatch_summary::{DAY, HOUR, HostMetric, StreamMetric, floor};
+use patchwatch_summary::{DAY, HOUR, HostMetric, floor};
 
 use super::cause::{AttributedStep, attribute};
 use super::dips;
@@ -56,8 +56,7 @@ async fn find(store: &Store, hosts: &[HostId], span: Span) -> Result<()> {
             let known = known.get(&host).map_or(&[][..], Vec::as_slice);
             let watched = Watched { host, samples: &samples, point_ms: HOUR, known };
             let streams = samples.streams().into_iter();
-            let latencies =
-                streams.map(|(key, _)| samples.comparable(key, StreamMetric::LatencyP50));
+            let latencies = streams.map(|(key, _)| samples.usual_latency(key));
             for one in latencies.chain([samples.host(HostMetric::CanarySyscall)]) {
                 changes.ended.extend(watched.ended_in(&one));
                 let is_known = |step: &Step| {
@@ -82,7 +81,7 @@ fn shared(steps: &[AttributedStep], cohort_hosts: usize, from: i64) -> Vec<&Step
     let mut series = BTreeMap::<_, Vec<_>>::new();
     let mut streams = BTreeMap::<_, Vec<&StepRow>>::new();
     for AttributedStep { row, rollout, role_changed, .. } in
-        steps.iter().filter(|one| one.row.step.metric == LATENCY_P50)
+        steps.iter().filter(|one| [LATENCY_MEAN, LATENCY_P50].contains(&&*one.row.step.metric))
     {
         let step = &row.step;
         let earlier = series.entry((step.host_id, &step.stream)).or_default();

@@ -12,7 +12,8 @@ use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 
 use super::format::{Destination, REPEAT_EVERY, REPEAT_RESOLVED_FOR, WebhookFormat, test_message};
-use super::{address, retry, signature};
+use super::{retry, signature};
+use crate::address;
 use crate::alerts::MessageType;
 use crate::service::{Backlog, Service};
 use crate::{Error, Result};

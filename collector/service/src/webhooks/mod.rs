@@ -1,6 +1,5 @@
 //! Webhooks: their settings, the formats of their receivers, and delivering the outbox to them.
 
-mod address;
 mod dispatcher;
 mod format;
 mod log;

@@ -5,9 +5,9 @@ use patchwatch_store::{Labels, WebhookSettings};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::address::check_url;
 use super::format::{Severity, WebhookFormat};
 use super::signature::{is_secret, new_secret};
+use crate::address::check_url;
 use crate::alerts::{AlertKind, Route};
 use crate::error::require;
 use crate::{Error, Result};

@@ -1,6 +1,7 @@
 //! The HTTP API. The OpenAPI document is generated from these same routes.
 
 mod alerts;
+mod follows;
 mod health;
 mod hosts;
 mod imports;
@@ -9,6 +10,7 @@ mod no_query;
 mod range;
 mod reports;
 mod rollouts;
+mod tables;
 mod tokens;
 mod webhooks;
 
@@ -34,6 +36,8 @@ pub(super) fn routes() -> (Router<Arc<App>>, OpenApi) {
         instance_types::routes,
         rollouts::routes,
         imports::routes,
+        follows::routes,
+        tables::routes,
         alerts::routes,
         webhooks::routes,
         tokens::routes,

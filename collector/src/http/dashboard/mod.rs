@@ -1,5 +1,6 @@
 //! The dashboard's routes. All that a page shows is decided by its URL.
 
+mod files;
 mod reply;
 mod session;
 
@@ -14,19 +15,15 @@ use axum::routing::{get, post};
 use patchwatch_service::overview::{self, Detailed, HostSearch};
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
-use self::reply::{Failure, PageReply, show};
+use self::reply::{Failure, Name, PageReply, show};
 use self::session::Viewer;
 pub(crate) use self::session::sign_in_link;
 use crate::http::app::{App, State};
-use crate::http::downloads::{folded_stacks, saved_report};
 use crate::http::extract::Path;
 use crate::http::problem::Problem;
 use crate::render::html::assets::Asset;
 use crate::render::html::pages;
 use crate::render::html::view::View;
-
-/// The name in a page's path. If it is malformed, the error is shown as a page too.
-type Name = Result<Path<String>, Problem>;
 
 pub(super) fn routes() -> Router<Arc<App>> {
     let compressed = CompressionLayer::new().quality(CompressionLevel::Fastest);
@@ -37,8 +34,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/instance-types/{type}", get(instance_type))
         .route("/plan", get(plan))
         .route("/rollouts/{id}", get(rollout))
-        .route("/rollouts/{id}/report", get(report))
-        .route("/rollouts/{id}/stacks", get(stacks))
+        .merge(files::routes())
         .route("/sign-in", get(session::form).post(session::sign_in))
         .route("/sign-out", post(session::sign_out))
         .route("/assets/{name}", get(asset).layer(compressed))
@@ -77,14 +73,6 @@ async fn plan(_: Viewer, app: State, view: View) -> PageReply {
         &patchwatch_service::rollouts::plan(&app.service, &view.plan()?).await?,
         &view,
     ))
-}
-
-async fn report(_: Viewer, app: State, id: Name, view: View) -> PageReply {
-    Ok(saved_report(&app.service, &id?.0, &view.by).await?)
-}
-
-async fn stacks(_: Viewer, app: State, id: Name, view: View) -> PageReply {
-    Ok(folded_stacks(&app.service, &id?.0, view.by).await?)
 }
 
 /// Needs no token: the sign-in page uses these too.

@@ -7,6 +7,7 @@ use axum::http::header::{
 };
 use axum::response::{AppendHeaders, Html, IntoResponse, Response};
 
+use crate::http::extract::Path;
 use crate::http::problem::Problem;
 use crate::render::html::frame::{HtmlPage, served_policy};
 use crate::render::html::pages::notices;
@@ -14,6 +15,8 @@ use crate::render::html::pages::notices;
 /// A problem, shown as a page.
 pub(crate) struct Failure(Problem);
 
+/// The name in a page's path. If it is malformed, the error is shown as a page too.
+pub(super) type Name = Result<Path<String>, Problem>;
 pub(super) type PageReply = Result<Response, Failure>;
 
 pub(super) fn show(page: HtmlPage) -> PageReply {

@@ -23,6 +23,10 @@ pub(super) fn simulated(is: bool) -> Markup {
     html! { @if is { " " span.tag.simulated title="Made up by the demo" { "simulated" } } }
 }
 
+pub(super) fn agentless(is: bool) -> Markup {
+    html! { @if is { " " span.tag title="Known only from a Prometheus" { "agentless" } } }
+}
+
 pub(super) fn host_state(state: HostState) -> Markup {
     html! { span.state.(state) { (state) } }
 }

@@ -10,11 +10,11 @@ use patchwatch_summary::{Metric, Purpose};
 
 use super::question::Question;
 use super::{coverage, hosts};
-use crate::Result;
 use crate::rollouts::exposure::Exposure;
 use crate::rollouts::judgement::{Judgement, is_watched};
 use crate::rollouts::lag::Lag;
 use crate::steps::{self, as_step};
+use crate::{Result, follows};
 
 /// A judgement that lacks the reports of more time than this passes nothing.
 const OLDEST: TimeDelta = TimeDelta::minutes(10);
@@ -35,6 +35,7 @@ pub(super) async fn decide(
     check_rollbacks(&mut list, &exposure, judgement);
     let silent = hosts::check(&mut list, &exposure, rollout, judgement, limits);
     check_freshness(&mut list, &exposure, rollout, judgement, question);
+    check_follows(&mut list, store, &exposure, rollout).await?;
     coverage::check(&mut list, store, (rollout, &exposure, judgement), question).await?;
     Ok((list.finish(), silent))
 }
@@ -76,6 +77,42 @@ async fn check_steps(
                 name,
                 Decision::Unknown,
                 format!("{what} at the patch on {}; see the alerts", some_of(&hosts)),
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A Prometheus that is away or behind leaves the verdict on old data.
+async fn check_follows(
+    list: &mut Checklist,
+    store: &Store,
+    exposure: &Exposure,
+    rollout: &RolloutRow,
+) -> Result<()> {
+    if exposure.simulated || !is_watched(rollout) {
+        return Ok(());
+    }
+    let concerned: BTreeSet<_> = exposure.concerned().map(|host| host.id).collect();
+    for follow in follows::all(store).await? {
+        let may_reach = follow.caught_up_at.is_none() || follow.targets.is_empty();
+        if !may_reach && !follow.targets.iter().any(|target| concerned.contains(&target.host_id)) {
+            continue;
+        }
+        if let Some(problem) = &follow.problem {
+            list.add(
+                CheckName::Freshness,
+                Decision::Unknown,
+                format!("follow {}: {problem}", follow.name),
+            );
+        }
+        if follow.query.is_some() && follow.load_query.is_none() {
+            list.untested(
+                CheckName::Throughput,
+                format!(
+                    "follow {} has no load query, so its requests are not counted",
+                    follow.name
+                ),
             );
         }
     }

@@ -6,17 +6,10 @@ use std::net::IpAddr;
 use anyhow::ensure;
 use patchwatch_analysis::{Labels, label};
 
-use super::PrometheusArgs;
-use super::range::{Matrix, NAME};
+use patchwatch_service::promql::{HOST_LABELS, NAME, TYPE_LABELS, without_port};
 
-const HOST_LABELS: [&str; 4] = ["host", "hostname", "node", "instance"];
-const TYPE_LABELS: [&str; 5] = [
-    "instance_type",
-    "node_kubernetes_io_instance_type",
-    "label_node_kubernetes_io_instance_type",
-    "machine_type",
-    "vm_size",
-];
+use super::PrometheusArgs;
+use super::range::Matrix;
 
 /// Which labels mean what.
 pub(super) struct Naming<'a> {
@@ -142,26 +135,9 @@ fn names<'a>(series: impl Iterator<Item = &'a Labels>) -> BTreeSet<&'a str> {
     series.flat_map(Labels::keys).map(String::as_str).collect()
 }
 
-/// A database's exporter and the node's listen on different ports of one host.
-fn without_port(target: &str) -> &str {
-    let host = match target.rsplit_once(':') {
-        Some((host, port)) if port.parse::<u16>().is_ok() && target.parse::<IpAddr>().is_err() => {
-            host
-        }
-        _ => target,
-    };
-    host.trim_start_matches('[').trim_end_matches(']')
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_a_port_is_dropped_from_a_target() {
-        let targets = ["db-1:9100", "db-1", "[fd00::1]:9100", "fd00::1"];
-        assert_eq!(targets.map(without_port), ["db-1", "db-1", "fd00::1", "fd00::1"]);
-    }
 
     #[test]
     fn where_two_kernels_overlap_the_later_arrival_wins_even_in_a_rollback() {

@@ -4,24 +4,23 @@ mod hosts;
 mod range;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use chrono::{SecondsFormat, Utc};
 use patchwatch_analysis::{Labels, label};
 use patchwatch_formats::{Reading, Row, Table, TableSeries, is_rate, parse_when};
+use patchwatch_service::promql::{NAME, Prometheus, Steps};
 use patchwatch_service::time_of;
 
 use self::hosts::{Hosts, Naming};
-use self::range::{Matrix, PrometheusApi, Steps};
-use crate::cli::key_value;
+use self::range::{Matrix, range};
+use crate::cli::prometheus_access::AccessArgs;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct PrometheusArgs {
-    /// The server, with any user and password. A bearer token is read from PROMETHEUS_TOKEN
-    #[arg(long, env = "PROMETHEUS_URL", hide_env_values = true)]
-    url: String,
+    #[command(flatten)]
+    access: AccessArgs,
     /// What to judge, with a series for each host
     #[arg(long, value_name = "PROMQL")]
     query: String,
@@ -61,20 +60,13 @@ pub(super) struct PrometheusArgs {
     /// The label that names the instance type, in either query [default: instance_type and the like]
     #[arg(long, value_name = "LABEL")]
     instance_type_label: Option<String>,
-    /// Send this header, such as X-Scope-OrgID=team. May be repeated
-    #[arg(long, value_name = "K=V", value_parser = key_value)]
-    header: Vec<(String, String)>,
-    /// Trust this PEM certificate authority for Prometheus
-    #[arg(long, value_name = "FILE")]
-    prometheus_ca_file: Option<PathBuf>,
 }
 
 impl PrometheusArgs {
     pub(super) async fn read(&self) -> anyhow::Result<Table> {
         let steps = self.steps()?;
-        let mut server =
-            PrometheusApi::new(&self.url, &self.header, self.prometheus_ca_file.as_deref())?;
-        let values = server.range(&self.query, steps).await.context("--query")?;
+        let mut server = Prometheus::for_user(&self.access.read()?)?;
+        let values = range(&mut server, &self.query, steps).await.context("--query")?;
         ensure!(
             values.values().flatten().any(|(_, value)| value.is_finite()),
             "--query matched no number from {} to {}; try it in Prometheus, and check --from and --to",
@@ -83,11 +75,11 @@ impl PrometheusArgs {
         );
         let naming = Naming::new(self, &values)?;
         let patch_query = self.patch_query.as_deref().unwrap_or("node_uname_info");
-        let levels = server.range(patch_query, steps).await.context("--patch-query")?;
+        let levels = range(&mut server, patch_query, steps).await.context("--patch-query")?;
         let hosts = Hosts::new(&naming, &values, &levels)?;
         let loads = match &self.load_query {
             Some(query) => {
-                loads(&naming, &server.range(query, steps).await.context("--load-query")?)
+                loads(&naming, &range(&mut server, query, steps).await.context("--load-query")?)
             }
             None => BTreeMap::new(),
         };
@@ -146,7 +138,7 @@ impl PrometheusArgs {
     }
 
     fn series(&self, own: &Labels, labels: Labels) -> anyhow::Result<TableSeries> {
-        let name = own.get(range::NAME);
+        let name = own.get(NAME);
         let is_counter = |name: &&String| {
             !name.contains(':')
                 && ["_total", "_sum", "_bucket"].iter().any(|end| name.ends_with(end))

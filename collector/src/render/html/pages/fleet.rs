@@ -20,6 +20,9 @@ pub(crate) fn page(fleet: &FleetOverview, view: &View) -> HtmlPage {
     let real = fleet.alerts.partition_point(|alert| !labels::is_simulated(&alert.finding.labels));
     let body = html! {
         header.title { div { h1 { "Fleet" } } }
+        @for follow in &fleet.follows {
+            @if let Some(problem) = &follow.problem { p.notice { "Follow " b { (follow.name) } " holds the gate: " (problem) "." } }
+        }
         div.tiles {
             (tile("Rollouts in progress", "#rollouts", fleet.in_progress))
             (tile("Alerts firing", "#alerts", [real, fleet.alerts.len() - real]))

@@ -10,7 +10,7 @@ use patchwatch_service::overview::HostOverview;
 
 use super::measured;
 use crate::render::html::frame::HtmlPage;
-use crate::render::html::view::{View, instance_type_url, rollout_url};
+use crate::render::html::view::{View, host_url, instance_type_url, rollout_url};
 use crate::render::html::widgets;
 use crate::render::words::{self, NONE};
 
@@ -29,7 +29,7 @@ pub(crate) fn page(
                     @if let Some(kind) = &host.instance_type { a href=(instance_type_url(kind, is_simulated)) { (kind) } " / " }
                     "Host"
                 }
-                h1 { (host.name) (widgets::simulated(is_simulated)) }
+                h1 { (host.name) (widgets::simulated(is_simulated)) (widgets::agentless(host.agentless)) }
                 p.quiet {
                     (widgets::host_state(host.state)) " · last report " (words::ago(host.last_seen))
                     @if let Some(kernel) = &host.kernel { " · kernel " (kernel) }
@@ -39,7 +39,7 @@ pub(crate) fn page(
             form.controls { (widgets::kept(view, &["stream"])) (measured::controls(activity, view)) }
         }
         @for warning in &host.warnings { p.notice.sentence { (warning) "." } }
-        (measured::sections(activity, view))
+        (measured::sections(activity, view, &host_url(&host.name)))
         div.pair {
             div.stack { (history(view, events)) (fingerprint(host)) }
             (context(host))
@@ -98,7 +98,7 @@ fn context(host: &HostStatus) -> Markup {
             h2 { "Labels and context" }
             dl.facts {
                 (facts(&host.labels)) (facts(&host.context))
-                dt { "agent" } dd { (host.agent_version) ", every " (host.interval_seconds) " s" }
+                dt { "agent" } dd { @if host.agentless { "none; read from Prometheus" } (host.agent_version) ", every " (host.interval_seconds) " s" }
             }
             @if !host.unavailable.is_empty() {
                 h3 { "What it cannot measure" }

@@ -34,6 +34,7 @@ pub(crate) fn page(found: &HostTable, view: &View) -> HtmlPage {
                     @for state in HostState::VARIANTS { option selected[view.state == state.to_string()] { (state) } }
                 }
                 button { "Filter" }
+                a.button href={ "/hosts.csv" (view.with(|_| {})) } title="All hosts that have these labels" { "CSV" }
             }
         }
         section.card { (table(found, view)) }
@@ -61,7 +62,7 @@ fn row(host: &HostStatus) -> Markup {
     let exposed = host.mitigations.iter().filter(|(_, flaw)| flaw.state.may_be_exposed());
     let exposed: Vec<_> = exposed.map(|(name, _)| name.as_str()).collect();
     html! { tr {
-        th scope="row" { a href=(host_url(&host.name)) { (host.name) } (widgets::simulated(is_simulated)) }
+        th scope="row" { a href=(host_url(&host.name)) { (host.name) } (widgets::simulated(is_simulated)) (widgets::agentless(host.agentless)) }
         td.wide {
             @if let Some(kind) = &host.instance_type { a href=(instance_type_url(kind, is_simulated)) { (kind) } } @else { (NONE) }
         }

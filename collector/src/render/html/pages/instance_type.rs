@@ -5,7 +5,7 @@ use patchwatch_service::overview::TypeOverview;
 
 use super::{hosts, measured};
 use crate::render::html::frame::HtmlPage;
-use crate::render::html::view::{View, rollout_url};
+use crate::render::html::view::{View, instance_type_url, rollout_url};
 use crate::render::html::widgets;
 use crate::render::words::{self, NONE};
 
@@ -28,7 +28,7 @@ pub(crate) fn page(found: &TypeOverview, view: &View) -> HtmlPage {
                 (widgets::kept(view, &["stream", "label"])) (widgets::label_filter(view)) (measured::controls(activity, view))
             }
         }
-        (measured::sections(activity, view))
+        (measured::sections(activity, view, &instance_type_url(&kind.name, false)))
         (history(found))
         section.card { h2 { "Hosts" } (hosts::table(hosts, view)) }
     };

@@ -3,12 +3,13 @@
 use maud::{Markup, html};
 use patchwatch_service::measurements::{Latency, MetricSeries};
 use patchwatch_service::overview::Activity;
+use patchwatch_service::time_of;
 use patchwatch_summary::{HostMetric, StreamKey, StreamMetric};
 use serde_json::json;
 
 use super::timeline;
 use crate::render::html::charts::{Chart, PEAK, PENS, cores};
-use crate::render::html::view::{DEFAULT_RANGE, View};
+use crate::render::html::view::{DEFAULT_RANGE, View, encoded};
 use crate::render::html::widgets;
 use crate::render::words::{self, NONE};
 
@@ -17,8 +18,7 @@ struct Drawing<'a>(&'a Activity);
 const STREAMS_SHOWN: usize = 12;
 const STREAMS_OFFERED: usize = 100;
 const NO_REPORT: &str = "Nothing was reported in this range.";
-const NO_STREAM: &str =
-    "No request was timed in this range. Give the agent --statsd, --probe or --watch-port.";
+const NO_STREAM: &str = "No request was timed in this range. Use `patchwatch follow`, or give the agent --otlp, --statsd or --probe.";
 
 /// They belong in a form.
 pub(super) fn controls(Activity { streams, chosen, .. }: &Activity, view: &View) -> Markup {
@@ -32,7 +32,8 @@ pub(super) fn controls(Activity { streams, chosen, .. }: &Activity, view: &View)
     }
 }
 
-pub(super) fn sections(activity: &Activity, view: &View) -> Markup {
+/// `url` is the page's own, without its query.
+pub(super) fn sections(activity: &Activity, view: &View, url: &str) -> Markup {
     let drawing = Drawing(activity);
     html! {
         section.card { div.figures {
@@ -40,10 +41,24 @@ pub(super) fn sections(activity: &Activity, view: &View) -> Markup {
             (drawing.syscalls()) (drawing.disks())
             // Merged, canaries keep only the cheapest host's reading.
             @if activity.is_one_host { (drawing.canaries()) }
-        } }
+        } (downloads(activity, view, url)) }
         @if !activity.streams.is_empty() { section.card { (percentiles(view, &activity.streams)) } }
         section.card { (timeline::step_table(activity)) }
     }
+}
+
+fn downloads(activity: &Activity, view: &View, url: &str) -> Markup {
+    let time = |millis| encoded(&time_of(millis).to_rfc3339());
+    let labels: String =
+        view.label.iter().map(|label| format!("&label={}", encoded(label))).collect();
+    let range = format!("from={}&to={}{labels}", time(activity.span.from), time(activity.span.to));
+    html! { p.note {
+        "Download " a href={ (url) "/series.csv?" (range) } { "these series as CSV" }
+        @if let Some(stream) = &activity.chosen {
+            " or " a href={ (url) "/latency.hlog?" (range) "&stream=" (encoded(stream.name())) } { "the stream as an HdrHistogram log" }
+        }
+        "."
+    } }
 }
 
 impl Drawing<'_> {
@@ -56,8 +71,13 @@ impl Drawing<'_> {
             PEAK,
             &self.0.peaks.p99,
         );
+        let chosen = self.0.streams.iter().find(|(key, _)| Some(key) == self.0.chosen.as_ref());
+        let error = chosen.and_then(|(_, latency)| latency.percentile_error_pct);
+        let error = error
+            .map(|error| format!(" Percentiles may be off by {error:.0}%."))
+            .unwrap_or_default();
         let note = format!(
-            "Microseconds, of {}. Times are UTC.",
+            "Microseconds, of {}.{error} Times are UTC.",
             self.0.chosen.as_ref().map(StreamKey::full_name).unwrap_or_default()
         );
         let chart = chart
@@ -188,19 +208,21 @@ fn percentiles(view: &View, streams: &[(StreamKey, Latency)]) -> Markup {
         h2 { "Percentiles over the range" }
         div.scroll { table {
             thead { tr {
-                th { "Stream" } th.number.wide { "Requests" } th.number { "p50" } th.number.wide { "p90" }
-                th.number { "p99" } th.number.wide { "p99.9" } th.number { "Slowest" }
+                th { "Stream" } th.number.wide { "Requests" } th.number { "Mean" } th.number { "p50" } th.number.wide { "p90" }
+                th.number { "p99" } th.number.wide { "p99.9" } th.number { "Slowest" } th.number.wide { "Percentiles may be off by" }
             } }
             @for (key, latency) in streams.iter().take(STREAMS_SHOWN) {
                 @let us = |value: Option<f64>| value.map_or(NONE.into(), |us| words::amount(us, Some("us")));
                 tr {
                     th scope="row" { a href=(view.with(|view| view.stream = key.full_name())) { (key.full_name()) } }
                     td.number.wide { (words::grouped(latency.count)) }
+                    td.number { (us(latency.mean_us)) }
                     td.number { (us(latency.p50_us)) }
                     td.number.wide { (us(latency.p90_us)) }
                     td.number { (us(latency.p99_us)) }
                     td.number.wide { (us(latency.p999_us)) }
                     td.number { (us(latency.max_us)) }
+                    td.number.wide { (latency.percentile_error_pct.map_or(NONE.into(), |error| format!("{error:.0}%"))) }
                 }
             }
         } }

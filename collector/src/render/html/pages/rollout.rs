@@ -100,6 +100,7 @@ fn heading(rollout: &Rollout, view: Option<&View>) -> Markup {
                     @for label in view.by.iter().skip(1) { input type="hidden" name="by" value=(label); }
                     label { "Cohorts by" input name="by" value=[view.by.first()] placeholder=(label::INSTANCE_TYPE); }
                     a.button href={ (rollout_url(&rollout.id)) "/report" (view.with(|_| {})) } { "Save report" }
+                    a.button href={ (rollout_url(&rollout.id)) "/verdicts.csv" (view.with(|_| {})) } { "CSV" }
                 }
             }
         }

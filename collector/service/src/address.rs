@@ -1,6 +1,6 @@
-//! Where a webhook may not point: link-local addresses and the clouds' metadata services.
+//! Where a URL that a user gives may not point: link-local addresses and the clouds' metadata services.
 //!
-//! Loopback and private ranges are allowed, since receivers live there.
+//! Loopback and private ranges are allowed, since receivers and Prometheus servers live there.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -18,10 +18,10 @@ const METADATA_V6: [[u16; 2]; 4] =
     [[0xfd00, 0xec2], [0xfd20, 0xce], [0xfd00, 0xc1], [0xfd00, 0xa9fe]];
 const SCALEWAY_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42);
 
-const REFUSAL: &str = "that is a link-local or cloud metadata address; give the receiver's own";
+const REFUSAL: &str = "that is a link-local or cloud metadata address; give the server's own";
 
 /// Checks what can be told from the text. A name is checked each time it is resolved.
-pub(super) fn check_url(text: &str) -> Result<Url, String> {
+pub(crate) fn check_url(text: &str) -> Result<Url, String> {
     let url =
         Url::parse(text).map_err(|error| format!("{error}; give a whole http or https URL"))?;
     let forbidden = match url.host().filter(|_| matches!(url.scheme(), "http" | "https")) {
@@ -34,7 +34,7 @@ pub(super) fn check_url(text: &str) -> Result<Url, String> {
 }
 
 /// Checks the very addresses that are then connected to, so that a name cannot change in between.
-pub(super) struct Resolver;
+pub(crate) struct Resolver;
 
 impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {

@@ -1,0 +1,171 @@
+//! Turns the running totals of cumulative histograms into what each export adds.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash};
+use std::time::{Duration, Instant};
+
+use super::point::{Point, ZEROS};
+
+/// Some 7,000 series of ten filled buckets.
+const MOST_BYTES: usize = 1 << 20;
+/// When there is no room, series that have been silent this long make way.
+const IDLE: Duration = Duration::from_secs(300);
+
+pub(super) struct Totals {
+    /// By a digest of a series' identity and start, so that a restart begins a new series.
+    series: HashMap<u64, Total>,
+    bytes: usize,
+    swept: Instant,
+    /// Unix nanoseconds. What a series counted before this may have been reported already.
+    horizon: u64,
+}
+
+struct Total {
+    seen: Instant,
+    time: u64,
+    count: u64,
+    sum: f64,
+    scale: i32,
+    /// The low half of each count, which is enough for a difference.
+    counts: Box<[(i32, u32)]>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct NoRoom;
+
+impl Totals {
+    pub(super) fn since(horizon: u64) -> Self {
+        Self { series: HashMap::new(), bytes: 0, swept: Instant::now(), horizon }
+    }
+
+    /// What `point` adds to its series. `None` for a repeat, and for the first point of a series
+    /// that is older than this agent. `instrument` tells its process and its metric from others.
+    pub(super) fn added(
+        &mut self,
+        instrument: impl Hash,
+        mut point: Point,
+    ) -> Result<Option<Point>, NoRoom> {
+        let bounds = Vec::from_iter(point.bounds.iter().map(|bound| bound.to_bits()));
+        let instrument = self.series.hasher().hash_one((instrument, point.start));
+        let key = self.series.hasher().hash_one((instrument, &point.attributes, bounds));
+        if !self.series.contains_key(&key) {
+            self.make_room()?;
+        }
+        // Some SDKs give every series its process's start. One that an earlier export lacked is new.
+        let first_heard = self.series.get(&instrument).map_or(point.time, |first| first.time);
+        self.keep(instrument, &Point { time: first_heard, ..Point::default() });
+        if self.series.get(&key).is_some_and(|last| last.time >= point.time) {
+            return Ok(None);
+        }
+        let Some(last) = self.keep(key, &point) else {
+            return Ok((point.start > self.horizon || first_heard < point.time).then_some(point));
+        };
+        point.start = last.time;
+        Ok(Some(last.subtract_from(&point).unwrap_or(point)))
+    }
+
+    fn keep(&mut self, key: u64, point: &Point) -> Option<Total> {
+        let Point { time, count, sum, .. } = *point;
+        let counts = point.counts.iter().map(|(place, count)| (*place, *count as u32)).collect();
+        let total = Total {
+            seen: Instant::now(),
+            time,
+            count,
+            sum,
+            scale: point.scale.unwrap_or(0),
+            counts,
+        };
+        self.bytes += total.bytes();
+        self.series.insert(key, total).inspect(|last| self.bytes -= last.bytes())
+    }
+
+    fn make_room(&mut self) -> Result<(), NoRoom> {
+        if self.bytes > MOST_BYTES && self.swept.elapsed() > IDLE / 30 {
+            for (_, idle) in self.series.extract_if(|_, total| total.seen.elapsed() > IDLE) {
+                self.bytes -= idle.bytes();
+                self.horizon = self.horizon.max(idle.time);
+            }
+            self.swept = Instant::now();
+        }
+        if self.bytes > MOST_BYTES { Err(NoRoom) } else { Ok(()) }
+    }
+}
+
+impl Total {
+    fn bytes(&self) -> usize {
+        size_of::<(u64, Self)>() + size_of_val(&*self.counts)
+    }
+
+    /// `None` if the series began anew without saying so.
+    fn subtract_from(&self, point: &Point) -> Option<Point> {
+        // As an exponential histogram's range grows, neighbouring buckets are joined.
+        let joined = u32::try_from(self.scale - point.scale.unwrap_or(0)).ok()?;
+        let mut added = Point {
+            count: point.count.checked_sub(self.count)?,
+            sum: (point.sum - self.sum).max(0.0),
+            ..point.clone()
+        };
+        added.counts.values_mut().for_each(|count| *count = (*count as u32).into());
+        for &(place, earlier) in &self.counts {
+            let count =
+                added.counts.get_mut(&if place == ZEROS { place } else { place >> joined })?;
+            *count = (*count as u32).wrapping_sub(earlier).into();
+        }
+        (added.counts.values().sum::<u64>() == added.count).then_some(added)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Of timings at these places of scale 4.
+    fn point(start: u64, time: u64, scale: i32, timings: &[i32]) -> Point {
+        let mut point = Point { start, time, scale: Some(scale), ..Point::default() };
+        for place in timings {
+            *point.counts.entry(place >> (4 - scale)).or_default() += 1;
+            (point.count, point.sum) = (point.count + 1, point.sum + 1.0);
+        }
+        point
+    }
+
+    #[test]
+    fn an_older_series_starts_as_a_baseline_and_a_restart_or_a_new_series_counts_whole() {
+        let mut totals = Totals::since(100);
+        let mut added = |point| totals.added("a", point).unwrap().map(|point| point.count);
+        assert_eq!(added(point(50, 110, 4, &[1, 2])), None);
+        assert_eq!(added(point(50, 120, 4, &[1, 2, 3])), Some(1));
+        assert_eq!(added(point(50, 120, 4, &[1, 2, 3])), None, "a retry");
+        let attributes = [("op".into(), "rare".into())].into();
+        assert_eq!(added(Point { attributes, ..point(50, 120, 4, &[7]) }), Some(1));
+        assert_eq!(added(point(125, 130, 4, &[1, 2, 3, 4])), Some(4));
+        assert_eq!(added(point(125, 140, 4, &[9])), Some(1), "a reset that kept its start");
+    }
+
+    #[test]
+    fn endless_series_are_refused_and_known_ones_go_on() {
+        let mut totals = Totals::since(0);
+        let refused = (1..20_000)
+            .filter(|start| totals.added("a", point(*start, 20_000, 4, &[1])).is_err())
+            .count();
+        assert!((10_000..19_000).contains(&refused), "{refused}");
+        assert_eq!(totals.added("a", point(1, 20_001, 4, &[1, 1])).unwrap().unwrap().count, 1);
+    }
+
+    proptest! {
+        #![proptest_config(crate::text::seeded())]
+
+        #[test]
+        fn a_difference_is_exact_through_a_change_of_scale(
+            timings in prop::collection::vec(-200..200, 2..50), scale in 0..=4,
+        ) {
+            let (mut totals, half) = (Totals::since(0), timings.len() / 2);
+            totals.added("a", point(1, 2, 4, &timings[..half])).unwrap();
+            let mut added = totals.added("a", point(1, 3, scale, &timings)).unwrap().unwrap();
+            added.counts.retain(|_, count| *count > 0);
+            prop_assert_eq!(added, point(2, 3, scale, &timings[half..]));
+        }
+    }
+}
