@@ -73,11 +73,13 @@ impl Window {
         )
     }
 
-    /// The same of a native histogram's `count` or `sum`. What a process counted in the window before
-    /// it restarted is lost, since PromQL has no maximum of histograms.
+    /// The same of a native histogram's `count` or `sum`. What a process counted in the window in
+    /// which it ended is lost, since older servers take no histogram's last or greatest over time.
     pub(super) fn native(self, by: &str, series: &str, part: &str) -> String {
-        let [now, previous] = [self.last(series), self.previous(series)]
-            .map(|one| format!("histogram_{part}({one})"));
+        let (Self { width_ms, lookback_ms }, total) = (self, format!("histogram_{part}({series})"));
+        let now = format!("({total} and count_over_time({series}[{width_ms}ms]))");
+        let previous =
+            format!("last_over_time({total}[{lookback_ms}ms:{width_ms}ms] offset {width_ms}ms)");
         sum_across_reset(by, &format!("{now} - {previous}"), &format!("{now} < {previous}"))
     }
 
