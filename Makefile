@@ -44,6 +44,6 @@ lab-short:
 	cargo build --locked --workspace --bins --tests
 	$(TARGET)/debug/patchwatch-lab --images $(TARGET)/lab --short
 
-# Two .debs and the static agent, in target/dist.
+# Two .debs and the static agent, in target/dist. `make package ARGS=--arm64` makes the agent's for arm64.
 package:
-	scripts/package
+	scripts/package $(ARGS)

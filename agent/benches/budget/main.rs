@@ -4,7 +4,7 @@
 //!     cargo bench -p patchwatch-agent --bench budget -- accuracy steady|bursty [SECONDS] [alone]
 //!     cargo bench -p patchwatch-agent --bench budget -- percentiles [SECONDS]
 //!     cargo bench -p patchwatch-agent --bench budget -- replicas [ROUNDS] [AGENT FLAGS]
-//!     cargo bench -p patchwatch-agent --bench budget -- memory [INTERVALS]
+//!     cargo bench -p patchwatch-agent --bench budget -- memory [INTERVALS] [otlp]
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod accuracy;
@@ -54,7 +54,9 @@ fn main() -> ExitCode {
         }
         ("replicas", _) => replicas::run(number(1, 10), &words[2.min(words.len())..].join(" ")),
         ("percentiles", _) => percentiles::run(number(1, 300)),
-        ("memory", _) => memory::run(number(1, 10_000)),
+        ("memory", _) => {
+            memory::run(number(1, 10_000), words.get(2).is_some_and(|word| word == "otlp"))
+        }
         _ => panic!("unknown benchmark {words:?}"),
     }
     ExitCode::SUCCESS

@@ -2,9 +2,11 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark that cannot run stops")]
 
+mod follow;
 mod history;
 mod hold;
 mod load;
+mod profiles;
 mod prometheus;
 mod usage;
 
@@ -26,6 +28,13 @@ enum Benchmark {
         #[arg(long, default_value_t = 300)]
         seconds: u64,
     },
+    /// Memory, and the load on a real Prometheus, while a fleet's histogram is followed
+    Follow {
+        #[arg(long, default_value_t = 1000)]
+        hosts: usize,
+    },
+    /// The disk that kernel profiles take, beside that of all other data
+    Profiles,
     /// Disk and query times over 14 days of history
     History {
         #[arg(long, default_value_t = 1000)]
@@ -48,6 +57,8 @@ fn main() {
     match Benchmark::parse() {
         Benchmark::Hold { hosts, seconds } => hold::run(hosts, seconds),
         Benchmark::Cost { hosts, seconds } => prometheus::run(hosts, seconds),
+        Benchmark::Follow { hosts } => follow::run(hosts),
+        Benchmark::Profiles => profiles::run(),
         Benchmark::History { hosts, minutes } => {
             history::run(hosts, minutes * patchwatch_tests::MINUTE)
         }
