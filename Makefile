@@ -3,7 +3,7 @@ ARGS ?=
 BUILD_TOOLS := build-essential ca-certificates
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-TEST_TOOLS := postgresql redis-server sysstat openssl chromium chromium-driver prometheus \
+TEST_TOOLS := postgresql redis-server sysstat sysbench openssl chromium chromium-driver prometheus \
 	prometheus-alertmanager ansible-core
 LAB_TOOLS := postgresql redis-server qemu-system-x86 busybox-static cpio e2fsprogs xz-utils
 

@@ -40,13 +40,35 @@ pub fn is_comment(line: &str) -> bool {
 
 /// `None` if the row is damaged.
 pub fn parse(line: &str) -> Option<Row<'_>> {
+    parse_with(line, false)
+}
+
+/// Whether the second column of a log that starts with `head` is when each interval ends. The C
+/// library's is, but early Java versions wrote lengths under the same legend.
+pub fn has_end_times(head: &str) -> bool {
+    let mut rows = head.lines().filter(|line| !is_comment(line.trim())).filter_map(columns);
+    head.contains("\"EndTimestamp\"")
+        && rows.clone().any(|(_, start, second, _)| 2.0 * start >= second)
+        && rows.all(|(_, start, second, _)| second > start)
+}
+
+/// The tag, the two times and the histogram.
+fn columns(line: &str) -> Option<(Option<&str>, f64, f64, &str)> {
     let (tag, row) = match line.strip_prefix("Tag=") {
         Some(tagged) => tagged.split_once(',').map(|(tag, row)| (Some(tag), row))?,
         None => (None, line),
     };
     let [start, seconds, _, payload] = Vec::from_iter(row.split(','))[..] else { return None };
-    let start = start.parse().ok()?;
-    let seconds = seconds.parse().ok().filter(|seconds| (0.0..1e6).contains(seconds))?;
+    Some((tag, start.parse().ok()?, seconds.parse().ok()?, payload))
+}
+
+/// Without a legend to go by, a second column that is far too long for a length is still an end.
+pub fn parse_with(line: &str, has_end_times: bool) -> Option<Row<'_>> {
+    const LONGEST_LENGTH: f64 = 3600.0;
+    let (tag, start, second, payload) = columns(line)?;
+    let is_end = has_end_times || LONGEST_LENGTH < start && start <= second;
+    let seconds = Some(if is_end { second - start } else { second })
+        .filter(|seconds| (0.0..1e6).contains(seconds))?;
     let payload = BASE64_STANDARD.decode(payload).ok()?;
     let compressed = payload.get(8..)?;
     let inflated =

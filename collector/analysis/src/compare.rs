@@ -9,7 +9,9 @@ use serde::Serialize;
 
 use crate::distributions::t_quantile;
 use crate::stats::{SMALLEST_NOISE, mean, percent};
-use crate::{LATENCY_MEAN, LATENCY_P50, LATENCY_P99, Labels, Options, THROUGHPUT, Verdict, label};
+use crate::{
+    LATENCY_MEAN, LATENCY_P50, LATENCY_P99, Labels, Options, THROUGHPUT, Verdict, label, zeros,
+};
 
 /// The probability on each side of a 95% interval. Runs are compared once, so repeated looks need
 /// no allowance.
@@ -35,6 +37,8 @@ pub struct Comparison {
     pub metric: String,
     pub unit: Option<String>,
     pub higher_is_better: bool,
+    /// Nothing in the files said which way is better, and no flag did.
+    pub direction_assumed: bool,
     #[serde(flatten)]
     pub change: RunChange,
     /// How many cases the geometric mean covers: those with a verdict, or all if none has one.
@@ -85,7 +89,7 @@ pub fn compare_runs(
 ) -> (Vec<Comparison>, Vec<UnmatchedCase>) {
     let mut cohorts: BTreeMap<Labels, BTreeMap<Metric, Cases>> = BTreeMap::new();
     for (side, results) in [before, after].into_iter().enumerate() {
-        for result in results.iter().filter(|one| one.value.is_finite() && one.value > 0.0) {
+        for result in results.iter().filter(|one| one.value.is_finite() && one.value >= 0.0) {
             let (mut cohort, mut case) = (result.labels.clone(), result.labels.clone());
             cohort.retain(|name, _| options.by.contains(name));
             case.retain(|name, _| name != label::HOST || options.by.contains(name));
@@ -96,6 +100,17 @@ pub fn compare_runs(
     let (mut comparisons, mut unmatched) = (Vec::new(), Vec::new());
     for (cohort, mut metrics) in cohorts {
         for (metric, cases) in &mut metrics {
+            for side in cases.values_mut().flatten() {
+                let zeros = side.iter().filter(|result| result.value == 0.0).count();
+                let keeps = zeros::are_values(
+                    (metric.name, metric.unit),
+                    metric.higher_is_better,
+                    zeros,
+                    side.len(),
+                );
+                side.retain(|result| keeps || result.value > 0.0);
+            }
+            cases.retain(|_, sides| sides.iter().flatten().any(|result| result.value > 0.0));
             let alone = cases.extract_if(.., |_, sides| sides.iter().any(Vec::is_empty));
             unmatched.extend(alone.map(|(labels, [before, _])| UnmatchedCase {
                 labels,
@@ -136,17 +151,22 @@ impl<'a> Metric<'a> {
     }
 }
 
-fn compare_metric(
+fn compare_metric<'a>(
     cohort: Labels,
     metric: &Metric,
-    cases: Cases,
+    cases: Cases<'a>,
     tail: f64,
     options: &Options,
 ) -> Comparison {
     let change = |sides: &[Side; 2], tail| {
         difference(sides, tail, options.tolerance_pct, metric.higher_is_better)
     };
-    let sides: Vec<_> = cases.values().map(|runs| runs.each_ref().map(|r| Side::of(r))).collect();
+    let both = |runs: &[Vec<&'a RunResult>; 2]| {
+        let usual =
+            mean(runs.iter().flatten().map(|result| result.value).filter(|value| *value > 0.0));
+        runs.each_ref().map(|side| Side::of(side, zeros::FLOOR * usual.unwrap_or(1.0)))
+    };
+    let sides: Vec<_> = cases.values().map(both).collect();
     let is_repeated = |sides: &[Side; 2]| sides.iter().all(|side| side.runs > 1);
     let any_repeated = sides.iter().any(is_repeated);
     let combined: Vec<_> = sides.iter().filter(|one| is_repeated(one) || !any_repeated).collect();
@@ -159,6 +179,7 @@ fn compare_metric(
         metric: metric.name.to_owned(),
         unit: metric.unit.map(str::to_owned),
         higher_is_better: metric.higher_is_better,
+        direction_assumed: false,
         change: change(&whole, tail),
         cases_combined: combined.len(),
         cases: cases.keys().cloned().zip(&sides).map(case).collect(),
@@ -179,17 +200,26 @@ struct Side<'a> {
 }
 
 impl<'a> Side<'a> {
-    fn of(results: &[&'a RunResult]) -> Self {
+    /// `floor` stands for a side that is zero throughout.
+    fn of(results: &[&'a RunResult], floor: f64) -> Self {
         let (runs, first) = (results.len(), results[0].value);
-        let level = mean(results.iter().map(|result| result.value.ln())).unwrap_or_default();
+        let values = || results.iter().map(|result| result.value);
+        // Zero has no logarithm. Among zeros, it is taken of the plain mean.
+        let plain = mean(values())
+            .filter(|_| values().any(|value| value == 0.0))
+            .map(|plain| plain.max(floor));
+        let level = plain.map(f64::ln).or(mean(values().map(f64::ln))).unwrap_or_default();
+        let distance =
+            |value: f64| plain.map_or(value.ln() - level, |plain| value.max(floor) / plain - 1.0);
         let scale = ((runs * (runs - 1)).max(1) as f64).sqrt();
         let (mut errors, mut seen) = (BTreeMap::new(), BTreeMap::new());
         for result in results {
             let (run, host) = (result.run, result.labels.get(label::HOST));
             let repeat = *seen.entry((run, host)).and_modify(|count| *count += 1).or_insert(0);
-            errors.insert((run, host, repeat), (result.value.ln() - level) / scale);
+            errors.insert((run, host, repeat), distance(result.value) / scale);
         }
-        let is_rounded = first.fract() == 0.0 && results.iter().all(|one| one.value == first);
+        let is_rounded =
+            first > 0.0 && first.fract() == 0.0 && results.iter().all(|one| one.value == first);
         // An error that is uniform over one unit has a variance of a twelfth.
         let hidden = if is_rounded { 1.0 / (12.0 * first * first) } else { 0.0 };
         Self { level, runs, errors, hidden }

@@ -50,7 +50,7 @@ pub mod metric {
     pub const CPU_BUSY: &str = HostMetric::CpuBusy.name();
 }
 
-/// One measurement. A value that is not positive and finite counts as a gap.
+/// One measurement. A value that is negative or not finite counts as a gap, and `zeros` treats the rest.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Point {
     /// Unix milliseconds. For a block of time, its start.

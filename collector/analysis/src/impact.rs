@@ -24,6 +24,9 @@ pub struct Impact {
     pub interval_pct: Option<[f64; 2]>,
     pub higher_is_better: bool,
     pub stream: Option<String>,
+    /// Nothing in a file said which way is better, and no flag did.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub direction_assumed: bool,
     /// The role that the figures are for, where the cohort has several.
     pub role: Option<String>,
     /// The typical value without the patch.

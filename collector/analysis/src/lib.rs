@@ -25,6 +25,7 @@ mod stats;
 mod steps;
 mod time;
 pub mod words;
+mod zeros;
 
 pub use compare::{CaseChange, Comparison, RunChange, RunResult, UnmatchedCase, compare_runs};
 pub use cost::worst_first;

@@ -17,6 +17,13 @@ pub struct ReadError {
 pub enum Cause {
     #[error("this is not a text file; unpack it, or save it as CSV")]
     NotText,
+    #[error("not a known format: {0}. The known ones are {names}", names = crate::Format::all_names())]
+    UnknownFormat(String),
+    #[error(
+        "{0:?} is a counter that only grows, and no column of times turns it into a rate; leave it out with \
+         --ignore-column, or take it as it is with --no-counters"
+    )]
+    Counter(String),
     #[error("no measurements; a CSV needs a header with `time` and `value`, and rows below it")]
     Empty,
     #[error("{0}")]

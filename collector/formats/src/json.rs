@@ -73,12 +73,14 @@ pub(crate) fn scalar(value: &Value) -> Option<String> {
 fn parse(text: &str) -> serde_json::Result<Vec<Value>> {
     let all =
         |text: &str| serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>();
-    // Python writes these bare, though JSON has no such values.
+    // Python and C write these bare, though JSON has no such values.
     all(text).or_else(|_| {
         let nulled = |text: String, word| {
             text.replace(&format!(":{word}"), ":null").replace(&format!(": {word}"), ": null")
         };
-        all(&["NaN", "Infinity", "-Infinity"].into_iter().fold(text.to_owned(), nulled))
+        all(&["NaN", "nan", "-nan", "Infinity", "-Infinity"]
+            .into_iter()
+            .fold(text.to_owned(), nulled))
     })
 }
 

@@ -2,9 +2,14 @@
 
 use crate::Decimal;
 
+/// Those that are no time, as Grafana and others write them after a number.
+const UNITS: &str = "% ops/s req/s tps qps rps rd/s wr/s io/s c/s p/s evt/s msg/s rows/s rec/s ops/m req/m rd/m wr/m c/m B B/s b/s";
+
 /// Whether a cell says that there is no measurement.
 pub(crate) fn is_gap(text: &str) -> bool {
-    const GAPS: [&str; 14] = [
+    const GAPS: [&str; 16] = [
+        "undefined",
+        "no data",
         "",
         "-",
         "na",
@@ -75,7 +80,7 @@ pub(crate) fn millis(seconds: f64) -> Option<i64> {
 
 /// The usual spelling of a unit that may follow a number.
 pub(crate) fn unit(text: &str) -> Option<&'static str> {
-    let other = || ["%", "ops/s", "req/s", "tps"].into_iter().find(|unit| *unit == text);
+    let other = || UNITS.split(' ').find(|unit| *unit == text);
     time_unit(text).map(|(usual, _)| usual).or_else(other)
 }
 
@@ -92,10 +97,51 @@ pub(crate) fn time_unit(text: &str) -> Option<(&'static str, f64)> {
 
 /// "1.2 ms" is "1.2" in `ms`.
 pub(crate) fn split_unit(cell: &str) -> (&str, Option<&'static str>) {
+    let (number, unit, _) = split_scaled(cell);
+    (number, unit)
+}
+
+/// "1.05K ops/s" is "1.05" in `ops/s`, times 1,000.
+pub(crate) fn split_scaled(cell: &str) -> (&str, Option<&'static str>, f64) {
     let number = cell.trim_end_matches(|letter: char| !letter.is_ascii_digit());
-    match unit(cell[number.len()..].trim_start()) {
-        Some(unit) if !number.is_empty() => (number, Some(unit)),
-        _ => (cell, None),
+    let suffix = &cell[number.len()..];
+    // A block size such as `4k` or `8KB` names a test case.
+    let is_formatted = suffix.contains([' ', '\u{a0}']) || number.contains(['.', ',']);
+    let plain = unit(suffix.trim_start())
+        .filter(|unit| is_formatted || *unit != "B")
+        .map(|unit| (Some(unit), 1.0));
+    match plain.or_else(|| scaled_unit(suffix.trim_start()).filter(|_| is_formatted)) {
+        Some((unit, scale)) if !number.is_empty() => (number, unit, scale),
+        _ => (cell, None, 1.0),
+    }
+}
+
+fn scaled_unit(text: &str) -> Option<(Option<&'static str>, f64)> {
+    const KIBI: f64 = 1024.0;
+    const PREFIXES: [(&str, f64); 13] = [
+        ("Ki", KIBI),
+        ("Mi", KIBI * KIBI),
+        ("Gi", KIBI * KIBI * KIBI),
+        ("Ti", KIBI * KIBI * KIBI * KIBI),
+        ("Mil", 1e6),
+        ("Bil", 1e9),
+        ("Tri", 1e12),
+        ("K", 1e3),
+        ("k", 1e3),
+        ("M", 1e6),
+        ("G", 1e9),
+        ("B", 1e9),
+        ("T", 1e12),
+    ];
+    match text {
+        "min" | "mins" => Some((Some("s"), 60.0)),
+        "hour" | "hours" => Some((Some("s"), 3600.0)),
+        _ => PREFIXES.iter().find_map(|(prefix, scale)| {
+            match text.strip_prefix(prefix)?.trim_start() {
+                "" => Some((None, *scale)),
+                rest => Some((Some(UNITS.split(' ').find(|unit| *unit == rest)?), *scale)),
+            }
+        }),
     }
 }
 

@@ -20,6 +20,10 @@ pub struct ReadOptions {
     pub directions: Vec<(String, bool)>,
     /// The label whose values a wide table's columns are named for, if not for metrics.
     pub columns_are: Option<String>,
+    /// Metrics that turned out to be settings. A column of such a name names test cases.
+    pub settings: Vec<String>,
+    /// Values that only grow are levels all the same.
+    pub no_counters: bool,
     pub delimiter: Option<u8>,
     pub date_order: Option<DateOrder>,
     pub decimal: Option<Decimal>,

@@ -3,11 +3,14 @@
 use std::io::Read;
 
 use crate::benchmarks::pgbench::PgbenchLog;
-use crate::benchmarks::{Output, arangobench, asbench, fio, hlog, pgbench, spark, ycsb};
-use crate::delimited::{self, Grid};
+use crate::benchmarks::{
+    Output, arangobench, asbench, fio, hammerdb, hlog, memtier, pgbench, redis, spark, sysbench,
+    ycsb,
+};
+use crate::delimited::{self, Grid, cloudwatch, sadf};
 use crate::error::ParseError;
 use crate::text::Text;
-use crate::{Cause, Format, Grain, ReadError, ReadOptions, Reading, Table, when};
+use crate::{Cause, Format, Grain, ReadError, ReadOptions, Reading, Table, foreign, when};
 
 /// The label that keeps one benchmark program's series from another's.
 const TOOL: &str = "tool";
@@ -64,7 +67,11 @@ impl Reader {
         text: Text,
         options: &ReadOptions,
     ) -> Result<(), ParseError> {
-        let format = options.format.unwrap_or_else(|| Format::of(text.head()));
+        let format = options.format.unwrap_or_else(|| match Format::of(text.head()) {
+            // Its CSV is a table too, which flags may name the columns of.
+            Format::RedisBenchmark if !options.roles.is_empty() => Format::Csv,
+            format => format,
+        });
         let index = self.table.files.len();
         let file = File { index, format, time: options.time, grain: options.grain };
         let reading = Reading {
@@ -74,12 +81,9 @@ impl Reader {
         };
         self.table.files.push(reading);
         let output = match format {
-            Format::Csv => {
-                return delimited::read(&Grid::of_csv(text, options)?, options, &mut self.table);
-            }
-            Format::JsonLines => {
-                return delimited::read(&Grid::of_json(text)?, options, &mut self.table);
-            }
+            Format::Csv | Format::JsonLines => return self.add_table(format, text, options),
+            Format::Cloudwatch => return cloudwatch::read(text, options, &mut self.table),
+            Format::Sadf => return sadf::read(text, options, &mut self.table),
             Format::Pgbench if pgbench::is_log(text.head()) => {
                 self.add_log(PgbenchLog::read(name, text)?, file);
                 return Ok(());
@@ -88,11 +92,38 @@ impl Reader {
             Format::Ycsb => ycsb::read(text)?,
             Format::Arangobench => arangobench::read(text)?,
             Format::Asbench => asbench::read(text)?,
+            Format::Sysbench => sysbench::read(text)?,
+            Format::RedisBenchmark => redis::read(text)?,
+            Format::Memtier => memtier::read(text)?,
+            Format::Hammerdb => hammerdb::read(text)?,
             Format::Fio => fio::read(text)?,
             Format::Spark => spark::read(text)?,
             Format::HdrLog => hlog::read(text, options.unit.as_deref())?,
         };
         self.add_output(output, &file)
+    }
+
+    /// What is no table is refused as that, and not for the first rule of tables that it breaks.
+    fn add_table(
+        &mut self,
+        format: Format,
+        text: Text,
+        options: &ReadOptions,
+    ) -> Result<(), ParseError> {
+        let is_json = format == Format::JsonLines;
+        let foreign = foreign::recognise(text.head()).filter(|_| options.format.is_none());
+        if options.format.is_none() && !is_json && !Grid::is_table(text.head(), options) {
+            let nothing = || "it is no table, which has a header and rows of as many cells".into();
+            return Err(Cause::UnknownFormat(foreign.unwrap_or_else(nothing)).into());
+        }
+        let refusal = foreign.map(|why| ParseError::from(Cause::UnknownFormat(why)));
+        if is_json && let Some(refusal) = refusal {
+            return Err(refusal);
+        }
+        let grid = if is_json { Grid::of_json(text) } else { Grid::of_csv(text, options) };
+        // Go's benchmarks print rows of as many cells, and fail only for want of a header.
+        let read = grid.and_then(|grid| delimited::read(&grid, options, &mut self.table));
+        read.map_err(|error| refusal.unwrap_or(error))
     }
 
     fn add_log(&mut self, log: PgbenchLog, file: File) {
@@ -133,6 +164,9 @@ impl Reader {
         }
         reading.notes.append(&mut faults);
 
+        reading
+            .notes
+            .extend((file.grain == Grain::Undated).then(|| "each execution is a run".to_owned()));
         let mut time = file.time;
         let is_dated = output.runs.iter().all(|run| run.start.is_some());
         if is_dated && time.is_some() {

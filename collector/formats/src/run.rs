@@ -12,9 +12,13 @@ pub(crate) const RUNTIME: &str = "runtime";
 /// Marks latency that counts from when an operation was due, not from when it was sent.
 pub(crate) const INTENDED: &str = "intended_";
 
+/// HammerDB's new orders, and all its transactions, a minute.
+pub(crate) const NOPM: &str = "nopm";
+pub(crate) const TPM: &str = "tpm";
+
 /// Figures further out, such as the maximum, rest on too few operations to be judged.
-const JUDGED: [&str; 6] =
-    ["latency_mean", "latency_p50", "latency_p95", "latency_p99", THROUGHPUT, RUNTIME];
+const JUDGED: [&str; 8] =
+    ["latency_mean", "latency_p50", "latency_p95", "latency_p99", THROUGHPUT, RUNTIME, NOPM, TPM];
 
 /// One test case or kind of operation, in one execution of a benchmark.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -40,6 +44,9 @@ pub struct Run {
     pub(crate) start: Option<i64>,
     #[serde(skip)]
     pub(crate) intervals: Vec<RunInterval>,
+    /// It ran to its end and did no work, which is a result.
+    #[serde(skip)]
+    pub(crate) is_stalled: bool,
 }
 
 /// A stretch of a run.
@@ -49,6 +56,16 @@ pub(crate) struct RunInterval {
     pub(crate) offset: i64,
     pub(crate) millis: i64,
     pub(crate) figures: Vec<(&'static str, f64)>,
+}
+
+/// In a rate more is better, and zero is a value.
+fn is_rate(metric: &str) -> bool {
+    [THROUGHPUT, NOPM, TPM].contains(&metric)
+}
+
+/// The name of a percentile that is judged.
+pub(crate) fn judged_percentile(percent: f64) -> Option<&'static str> {
+    JUDGED.into_iter().find(|name| *name == percentile_name(percent))
 }
 
 pub(crate) fn percentile_name(percent: f64) -> String {
@@ -95,7 +112,8 @@ impl Run {
 
     pub(crate) fn is_empty(&self) -> bool {
         let mut parts = self.intervals.iter().flat_map(|interval| &interval.figures);
-        self.judged().next().is_none() && !parts.any(|(_, value)| *value > 0.0)
+        !self.judged().any(|(_, value)| value > 0.0 || self.is_stalled)
+            && !parts.any(|(_, value)| *value > 0.0)
     }
 
     /// One series a metric: of intervals where the run logged any of that kind, else of one point.
@@ -108,15 +126,15 @@ impl Run {
         for interval in self.intervals.iter().filter(|_| grain == Grain::Intervals) {
             for &(metric, value) in &interval.figures {
                 // A run's last interval may be too short to give a meaningful rate.
-                let is_scrap = metric == THROUGHPUT && interval.millis < usual / 2;
-                if value > 0.0 && value.is_finite() && !is_scrap {
+                let is_scrap = is_rate(metric) && interval.millis < usual / 2;
+                if (value > 0.0 || is_rate(metric)) && value.is_finite() && !is_scrap {
                     rows.entry(metric).or_default().push(row(start + interval.offset, value));
                 }
             }
         }
-        let logged: Vec<_> = rows.keys().map(|metric| *metric == THROUGHPUT).collect();
+        let logged: Vec<_> = rows.keys().map(|metric| is_rate(metric)).collect();
         for (metric, value) in self.judged() {
-            if !logged.contains(&(metric == THROUGHPUT)) {
+            if !logged.contains(&is_rate(metric)) {
                 rows.insert(metric, vec![row(start, value)]);
             }
         }
@@ -124,7 +142,7 @@ impl Run {
             labels: self.labels.clone(),
             metric: metric.to_owned(),
             unit: self.unit_of(metric).map(str::to_owned),
-            higher_is_better: metric == THROUGHPUT,
+            higher_is_better: is_rate(metric),
             rows,
         };
         rows.into_iter().map(series).collect()
@@ -135,7 +153,7 @@ impl Run {
             labels: self.labels.clone(),
             metric: metric.to_owned(),
             unit: self.unit_of(metric).map(str::to_owned),
-            higher_is_better: metric == THROUGHPUT,
+            higher_is_better: is_rate(metric),
             run: (file, self.execution),
             value,
         })
@@ -144,11 +162,16 @@ impl Run {
     fn judged(&self) -> impl Iterator<Item = (&str, f64)> {
         let all = self.figures.iter().map(|(metric, value)| (metric.as_str(), *value));
         all.filter(|(metric, value)| {
-            *value > 0.0 && JUDGED.contains(&metric.trim_start_matches(INTENDED))
+            (*value > 0.0 || is_rate(metric))
+                && JUDGED.contains(&metric.trim_start_matches(INTENDED))
         })
     }
 
     fn unit_of(&self, metric: &str) -> Option<&'static str> {
-        if metric == THROUGHPUT { Some("1/s") } else { self.unit }
+        match metric {
+            THROUGHPUT => Some("1/s"),
+            NOPM | TPM => Some("1/min"),
+            _ => self.unit,
+        }
     }
 }

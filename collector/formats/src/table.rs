@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::{DateTime, Utc};
+use patchwatch_analysis::words::some_of;
 use patchwatch_analysis::{
-    Dataset, Labels, LevelReading, PatchEvent, Point, RunResult, Series, events_from_levels, label,
+    Dataset, EventKind, Labels, LevelReading, PatchEvent, Point, RunResult, Series,
+    events_from_levels, label,
 };
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +25,12 @@ pub struct Table {
     /// What each run measured, if the files were read as [`Grain::Undated`](crate::Grain).
     #[serde(skip)]
     pub results: Vec<RunResult>,
+    /// The metrics of which nothing said whether higher is better.
+    #[serde(skip)]
+    pub assumed_directions: BTreeSet<String>,
+    /// The patch levels of rows that had no value.
+    #[serde(skip)]
+    pub levels_of_gaps: BTreeSet<String>,
 }
 
 /// One metric of one thing over time.
@@ -60,6 +69,15 @@ pub struct Reading {
     pub columns: Vec<Column>,
     /// Choices that the reader made, such as the order of day and month.
     pub notes: Vec<String>,
+    /// The reboots that it records.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restarts: Vec<Restart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restart {
+    pub host: String,
+    pub time: DateTime<Utc>,
 }
 
 /// One column, and what it was taken for.
@@ -87,14 +105,60 @@ impl Table {
         self.files.extend(other.files);
         self.runs.extend(other.runs);
         self.results.extend(other.results);
+        self.assumed_directions.extend(other.assumed_directions);
+        self.levels_of_gaps.extend(other.levels_of_gaps);
     }
 
     /// The series, and an event for each change of patch level.
     pub fn to_dataset(&self) -> Dataset {
         let series: Vec<_> = self.series.iter().map(to_series).collect();
+        let restarts =
+            self.files.iter().flat_map(|file| &file.restarts).map(|Restart { host, time }| {
+                PatchEvent {
+                    time: time.timestamp_millis(),
+                    kind: EventKind::Restarted,
+                    host: Some(host.clone()),
+                    ..PatchEvent::default()
+                }
+            });
         Dataset {
-            events: [self.events(), patchwatch_analysis::role_changes(&series)].concat(),
+            events: [self.events(), patchwatch_analysis::role_changes(&series), restarts.collect()]
+                .concat(),
             series,
+        }
+    }
+
+    /// Why its patch levels make no rollout, given that they make none.
+    pub fn why_no_rollout(&self) -> String {
+        let rows = || self.series.iter().flat_map(|series| &series.rows);
+        let levels: BTreeSet<_> = rows().filter_map(|row| row.patch.as_ref()).collect();
+        let unmeasured =
+            Vec::from_iter(self.levels_of_gaps.iter().filter(|level| !levels.contains(level)));
+        let is_mixed = |series: &TableSeries| {
+            series
+                .rows
+                .windows(2)
+                .any(|pair| pair[0].time == pair[1].time && pair[0].patch != pair[1].patch)
+        };
+        let names = some_of(&Vec::from_iter(&levels));
+        if !unmeasured.is_empty() {
+            format!(
+                "no row at the patch level {} has a value, so those hosts were not measured",
+                some_of(&unmeasured)
+            )
+        } else if self.series.iter().any(is_mixed) {
+            "rows that share a time are at different patch levels, and nothing tells their hosts apart; add a `host` \
+             column, or name it with --host-column".into()
+        } else if levels.len() > 1 {
+            format!(
+                "no host goes from an older to a newer one of the levels {names}; give a date with --patch-at, or use `compare`"
+            )
+        } else if levels.len() == 1 {
+            format!(
+                "every row is at the patch level {names}; add rows from the other side of the patch, or give a date with --patch-at"
+            )
+        } else {
+            "give a date with --patch-at, or a `patch` column that changes".into()
         }
     }
 
@@ -149,4 +213,22 @@ fn to_series(series: &TableSeries) -> Series {
         points: series.rows.iter().map(point).collect(),
         error_pct: 0.0,
     }
+}
+
+/// The metrics that take the very same few values on both sides of a comparison while others differ,
+/// as a setting of unknown name does.
+pub fn repeated_settings([before, after]: [&Table; 2]) -> Vec<String> {
+    let values = |table: &Table| {
+        let mut values = BTreeMap::<String, BTreeSet<u64>>::new();
+        for result in &table.results {
+            values.entry(result.metric.clone()).or_default().insert(result.value.to_bits());
+        }
+        values
+    };
+    let (mut old, new) = (values(before), values(after));
+    let metrics = old.len();
+    old.retain(|metric, own| {
+        before.assumed_directions.contains(metric) && new.get(metric) == Some(own)
+    });
+    if old.len() < metrics { old.into_keys().collect() } else { Vec::new() }
 }

@@ -61,6 +61,8 @@ struct Findings<'a> {
     impacts: Vec<Impact>,
     fleet_steps: Vec<CohortStep>,
     files: &'a [patchwatch_formats::Reading],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    no_verdict: Option<String>,
 }
 
 pub(super) fn analyze(args: AnalyzeArgs) -> anyhow::Result<()> {
@@ -81,17 +83,33 @@ pub(super) fn analyze(args: AnalyzeArgs) -> anyhow::Result<()> {
     let mut options = args.judge.options(dataset.series.iter().map(|series| &series.labels))?;
     options.window_ms = args.window.map(|days| i64::from(days) * DAY);
     let (steps, fleet_steps) = steps_in(&dataset, &options.by);
-    let impacts: Vec<_> =
+    let mut impacts: Vec<_> =
         rollouts(&dataset).iter().flat_map(|id| judge(&dataset, id, &options)).collect();
+    let mark = |impact: &mut Impact| {
+        impact.direction_assumed = table.assumed_directions.contains(&impact.metric)
+    };
+    impacts.iter_mut().for_each(mark);
+    let no_verdict =
+        impacts.is_empty().then(|| format!("No rollout to judge: {}.", table.why_no_rollout()));
     if let Some(file) = &args.html {
-        let page = html::pages::analysis::page(&dataset, &in_detail(&dataset, &options), &steps);
+        let mut details = in_detail(&dataset, &options);
+        details.iter_mut().flatten().for_each(|cohort| mark(&mut cohort.impact));
+        let read = text::reading_lines(&table);
+        let page =
+            html::pages::analysis::page(&dataset, &details, &steps, (&read, no_verdict.as_deref()));
         std::fs::write(file, page).with_context(|| format!("cannot write --html {file:?}"))?;
     }
     if args.json {
-        return print_json(&Findings { steps, impacts, fleet_steps, files: &table.files });
+        return print_json(&Findings {
+            steps,
+            impacts,
+            fleet_steps,
+            files: &table.files,
+            no_verdict,
+        });
     }
     let style = if args.markdown { Style::Markdown } else { Style::Text };
-    print(&text::findings(&table, &impacts, (&steps, &fleet_steps), style))
+    print(&text::findings(&table, (&impacts, no_verdict), (&steps, &fleet_steps), style))
 }
 
 impl JudgeArgs {

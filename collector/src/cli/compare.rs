@@ -33,12 +33,14 @@ pub(super) struct CompareArgs {
 }
 
 pub(super) async fn compare(args: CompareArgs) -> anyhow::Result<()> {
-    let mut before = args.read.read_runs(&args.before)?;
-    let mut after = args.read.read_runs(&args.after)?;
+    let [mut before, mut after] = args.read.read_sides([&args.before, &args.after])?;
     unify_results(&mut before.results, &mut after.results);
     let labels = before.results.iter().chain(&after.results).map(|result| &result.labels);
     let options = args.judge.options(labels)?;
-    let (impacts, unmatched) = compare_runs(&before.results, &after.results, &options);
+    let (mut impacts, unmatched) = compare_runs(&before.results, &after.results, &options);
+    impacts
+        .iter_mut()
+        .for_each(|one| one.direction_assumed = before.assumed_directions.contains(&one.metric));
     if impacts.is_empty() {
         bail!(
             "no test case is on both sides: --before has {}, and --after has {}; a column that \

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
-use patchwatch_formats::{DateOrder, Decimal, Format, Grain, ReadOptions, Role, Table, parse_when};
+use patchwatch_formats::{
+    DateOrder, Decimal, Format, Grain, ReadOptions, Role, Table, parse_when, repeated_settings,
+};
 
 use super::files::read_all;
 
@@ -29,7 +31,8 @@ pub(crate) struct SeriesArgs {
 /// Overrides for what is otherwise recognised from the files.
 #[derive(Debug, clap::Args)]
 pub(crate) struct ReadArgs {
-    /// csv, jsonl, ycsb, arangobench, asbench, pgbench, fio, spark or hlog [default: by content]
+    /// csv, jsonl, ycsb, arangobench, asbench, pgbench, sysbench, redis-benchmark, memtier, hammerdb,
+    /// fio, spark, hlog, sadf or cloudwatch [default: by content]
     #[arg(long, value_name = "FORMAT", help_heading = HEADING)]
     format: Option<Format>,
     /// Higher values are better, as with throughput: in every metric of a table, or in those named
@@ -82,6 +85,9 @@ pub(crate) struct ReadArgs {
     /// A column to leave out; may be repeated
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
     ignore_column: Vec<String>,
+    /// Take values that only grow as they are, and not as a counter's
+    #[arg(long, help_heading = HEADING)]
+    no_counters: bool,
     /// The separator: one character, or `tab`
     #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = HEADING)]
     delimiter: Option<u8>,
@@ -127,9 +133,28 @@ impl SeriesArgs {
 }
 
 impl ReadArgs {
-    /// Reads what each run in the files measured.
-    pub(crate) fn read_runs(&self, files: &[PathBuf]) -> anyhow::Result<Table> {
-        read_all(files, &self.options(Grain::Undated)?, false)
+    /// Reads what each run on each side measured.
+    pub(crate) fn read_sides(&self, sides: [&[PathBuf]; 2]) -> anyhow::Result<[Table; 2]> {
+        let read = |options: &ReadOptions| {
+            anyhow::Ok([read_all(sides[0], options, false)?, read_all(sides[1], options, false)?])
+        };
+        let options = self.options(Grain::Undated)?;
+        let tables = read(&options)?;
+        let settings = repeated_settings(tables.each_ref());
+        if settings.is_empty() || !self.value_column.is_empty() {
+            return Ok(tables);
+        }
+        let finding = format!("{} takes the same values on both sides", settings.join(", "));
+        let can_be_read_again =
+            sides.iter().copied().flatten().all(|path| path.is_file() || path.is_dir());
+        ensure!(
+            can_be_read_again,
+            "{finding}; give it as --label-column if it is a setting, or name the measurements with --value-column"
+        );
+        let mut tables = read(&ReadOptions { settings, ..options })?;
+        let note = format!("{finding}, so it names the test case (--value-column overrules that)");
+        tables[0].files.iter_mut().take(1).for_each(|file| file.notes.push(note.clone()));
+        Ok(tables)
     }
 
     pub(super) fn date_order(&self) -> Option<DateOrder> {
@@ -175,6 +200,8 @@ impl ReadArgs {
             higher_is_better: all.first().map(|(_, higher)| *higher),
             directions,
             columns_are: self.columns_are.clone(),
+            settings: Vec::new(),
+            no_counters: self.no_counters,
             delimiter: self.delimiter,
             date_order: self.date_order(),
             decimal: self.decimal.map(|mark| match mark {

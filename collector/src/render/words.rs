@@ -55,7 +55,7 @@ pub(super) fn percent(change: f64) -> String {
 
 pub(super) fn interval([low, high]: [f64; 2]) -> String {
     // With two runs a side, an interval can reach absurdly far.
-    format!("{} to {}", signed(low), if high < 1e4 { signed(high) } else { "over +10000".into() })
+    format!("{} to {}", signed(low), if high < 1e4 || low >= 1e4 { signed(high) } else { "over +10000".into() })
 }
 
 fn signed(value: f64) -> String {
@@ -79,6 +79,14 @@ pub(super) fn basis(impact: &Impact) -> String {
         format!("needs about {} more", span_in_words(millis))
     });
     impact.compared_with.iter().cloned().chain(needs).collect::<Vec<_>>().join("; ")
+}
+
+/// What a verdict's line says where nothing told which way is better.
+pub(super) fn assumed_direction(metric: &str) -> String {
+    let is_plain = metric.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let name =
+        if is_plain { metric.into() } else { format!("'{}'", metric.replace('\'', "'\\''")) };
+    format!("lower is assumed to be better; else give --higher-is-better={name}")
 }
 
 /// With four digits that count, in the file's own unit, to hold against what its program printed.

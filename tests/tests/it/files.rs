@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 /// 02:00 on 2018-01-01, in Unix seconds.
 const FIRST_NIGHT: i64 = 1_514_772_000;
 
-fn patchwatch(folder: &Path, arguments: &str) -> Run {
+pub(crate) fn patchwatch(folder: &Path, arguments: &str) -> Run {
     run(program("patchwatch", folder).current_dir(folder).args(arguments.split(' ')))
 }
 

@@ -59,7 +59,7 @@ fn patch_levels_in_a_file_give_the_same_impacts_through_the_api() {
 
     assert_eq!(collector.cli(&["import", &file, "--json"]).json()["stored"], 3840);
     collector.cli(&["import", &file]).ends(0, "stored 0 points; 3840 were there already");
-    let offline = collector.cli(&["analyze", &file, "--json"]).json();
+    let offline = collector.cli(&["analyze", &file, "--lower-is-better", "--json"]).json();
     assert_eq!(offline["impacts"][0]["verdict"], "regression");
     assert_eq!(collector.get("rollouts/4.13.0-32")["impacts"], offline["impacts"]);
     assert_eq!(collector.items("rollouts")[0]["impacts"], offline["impacts"]);
@@ -100,7 +100,7 @@ fn a_mark_judges_imported_history_as_patch_at_does_and_a_bad_file_imports_nothin
         .cli(&["mark", "2018-01-06", "--at", "2018-01-06"])
         .ends(0, "no host or imported series matches it yet");
     collector.cli(&["import", &file]).ok();
-    let offline = collector.cli(&["analyze", &file, "--patch-at", "2018-01-06", "--json"]).json();
+    let offline = collector.cli(&["analyze", &file, "--patch-at", "2018-01-06", "--lower-is-better", "--json"]).json();
     assert_eq!(offline["impacts"][0]["verdict"], "regression");
     assert_eq!(collector.cli(&["report", "--json"]).json()["impacts"], offline["impacts"]);
 }

@@ -4,6 +4,8 @@
 
 mod access;
 mod alerts;
+mod assumptions;
+mod benchmarks;
 mod clusters;
 mod dashboard;
 mod demo;

@@ -1,6 +1,8 @@
 //! History from a real Prometheus, backfilled with a simulated fleet's 14 days.
 
 use std::fmt::Write;
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
@@ -89,4 +91,27 @@ fn fourteen_days_of_history_are_imported_in_pieces_and_show_the_planted_cost() {
 
     // Every 36th of those points lies on the hour.
     import("db_latency_seconds", "--step 1h --unit s").ends(0, "stored 0 points; 3370 were");
+}
+
+#[test]
+fn a_partial_answer_is_refused_and_a_missing_tenant_is_named() {
+    let partial = r#"{"status":"success","isPartial":true,"data":{"result":[]}}"#;
+    for (status, body, words) in
+        [(200, partial, "partial answer"), (401, "no org id", "X-Scope-OrgID")]
+    {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let flags = format!(
+            "import prometheus --query up --dry-run --url http://{}",
+            listener.local_addr().unwrap()
+        );
+        std::thread::spawn(move || {
+            let (connection, _) = listener.accept().unwrap();
+            BufReader::new(&connection).lines().map_while(Result::ok).find(String::is_empty);
+            std::io::Write::write_all(
+                &mut &connection,
+                format!("HTTP/1.0 {status} X\r\n\r\n{body}").as_bytes(),
+            )
+        });
+        crate::files::patchwatch(tempfile::tempdir().unwrap().path(), &flags).ends(2, words);
+    }
 }

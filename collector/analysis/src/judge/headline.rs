@@ -11,10 +11,8 @@ use super::measure::{Measurement, TestPlan};
 use super::roles::Roles;
 use crate::metric::{LATENCY_P50, LATENCY_P99, THROUGHPUT};
 use crate::stats::mean;
+use crate::zeros::is_timing;
 use crate::{Part, PartKind, Series, Shape, Verdict, label};
-
-/// Among the metrics of a file, one with such a word in its name leads.
-const TIMINGS: [&str; 3] = ["latency", "time", "duration"];
 
 /// Judges every metric of every stream. The headline comes first. Also returns the line that
 /// speaks for each role, where the cohort has several.
@@ -90,11 +88,10 @@ pub(super) fn ranked<'a>(
     }
     groups.sort_by_key(|group| {
         let one = group[0];
-        let name = one.metric.to_lowercase();
-        let is_timing = TIMINGS.iter().any(|word| name.contains(word));
+        // Among the metrics of a file, a time leads.
         let latency = match Metric::named(&one.metric).map(|metric| metric.purpose) {
             Some(Purpose::Latency(rank)) => rank,
-            _ => u8::MAX - u8::from(is_timing),
+            _ => u8::MAX - u8::from(is_timing(&one.metric)),
         };
         (
             fallback_rank(one),

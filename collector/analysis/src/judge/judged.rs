@@ -4,7 +4,7 @@ use super::segments::{Observation, SeriesSegment};
 use super::time_grid::TimeGrid;
 use super::{Options, judge_cohorts};
 use crate::history::PatchHistory;
-use crate::{Dataset, Impact, Labels};
+use crate::{Dataset, Impact, Labels, zeros};
 
 /// One stretch of one series of the headline metric. Another rollout ends a stretch and begins the
 /// next, so several may have the same labels.
@@ -25,7 +25,7 @@ pub struct JudgedSeries {
 pub struct JudgedPoint {
     /// Unix milliseconds.
     pub time: i64,
-    /// As measured, in the metric's own unit.
+    /// In the metric's own unit. Among stalls, it is lowered by their share of the time.
     pub value: f64,
     pub patched: bool,
 }
@@ -39,7 +39,8 @@ pub fn judge_with_series(
     let history = PatchHistory::new(&dataset.events, rollout);
     // Selecting the headline's points a second time is cheaper than holding on to those of every
     // metric until it is known which one leads.
-    let with_series = |(impact, headline): (Impact, Vec<_>)| {
+    let with_series = |(mut impact, headline): (Impact, Vec<_>)| {
+        zeros::explain(&mut impact, dataset);
         let selected = TimeGrid::new(&headline, &history, options);
         let segments = selected.map(|(_, segments)| segments).unwrap_or_default();
         // A stretch that is patched throughout, after another rollout, is compared with nothing.
@@ -48,7 +49,10 @@ pub fn judge_with_series(
             .filter(|one| one.born_patched || one.observations.iter().any(|point| !point.patched));
         (impact, used.map(JudgedSeries::of).collect())
     };
-    judge_cohorts(dataset, &history, options).into_iter().map(with_series).collect()
+    judge_cohorts(&zeros::levelled(dataset), &history, options)
+        .into_iter()
+        .map(with_series)
+        .collect()
 }
 
 impl JudgedSeries {

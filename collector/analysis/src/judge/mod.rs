@@ -40,7 +40,7 @@ pub use self::time_grid::SHORTEST_UNCONTROLLED_BASELINE;
 use crate::distributions::normal_quantile;
 use crate::history::PatchHistory;
 use crate::time::in_words;
-use crate::{Dataset, Impact, Labels, Part, PartKind, Series, label, metric};
+use crate::{Dataset, Impact, Labels, Part, PartKind, Series, label, metric, zeros};
 
 /// The same as the smallest step that is reported without a date.
 const DEFAULT_TOLERANCE_PCT: f64 = 2.0;
@@ -74,7 +74,12 @@ impl Default for Options {
 /// One impact for each cohort that the rollout has reached, in the order of their labels.
 pub fn judge(dataset: &Dataset, rollout: &str, options: &Options) -> Vec<Impact> {
     let history = PatchHistory::new(&dataset.events, rollout);
-    judge_cohorts(dataset, &history, options).into_iter().map(|(impact, _)| impact).collect()
+    let levelled = zeros::levelled(dataset);
+    let mut impacts = Vec::from_iter(
+        judge_cohorts(&levelled, &history, options).into_iter().map(|(impact, _)| impact),
+    );
+    impacts.iter_mut().for_each(|impact| zeros::explain(impact, dataset));
+    impacts
 }
 
 /// Each cohort's impact, with the series of its headline metric.

@@ -41,8 +41,9 @@ struct CohortMetric<'a> {
 
 /// Each series' points must be in time order. Cohorts are formed `by` these labels.
 pub fn steps_in(dataset: &Dataset, by: &[String]) -> (Vec<SeriesStep>, Vec<CohortStep>) {
+    let floored = crate::zeros::with_floors(dataset);
     let (mut steps, mut cohorts) = (Vec::new(), BTreeMap::<_, CohortMetric>::new());
-    for series in &dataset.series {
+    for series in &floored.series {
         let spacing = median_gap(series.points.iter().map(|point| point.time)).unwrap_or(0);
         let mut labels = series.labels.clone();
         labels.retain(|name, _| by.contains(name));

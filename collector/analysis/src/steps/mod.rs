@@ -38,6 +38,9 @@ const BEYOND_LOAD_SDS: f64 = 3.0;
 /// Load is corrected for only if the slope on it is this many standard errors above zero.
 const LOAD_SLOPE_SDS: f64 = 2.0;
 
+/// A point just before a step belongs to it if it has moved by such a multiple of the step.
+const OVERSHOOT: std::ops::Range<f64> = 0.75..2.0;
+
 /// A lasting level change in one series.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = LevelStep))]
@@ -87,8 +90,15 @@ pub fn find_steps(points: &[Point]) -> Vec<Step> {
         if found.size.abs() < BEYOND_LOAD_SDS * load_error * load_shift.abs() {
             return None;
         }
-        let index = series.indices[found.at];
         let before = mean(earlier().filter_map(|&index| sorted[index].log_value()))?;
+        // A step that overshoots at first has had those points taken out as a spike.
+        let is_new = |index: &usize| {
+            sorted[*index]
+                .log_value()
+                .is_some_and(|value| OVERSHOOT.contains(&((value - before) / found.size)))
+        };
+        let skipped = series.indices[found.at - 1] + 1..series.indices[found.at];
+        let index = skipped.end - skipped.rev().take_while(is_new).count();
         let (time, change_pct) = (sorted[index].time, percent(found.size));
         let (before, after) = (before.exp(), (before + found.size).exp().min(f64::MAX));
         Some(Step { index, time, change_pct, before, after })

@@ -16,7 +16,7 @@ use crate::text::Text;
 
 pub(crate) const VERSION_KEY: &str = "\"fio version\"";
 
-const DIRECTIONS: [&str; 4] = ["read", "write", "trim", "mixed"];
+const DIRECTIONS: [&str; 5] = ["read", "write", "trim", "mixed", "sync"];
 /// Job options that become labels, since a job is often rerun under one name with other values for
 /// them.
 const SETTINGS: [&str; 4] = ["rw", "bs", "iodepth", "numjobs"];
@@ -68,7 +68,7 @@ fn parts(report: &Value) -> BTreeMap<Labels, Vec<JobDirection<'_>>> {
     for job in jobs.into_iter().flatten().filter(|job| job["jobname"] != "All clients") {
         let error = job["error"].as_u64().unwrap_or(0);
         let mut used = DIRECTIONS.to_vec();
-        used.retain(|direction| figure(&job[direction]["io_bytes"]) > Some(0.0));
+        used.retain(|direction| work(&job[direction]) > Some(0.0));
         let mut streams: Vec<_> = used.into_iter().map(Some).collect();
         streams.extend((streams.is_empty() && error != 0).then_some(None));
         for direction in streams {
@@ -88,20 +88,22 @@ fn parts(report: &Value) -> BTreeMap<Labels, Vec<JobDirection<'_>>> {
 
 fn merged(mut run: Run, parts: &[JobDirection], output: &mut Output) -> Run {
     let total = |key| parts.iter().map(|part| figure(&part.figures[key])).sum::<Option<f64>>();
-    run.count = total("total_ios").map(|count| count as u64);
+    // Of syncs, only the timings are counted.
+    let timed =
+        parts.iter().filter_map(|part| figure(&part.figures["lat_ns"]["N"])).reduce(|a, b| a + b);
+    run.count = total("total_ios").filter(|count| *count > 0.0).or(timed).map(|count| count as u64);
     run.set(THROUGHPUT, total("iops"));
     let error = parts.iter().find(|part| part.error != 0);
     run.unusable = error.map(|part| format!("fio reported error {}", part.error));
 
     let (mut mean, mut max, mut bins) = (Mean::default(), None, Distribution::default());
     for part in parts {
-        let (latency, scale) = completion(part.figures);
-        if let Some((bytes, value)) =
-            figure(&part.figures["io_bytes"]).zip(figure(&latency["mean"]))
-        {
-            mean.add(bytes, value * scale);
+        let (latency, scale) = latency(part.figures, is_submitted(part.figures));
+        if let Some((work, value)) = work(part.figures).zip(figure(&latency["mean"])) {
+            mean.add(work, value * scale);
         }
         max = figure(&latency["max"]).map(|most| (most * scale).max(max.unwrap_or(0.0))).or(max);
+        let (latency, scale) = with_percentiles(part.figures);
         // Version 2 names its bins by index, not by latency.
         for (nanos, count) in
             latency["bins"].as_object().filter(|_| scale < 1.0).into_iter().flatten()
@@ -112,7 +114,11 @@ fn merged(mut run: Run, parts: &[JobDirection], output: &mut Output) -> Run {
         }
     }
     if let [only] = parts {
-        let (latency, scale) = completion(only.figures);
+        let (latency, scale) = with_percentiles(only.figures);
+        if is_submitted(only.figures) && self::latency(only.figures, true).0["percentile"].is_null()
+        {
+            output.note("its means count submission time, but its percentiles only with --lat_percentiles=1");
+        }
         for (percent, value) in latency["percentile"].as_object().into_iter().flatten() {
             if let Some(percent) = printed(percent).filter(|percent| PERCENTILES.contains(percent))
             {
@@ -129,7 +135,26 @@ fn merged(mut run: Run, parts: &[JobDirection], output: &mut Output) -> Run {
     run
 }
 
-/// The completion latency, and the microseconds in its unit.
-fn completion(figures: &Value) -> (&Value, f64) {
-    figures.get("clat_ns").map_or((&figures["clat"], 1.0), |latency| (latency, 1e-3))
+fn work(figures: &Value) -> Option<f64> {
+    figure(&figures["io_bytes"]).or(figure(&figures["lat_ns"]["N"]))
+}
+
+/// Whether submitting is timed apart from completing, as with an asynchronous engine. It is the
+/// system call, and so what a mitigation slows most.
+fn is_submitted(figures: &Value) -> bool {
+    ["slat_ns", "slat"].iter().any(|key| figure(&figures[key]["mean"]) > Some(0.0))
+}
+
+/// The `total` latency or else that of completion, and the microseconds in its unit. Syncs have only a total.
+fn latency(figures: &Value, total: bool) -> (&Value, f64) {
+    let keys = [("clat_ns", 1e-3), ("clat", 1.0), ("lat_ns", 1e-3), ("lat", 1.0)];
+    let mut found =
+        keys.into_iter().skip(if total { 2 } else { 0 }).map(|(key, scale)| (&figures[key], scale));
+    found.find(|(latency, _)| !latency.is_null()).unwrap_or((&Value::Null, 1.0))
+}
+
+fn with_percentiles(figures: &Value) -> (&Value, f64) {
+    Some(latency(figures, true))
+        .filter(|(total, _)| !total["percentile"].is_null())
+        .unwrap_or(latency(figures, false))
 }

@@ -28,6 +28,7 @@ pub(crate) fn read(text: Text, unit: Option<&str>) -> Result<Output, ParseError>
     let mut log = IntervalLog {
         output: Output::new("the log holds no interval in which anything was timed"),
         given_scale: unit.map(scale).transpose()?,
+        has_end_times: hdr_log::has_end_times(text.head()),
         ..IntervalLog::default()
     };
     text.lines(|number, line| {
@@ -47,6 +48,7 @@ pub(crate) fn read(text: Text, unit: Option<&str>) -> Result<Output, ParseError>
 struct IntervalLog {
     output: Output,
     given_scale: Option<f64>,
+    has_end_times: bool,
     header: Header,
     tags: BTreeMap<Option<String>, Tag>,
     execution: usize,
@@ -105,7 +107,8 @@ impl IntervalLog {
     }
 
     fn row(&mut self, line: &str) -> Option<()> {
-        let (row, mut timings) = (hdr_log::parse(line)?, Distribution::default());
+        let (row, mut timings) =
+            (hdr_log::parse_with(line, self.has_end_times)?, Distribution::default());
         // HdrHistogram reports a percentile as the top of its bucket, and the mean by the middles.
         for bucket in row.buckets {
             timings.add(bucket.highest, bucket.highest, bucket.count, bucket.middle() as f64);

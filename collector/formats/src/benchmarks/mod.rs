@@ -3,9 +3,13 @@
 pub(crate) mod arangobench;
 pub(crate) mod asbench;
 pub(crate) mod fio;
+pub(crate) mod hammerdb;
 pub(crate) mod hlog;
+pub(crate) mod memtier;
 pub(crate) mod pgbench;
+pub(crate) mod redis;
 pub(crate) mod spark;
+pub(crate) mod sysbench;
 pub(crate) mod ycsb;
 
 use crate::Run;

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+use patchwatch_analysis::median;
+use patchwatch_analysis::words::count;
+
 use super::{Sheet, names};
 use crate::error::{ParseError, excerpt};
 use crate::{Cause, DateOrder, Decimal, Role, number, parse_when, when};
@@ -31,18 +34,29 @@ impl<'a> Sheet<'a> {
         let first = grid.column(column).find_map(|text| number::split_unit(text).1);
         let named = names::split_unit(&grid.header[column]).1.or(self.options.unit.as_deref());
         let unit = first.and(named).or(first);
+        let is_signed = grid.is_signed(column);
         let read = |(row, cell): (usize, &str)| {
-            let (text, own) = number::split_unit(cell);
+            let (text, own, scale) = number::split_scaled(cell);
             let factor = own.zip(unit).map_or(Some(1.0), |(own, unit)| number::factor(own, unit));
-            let value = number::parse(text, decimal).zip(factor).map(|(value, by)| value * by);
+            let value =
+                number::parse(text, decimal).zip(factor).map(|(value, by)| value * by * scale);
             match value.filter(|value| value.is_finite()) {
-                Some(value) if value >= 0.0 => Ok(Some(value)),
+                Some(value) if value >= 0.0 || !is_signed => Ok(Some(value)),
                 Some(_) => Err(Cause::Negative(excerpt(cell)).at(grid.line(row))),
                 None if number::is_gap(cell) => Ok(None),
                 None => Err(Cause::BadNumber { text: excerpt(cell), role }.at(grid.line(row))),
             }
         };
-        let values = grid.column(column).enumerate().map(read).collect::<Result<_, _>>()?;
+        let mut values: Vec<_> =
+            grid.column(column).enumerate().map(read).collect::<Result<_, _>>()?;
+        let impossible = drop_impossible(&mut values);
+        self.notes.extend((impossible > 0).then(|| {
+            format!(
+                "left out of {}: {}, negative or from a counter that wrapped",
+                grid.header[column],
+                count(impossible, "impossible value")
+            )
+        }));
         Ok(Numbers { column, values, unit })
     }
 
@@ -53,6 +67,8 @@ impl<'a> Sheet<'a> {
     ) -> Result<Vec<Option<i64>>, ParseError> {
         let rows = 0..self.grid.rows();
         let is_total = |text: &str| TOTALS.iter().any(|word| text.eq_ignore_ascii_case(word));
+        let last = self.grid.cell(self.grid.rows() - 1, 0);
+        self.notes.extend(is_total(last).then(|| format!("the row {last:?} is left out")));
         let Some(column) = self.column(Role::Time) else {
             let time = self.options.time.unwrap_or_default();
             let counts = |row| row + 1 < self.grid.rows() || !is_total(self.grid.cell(row, 0));
@@ -132,4 +148,16 @@ impl<'a> Sheet<'a> {
             }
         }
     }
+}
+
+/// A difference that should be negative comes out just under 2^32 or 2^64 instead. Returns how many
+/// values became gaps.
+fn drop_impossible(values: &mut [Option<f64>]) -> usize {
+    const FAR: f64 = 1000.0;
+    let usual = median(values.iter().flatten().copied()).unwrap_or(0.0);
+    let has_wrapped =
+        |value: f64| value >= 2_f64.powi(63) || (0.99..=1.0).contains(&(value / 2_f64.powi(32)));
+    let is_impossible =
+        |value: &mut f64| *value < 0.0 || has_wrapped(*value) && *value > FAR * usual;
+    values.iter_mut().filter_map(|value| value.take_if(is_impossible)).count()
 }

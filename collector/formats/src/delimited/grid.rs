@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use csv::{ReaderBuilder, StringRecord};
+use patchwatch_analysis::words::count;
 
 use super::names;
 use crate::error::ParseError;
@@ -25,15 +26,24 @@ pub(crate) struct Grid {
     pub(super) columns: Vec<StringRecord>,
     /// The line on which each row starts.
     pub(super) lines: Vec<u64>,
+    /// What was passed over.
+    pub(super) notes: Vec<String>,
 }
 
 impl Grid {
     pub(crate) fn of_csv(mut text: Text, options: &ReadOptions) -> Result<Self, ParseError> {
         let (skipped, delimiter) = find_header(text.head(), options).ok_or(Cause::Empty)?;
         let title: usize = text.head().split_inclusive('\n').take(skipped).map(str::len).sum();
+        let above = text.head()[..title]
+            .lines()
+            .filter(|line| line.contains(char::is_alphanumeric) && !line.starts_with("sep="))
+            .count();
         io::copy(&mut text.by_ref().take(title as u64), &mut io::sink())?;
         let header_line = skipped as u64 + 1;
         let mut grid = Self { delimiter, header_line, ..Self::default() };
+        grid.notes.extend(
+            (above > 0).then(|| format!("passed over {} above the header", count(above, "line"))),
+        );
 
         let mut reader = reader(text, delimiter);
         let mut record = StringRecord::new();
@@ -43,6 +53,57 @@ impl Grid {
             grid.push(&record, reader.position().line().saturating_sub(spanned) + skipped as u64)?;
         }
         Ok(grid)
+    }
+
+    /// Whether a text that starts with `head` is meant as a table, sound or not.
+    pub(crate) fn is_table(head: &str, options: &ReadOptions) -> bool {
+        const ROWS_SEEN: usize = 200;
+        let Some((skipped, delimiter)) = find_header(head, options) else { return true };
+        let title: usize = head.split_inclusive('\n').take(skipped).map(str::len).sum();
+        let mut rows = reader(&head.as_bytes()[title..], delimiter).into_records().flatten();
+        let header = rows.next().unwrap_or_default();
+        let rows =
+            Vec::from_iter(rows.filter(|row| !row.as_slice().trim().is_empty()).take(ROWS_SEEN));
+        let is_figure = |cell: &str| number::is_number(cell.trim()) || number::is_gap(cell.trim());
+        let fitting = rows
+            .iter()
+            .filter(|row| row.len() == header.len() && row.iter().any(is_figure))
+            .count();
+        header.iter().filter(|name| names::role(name).is_some()).count() > 1
+            || 2 * fitting > rows.len()
+    }
+
+    /// For a format whose figures are laid out as a table here, and then read as any other.
+    pub(super) fn with_header(header: &[&str]) -> Self {
+        let columns = vec![StringRecord::new(); header.len()];
+        Self {
+            header: header.iter().map(|name| (*name).into()).collect(),
+            columns,
+            header_line: 1,
+            ..Self::default()
+        }
+    }
+
+    /// `cells` has one for each column.
+    pub(super) fn add_row(&mut self, line: u64, cells: &[&str]) {
+        self.columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push_field(cell));
+        self.lines.push(line);
+    }
+
+    pub(super) fn note(&mut self, text: String) {
+        const MOST_NOTES: usize = 20;
+        if self.notes.len() < MOST_NOTES && !self.notes.contains(&text) {
+            self.notes.push(text);
+        }
+    }
+
+    /// Whether over a tenth of a column is negative, so that those are no stray faults.
+    pub(super) fn is_signed(&self, column: usize) -> bool {
+        10 * self
+            .column(column)
+            .filter(|cell| cell.starts_with('-') && !number::is_gap(cell))
+            .count()
+            > self.rows()
     }
 
     pub(super) fn rows(&self) -> usize {

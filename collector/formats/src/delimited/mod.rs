@@ -1,12 +1,15 @@
 //! Tables: CSV and its relatives, and JSON Lines. A row holds one measurement, or one a column.
 
 mod cells;
+pub(crate) mod cloudwatch;
+mod counters;
 mod grid;
 mod json_lines;
 mod names;
 mod naming;
 mod roles;
 mod runs;
+pub(crate) mod sadf;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -27,7 +30,7 @@ pub(crate) fn read(
         return Err(Cause::Empty.into());
     }
     let roles = roles::assign(grid, options)?;
-    let mut sheet = Sheet { grid, roles: &roles, options, notes: Vec::new() };
+    let mut sheet = Sheet { grid, roles: &roles, options, notes: grid.notes.clone() };
     let mut values = Vec::new();
     for column in (0..roles.len()).filter(|&column| roles[column] == Role::Value) {
         values.push(sheet.numbers(column)?);
@@ -42,11 +45,15 @@ pub(crate) fn read(
     for numbers in &values {
         let mut index: HashMap<Vec<&str>, usize> = HashMap::new();
         for (row, (time, value)) in times.iter().zip(&numbers.values).enumerate() {
-            let Some((time, value)) = time.zip(*value) else { continue };
+            let Some((time, value)) = time.zip(*value) else {
+                table.levels_of_gaps.extend(sheet.text(row, Role::Patch).map(str::to_owned));
+                continue;
+            };
             let key = naming.iter().map(|&column| grid.cell(row, column)).collect();
             let at = *index.entry(key).or_insert(series.len());
             if at == series.len() {
-                let new = sheet.series(row, numbers, values.len() > 1);
+                let (new, is_assumed) = sheet.series(row, numbers, values.len() > 1);
+                table.assumed_directions.extend(is_assumed.then(|| new.metric.clone()));
                 let unit = new.unit.clone().unwrap_or_default();
                 let expected = units.entry(new.metric.clone()).or_insert_with(|| unit.clone());
                 if *expected != unit {
@@ -62,10 +69,21 @@ pub(crate) fn read(
             series[at].1.extend(sheet.column(Role::Run).map(|column| grid.cell(row, column)));
         }
     }
+    if !options.no_counters && sheet.column(Role::Run).is_none() {
+        sheet.convert_counters(&mut series, table)?;
+    }
     if series.is_empty() {
         return Err(Cause::Empty.into());
     }
 
+    let zeros =
+        series.iter().flat_map(|(series, _)| &series.rows).filter(|row| row.value == 0.0).count();
+    sheet.notes.extend((zeros > 0).then(|| {
+        format!(
+            "{} zero, which is a stall in a rate and a gap in a time",
+            if zeros == 1 { "1 value is".into() } else { format!("{zeros} values are") }
+        )
+    }));
     sheet.notes.extend(near_twins(series.iter().map(|(series, _)| series)));
     let file = table.files.len().saturating_sub(1);
     if options.grain == Grain::Undated {
@@ -80,7 +98,7 @@ pub(crate) fn read(
         reading.rows = times.iter().flatten().count();
         reading.gaps =
             values.iter().flat_map(|all| &all.values).filter(|value| value.is_none()).count();
-        reading.notes = sheet.notes;
+        reading.notes.append(&mut sheet.notes);
     }
     Ok(())
 }
@@ -107,8 +125,51 @@ impl Sheet<'_> {
         (0..self.roles.len()).filter(|&column| names(self.roles[column])).collect()
     }
 
-    /// The empty series that a cell belongs to.
-    fn series(&self, row: usize, numbers: &Numbers, is_wide: bool) -> TableSeries {
+    fn convert_counters(
+        &mut self,
+        all: &mut Vec<(TableSeries, Vec<&str>)>,
+        table: &mut Table,
+    ) -> Result<(), ParseError> {
+        let (has_times, mut metrics) =
+            (self.column(Role::Time).is_some(), BTreeMap::<_, Vec<_>>::new());
+        for (series, _) in all.iter_mut() {
+            series.rows.sort_by_key(|row| row.time);
+            metrics.entry(series.metric.clone()).or_default().push(series);
+        }
+        metrics.retain(|_, own| {
+            counters::is_cumulative(own.iter().map(|series| &**series), has_times)
+        });
+        for (metric, own) in metrics {
+            if !has_times {
+                return Err(Cause::Counter(metric).into());
+            }
+            self.notes.push(format!("{metric} only grows, so its rise a second is judged (--no-counters takes it as it is)"));
+            table.assumed_directions.remove(&metric);
+            for series in own {
+                counters::into_rate(series);
+                let known = self
+                    .given_direction(&metric)
+                    .or(self.direction(&series.metric, &series.metric));
+                series.higher_is_better = known.unwrap_or(false);
+                table.assumed_directions.extend(known.is_none().then(|| series.metric.clone()));
+            }
+        }
+        all.retain(|(series, _)| !series.rows.is_empty());
+        Ok(())
+    }
+
+    fn given_direction(&self, metric: &str) -> Option<bool> {
+        let named = self.options.directions.iter().rfind(|(name, _)| is_same_metric(name, metric));
+        named.map(|(_, higher)| *higher)
+    }
+
+    /// Whether higher is better, by a flag or else by `words`.
+    fn direction(&self, metric: &str, words: &str) -> Option<bool> {
+        self.given_direction(metric).or(self.options.higher_is_better).or(names::direction(words))
+    }
+
+    /// The empty series that a cell belongs to, and whether its direction is only the default.
+    fn series(&self, row: usize, numbers: &Numbers, is_wide: bool) -> (TableSeries, bool) {
         let mut series = TableSeries::default();
         for (column, &role) in self.roles.iter().enumerate() {
             let text = self.grid.cell(row, column);
@@ -132,16 +193,13 @@ impl Sheet<'_> {
         let header_unit = header_unit.filter(|_| options.columns_are.is_none());
         let stated = numbers.unit.or(self.text(row, Role::Unit)).or(header_unit);
         series.unit = stated.or(options.unit.as_deref()).map(str::to_owned);
-        let mut directions = options.directions.iter();
-        let named = directions.rfind(|(name, _)| is_same_metric(name, &metric));
-        let direction = named.map(|(_, higher)| *higher).or(options.higher_is_better);
-        series.higher_is_better = direction.unwrap_or_else(|| {
-            let name =
-                if given.is_none() && options.columns_are.is_none() { header } else { &metric };
-            is_rate(&format!("{name} {}", series.unit.as_deref().unwrap_or_default()))
-        });
-        series.metric = metric;
-        series
+        let name = if given.is_none() && options.columns_are.is_none() { header } else { &metric };
+        let known = self
+            .direction(&metric, &format!("{name} {}", series.unit.as_deref().unwrap_or_default()));
+        (
+            TableSeries { metric, higher_is_better: known.unwrap_or(false), ..series },
+            known.is_none(),
+        )
     }
 }
 

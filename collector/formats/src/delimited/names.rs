@@ -35,7 +35,8 @@ const NAMES: [(Role, &str); 12] = [
 
 /// Columns of numbers that say how a benchmark was run, or how much it did, and measure nothing.
 const SETTINGS: &str = "threads clients connections concurrency workers jobs cores cpus vcpus nodes \
-    shards batch batch_size iodepth depth scale size complexity";
+    shards batch batch_size iodepth depth scale size complexity users vusers virtual_users warehouses \
+    tables table_size pipeline";
 const COUNTERS: &str =
     "count samples operations n no nr seq sequence port pid pr year month week second";
 
@@ -105,14 +106,44 @@ pub fn is_same_metric(one: &str, other: &str) -> bool {
 
 /// Whether a metric's name, with any unit, says that it counts work done, so that more is better.
 pub fn is_rate(metric: &str) -> bool {
-    const WORK: &str = "op ops operations req reqs requests queries transactions txn txns tx rows \
-                        reads writes messages msgs bytes kb mb gb kib mib gib mbit gbit";
-    const TROUBLE: [&str; 6] = ["err", "fail", "timeout", "drop", "retr", "slow"];
+    direction(metric) == Some(true)
+}
+
+/// Whether more is better, if a metric's name with any unit says.
+pub(super) fn direction(metric: &str) -> Option<bool> {
+    const RATES: &str = "throughput goodput bandwidth tps qps rps iops eps tpm tpmc nopm qpm qph qphh opm kops mops mbps gbps";
+    const WORK: &str = "op ops operations req reqs requests queries transactions txn txns tx rows calls commits commit \
+                        events records rec docs inserts updates reads writes rd wr io evt messages msg msgs \
+                        b bytes kb mb gb kib mib gib mbit gbit";
+    const TROUBLE: [&str; 9] =
+        ["err", "fail", "timeout", "drop", "retr", "slow", "deadlock", "abort", "miss"];
+    const COSTS: &str = "latency lat duration runtime elapsed time delay lag wait await rtt ns us ms sec seconds s \
+                         cycles cpu busy utilization utilisation cswch p50 p75 p90 p95 p99 p999";
     // Both spellings, since `MiB` would be split as camel case.
     let name = format!("{}_{}", normalise(metric), normalise(&metric.to_lowercase()));
-    let has = |words: &str| name.split('_').any(|word| words.split(' ').any(|known| known == word));
-    let is_trouble = name.split('_').any(|word| TROUBLE.iter().any(|bad| word.starts_with(bad)));
-    !is_trouble && (has("throughput tps qps rps iops") || is_per_second(metric) && has(WORK))
+    let has = |words: &str| {
+        name.split('_').any(|word| words.split_whitespace().any(|known| known == word))
+    };
+    if name.split('_').any(|word| TROUBLE.iter().any(|bad| word.starts_with(bad))) {
+        Some(false)
+    } else if has(RATES) || is_per_time(metric) && has(WORK) {
+        Some(true)
+    } else {
+        (has(COSTS) && !is_per_time(metric) && !has("idle")).then_some(false)
+    }
+}
+
+fn is_per_time(text: &str) -> bool {
+    let name = normalise(&text.replace('/', " per "));
+    is_per_second(text)
+        || ["_per_m", "_per_min", "_per_minute", "_per_hour"].iter().any(|end| name.ends_with(end))
+}
+
+/// Whether a name is that of a total which usually only grows.
+pub(super) fn sounds_cumulative(metric: &str) -> bool {
+    let name = normalise(metric);
+    name.split('_')
+        .any(|word| ["total", "calls", "xact", "blks", "tup", "cumulative"].contains(&word))
 }
 
 fn is_per_second(text: &str) -> bool {
@@ -127,7 +158,16 @@ mod tests {
 
     #[test]
     fn work_per_second_is_a_rate_and_no_duration() {
-        for header in ["MB/s", "req/s", "Transactions/sec", "Read (MiB / s)", "ops_per_sec"] {
+        for header in [
+            "MB/s",
+            "req/s",
+            "Transactions/sec",
+            "Read (MiB / s)",
+            "ops_per_sec",
+            "NOPM",
+            "tpmC",
+            "queries/min",
+        ] {
             assert_eq!((is_rate(header), split_unit(header).1), (true, None), "{header}");
         }
         for header in ["errors/s", "failed requests/s", "Latency (s)", "us/request", "reads_s"] {

@@ -33,6 +33,11 @@ pub(super) fn assign(grid: &Grid, options: &ReadOptions) -> Result<Vec<Role>, Pa
     let needs_time = options.time.is_none() && options.grain != Grain::Undated;
     let mut columns = Columns { grid, roles: vec![None; grid.header.len()] };
     columns.take_flags(options).map_err(|cause| cause.at(grid.header_line))?;
+    for (role, name) in columns.roles.iter_mut().zip(&grid.header) {
+        if options.settings.contains(&names::split_unit(name).0) {
+            role.get_or_insert(Role::Label);
+        }
+    }
     columns.pair_date_and_clock();
     for role in SINGLE {
         let ranked = |column: usize| Some((names::rank(&grid.header[column], role)?, column));
@@ -174,7 +179,7 @@ impl Columns<'_> {
                 Role::Value
             } else if names::is_bookkeeping(name)
                 || self.is_constant(column)
-                || grid.column(column).any(|cell| cell.starts_with('-') && !number::is_gap(cell))
+                || grid.is_signed(column)
             {
                 doubtful.push(column);
                 Role::Ignored

@@ -33,6 +33,16 @@ static FILES: LazyLock<Vec<(Format, String)>> = LazyLock::new(|| {
         (Format::Spark, SPARK_SUMMARY.into()),
         (Format::HdrLog, fixture("ycsb-0.17-READ.hlog")),
         (Format::HdrLog, HISTOSTAT.into()),
+        (Format::Sysbench, SYSBENCH.into()),
+        (Format::RedisBenchmark, REDIS_TEXT.into()),
+        (Format::RedisBenchmark, REDIS_CSV.into()),
+        (Format::Memtier, MEMTIER.into()),
+        (Format::Hammerdb, HAMMERDB.into()),
+        (Format::Hammerdb, HAMMERDB_COUNTER.into()),
+        (Format::Sadf, SADF.into()),
+        (Format::Cloudwatch, CLOUDWATCH_DATA.into()),
+        (Format::Cloudwatch, CLOUDWATCH_STATISTICS.into()),
+        (Format::Csv, GRAFANA.into()),
     ]
 });
 
@@ -102,7 +112,7 @@ fn each_format_is_recognised_however_it_was_saved() {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 1000,
+        cases: 2000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()

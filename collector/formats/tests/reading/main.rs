@@ -5,6 +5,8 @@
 mod benchmarks;
 mod csv;
 mod damaged;
+mod databases;
+mod monitoring;
 mod published;
 mod samples;
 mod tables;
@@ -44,6 +46,15 @@ fn series<'a>(table: &'a Table, stream: Option<&str>, metric: &str) -> &'a Table
         series.metric == metric && series.labels.get("stream").map(String::as_str) == stream
     };
     table.series.iter().find(is_it).unwrap()
+}
+
+fn values(series: &TableSeries) -> Vec<f64> {
+    series.rows.iter().map(|row| row.value).collect()
+}
+
+#[track_caller]
+fn says(table: &Table, words: &str) {
+    assert!(table.files[0].notes.iter().any(|note| note.contains(words)), "{:?}", table.files);
 }
 
 /// Asserts a run's figures, each to within a share of itself.

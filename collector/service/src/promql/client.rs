@@ -242,7 +242,7 @@ impl Prometheus {
             warnings.iter().map(String::as_str).find(|words| !words.starts_with("PromQL "));
         let lacking = lacking.or(reply.is_partial.then_some("a storage node is away"));
         let why = match (status.as_u16(), lacking) {
-            (200, Some(cause)) if self.needs_whole => {
+            (200, Some(cause)) if self.needs_whole || reply.is_partial => {
                 format!("{name} gave a partial answer, which is not stored: {cause}")
             }
             (200, _) if reply.status == "success" => {
@@ -250,7 +250,7 @@ impl Prometheus {
                 return Ok(reply.data.unwrap_or_default());
             }
             (401 | 403, _) => format!(
-                "{name} answered {status}; set PROMETHEUS_TOKEN, or put USER:PASSWORD@ in the URL"
+                "{name} answered {status}; set PROMETHEUS_TOKEN, put USER:PASSWORD@ in the URL, or name a tenant with --header X-Scope-OrgID=NAME"
             ),
             _ if !reply.error.is_empty() => format!("Prometheus refused it: {}", reply.error),
             (429 | 500.., _) => {

@@ -1,9 +1,11 @@
 //! What `compare` finds, as a person reads it.
 
+use std::collections::BTreeSet;
+
 use patchwatch_analysis::{CaseChange, Comparison, Labels, RunChange, UnmatchedCase, Verdict};
 use patchwatch_formats::Table;
 
-use super::files::file_lines;
+use super::files::{file_lines, metric_lines};
 use super::style::Style;
 use crate::render::words;
 
@@ -21,6 +23,10 @@ pub(crate) fn comparison_report(
     let mut blocks = vec![
         style.list("before", &file_lines(&before.files)),
         style.list("after", &file_lines(&after.files)),
+        style.list(
+            "compared",
+            &Vec::from_iter(metric_lines(before).into_iter().chain([cases_line(comparisons)])),
+        ),
     ];
     for cohort in comparisons.chunk_by(|a, b| a.cohort == b.cohort) {
         let title: Vec<_> = cohort[0].cohort.values().map(String::as_str).collect();
@@ -59,6 +65,15 @@ pub(crate) fn comparison_report(
     blocks.join("\n")
 }
 
+fn cases_line(comparisons: &[Comparison]) -> String {
+    let labels = comparisons.iter().flat_map(|one| &one.cases).flat_map(|case| case.labels.keys());
+    let names = Vec::from_iter(labels.collect::<BTreeSet<_>>());
+    match names.len() {
+        0 => "nothing names a test case, so all runs are of one (see --label-column)".into(),
+        all => format!("a test case is named by: {}", words::list(&names, all, all)),
+    }
+}
+
 /// Whether every case has a label, which then names none of them.
 type IsShared<'a> = &'a dyn Fn(&str, &String) -> bool;
 
@@ -73,6 +88,11 @@ fn rows(comparison: &Comparison, is_shared: IsShared) -> Vec<[String; 8]> {
     let whole = (cases.len() > 1)
         .then(|| (format!("geometric mean of {}", comparison.cases_combined), &comparison.change));
     let cases = cases.into_iter().map(|case| (name(&case.labels, is_shared), &case.change));
+    let assumption = if comparison.direction_assumed {
+        format!("; {}", words::assumed_direction(&comparison.metric))
+    } else {
+        String::new()
+    };
     let row = |(name, change): (String, &RunChange)| {
         let unit = comparison.unit.as_deref();
         [
@@ -83,7 +103,7 @@ fn rows(comparison: &Comparison, is_shared: IsShared) -> Vec<[String; 8]> {
             words::precise(change.after, unit),
             words::percent(change.change_pct),
             change.interval_pct.map(words::interval).unwrap_or_default(),
-            format!("{} / {}", change.runs_before, change.runs_after),
+            format!("{} / {}{assumption}", change.runs_before, change.runs_after),
         ]
     };
     whole.into_iter().chain(cases).map(row).collect()

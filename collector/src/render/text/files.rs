@@ -15,36 +15,47 @@ const MOST_STEPS: usize = 12;
 
 const MOST_FILES: usize = 8;
 
-/// How each file was read, and which direction counts as worse.
 pub(crate) fn reading_summary(table: &Table, style: Style) -> String {
+    style.list(&format!("read {} series", table.series.len()), &reading_lines(table))
+}
+
+/// How each file was read, and which direction counts as worse.
+pub(crate) fn reading_lines(table: &Table) -> Vec<String> {
     let mut lines = file_lines(&table.files);
     if let [_] = table.files[..] {
         lines.extend(
             table.runs.iter().filter(|run| run.count.is_some()).take(MOST_FILES).map(run_line),
         );
     }
-    let metrics = table.series.iter().map(|series| {
-        let unit = series.unit.as_ref().map(|unit| format!(" ({unit})")).unwrap_or_default();
-        let direction = if series.higher_is_better { "better" } else { "worse" };
-        format!("{}{unit}: higher is {direction}", series.metric)
-    });
-    lines.extend(metrics.collect::<BTreeSet<_>>());
-    style.list(&format!("read {} series", table.series.len()), &lines)
+    lines.extend(metric_lines(table));
+    lines
+}
+
+/// Each metric's unit and direction.
+pub(super) fn metric_lines(table: &Table) -> BTreeSet<String> {
+    let of_series = table.series.iter().map(|one| (&one.metric, &one.unit, one.higher_is_better));
+    let of_runs = table.results.iter().map(|one| (&one.metric, &one.unit, one.higher_is_better));
+    let line = |(metric, unit, higher_is_better): (&String, &Option<String>, bool)| {
+        let direction = match higher_is_better {
+            _ if table.assumed_directions.contains(metric) => words::assumed_direction(metric),
+            true => "higher is better".into(),
+            false => "higher is worse".into(),
+        };
+        format!("{metric} ({}): {direction}", unit.as_deref().unwrap_or("no unit stated"))
+    };
+    of_series.chain(of_runs).collect::<BTreeSet<_>>().into_iter().map(line).collect()
 }
 
 pub(crate) fn findings(
     table: &Table,
-    impacts: &[Impact],
+    (impacts, no_verdict): (&[Impact], Option<String>),
     (found, fleet_steps): (&[SeriesStep], &[CohortStep]),
     style: Style,
 ) -> String {
     let mut blocks = vec![reading_summary(table, style)];
-    blocks.push(if impacts.is_empty() {
-        "No rollout to judge: give a date with --patch-at, or a `patch` column that changes.\n"
-            .into()
-    } else {
-        impacts_table(impacts, style)
-    });
+    blocks.push(
+        no_verdict.map_or_else(|| impacts_table(impacts, style), |why| style.escape(&why) + "\n"),
+    );
     if !fleet_steps.is_empty() {
         let lines: Vec<_> = fleet_steps.iter().map(fleet_line).collect();
         blocks.push(style.list("unexplained fleet-wide change (a hypervisor patch?)", &lines));

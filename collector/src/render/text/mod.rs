@@ -9,7 +9,7 @@ mod style;
 mod verdicts;
 
 pub(crate) use self::comparison::comparison_report;
-pub(crate) use self::files::{findings, reading_summary};
+pub(crate) use self::files::{findings, reading_lines, reading_summary};
 pub(crate) use self::gate::gate;
 pub(crate) use self::plan::{inventory, plan};
 pub(crate) use self::report::report;

@@ -38,7 +38,12 @@ fn row(impact: &Impact) -> [String; 6] {
         ),
         impact.change_pct.map(words::percent).unwrap_or_default(),
         impact.interval_pct.map(words::interval).unwrap_or_default(),
-        words::basis(impact),
+        [words::basis(impact)]
+            .into_iter()
+            .chain(impact.direction_assumed.then(|| words::assumed_direction(&impact.metric)))
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join("; "),
     ]
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use patchwatch_analysis::{LATENCY_MEAN, THROUGHPUT};
+use patchwatch_analysis::{LATENCY_MEAN, THROUGHPUT, median};
 
 use super::EPOCH_SECONDS;
 use crate::Run;
@@ -16,6 +16,10 @@ use crate::text::Text;
 /// Transactions are gathered by the second, and by ever longer windows once there are too many.
 const WINDOW_SECONDS: [i64; 6] = [1, 10, 60, 600, 3600, 86_400];
 const MOST_WINDOWS: usize = 1000;
+/// A log whose transactions each stand for more than this was written with `--sampling-rate`.
+const SAMPLED: f64 = 1.02;
+/// A first or last aggregate with less than this share of the usual count is partial.
+const WHOLE: f64 = 0.9;
 
 const FAILURES: [&str; 4] = ["skipped", "failed", "serialization", "deadlock"];
 /// The columns of an aggregate row that count skipped and failed transactions, since version 15.
@@ -35,6 +39,8 @@ pub(crate) struct PgbenchLog {
     span: Option<(i64, i64)>,
     failed: u64,
     rows: usize,
+    /// The lowest and highest number that each client gave a transaction. They show what sampling left out.
+    numbers: BTreeMap<u32, (u32, u32)>,
 }
 
 #[derive(Default)]
@@ -78,6 +84,10 @@ impl PgbenchLog {
 
     pub(crate) fn merge(&mut self, other: &Self) {
         self.failed = self.failed.saturating_add(other.failed);
+        for (&client, &(lowest, highest)) in &other.numbers {
+            self.number(client, lowest);
+            self.number(client, highest);
+        }
         other.span.into_iter().for_each(|(start, end)| self.cover(start, end));
         self.coarsen(self.coarseness.max(other.coarseness));
         other.windows.iter().for_each(|(second, window)| self.window(*second).merge(window));
@@ -94,19 +104,41 @@ impl PgbenchLog {
             last += seconds * 1_000_000;
         }
         let (mut run, mut all) = (Run::of_stream(None), Window::default());
+        let (weight, partial) = (self.weight(), self.partial_rows());
+        let (mut counted, mut micros, mut previous) = (0.0, last - first, None::<i64>);
         for (second, window) in &self.windows {
             let (start, end) =
                 (first.max(second * 1_000_000), last.min((second + seconds) * 1_000_000));
             let mut figures = window.timings.brief(1.0);
             figures.extend(self.is_aggregate.then(|| (LATENCY_MEAN, window.mean())));
-            figures.push((THROUGHPUT, window.count as f64 * 1e6 / (end - start) as f64));
+            if partial.contains(second) {
+                micros -= end - start;
+            } else {
+                counted += weight * window.count as f64;
+                figures
+                    .push((THROUGHPUT, weight * window.count as f64 * 1e6 / (end - start) as f64));
+            }
+            // A stall writes no row.
+            let stalled = previous
+                .replace(*second)
+                .filter(|_| !self.is_aggregate)
+                .map_or(0..0, |before| before + seconds..*second);
+            for silent in stalled.step_by(seconds.max(1) as usize).take(MOST_WINDOWS) {
+                run.push(silent * 1000, seconds * 1000, vec![(THROUGHPUT, 0.0)]);
+            }
             run.push(start / 1000, (end - start) / 1000, figures);
             all.merge(window);
         }
         run.figures = all.timings.full(1.0);
         run.set(LATENCY_MEAN, all.mean());
         run.set(LATENCY_MAX, all.max);
-        run.set(THROUGHPUT, all.count as f64 * 1e6 / (last - first) as f64);
+        run.set(THROUGHPUT, counted * 1e6 / micros as f64);
+        if weight > 1.0 {
+            output.note(&format!("it samples about one transaction in {weight:.1}, by their numbers, and its rate is scaled up"));
+        }
+        if !partial.is_empty() {
+            output.note("its first or last interval is partial, and is left out of its rate");
+        }
         run.count = Some(all.count);
         run.fail(self.failed, self.failed.saturating_add(all.count));
         output.runs.push(run);
@@ -136,8 +168,8 @@ impl PgbenchLog {
             return Some(());
         }
         // The columns that may follow are lag and retries. The latency already includes both.
-        let [client, _, latency, _, second, micros, ..] = cells[..] else { return None };
-        client.parse::<u32>().ok()?;
+        let [client, number, latency, _, second, micros, ..] = cells[..] else { return None };
+        self.number(client.parse().ok()?, number.parse().unwrap_or(0));
         let second = epoch(second)?;
         let end =
             second * 1_000_000 + i64::from(micros.parse::<u32>().ok().filter(|n| *n < 1_000_000)?);
@@ -157,6 +189,34 @@ impl PgbenchLog {
             self.coarsen(self.coarseness + 1);
         }
         Some(())
+    }
+
+    fn number(&mut self, client: u32, number: u32) {
+        let (lowest, highest) = self.numbers.entry(client).or_insert((number, number));
+        (*lowest, *highest) = (number.min(*lowest), number.max(*highest));
+    }
+
+    /// How many transactions each one in the log stands for.
+    fn weight(&self) -> f64 {
+        let logged = self.windows.values().map(|window| window.count as f64).sum::<f64>()
+            + self.failed as f64;
+        let numbered: f64 =
+            self.numbers.values().map(|(lowest, highest)| f64::from(highest - lowest)).sum();
+        Some(numbered / (logged - self.numbers.len() as f64))
+            .filter(|weight| (SAMPLED..1e9).contains(weight))
+            .unwrap_or(1.0)
+    }
+
+    /// Aggregate rows at either end that hold clearly less than the usual one, since the run began
+    /// or ended inside them.
+    fn partial_rows(&self) -> Vec<i64> {
+        let usual = median(self.windows.values().map(|window| window.count as f64)).unwrap_or(0.0);
+        let ends =
+            [self.windows.first_key_value(), self.windows.last_key_value()].into_iter().flatten();
+        let partial = ends.filter(|(_, window)| {
+            self.is_aggregate && self.windows.len() > 2 && (window.count as f64) < WHOLE * usual
+        });
+        partial.map(|(second, _)| *second).collect()
     }
 
     fn cover(&mut self, start: i64, end: i64) {

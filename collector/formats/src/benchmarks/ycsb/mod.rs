@@ -19,6 +19,7 @@ const OVERALL: &str = "OVERALL";
 
 pub(crate) fn claims(line: &str) -> bool {
     line.starts_with("YCSB Client")
+        || line.contains(" latency raw data: op,")
         || summary::split(line).is_some_and(|(name, key, _)| name == OVERALL || key == "Operations")
         || Status::parse(line).is_some()
 }
@@ -49,6 +50,11 @@ pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
             output.rows += 1;
         } else if let Some(status) = status {
             execution.take_status(&status);
+            output.rows += 1;
+        } else if let Some((name, micros)) =
+            summary::raw_timing(line).filter(|(name, _)| is_measured(name))
+        {
+            execution.sections.entry(name.to_owned()).or_default().raw.record(micros);
             output.rows += 1;
         } else if let Some(command) = command {
             execution.workload = workload(command);

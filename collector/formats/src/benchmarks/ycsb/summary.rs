@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use patchwatch_analysis::{LATENCY_MEAN, THROUGHPUT};
 
 use crate::Run;
+use crate::distribution::Distribution;
 use crate::number::{micros_in, printed};
 use crate::run::{LATENCY_MAX, RunInterval, percentile_name};
 
@@ -12,6 +13,8 @@ use crate::run::{LATENCY_MAX, RunInterval, percentile_name};
 #[derive(Default)]
 pub(super) struct Section {
     pub(super) rounds_percentiles: bool,
+    /// Single timings, which `measurementtype=raw` prints.
+    pub(super) raw: Distribution,
     operations: Option<u64>,
     /// In microseconds.
     figures: BTreeMap<String, f64>,
@@ -29,6 +32,13 @@ pub(super) fn split(line: &str) -> Option<(&str, &str, &str)> {
     let (section, rest) = line.strip_prefix('[')?.split_once("],")?;
     let (name, value) = rest.split_once(',')?;
     (!section.contains(' ')).then(|| (section, name.trim(), value.trim()))
+}
+
+/// The operation and the microseconds of a line such as `READ,1514937600000,412`.
+pub(super) fn raw_timing(line: &str) -> Option<(&str, u64)> {
+    let (name, rest) = line.split_once(',')?;
+    let (time, micros) = rest.split_once(',')?;
+    time.parse::<u64>().ok().and(micros.parse().ok()).map(|micros| (name, micros))
 }
 
 impl Section {
@@ -64,6 +74,12 @@ impl Section {
                     set(LATENCY_MEAN, scale?)?;
                     self.scale = scale?;
                 }
+                // These three are of `measurementtype=raw`.
+                "Average" => set(LATENCY_MEAN, 1.0)?,
+                "Max" => set(LATENCY_MAX, 1.0)?,
+                _ if let Some(percent) = what.strip_prefix('p').and_then(printed) => {
+                    set(&percentile_name(percent), 1.0)?
+                }
                 _ if what.starts_with('>') => self.has_buckets = true,
                 _ => self.numbered.extend(what.parse().ok().zip(value)),
             }
@@ -73,8 +89,9 @@ impl Section {
 
     /// The summary's figures replace those added up from the status lines.
     pub(super) fn fill(&self, run: &mut Run) {
-        run.figures.extend(self.figures.clone());
-        run.count = self.operations.or(run.count);
+        run.figures.extend(self.raw.full(1.0).into_iter().chain(self.figures.clone()));
+        run.count =
+            self.operations.or(Some(self.raw.count()).filter(|count| *count > 0)).or(run.count);
         run.fail(self.failed, self.returned);
         if run.intervals.is_empty() && !self.has_buckets {
             run.intervals.extend(self.numbered.iter().map(|&(offset, mean)| RunInterval {

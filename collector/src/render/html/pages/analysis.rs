@@ -1,5 +1,7 @@
 //! What `analyze` finds in files, as one self-contained page.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 use patchwatch_analysis::{Dataset, Impact, SeriesStep, Verdict, worst_first};
 use patchwatch_service::labels;
@@ -12,11 +14,12 @@ use crate::render::html::frame::HtmlPage;
 use crate::render::html::widgets;
 use crate::render::words;
 
-/// `rollouts` holds the cohorts of each rollout, none of them empty.
+/// `rollouts` holds the cohorts of each rollout, none of them empty. `read` says how the files were read.
 pub(crate) fn page(
     dataset: &Dataset,
     rollouts: &[Vec<CohortDetail>],
     found: &[SeriesStep],
+    (read, no_verdict): (&[String], Option<&str>),
 ) -> String {
     let points = dataset.series.iter().map(|series| series.points.len()).sum();
     let is_simulated = dataset.series.iter().any(|series| labels::is_simulated(&series.labels));
@@ -27,11 +30,10 @@ pub(crate) fn page(
             h1 { "Analysis" (widgets::simulated(is_simulated)) }
             p.quiet { (words::grouped(dataset.series.len())) " series · " (words::count(points, "point")) }
         } }
-        @if rollouts.is_empty() {
-            section.card { (widgets::empty("No rollout to judge: give a date with --patch-at, or a patch column that changes.")) }
-        }
+        @if let Some(why) = no_verdict { section.card { (widgets::empty(why)) } }
         @for cohorts in rollouts { (rollout(cohorts, details, is_simulated)) }
         (steps::section(found, &dataset.series))
+        section.card { h2 { "How the files were read" } ul { @for line in read { li { (line) } } } }
     };
     HtmlPage { title: "Analysis".into(), body }.into_file()
 }
@@ -43,6 +45,11 @@ fn rollout(cohorts: &[CohortDetail], details: usize, is_simulated: bool) -> Mark
     let listed = &sorted[..sorted.len().min(COHORTS_IN_A_FILE)];
     let has = |verdict| sorted.iter().any(|impact| impact.verdict == verdict);
     let is_open = has(Verdict::Inconclusive) || has(Verdict::InsufficientData);
+    let assumed: BTreeSet<_> = impacts
+        .iter()
+        .filter(|impact| impact.direction_assumed)
+        .map(|impact| &impact.metric)
+        .collect();
     let class = if has(Verdict::Regression) {
         "fail"
     } else if is_open {
@@ -54,6 +61,7 @@ fn rollout(cohorts: &[CohortDetail], details: usize, is_simulated: bool) -> Mark
         section.answer.(class) { div {
             p.crumbs { "Rollout " (impacts[0].rollout) }
             h2 { (verdicts::summary(&sorted)) }
+            @for metric in assumed { p { "For " (metric) ", " (words::assumed_direction(metric)) "." } }
         } }
         section.card { (verdicts::table(listed, is_simulated, None, |_| None)) (widgets::more(sorted.len(), listed.len())) }
         @for cohort in sorted.iter().take(details).filter_map(detail) {

@@ -1,0 +1,114 @@
+//! HammerDB's output for TPROC-C and TPROC-H, and the log of its transaction counter.
+
+use std::collections::BTreeMap;
+
+use patchwatch_analysis::label;
+
+use super::{Mean, Output, between};
+use crate::error::ParseError;
+use crate::number::printed;
+use crate::run::{NOPM, RUNTIME, TPM};
+use crate::text::Text;
+use crate::{Run, parse_when};
+
+const RESULT: &str = "System achieved ";
+const COUNTER_LOG: &str = "Hammerdb Transaction Counter Log";
+
+pub(crate) fn claims(line: &str) -> bool {
+    [COUNTER_LOG, "HammerDB CLI v", "Hammerdb Log @", "Vuser 1:"]
+        .iter()
+        .any(|start| line.starts_with(start))
+        || line.contains("TEST RESULT") && line.contains(RESULT)
+        || line.contains(" tpm @ ")
+}
+
+pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
+    let output =
+        Output::new("HammerDB printed no TEST RESULT; run the timed driver script to its end");
+    let mut log = Log { output, ..Log::default() };
+    text.lines(|number, line| {
+        log.take(line)
+            .ok_or_else(|| ParseError::bad_line(number, line, "a whole line of HammerDB's"))
+    })?;
+    log.end_counter();
+    Ok(log.output)
+}
+
+#[derive(Default)]
+struct Log {
+    output: Output,
+    /// As last announced.
+    users: Option<String>,
+    /// How often each test case has come.
+    seen: BTreeMap<String, usize>,
+    /// The counter's readings so far, their mean, and the time of the last.
+    counter: (Run, Mean, Option<i64>),
+}
+
+impl Log {
+    fn take(&mut self, line: &str) -> Option<()> {
+        if let Some((_, result)) = line.split_once(RESULT) {
+            // `8153 NOPM from 24772 MySQL TPM`, or before 4.0, `24772 MySQL TPM at 8153 NOPM`.
+            let before = |unit: &str| result.split_once(unit)?.0.rsplit(' ').find_map(printed);
+            let (orders, transactions) = (before(" NOPM")?, before(" TPM")?);
+            let run = self.begin(None);
+            run.set(NOPM, orders);
+            run.set(TPM, transactions);
+            run.is_stalled = orders == 0.0;
+        } else if let Some((query, seconds)) =
+            between(line, ":query ", " seconds").and_then(|text| text.split_once(" completed in "))
+        {
+            self.begin(Some(format!("query {query}"))).set(RUNTIME, printed(seconds)?);
+        } else if let Some((start, _)) = line.split_once(" Active Virtual Users configured") {
+            self.users = start.rsplit(':').next().map(|count| count.trim().into());
+        } else if let Some((rate, time)) = line.split_once(" tpm @ ") {
+            self.take_reading(printed(rate.split(' ').next()?)?, time)?;
+        } else if line.starts_with(COUNTER_LOG) {
+            self.end_counter();
+        } else if line.contains("FINISHED FAILED") {
+            self.output.note("some virtual users failed, so the load was lighter than configured");
+        } else if line.contains(">>>>> PROC") || line.contains("|PERCENTILES") {
+            self.output.note("its time profile is left out");
+        }
+        Some(())
+    }
+
+    fn begin(&mut self, query: Option<String>) -> &mut Run {
+        let execution = *self
+            .seen
+            .entry(format!("{query:?} {:?}", self.users))
+            .and_modify(|count| *count += 1)
+            .or_default();
+        let mut run = Run { execution, unit: Some("s"), ..Run::default() };
+        run.label(label::WORKLOAD, query);
+        run.label("vusers", self.users.clone());
+        self.output.rows += 1;
+        self.output.runs.push_mut(run)
+    }
+
+    /// Each reading is of the time since the last, so the first is always zero. `time` is as `date` prints it.
+    fn take_reading(&mut self, rate: f64, time: &str) -> Option<()> {
+        let mut words = Vec::from_iter(time.split_whitespace());
+        if parse_when(time, None).is_err() && words.len() == 6 {
+            words.remove(4);
+            self.output.note("its time zone is ambiguous, so its times are taken as UTC");
+        }
+        let (end, (run, mean, last)) =
+            (parse_when(&words.join(" "), None).ok()?.time, &mut self.counter);
+        if let Some(start) = last.replace(end).filter(|start| *start < end) {
+            run.push(start, end - start, vec![(TPM, rate)]);
+            mean.add((end - start) as f64, rate);
+            self.output.rows += 1;
+        }
+        Some(())
+    }
+
+    fn end_counter(&mut self) {
+        let (mut run, mean, _) = std::mem::take(&mut self.counter);
+        if let Some(mean) = mean.get() {
+            self.output.note("the counter also ran through ramp-up and any idle time");
+            run.set(TPM, mean);
+            self.output.runs.push(Run { execution: self.output.runs.len(), ..run });
+        }
+    }
+}
