@@ -55,7 +55,11 @@ pub(super) fn percent(change: f64) -> String {
 
 pub(super) fn interval([low, high]: [f64; 2]) -> String {
     // With two runs a side, an interval can reach absurdly far.
-    format!("{} to {}", signed(low), if high < 1e4 || low >= 1e4 { signed(high) } else { "over +10000".into() })
+    format!(
+        "{} to {}",
+        signed(low),
+        if high < 1e4 || low >= 1e4 { signed(high) } else { "over +10000".into() }
+    )
 }
 
 fn signed(value: f64) -> String {

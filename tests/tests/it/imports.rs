@@ -100,7 +100,9 @@ fn a_mark_judges_imported_history_as_patch_at_does_and_a_bad_file_imports_nothin
         .cli(&["mark", "2018-01-06", "--at", "2018-01-06"])
         .ends(0, "no host or imported series matches it yet");
     collector.cli(&["import", &file]).ok();
-    let offline = collector.cli(&["analyze", &file, "--patch-at", "2018-01-06", "--lower-is-better", "--json"]).json();
+    let offline = collector
+        .cli(&["analyze", &file, "--patch-at", "2018-01-06", "--lower-is-better", "--json"])
+        .json();
     assert_eq!(offline["impacts"][0]["verdict"], "regression");
     assert_eq!(collector.cli(&["report", "--json"]).json()["impacts"], offline["impacts"]);
 }

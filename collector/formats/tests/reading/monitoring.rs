@@ -88,7 +88,10 @@ fn what_is_no_table_is_refused_with_the_list_and_by_name_where_it_can_be() {
             r#"{"context": {"mhz_per_cpu": 2700}, "benchmarks": [{"real_time": 3}]}"#,
             "Google Benchmark",
         ),
-        ("BenchmarkA\t9\t4 ns/op\nBenchmarkA\t9\t5 ns/op\nBenchmarkB\t9\t6 ns/op\n", "Go's benchmarks"),
+        (
+            "BenchmarkA\t9\t4 ns/op\nBenchmarkA\t9\t5 ns/op\nBenchmarkB\t9\t6 ns/op\n",
+            "Go's benchmarks",
+        ),
         (r#"[{"jmhVersion": "1.29", "threads": 1}]"#, "JMH"),
         (r#"{"cpus": 4, "runs": [{"seconds": 3}]}"#, "nested array \"runs\""),
         ("Dear all,\n\nthe patch is out, and it is slow.\nBye\n", "it is no table"),
