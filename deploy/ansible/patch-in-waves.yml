@@ -29,7 +29,8 @@
     wave_host: "{{ patchwatch_host | default(inventory_hostname) }}"
     # Declare each host's patch time, for a patch that changes no fingerprint.
     wave_mark: "{{ patchwatch_mark | default(false) }}"
-    wave_max_change: "{{ patchwatch_max_change | default(5) }}"
+    # It overrides the collector's stored policy, and any acceptance.
+    wave_limit: "{{ ['--max-change=' ~ patchwatch_max_change] if patchwatch_max_change is defined else [] }}"
     wave_wait: "{{ patchwatch_wait | default('12h') }}"
     # The rollouts of this wave's hosts and of the earlier waves'.
     wave_rollouts: >-
@@ -103,6 +104,6 @@
         - name: Wait for the gate
           ansible.builtin.command:
             argv: >-
-              {{ [wave_program, 'gate', '--max-change=' ~ wave_max_change, '--wait=' ~ wave_wait, '--'] + wave_rollouts }}
+              {{ [wave_program, 'gate'] + wave_limit + ['--wait=' ~ wave_wait, '--'] + wave_rollouts }}
           changed_when: false
           run_once: true

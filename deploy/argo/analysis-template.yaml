@@ -22,8 +22,9 @@ spec:
       value: 'false'
     - name: collector
       value: http://patchwatch:7741
+    # Empty for the collector's stored policy. A number overrides that, and any acceptance.
     - name: max-change
-      value: '5'
+      value: ''
     - name: token
       valueFrom:
         secretKeyRef:

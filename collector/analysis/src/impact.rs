@@ -177,6 +177,42 @@ impl Impact {
         }
     }
 
+    /// The same cohort and hosts, with the figures of another line of its breakdown.
+    pub fn with_headline(&self, part: &Part) -> Self {
+        let Part { metric, stream, role, unit, .. } = part.clone();
+        let Part {
+            verdict,
+            change_pct,
+            interval_pct,
+            before,
+            after,
+            higher_is_better,
+            uncontrolled,
+            ..
+        } = *part;
+        let Self { rollout, cohort, instance_type, patched_hosts, control_hosts, .. } = self;
+        Self {
+            metric,
+            stream,
+            role,
+            unit,
+            verdict,
+            change_pct,
+            interval_pct,
+            before,
+            after,
+            higher_is_better,
+            uncontrolled,
+            rollout: rollout.clone(),
+            cohort: cohort.clone(),
+            instance_type: instance_type.clone(),
+            patched_hosts: patched_hosts.clone(),
+            control_hosts: control_hosts.clone(),
+            breakdown: vec![part.clone()],
+            ..Self::default()
+        }
+    }
+
     pub fn cohort_name(&self) -> String {
         cohort_name(&self.cohort)
     }

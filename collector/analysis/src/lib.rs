@@ -38,7 +38,10 @@ pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use functions::{
     Family, FlameFrame, FunctionCost, FunctionCosts, HostBlocks, dearer_functions, folded_stacks,
 };
-pub use gate::{Check, CheckName, Checklist, Decision, Gate, Limits};
+pub use gate::{
+    AllowedCost, Check, CheckName, Checklist, Decision, Gate, Limits, Payer, USUAL_COST_PCT,
+    latency_us,
+};
 pub use health::{CPU_LIMIT_PCT, Health, RestartLog, Symptom, Symptoms, Timing};
 pub use impact::{Impact, Outlier, Part, PartKind, Pooled, Shape, Verdict, cohort_name};
 pub use judge::{

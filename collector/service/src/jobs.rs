@@ -22,6 +22,7 @@ pub fn start(service: &Service) -> Result<JoinSet<()>> {
     });
     jobs.repeat("verdicts", async |service| rollouts::judge_next(&service).await);
     jobs.repeat("alerts", async |service| alerts::reconcile(&service).await);
+    jobs.repeat("gates", async |service| alerts::watch_gates(&service).await);
     // Two, so that a long history or a slow Prometheus does not make the other follows stale.
     for _ in 0..2 {
         jobs.repeat("follows", async |service| follows::follow_next(&service).await);

@@ -33,6 +33,16 @@ pub(crate) fn check_selector(selector: &Labels) -> Result<()> {
     Ok(())
 }
 
+/// "role=db, team=a".
+pub fn in_words(labels: &Labels) -> String {
+    Vec::from_iter(labels.iter().map(|(name, value)| format!("{name}={value}"))).join(", ")
+}
+
+/// " where role=db", or nothing for a selector of all hosts.
+pub fn narrowing(selector: &Labels) -> String {
+    if selector.is_empty() { String::new() } else { format!(" where {}", in_words(selector)) }
+}
+
 /// Whether `labels` has every label of `selector`.
 pub(crate) fn matches(labels: &Labels, selector: &Labels) -> bool {
     selector.iter().all(|(name, value)| labels.get(name) == Some(value))

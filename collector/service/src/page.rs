@@ -36,6 +36,11 @@ const DEFAULT_ITEMS: u32 = 100;
 const MOST_ITEMS: u32 = 1000;
 
 impl PageQuery {
+    /// The page that is asked for, of a list that was computed whole.
+    pub fn slice<T>(&self, all: Vec<T>) -> Result<Page<T>> {
+        Ok(self.paging()?.slice(all))
+    }
+
     pub(crate) fn paging<K: FromStr + ToString>(&self) -> Result<Paging<K>> {
         Paging::new(self.limit, self.cursor.as_deref())
     }

@@ -31,6 +31,8 @@ pub struct Settings {
     pub max_hosts: i64,
     /// The price of an hour of each instance type.
     pub prices: BTreeMap<String, f64>,
+    /// Where people reach the dashboard, with no slash at its end.
+    pub public_url: String,
 }
 
 /// Whether a job left work undone, and should run again at once.
@@ -61,6 +63,10 @@ impl Service {
             merges: Arc::new(Semaphore::new(CONCURRENT_MERGES)),
             imports: Arc::new(Semaphore::new(1)),
         })
+    }
+
+    pub fn public_url(&self) -> &str {
+        &self.settings.public_url
     }
 
     /// Succeeds while the database answers.

@@ -91,7 +91,7 @@ pub(super) async fn api(args: ApiArgs) -> anyhow::Result<()> {
 }
 
 pub(super) async fn list(args: &ClientArgs, route: &str) -> anyhow::Result<()> {
-    print_json(&args.connect()?.list::<Value>(route).await?)
+    print_json(&args.connect()?.list::<Value>(&[route]).await?)
 }
 
 pub(super) async fn delete(args: &ClientArgs, route: &str, id: u64) -> anyhow::Result<()> {

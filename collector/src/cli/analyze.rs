@@ -150,8 +150,7 @@ fn in_detail(dataset: &Dataset, options: &Options) -> Vec<Vec<CohortDetail>> {
             impact,
             series,
             events: events.clone(),
-            distribution: None,
-            stacks: Vec::new(),
+            ..CohortDetail::default()
         };
         judge_with_series(dataset, id, options).into_iter().map(detail).collect::<Vec<_>>()
     };

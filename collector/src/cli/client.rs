@@ -133,7 +133,10 @@ impl Client {
     }
 
     /// Every item of a list, over all its pages.
-    pub(super) async fn list<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>, CallError> {
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        route: &[&str],
+    ) -> Result<Vec<T>, CallError> {
         #[derive(serde::Deserialize)]
         struct ListPage<T> {
             items: Vec<T>,
@@ -141,7 +144,7 @@ impl Client {
         }
         let (mut all, mut cursor) = (Vec::new(), None);
         loop {
-            let request = self.request(Method::GET, &[route]).query(&[("cursor", cursor)]);
+            let request = self.request(Method::GET, route).query(&[("cursor", cursor)]);
             let page: ListPage<T> = self.call(request).await?;
             all.extend(page.items);
             cursor = page.next;
@@ -154,8 +157,8 @@ impl Client {
     /// The id of the one real rollout in progress, if there is any. In a collector that knows only
     /// imported history, that history stands in for it.
     pub(super) async fn rollout_in_progress(&self) -> anyhow::Result<Option<String>> {
-        let mut rollouts = self.list::<Rollout>("rollouts").await?;
-        rollouts.retain(|rollout| !rollout.simulated);
+        let mut rollouts = self.list::<Rollout>(&["rollouts"]).await?;
+        rollouts.retain(|rollout| !rollout.simulated && rollout.dismissed.is_none());
         if !rollouts.iter().all(|rollout| rollout.historical) {
             rollouts.retain(|rollout| rollout.in_progress);
         }

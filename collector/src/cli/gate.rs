@@ -20,9 +20,9 @@ pub(super) struct GateArgs {
     /// Ask about every rollout in progress
     #[arg(long)]
     all: bool,
-    /// The cost allowed, in percent
-    #[arg(long, value_name = "PCT", default_value_t = 5.0, value_parser = percent)]
-    max_change: f64,
+    /// The cost allowed, in percent. It overrides any acceptance too [default: the stored policy, or 5]
+    #[arg(long, value_name = "PCT", value_parser = percent)]
+    max_change: Option<f64>,
     /// The share of a cohort's patched hosts that may be silent, in percent
     #[arg(long, value_name = "PCT", default_value_t = 10.0, value_parser = percent)]
     max_silent: f64,
@@ -115,7 +115,7 @@ async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
     let required = args.require.iter().map(|(name, value)| ("require", format!("{name}={value}")));
     let labels: Vec<_> =
         args.by.iter().map(|label| ("by", label.clone())).chain(required).collect();
-    let limits = [("max_change_pct", args.max_change), ("max_silent_pct", args.max_silent)];
+    let limits = [("max_change_pct", args.max_change), ("max_silent_pct", Some(args.max_silent))];
     Ok(client.call(request.query(&limits).query(&labels)).await?)
 }
 

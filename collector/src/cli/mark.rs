@@ -2,13 +2,15 @@
 
 use anyhow::anyhow;
 use chrono::{SecondsFormat, Utc};
+use patchwatch_analysis::words::list;
 use patchwatch_formats::parse_when;
-use patchwatch_service::rollouts::{NewMark, Rollout};
-use patchwatch_service::time_of;
+use patchwatch_service::rollouts::{DeclaredDate, NewMark, Rollout};
+use patchwatch_service::{Labels, time_of};
 use reqwest::Method;
 
-use super::client::ClientArgs;
-use super::{key_value, print};
+use super::client::{Client, ClientArgs};
+use super::webhook::selector;
+use super::{inert, key_value, print};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct MarkArgs {
@@ -20,8 +22,8 @@ pub(super) struct MarkArgs {
     /// Only hosts with this label; `host` and `instance_type` are labels too. May be repeated
     #[arg(long = "where", value_name = "K=V", value_parser = key_value)]
     selector: Vec<(String, String)>,
-    /// Take back every date declared under this name
-    #[arg(long, conflicts_with_all = ["at", "selector"])]
+    /// Take back the dates declared under this name: all, or those with this --at or --where
+    #[arg(long)]
     remove: bool,
     #[command(flatten)]
     client: ClientArgs,
@@ -29,20 +31,11 @@ pub(super) struct MarkArgs {
 
 pub(super) async fn mark(args: MarkArgs) -> anyhow::Result<()> {
     let client = args.client.connect()?;
-    let Some(at) = args.at else {
-        client
-            .call::<()>(client.request(Method::DELETE, &["rollouts", &args.name, "marks"]))
-            .await?;
-        return print("Removed.");
+    let (at, selector) = (args.at.as_deref().map(spelled).transpose()?, selector(args.selector)?);
+    let Some(at) = at.clone().filter(|_| !args.remove) else {
+        return remove(&client, &args.name, at, &selector).await;
     };
-    let at = spelled(&at)?;
-    let count = args.selector.len();
-    let mark =
-        NewMark { name: args.name, at: at.clone(), selector: args.selector.into_iter().collect() };
-    anyhow::ensure!(
-        mark.selector.len() == count,
-        "--where repeats a label; mark once for each value"
-    );
+    let mark = NewMark { name: args.name, at: at.clone(), selector };
     let rollout: Rollout =
         client.call(client.request(Method::POST, &["rollouts"]).json(&mark)).await?;
     let reach = match (rollout.hosts.patched, rollout.impacts.len()) {
@@ -52,6 +45,38 @@ pub(super) async fn mark(args: MarkArgs) -> anyhow::Result<()> {
         (patched, _) => format!("{patched} of {} hosts patched", rollout.hosts.total),
     };
     print(&format!("Marked rollout {} at {at}: {reach}.", rollout.id))
+}
+
+async fn remove(
+    client: &Client,
+    name: &str,
+    at: Option<String>,
+    selector: &Labels,
+) -> anyhow::Result<()> {
+    if at.is_none() && selector.is_empty() {
+        client.call::<()>(client.request(Method::DELETE, &["rollouts", name, "marks"])).await?;
+        return print("Removed.");
+    }
+    let all = client.list::<DeclaredDate>(&["rollouts", name, "marks"]).await?;
+    let is_meant = |mark: &&DeclaredDate| {
+        at.as_ref().is_none_or(|at| *at == mark.at)
+            && (selector.is_empty() || *selector == mark.selector)
+    };
+    let known = Vec::from_iter(all.iter().map(DeclaredDate::in_words));
+    anyhow::ensure!(
+        all.iter().any(|mark| is_meant(&mark)),
+        "it has no such mark; it has: {}",
+        list(&known, 20, known.len())
+    );
+    for mark in all.iter().filter(is_meant) {
+        client
+            .call::<()>(
+                client.request(Method::DELETE, &["rollouts", name, "marks", &mark.id.to_string()]),
+            )
+            .await?;
+        print(&inert(&format!("Removed {}.", mark.in_words())))?;
+    }
+    Ok(())
 }
 
 fn spelled(text: &str) -> anyhow::Result<String> {

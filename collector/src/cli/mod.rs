@@ -4,9 +4,11 @@ mod admin;
 mod analyze;
 mod client;
 mod compare;
+mod decide;
 mod files;
 mod follow;
 mod gate;
+mod host;
 mod import;
 mod manual;
 mod mark;
@@ -14,6 +16,7 @@ mod plan;
 mod prometheus_access;
 mod read;
 mod report;
+mod rollouts;
 mod silence;
 mod variables;
 mod webhook;
@@ -63,6 +66,20 @@ enum Command {
     Report(report::ReportArgs),
     /// Say whether a rollout may continue: exit 0 pass, 1 fail, 3 not yet known, 2 error
     Gate(gate::GateArgs),
+    /// List every rollout, and what they have cost each instance type in all
+    Rollouts(rollouts::RolloutsArgs),
+    /// Set the cost that the gate, the alerts and the dashboard allow
+    Policy(decide::PolicyArgs),
+    /// Allow one rollout's cost up to a size, which opens its gate and resolves its alert
+    Accept(decide::AcceptArgs),
+    /// Stop watching a rollout that is of no interest
+    Dismiss(decide::DismissArgs),
+    /// Watch a dismissed rollout again
+    Restore(decide::RolloutArgs),
+    /// Add a note to a rollout's timeline
+    Note(decide::NoteArgs),
+    /// Rename, merge or delete a host
+    Host(host::HostArgs),
     /// Retire hosts that were removed or replaced, so that their silence holds up no gate
     Retire(admin::RetireArgs),
     /// Make, list and revoke tokens
@@ -130,6 +147,13 @@ fn execute((command, config): (Command, Config)) -> anyhow::Result<ExitCode> {
             Command::Mark(args) => mark::mark(args).await,
             Command::Plan(args) => plan::plan(args).await,
             Command::Report(args) => report::report(args).await,
+            Command::Rollouts(args) => rollouts::rollouts(args).await,
+            Command::Policy(args) => decide::policy(args).await,
+            Command::Accept(args) => decide::accept(args).await,
+            Command::Dismiss(args) => decide::dismiss(args).await,
+            Command::Restore(args) => decide::restore(args).await,
+            Command::Note(args) => decide::note(args).await,
+            Command::Host(args) => host::host(args).await,
             Command::Retire(args) => admin::retire(args).await,
             Command::Token(args) => admin::token(args).await,
             Command::Webhook(args) => webhook::webhook(args).await,

@@ -19,9 +19,9 @@ pub(super) struct PlanArgs {
     /// Plan a new rollout over every host, whatever is in progress
     #[arg(long, conflicts_with = "rollout")]
     new: bool,
-    /// The cost that the gate will allow, in percent
-    #[arg(long, value_name = "PCT", default_value_t = 5.0, value_parser = super::gate::percent)]
-    max_change: f64,
+    /// The cost that the gate will allow, in percent [default: the stored policy's strictest, or 5]
+    #[arg(long, value_name = "PCT", value_parser = super::gate::percent)]
+    max_change: Option<f64>,
     /// Estimate each host's least cost from this patched test host
     #[arg(long, value_name = "HOST")]
     like: Option<String>,
@@ -48,7 +48,7 @@ pub(super) async fn plan(args: PlanArgs) -> anyhow::Result<()> {
     let query = PlanQuery {
         rollout: args.rollout,
         new: args.new,
-        max_change_pct: Some(args.max_change),
+        max_change_pct: args.max_change,
         like: args.like,
         label: args.selector.iter().map(|(name, value)| format!("{name}={value}")).collect(),
         seed: args.seed,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use patchwatch_analysis::Gate;
-use patchwatch_service::rollouts::Rollout;
+use patchwatch_service::rollouts::{Entry, Rollout};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
@@ -51,23 +51,35 @@ pub(super) async fn report(args: ReportArgs) -> anyhow::Result<()> {
     let gate: Value = client.call(client.request(Method::GET, &["rollouts", &id, "gate"])).await?;
     let mut json: Value =
         client.call(client.request(Method::GET, &["rollouts", &id]).query(&by)).await?;
+    let timeline = client.list::<Entry>(&["rollouts", &id, "timeline"]).await?;
     if args.json {
         json["gate"] = gate;
+        json["timeline"] = serde_json::to_value(timeline)?;
         return print_json(&json);
     }
     let rollout = Rollout::deserialize(json)?;
     let simulated = rollout.simulated.then_some(("label", "simulated=true"));
     let coverage = client.request(Method::GET, &["coverage"]).query(simulated.as_slice());
     let style = if args.markdown { Style::Markdown } else { Style::Text };
-    print(&text::report(&rollout, &Gate::deserialize(gate)?, &client.call(coverage).await?, style))
+    print(&text::report(
+        &rollout,
+        &Gate::deserialize(gate)?,
+        &client.call(coverage).await?,
+        &timeline,
+        style,
+    ))
 }
 
 async fn default_rollout(client: &Client) -> anyhow::Result<String> {
     if let Some(id) = client.rollout_in_progress().await? {
         return Ok(id);
     }
-    let ids: Vec<_> =
-        client.list::<Rollout>("rollouts").await?.into_iter().map(|rollout| rollout.id).collect();
+    let ids: Vec<_> = client
+        .list::<Rollout>(&["rollouts"])
+        .await?
+        .into_iter()
+        .map(|rollout| rollout.id)
+        .collect();
     if ids.is_empty() {
         bail!(
             "there is no rollout yet; one starts when a host's kernel, microcode or mitigations \

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use patchwatch_service::Labels;
-use patchwatch_service::alerts::AlertKind;
+use patchwatch_service::alerts::{AlertKind, EventType};
 use patchwatch_service::webhooks::{NewWebhook, Severity, WebhookFormat};
 use reqwest::Method;
 use serde_json::Value;
@@ -66,6 +66,9 @@ struct AddArgs {
     /// For PagerDuty and Alertmanager [default: warning]
     #[arg(long, value_parser = one_of::<Severity>())]
     severity: Option<Severity>,
+    /// What it hears of. May be repeated [default: alerts]
+    #[arg(long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = one_of::<EventType>())]
+    events: Vec<EventType>,
     /// Only alerts with a host that has this label; `rollout` is one too. May be repeated
     #[arg(long = "where", value_name = "K=V", value_parser = key_value)]
     selector: Vec<(String, String)>,
@@ -130,6 +133,7 @@ async fn add(client: &Client, args: AddArgs) -> anyhow::Result<()> {
         secret: None,
         severity: args.severity,
         selector: selector(args.selector)?,
+        events: args.events,
         kinds: args.kinds,
         min_change_pct: args.min_change,
         min_hosts: args.min_hosts,

@@ -13,7 +13,8 @@ use crate::http::problem::Problem;
 
 pub(super) struct IngestAccess(pub(super) Grant);
 pub(super) struct ReadAccess;
-pub(super) struct AdminAccess;
+/// With the token's name.
+pub(super) struct AdminAccess(pub(super) Arc<str>);
 
 impl FromRequestParts<Arc<App>> for IngestAccess {
     type Rejection = Problem;
@@ -35,7 +36,7 @@ impl FromRequestParts<Arc<App>> for AdminAccess {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-        require(parts, app, Scope::Admin).await.map(|_| Self)
+        require(parts, app, Scope::Admin).await.map(|grant| Self(grant.name))
     }
 }
 
@@ -55,7 +56,7 @@ async fn require(parts: &Parts, app: &App, needed: Scope) -> Result<Grant, Probl
 
 pub(super) fn status_of(denied: &Denied) -> StatusCode {
     match denied {
-        Denied::NoToken | Denied::Unknown => StatusCode::UNAUTHORIZED,
+        Denied::NoToken | Denied::Unknown | Denied::SessionEnded => StatusCode::UNAUTHORIZED,
         Denied::OnlyHas(_) => StatusCode::FORBIDDEN,
     }
 }

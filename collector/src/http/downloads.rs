@@ -39,6 +39,10 @@ pub(super) async fn hosts(service: &Service, labels: &[String]) -> Download {
     table("hosts.csv", csv::hosts(&fleet::all_hosts(service, labels).await?))
 }
 
+pub(super) async fn history(service: &Service, query: &rollouts::HistoryQuery) -> Download {
+    table("rollouts.csv", csv::history(&rollouts::history(service, query).await?))
+}
+
 pub(super) async fn verdicts(service: &Service, id: &str, by: Vec<String>) -> Download {
     table(&format!("rollout-{id}.csv"), csv::verdicts(&rollouts::rollout(service, id, by).await?))
 }

@@ -11,8 +11,10 @@ mod problem;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::header::ACCEPT;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
 use patchwatch_service::Service;
 use patchwatch_service::access::Access;
 use patchwatch_service::ingest::Ingest;
@@ -31,11 +33,17 @@ pub(crate) fn router(service: Service, access: Access) -> Router {
         .with_state(app)
 }
 
-async fn no_route(uri: Uri) -> Problem {
+async fn no_route(uri: Uri, request: HeaderMap) -> Response {
+    let is_browser =
+        request.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"text/html"));
+    if is_browser && !uri.path().starts_with("/api/") {
+        return dashboard::no_page(uri.path());
+    }
     Problem::not_found(format!(
         "there is no route {:?}; /api/v1/openapi.json lists them",
         uri.path()
     ))
+    .into_response()
 }
 
 async fn wrong_method(method: Method) -> Problem {

@@ -1,15 +1,16 @@
 //! Tables for a spreadsheet, in which users' text stays text.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use patchwatch_analysis::PartKind;
+use patchwatch_analysis::{Impact, PartKind};
 use patchwatch_service::Labels;
 use patchwatch_service::fleet::HostStatus;
 use patchwatch_service::measurements::SeriesView;
-use patchwatch_service::rollouts::Rollout;
+use patchwatch_service::rollouts::{History, Rollout, RolloutLine};
 
-use super::words;
+use super::{history_words, words};
 
 /// `subject` is the name of the host or the instance type, in a column called `kind`.
 pub(crate) fn series((kind, subject): (&str, &str), all: &[SeriesView]) -> csv::Result<Vec<u8>> {
@@ -56,12 +57,13 @@ pub(crate) fn hosts(all: &[HostStatus]) -> csv::Result<Vec<u8>> {
         "microcode",
         "pti",
         "exposed_to",
+        "exposure_unknown",
         "labels",
         "first_seen",
         "last_seen",
     ];
     let row = |host: &HostStatus| {
-        let exposed = host.mitigations.iter().filter(|(_, flaw)| flaw.state.may_be_exposed());
+        let (exposed, unknown) = words::flaws(host);
         [
             text(&host.name),
             optional(host.instance_type.as_ref()),
@@ -71,7 +73,8 @@ pub(crate) fn hosts(all: &[HostStatus]) -> csv::Result<Vec<u8>> {
             optional(host.live_patches.as_ref().map(|names| names.join(" ")).as_ref()),
             optional(host.microcode.as_ref()),
             figure(host.pti),
-            text(&Vec::from_iter(exposed.map(|(name, _)| name.as_str())).join(" ")),
+            text(&exposed.join(" ")),
+            if host.mitigations.is_empty() { "all".into() } else { text(&unknown.join(" ")) },
             pairs(&host.labels),
             time(host.first_seen),
             time(host.last_seen),
@@ -118,6 +121,65 @@ pub(crate) fn verdicts(rollout: &Rollout) -> csv::Result<Vec<u8>> {
                 rollout.simulated.to_string(),
             ]
         })
+    });
+    table(header, rows)
+}
+
+/// One row for each cohort of each rollout, with its instance type's totals up to that rollout.
+pub(crate) fn history(history: &History) -> csv::Result<Vec<u8>> {
+    let header = [
+        "rollout",
+        "began",
+        "state",
+        "hosts_patched",
+        "hosts_total",
+        "cohort",
+        "metric",
+        "verdict",
+        "change_pct",
+        "low_pct",
+        "high_pct",
+        "cumulative_cost_pct",
+        "cumulative_cpu_pct",
+        "accepted",
+        "simulated",
+    ];
+    let kinds: BTreeMap<_, _> = history
+        .instance_types
+        .iter()
+        .map(|kind| ((kind.simulated, &kind.instance_type), &kind.steps))
+        .collect();
+    let row = |rollout: &RolloutLine, impact: Option<&Impact>| {
+        let steps =
+            impact.and_then(|impact| kinds.get(&(rollout.simulated, &impact.instance_type)));
+        let so_far = steps.and_then(|steps| {
+            steps
+                .iter()
+                .rfind(|step| (step.time, &step.rollout) <= (rollout.started_at, &rollout.id))
+        });
+        let interval = impact.and_then(|impact| impact.interval_pct);
+        [
+            text(&rollout.id),
+            time(rollout.started_at),
+            history_words::state(rollout).into(),
+            rollout.hosts.patched.to_string(),
+            rollout.hosts.total.to_string(),
+            optional(impact.map(Impact::cohort_name).as_ref()),
+            optional(impact.map(|impact| &impact.metric)),
+            figure(impact.map(|impact| impact.verdict.as_str())),
+            figure(impact.and_then(|impact| impact.change_pct)),
+            figure(interval.map(|[low, _]| low)),
+            figure(interval.map(|[_, high]| high)),
+            figure(so_far.map(|step| step.cost_pct)),
+            figure(so_far.and_then(|step| step.cpu_pct)),
+            text(&Vec::from_iter(rollout.accepted.iter().map(|one| one.in_words())).join("; ")),
+            rollout.simulated.to_string(),
+        ]
+    };
+    let rows = history.rollouts.iter().flat_map(|rollout| {
+        let impacts =
+            rollout.impacts.iter().map(Some).chain(rollout.impacts.is_empty().then_some(None));
+        impacts.map(move |impact| row(rollout, impact))
     });
     table(header, rows)
 }

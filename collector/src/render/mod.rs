@@ -2,6 +2,7 @@
 
 pub(crate) mod csv;
 mod function_words;
+mod history_words;
 pub(crate) mod html;
 pub(crate) mod interval_log;
 mod plan_words;

@@ -5,8 +5,10 @@ pub(super) use patchwatch_analysis::cohort_name as cohort;
 pub(super) use patchwatch_analysis::words::{
     count, grouped, in_role, list, more, of_stream, some_among,
 };
-use patchwatch_analysis::{Check, Decision, Gate, Impact, span_in_words};
+use patchwatch_analysis::{Check, Decision, Gate, Impact, Verdict, span_in_words};
+use patchwatch_proto::MitigationState;
 use patchwatch_service::Labels;
+use patchwatch_service::fleet::HostStatus;
 use patchwatch_summary::Metric;
 
 /// Stands for a figure that is missing.
@@ -131,6 +133,41 @@ pub(super) fn worst_checks_first(gate: &Gate) -> Vec<&Check> {
     let mut checks: Vec<_> = gate.checks.iter().collect();
     checks.sort_by_key(|check| check.decision);
     checks
+}
+
+/// The verdicts in a sentence. `impacts` are worst first.
+pub(super) fn summary(impacts: &[&Impact]) -> String {
+    let counted =
+        |wanted: &[Verdict]| impacts.iter().filter(|i| wanted.contains(&i.verdict)).count();
+    let (hurt, all) = (counted(&[Verdict::Regression]), count(impacts.len(), "cohort"));
+    let open = counted(&[Verdict::Inconclusive, Verdict::InsufficientData]);
+    let rest = if open > 0 { format!(" {open} cannot be judged yet.") } else { String::new() };
+    let Some(worst) = impacts.first() else {
+        return "No host or imported series has had this patch yet.".into();
+    };
+    let size = format!(
+        "{} {}",
+        in_role(metric(&worst.metric, None), worst.role.as_deref()),
+        percent(worst.change_pct.unwrap_or_default())
+    );
+    match (hurt, cohort(&worst.cohort)) {
+        _ if open == impacts.len() => "No cohort can be judged yet.".into(),
+        (0, _) => format!("No regression in {all}.{rest}"),
+        (1, name) if impacts.len() == 1 => format!("A regression on {name}: {size}."),
+        (1, name) => format!("A regression in 1 of {all}, {name}: {size}.{rest}"),
+        (_, name) => format!("Regressions in {hurt} of {all}. The worst is {name}: {size}.{rest}"),
+    }
+}
+
+/// The flaws to which a host is wholly or partly exposed, and those of which its kernel cannot tell.
+pub(super) fn flaws(host: &HostStatus) -> (Vec<&str>, Vec<&str>) {
+    let named = |is_unknown: bool| {
+        let open = host.mitigations.iter().filter(|(_, flaw)| flaw.state.may_be_exposed());
+        open.filter(|(_, flaw)| (flaw.state == MitigationState::Unknown) == is_unknown)
+            .map(|(name, _)| name.as_str())
+            .collect()
+    };
+    (named(false), named(true))
 }
 
 pub(super) fn stamp(time: DateTime<Utc>) -> String {

@@ -21,6 +21,9 @@ pub(crate) struct ServeArgs {
     /// The address to listen on
     #[arg(long, value_name = "ADDR", env = "PATCHWATCH_LISTEN", default_value = "127.0.0.1:7741")]
     pub(super) listen: String,
+    /// Where people reach the dashboard, for the links in alerts [default: the address listened on]
+    #[arg(long, value_name = "URL", env = "PATCHWATCH_PUBLIC_URL", value_parser = origin)]
+    public_url: Option<String>,
     /// Serve TLS with this PEM certificate chain
     #[arg(long, value_name = "FILE", env = "PATCHWATCH_TLS_CERT", requires = "tls_key")]
     pub(super) tls_cert: Option<PathBuf>,
@@ -67,7 +70,7 @@ pub(crate) struct LocalArgs {
 }
 
 impl ServeArgs {
-    pub(super) fn settings(&self, prices: BTreeMap<String, f64>) -> Settings {
+    pub(super) fn settings(&self, prices: BTreeMap<String, f64>, own_url: String) -> Settings {
         let retention = Retention {
             reports: self.keep_reports,
             minutes: self.keep_minutes,
@@ -78,8 +81,18 @@ impl ServeArgs {
             retire_after: self.retire_after,
             max_hosts: self.max_hosts.into(),
             prices,
+            public_url: self.public_url.clone().unwrap_or(own_url),
         }
     }
+}
+
+fn origin(text: &str) -> Result<String, &'static str> {
+    let url = url::Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = url.ok_or("write it as https://patchwatch.example")?;
+    let origin = url.origin().ascii_serialization();
+    (url.as_str() == format!("{origin}/"))
+        .then_some(origin)
+        .ok_or("the dashboard cannot lie below a path; give only the scheme, host and port")
 }
 
 fn keep(text: &str) -> Result<Duration, String> {

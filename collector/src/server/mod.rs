@@ -72,7 +72,7 @@ async fn collect(
 ) -> anyhow::Result<()> {
     let has_demo = local.is_some_and(|local| local.demo);
     config.prices.extend(demo::prices().filter(|_| has_demo));
-    let service = Service::open(database_url, args.settings(config.prices)).await?;
+    let service = Service::open(database_url, args.settings(config.prices, listener.url())).await?;
     if args.config.is_some() {
         webhooks::declare(&service, config.webhooks).await?;
         follows::declare(&service, config.follows).await?;
@@ -83,9 +83,15 @@ async fn collect(
     let admin_token = folder.map_or_else(|| Ok(new_token()?), DataDir::admin_token)?;
     let (agent_token, link_token) = (new_token()?, new_token()?);
     let given = std::env::var("PATCHWATCH_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
-    let admins = given.into_iter().filter(|token| !token.is_empty()).chain([admin_token.clone()]);
-    let own = [(agent_token.clone(), Scope::Ingest), (link_token.clone(), Scope::Read)];
-    let access = Access::new(&service, admins.map(|token| (token, Scope::Admin)).chain(own));
+    let given = given
+        .filter(|token| !token.is_empty())
+        .map(|token| (token, "PATCHWATCH_ADMIN_TOKEN", Scope::Admin));
+    let own = [
+        (admin_token.clone(), "local admin", Scope::Admin),
+        (agent_token.clone(), "local agent", Scope::Ingest),
+        (link_token.clone(), "sign-in link", Scope::Read),
+    ];
+    let access = Access::new(&service, given.into_iter().chain(own));
 
     let url = listener.url();
 

@@ -67,7 +67,7 @@ impl Store {
             .await?;
         let holders: Vec<Holder> = sqlx::query_as(
             "SELECT host_id, holder, agent_id, boot_id, sequences, last_seen, interval_ms
-             FROM ledgers WHERE host_id = ANY(ARRAY(SELECT id FROM hosts WHERE claimed_name = $1))
+             FROM ledgers WHERE host_id = ANY(ARRAY(SELECT id FROM hosts WHERE $1 IN (claimed_name, name)))
              ORDER BY holder FOR NO KEY UPDATE",
         )
         .bind(&sender.name)
@@ -149,14 +149,13 @@ async fn take_over(
     now: Time,
 ) -> Result<()> {
     sqlx::query(
-        "UPDATE ledgers SET holder = $2, agent_id = $3, boot_id = $4, last_seen = $5
-         WHERE host_id = $1",
+        "WITH renamed AS (UPDATE hosts SET claimed_name = $6 WHERE id = $1 AND claimed_name <> $6)
+         UPDATE ledgers SET holder = $2, agent_id = $3, boot_id = $4, last_seen = $5 WHERE host_id = $1",
     )
     .bind(host)
     .bind(&new.sender.key)
     .bind(&new.sender.agent_id)
-    .bind(&new.sender.boot_id)
-    .bind(now)
+    .bind(&new.sender.boot_id).bind(now).bind(&new.sender.name)
     .execute(connection)
     .await?;
     Ok(())

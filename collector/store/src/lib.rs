@@ -5,7 +5,9 @@
 
 mod admission;
 mod alerts;
+mod allowances;
 mod connection;
+mod corrections;
 mod error;
 mod followed;
 mod follows;
@@ -14,6 +16,7 @@ mod hosts;
 mod imports;
 mod incidents;
 mod ingest;
+mod journal;
 mod outbox;
 mod partitions;
 mod profiles;
@@ -32,6 +35,7 @@ use std::collections::BTreeMap;
 
 pub use admission::Admission;
 pub use alerts::{AlertRow, AlertTransaction, Notice};
+pub use allowances::{AllowanceRow, NewAllowance};
 use chrono::{DateTime, Utc};
 pub use connection::Store;
 pub use error::{Error, Result};
@@ -42,6 +46,7 @@ pub use hosts::{EventCount, HostFilter, HostRow, LevelCount};
 pub use imports::{ImportedPoint, ImportedSeries};
 pub use incidents::{IncidentRow, Incidents};
 pub use ingest::{Description, Receipt, Sender, Submission, ValidReport};
+pub use journal::{EntryRow, NewEntry};
 pub use outbox::{Attempt, DeliveryOutcome, DeliveryRow, WebhookRow, WebhookSettings};
 pub use partitions::{Retention, Tier};
 pub use profiles::ProfileRow;

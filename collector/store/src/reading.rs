@@ -164,6 +164,20 @@ impl Store {
         Ok(found)
     }
 
+    /// Visits the minutes that are rolled up already, which is cheap enough for a whole fleet.
+    pub async fn read_rolled_minutes(
+        &self,
+        hosts: &[HostId],
+        span: Span,
+        mut visit: impl FnMut(HostId, Sample),
+    ) -> Result<()> {
+        let mut transaction = self.begin_indexed().await?;
+        let cursors = cursors(&mut transaction, hosts).await?;
+        let reads = column(&cursors, |cursor| (cursor, span));
+        read_rolled_samples(&mut transaction, &reads, Grain::Minute, &mut visit).await?;
+        Ok(transaction.commit().await?)
+    }
+
     /// Visits, in no order, samples that cover all that each host reported in its own span. What
     /// awaits rollup is merged here, so the last sample may cover only part of its block.
     pub async fn read_samples(

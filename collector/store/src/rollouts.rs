@@ -7,6 +7,7 @@ use serde_json::Value;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
+use crate::journal::{NewEntry, record};
 use crate::{HostId, Labels, Result, Store, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,11 +32,21 @@ pub struct RolloutRow {
     pub judged_at: Option<Time>,
     pub judge_due: Time,
     pub judgement: Option<Value>,
+    /// Why it was dismissed, and how many hosts had the patch then.
+    pub dismissed: Option<String>,
+    pub dismissed_hosts: Option<i64>,
+    /// The gate's latest answer at the stored policy, and when that was stored or outdated.
+    pub standing: Option<Value>,
+    pub standing_at: Option<Time>,
+    /// The decision that the timeline and subscribers last heard.
+    pub announced: Option<String>,
 }
 
 /// A declared patch date.
 #[derive(Clone, Debug, sqlx::FromRow)]
 pub struct Mark {
+    /// 0 until it is stored.
+    pub id: i64,
     pub rollout_id: String,
     pub time: Time,
     pub whole_day: bool,
@@ -58,7 +69,12 @@ pub struct EventRow {
 
 impl Store {
     /// Declares a date. Declaring it again changes nothing.
-    pub async fn mark(&self, rollout: &NewRollout, mark: &Mark) -> Result<()> {
+    pub async fn mark(
+        &self,
+        rollout: &NewRollout,
+        mark: &Mark,
+        entries: &[NewEntry<'_>],
+    ) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
         touch_rollout(&mut transaction, rollout, mark.time).await?;
         sqlx::query(
@@ -71,6 +87,7 @@ impl Store {
         .bind(Json(&mark.selector))
         .execute(&mut *transaction)
         .await?;
+        record(&mut transaction, entries).await?;
         // A new date bounds what its neighbours may be blamed for.
         sqlx::query("UPDATE rollouts SET judge_due = least(judge_due, now())")
             .execute(&mut *transaction)
@@ -78,20 +95,32 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Removes a rollout's declared dates, and the rollout if it was nothing else.
-    pub async fn unmark(&self, rollout: &str) -> Result<bool> {
+    /// Removes some of a rollout's declared dates. With its last, a rollout goes if it was nothing else.
+    pub async fn unmark(
+        &self,
+        rollout: &str,
+        marks: &[i64],
+        entries: &[NewEntry<'_>],
+    ) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
-        let delete = sqlx::query("DELETE FROM marks WHERE rollout_id = $1").bind(rollout);
-        let removed = delete.execute(&mut *transaction).await?.rows_affected();
+        sqlx::query("DELETE FROM marks WHERE id = ANY($1)")
+            .bind(marks)
+            .execute(&mut *transaction)
+            .await?;
+        record(&mut transaction, entries).await?;
         for statement in [
-            "UPDATE rollouts SET revision = revision + 1 WHERE id = $1",
+            "UPDATE rollouts SET revision = revision + 1, started_at = coalesce(least(
+                 (SELECT min(time) FROM marks WHERE rollout_id = $1),
+                 (SELECT min(time) FROM patch_events WHERE rollout_id = $1),
+                 CASE WHEN kind = 'imported' THEN started_at END), started_at)
+             WHERE id = $1",
             "DELETE FROM rollouts WHERE id = $1 AND kind = 'declared'
-             AND NOT EXISTS (SELECT FROM patch_events WHERE rollout_id = $1)",
+             AND NOT EXISTS (SELECT FROM patch_events WHERE rollout_id = $1)
+               AND NOT EXISTS (SELECT FROM marks WHERE rollout_id = $1)",
         ] {
             sqlx::query(statement).bind(rollout).execute(&mut *transaction).await?;
         }
-        transaction.commit().await?;
-        Ok(removed > 0)
+        Ok(transaction.commit().await?)
     }
 
     pub async fn marks(&self) -> Result<Vec<Mark>> {
@@ -129,6 +158,18 @@ impl Store {
     pub async fn rollouts_active_since(&self, time: Time) -> Result<Vec<RolloutRow>> {
         let query = "SELECT * FROM rollouts WHERE active_at >= $1 ORDER BY started_at, id";
         Ok(sqlx::query_as(query).bind(time).fetch_all(&self.pool).await?)
+    }
+
+    /// The id and name of each, without the cost of reading its judgement.
+    pub async fn rollout_names_active_since(&self, time: Time) -> Result<Vec<(String, String)>> {
+        let query = "SELECT id, name FROM rollouts WHERE active_at >= $1 ORDER BY started_at, id";
+        Ok(sqlx::query_as(query).bind(time).fetch_all(&self.pool).await?)
+    }
+
+    /// The gate's stored answers, by rollout.
+    pub async fn standings(&self, ids: &[&str]) -> Result<Vec<(String, Value)>> {
+        let query = "SELECT id, standing FROM rollouts WHERE id = ANY($1) AND standing IS NOT NULL";
+        Ok(sqlx::query_as(query).bind(ids).fetch_all(&self.pool).await?)
     }
 
     /// Claims one rollout whose judgement is due, keeping other collectors off it for `lease`.

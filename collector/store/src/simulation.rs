@@ -1,7 +1,6 @@
 //! Hurrying the demo's hosts along, and removing them. They are known by their agent's id.
 
-use sqlx::AssertSqlSafe;
-
+use crate::corrections::delete_hosts;
 use crate::{HostId, Result, Store};
 
 impl Store {
@@ -24,18 +23,6 @@ impl Store {
         if hosts.is_empty() {
             return Ok(());
         }
-        let own = [
-            "reports",
-            "minutes",
-            "hours",
-            "host_states",
-            "incidents",
-            "profiles",
-            "patch_events",
-            "steps",
-            "cursors",
-            "ledgers",
-        ];
         let shared = [
             "WITH gone AS (
                  DELETE FROM rollouts r
@@ -49,11 +36,10 @@ impl Store {
             "DELETE FROM instance_type_hours WHERE instance_type IN
              (SELECT instance_type FROM hosts GROUP BY 1 HAVING bool_and(id = ANY($1)))",
         ];
-        let own = own.map(|table| format!("DELETE FROM {table} WHERE host_id = ANY($1)"));
-        let last = "DELETE FROM hosts WHERE id = ANY($1)";
-        for statement in shared.into_iter().chain(own.iter().map(String::as_str)).chain([last]) {
-            sqlx::query(AssertSqlSafe(statement)).bind(&hosts).execute(&mut *transaction).await?;
+        for statement in shared {
+            sqlx::query(statement).bind(&hosts).execute(&mut *transaction).await?;
         }
+        delete_hosts(&mut transaction, &hosts).await?;
         Ok(transaction.commit().await?)
     }
 }

@@ -60,6 +60,15 @@ impl Store {
         Ok(rows.into_iter().map(|(id, Json(host))| (id, host)).collect())
     }
 
+    /// Each kernel, with those of `hosts` that run it.
+    pub async fn kernels(&self, hosts: &[HostId]) -> Result<Vec<(String, Vec<HostId>)>> {
+        let query = sqlx::query_as(
+"SELECT kernel, array_agg(id)
+             FROM (SELECT id, description #>> '{fingerprint,kernel}' AS kernel FROM hosts WHERE id = ANY($1)) h
+             WHERE kernel IS NOT NULL GROUP BY 1");
+        Ok(query.bind(hosts).fetch_all(&self.pool).await?)
+    }
+
     /// Each set of mitigation texts, with those of `hosts` that report it.
     pub async fn mitigation_texts(
         &self,

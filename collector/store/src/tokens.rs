@@ -1,4 +1,4 @@
-//! Bearer tokens, of which only hashes are kept.
+//! Bearer tokens and the dashboard's sessions, of which only hashes are kept.
 
 use crate::{Result, Store, Time};
 
@@ -40,6 +40,34 @@ impl Store {
     pub async fn revoke_token(&self, id: i64) -> Result<bool> {
         let query = "UPDATE tokens SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1";
         Ok(sqlx::query(query).bind(id).execute(&self.pool).await?.rows_affected() > 0)
+    }
+
+    /// Also forgets the sessions that have expired.
+    pub async fn add_session(
+        &self,
+        hash: &[u8],
+        token_hash: &[u8],
+        expires_at: Time,
+    ) -> Result<()> {
+        let query = sqlx::query(
+            "WITH expired AS (DELETE FROM sessions WHERE expires_at <= now())
+             INSERT INTO sessions VALUES ($1, $2, $3)",
+        );
+        query.bind(hash).bind(token_hash).bind(expires_at).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// The hash of the token that signed in, while the session lasts.
+    pub async fn session(&self, hash: &[u8]) -> Result<Option<Vec<u8>>> {
+        let query = sqlx::query_scalar(
+            "SELECT token_hash FROM sessions WHERE hash = $1 AND expires_at > now()",
+        );
+        Ok(query.bind(hash).fetch_optional(&self.pool).await?)
+    }
+
+    pub async fn end_session(&self, hash: &[u8]) -> Result<()> {
+        sqlx::query("DELETE FROM sessions WHERE hash = $1").bind(hash).execute(&self.pool).await?;
+        Ok(())
     }
 
     /// Rises whenever any collector revokes a token.

@@ -4,50 +4,28 @@ use std::collections::BTreeSet;
 
 use patchwatch_summary::{Metric, Purpose};
 
-use super::{CheckName, Checklist, Decision};
+use super::{AllowedCost, CheckName, Checklist, Decision};
 use crate::data::is_traffic;
 use crate::metric::LATENCY_MEAN;
 use crate::words::{in_role, of_stream, some_of};
 use crate::{Impact, Outlier, Part, PartKind, Verdict};
 
 impl Checklist {
-    /// A cohort passes when the bad end of its headline's interval is under `limit`, and no other
+    /// A cohort passes when the bad end of its headline's interval is under its limit, and no other
     /// latency leans over it. No data is never a pass.
-    pub fn check_latency(&mut self, impacts: &[Impact], limit: f64) {
+    pub fn check_latency(&mut self, impacts: &[Impact], allowed: &dyn AllowedCost) {
         if impacts.is_empty() {
             self.add(CheckName::Latency, Decision::Unknown, "no patched cohort has any data");
         }
         for impact in impacts {
-            let (cohort, (decision, reason)) = (impact.cohort_name(), headline(impact, limit));
+            let limit = |line: &Part| allowed.limit_of(&impact.cohort, line);
+            let (cohort, (decision, reason)) =
+                (impact.cohort_name(), headline(impact, limit(&impact.headline())));
             self.add(CheckName::Latency, decision, format!("{cohort}: {reason}"));
             // Each role must pass as the headline must, so that no role's cost hides behind another's.
             let roles = || impact.breakdown.iter().filter(|part| part.kind == PartKind::Role);
             for part in roles().filter(|part| part.role != impact.role) {
-                let Part {
-                    metric,
-                    stream,
-                    role,
-                    verdict,
-                    change_pct,
-                    interval_pct,
-                    higher_is_better,
-                    uncontrolled,
-                    ..
-                } = part.clone();
-                let (decision, reason) = headline(
-                    &Impact {
-                        metric,
-                        stream,
-                        role,
-                        interval_pct,
-                        higher_is_better,
-                        verdict,
-                        change_pct,
-                        uncontrolled,
-                        ..Impact::default()
-                    },
-                    limit,
-                );
+                let (decision, reason) = headline(&impact.with_headline(part), limit(part));
                 self.add(CheckName::Latency, decision, format!("{cohort}: {reason}"));
             }
             let is_told = |part: &Part| {
@@ -56,7 +34,7 @@ impl Checklist {
                     || roles().any(|lead| own == (&lead.metric, &lead.stream, &lead.role))
             };
             let others = latencies(impact).filter(|part| !is_told(part));
-            let doubts = others.filter_map(|part| Some((leaning(part, limit)?, part)));
+            let doubts = others.filter_map(|part| Some((leaning(part, limit(part))?, part)));
             if let Some((own, part)) =
                 doubts.min_by_key(|(own, _)| *own).filter(|_| decision != Decision::Fail)
             {
@@ -67,7 +45,7 @@ impl Checklist {
                     own,
                     format!(
                         "{cohort}: {}",
-                        in_words(&metric, part.interval_pct.unwrap_or_default(), own, limit)
+                        in_words(&metric, part.interval_pct.unwrap_or_default(), own, limit(part))
                     ),
                 );
             }
@@ -89,12 +67,12 @@ impl Checklist {
         }
     }
     /// The patched hosts that a cohort's intervals do not speak for.
-    fn check_left_out(&mut self, impact: &Impact, limit: f64) {
+    fn check_left_out(&mut self, impact: &Impact, limit: impl Fn(&Part) -> f64) {
         let cohort = impact.cohort_name();
         // The `hosts` check looks at each host's mean, but at no percentile.
         for part in latencies(impact).filter(|part| part.metric != LATENCY_MEAN) {
             if let Some(Outlier { host, change_pct }) =
-                part.outlier.as_ref().filter(|one| one.change_pct > limit)
+                part.outlier.as_ref().filter(|one| one.change_pct > limit(part))
             {
                 let metric = of_stream(&part.metric, part.stream.as_deref());
                 let reason = format!(
@@ -196,7 +174,7 @@ mod tests {
 
     fn decide(impacts: &[Impact]) -> Decision {
         let mut list = Checklist::default();
-        list.check_latency(impacts, 5.0);
+        list.check_latency(impacts, &5.0);
         list.finish().checks[0].decision
     }
 

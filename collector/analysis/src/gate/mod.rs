@@ -1,5 +1,6 @@
 //! Whether a rollout may continue: the worst of a list of checks.
 
+mod allowed;
 mod latency;
 mod symptoms;
 
@@ -8,21 +9,23 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-/// What a rollout is allowed, in percent.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub max_change_pct: f64,
-    /// The share of patched hosts that may go untested.
+pub use self::allowed::{AllowedCost, Payer, USUAL_COST_PCT, latency_us};
+
+/// What a rollout is allowed.
+#[derive(Clone, Copy)]
+pub struct Limits<'a> {
+    pub cost: &'a (dyn AllowedCost + Sync),
+    /// The share of patched hosts that may go untested, in percent.
     pub max_silent_pct: f64,
 }
 
-impl Default for Limits {
+impl Default for Limits<'_> {
     fn default() -> Self {
-        Self { max_change_pct: 5.0, max_silent_pct: 10.0 }
+        Self { cost: &USUAL_COST_PCT, max_silent_pct: 10.0 }
     }
 }
 
-impl Limits {
+impl Limits<'_> {
     pub fn is_too_many(self, untested: usize, of: usize) -> bool {
         100.0 * untested as f64 > self.max_silent_pct * of as f64
     }
@@ -64,7 +67,20 @@ pub enum CheckName {
 }
 
 /// Ordered from worst to best.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+)]
+#[strum(serialize_all = "snake_case")]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
@@ -72,6 +88,16 @@ pub enum Decision {
     #[default]
     Unknown,
     Pass,
+}
+
+impl Decision {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Fail => "The gate fails",
+            Self::Unknown => "The gate cannot pass yet",
+            Self::Pass => "The gate passes",
+        }
+    }
 }
 
 /// Gathers what each check finds. A check that nobody ran is unknown, so no pass leaves one out.
@@ -90,6 +116,17 @@ impl Checklist {
     pub fn untested(&mut self, name: CheckName, what: String) {
         self.untested.push(what.clone());
         self.add(name, Decision::Pass, what);
+    }
+
+    /// The worst that one check has found so far.
+    pub fn decision_of(&self, name: CheckName) -> Decision {
+        self.findings
+            .get(&name)
+            .into_iter()
+            .flatten()
+            .map(|(decision, _)| *decision)
+            .min()
+            .unwrap_or_default()
     }
 
     pub fn finish(mut self) -> Gate {

@@ -1,8 +1,8 @@
 //! The checks that follow from each cohort's health.
 
-use super::{CheckName, Checklist, Decision, Limits};
+use super::{CheckName, Checklist, Decision, Limits, Payer};
 use crate::words::{count, some_of};
-use crate::{Health, Symptom, Symptoms, cohort_name};
+use crate::{CPU_LIMIT_PCT, Health, Symptom, Symptoms, cohort_name};
 
 /// A crash loop is the patch's once one patched host in this many is in one, and no control is.
 const HOSTS_PER_CRASH_LOOP: usize = 10;
@@ -11,7 +11,7 @@ const HOSTS_PER_CRASH_LOOP: usize = 10;
 type Finding = Option<(Decision, String)>;
 
 impl Checklist {
-    pub fn check_health(&mut self, cohorts: &[Health], limits: Limits) {
+    pub fn check_health(&mut self, cohorts: &[Health], limits: Limits<'_>) {
         let mut check = |name: CheckName,
                          fine: &str,
                          of: fn(&Health) -> &Symptoms,
@@ -57,12 +57,9 @@ impl Checklist {
             |all| &all.starved,
             &|all| all.starving(limits),
         );
-        check(
-            CheckName::Cpu,
-            "CPU did not rise past its headroom",
-            |all| &all.cpu,
-            &Health::overloaded,
-        );
+        check(CheckName::Cpu, "CPU did not rise past its headroom", |all| &all.cpu, &|all| {
+            all.overloaded(limits)
+        });
         check(
             CheckName::Restarts,
             "restarts did not rise",
@@ -127,7 +124,7 @@ impl Health {
         self.restarts.is_suspect().then(|| (Decision::Unknown, format!("more reboots, database restarts or OOM kills than usual {}; they count for a day", self.restarts.listed(each))))
     }
 
-    fn starving(&self, limits: Limits) -> Finding {
+    fn starving(&self, limits: Limits<'_>) -> Finding {
         let each = |one: &Symptom| {
             format!(
                 "{} {} at {:.0}%",
@@ -140,24 +137,33 @@ impl Health {
         (starved.is_suspect() && limits.is_too_many(starved.hosts.len(), starved.patched)).then(|| (Decision::Unknown, format!("throughput is under half of what is expected {}; send them their usual load", starved.listed(each))))
     }
 
-    fn overloaded(&self) -> Finding {
+    fn overloaded(&self, limits: Limits<'_>) -> Finding {
+        // Accepting a cost gives no host more headroom.
+        let over = self.cpu.only(|one| {
+            let accepted = limits.cost.accepted_pct(Payer::Host(&one.host));
+            accepted == 0.0
+                || one.after >= CPU_LIMIT_PCT
+                || one.after > one.before * (1.0 + accepted / 100.0)
+        });
         let each = |one: &Symptom| {
             format!("{} peaks at {:.0}% -> {:.0}%", one.host, one.before, one.after)
         };
-        self.cpu.is_suspect().then(|| {
+        over.is_suspect().then(|| {
             (
                 Decision::Unknown,
                 format!(
                     "CPU at equal load rose sharply or past its headroom {}",
-                    self.cpu.listed(each)
+                    over.listed(each)
                 ),
             )
         })
     }
 
-    fn slowed(&self, limits: Limits) -> Finding {
-        let mut over = self.slow.only(|one| one.size > limits.max_change_pct);
-        over.placebos.retain(|size| *size > limits.max_change_pct);
+    fn slowed(&self, limits: Limits<'_>) -> Finding {
+        let limit = |one: &Symptom| limits.cost.limit_pct(Payer::Host(&one.host), Some(one.before));
+        let mut over = self.slow.only(|one| one.size > limit(one));
+        let highest = over.hosts.iter().map(limit).fold(0.0, f64::max);
+        over.placebos.retain(|size| *size > highest);
         let each = |one: &Symptom| {
             format!(
                 "{} {} by at least {:+.0}%",

@@ -30,7 +30,7 @@ pub(crate) fn impact(dataset: &Dataset) -> Impact {
 /// What the gate's `latency` check makes of it, at 5%.
 pub(crate) fn latency_check(impact: Impact) -> Decision {
     let mut list = Checklist::default();
-    list.check_latency(&[impact], 5.0);
+    list.check_latency(&[impact], &5.0);
     list.finish().checks[0].decision
 }
 

@@ -1,5 +1,6 @@
 //! Making, listing and revoking tokens.
 
+mod sessions;
 mod tokens;
 
 use chrono::{DateTime, Utc};
@@ -8,6 +9,7 @@ use patchwatch_store::TokenRow;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::sessions::Session;
 use self::tokens::stored;
 pub use self::tokens::{Access, Denied, Grant, Scope, TokenHash, new_token};
 use crate::error::require;

@@ -1,7 +1,7 @@
 //! Which rights a bearer token carries.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -41,7 +41,9 @@ pub enum Scope {
 
 #[derive(Clone, Debug)]
 pub struct Grant {
-    pub(crate) scope: Scope,
+    pub scope: Scope,
+    /// The token's name, which the timeline shows beside what it did.
+    pub name: Arc<str>,
     /// The only host name that the token may report as.
     pub host: Option<String>,
 }
@@ -53,19 +55,18 @@ pub enum Denied {
     NoToken,
     #[error("the token is unknown or revoked")]
     Unknown,
+    #[error("that session has ended")]
+    SessionEnded,
     #[error("this token has only {0} rights")]
     OnlyHas(Scope),
 }
 
-/// A token's hash, which is all that a browser keeps.
-///
-/// The API takes no hash, so a cookie cannot change anything, whatever its token could. The
-/// database holds only the hash of that hash, so a backup signs nobody in.
-pub struct TokenHash(Vec<u8>);
+/// All that the database keeps of a token or a cookie, so that a backup signs nobody in.
+pub struct TokenHash(pub(super) Vec<u8>);
 
 /// Checks tokens against those that this collector accepts: those it was started with, and those in the database.
 pub struct Access {
-    store: Store,
+    pub(super) store: Store,
     fixed: HashMap<Vec<u8>, Grant>,
     cache: Mutex<GrantCache>,
     checking: tokio::sync::Mutex<()>,
@@ -82,25 +83,19 @@ const REVOCATION_DELAY: Duration = Duration::from_secs(2);
 
 impl TokenHash {
     pub fn of(token: &str) -> Self {
-        Self(hash(token))
-    }
-
-    pub fn decode(text: &str) -> Option<Self> {
-        URL_SAFE_NO_PAD.decode(text).ok().map(Self)
-    }
-
-    pub fn encode(&self) -> String {
-        URL_SAFE_NO_PAD.encode(&self.0)
-    }
-
-    fn stored(&self) -> Vec<u8> {
-        digest(&SHA256, &self.0).as_ref().to_vec()
+        Self(stored(token))
     }
 }
 
 impl Access {
-    pub fn new(service: &Service, fixed: impl IntoIterator<Item = (String, Scope)>) -> Self {
-        let grant = |(token, scope): (String, Scope)| (stored(&token), Grant { scope, host: None });
+    /// `fixed` are tokens, each with its name and rights.
+    pub fn new(
+        service: &Service,
+        fixed: impl IntoIterator<Item = (String, &'static str, Scope)>,
+    ) -> Self {
+        let grant = |(token, name, scope): (String, &str, Scope)| {
+            (stored(&token), Grant { scope, name: name.into(), host: None })
+        };
         let cache = GrantCache { grants: HashMap::new(), revoked: 0, checked: None };
         Self {
             store: service.store.clone(),
@@ -125,7 +120,7 @@ impl Access {
     }
 
     async fn grant(&self, token: &TokenHash) -> patchwatch_store::Result<Option<Grant>> {
-        let hash = token.stored();
+        let hash = token.0.clone();
         if let Some(grant) = self.fixed.get(&hash) {
             return Ok(Some(grant.clone()));
         }
@@ -139,7 +134,7 @@ impl Access {
         };
         let grant = self.store.token(&hash).await?.and_then(|row| {
             let scope = row.scope.parse().ok()?;
-            Some(Grant { scope, host: row.host })
+            Some(Grant { scope, name: row.name.into(), host: row.host })
         });
         let mut cache = self.cache();
         // A revocation during the lookup may have been of this very token.
@@ -185,5 +180,5 @@ pub fn new_token() -> Result<String> {
 
 /// What the database keeps of a token.
 pub(crate) fn stored(token: &str) -> Vec<u8> {
-    TokenHash::of(token).stored()
+    digest(&SHA256, &hash(token)).as_ref().to_vec()
 }

@@ -4,35 +4,34 @@
 //! comes to match a route or outlasts a silence, and only those who heard of it hear its end.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use patchwatch_store::{AlertRow, AlertTransaction, Notice, Time, WebhookRow};
+use patchwatch_store::{AlertRow, AlertTransaction, Labels, Notice, Time, WebhookRow};
 use serde::Deserialize;
 
 use super::finding::{Alert, Finding, Message, MessageType};
 use super::route::Route;
-use super::scoped::ScopedFinding;
-use crate::Result;
+use super::scoped::{ROLLOUT, ScopedFinding};
+use crate::{Result, Service, rollouts};
 
 /// A wave's hosts come in over minutes. So that each is not a message of its own, a rise in their
 /// number alone is announced only this many ticks after the last message.
 const TICKS_BETWEEN_COUNTS: u32 = 30;
 
-pub(super) struct Announcer {
+pub(super) struct Announcer<'a> {
+    service: &'a Service,
     /// Of the enabled webhooks, by id.
     routes: Vec<(i64, Route)>,
     /// By webhook and alert.
     heard: BTreeMap<(i64, i64), Notice>,
     now: Time,
-    tick: Duration,
 }
 
-impl Announcer {
+impl<'a> Announcer<'a> {
     pub(super) async fn new(
+        service: &'a Service,
         transaction: &mut AlertTransaction,
         webhooks: &[WebhookRow],
         now: Time,
-        tick: Duration,
     ) -> Result<Self> {
         let enabled = webhooks.iter().filter(|webhook| !webhook.disabled);
         // A route that names a newer release's kind of alert is left to the collectors that know it.
@@ -41,7 +40,7 @@ impl Announcer {
             .collect();
         let notices = transaction.open_notices().await?.into_iter();
         let heard = notices.map(|notice| ((notice.webhook_id, notice.alert_id), notice)).collect();
-        Ok(Self { routes, heard, now, tick })
+        Ok(Self { service, routes, heard, now })
     }
 
     pub(super) async fn firing(
@@ -58,7 +57,8 @@ impl Announcer {
                 Some(Notice { told: Some(told), told_at, .. }) => {
                     let (finding, told) =
                         (&scoped.finding, Finding::deserialize(told).unwrap_or_default());
-                    let rested = self.now >= *told_at + self.tick * TICKS_BETWEEN_COUNTS;
+                    let rested =
+                        self.now >= *told_at + self.service.pace.tick() * TICKS_BETWEEN_COUNTS;
                     (finding.is_news_after(&told) || rested && finding.has_spread_since(&told))
                         .then_some(MessageType::Updated)
                 }
@@ -93,8 +93,18 @@ impl Announcer {
         event: MessageType,
     ) -> Result<()> {
         let Some(data) = Alert::of(alert.clone()) else { return Ok(()) };
+        let (store, mut gate) = (&self.service.store, None);
+        if let Some(id) = &data.finding.rollout
+            && let Some(rollout) = store.rollout(id).await?
+        {
+            gate = Some(rollouts::standing(store, &rollout).await?);
+        }
+        let data = data.with_context(self.service, gate);
         let message = Message { r#type: event, timestamp: alert.updated_at, data };
-        let mut labels = message.data.finding.labels.clone();
+        let finding = &message.data.finding;
+        let mut labels = Labels::from([("kind".into(), finding.kind.to_string())]);
+        labels.extend(finding.rollout.clone().map(|id| (ROLLOUT.into(), id)));
+        labels.extend(finding.labels.clone());
         labels.extend(route.selector.clone());
         let notice = Notice {
             webhook_id,

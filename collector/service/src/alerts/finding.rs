@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::patches::Change;
+use crate::rollouts::Standing;
 
 /// The body of a signed webhook, from which the other formats are made.
 #[derive(Serialize, Deserialize)]
@@ -41,6 +42,15 @@ pub struct Alert {
     pub resolved_at: Option<DateTime<Utc>>,
     /// Why it resolved.
     pub resolution: Option<String>,
+    /// The dashboard's view of it.
+    #[serde(default)]
+    pub url: String,
+    /// Where its rollout stands. Null without a rollout, and for a moment after a change of policy.
+    #[serde(default)]
+    pub gate: Option<Standing>,
+    /// The first thing to do about it. Null once it has resolved.
+    #[serde(default)]
+    pub next_step: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -222,6 +232,9 @@ impl Alert {
             silenced_until,
             resolved_at,
             resolution,
+            url: String::new(),
+            gate: None,
+            next_step: None,
         })
     }
 }

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_analysis::{Impact, Labels, Verdict, label};
+use patchwatch_analysis::{
+    AllowedCost, CheckName, Checklist, Decision, Impact, Labels, Payer, Verdict, label,
+};
 use patchwatch_store::{RolloutRow, Store};
 
 use super::finding::{AlertKind, Evidence, Finding, key};
 use crate::Result;
 use crate::patches::typical_changes;
+use crate::policy::Allowed;
 use crate::rollouts::{Judgement, WATCHED_FOR};
 
 /// The rollouts that are still judged, but for those that are only history.
@@ -25,13 +28,23 @@ pub(super) async fn watched(store: &Store) -> Result<Vec<(RolloutRow, Judgement)
 pub(super) async fn conclusions(
     store: &Store,
     watched: &[(RolloutRow, Judgement)],
+    allowed: &BTreeMap<&str, Allowed>,
 ) -> Result<BTreeMap<String, Evidence>> {
     let mut conclusions = BTreeMap::new();
     for (rollout, judgement) in watched {
         for impact in &judgement.impacts {
             let key = key(&impact.cohort, Some(&rollout.id));
+            let held = allowed
+                .get(rollout.id.as_str())
+                .and_then(|allowed| against_stored_limit(impact, allowed));
             let evidence = match (impact.verdict, &impact.ended) {
                 (_, Some(why)) => Evidence::Over(why.clone()),
+                _ if held == Some(Decision::Pass) => {
+                    Evidence::Over("Its cost is within what is allowed or was accepted.".into())
+                }
+                (Verdict::Regression, _) if held == Some(Decision::Unknown) => {
+                    Evidence::Undecided { at_most_pct: f64::INFINITY, latest: None }
+                }
                 (Verdict::Regression, _) => {
                     Evidence::Firing(finding(store, (rollout, judgement), impact, "is").await?)
                 }
@@ -54,6 +67,25 @@ pub(super) async fn conclusions(
         }
     }
     Ok(conclusions)
+}
+
+/// `None` where nobody has set a limit, so that any regression alerts.
+///
+/// An alert fires once the gate fails on latency, and stands until the estimate is back under the
+/// limit. The gap between the two keeps a cost near the limit from paging again and again.
+fn against_stored_limit(impact: &Impact, allowed: &Allowed) -> Option<Decision> {
+    if !allowed.is_stored(Payer::Cohort(&impact.cohort, impact.role.as_deref())) {
+        return None;
+    }
+    let mut list = Checklist::default();
+    list.check_latency(std::slice::from_ref(impact), allowed);
+    let is_under = impact
+        .cost_pct()
+        .is_some_and(|cost| cost <= allowed.limit_of(&impact.cohort, &impact.headline()));
+    Some(match list.decision_of(CheckName::Latency) {
+        Decision::Unknown if is_under => Decision::Pass,
+        decision => decision,
+    })
 }
 
 /// What every finding about one cohort of a rollout says.

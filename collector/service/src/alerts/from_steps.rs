@@ -9,15 +9,27 @@ use patchwatch_summary::{HostMetric, StreamKey};
 use super::finding::{AlertKind, Finding};
 use crate::Result;
 use crate::measurements::unit_of;
+use crate::policy::Allowed;
 use crate::steps::{self, AttributedStep, TOGETHER, as_step};
 
 /// A canary that moves by less than this is within its own noise.
 const CANARY_NOISE_PCT: f64 = 10.0;
 const OTHER_SERIES_SHOWN: usize = 5;
 
-pub(super) async fn findings(store: &Store) -> Result<Vec<Finding>> {
+pub(super) async fn findings(
+    store: &Store,
+    allowed: &BTreeMap<&str, Allowed>,
+) -> Result<Vec<Finding>> {
     let mut groups = BTreeMap::<_, Vec<AttributedStep>>::new();
     for one in steps::alerting(store).await? {
+        if one
+            .rollout
+            .as_deref()
+            .and_then(|id| allowed.get(id))
+            .is_some_and(|allowed| one.is_within(allowed))
+        {
+            continue;
+        }
         // CPU rises for many harmless reasons, so its steps alert only near a patch.
         if one.row.step.metric != CPU_BUSY || one.rollout.is_some() {
             groups

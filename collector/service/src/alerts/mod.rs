@@ -1,10 +1,12 @@
 //! Alerts: one for each cohort and cause, and the silences and routes that decide who hears of it.
 
 mod announce;
+mod context;
 mod finding;
 mod from_health;
 mod from_impacts;
 mod from_steps;
+mod gate_changes;
 mod gauges;
 mod reconcile;
 mod route;
@@ -14,9 +16,12 @@ pub mod silences;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+pub(crate) use self::context::described;
 pub use self::finding::{Alert, AlertKind, AlertState, Finding};
 pub(crate) use self::finding::{Message, MessageType};
+pub(crate) use self::gate_changes::{GateMessage, watch_gates};
 pub(crate) use self::reconcile::reconcile;
+pub use self::route::EventType;
 pub(crate) use self::route::Route;
 use crate::page::{Page, Paging};
 use crate::{Result, Service, labels};
@@ -43,5 +48,5 @@ pub async fn list(service: &Service, query: &AlertQuery) -> Result<Page<Alert>> 
         (query.state.map(|state| state == AlertState::Firing), labels::parse(&query.label)?);
     let rows = service.store.alerts((firing, &labels), paging.after, paging.fetch()).await?;
     let Page { items, next } = paging.page(rows, |row| row.id);
-    Ok(Page { items: items.into_iter().filter_map(Alert::of).collect(), next })
+    Ok(Page { items: described(service, items).await?, next })
 }

@@ -13,6 +13,7 @@ use super::scoped::ScopedFinding;
 use super::{from_health, from_impacts, from_steps};
 use crate::Result;
 use crate::follows::{self, Follow};
+use crate::policy::Policy;
 use crate::rollouts::Judgement;
 use crate::service::{Backlog, Service};
 
@@ -23,9 +24,15 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
     let (now, watched) = (Utc::now(), from_impacts::watched(store).await?);
     let gauges = FindingGauges::new()?;
     watched.iter().for_each(|(rollout, judgement)| gauges.note_rollout(&rollout.id, judgement));
-    let mut conclusions = from_impacts::conclusions(store, &watched).await?;
+    let policy = Policy::load(store).await?;
+    let hosts = policy.hosts(store).await?;
+    let allowed = watched
+        .iter()
+        .map(|(rollout, _)| (rollout.id.as_str(), policy.allowed(&rollout.id, &hosts, &[])))
+        .collect();
+    let mut conclusions = from_impacts::conclusions(store, &watched, &allowed).await?;
     let suspects = from_health::add(store, &watched, &mut conclusions).await?;
-    for finding in from_steps::findings(store).await? {
+    for finding in from_steps::findings(store, &allowed).await? {
         if let Some(Evidence::Firing(verdict)) = conclusions.get_mut(&finding.key()) {
             verdict.take_in(&finding);
         } else {
@@ -33,6 +40,11 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
         }
     }
 
+    let dismissal = |finding: &Finding| {
+        let (rollout, _) =
+            watched.iter().find(|(rollout, _)| finding.rollout.as_ref() == Some(&rollout.id))?;
+        Some(format!("Its rollout was dismissed: {}", rollout.dismissed.as_ref()?))
+    };
     let (mut alerts, mut firing) = (transaction.firing().await?, Vec::new());
     // A newer release's kinds of alert are left to the collectors that know them.
     for foreign in alerts.extract_if(.., |alert| Finding::deserialize(&alert.finding).is_err()) {
@@ -41,6 +53,10 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
     adopt_causes(&mut alerts, &conclusions)?;
     for alert in alerts {
         let stored = Finding::deserialize(&alert.finding)?;
+        if let Some(why) = dismissal(&stored) {
+            resolve(&mut transaction, alert, Some(Evidence::Over(why)), now).await?;
+            continue;
+        }
         let lingers = stored.kind.is_health() && suspects.contains(&alert.key);
         let scoped = match conclusions.remove(&alert.key) {
             Some(Evidence::Firing(finding)) if finding.kind.is_health() || !lingers => {
@@ -71,6 +87,7 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
     let follows = if conclusions.is_empty() { Vec::new() } else { follows::all(store).await? };
     for (key, evidence) in conclusions {
         if let Evidence::Firing(finding) = evidence
+            && dismissal(&finding).is_none()
             && !is_of_partial_history(&finding, &follows, &watched)
         {
             let scoped = ScopedFinding::of(store, *finding).await?;
@@ -83,7 +100,7 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
 
     let webhooks = store.webhooks(None, i64::MAX).await?;
     let silences = store.silences(None, i64::MAX).await?;
-    let announcer = Announcer::new(&mut transaction, &webhooks, now, service.pace.tick()).await?;
+    let announcer = Announcer::new(service, &mut transaction, &webhooks, now).await?;
     for alert in transaction.unclosed().await? {
         announcer.resolved(&mut transaction, &alert).await?;
     }
@@ -162,7 +179,7 @@ async fn resolve(
     let why = match evidence {
         Some(Evidence::Over(why)) => why,
         _ => {
-            "The level is back where it was, or its hosts or rollout are no longer watched.".into()
+            "The level is back where it was or within the allowed cost, or its hosts or rollout are no longer watched.".into()
         }
     };
     tracing::info!("alert {} is resolved: {why}", alert.id);

@@ -13,6 +13,8 @@ use crate::labels::check_selector;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
 pub(crate) struct Route {
+    /// What it hears of. Empty means alerts.
+    pub(crate) events: Vec<EventType>,
     /// One of its hosts has all of these labels. `host`, `instance_type` and `rollout` count too.
     #[serde(rename = "where")]
     #[schema(value_type = BTreeMap<String, String>)]
@@ -25,6 +27,29 @@ pub(crate) struct Route {
     pub(crate) min_hosts: Option<u32>,
 }
 
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::EnumMessage,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum EventType {
+    /// Alerts that fire, change and resolve
+    Alerts,
+    /// Each change of a rollout's gate
+    Gate,
+}
+
 impl Route {
     pub(crate) fn check(&self) -> Result<()> {
         require(
@@ -34,6 +59,10 @@ impl Route {
         check_selector(&self.selector)
     }
 
+    pub(crate) fn hears(&self, event: EventType) -> bool {
+        self.events.contains(&event) || self.events.is_empty() && event == EventType::Alerts
+    }
+
     pub(super) fn wants(&self, scoped: &ScopedFinding) -> bool {
         let finding = &scoped.finding;
         let is_kind = |kind: &AlertKind| {
@@ -41,7 +70,8 @@ impl Route {
                 || finding.also.contains(kind)
                 || *kind == AlertKind::Step && finding.step_pct.is_some()
         };
-        (self.kinds.is_empty() || self.kinds.iter().any(is_kind))
+        self.hears(EventType::Alerts)
+            && (self.kinds.is_empty() || self.kinds.iter().any(is_kind))
             && self.min_change_pct.is_none_or(|least| finding.size_pct() >= least)
             && self.min_hosts.is_none_or(|least| finding.host_count >= least as usize)
             && scoped.some_host_has(&self.selector)

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::labels::is_simulated;
 
 /// In routes and silences, an alert's cause counts as a label of its hosts.
-const ROLLOUT: &str = "rollout";
+pub(super) const ROLLOUT: &str = "rollout";
 
 pub(super) struct ScopedFinding {
     pub(super) finding: Finding,

@@ -8,9 +8,11 @@ use patchwatch_store::{Labels, SilenceRow};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::scoped::ROLLOUT;
 use crate::error::require;
-use crate::labels::check_selector;
+use crate::labels::{check_selector, narrowing};
 use crate::page::{Page, PageQuery};
+use crate::rollouts::timeline::EntryKind;
 use crate::{Error, Result, Service};
 
 #[derive(Deserialize, ToSchema)]
@@ -19,10 +21,10 @@ pub struct NewSilence {
     /// Only alerts whose hosts all have these labels. `rollout` counts as one.
     #[serde(default, rename = "where")]
     #[schema(value_type = BTreeMap<String, String>)]
-    selector: Labels,
+    pub selector: Labels,
     /// How long it lasts from now.
-    seconds: u64,
-    comment: Option<String>,
+    pub seconds: u64,
+    pub comment: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -47,6 +49,7 @@ pub async fn list(service: &Service, query: &PageQuery) -> Result<Page<Silence>>
 
 pub async fn add(
     service: &Service,
+    actor: &str,
     NewSilence { selector, seconds, comment }: NewSilence,
 ) -> Result<Silence> {
     check_selector(&selector)?;
@@ -57,12 +60,20 @@ pub async fn add(
             "a silence cannot last {seconds} seconds; give from 1 second to {LONGEST_DAYS} days"
         ),
     )?;
-    Ok(view(
-        service
-            .store
-            .add_silence(&selector, comment.as_deref(), Duration::from_secs(seconds))
-            .await?,
-    ))
+    let row = service
+        .store
+        .add_silence(&selector, comment.as_deref(), Duration::from_secs(seconds))
+        .await?;
+    if let Some(rollout) = selector.get(ROLLOUT) {
+        let why = comment.map_or(".".into(), |comment| format!(": {comment}"));
+        let text = format!(
+            "Silenced alerts{} until {} UTC{why}",
+            narrowing(&selector),
+            row.ends_at.format("%Y-%m-%d %H:%M")
+        );
+        service.store.record(&[EntryKind::Silenced.entry(rollout, Some(actor), text)]).await?;
+    }
+    Ok(view(row))
 }
 
 pub async fn remove(service: &Service, id: i64) -> Result<()> {

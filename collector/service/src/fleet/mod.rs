@@ -1,5 +1,6 @@
 //! The hosts and instance types that have reported.
 
+pub mod corrections;
 mod coverage;
 mod hosts;
 mod instance_types;

@@ -3,22 +3,23 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use patchwatch_analysis::{Decision, Impact, label};
-use patchwatch_store::{HostFilter, HostRow, Labels, RolloutRow, Time};
+use patchwatch_analysis::label;
+use patchwatch_store::{HostFilter, HostRow, Labels};
 
-use crate::alerts::Alert;
+use crate::alerts::{self, Alert};
 use crate::fleet::{Coverage, HostState, InstanceType, coverage};
 use crate::follows::{self, Follow};
 use crate::labels::is_simulated;
-use crate::rollouts::{self, Judgement, Progress};
+use crate::policy::Policy;
+use crate::rollouts::{self, Judgement, RolloutLine, WATCHED_FOR};
 use crate::{Result, Service, patches};
 
 /// Each pair of counts is of what is real, then of what is simulated.
 pub struct FleetOverview {
-    /// The largest rollouts in progress, with current verdicts and the gate's answer.
-    pub leading: Vec<(RolloutSummary, Decision)>,
-    /// The rest, latest first.
-    pub others: Vec<RolloutSummary>,
+    /// Those in progress: real ones first, and of each the worst first.
+    pub rollouts: Vec<RolloutLine>,
+    /// The others that are still watched, latest first.
+    pub others: Vec<RolloutLine>,
     pub in_progress: [usize; 2],
     pub in_service: [usize; 2],
     pub silent: [usize; 2],
@@ -32,40 +33,30 @@ pub struct FleetOverview {
     pub instance_types: Vec<InstanceType>,
 }
 
-pub struct RolloutSummary {
-    pub id: String,
-    pub name: String,
-    pub started_at: Time,
-    pub in_progress: bool,
-    pub simulated: bool,
-    pub hosts: Progress,
-    pub impacts: Vec<Impact>,
-}
-
-const MOST_ROLLOUTS: i64 = 2000;
 const MOST_ALERTS: i64 = 1000;
-const LEADING: usize = 6;
 
 pub async fn fleet(service: &Service) -> Result<FleetOverview> {
     let store = &service.store;
     patches::examine(store).await?;
-    let mut others = Vec::new();
-    for row in store.rollouts(None, MOST_ROLLOUTS).await?.into_iter().rev() {
-        others.push(summary(&rollouts::ever_judged(service, row).await?));
+    let (policy, mut others) = (Policy::load(store).await?, Vec::new());
+    for (id, _) in
+        store.rollout_names_active_since(chrono::Utc::now() - WATCHED_FOR).await?.into_iter().rev()
+    {
+        let Some(mut row) = store.rollout(&id).await? else { continue };
+        if row.judged_revision != row.revision {
+            row = rollouts::current(service, row).await?;
+        }
+        others.push(rollouts::line(store, &policy, &row, &Judgement::of(&row)).await?);
     }
-    others.sort_by_key(|one| (!one.in_progress, one.simulated, Reverse(one.hosts.total)));
-    let in_progress = tally(others.iter().filter(|one| one.in_progress).map(|one| one.simulated));
-    let mut leading = Vec::new();
-    for stored in others.drain(..LEADING.min(in_progress[0] + in_progress[1])) {
-        let Some(row) = store.rollout(&stored.id).await? else { continue };
-        let row = rollouts::current(service, row).await?;
-        let gate = rollouts::stored_gate(store, &row).await?;
-        leading.push((summary(&row), gate.decision));
-    }
-    others.sort_by_key(|one| Reverse(one.started_at));
+    let mut rollouts = Vec::from_iter(others.extract_if(.., |one| one.in_progress));
+    let cost =
+        |one: &RolloutLine| one.impacts.first().and_then(|worst| worst.cost_pct()).unwrap_or(0.0);
+    rollouts.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
+    rollouts.sort_by_key(|one| (one.simulated, one.gate.as_ref().map(|gate| gate.decision)));
+    let in_progress = tally(rollouts.iter().map(|one| one.simulated));
 
     let alerts = store.alerts((Some(true), &Labels::new()), None, MOST_ALERTS).await?;
-    let mut alerts: Vec<_> = alerts.into_iter().filter_map(Alert::of).collect();
+    let mut alerts = alerts::described(service, alerts).await?;
     alerts.sort_by_key(|alert| is_simulated(&alert.finding.labels));
 
     let hosts = store.hosts(&HostFilter::default()).await?;
@@ -83,7 +74,7 @@ pub async fn fleet(service: &Service) -> Result<FleetOverview> {
         _ => Some(coverage(service, &[(label::SIMULATED.into(), "true".into())].into()).await?),
     };
     Ok(FleetOverview {
-        leading,
+        rollouts,
         others,
         in_progress,
         in_service,
@@ -95,19 +86,6 @@ pub async fn fleet(service: &Service) -> Result<FleetOverview> {
         simulated_coverage,
         instance_types: instance_types(hosts),
     })
-}
-
-fn summary(row: &RolloutRow) -> RolloutSummary {
-    let judgement = Judgement::of(row);
-    RolloutSummary {
-        id: row.id.clone(),
-        name: row.name.clone(),
-        started_at: row.started_at,
-        in_progress: judgement.is_in_progress(row),
-        simulated: judgement.simulated,
-        hosts: judgement.progress,
-        impacts: judgement.impacts,
-    }
 }
 
 fn tally(simulated: impl Iterator<Item = bool>) -> [usize; 2] {

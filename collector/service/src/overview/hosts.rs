@@ -1,17 +1,15 @@
-//! One host, one instance type, or the hosts that a search finds.
+//! One host, or one instance type.
 
 use std::collections::BTreeSet;
 
-use patchwatch_proto::MitigationState;
-use patchwatch_store::{EventCount, HostFilter, HostId, HostRow, LevelCount};
+use patchwatch_store::{EventCount, HostId, HostRow, LevelCount, time_of};
 
 use super::measured::{Activity, ActivityQuery, activity};
+use super::search::{HostSearch, HostTable, table};
 use crate::digest::hash;
-use crate::fleet::{self, HostEvent, HostState, HostStatus, InstanceType};
-use crate::labels::is_simulated;
+use crate::fleet::{self, HostEvent, HostStatus, InstanceType};
 use crate::measurements::{Subject, Whose};
-use crate::page::PageWindow;
-use crate::{Result, Service, labels};
+use crate::{Result, Service};
 
 pub struct HostOverview {
     pub host: HostStatus,
@@ -22,7 +20,7 @@ pub struct HostOverview {
 
 pub struct TypeOverview {
     pub kind: InstanceType,
-    /// How many hosts `activity` is of, if that is only a sample.
+    /// How many hosts the charts are of, if that is only a sample. The tables are of all.
     pub sample: Option<usize>,
     pub activity: Activity,
     /// Latest first.
@@ -32,26 +30,6 @@ pub struct TypeOverview {
     pub hosts: HostTable,
 }
 
-/// One page of hosts.
-pub struct HostTable {
-    pub listed: Vec<HostStatus>,
-    pub window: PageWindow,
-    /// Of all pages.
-    pub simulated: usize,
-}
-
-/// An empty text matches every host.
-pub struct HostSearch<'a> {
-    pub labels: &'a [String],
-    /// Part of a name, in any case.
-    pub name: &'a str,
-    pub state: &'a str,
-    /// A flaw to which they are exposed.
-    pub flaw: &'a str,
-    pub page: Option<usize>,
-}
-
-const HOSTS_A_PAGE: usize = 50;
 /// Reading more would make a page's cost grow with the fleet.
 const MOST_HOSTS_DRAWN: usize = 100;
 const MOST_LEVELS: i64 = 20;
@@ -60,65 +38,43 @@ pub async fn host(service: &Service, name: &str, query: ActivityQuery<'_>) -> Re
     let mut events = fleet::events(service, &fleet::find(service, name).await?).await?;
     events.reverse();
     let activity =
-        activity(service, Subject::find(service, Whose::Host(name), &[]).await?, query).await?;
+        activity(service, Subject::find(service, Whose::Host(name), &[]).await?, None, query)
+            .await?;
     Ok(HostOverview { host: fleet::host(service, name).await?, events, activity })
 }
 
 pub async fn instance_type(
     service: &Service,
-    (name, labels): (&str, &[String]),
+    name: &str,
     query: ActivityQuery<'_>,
-    page: Option<usize>,
+    search: HostSearch<'_>,
 ) -> Result<TypeOverview> {
-    let mut subject = Subject::find(service, Whose::InstanceType(name), labels).await?;
+    let subject = Subject::find(service, Whose::InstanceType(name), search.labels).await?;
     let (rows, ids) = (subject.hosts().to_vec(), subject.ids());
-    let sample = (rows.len() > MOST_HOSTS_DRAWN).then_some(MOST_HOSTS_DRAWN);
-    if let Some(size) = sample {
-        let mut hosts = rows.clone();
-        hosts.sort_by_cached_key(|host| (host.retired, hash(&host.name)));
-        hosts.truncate(size);
-        subject = Subject::Hosts(hosts);
+    let in_service = Vec::from_iter(rows.iter().filter(|host| !host.retired).map(|host| host.id));
+    let mut drawn = None;
+    if rows.len() > MOST_HOSTS_DRAWN {
+        let events = service.store.bare_events(&ids, time_of(query.span.from)).await?;
+        let patched =
+            events.iter().filter(|event| event.rollout_id.is_some()).map(|event| event.host_id);
+        drawn = Some(sample(rows.clone(), &patched.collect()));
     }
     Ok(TypeOverview {
         kind: InstanceType::of(name.into(), &rows),
-        sample,
-        activity: activity(service, subject, query).await?,
+        sample: drawn.as_ref().map(Vec::len),
+        activity: activity(service, subject, drawn, query).await?,
         changes: service.store.level_changes(&ids, MOST_LEVELS).await?,
-        levels: service.store.levels(&in_service(&rows), MOST_LEVELS).await?,
-        hosts: table(service, &rows, page).await?,
+        levels: service.store.levels(&in_service, MOST_LEVELS).await?,
+        hosts: table(service, rows, &search).await?,
     })
 }
 
-/// By name, real hosts first.
-pub async fn search(service: &Service, search: HostSearch<'_>) -> Result<HostTable> {
-    let filter = HostFilter { labels: labels::parse(search.labels)?, ..HostFilter::default() };
-    let (mut rows, part) = (service.store.hosts(&filter).await?, search.name.trim().to_lowercase());
-    rows.retain(|host| {
-        host.name.to_lowercase().contains(&part)
-            && (search.state.is_empty() || search.state == HostState::of(host).to_string())
-    });
-    if !search.flaw.is_empty() {
-        let mut sets = service.store.mitigation_texts(&in_service(&rows)).await?;
-        sets.retain(|(texts, _)| {
-            texts.get(search.flaw).is_some_and(|text| MitigationState::of(text).may_be_exposed())
-        });
-        let exposed: BTreeSet<_> = sets.into_iter().flat_map(|(_, hosts)| hosts).collect();
-        rows.retain(|host| exposed.contains(&host.id));
-    }
-    rows.sort_by_key(|host| is_simulated(&host.labels));
-    table(service, &rows, search.page).await
-}
-
-async fn table(service: &Service, rows: &[HostRow], page: Option<usize>) -> Result<HostTable> {
-    let window = PageWindow::new(page, HOSTS_A_PAGE, rows.len());
-    let simulated = rows.iter().filter(|host| is_simulated(&host.labels)).count();
-    Ok(HostTable {
-        listed: fleet::describe(service, rows[window.range()].to_vec()).await?,
-        window,
-        simulated,
-    })
-}
-
-fn in_service(rows: &[HostRow]) -> Vec<HostId> {
-    rows.iter().filter(|host| !host.retired).map(|host| host.id).collect()
+/// A fixed sample, of which up to half are sure to be `patched` ones.
+fn sample(mut hosts: Vec<HostRow>, patched: &BTreeSet<HostId>) -> Vec<HostRow> {
+    hosts.sort_by_cached_key(|host| (host.retired, hash(&host.name)));
+    let mut chosen = Vec::from_iter(
+        hosts.extract_if(.., |host| patched.contains(&host.id)).take(MOST_HOSTS_DRAWN / 2),
+    );
+    chosen.extend(hosts.into_iter().take(MOST_HOSTS_DRAWN - chosen.len()));
+    chosen
 }

@@ -2,7 +2,7 @@
 
 use chrono::Utc;
 use patchwatch_analysis::PatchEvent;
-use patchwatch_store::{Span, Tier, time_of};
+use patchwatch_store::{HostRow, Span, Tier, time_of};
 use patchwatch_summary::{HOUR, MINUTE, StreamKey, Total};
 
 use crate::measurements::{
@@ -21,6 +21,10 @@ pub struct ActivityQuery<'a> {
 
 pub struct Activity {
     pub span: Span,
+    /// What the percentiles cover: the range, widened to whole rollups.
+    pub covered: Span,
+    /// Why there is nothing to draw, if there is not.
+    pub absence: Option<Absence>,
     pub is_one_host: bool,
     pub samples: Samples,
     pub cores: CoreLoad,
@@ -32,11 +36,19 @@ pub struct Activity {
     pub steps: Vec<StepView>,
 }
 
+#[derive(Clone, Copy)]
+pub enum Absence {
+    NoHost,
+    NoReport,
+}
+
 const MOST_STEPS: i64 = 2000;
 
+/// The charts are of the `drawn` hosts, if those are given, and all else is of the whole subject.
 pub(super) async fn activity(
     service: &Service,
     subject: Subject,
+    drawn: Option<Vec<HostRow>>,
     query: ActivityQuery<'_>,
 ) -> Result<Activity> {
     let (store, mut span) = (&service.store, query.span);
@@ -55,6 +67,15 @@ pub(super) async fn activity(
         patches::events_of(store, &Vec::from_iter(subject.hosts()), time_of(span.from)).await?;
     let steps = steps_about(store, &subject.ids(), span, (&[], None), (None, MOST_STEPS)).await?;
 
+    let (has_hosts, mut whole) = (!subject.hosts().is_empty(), None);
+    let subject = match drawn {
+        Some(drawn) => {
+            let read = RangeRead::over(service, subject, span).await?;
+            whole = Some((read.total().await?, read.span));
+            Subject::Hosts(drawn)
+        }
+        None => subject,
+    };
     let read = RangeRead::over(service, subject, span).await?;
     let (samples, width) = merged_samples(service, &read).await?;
     let (mut total, mut cores) =
@@ -64,6 +85,9 @@ pub(super) async fn activity(
         cores.add(start, sums);
     };
     read.visit(add).await?;
+    let (total, covered) = whole.unwrap_or((total, read.span));
+    let is_empty = total.counters().millis == 0 && total.streams().len() == 0;
+    let absence = is_empty.then_some(if has_hosts { Absence::NoReport } else { Absence::NoHost });
     let streams =
         total.streams().map(|(key, sums, timings)| (key.clone(), Latency::new(key, sums, timings)));
     let mut streams: Vec<_> = streams.collect();
@@ -72,6 +96,8 @@ pub(super) async fn activity(
     let chosen = named.or(streams.first()).map(|(key, _)| key.clone());
     Ok(Activity {
         span,
+        covered,
+        absence,
         is_one_host,
         samples: Samples::new(samples, 0),
         cores,

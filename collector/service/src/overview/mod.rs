@@ -5,11 +5,13 @@ mod fleet;
 mod hosts;
 mod measured;
 mod rollout;
+mod search;
 
 pub use self::distribution::BeforeAndAfter;
-pub use self::fleet::{FleetOverview, RolloutSummary, fleet};
-pub use self::hosts::{
-    HostOverview, HostSearch, HostTable, TypeOverview, host, instance_type, search,
+pub use self::fleet::{FleetOverview, fleet};
+pub use self::hosts::{HostOverview, TypeOverview, host, instance_type};
+pub use self::measured::{Absence, Activity, ActivityQuery};
+pub use self::rollout::{
+    CohortDetail, Detailed, RolloutHosts, RolloutOverview, metric_key, rollout,
 };
-pub use self::measured::{Activity, ActivityQuery};
-pub use self::rollout::{CohortDetail, Detailed, RolloutOverview, rollout};
+pub use self::search::{HostSearch, HostTable, Offered, Vitals, search};

@@ -3,17 +3,32 @@
 use std::collections::BTreeMap;
 
 use patchwatch_analysis::{
-    Dataset, EventKind, Gate, Impact, JudgedSeries, Options, PatchEvent, SeriesStep, folded_stacks,
-    label, steps_in, worst_first,
+    AllowedCost, Dataset, EventKind, Gate, Impact, JudgedSeries, Labels, Options, Part, PartKind,
+    PatchEvent, SeriesStep, folded_stacks, label, steps_in, worst_first,
 };
 
 use super::distribution::{BeforeAndAfter, before_and_after};
-use crate::rollouts::{self, Observed, Rollout};
-use crate::{Result, Service, compute};
+use super::search::offered_labels;
+use crate::alerts::{self, Alert};
+use crate::policy::{Allowance, Policy};
+use crate::rollouts::{self, DeclaredDate, Entry, Observed, PlanQuery, Rollout};
+use crate::{Error, Result, Service, compute};
 
 pub struct RolloutOverview {
     pub rollout: Rollout,
     pub gate: Gate,
+    /// What each cohort's headline may cost, in percent.
+    pub limits: BTreeMap<Labels, f64>,
+    pub accepted: Vec<Allowance>,
+    /// Those that fire.
+    pub alerts: Vec<Alert>,
+    pub timeline: Vec<Entry>,
+    pub marks: Vec<DeclaredDate>,
+    pub hosts: RolloutHosts,
+    /// The labels that its hosts could be grouped by.
+    pub labels: Vec<String>,
+    /// What was asked for and is not there.
+    pub notices: Vec<String>,
     /// It reached hosts that have agents.
     pub is_live: bool,
     /// For each named host, when it was patched and when rolled back.
@@ -23,9 +38,22 @@ pub struct RolloutOverview {
     pub imported_steps: Vec<SeriesStep>,
 }
 
+/// The hosts in service of the instance types that it has reached.
+#[derive(Default)]
+pub struct RolloutHosts {
+    pub patched: Vec<String>,
+    pub waiting: Vec<String>,
+    pub rolled_back: Vec<String>,
+    /// As `plan` gives it. `None` unless it was worked out.
+    pub next_wave: Option<Vec<String>>,
+}
+
+#[derive(Default)]
 pub struct CohortDetail {
     pub impact: Impact,
-    /// Those of the headline.
+    /// The figures of the metric that is drawn, if that is not the headline.
+    pub other_metric: Option<Impact>,
+    /// Those of the metric that is drawn.
     pub series: Vec<JudgedSeries>,
     pub events: Vec<PatchEvent>,
     pub distribution: Option<BeforeAndAfter>,
@@ -36,9 +64,24 @@ pub struct CohortDetail {
 /// Which cohorts to read the data of.
 #[derive(Clone, Copy)]
 pub enum Detailed<'a> {
-    /// The one of this name, or else the worst.
-    Named(&'a str),
+    /// The `cohort` of this name, by default the worst, with the metric of this [`metric_key`].
+    /// A plan is slow in a large fleet, so there it is made only `with_plan`.
+    Named {
+        cohort: &'a str,
+        metric: &'a str,
+        with_plan: bool,
+    },
     Worst(usize),
+}
+
+const PLANNED_UNASKED: usize = 100;
+const MOST_ALERTS: i64 = 200;
+
+/// What tells one line of a breakdown from the others, in a URL.
+pub fn metric_key(part: &Part) -> String {
+    let words =
+        [Some(&part.metric), part.stream.as_ref(), part.source.as_ref(), part.role.as_ref()];
+    Vec::from_iter(words.into_iter().flatten().map(String::as_str)).join(" ")
 }
 
 pub async fn rollout(
@@ -47,7 +90,16 @@ pub async fn rollout(
     by: &[String],
     detailed: Detailed<'_>,
 ) -> Result<RolloutOverview> {
-    let (row, mut judgement) = rollouts::judged(service, id, by.to_vec()).await?;
+    let (store, mut notices) = (&service.store, Vec::new());
+    let (by, (row, mut judgement)) =
+        match (rollouts::judged(service, id, by.to_vec()).await, detailed) {
+            // A page offers the labels that there are.
+            (Err(Error::Invalid(why)), Detailed::Named { .. }) if !by.is_empty() => {
+                notices.push(format!("{why}. These cohorts are instance types"));
+                (&[][..], rollouts::judged(service, id, Vec::new()).await?)
+            }
+            (judged, _) => (by, judged?),
+        };
     // The decision never depends on how the page groups the hosts.
     let row = if by.is_empty() { row } else { rollouts::current(service, row).await? };
     let gate = rollouts::stored_gate(&service.store, &row).await?;
@@ -55,24 +107,48 @@ pub async fn rollout(
     let rollout = rollouts::view(service, &row, judgement).await?;
     let mut impacts = worst_first(&rollout.impacts);
     match detailed {
-        Detailed::Named(name) => {
-            impacts.sort_by_key(|impact| impact.cohort_name() != name);
+        Detailed::Named { cohort, .. } => {
+            impacts.retain(|impact| cohort.is_empty() || impact.cohort_name() == cohort);
             impacts.truncate(1);
+            notices.extend((impacts.is_empty() && !cohort.is_empty()).then(|| {
+                format!("it has no verdict on a cohort called {cohort:?}; choose one below")
+            }));
         }
         Detailed::Worst(most) => impacts.truncate(most),
     }
     let by = if by.is_empty() { Options::default().by } else { by.to_vec() };
     let (mut observed, mut cohorts) = (Observed::load(service, row).await?, Vec::new());
     for impact in impacts {
-        let (series, events) = observed.judged(service, impact, &by).await?;
+        let mut other_metric = None;
+        if let Detailed::Named { metric, .. } = detailed
+            && !metric.is_empty()
+        {
+            let mut parts =
+                impact.breakdown.iter().filter(|part| part.kind == PartKind::Metric).enumerate();
+            match parts.find(|(_, part)| metric_key(part) == metric) {
+                Some((at, part)) => other_metric = (at > 0).then(|| impact.with_headline(part)),
+                None => notices.push(format!(
+                    "this cohort has no metric {metric:?}, so its headline is drawn"
+                )),
+            }
+        }
+        let drawn = other_metric.as_ref().unwrap_or(impact);
+        let (series, events) = observed.judged(service, drawn, &by).await?;
         let distribution =
-            before_and_after(service, observed.reached().map(|(host, ..)| host), impact, &series)
+            before_and_after(service, observed.reached().map(|(host, ..)| host), drawn, &series)
                 .await?;
         let tree = trees.iter().find(|(cohort, _)| *cohort == impact.cohort);
         let stacks = tree
             .map(|(_, frames)| folded_stacks(&impact.cohort_name(), frames))
             .unwrap_or_default();
-        cohorts.push(CohortDetail { impact: impact.clone(), series, events, distribution, stacks });
+        cohorts.push(CohortDetail {
+            impact: impact.clone(),
+            other_metric,
+            series,
+            events,
+            distribution,
+            stacks,
+        });
     }
     let mut reached: Vec<_> =
         observed.reached().map(|(_, first, undone)| (first, undone)).collect();
@@ -82,7 +158,50 @@ pub async fn rollout(
         let (dataset, id) = (observed.imported(service).await?.clone(), rollout.id.clone());
         (reached, imported_steps) = compute(move || in_imports(&dataset, &id)).await?;
     }
-    Ok(RolloutOverview { rollout, gate, is_live, reached, cohorts, imported_steps })
+    let mut hosts = RolloutHosts::default();
+    for (host, is_patched) in observed.concerned() {
+        match is_patched {
+            Some(true) => &mut hosts.patched,
+            Some(false) => &mut hosts.rolled_back,
+            None => &mut hosts.waiting,
+        }
+        .push(host.name.clone());
+    }
+    if let Detailed::Named { with_plan, .. } = detailed
+        && !hosts.waiting.is_empty()
+        && (with_plan || rollout.in_progress && observed.fleet().len() <= PLANNED_UNASKED)
+    {
+        let plan = rollouts::plan(
+            service,
+            &PlanQuery { rollout: Some(rollout.id.clone()), ..PlanQuery::default() },
+        )
+        .await?;
+        hosts.next_wave =
+            Some(plan.waves.into_iter().next().map(|wave| wave.hosts).unwrap_or_default());
+    }
+    let policy = Policy::load(store).await?;
+    let allowed = policy.allowed(&rollout.id, observed.fleet(), &by);
+    let limit = |impact: &Impact| {
+        (impact.cohort.clone(), allowed.limit_of(&impact.cohort, &impact.headline()))
+    };
+    let mut alerts = store.alerts_of(&rollout.id, MOST_ALERTS).await?;
+    alerts.retain(|alert| alert.resolved_at.is_none());
+    Ok(RolloutOverview {
+        limits: rollout.impacts.iter().map(limit).collect(),
+        accepted: policy.accepted_for(&rollout.id).map(Allowance::from).collect(),
+        alerts: alerts::described(service, alerts).await?,
+        timeline: rollouts::timeline(service, &rollout.id).await?,
+        marks: rollouts::marks(service, &rollout.id).await?,
+        labels: offered_labels(observed.concerned().map(|(host, _)| host)).into_keys().collect(),
+        hosts,
+        notices,
+        rollout,
+        gate,
+        is_live,
+        reached,
+        cohorts,
+        imported_steps,
+    })
 }
 
 /// When a rollout reached each imported host, and the steps in the series that it reached.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{TimeDelta, Utc};
+use patchwatch_analysis::words::{count, grouped};
 use patchwatch_analysis::{EventKind, label};
 use patchwatch_store::{HostFilter, HostId, HostRow, Labels, Mark, RolloutRow, Store, Time};
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,18 @@ pub struct Progress {
     pub patched: usize,
     pub rolled_back: usize,
     pub total: usize,
+}
+
+impl Progress {
+    /// "4 of 8 hosts patched, 1 rolled back".
+    pub fn in_words(self) -> String {
+        let undone = if self.rolled_back > 0 {
+            format!(", {} rolled back", grouped(self.rolled_back))
+        } else {
+            String::new()
+        };
+        format!("{} of {} patched{undone}", grouped(self.patched), count(self.total, "host"))
+    }
 }
 
 pub(super) struct Exposure {
@@ -113,11 +126,16 @@ impl Exposure {
         self.reached.get(&host.id).filter(|reach| !reach.rolled_back).map(|reach| reach.last)
     }
 
-    /// A host whose labels changed is in each cohort that it has been in.
+    /// A host whose labels changed is in each cohort that it has been in. However they are formed,
+    /// cohorts hold only the instance types that the rollout has reached.
     pub(super) fn cohorts(&self, by: &[String]) -> Vec<LiveCohort<'_>> {
         let (mut cohorts, mut reached) =
             (BTreeMap::<Labels, Vec<&HostRow>>::new(), BTreeSet::new());
-        for host in &self.hosts {
+        let (kinds, is_by_type) =
+            (self.reached_types(), by.iter().any(|name| name == label::INSTANCE_TYPE));
+        for host in
+            self.hosts.iter().filter(|host| is_by_type || kinds.contains(&host.instance_type))
+        {
             let patch = self.reached.get(&host.id).map(|reach| reach.first.timestamp_millis());
             let mut until = i64::MAX;
             for (since, labels) in self
@@ -139,14 +157,22 @@ impl Exposure {
 
     /// The hosts in service of the instance types that the rollout has reached.
     pub(super) fn concerned(&self) -> impl Iterator<Item = &HostRow> {
-        let reached = self.hosts.iter().filter(|host| self.reached.contains_key(&host.id));
-        let kinds: BTreeSet<_> = reached.map(|host| &host.instance_type).collect();
+        let kinds = self.reached_types();
         self.hosts.iter().filter(move |host| !host.retired && kinds.contains(&host.instance_type))
     }
 
+    fn reached_types(&self) -> BTreeSet<&Option<String>> {
+        let reached = self.hosts.iter().filter(|host| self.reached.contains_key(&host.id));
+        reached.map(|host| &host.instance_type).collect()
+    }
+
     pub(super) fn progress(&self) -> Progress {
+        self.progress_of(self.concerned())
+    }
+
+    pub(super) fn progress_of<'a>(&self, hosts: impl Iterator<Item = &'a HostRow>) -> Progress {
         let mut progress = Progress::default();
-        for host in self.concerned() {
+        for host in hosts.filter(|host| !host.retired) {
             let rolled_back = self.reached.get(&host.id).map(|reach| reach.rolled_back);
             progress.total += 1;
             progress.patched += usize::from(rolled_back == Some(false));

@@ -104,6 +104,9 @@ async fn judge(
         judgement
             .patched_hosts
             .push((cohort.labels.clone(), patched.map(|host| host.name.clone()).collect()));
+        judgement
+            .cohort_progress
+            .push((cohort.labels.clone(), exposure.progress_of(cohort.hosts.iter().copied())));
         let earlier = earlier.iter().find(|impact| impact.cohort == cohort.labels);
         let judged = live::judge(service, &exposure, cohort, &options, earlier).await?;
         judgement.health.push(judged.health);

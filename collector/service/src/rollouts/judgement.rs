@@ -16,6 +16,8 @@ use super::recency;
 pub(crate) struct Judgement {
     pub(crate) impacts: Vec<Impact>,
     pub(crate) progress: Progress,
+    /// The same for each cohort of live hosts.
+    pub(crate) cohort_progress: Vec<(Labels, Progress)>,
     /// One for each cohort of live hosts.
     pub(crate) health: Vec<Health>,
     /// The rollout's revision that it is of.
@@ -59,7 +61,10 @@ impl Judgement {
         let is_applied = patched > 0
             || is_pending
             || total == 0 && self.impacts.iter().any(|impact| impact.ended.is_none());
-        is_applied && !self.historical && Utc::now() - rollout.active_at < TimeDelta::days(days)
+        is_applied
+            && !self.historical
+            && rollout.dismissed.is_none()
+            && Utc::now() - rollout.active_at < TimeDelta::days(days)
     }
 }
 

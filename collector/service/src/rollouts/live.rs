@@ -107,7 +107,7 @@ pub(super) async fn judge<'a>(
         impact.evidence.retain(|line| line != OUTLIVES_DATA);
         impact.evidence.push(OUTLIVES_DATA.into());
     }
-    let rest = (10 * plan.interval_ms).max((plan.judged().width_ms / 4).min(LONGEST_REST));
+    let rest = (10 * plan.interval_ms).max(plan.judged().width_ms / 4).min(LONGEST_REST);
     let roles = plan
         .hosts
         .iter()

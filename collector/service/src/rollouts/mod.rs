@@ -1,9 +1,11 @@
 //! Rollouts: whom they have reached, what they cost and why, and whether they may continue.
 
 mod cohort_data;
+pub mod decisions;
 mod explain;
 mod exposure;
 mod gate;
+mod history;
 mod imported;
 mod incidents;
 mod judge;
@@ -16,6 +18,7 @@ mod plan;
 mod read_plan;
 mod recency;
 mod streams;
+pub(crate) mod timeline;
 mod view;
 
 pub use self::explain::{
@@ -23,12 +26,17 @@ pub use self::explain::{
 };
 pub use self::exposure::Progress;
 pub(crate) use self::exposure::WATCHED_FOR;
-pub(crate) use self::gate::stored_gate;
-pub use self::gate::{CampaignAnswer, CampaignQuery, GateAnswer, GateQuery, campaign, gate};
-pub(crate) use self::judge::{current, ever_judged, judge_next, judged, rejudge};
+pub use self::gate::{
+    CampaignAnswer, CampaignQuery, CohortLimit, GateAnswer, GateQuery, Standing, campaign, gate,
+};
+pub(crate) use self::gate::{fresh_standing, standing, stored_gate};
+pub(crate) use self::history::line;
+pub use self::history::{CostStep, CumulativeCost, History, HistoryQuery, RolloutLine, history};
+pub(crate) use self::judge::{current, judge_next, judged, rejudge};
 pub(crate) use self::judgement::Judgement;
-pub use self::marks::{NewMark, mark, unmark};
+pub use self::marks::{DeclaredDate, NewMark, mark, marks, unmark};
 pub(crate) use self::observed::Observed;
 pub use self::plan::{Floor, HostFloor, Plan, PlanQuery, Shortfall, plan, plan_history};
+pub use self::timeline::{Entry, timeline, waves};
 pub(crate) use self::view::view;
 pub use self::view::{Grouping, Rollout, forecast, list, rollout, stacks};

@@ -33,6 +33,19 @@ impl Observed {
         })
     }
 
+    /// All real hosts, or else all simulated ones.
+    pub(crate) fn fleet(&self) -> &[HostRow] {
+        &self.exposure.hosts
+    }
+
+    /// The hosts in service of the types that it has reached, each with whether it has the patch, or
+    /// `None` if it never had.
+    pub(crate) fn concerned(&self) -> impl Iterator<Item = (&HostRow, Option<bool>)> {
+        self.exposure
+            .concerned()
+            .map(|host| (host, self.exposure.reached.get(&host.id).map(|reach| !reach.rolled_back)))
+    }
+
     /// The series of `impact`'s headline as the analysis takes them, when cohorts are formed `by`
     /// these labels, and the rollout's events that apply to them.
     pub(crate) async fn judged(

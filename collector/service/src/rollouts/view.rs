@@ -31,6 +31,9 @@ pub struct Rollout {
     pub scheduled: bool,
     /// It rests on patch events, imported files or declared dates over 14 days old, and so raises no alert.
     pub historical: bool,
+    /// Why it was dismissed, if it is.
+    #[serde(default)]
+    pub dismissed: Option<String>,
     pub hosts: Progress,
     /// What it changed on most of its hosts.
     pub fingerprint_changes: Vec<Change>,
@@ -102,6 +105,7 @@ pub(crate) async fn view(
         in_progress: judgement.is_in_progress(row),
         scheduled: row.started_at > Utc::now(),
         historical: judgement.historical,
+        dismissed: row.dismissed.clone(),
         fingerprint_changes: patches::typical_changes(&service.store, &row.id, None).await?,
         id: row.id.clone(),
         name: row.name.clone(),

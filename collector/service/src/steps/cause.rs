@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_analysis::Onset;
+use patchwatch_analysis::{AllowedCost, CPU_BUSY, Onset, Payer};
 use patchwatch_store::{StepRow, Store, time_of};
 use patchwatch_summary::DAY;
 
@@ -19,6 +19,18 @@ pub(crate) struct AttributedStep {
     pub(crate) changes: Vec<Change>,
     /// Its host took another role then, which explains it and leaves the patch to the verdict.
     pub(crate) role_changed: bool,
+}
+
+impl AttributedStep {
+    /// Whether the cost that is allowed for its rollout covers it.
+    pub(crate) fn is_within(&self, allowed: &dyn AllowedCost) -> bool {
+        let (step, payer) = (&self.row.step, Payer::Host(&self.row.host));
+        let limit = match step.metric == CPU_BUSY {
+            true => allowed.accepted_pct(payer),
+            false => allowed.limit_pct(payer, Some(step.before)),
+        };
+        step.after <= step.before * (1.0 + limit / 100.0)
+    }
 }
 
 /// A level that has held this long is the new normal, and its alert resolves.

@@ -8,7 +8,7 @@ use url::Url;
 use super::format::{Severity, WebhookFormat};
 use super::signature::{is_secret, new_secret};
 use crate::address::check_url;
-use crate::alerts::{AlertKind, Route};
+use crate::alerts::{AlertKind, EventType, Route};
 use crate::error::require;
 use crate::{Error, Result};
 
@@ -29,6 +29,9 @@ pub struct NewWebhook {
     pub secret: Option<String>,
     /// For `pagerduty` and `alertmanager`: `warning` by default.
     pub severity: Option<Severity>,
+    /// What it hears of: `alerts` by default. Only `json` and `slack` can hear of the `gate`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<EventType>,
     /// Only alerts with a host that has all of these labels. `rollout` counts as one.
     #[serde(rename = "where")]
     #[schema(value_type = BTreeMap<String, String>)]
@@ -43,8 +46,8 @@ pub struct NewWebhook {
 
 impl NewWebhook {
     pub fn check(self) -> Result<WebhookSettings> {
-        let Self { selector, kinds, min_change_pct, min_hosts, .. } = self;
-        let route = Route { selector, kinds, min_change_pct, min_hosts };
+        let Self { events, selector, kinds, min_change_pct, min_hosts, .. } = self;
+        let route = Route { events, selector, kinds, min_change_pct, min_hosts };
         route.check()?;
         self.name.iter().try_for_each(|name| check_name("name", name))?;
         let pages =
@@ -67,6 +70,10 @@ impl NewWebhook {
         require(
             self.severity.is_none() || format.has_severity(),
             "only pagerduty and alertmanager have a severity; leave it out",
+        )?;
+        require(
+            !route.hears(EventType::Gate) || !format.has_severity(),
+            "only json and slack can hear of the gate, since its changes are no incidents",
         )?;
         Ok(WebhookSettings {
             name: self.name,

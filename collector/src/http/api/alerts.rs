@@ -43,11 +43,11 @@ async fn list_silences(
 /// Holds alerts back from every webhook. Those that still fire when it ends are sent then.
 #[utoipa::path(post, path = "/api/v1/silences", tag = "alerts", request_body = NewSilence, responses((status = CREATED, body = Silence)))]
 async fn add_silence(
-    _: AdminAccess,
+    AdminAccess(actor): AdminAccess,
     app: State,
     JsonBody(new): JsonBody<NewSilence>,
 ) -> Result<(StatusCode, Json<Silence>), Problem> {
-    Ok((StatusCode::CREATED, Json(silences::add(&app.service, new).await?)))
+    Ok((StatusCode::CREATED, Json(silences::add(&app.service, &actor, new).await?)))
 }
 
 /// Ends a silence now.

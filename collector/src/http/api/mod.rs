@@ -1,6 +1,8 @@
 //! The HTTP API. The OpenAPI document is generated from these same routes.
 
 mod alerts;
+mod corrections;
+mod decisions;
 mod follows;
 mod health;
 mod hosts;
@@ -35,6 +37,8 @@ pub(super) fn routes() -> (Router<Arc<App>>, OpenApi) {
         hosts::routes,
         instance_types::routes,
         rollouts::routes,
+        decisions::routes,
+        corrections::routes,
         imports::routes,
         follows::routes,
         tables::routes,

@@ -5,8 +5,8 @@ use axum::http::StatusCode;
 use patchwatch_service::page::{Page, PageQuery};
 use patchwatch_service::rollouts;
 use patchwatch_service::rollouts::{
-    CampaignAnswer, CampaignQuery, Forecast, GateAnswer, GateQuery, Grouping, NewMark, Plan,
-    PlanQuery, Rollout,
+    CampaignAnswer, CampaignQuery, DeclaredDate, Forecast, GateAnswer, GateQuery, Grouping,
+    History, HistoryQuery, NewMark, Plan, PlanQuery, Rollout,
 };
 use utoipa_axum::routes;
 
@@ -27,7 +27,9 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(get_forecast))
         .routes(routes!(get_report))
         .routes(routes!(get_stacks))
-        .routes(routes!(unmark))
+        .routes(routes!(list_marks, unmark))
+        .routes(routes!(remove_mark))
+        .routes(routes!(get_history))
 }
 
 /// Lists rollouts, earliest first, each with its latest stored verdicts.
@@ -43,18 +45,60 @@ async fn list_rollouts(
 /// Declares the date of a patch that hosts cannot see.
 #[utoipa::path(post, path = "/api/v1/rollouts", tag = "rollouts", request_body = NewMark, responses((status = CREATED, body = Rollout)))]
 async fn mark(
-    _: AdminAccess,
+    AdminAccess(actor): AdminAccess,
     app: State,
     JsonBody(new): JsonBody<NewMark>,
 ) -> Result<(StatusCode, Json<Rollout>), Problem> {
-    Ok((StatusCode::CREATED, Json(rollouts::mark(&app.service, new).await?)))
+    Ok((StatusCode::CREATED, Json(rollouts::mark(&app.service, &actor, new).await?)))
 }
 
 /// Takes back a rollout's declared dates. A rollout that was only declared goes with them.
 #[utoipa::path(delete, path = "/api/v1/rollouts/{id}/marks", tag = "rollouts", params(("id" = String, Path)), responses((status = NO_CONTENT)))]
-async fn unmark(_: AdminAccess, app: State, Path(id): Path<String>) -> Result<StatusCode, Problem> {
-    rollouts::unmark(&app.service, &id).await?;
+async fn unmark(
+    AdminAccess(actor): AdminAccess,
+    app: State,
+    Path(id): Path<String>,
+) -> Result<StatusCode, Problem> {
+    rollouts::unmark(&app.service, &actor, &id, None).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Lists a rollout's declared dates, earliest first.
+#[utoipa::path(get, path = "/api/v1/rollouts/{id}/marks", tag = "rollouts",
+    params(("id" = String, Path), PageQuery),
+    responses((status = OK, body = Page<DeclaredDate>)))]
+async fn list_marks(
+    _: ReadAccess,
+    app: State,
+    Path(id): Path<String>,
+    Query(query): Query<PageQuery>,
+) -> Reply<Page<DeclaredDate>> {
+    Ok(Json(query.slice(rollouts::marks(&app.service, &id).await?)?))
+}
+
+/// Takes back one declared date.
+#[utoipa::path(delete, path = "/api/v1/rollouts/{id}/marks/{mark}", tag = "rollouts",
+    params(("id" = String, Path), ("mark" = i64, Path)),
+    responses((status = NO_CONTENT)))]
+async fn remove_mark(
+    AdminAccess(actor): AdminAccess,
+    app: State,
+    Path((id, mark)): Path<(String, i64)>,
+) -> Result<StatusCode, Problem> {
+    rollouts::unmark(&app.service, &actor, &id, Some(mark)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Returns every rollout in brief, and what they have cost each instance type in all.
+#[utoipa::path(get, path = "/api/v1/history", tag = "rollouts",
+    params(HistoryQuery),
+    responses((status = OK, body = History)))]
+async fn get_history(
+    _: ReadAccess,
+    app: State,
+    Query(query): Query<HistoryQuery>,
+) -> Reply<History> {
+    Ok(Json(rollouts::history(&app.service, &query).await?))
 }
 
 /// Returns one rollout, by id or name, with current verdicts.

@@ -20,6 +20,7 @@ type Subject = fn(&str) -> Whose;
 pub(super) fn routes() -> Router<Arc<App>> {
     let mut router = Router::new()
         .route("/hosts.csv", get(hosts))
+        .route("/rollouts.csv", get(history))
         .route("/rollouts/{id}/report", get(report))
         .route("/rollouts/{id}/stacks", get(stacks))
         .route("/rollouts/{id}/verdicts.csv", get(verdicts));
@@ -42,18 +43,22 @@ pub(super) fn routes() -> Router<Arc<App>> {
     router
 }
 
-async fn hosts(_: Viewer, app: State, view: View) -> PageReply {
+async fn hosts(app: State, view: View) -> PageReply {
     Ok(downloads::hosts(&app.service, &view.label).await?)
 }
 
-async fn report(_: Viewer, app: State, id: Name, view: View) -> PageReply {
+async fn report(app: State, id: Name, view: View) -> PageReply {
     Ok(downloads::saved_report(&app.service, &id?.0, &view.by).await?)
 }
 
-async fn stacks(_: Viewer, app: State, id: Name, view: View) -> PageReply {
+async fn stacks(app: State, id: Name, view: View) -> PageReply {
     Ok(downloads::folded_stacks(&app.service, &id?.0, view.by).await?)
 }
 
-async fn verdicts(_: Viewer, app: State, id: Name, view: View) -> PageReply {
+async fn verdicts(app: State, id: Name, view: View) -> PageReply {
     Ok(downloads::verdicts(&app.service, &id?.0, view.by).await?)
+}
+
+async fn history(app: State, view: View) -> PageReply {
+    Ok(downloads::history(&app.service, &view.history()).await?)
 }

@@ -1,5 +1,6 @@
 //! The dashboard's routes. All that a page shows is decided by its URL.
 
+mod actions;
 mod files;
 mod reply;
 mod session;
@@ -8,11 +9,13 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use patchwatch_service::overview::{self, Detailed, HostSearch};
+use patchwatch_service::overview::{self, Detailed};
+use patchwatch_service::rollouts;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
 use self::reply::{Failure, Name, PageReply, show};
@@ -34,45 +37,59 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/instance-types/{type}", get(instance_type))
         .route("/plan", get(plan))
         .route("/rollouts/{id}", get(rollout))
+        .route("/rollouts", get(history))
         .merge(files::routes())
+        .merge(actions::routes())
         .route("/sign-in", get(session::form).post(session::sign_in))
+        .route("/session", get(async |_: Viewer| StatusCode::NO_CONTENT))
         .route("/sign-out", post(session::sign_out))
         .route("/assets/{name}", get(asset).layer(compressed))
 }
 
-async fn fleet(_: Viewer, app: State, view: View) -> PageReply {
+async fn fleet(app: State, view: View) -> PageReply {
     show(pages::fleet::page(&overview::fleet(&app.service).await?, &view))
 }
 
-async fn hosts(_: Viewer, app: State, view: View) -> PageReply {
-    let View { label, name, state, flaw, page, .. } = &view;
-    let search = HostSearch { labels: label, name, state, flaw, page: *page };
-    show(pages::hosts::page(&overview::search(&app.service, search).await?, &view))
+async fn hosts(app: State, view: View) -> PageReply {
+    show(pages::hosts::page(&overview::search(&app.service, view.search()).await?, &view))
 }
 
-async fn host(_: Viewer, app: State, name: Name, view: View) -> PageReply {
+async fn host(app: State, name: Name, view: View) -> PageReply {
     show(pages::host::page(&overview::host(&app.service, &name?.0, view.activity()?).await?, &view))
 }
 
-async fn instance_type(_: Viewer, app: State, name: Name, view: View) -> PageReply {
+async fn instance_type(app: State, name: Name, view: View) -> PageReply {
     let found =
-        overview::instance_type(&app.service, (&name?.0, &view.label), view.activity()?, view.page)
-            .await?;
+        overview::instance_type(&app.service, &name?.0, view.activity()?, view.search()).await?;
     show(pages::instance_type::page(&found, &view))
 }
 
-async fn rollout(_: Viewer, app: State, id: Name, view: View) -> PageReply {
+async fn rollout(app: State, id: Name, view: View) -> PageReply {
     let span = view.asked_span()?;
-    let found =
-        overview::rollout(&app.service, &id?.0, &view.by, Detailed::Named(&view.cohort)).await?;
+    let found = overview::rollout(
+        &app.service,
+        &id?.0,
+        &view.by,
+        Detailed::Named {
+            cohort: &view.cohort,
+            metric: &view.metric,
+            with_plan: !view.wave.is_empty(),
+        },
+    )
+    .await?;
     show(pages::rollout::page(&found, Some(&view), span))
 }
 
-async fn plan(_: Viewer, app: State, view: View) -> PageReply {
-    show(pages::plan::page(
-        &patchwatch_service::rollouts::plan(&app.service, &view.plan()?).await?,
-        &view,
-    ))
+async fn plan(app: State, view: View) -> PageReply {
+    show(pages::plan::page(&rollouts::plan(&app.service, &view.plan()?).await?, &view))
+}
+
+async fn history(app: State, view: View) -> PageReply {
+    show(pages::history::page(&rollouts::history(&app.service, &view.history()).await?, &view))
+}
+
+pub(super) fn no_page(path: &str) -> Response {
+    Failure::from(Problem::not_found(format!("there is no page at {path:?}"))).into_response()
 }
 
 /// Needs no token: the sign-in page uses these too.
@@ -87,10 +104,14 @@ async fn asset(Path(name): Path<String>) -> Result<impl IntoResponse, Problem> {
     Ok((headers, asset.text))
 }
 
-impl<S: Sync> FromRequestParts<S> for View {
-    type Rejection = Failure;
+/// Only someone who may see the dashboard has a view.
+impl FromRequestParts<Arc<App>> for View {
+    type Rejection = Response;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        Ok(Self::parse(parts.uri.query().unwrap_or_default())?)
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
+        let Viewer { form_key } = Viewer::from_request_parts(parts, app).await?;
+        let view = Self::parse(parts.uri.query().unwrap_or_default())
+            .map_err(|error| Failure::from(error).into_response())?;
+        Ok(Self { form_key, path: parts.uri.path().into(), ..view })
     }
 }

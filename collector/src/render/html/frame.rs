@@ -49,7 +49,7 @@ impl HtmlPage {
             header.bar {
                 @if is_signed_in {
                     a.brand href="/" { (brand()) }
-                    nav { a href="/" { "Fleet" } a href="/hosts" { "Hosts" } a href="/plan" { "Plan" } }
+                    nav { a href="/" { "Fleet" } a href="/rollouts" { "Rollouts" } a href="/hosts" { "Hosts" } a href="/plan" { "Plan" } }
                     div.tools {
                         button #live type="button" title="Pause or resume refreshing" { "Live" }
                         (theme_switch())

@@ -1,8 +1,11 @@
 //! What a page's URL asks for, and links that ask for something else.
 
 use chrono::Utc;
-use patchwatch_service::overview::ActivityQuery;
-use patchwatch_service::rollouts::PlanQuery;
+pub(crate) use patchwatch_service::links::{
+    cohort_url, encoded, host_url, instance_type_url, rollout_url,
+};
+use patchwatch_service::overview::{ActivityQuery, HostSearch};
+use patchwatch_service::rollouts::{HistoryQuery, PlanQuery};
 use patchwatch_service::{Error, Result, Span};
 use patchwatch_summary::{DAY, HOUR};
 use serde::Deserialize;
@@ -18,11 +21,19 @@ pub(crate) struct View {
     pub(crate) label: Vec<String>,
     pub(crate) by: Vec<String>,
     pub(crate) cohort: String,
+    pub(crate) metric: String,
+    /// Work out the next wave.
+    pub(crate) wave: String,
+    pub(crate) since: String,
     pub(crate) stream: String,
     /// Part of a host's name.
     pub(crate) name: String,
     pub(crate) state: String,
     pub(crate) flaw: String,
+    pub(crate) exposure: String,
+    pub(crate) kernel: String,
+    pub(crate) role: String,
+    pub(crate) rank: String,
     /// What a plan is for.
     pub(crate) rollout: String,
     pub(crate) new: String,
@@ -30,6 +41,11 @@ pub(crate) struct View {
     pub(crate) like: String,
     /// Of the page's one long list, from 1.
     pub(crate) page: Option<usize>,
+    #[serde(skip)]
+    pub(crate) path: String,
+    /// What forms must carry. `None` for a reader who may change nothing.
+    #[serde(skip)]
+    pub(crate) form_key: Option<String>,
 }
 
 pub(crate) const RANGES: [(&str, i64); 5] =
@@ -42,16 +58,41 @@ impl View {
             .map_err(|error| Error::Invalid(format!("the address is wrong ({error})")))?;
         // A value typed for a label replaces the one in force.
         let name = |filter: &str| filter.split_once('=').map(|(name, _)| name.to_owned());
-        for filter in std::mem::take(&mut view.label).into_iter().filter(|text| !text.is_empty()) {
+        for filter in label_filters(&std::mem::take(&mut view.label)) {
             view.label.retain(|earlier| name(earlier) != name(&filter));
             view.label.push(filter);
         }
-        view.by.retain(|label| !label.is_empty());
+        let names = view.by.iter().flat_map(|names| names.split(',')).map(str::trim);
+        view.by = names.filter(|name| !name.is_empty()).map(String::from).collect();
         Ok(view)
     }
 
     pub(crate) fn activity(&self) -> Result<ActivityQuery<'_>> {
         Ok(ActivityQuery { span: self.span()?, is_exact: self.is_zoomed(), stream: &self.stream })
+    }
+
+    pub(crate) fn search(&self) -> HostSearch<'_> {
+        let Self { label, name, state, kernel, role, flaw, exposure, rank, .. } = self;
+        HostSearch {
+            labels: label,
+            name,
+            state,
+            kernel,
+            role,
+            flaw,
+            exposure,
+            rank,
+            page: self.page,
+        }
+    }
+
+    pub(crate) fn history(&self) -> HistoryQuery {
+        HistoryQuery { since: Some(self.since.trim().to_owned()).filter(|date| !date.is_empty()) }
+    }
+
+    /// The path and query of this very view.
+    pub(crate) fn address(&self) -> String {
+        format!("{}{}", self.path, self.with(|view| view.page = self.page).trim_end_matches('?'))
     }
 
     pub(crate) fn plan(&self) -> Result<PlanQuery> {
@@ -103,7 +144,14 @@ impl View {
         let times = [("range", range), ("from", from), ("to", to)];
         let choices = [
             ("cohort", cohort),
+            ("metric", &self.metric),
+            ("wave", &self.wave),
+            ("since", &self.since),
             ("stream", stream),
+            ("exposure", &self.exposure),
+            ("kernel", &self.kernel),
+            ("role", &self.role),
+            ("rank", &self.rank),
             ("name", name),
             ("state", state),
             ("flaw", flaw),
@@ -130,22 +178,14 @@ impl View {
     }
 }
 
-/// Text as one segment of a path, or one value of a query.
-pub(crate) fn encoded(text: &str) -> String {
-    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
-}
-
-pub(crate) fn host_url(name: &str) -> String {
-    format!("/hosts/{}", encoded(name))
-}
-
-pub(crate) fn instance_type_url(name: &str, simulated: bool) -> String {
-    let filter = if simulated { "?label=simulated%3Dtrue" } else { "" };
-    format!("/instance-types/{}{filter}", encoded(name))
-}
-
-pub(crate) fn rollout_url(id: &str) -> String {
-    format!("/rollouts/{}", encoded(id))
+/// Filters as people type them: with stray spaces, or several with commas between.
+pub(crate) fn label_filters(typed: &[String]) -> Vec<String> {
+    let is_list = |text: &str| text.split(',').all(|part| part.contains('='));
+    let each = typed.iter().flat_map(|text| {
+        if is_list(text) { text.split(',').collect() } else { vec![text.as_str()] }
+    });
+    let tidy = |text: &str| Vec::from_iter(text.splitn(2, '=').map(str::trim)).join("=");
+    each.map(tidy).filter(|text| !text.is_empty()).collect()
 }
 
 #[cfg(test)]
@@ -156,5 +196,16 @@ mod tests {
     fn a_link_keeps_the_filters_and_starts_at_the_first_page() {
         let view: View = serde_html_form::from_str("label=a%3Db+%26c&page=3&name=&from=").unwrap();
         assert_eq!(view.with(|view| view.range = "7d".into()), "?range=7d&label=a%3Db%20%26c");
+    }
+
+    #[test]
+    fn labels_are_taken_as_people_type_them() {
+        let view =
+            View::parse("by=instance_type,+engine+&label=a+%3D+b,c%3Dd+&label=e%3Dx,y&label=+")
+                .unwrap();
+        assert_eq!(
+            (view.by.join("|"), view.label.join("|")),
+            ("instance_type|engine".into(), "a=b|c=d|e=x,y".into())
+        );
     }
 }

@@ -1,8 +1,10 @@
 //! The small parts that several pages share. Where one takes no view, it is for a file, and links
 //! to nothing.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use maud::{Markup, html};
-use patchwatch_analysis::Verdict;
+use patchwatch_analysis::{Verdict, label};
 use patchwatch_service::fleet::HostState;
 use patchwatch_service::page::PageWindow;
 use patchwatch_service::patches::Change;
@@ -118,8 +120,29 @@ pub(super) fn kept(view: &View, own: &[&str]) -> Markup {
     }
 }
 
+/// A menu that submits its form. `none` names the empty choice.
+pub(super) fn choice<'a>(
+    name: &str,
+    none: &str,
+    chosen: &str,
+    offered: impl IntoIterator<Item = &'a str>,
+) -> Markup {
+    let mut offered = Vec::from_iter(offered);
+    let is_stray = !chosen.is_empty() && !offered.contains(&chosen);
+    html! {
+        @if is_stray || !offered.is_empty() {
+            select name=(name) aria-label=(name) {
+                option value="" { (none) }
+                @for value in offered.drain(..).chain(is_stray.then_some(chosen)) {
+                    option value=(value) selected[value == chosen] { (value) }
+                }
+            }
+        }
+    }
+}
+
 /// The label filters in force, and a field for one more. It belongs in a form.
-pub(super) fn label_filter(view: &View) -> Markup {
+pub(super) fn label_filter(view: &View, offered: &BTreeMap<String, BTreeSet<String>>) -> Markup {
     html! {
         @for label in &view.label {
             a.chip href=(view.with(|view| view.label.retain(|other| other != label))) title="Remove this filter" {
@@ -127,7 +150,12 @@ pub(super) fn label_filter(view: &View) -> Markup {
             }
         }
         @for label in &view.label { input type="hidden" name="label" value=(label); }
-        input name="label" placeholder="label=value" aria-label="Filter by label" pattern="[^=]+=.*"
+        datalist #labels {
+            @for (name, values) in offered.iter().filter(|(name, _)| *name != label::HOST) {
+                @for value in values { option value={ (name) "=" (value) } {} }
+            }
+        }
+        input name="label" list="labels" placeholder="label=value" aria-label="Filter by label" pattern="[^=]+=.*"
             title="A label and its value, such as role=db";
     }
 }

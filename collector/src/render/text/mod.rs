@@ -3,6 +3,7 @@
 mod comparison;
 mod files;
 mod gate;
+mod history;
 mod plan;
 mod report;
 mod style;
@@ -11,6 +12,7 @@ mod verdicts;
 pub(crate) use self::comparison::comparison_report;
 pub(crate) use self::files::{findings, reading_lines, reading_summary};
 pub(crate) use self::gate::gate;
+pub(crate) use self::history::history;
 pub(crate) use self::plan::{inventory, plan};
 pub(crate) use self::report::report;
 pub(crate) use self::style::Style;

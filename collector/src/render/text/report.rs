@@ -1,8 +1,8 @@
 //! One rollout: its verdicts, why, who is next and what to do.
 
-use patchwatch_analysis::{Gate, Limits};
+use patchwatch_analysis::Gate;
 use patchwatch_service::fleet::Coverage;
-use patchwatch_service::rollouts::Rollout;
+use patchwatch_service::rollouts::{Entry, Rollout};
 
 use super::style::Style;
 use super::verdicts::impacts_table;
@@ -10,13 +10,16 @@ use crate::render::{function_words, words};
 
 const CHANGES_SHOWN: usize = 6;
 
-pub(crate) fn report(rollout: &Rollout, gate: &Gate, coverage: &Coverage, style: Style) -> String {
+pub(crate) fn report(
+    rollout: &Rollout,
+    gate: &Gate,
+    coverage: &Coverage,
+    timeline: &[Entry],
+    style: Style,
+) -> String {
     let mut lists = vec![(rollout.name.clone(), facts(rollout))];
-    let limit = Limits::default().max_change_pct;
-    lists.push((
-        format!("gate at {limit}%: {}", words::decision(gate.decision)),
-        super::gate::lines(gate),
-    ));
+
+    lists.push((format!("gate: {}", words::decision(gate.decision)), super::gate::lines(gate)));
     let list = |(title, lines): (String, Vec<String>)| {
         (!lines.is_empty()).then(|| style.list(&title, &lines))
     };
@@ -40,6 +43,7 @@ pub(crate) fn report(rollout: &Rollout, gate: &Gate, coverage: &Coverage, style:
     }
     lists
         .push((format!("coverage of {}", words::count(coverage.hosts, "host")), exposed(coverage)));
+    lists.push(("timeline, UTC".into(), super::history::timeline(timeline)));
     blocks.extend(lists.into_iter().filter_map(list));
     blocks.join("\n").trim_start().into()
 }
@@ -70,6 +74,7 @@ fn facts(rollout: &Rollout) -> Vec<String> {
     facts.extend((hosts.rolled_back > 0).then(|| format!("{} rolled back", hosts.rolled_back)));
     facts.extend(rollout.simulated.then(|| "all simulated".into()));
     let mut lines = vec![facts.join(", ")];
+    lines.extend(rollout.dismissed.as_ref().map(|why| format!("dismissed: {why}")));
     lines.extend(rollout.fingerprint_changes.iter().take(CHANGES_SHOWN).map(ToString::to_string));
     lines.extend(
         words::more(rollout.fingerprint_changes.len(), CHANGES_SHOWN)

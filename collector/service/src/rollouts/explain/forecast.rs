@@ -22,7 +22,7 @@ const DAYS_READ: u32 = 7;
 const HOSTS_A_READ: usize = 250;
 /// A host is held against this many members of its cluster that have another role.
 const MOST_MATES: usize = 4;
-const HOURS_A_MONTH: f64 = 730.0;
+pub(in crate::rollouts) const HOURS_A_MONTH: f64 = 730.0;
 /// A stored forecast names this many hosts in each list.
 const HOSTS_KEPT: usize = 200;
 
@@ -316,9 +316,14 @@ fn capacity(service: &Service, study: &Study, forecasts: &[HostForecast]) -> Opt
 }
 
 impl Capacity {
+    /// Of this many hosts, for a month.
+    pub fn price_of(&self, hosts: u32) -> Option<f64> {
+        self.price_per_hour.map(|price| price * HOURS_A_MONTH * f64::from(hosts))
+    }
+
     fn sentence(&self) -> Option<String> {
         let need = |(count, aim): (u32, String)| {
-            let cost = self.price_per_hour.map(|price| price * HOURS_A_MONTH * f64::from(count));
+            let cost = self.price_of(count);
             let cost = cost.map(|cost| format!(" ({cost:.0} a month)")).unwrap_or_default();
             (count > 0).then(|| format!("{count} more{cost} to {aim}"))
         };

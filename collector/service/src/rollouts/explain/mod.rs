@@ -15,6 +15,7 @@ use patchwatch_analysis::{CPU_LIMIT_PCT, FlameFrame};
 use patchwatch_store::{HostRow, Labels, Store};
 
 pub(crate) use self::basis::Basis;
+pub(super) use self::forecast::HOURS_A_MONTH;
 use self::study::Study;
 pub use self::view::*;
 use crate::Result;

@@ -83,14 +83,14 @@ pub(super) async fn ask(
         // One with news that is not yet judged may have just resumed.
         let is_going = judgement.is_in_progress(&row)
             || row.judged_revision != row.revision && !judgement.historical;
-        rows.extend((is_going && !judgement.simulated).then_some(row));
+        rows.extend((is_going && !judgement.simulated && row.dismissed.is_none()).then_some(row));
     }
     rows.sort_by(|a, b| a.id.cmp(&b.id));
     rows.dedup_by(|a, b| a.id == b.id);
     question.companions = rows.iter().map(|row| row.id.clone()).collect();
     let mut rollouts = Vec::new();
     for row in rows {
-        rollouts.push(answer(&service, row, &query.by, &question, deadline).await?);
+        rollouts.push(answer(&service, row, &question, deadline).await?);
     }
     rollouts.sort_by_key(|one| one.decision);
     let Some(worst) = rollouts.first() else {

@@ -4,40 +4,99 @@ use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 use patchwatch_analysis::words::{count, some_of};
-use patchwatch_analysis::{CPU_BUSY, CheckName, Checklist, Decision, Gate, Limits, span_in_words};
-use patchwatch_store::{HostRow, RolloutRow, Store};
+use patchwatch_analysis::{
+    AllowedCost, CPU_BUSY, CheckName, Checklist, Decision, Gate, Impact, Limits, span_in_words,
+};
+use patchwatch_store::{HostRow, Labels, RolloutRow, Store};
 use patchwatch_summary::{Metric, Purpose};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::question::Question;
 use super::{coverage, hosts};
+use crate::policy::{Allowance, Policy};
 use crate::rollouts::exposure::Exposure;
 use crate::rollouts::judgement::{Judgement, is_watched};
 use crate::rollouts::lag::Lag;
-use crate::steps::{self, as_step};
+use crate::steps;
 use crate::{Result, follows};
 
 /// A judgement that lacks the reports of more time than this passes nothing.
 const OLDEST: TimeDelta = TimeDelta::minutes(10);
 
-/// Also returns the silent hosts.
+pub(super) struct Decided {
+    pub(super) gate: Gate,
+    pub(super) silent_hosts: Vec<String>,
+    /// The limit for a host that no rule with labels selects.
+    pub(super) general_pct: f64,
+    /// The limit of each cohort's headline.
+    pub(super) limits: Vec<CohortLimit>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct CohortLimit {
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub cohort: Labels,
+    /// What its headline figure may cost, in percent.
+    pub max_change_pct: f64,
+}
+
 pub(super) async fn decide(
     store: &Store,
     rollout: &RolloutRow,
     judgement: &Judgement,
     question: &Question,
-) -> Result<(Gate, Vec<String>)> {
-    let (exposure, limits, mut list) =
-        (Exposure::load(store, rollout).await?, question.limits, Checklist::default());
-    list.check_latency(&judgement.impacts, limits.max_change_pct);
+) -> Result<Decided> {
+    let (exposure, policy, mut list) =
+        (Exposure::load(store, rollout).await?, Policy::load(store).await?, Checklist::default());
+    let allowed = policy
+        .allowed(&rollout.id, &exposure.hosts, &question.by)
+        .overridden(question.max_change_pct);
+    let limits = Limits { cost: &allowed, max_silent_pct: question.max_silent_pct };
+    list.check_latency(&judgement.impacts, &allowed);
+    note_decisions(&mut list, rollout, &policy, question);
     check_retimed(&mut list, judgement);
     list.check_health(&judgement.health, limits);
     check_steps(&mut list, store, rollout, limits).await?;
     check_rollbacks(&mut list, &exposure, judgement);
     let silent = hosts::check(&mut list, &exposure, rollout, judgement, limits);
-    check_freshness(&mut list, &exposure, rollout, judgement, question);
+    check_freshness(&mut list, (rollout, &exposure, judgement), question, limits);
     check_follows(&mut list, store, &exposure, rollout).await?;
     coverage::check(&mut list, store, (rollout, &exposure, judgement), question).await?;
-    Ok((list.finish(), silent))
+    let limit = |impact: &Impact| CohortLimit {
+        cohort: impact.cohort.clone(),
+        max_change_pct: allowed.limit_of(&impact.cohort, &impact.headline()),
+    };
+    Ok(Decided {
+        gate: list.finish(),
+        silent_hosts: silent,
+        general_pct: allowed.general_pct(),
+        limits: judgement.impacts.iter().map(limit).collect(),
+    })
+}
+
+/// Every answer says what people have decided about the rollout.
+fn note_decisions(
+    list: &mut Checklist,
+    rollout: &RolloutRow,
+    policy: &Policy,
+    question: &Question,
+) {
+    for accepted in policy.accepted_for(&rollout.id).map(Allowance::from) {
+        let effect = question.max_change_pct.map_or(String::new(), |given| {
+            format!(", but this question's own limit of {given}% overrides that")
+        });
+        list.untested(
+            CheckName::Latency,
+            format!("{} accepted a cost of up to {}{effect}", accepted.by, accepted.in_words()),
+        );
+    }
+    if rollout.dismissed.is_some() {
+        list.untested(
+            CheckName::Coverage,
+            "the rollout is dismissed, so it raises no alert".into(),
+        );
+    }
 }
 
 /// A cohort whose latency lost its baseline must not pass on its CPU alone.
@@ -58,19 +117,18 @@ async fn check_steps(
     list: &mut Checklist,
     store: &Store,
     rollout: &RolloutRow,
-    limits: Limits,
+    limits: Limits<'_>,
 ) -> Result<()> {
     let mut own = steps::alerting(store).await?;
-    own.retain(|one| one.rollout.as_ref() == Some(&rollout.id));
-    let limit = limits.max_change_pct;
+    own.retain(|one| one.rollout.as_ref() == Some(&rollout.id) && !one.is_within(limits.cost));
     for (name, what) in [
-        (CheckName::Cpu, "CPU stepped up".to_owned()),
-        (CheckName::Hosts, format!("latency stepped up by more than {limit}%")),
+        (CheckName::Cpu, "CPU stepped up"),
+        (CheckName::Hosts, "latency stepped up by more than the allowed cost"),
     ] {
-        let rows = own.iter().map(|one| &one.row).filter(|row| match row.step.metric == CPU_BUSY {
-            true => name == CheckName::Cpu,
-            false => name == CheckName::Hosts && as_step(&row.step).change_pct > limit,
-        });
+        let rows = own
+            .iter()
+            .map(|one| &one.row)
+            .filter(|row| (row.step.metric == CPU_BUSY) == (name == CheckName::Cpu));
         let hosts = Vec::from_iter(rows.map(|row| &row.host).collect::<BTreeSet<_>>());
         if !hosts.is_empty() {
             list.add(
@@ -142,10 +200,9 @@ fn check_rollbacks(list: &mut Checklist, exposure: &Exposure, judgement: &Judgem
 
 fn check_freshness(
     list: &mut Checklist,
-    exposure: &Exposure,
-    rollout: &RolloutRow,
-    judgement: &Judgement,
+    (rollout, exposure, judgement): (&RolloutRow, &Exposure, &Judgement),
     question: &Question,
+    limits: Limits<'_>,
 ) {
     let mut hold = |reason: String| list.add(CheckName::Freshness, Decision::Unknown, reason);
     if !is_watched(rollout) && rollout.judged_revision == rollout.revision {
@@ -166,7 +223,7 @@ fn check_freshness(
         ));
     }
     for cohort in &judgement.coverage {
-        if question.limits.is_too_many(cohort.lossy.len(), cohort.patched) {
+        if limits.is_too_many(cohort.lossy.len(), cohort.patched) {
             hold(format!(
                 "{} of {} dropped over a quarter of their reports since the patch ({}); see their warnings",
                 cohort.lossy.len(),

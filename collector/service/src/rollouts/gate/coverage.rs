@@ -27,21 +27,21 @@ pub(super) async fn check(
 ) -> Result<()> {
     let Question { required, companions, .. } = question;
     let mut others = BTreeSet::new();
-    for other in store
-        .rollouts_active_since(Utc::now() - WATCHED_FOR)
+    for (id, name) in store
+        .rollout_names_active_since(Utc::now() - WATCHED_FOR)
         .await?
         .iter()
-        .filter(|other| other.id != rollout.id)
+        .filter(|(id, _)| *id != rollout.id)
     {
-        if companions.contains(&other.id) {
-            let reached = Exposure::load(store, other).await?.reached.into_iter();
+        if companions.contains(id) {
+            let Some(other) = store.rollout(id).await? else { continue };
+            let reached = Exposure::load(store, &other).await?.reached.into_iter();
             others.extend(reached.filter(|(_, reach)| !reach.rolled_back).map(|(host, _)| host));
-        } else if are_siblings(&rollout.name, &other.name) {
+        } else if are_siblings(&rollout.name, name) {
             list.untested(
                 CheckName::Coverage,
                 format!(
-                    "rollout {} is this patch for another architecture, and was not asked about",
-                    other.id
+                    "rollout {id} is this patch for another architecture, and was not asked about"
                 ),
             );
         }

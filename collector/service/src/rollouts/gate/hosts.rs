@@ -28,7 +28,7 @@ pub(super) fn check(
     exposure: &Exposure,
     rollout: &RolloutRow,
     judgement: &Judgement,
-    limits: Limits,
+    limits: Limits<'_>,
 ) -> Vec<String> {
     let cohorts = &judgement.coverage;
     let went_down = cohorts.iter().filter_map(|cohort| cohort.went_down).map(time_of);

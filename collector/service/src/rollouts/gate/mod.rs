@@ -8,6 +8,7 @@ mod checks;
 mod coverage;
 mod hosts;
 mod question;
+mod standing;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -20,11 +21,15 @@ use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
 pub use self::campaign::{CampaignAnswer, CampaignQuery, campaign};
-use self::checks::decide;
+pub use self::checks::CohortLimit;
+use self::checks::{Decided, decide};
 use self::question::Question;
+pub use self::standing::Standing;
+pub(crate) use self::standing::{fresh_standing, standing};
 use super::judge::{find, judged, rejudge};
 use super::judgement::{Judgement, is_watched};
 use crate::error::require;
+use crate::policy::check_limit;
 use crate::{Result, Service, labels, patches};
 
 /// How long a question waits for hosts' changes to be examined, and then for its judgement. Together
@@ -35,7 +40,10 @@ const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_s
 pub struct GateAnswer {
     rollout: String,
     decision: Decision,
+    /// The cost allowed where no rule or acceptance with labels applies.
     max_change_pct: f64,
+    /// The cost allowed for each cohort.
+    limits: Vec<CohortLimit>,
     /// That of each check that is no pass, worst first, and then what is untested.
     reasons: Vec<String>,
     checks: Vec<Check>,
@@ -46,7 +54,7 @@ pub struct GateAnswer {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct GateQuery {
-    /// The cost allowed, in percent: 5 by default.
+    /// The cost allowed, in percent. It overrides the stored policy and any acceptance.
     max_change_pct: Option<f64>,
     /// The share of a cohort's patched hosts that may be silent, in percent: 10 by default.
     max_silent_pct: Option<f64>,
@@ -66,33 +74,34 @@ pub async fn gate(service: &Service, id: &str, query: GateQuery) -> Result<GateA
     if query.all {
         let CampaignAnswer { decision, reasons, checks, rollouts } =
             campaign::ask(service, &[id.into()], &query).await?;
-        let (rollout, max_change_pct) = (
-            find(service, id).await?.id,
-            query.max_change_pct.unwrap_or(Limits::default().max_change_pct),
-        );
+        let rollout = find(service, id).await?.id;
+        let own = rollouts.iter().find(|one| one.rollout == rollout);
+        let (max_change_pct, limits) =
+            own.map(|own| (own.max_change_pct, own.limits.clone())).unwrap_or_default();
         let silent_hosts =
             BTreeSet::from_iter(rollouts.into_iter().flat_map(|one| one.silent_hosts))
                 .into_iter()
                 .collect();
-        return Ok(GateAnswer { rollout, decision, max_change_pct, reasons, checks, silent_hosts });
+        return Ok(GateAnswer {
+            rollout,
+            decision,
+            max_change_pct,
+            limits,
+            reasons,
+            checks,
+            silent_hosts,
+        });
     }
     let (service, question) = query.begin(service).await?;
     let row = find(&service, id).await?;
-    answer(&service, row, &query.by, &question, Instant::now() + PATIENCE.1).await
-}
-
-/// The limit that a question gives, or else the usual one.
-pub(super) fn allowed_cost_pct(given: Option<f64>) -> Result<f64> {
-    let limit = given.unwrap_or(Limits::default().max_change_pct);
-    require((0.0..1e6).contains(&limit), "give max_change_pct as a percentage from 0 up")?;
-    Ok(limit)
+    answer(&service, row, &question, Instant::now() + PATIENCE.1).await
 }
 
 impl GateQuery {
     /// Checks the question, and has the changes that hosts reported before it examined.
     async fn begin(&self, service: &Service) -> Result<(Service, Question)> {
         let (asked_at, usual) = (Some(Utc::now()), Limits::default());
-        let max_change_pct = allowed_cost_pct(self.max_change_pct)?;
+        self.max_change_pct.iter().try_for_each(|pct| check_limit("max_change_pct", *pct))?;
         let max_silent_pct = self.max_silent_pct.unwrap_or(usual.max_silent_pct);
         require(
             (0.0..100.0).contains(&max_silent_pct),
@@ -104,15 +113,13 @@ impl GateQuery {
             .map(|pair| labels::parse(std::slice::from_ref(pair)))
             .collect::<Result<Vec<_>>>()?;
         let service = service.for_gates(!self.by.is_empty());
-        let is_examined = tokio::time::timeout(PATIENCE.0, examine_all(&service.store))
-            .await
-            .ok()
-            .transpose()?
-            .is_some();
+        let is_examined = examine_all(&service.store).await?;
         Ok((
             service,
             Question {
-                limits: Limits { max_change_pct, max_silent_pct },
+                max_change_pct: self.max_change_pct,
+                max_silent_pct,
+                by: self.by.clone(),
                 required,
                 asked_at,
                 is_examined,
@@ -126,11 +133,10 @@ impl GateQuery {
 async fn answer(
     service: &Service,
     stored: RolloutRow,
-    by: &[String],
     question: &Question,
     deadline: Instant,
 ) -> Result<GateAnswer> {
-    let (row, judgement) = if by.is_empty() {
+    let (row, judgement) = if question.by.is_empty() {
         let fresh =
             tokio::time::timeout_at(deadline, judged_since(service, &stored, question.asked_at))
                 .await;
@@ -138,42 +144,49 @@ async fn answer(
         let judgement = Judgement::of(&row);
         (row, judgement)
     } else {
-        judged(service, &stored.id, by.to_vec()).await?
+        judged(service, &stored.id, question.by.clone()).await?
     };
-    let (Gate { decision, reasons, checks }, silent_hosts) =
+    let Decided { gate: Gate { decision, reasons, checks }, silent_hosts, general_pct, limits } =
         decide(&service.store, &row, &judgement, question).await?;
     Ok(GateAnswer {
         rollout: row.id,
         decision,
-        max_change_pct: question.limits.max_change_pct,
+        max_change_pct: general_pct,
+        limits,
         reasons,
         checks,
         silent_hosts,
     })
 }
 
-/// The answer that the stored judgement gives at the usual limits, for a page.
+/// The answer that the stored judgement gives at the stored policy, for a page.
 pub(crate) async fn stored_gate(store: &Store, rollout: &RolloutRow) -> Result<Gate> {
-    let is_examined = !store.has_unexamined_states().await?;
+    let is_examined = examine_all(store).await?;
     let question = Question {
-        limits: Limits::default(),
+        max_change_pct: None,
+        max_silent_pct: Limits::default().max_silent_pct,
+        by: Vec::new(),
         required: Vec::new(),
         asked_at: None,
         companions: Vec::new(),
         is_examined,
     };
-    Ok(decide(store, rollout, &Judgement::of(rollout), &question).await?.0)
+    Ok(decide(store, rollout, &Judgement::of(rollout), &question).await?.gate)
 }
 
-async fn examine_all(store: &Store) -> Result<()> {
-    loop {
-        patches::examine(store).await?;
-        if !store.has_unexamined_states().await? {
-            return Ok(());
+/// Whether every change that hosts have reported became an event in good time.
+async fn examine_all(store: &Store) -> Result<bool> {
+    let all = async {
+        loop {
+            patches::examine(store).await?;
+            if !store.has_unexamined_states().await? {
+                return Ok(true);
+            }
+            // Another collector, or this one's job, may be at it.
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        // Another collector, or this one's job, may be at it.
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
+    };
+    tokio::time::timeout(PATIENCE.0, all).await.unwrap_or(Ok(false))
 }
 
 /// The rollout with a judgement that began after `time`. Questions that wait together share one.

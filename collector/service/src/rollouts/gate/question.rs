@@ -1,10 +1,13 @@
 //! What the gate is asked.
 
-use patchwatch_analysis::Limits;
 use patchwatch_store::{Labels, Time};
 
 pub(super) struct Question {
-    pub(super) limits: Limits,
+    /// Overrides the stored policy.
+    pub(super) max_change_pct: Option<f64>,
+    pub(super) max_silent_pct: f64,
+    /// The labels that form the cohorts, if not the instance type.
+    pub(super) by: Vec<String>,
     /// Each is one label.
     pub(super) required: Vec<Labels>,
     /// `None` for a page, which says itself how old its verdicts are.

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::Utc;
 use patchwatch_analysis::words::{count, some_of};
 use patchwatch_analysis::{
-    self as analysis, CPU_LIMIT_PCT, DailyPeak, Dataset, Decision, Outlook, PlanHost, Usage, Wave,
-    label,
+    self as analysis, AllowedCost, CPU_LIMIT_PCT, DailyPeak, Dataset, Decision, Outlook, Payer,
+    PlanHost, USUAL_COST_PCT, Usage, Wave, label,
 };
 use patchwatch_store::{BusiestHour, HostFilter, HostRow, RolloutRow, Store};
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,7 @@ use super::{Judgement, cohort_data, stored_gate};
 use crate::error::require;
 use crate::fleet::has_stopped;
 use crate::labels::{self, is_simulated};
+use crate::policy::{Policy, check_limit};
 use crate::{Result, Service, compute, patches};
 
 /// The history of this many hosts of each instance type is read, and canaries are drawn from them.
@@ -38,7 +39,7 @@ pub struct PlanQuery {
     pub rollout: Option<String>,
     /// Plan a new rollout over every host, whatever is in progress.
     pub new: bool,
-    /// The cost that the gate will allow, in percent: 5 by default.
+    /// The cost that the gate will allow, in percent. By default, the strictest of the hosts' limits.
     pub max_change_pct: Option<f64>,
     /// A patched test host, from whose canaries each host's least cost is estimated.
     pub like: Option<String>,
@@ -67,7 +68,7 @@ pub struct Plan {
 }
 
 pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
-    let (store, limit_pct) = (&service.store, query.limit_pct()?);
+    let store = &service.store;
     require(
         !query.new || query.rollout.is_none(),
         "a plan is for a new rollout or a named one; give only one",
@@ -97,6 +98,11 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
     let mut notes = Vec::from_iter(split_clusters(&hosts, &passed_over));
     let rollout = if query.new { None } else { named.or_else(|| in_progress(&judged, &mut notes)) };
 
+    let id = rollout.as_ref().map_or("", |row| &row.id);
+    let allowed = Policy::load(store).await?.allowed(id, &hosts, &[]);
+    let stored =
+        hosts.iter().map(|host| allowed.limit_pct(Payer::Host(&host.name), None)).reduce(f64::min);
+    let limit_pct = query.limit_pct(stored.unwrap_or(allowed.general_pct()))?;
     let mut short = short_of_headroom(store, &hosts, limit_pct).await?;
     let mut patched = BTreeSet::new();
     if let Some(row) = &rollout {
@@ -122,10 +128,7 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
         let reached = count(exposure.progress().patched, "host");
         notes.push(format!("This is the rest of rollout {}, which has reached {reached}. It takes in every other host, whatever kernel that runs.", row.id));
         if stored_gate(store, row).await?.decision == Decision::Fail {
-            notes.push(
-                "Its gate fails at the usual limit, so read its report before you patch more."
-                    .into(),
-            );
+            notes.push("Its gate fails, so read its report before you patch more.".into());
         }
     }
     let now = Utc::now();
@@ -159,14 +162,16 @@ pub fn plan_history(history: &Dataset, query: &PlanQuery) -> Result<Plan> {
     require(!hosts.is_empty(), "no series names a host; give the files a column called host")?;
     hosts.retain(|host| labels::matches(&host.labels, &selector));
     require(!hosts.is_empty(), NO_MATCH)?;
-    let mut plan = Plan::new(&hosts, history, query.limit_pct()?, query.seed);
+    let mut plan = Plan::new(&hosts, history, query.limit_pct(USUAL_COST_PCT)?, query.seed);
     plan.notes.push("Files show no host's headroom, so none is held back for it.".into());
     Ok(plan)
 }
 
 impl PlanQuery {
-    fn limit_pct(&self) -> Result<f64> {
-        super::gate::allowed_cost_pct(self.max_change_pct)
+    fn limit_pct(&self, default: f64) -> Result<f64> {
+        let limit = self.max_change_pct.unwrap_or(default);
+        check_limit("max_change_pct", limit)?;
+        Ok(limit)
     }
 }
 

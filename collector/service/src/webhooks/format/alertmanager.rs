@@ -27,6 +27,9 @@ pub(super) fn body(message: &Message, target: &Destination<'_>, now: DateTime<Ut
     labels.insert("alert_id".into(), alert.id.to_string());
     labels.insert("severity".into(), target.severity.into());
     let mut annotations = words::details(message);
+    // Most templates show only these two.
+    let lead = ["gate", "progress", "next_step", "url"].map(|name| annotations.get(name).cloned());
+    annotations.insert("description", Vec::from_iter(lead.into_iter().flatten()).join("\n"));
     annotations.insert("summary", words::summary(message));
     // Two collectors' clocks may differ, and an end before the start is refused.
     let ends = alert.resolved_at.unwrap_or(now + HOLDS_FOR).max(alert.started_at);
@@ -35,6 +38,7 @@ pub(super) fn body(message: &Message, target: &Destination<'_>, now: DateTime<Ut
         "annotations": annotations,
         "startsAt": alert.started_at,
         "endsAt": ends,
+        "generatorURL": alert.url,
     }])
 }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub(super) use self::alertmanager::{REPEAT_EVERY, REPEAT_RESOLVED_FOR};
-use crate::alerts::{Alert, AlertState, Finding, Message, MessageType};
+use crate::alerts::{Alert, AlertState, Finding, GateMessage, Message, MessageType};
 use crate::{Error, Result};
 
 #[derive(
@@ -98,7 +98,11 @@ impl WebhookFormat {
         let message = || serde_json::from_str::<Message>(stored);
         Ok(match self {
             Self::Json => stored.into(),
-            Self::Slack => slack::body(&message()?).to_string(),
+            Self::Slack => match serde_json::from_str::<GateMessage>(stored) {
+                Ok(change) => slack::gate_body(&change),
+                Err(_) => slack::body(&message()?),
+            }
+            .to_string(),
             Self::Pagerduty => pagerduty::body(&message()?, target).to_string(),
             Self::Alertmanager => alertmanager::body(&message()?, target, now).to_string(),
         })
@@ -132,6 +136,9 @@ pub(super) fn test_message(event: MessageType, now: DateTime<Utc>) -> Message {
         silenced_until: None,
         resolved_at: None,
         resolution: None,
+        url: String::new(),
+        gate: None,
+        next_step: None,
     };
     Message { r#type: event, timestamp: now, data }
 }

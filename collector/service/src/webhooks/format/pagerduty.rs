@@ -16,17 +16,22 @@ pub(super) fn body(message: &Message, target: &Destination<'_>) -> Value {
         [only] => only,
         _ => finding.instance_type.as_deref().unwrap_or("patchwatch"),
     };
-    json!({
+    let mut event = json!({
         "routing_key": target.secret,
         "event_action": "trigger",
         "dedup_key": key,
         "client": "patchwatch",
         "payload": {
-            "summary": words::summary(message),
+            "summary": words::title(message),
             "source": source,
             "severity": target.severity,
             "timestamp": message.timestamp,
             "custom_details": words::details(message),
         },
-    })
+    });
+    if !alert.url.is_empty() {
+        event["client_url"] = json!(alert.url);
+        event["links"] = json!([{"href": alert.url, "text": "Open in patchwatch"}]);
+    }
+    event
 }

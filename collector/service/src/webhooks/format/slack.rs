@@ -3,22 +3,40 @@
 use serde_json::{Value, json};
 
 use super::words;
-use crate::alerts::{Message, MessageType};
+use crate::alerts::{GateMessage, Message, MessageType};
 
 pub(super) fn body(message: &Message) -> Value {
     let (id, details) = (message.data.id, words::details(message));
-    let firing = [("hosts", "Hosts"), ("changes", "Changed"), ("evidence", "Evidence")];
+    let firing = [
+        ("gate", ""),
+        ("progress", "Progress: "),
+        ("next_step", "First: "),
+        ("url", ""),
+        ("hosts", "Hosts: "),
+        ("changes", "Changed: "),
+        ("evidence", "Evidence: "),
+    ];
     let (lead, shown) = match message.r#type {
         MessageType::Firing => (format!("Alert {id} is firing. "), &firing[..]),
         MessageType::Updated => (format!("Alert {id} has changed. "), &firing[..]),
-        MessageType::Resolved => {
-            (format!("Alert {id} is resolved. "), &[("resolution", "Why")][..])
-        }
+        MessageType::Resolved => (
+            format!("Alert {id} is resolved. "),
+            &[("resolution", "Why: "), ("gate", ""), ("progress", "Progress: "), ("url", "")][..],
+        ),
         MessageType::Test => (String::new(), &[][..]),
     };
     let lines =
-        shown.iter().filter_map(|(name, title)| Some(format!("\n{title}: {}", details.get(name)?)));
-    let text = format!("{lead}{}{}", words::summary(message), lines.collect::<String>());
+        shown.iter().filter_map(|(name, title)| Some(format!("\n{title}{}", details.get(name)?)));
+    plain(&format!("{lead}{}{}", words::summary(message), lines.collect::<String>()))
+}
+
+pub(super) fn gate_body(GateMessage { data, .. }: &GateMessage) -> Value {
+    let (gate, progress) = (words::clip(data.standing.in_words()), data.standing.hosts.in_words());
+    plain(&format!("Rollout {}, {progress}.\n{gate}\n{}", data.rollout, data.url))
+}
+
+/// Slack links a bare URL by itself.
+fn plain(text: &str) -> Value {
     // Unescaped, a host named <!channel> would notify everyone.
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     json!({"text": text, "mrkdwn": false})

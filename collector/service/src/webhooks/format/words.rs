@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use patchwatch_analysis::words::list;
 
-use crate::alerts::{Message, MessageType};
+use crate::alerts::{Alert, Message, MessageType};
+use crate::rollouts::Standing;
 
 /// Under PagerDuty's 1,024 characters for a summary, and small enough that all lines together stay
 /// under Slack's 40,000 even if every character is escaped.
@@ -13,6 +14,22 @@ const HOSTS_NAMED: usize = 10;
 
 pub(super) fn summary(message: &Message) -> String {
     clip(message.data.finding.summary.clone())
+}
+
+/// For a phone's lock screen: what happened, the gate's answer and how far the rollout has got.
+pub(super) fn title(message: &Message) -> String {
+    let alert = &message.data;
+    let gate = alert.gate.as_ref().map(|gate| gate.decision.in_words().to_owned());
+    clip(
+        Vec::from_iter(
+            [Some(alert.finding.summary.clone()), gate, progress(alert)].into_iter().flatten(),
+        )
+        .join(". "),
+    )
+}
+
+fn progress(alert: &Alert) -> Option<String> {
+    alert.gate.as_ref().filter(|gate| gate.hosts.total > 0).map(|gate| gate.hosts.in_words())
 }
 
 /// Lines by name. Those with nothing to say are left out.
@@ -27,6 +44,10 @@ pub(super) fn details(message: &Message) -> BTreeMap<&'static str, String> {
         format!("{}: {before} -> {after}", change.setting)
     });
     let lines = [
+        ("gate", alert.gate.as_ref().map(Standing::in_words).unwrap_or_default()),
+        ("progress", progress(alert).unwrap_or_default()),
+        ("next_step", alert.next_step.clone().unwrap_or_default()),
+        ("url", alert.url.clone()),
         ("kind", finding.kind.to_string()),
         ("rollout", finding.rollout.clone().unwrap_or_default()),
         ("change_pct", format!("{:.1}", finding.change_pct)),
@@ -39,7 +60,7 @@ pub(super) fn details(message: &Message) -> BTreeMap<&'static str, String> {
     said.map(|(name, text)| (name, clip(text))).collect()
 }
 
-fn clip(mut text: String) -> String {
+pub(super) fn clip(mut text: String) -> String {
     if text.len() > LINE_BYTES {
         text.truncate(text.floor_char_boundary(LINE_BYTES));
         text.push_str("...");

@@ -28,7 +28,10 @@ const GONE: &str = "The measurements behind this verdict are not there, or no lo
 type NamedLine = (String, super::Pen, Vec<(i64, f64)>);
 
 impl<'a> CohortCharts<'a> {
-    pub(crate) fn new(CohortDetail { impact, series, events, .. }: &'a CohortDetail) -> Self {
+    pub(crate) fn new(
+        CohortDetail { impact, other_metric, series, events, .. }: &'a CohortDetail,
+    ) -> Self {
+        let impact = other_metric.as_ref().unwrap_or(impact);
         let series: Vec<_> = series.iter().collect();
         Self { impact, levels: Levels::new(&series), series, events }
     }
@@ -233,13 +236,7 @@ mod tests {
             dataset.events.extend((patch < 48).then_some(event));
         }
         let (impact, series) = judge_with_series(&dataset, "", &Default::default()).remove(0);
-        CohortDetail {
-            impact,
-            series,
-            events: dataset.events,
-            distribution: None,
-            stacks: Vec::new(),
-        }
+        CohortDetail { impact, series, events: dataset.events, ..CohortDetail::default() }
     }
 
     #[test]

@@ -1,14 +1,13 @@
 //! How far a rollout has come, wave by wave.
 
 use maud::{Markup, html};
-use patchwatch_service::{Span, time_of};
+use patchwatch_service::{Span, rollouts, time_of};
 use patchwatch_summary::MINUTE;
 use serde_json::json;
 
 use super::{Chart, PATCHED, date};
 use crate::render::words;
 
-const MOST_WAVES: i64 = 12;
 const MOST_STAIRS: usize = 400;
 
 /// A chart and a table. `reached` holds, for each host, when it was patched and when rolled back.
@@ -51,7 +50,7 @@ pub(crate) fn waves(reached: &[(i64, Option<i64>)], total: usize, until: i64) ->
         @if !arrivals.is_empty() {
             table.compact {
                 thead { tr { th { "Wave" } th { "Began" } th.number { "Hosts" } th.number { "So far" } } }
-                @for (at, wave) in split(&arrivals).enumerate() {
+                @for (at, wave) in rollouts::waves(&arrivals, |time| *time).enumerate() {
                     @let so_far = arrivals.partition_point(|time| *time <= wave[wave.len() - 1]);
                     tr {
                         td { (at + 1) }
@@ -64,22 +63,4 @@ pub(crate) fn waves(reached: &[(i64, Option<i64>)], total: usize, until: i64) ->
         }
     };
     (figure, table)
-}
-
-/// A wave ends at a pause that is long beside the whole rollout.
-fn split(arrivals: &[i64]) -> impl Iterator<Item = &[i64]> {
-    let length = arrivals.last().zip(arrivals.first()).map_or(0, |(last, first)| last - first);
-    let pause = (length / MOST_WAVES).max(5 * MINUTE);
-    arrivals.chunk_by(move |earlier, later| later - earlier <= pause)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn hosts_patched_one_after_another_are_one_wave() {
-        let times = [0, 2, 4, 6, 300, 303, 306, 900].map(|minute| minute * MINUTE);
-        assert_eq!(split(&times).map(<[_]>::len).collect::<Vec<_>>(), [4, 3, 1]);
-    }
 }

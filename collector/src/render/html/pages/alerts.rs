@@ -4,26 +4,34 @@ use maud::{Markup, html};
 use patchwatch_service::alerts::Alert;
 use patchwatch_service::labels;
 
-use crate::render::html::view::{View, rollout_url};
+use super::forms;
+use crate::render::html::view::View;
 use crate::render::html::widgets;
 use crate::render::words;
 
 const SHOWN: usize = 8;
 
-pub(super) fn firing(alerts: &[Alert], view: &View) -> Markup {
+/// On a page about several rollouts, each alert can be silenced by itself.
+pub(super) fn firing(alerts: &[Alert], view: Option<&View>, is_mixed: bool) -> Markup {
     let is_simulated = |alert: &Alert| labels::is_simulated(&alert.finding.labels);
     let item = |alert: &Alert| {
         let finding = &alert.finding;
+        let mut selector = finding.cohort.clone();
+        selector.extend(finding.rollout.clone().map(|id| ("rollout".into(), id)));
+        if let (None, [only]) = (&finding.rollout, &finding.hosts[..]) {
+            selector = [(patchwatch_analysis::label::HOST.into(), only.clone())].into();
+        }
         html! { li {
             p { (finding.summary) (widgets::simulated(is_simulated(alert))) }
-            p.note {
-                "Fired " (words::ago(alert.started_at))
+            @if let Some(step) = &alert.next_step { p { b { "First: " } (step.replace('`', "")) } }
+                p.note {
+                    "Fired " (words::ago(alert.started_at))
                 @if let Some(time) = alert.silenced_until { " · silenced until " (words::stamp(time)) " UTC" }
-                @if let Some(id) = &finding.rollout { " · " a href=(rollout_url(id)) { "rollout" } }
+                @if view.is_some() { " · " a href=(finding.path()) { "open" } }
                 @if finding.host_count > 0 {
-                    " · " (widgets::host_names(Some(view), &finding.hosts, finding.host_count))
+                    " · " (widgets::host_names(view, &finding.hosts, finding.host_count)) }
                 }
-            }
+                @if let Some(view) = view.filter(|_| is_mixed && !selector.is_empty()) { (forms::silence(view, &selector)) }
         } }
     };
     html! {

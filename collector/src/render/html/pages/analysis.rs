@@ -60,10 +60,10 @@ fn rollout(cohorts: &[CohortDetail], details: usize, is_simulated: bool) -> Mark
     html! {
         section.answer.(class) { div {
             p.crumbs { "Rollout " (impacts[0].rollout) }
-            h2 { (verdicts::summary(&sorted)) }
+            h2 { (words::summary(&sorted)) }
             @for metric in assumed { p { "For " (metric) ", " (words::assumed_direction(metric)) "." } }
         } }
-        section.card { (verdicts::table(listed, is_simulated, None, |_| None)) (widgets::more(sorted.len(), listed.len())) }
+        section.card { (verdicts::table(listed, is_simulated, &Default::default(), None, |_| None)) (widgets::more(sorted.len(), listed.len())) }
         @for cohort in sorted.iter().take(details).filter_map(detail) {
             (cohorts::section(cohort, Extras { is_simulated, ..Extras::default() }))
         }

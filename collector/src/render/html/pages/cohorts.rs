@@ -33,6 +33,7 @@ pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
         [PartKind::Workload, PartKind::Host].into_iter().filter_map(|kind| cohort.parts(kind)),
     );
     let basis = words::basis(impact);
+    let judged = impact.breakdown.iter().filter(|part| part.kind == PartKind::Host).count();
     let roles: Vec<_> =
         impact.breakdown.iter().filter(|part| part.kind == PartKind::Role).collect();
     html! {
@@ -49,7 +50,8 @@ pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
                             " " (amount(before)) " → " (amount(after))
                         }
                         @if !impact.patched_hosts.is_empty() {
-                            @if impact.role.is_none() { " · judged on " } @else { " · among " }
+                            @if (1..impact.patched_hosts.len()).contains(&judged) { " · judged on " (judged) " of " }
+                            @else if impact.role.is_none() { " · judged on " } @else { " · among " }
                             (words::count(impact.patched_hosts.len(), "patched host"))
                         }
                         @if impact.compared_with.is_some() { " · against " (basis) }
@@ -65,6 +67,15 @@ pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
                 div.why { h3 { "Why" } ul { @for line in extras.why { li { (line) } } } }
             }
             @if let Some(functions) = extras.functions { (functions) }
+            @if let Some(other) = &detail.other_metric {
+                p.notice {
+                    "These charts are of " (words::in_role(words::metric(&other.metric, other.stream.as_deref()), other.role.as_deref()))
+                    @if let Some((change, interval)) = other.change_pct.zip(other.interval_pct) {
+                        ", which changed by " (words::percent(change)) " (" (words::interval(interval)) ")"
+                    }
+                    ". The verdict above is the headline's."
+                }
+            }
             div.figures { @for figure in figures { (figure) } }
             details open[extras.why.is_empty()] {
                 summary { "Evidence" }
@@ -110,7 +121,7 @@ fn table(title: &str, parts: &[&Part]) -> Markup {
                     td.number.wide { (amount(part.before)) }
                     td.number.wide { (amount(part.after)) }
                     td.number { (part.change_pct.map_or(NONE.into(), words::percent)) }
-                    td.axis { (axis.bar(part.verdict, part.change_pct.zip(part.interval_pct))) }
+                    td.axis { (axis.bar(part.verdict, part.change_pct.zip(part.interval_pct), None)) }
                 }
             } }
         }

@@ -28,8 +28,15 @@ fn part(coverage: &Coverage, is_simulated: bool, is_named: bool) -> Markup {
         ..View::default()
     };
     let names = |list: &HostList| widgets::host_names(Some(&view), &list.names, list.count);
-    let cell =
-        |list: &HostList| if list.count == 0 { NONE.into() } else { words::grouped(list.count) };
+    let url = |flaw: &str, exposure: &str| {
+        format!(
+            "/hosts{}",
+            view.with(|view| (view.flaw, view.exposure) = (flaw.into(), exposure.into()))
+        )
+    };
+    let cell = |list: &HostList, flaw: &str, exposure: &str| {
+        html! { @if list.count == 0 { (NONE) } @else { a href=(url(flaw, exposure)) { (words::grouped(list.count)) } } }
+    };
     html! {
         @if is_named { h3 { (words::count(coverage.hosts, "host")) (widgets::simulated(is_simulated)) } }
         @if coverage.flaws.is_empty() {
@@ -37,15 +44,15 @@ fn part(coverage: &Coverage, is_simulated: bool, is_named: bool) -> Markup {
         } @else { table {
             thead { tr { th { "Flaw" } th.gauge.wide {} th.number { "Vulnerable" } th.number { "Partly" } th.number { "Unknown" } } }
             @for flaw in coverage.flaws.iter().take(FLAWS_SHOWN) { tr {
-                th scope="row" { a href={ "/hosts" (view.with(|view| view.flaw.clone_from(&flaw.name))) } { (flaw.name) } }
+                th scope="row" { a href=(url(&flaw.name, "")) { (flaw.name) } }
                 td.gauge.wide { progress.bad value=(flaw.vulnerable.count + flaw.partial.count) max=(coverage.hosts) {} }
-                td.number { b { (cell(&flaw.vulnerable)) } }
-                td.number { (cell(&flaw.partial)) }
-                td.number { (cell(&flaw.unknown)) }
+                td.number { b { (cell(&flaw.vulnerable, &flaw.name, "vulnerable")) } }
+                td.number { (cell(&flaw.partial, &flaw.name, "partial")) }
+                td.number { (cell(&flaw.unknown, &flaw.name, "unknown")) }
             } }
         } }
         (widgets::more(coverage.flaws.len(), FLAWS_SHOWN))
         @if coverage.silent.count > 0 { p.note { b { "Silent: " } (names(&coverage.silent)) } }
-        @if coverage.unreported.count > 0 { p.note { b { "Kernel does not say: " } (names(&coverage.unreported)) } }
+        @if coverage.unreported.count > 0 { p.note { a href=(url("", "unreported")) { b { "Kernel does not say" } } ": " (names(&coverage.unreported)) } }
     }
 }

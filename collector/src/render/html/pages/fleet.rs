@@ -1,19 +1,22 @@
 //! The fleet: rollouts and their verdicts, alerts, coverage and instance types.
 
 use maud::{Markup, html};
-use patchwatch_analysis::{Decision, Impact, worst_first};
+use patchwatch_analysis::Impact;
 use patchwatch_service::fleet::InstanceType;
 use patchwatch_service::labels;
-use patchwatch_service::overview::{FleetOverview, RolloutSummary};
+use patchwatch_service::overview::FleetOverview;
+use patchwatch_service::rollouts::RolloutLine;
 
-use super::{alerts, coverage, verdicts};
+use super::{alerts, coverage, history, verdicts};
 use crate::render::html::frame::HtmlPage;
-use crate::render::html::view::{View, encoded, instance_type_url, rollout_url};
+use crate::render::html::view::{View, cohort_url, instance_type_url, rollout_url};
 use crate::render::html::widgets;
 use crate::render::words::{self, NONE};
 
 const COHORTS_A_CARD: usize = 10;
-const ROLLOUTS_A_PAGE: usize = 10;
+/// With more rollouts in progress than this, only the worst get their verdicts drawn.
+const CARDS: usize = 3;
+const OTHERS_SHOWN: usize = 10;
 const TYPES_SHOWN: usize = 40;
 
 pub(crate) fn page(fleet: &FleetOverview, view: &View) -> HtmlPage {
@@ -30,17 +33,17 @@ pub(crate) fn page(fleet: &FleetOverview, view: &View) -> HtmlPage {
             (tile("Silent hosts", "/hosts?state=silent", fleet.silent))
         }
         div #rollouts .stack {
-            @if fleet.leading.is_empty() { (nothing_in_progress(!fleet.has_hosts)) }
-            @for (rollout, decision) in &fleet.leading { (card(rollout, *decision)) }
+            @if fleet.rollouts.is_empty() { (nothing_in_progress(!fleet.has_hosts)) } @else { (decisions(&fleet.rollouts)) }
+            @for rollout in fleet.rollouts.iter().filter(|one| !one.impacts.is_empty()).take(CARDS) { (card(rollout)) }
         }
         div.pair {
             div.stack {
-                (alerts::firing(&fleet.alerts, view))
+                (alerts::firing(&fleet.alerts, Some(view), true))
                 (coverage::section(&fleet.coverage, fleet.simulated_coverage.as_ref()))
             }
             (types(&fleet.instance_types))
         }
-        @if !fleet.others.is_empty() { (other_rollouts(view, &fleet.others)) }
+        @if !fleet.others.is_empty() { (other_rollouts(&fleet.others)) }
     };
     HtmlPage { title: "Fleet".into(), body }
 }
@@ -54,21 +57,41 @@ fn tile(name: &str, url: &str, [real, simulated]: [usize; 2]) -> Markup {
     }
 }
 
-fn card(rollout: &RolloutSummary, decision: Decision) -> Markup {
-    let (url, (class, word)) = (rollout_url(&rollout.id), verdicts::decision(decision));
-    let impacts = worst_first(&rollout.impacts);
-    let cohort_url =
-        |i: &Impact| Some(format!("{url}?cohort={}", encoded(&words::cohort(&i.cohort))));
+/// One line each, so that thirty fit on a screen or two.
+fn decisions(rollouts: &[RolloutLine]) -> Markup {
+    html! {
+        section.card {
+            table.lines.compact {
+                thead { tr { th { "Gate" } th { "Rollout in progress" } th.number.wide { "Patched" } th { "Reason" } } }
+                @for (rollout, gate) in rollouts.iter().filter_map(|one| Some((one, one.gate.as_ref()?))) {
+                    tr {
+                        td { (verdicts::badge(gate.decision)) }
+                        th scope="row" {
+                            a href=(rollout_url(&rollout.id)) { (rollout.name) } (widgets::simulated(rollout.simulated))
+                            @if !rollout.accepted.is_empty() { " " span.tag { "accepted" } }
+                        }
+                        td.number.wide { (words::grouped(rollout.hosts.patched)) " / " (words::grouped(rollout.hosts.total)) }
+                        td.line title=(gate.reason) { div.clamped { (gate.reason) } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn card(rollout: &RolloutLine) -> Markup {
+    let impacts = Vec::from_iter(&rollout.impacts);
+    let url = |impact: &Impact| Some(cohort_url(&rollout.id, &impact.cohort));
     html! {
         section.card {
             header {
                 div {
-                    h2 { span.decision.(class) { (word) } " " a href=(url) { (rollout.name) } (widgets::simulated(rollout.simulated)) }
-                    p.quiet { (verdicts::summary(&impacts)) " Began " (words::ago(rollout.started_at)) "." }
+                    h2 { a href=(rollout_url(&rollout.id)) { (rollout.name) } (widgets::simulated(rollout.simulated)) }
+                    p.quiet { (words::summary(&impacts)) " Began " (words::ago(rollout.started_at)) "." }
                 }
                 (widgets::progress(rollout.hosts))
             }
-            @if !impacts.is_empty() { (verdicts::table(&impacts[..impacts.len().min(COHORTS_A_CARD)], rollout.simulated, None, cohort_url)) }
+            (verdicts::table(&impacts[..impacts.len().min(COHORTS_A_CARD)], rollout.simulated, &Default::default(), None, url))
             (widgets::more(impacts.len(), COHORTS_A_CARD))
         }
     }
@@ -90,24 +113,11 @@ fn nothing_in_progress(has_no_hosts: bool) -> Markup {
     }
 }
 
-fn other_rollouts(view: &View, all: &[RolloutSummary]) -> Markup {
-    let (listed, pager) = widgets::paged(view, all, ROLLOUTS_A_PAGE);
+fn other_rollouts(all: &[RolloutLine]) -> Markup {
     html! {
         section.card {
-            h2 { "Other rollouts" }
-            table {
-                thead { tr { th { "Rollout" } th.wide { "Began, UTC" } th.number.wide { "Hosts" } th { "Outcome" } } }
-                @for rollout in listed { tr {
-                    th scope="row" {
-                        a href=(rollout_url(&rollout.id)) { (rollout.name) } (widgets::simulated(rollout.simulated))
-                        @if rollout.in_progress { " " span.tag { "in progress" } }
-                    }
-                    td.time.wide { (words::stamp(rollout.started_at)) }
-                    td.number.wide { (words::grouped(rollout.hosts.patched)) }
-                    td { (verdicts::summary(&worst_first(&rollout.impacts))) }
-                } }
-            }
-            (pager)
+            header { h2 { "Other recent rollouts" } a href="/rollouts" { "All, and what they have cost" } }
+            (history::table(&Vec::from_iter(all.iter().take(OTHERS_SHOWN))))
         }
     }
 }

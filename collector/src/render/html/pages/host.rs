@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 use patchwatch_analysis::label;
-use patchwatch_service::fleet::{HostEvent, HostStatus};
+use patchwatch_service::fleet::{HostEvent, HostState, HostStatus};
 use patchwatch_service::labels;
 use patchwatch_service::overview::HostOverview;
 
-use super::measured;
+use super::{forms, measured};
 use crate::render::html::frame::HtmlPage;
 use crate::render::html::view::{View, host_url, instance_type_url, rollout_url};
 use crate::render::html::widgets;
@@ -39,6 +39,14 @@ pub(crate) fn page(
             form.controls { (widgets::kept(view, &["stream"])) (measured::controls(activity, view)) }
         }
         @for warning in &host.warnings { p.notice.sentence { (warning) "." } }
+        @if host.state == HostState::Silent {
+            p.notice { "It has sent nothing since " (words::stamp(host.last_seen)) " UTC: it is down, its agent has stopped, or it cannot reach the collector." }
+        }
+        div.actions {
+            @if host.state != HostState::Retired { (forms::retire(view, &host.name)) }
+            (forms::silence(view, &[(label::HOST.into(), host.name.clone())].into()))
+            (forms::mark(view, &format!("{}={}", label::HOST, host.name)))
+        }
         (measured::sections(activity, view, &host_url(&host.name)))
         div.pair {
             div.stack { (history(view, events)) (fingerprint(host)) }
@@ -68,6 +76,7 @@ fn history(view: &View, events: &[HostEvent]) -> Markup {
 }
 
 fn fingerprint(host: &HostStatus) -> Markup {
+    let (exposed, _) = words::flaws(host);
     let mut flaws: Vec<_> = host.mitigations.iter().collect();
     flaws.sort_by_key(|(_, flaw)| !flaw.state.may_be_exposed());
     html! {
@@ -83,9 +92,10 @@ fn fingerprint(host: &HostStatus) -> Markup {
                 dt { "PTI" } dd { (widgets::switch(host.pti)) }
                 dt { "boot options" } dd { @if host.boot_options.is_empty() { (NONE) } (host.boot_options.join(" ")) }
                 (facts(&host.database_flags))
+                @if flaws.is_empty() { dt { "flaws" } dd { "Its kernel does not say what it is exposed to." } }
                 @for (name, flaw) in flaws {
                     dt { (name) }
-                    dd { (flaw.text) @if flaw.state.may_be_exposed() { " " span.tag.bad { "exposed" } } }
+                    dd { (flaw.text) @if exposed.contains(&name.as_str()) { " " span.tag.bad { "exposed" } } @else if flaw.state.may_be_exposed() { " " span.tag { "unknown" } } }
                 }
             }
         }

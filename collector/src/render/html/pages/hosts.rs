@@ -1,10 +1,10 @@
 //! Finding hosts, a page at a time.
 
 use maud::{Markup, html};
-use patchwatch_service::fleet::{HostState, HostStatus};
+use patchwatch_analysis::label;
+use patchwatch_service::fleet::HostStatus;
 use patchwatch_service::labels;
-use patchwatch_service::overview::HostTable;
-use strum::VariantArray;
+use patchwatch_service::overview::{HostSearch, HostTable, Offered, Vitals};
 
 use crate::render::html::frame::HtmlPage;
 use crate::render::html::view::{View, host_url, instance_type_url};
@@ -12,7 +12,8 @@ use crate::render::html::widgets;
 use crate::render::words::{self, NONE};
 
 pub(crate) fn page(found: &HostTable, view: &View) -> HtmlPage {
-    let simulated = found.simulated;
+    let (simulated, Offered { labels, kernels, flaws }) = (found.simulated, &found.offered);
+    let roles = labels.get(label::ROLE).into_iter().flatten().map(String::as_str);
     let body = html! {
         header.title {
             div {
@@ -23,16 +24,14 @@ pub(crate) fn page(found: &HostTable, view: &View) -> HtmlPage {
                 }
             }
             form.controls role="search" {
-                (widgets::kept(view, &["name", "state", "label"]))
-                @if !view.flaw.is_empty() {
-                    a.chip href=(view.with(|view| view.flaw.clear())) title="Remove this filter" { "exposed to " (view.flaw) " ×" }
-                }
-                (widgets::label_filter(view))
+                (widgets::kept(view, &["name", "state", "label", "kernel", "role", "flaw", "exposure"]))
+                (widgets::label_filter(view, labels))
                 input type="search" name="name" value=(view.name) placeholder="Name" aria-label="Part of a name";
-                select name="state" aria-label="State" {
-                    option value="" { "Any state" }
-                    @for state in HostState::VARIANTS { option selected[view.state == state.to_string()] { (state) } }
-                }
+                (widgets::choice("state", "Any state", &view.state, ["reporting", "silent", "retired"]))
+                (widgets::choice("kernel", "Any kernel", &view.kernel, kernels.iter().map(String::as_str)))
+                (widgets::choice("role", "Any role", &view.role, roles))
+                (widgets::choice("flaw", "Any flaw", &view.flaw, flaws.iter().map(String::as_str)))
+                (widgets::choice("exposure", if view.flaw.is_empty() { "Any exposure" } else { "Wholly or partly" }, &view.exposure, HostSearch::EXPOSURES))
                 button { "Filter" }
                 a.button href={ "/hosts.csv" (view.with(|_| {})) } title="All hosts that have these labels" { "CSV" }
             }
@@ -42,35 +41,68 @@ pub(crate) fn page(found: &HostTable, view: &View) -> HtmlPage {
     HtmlPage { title: "Hosts".into(), body }
 }
 
-pub(super) fn table(HostTable { listed, window, .. }: &HostTable, view: &View) -> Markup {
+pub(super) fn table(HostTable { listed, window, offered, .. }: &HostTable, view: &View) -> Markup {
+    let ranked = |title: &str, rank: &str| {
+        html! { a href=(view.with(|view| view.rank = rank.into())) title="Rank by this" { (title) @if view.rank == rank && !rank.is_empty() { " ↓" } } }
+    };
     html! {
-        @if listed.is_empty() {
-            (widgets::empty("No host matches. Remove a filter, or start an agent."))
-        } @else { div.scroll { table {
-            thead { tr {
-                th { "Host" } th.wide { "Instance type" } th { "State" } th { "Kernel" }
-                th.wide { "Exposed to" } th.number.wide { "Last report" }
+        @if listed.is_empty() { (widgets::empty(&why_none(view, offered))) } @else {
+            div.scroll { table {
+                thead { tr {
+                    th { (ranked("Host", "")) } th.wide { "Instance type" } th { "State" } th { "Kernel" }
+                    th.number { (ranked("Latency", "latency")) } th.number { (ranked("CPU", "cpu")) } th.number { (ranked("Change", "change")) }
+                    th { "Exposed to" }
+                } }
+                @for (host, vitals) in listed { (row(host, vitals)) }
             } }
-            @for host in listed { (row(host)) }
-        } } }
+            p.note { "Latency and CPU are means of the last 15 minutes. Change is the host's own in its latest rollout, if it is among those judged." }
+        }
         (widgets::pager(view, *window))
     }
 }
 
-fn row(host: &HostStatus) -> Markup {
-    let is_simulated = labels::is_simulated(&host.labels);
-    let exposed = host.mitigations.iter().filter(|(_, flaw)| flaw.state.may_be_exposed());
-    let exposed: Vec<_> = exposed.map(|(name, _)| name.as_str()).collect();
-    html! { tr {
-        th scope="row" { a href=(host_url(&host.name)) { (host.name) } (widgets::simulated(is_simulated)) (widgets::agentless(host.agentless)) }
-        td.wide {
-            @if let Some(kind) = &host.instance_type { a href=(instance_type_url(kind, is_simulated)) { (kind) } } @else { (NONE) }
+fn why_none(view: &View, offered: &Offered) -> String {
+    let mut names = view.label.iter().filter_map(|filter| Some(filter.split_once('=')?.0));
+    match names.find(|name| !offered.labels.contains_key(*name)) {
+        _ if offered.labels.is_empty() && view.label.is_empty() => {
+            "No host has reported yet.".into()
         }
-        td { (widgets::host_state(host.state)) }
-        td { (host.kernel.as_deref().unwrap_or(NONE)) }
-        td.wide.quiet title=(exposed.join(", ")) {
-            @match exposed.len() { 0 => (NONE), 1..=3 => (exposed.join(", ")), count => (words::count(count, "flaw")) }
+        Some(name) if !offered.labels.is_empty() => {
+            let known = Vec::from_iter(offered.labels.keys());
+            format!(
+                "No host has a label called {name:?}. There are: {}.",
+                words::list(&known, 20, known.len())
+            )
         }
-        td.number.wide.quiet { (words::ago(host.last_seen)) }
-    } }
+        _ => "No host matches all of these filters.".into(),
+    }
+}
+
+fn row(host: &HostStatus, vitals: &Vitals) -> Markup {
+    let (is_simulated, (exposed, unknown)) =
+        (labels::is_simulated(&host.labels), words::flaws(host));
+    let brief = |names: &[&str]| {
+        if names.len() <= 2 { names.join(", ") } else { words::count(names.len(), "flaw") }
+    };
+    html! {
+        tr {
+            th scope="row" {
+                a href=(host_url(&host.name)) { (host.name) } (widgets::simulated(is_simulated)) (widgets::agentless(host.agentless))
+                @if let Some(role) = host.labels.get(label::ROLE) { " " span.tag { (role) } }
+            }
+            td.wide {
+                @if let Some(kind) = &host.instance_type { a href=(instance_type_url(kind, is_simulated)) { (kind) } } @else { (NONE) }
+            }
+            td.time { (widgets::host_state(host.state)) span.note { " " (words::ago(host.last_seen)) } }
+            td.time { (host.kernel.as_deref().unwrap_or(NONE)) }
+            td.number { (vitals.latency_us.map_or(NONE.into(), |us| words::amount(us, Some("us")))) }
+            td.number { (vitals.cpu_pct.map_or(NONE.into(), |pct| format!("{pct:.0}%"))) }
+            td.number { (vitals.change_pct.map_or(NONE.into(), words::percent)) }
+            td.quiet title=(exposed.join(", ")) {
+                @if host.mitigations.is_empty() { "not reported" } @else if exposed.is_empty() && unknown.is_empty() { "nothing" }
+                (brief(&exposed))
+                @if !unknown.is_empty() { @if !exposed.is_empty() { "; " } "unknown: " (brief(&unknown)) }
+            }
+        }
+    }
 }

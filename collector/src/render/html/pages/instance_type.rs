@@ -20,12 +20,12 @@ pub(crate) fn page(found: &TypeOverview, view: &View) -> HtmlPage {
                     (words::count(kind.hosts, "host"))
                     @if kind.silent_hosts > 0 { ", " (words::grouped(kind.silent_hosts)) " silent" }
                     @if let Some(size) = sample {
-                        " · charts and steps are of a fixed sample of " (size) "; filter by label to see others"
+                        " · charts are of a sample of " (size) " that favours patched ones; tables are of all"
                     }
                 }
             }
             form.controls {
-                (widgets::kept(view, &["stream", "label"])) (widgets::label_filter(view)) (measured::controls(activity, view))
+                (widgets::kept(view, &["stream", "label"])) (widgets::label_filter(view, &hosts.offered.labels)) (measured::controls(activity, view))
             }
         }
         (measured::sections(activity, view, &instance_type_url(&kind.name, false)))

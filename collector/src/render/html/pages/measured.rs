@@ -1,8 +1,8 @@
 //! The charts of what a host, or the hosts of an instance type, measured over a range.
 
 use maud::{Markup, html};
-use patchwatch_service::measurements::{Latency, MetricSeries};
-use patchwatch_service::overview::Activity;
+use patchwatch_service::measurements::MetricSeries;
+use patchwatch_service::overview::{Absence, Activity};
 use patchwatch_service::time_of;
 use patchwatch_summary::{HostMetric, StreamKey, StreamMetric};
 use serde_json::json;
@@ -35,6 +35,15 @@ pub(super) fn controls(Activity { streams, chosen, .. }: &Activity, view: &View)
 /// `url` is the page's own, without its query.
 pub(super) fn sections(activity: &Activity, view: &View, url: &str) -> Markup {
     let drawing = Drawing(activity);
+    if let Some(absence) = activity.absence {
+        let why = match absence {
+            Absence::NoHost => {
+                "No host of this type has those labels, so there is nothing to draw."
+            }
+            Absence::NoReport => NO_REPORT,
+        };
+        return html! { section.card { (widgets::empty(why)) } };
+    }
     html! {
         section.card { div.figures {
             (drawing.latency()) (drawing.throughput()) (drawing.cpu()) (cores::figure(&activity.cores))
@@ -42,7 +51,7 @@ pub(super) fn sections(activity: &Activity, view: &View, url: &str) -> Markup {
             // Merged, canaries keep only the cheapest host's reading.
             @if activity.is_one_host { (drawing.canaries()) }
         } (downloads(activity, view, url)) }
-        @if !activity.streams.is_empty() { section.card { (percentiles(view, &activity.streams)) } }
+        @if !activity.streams.is_empty() { section.card { (percentiles(view, activity)) } }
         section.card { (timeline::step_table(activity)) }
     }
 }
@@ -138,7 +147,7 @@ impl Drawing<'_> {
             (chart, note) =
                 (self.of_host(&[("all", HostMetric::Syscalls)]), "Only the total was counted.");
         }
-        let if_empty = "No syscall was counted. The agent needs root, or CAP_BPF and CAP_PERFMON.";
+        let if_empty = "No syscall was counted. A host's page says under \"What it cannot measure\" why, if it has an agent.";
         chart.set("yaxis.rangemode", "tozero").figure("Syscalls by class", note, if_empty)
     }
 
@@ -203,9 +212,10 @@ impl Drawing<'_> {
     }
 }
 
-fn percentiles(view: &View, streams: &[(StreamKey, Latency)]) -> Markup {
+fn percentiles(view: &View, Activity { streams, covered, .. }: &Activity) -> Markup {
     html! {
-        h2 { "Percentiles over the range" }
+        h2 { "Percentiles" }
+        p.note { "Of " (words::stamp(time_of(covered.from))) " to " (words::stamp(time_of(covered.to).min(chrono::Utc::now()))) " UTC. Older data is kept by the whole minute or hour." }
         div.scroll { table {
             thead { tr {
                 th { "Stream" } th.number.wide { "Requests" } th.number { "Mean" } th.number { "p50" } th.number.wide { "p90" }

@@ -17,7 +17,7 @@ pub(super) fn advice(view: Option<&View>, all: &[Advice]) -> Markup {
     html! {
         section #advice .card {
             h2 { "What to do" }
-            @if all.is_empty() { (widgets::empty("Nothing that was measured calls for action.")) }
+
             div.advice { @for advice in all.iter().take(ADVICE_SHOWN) {
                 article {
                     h3 { (heading(advice.kind)) " " span.tag { (words::cohort(&advice.cohort)) } }
@@ -120,6 +120,7 @@ fn capacity(all: &[Capacity]) -> Markup {
                 th.number { "Extra hosts to stay under the limit" }
                 @if has_prices { th.number { "Their cost a month" } }
                 th.number { "Or to restore all headroom" }
+                @if has_prices { th.number { "Their cost a month" } }
             } }
             @for kind in all.iter().take(TYPES_SHOWN) { tr {
                 th scope="row" { (kind.instance_type.as_deref().unwrap_or("unknown")) }
@@ -129,7 +130,8 @@ fn capacity(all: &[Capacity]) -> Markup {
                 @if has_prices {
                     td.number { (kind.extra_cost_per_month.map_or(NONE.into(), |cost| words::grouped(cost.round() as i64))) }
                 }
-                td.number { (words::grouped(kind.extra_hosts_to_restore)) }
+                td.number { b { (words::grouped(kind.extra_hosts_to_restore)) } }
+                    @if has_prices { td.number { (kind.price_of(kind.extra_hosts_to_restore).map_or(NONE.into(), |cost| words::grouped(cost.round() as i64))) } }
             } }
         } }
         (widgets::more(all.len(), TYPES_SHOWN))

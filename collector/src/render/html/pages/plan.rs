@@ -19,7 +19,7 @@ pub(crate) fn page(plan: &Plan, view: &View) -> HtmlPage {
             }
             form.controls {
                 (widgets::kept(view, &["label", "max_change", "like", "new"]))
-                (widgets::label_filter(view))
+                (widgets::label_filter(view, &Default::default()))
                 label { "Like " input name="like" value=(view.like) placeholder="Patched test host"; }
                 label { "Limit, % " input type="number" name="max_change" value=(plan.max_change_pct) min="0" max="1000" step="any"; }
                 label { input type="checkbox" name="new" checked[!view.new.is_empty()]; " New rollout" }

@@ -2,13 +2,12 @@
 
 use chrono::Utc;
 use maud::{Markup, html};
-use patchwatch_analysis::{Decision, Gate, Impact, Limits, label, worst_first};
+use patchwatch_analysis::{Check, Decision, Impact, PartKind, label, worst_first};
 use patchwatch_service::Span;
-use patchwatch_service::overview::{CohortDetail, RolloutOverview};
-use patchwatch_service::rollouts::Rollout;
+use patchwatch_service::overview::{CohortDetail, RolloutOverview, metric_key};
 
 use super::cohorts::{self, Extras};
-use super::{functions, outlook, steps, verdicts};
+use super::{alerts, forms, functions, outlook, progress, steps, verdicts};
 use crate::render::html::charts::waves::waves;
 use crate::render::html::frame::HtmlPage;
 use crate::render::html::view::{View, instance_type_url, rollout_url};
@@ -22,7 +21,7 @@ pub(crate) const DETAILS_IN_A_FILE: usize = 16;
 
 /// With no view, the page is for a file. `span` is the range of its charts, by default all time.
 pub(crate) fn page(found: &RolloutOverview, view: Option<&View>, span: Option<Span>) -> HtmlPage {
-    let RolloutOverview { rollout, gate, reached, cohorts: detailed, .. } = found;
+    let RolloutOverview { rollout, reached, cohorts: detailed, .. } = found;
     let (impacts, is_live) = (worst_first(&rollout.impacts), found.is_live);
     let section = |cohort: &CohortDetail| {
         let why = rollout.explanations.iter().find(|why| why.cohort == cohort.impact.cohort);
@@ -46,15 +45,27 @@ pub(crate) fn page(found: &RolloutOverview, view: Option<&View>, span: Option<Sp
     let until = if is_live && rollout.in_progress { Utc::now().timestamp_millis() } else { 0 };
     let (stairs, wave_table) = waves(reached, rollout.hosts.total, until);
     let body = html! {
-        (heading(rollout, view))
-        (answer(rollout, &impacts, gate))
-        @if !impacts.is_empty() { section.card { (cohort_table(view, &impacts, rollout.simulated, detailed.first().map(|cohort| &cohort.impact))) } }
+        (heading(found, view))
+        @for notice in &found.notices { p.notice.sentence role="alert" { (notice) "." } }
+        (answer(found, view, &impacts))
+        @if !found.alerts.is_empty() { (alerts::firing(&found.alerts, view, false)) }
+        @if !impacts.is_empty() {
+            section.card {
+                (cohort_table(view, &impacts, found))
+                p.note {
+                    span.key {} "The allowed cost."
+                    @if view.is_some_and(|view| !view.by.is_empty()) || impacts.iter().any(|impact| impact.instance_type.is_none() && !impact.cohort.is_empty()) {
+                        " The gate judges instance types, however this table is grouped."
+                    }
+                }
+            }
+        }
         @for cohort in detailed { (section(cohort)) }
         @if view.is_none() && impacts.len() > detailed.len() {
             p.note { "This file has the details of the worst " (detailed.len()) " cohorts." }
         }
         @if is_live {
-            (outlook::advice(view, &rollout.advice))
+            @if !rollout.advice.is_empty() { (outlook::advice(view, &rollout.advice)) }
             (outlook::forecast(view, &rollout.forecast))
         } @else if !impacts.is_empty() {
             p.note { "This rests on imported results. Causes, forecasts and advice need agents on the hosts." }
@@ -69,17 +80,23 @@ pub(crate) fn page(found: &RolloutOverview, view: Option<&View>, span: Option<Sp
                     (widgets::empty("Nothing that hosts can see: it was declared, or read from files."))
                 }
                 (wave_table)
+                    }
+                }
             }
-        } } }
+        }
+        div.pair[is_live] { @if is_live { (progress::hosts(view, found)) } (progress::timeline(view, found)) }
     };
     HtmlPage { title: format!("Rollout {}", rollout.name), body }
 }
 
-fn heading(rollout: &Rollout, view: Option<&View>) -> Markup {
+fn heading(
+    RolloutOverview { rollout, labels, .. }: &RolloutOverview,
+    view: Option<&View>,
+) -> Markup {
     html! {
         header.title {
             div {
-                p.crumbs { @if view.is_some() { a href="/" { "Fleet" } " / " } "Rollout" }
+                p.crumbs { @if view.is_some() { a href="/rollouts" { "Rollouts" } " / " } "Rollout" }
                 h1 {
                     (rollout.name) (widgets::simulated(rollout.simulated))
                     @if rollout.in_progress { " " span.tag { "in progress" } }
@@ -96,9 +113,9 @@ fn heading(rollout: &Rollout, view: Option<&View>) -> Markup {
             }
             @if let Some(view) = view {
                 form.controls {
-                    (widgets::kept(view, &["by", "cohort"]))
-                    @for label in view.by.iter().skip(1) { input type="hidden" name="by" value=(label); }
-                    label { "Cohorts by" input name="by" value=[view.by.first()] placeholder=(label::INSTANCE_TYPE); }
+                    (widgets::kept(view, &["by", "cohort", "metric"]))
+                    label { "Cohorts by" input name="by" list="names" value=(view.by.join(",")) placeholder=(label::INSTANCE_TYPE); }
+                    datalist #names { @for name in labels { option value=(name) {} } }
                     a.button href={ (rollout_url(&rollout.id)) "/report" (view.with(|_| {})) } { "Save report" }
                     a.button href={ (rollout_url(&rollout.id)) "/verdicts.csv" (view.with(|_| {})) } { "CSV" }
                 }
@@ -107,58 +124,103 @@ fn heading(rollout: &Rollout, view: Option<&View>) -> Markup {
     }
 }
 
-fn answer(rollout: &Rollout, impacts: &[&Impact], gate: &Gate) -> Markup {
-    let (class, word) = verdicts::decision(gate.decision);
-    let limit = Limits::default().max_change_pct;
+fn answer(found: &RolloutOverview, view: Option<&View>, impacts: &[&Impact]) -> Markup {
+    let RolloutOverview { rollout, gate, .. } = found;
+    let action = |name: &str| format!("{}/{name}", rollout_url(&rollout.id));
+    let (open, passed): (Vec<_>, Vec<_>) = words::worst_checks_first(gate)
+        .into_iter()
+        .partition(|check| check.decision != Decision::Pass);
     html! {
-        section.answer.(class) {
+        section.answer.(verdicts::decision(gate.decision).0) {
             div {
-                h2 { span.decision.(class) { (word) } " " (verdicts::summary(impacts)) }
-                p {
-                    @match gate.decision {
-                        Decision::Fail => "The gate fails",
-                        Decision::Unknown => "The gate cannot pass yet",
-                        Decision::Pass => "The gate passes",
-                    }
-                    " at an allowed cost of " (limit) "%."
-                }
+                h2 { (verdicts::badge(gate.decision)) " " (words::summary(impacts)) }
+                p { (gate.decision.in_words()) "." }
             }
             (widgets::progress(rollout.hosts))
-            table.checks { tbody { @for check in words::worst_checks_first(gate) {
-                tr.(verdicts::decision(check.decision).0) {
-                    th scope="row" { (check.name) }
-                    td.outcome { (words::decision(check.decision)) }
-                    td.sentence { (check.reason) }
+            (checks(&open))
+            @if !passed.is_empty() {
+                details open[view.is_none() || open.is_empty()] {
+                    summary { "Checks that pass: " (passed.len()) }
+                    (checks(&passed))
                 }
-            } } }
+            }
+            @if let Some(why) = &rollout.dismissed {
+                div.decided {
+                    p { b { "Dismissed: " } (why) }
+                    @if let Some(view) = view { (forms::button(view, &action("restore"), None, 0, "Restore")) }
+                }
+            }
+            @for accepted in &found.accepted {
+                div.decided {
+                    p { b { "Accepted up to " (accepted.in_words()) } " by " (accepted.by) ": " (accepted.reason.as_deref().unwrap_or_default()) }
+                    @if let Some(view) = view { (forms::button(view, &action("withdraw"), None, accepted.id, "Withdraw")) }
+                }
+            }
+            @if let Some(view) = view { (forms::decisions(view, found, found.cohorts.first().map(|cohort| &cohort.impact))) }
         }
     }
 }
 
-fn cohort_table(
-    view: Option<&View>,
-    impacts: &[&Impact],
-    is_simulated: bool,
-    chosen: Option<&Impact>,
-) -> Markup {
+fn checks(some: &[&Check]) -> Markup {
+    html! {
+        @if !some.is_empty() {
+            table.checks { tbody {
+                @for check in some {
+                    tr.(verdicts::decision(check.decision).0) {
+                        th scope="row" { (check.name) }
+                        td.outcome { (words::decision(check.decision)) }
+                        td.sentence { (check.reason) }
+                    }
+                }
+            } }
+        }
+    }
+}
+
+fn cohort_table(view: Option<&View>, impacts: &[&Impact], found: &RolloutOverview) -> Markup {
+    let (is_simulated, limits) = (found.rollout.simulated, &found.limits);
     let Some(view) = view else {
         let listed = &impacts[..impacts.len().min(COHORTS_IN_A_FILE)];
-        return html! { (verdicts::table(listed, is_simulated, None, |_| None)) (widgets::more(impacts.len(), listed.len())) };
+        return html! {
+            (verdicts::table(listed, is_simulated, limits, None, |_| None))
+            (widgets::more(impacts.len(), listed.len()))
+        };
     };
     let (listed, pager) = widgets::paged(view, impacts, COHORTS_A_PAGE);
     let url = |impact: &Impact| {
-        Some(
-            view.with(|next| (next.cohort, next.page) = (words::cohort(&impact.cohort), view.page)),
-        )
+        Some(view.with(|next| {
+            (next.cohort, next.metric, next.page) =
+                (words::cohort(&impact.cohort), String::new(), view.page)
+        }))
     };
-    html! { (verdicts::table(listed, is_simulated, chosen, url)) (pager) }
+    let chosen = found.cohorts.first().map(|cohort| &cohort.impact);
+    html! { (verdicts::table(listed, is_simulated, limits, chosen, url)) (pager) }
 }
 
 /// `live` is `None` for imported series, and else says whether the hosts are simulated.
 fn controls(view: &View, impact: &Impact, live: Option<bool>) -> Markup {
     let mut view = view.clone();
     view.cohort = words::cohort(&impact.cohort);
+    let metrics = Vec::from_iter(
+        impact
+            .breakdown
+            .iter()
+            .filter(|part| part.kind == PartKind::Metric && part.change_pct.is_some()),
+    );
     html! {
+        @if metrics.len() > 1 {
+            form {
+                (widgets::kept(&view, &["metric"]))
+                select name="metric" aria-label="Metric to draw" {
+                    @for part in metrics {
+                        option value=(metric_key(part)) selected[metric_key(part) == view.metric] {
+                            (words::in_role(words::metric(&part.metric, part.stream.as_deref()), part.role.as_deref()))
+                            @if let Some(source) = &part.source { " (" (source) ")" }
+                        }
+                    }
+                }
+            }
+        }
         @if let Some((kind, is_simulated)) = impact.instance_type.as_ref().zip(live) {
             a.button href=(instance_type_url(kind, is_simulated)) { "Its hosts" }
         }

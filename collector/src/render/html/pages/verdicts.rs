@@ -1,7 +1,9 @@
 //! The gate's answer, and the table of a rollout's verdicts with their intervals on one axis.
 
+use std::collections::BTreeMap;
+
 use maud::{Markup, html};
-use patchwatch_analysis::{Decision, Impact, Verdict};
+use patchwatch_analysis::{Decision, Impact, Labels, Verdict};
 
 use crate::render::html::widgets;
 use crate::render::words::{self, NONE};
@@ -21,38 +23,25 @@ pub(super) fn decision(decision: Decision) -> (&'static str, &'static str) {
     }
 }
 
-/// The verdicts in a sentence. `impacts` are worst first.
-pub(super) fn summary(impacts: &[&Impact]) -> String {
-    let counted =
-        |wanted: &[Verdict]| impacts.iter().filter(|i| wanted.contains(&i.verdict)).count();
-    let (hurt, all) = (counted(&[Verdict::Regression]), words::count(impacts.len(), "cohort"));
-    let open = counted(&[Verdict::Inconclusive, Verdict::InsufficientData]);
-    let rest = if open > 0 { format!(" {open} cannot be judged yet.") } else { String::new() };
-    let Some(worst) = impacts.first() else {
-        return "No host or imported series has had this patch yet.".into();
-    };
-    let size = format!(
-        "{} {}",
-        words::in_role(words::metric(&worst.metric, None), worst.role.as_deref()),
-        words::percent(worst.change_pct.unwrap_or_default())
-    );
-    match (hurt, words::cohort(&worst.cohort)) {
-        _ if open == impacts.len() => "No cohort can be judged yet.".into(),
-        (0, _) => format!("No regression in {all}.{rest}"),
-        (1, name) if impacts.len() == 1 => format!("A regression on {name}: {size}."),
-        (1, name) => format!("A regression in 1 of {all}, {name}: {size}.{rest}"),
-        (_, name) => format!("Regressions in {hurt} of {all}. The worst is {name}: {size}.{rest}"),
-    }
+pub(super) fn badge(of: Decision) -> Markup {
+    let (class, word) = decision(of);
+    html! { span.decision.(class) { (word) } }
 }
 
-/// `url` gives the link to a cohort's details, if it has any.
+/// `url` gives the link to a cohort's details, if it has any. `limits` are drawn on the axis.
 pub(super) fn table(
     impacts: &[&Impact],
     is_simulated: bool,
+    limits: &BTreeMap<Labels, f64>,
     chosen: Option<&Impact>,
     url: impl Fn(&Impact) -> Option<String>,
 ) -> Markup {
-    let axis = Axis::over(impacts.iter().filter_map(|impact| impact.interval_pct));
+    let limit = |impact: &Impact| {
+        limits.get(&impact.cohort).map(|pct| if impact.higher_is_better { -pct } else { *pct })
+    };
+    let ends =
+        impacts.iter().flat_map(|impact| [impact.interval_pct, limit(impact).map(|at| [at; 2])]);
+    let axis = Axis::over(ends.flatten());
     html! {
         table.verdicts.cohorts {
             thead { tr {
@@ -67,9 +56,12 @@ pub(super) fn table(
                     }
                     td { (widgets::verdict(impact.verdict)) @if impact.ended.is_some() { " " span.tag { "ended" } } }
                     td.wide.quiet { (words::in_role(words::metric(&impact.metric, None), impact.role.as_deref())) }
-                    td.number { b { (impact.change_pct.map_or(NONE.into(), words::percent)) } }
+                    td.number {
+                            b { (impact.change_pct.map_or(NONE.into(), words::percent)) }
+                            @if let Some(interval) = impact.interval_pct { div.narrow.note { (words::interval(interval)) } }
+                        }
                     td.number.wide.quiet { (impact.interval_pct.map_or(NONE.into(), words::interval)) }
-                    td.axis { (axis.bar(impact.verdict, impact.change_pct.zip(impact.interval_pct))) }
+                    td.axis { (axis.bar(impact.verdict, impact.change_pct.zip(impact.interval_pct), limit(impact))) }
                     td.widest.quiet { (words::basis(impact)) }
                 }
             } }
@@ -99,11 +91,19 @@ impl Axis {
         }
     }
 
-    pub(super) fn bar(&self, verdict: Verdict, size: Option<(f64, [f64; 2])>) -> Markup {
+    pub(super) fn bar(
+        &self,
+        verdict: Verdict,
+        size: Option<(f64, [f64; 2])>,
+        limit: Option<f64>,
+    ) -> Markup {
         html! {
             svg.(verdict.as_str()) {
                 @for tick in self.ticks() {
                     line.grid.zero[tick == 0.0] x1=(self.place(tick)) x2=(self.place(tick)) y1="0" y2="100%" {}
+                }
+                @if let Some(limit) = limit {
+                    line.limit x1=(self.place(limit)) x2=(self.place(limit)) y1="8%" y2="92%" { title { "Allowed: " (limit.abs()) "%" } }
                 }
                 @if let Some((change, [low, high])) = size {
                     title { (words::percent(change)) ", 95% interval " (words::interval([low, high])) }

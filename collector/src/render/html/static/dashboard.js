@@ -12,6 +12,7 @@
 
 (() => {
   const REFRESH_MS = 10_000;
+  const PAPER_PX = 640;
   const root = document.documentElement;
   /** A saved report has plotly inline, and no collector behind it. */
   const plotlyUrl = document.currentScript?.dataset.plotly;
@@ -21,6 +22,9 @@
   /** @type {WeakSet<Element>} */
   const listening = new WeakSet();
   let loads = 0;
+  let loadedAt = Date.now();
+  /** Why the page is not fresh, apart from the reader's own pause. @type {"Offline" | "Held" | undefined} */
+  let hindrance;
 
   /**
    * Reads a choice, or keeps one. Some browsers refuse storage to files.
@@ -111,13 +115,58 @@
       if (!chart.isConnected) continue;
       const { data, layout } = figureOf(chart);
       const setsRange = Boolean(plotlyUrl) && chart.hasAttribute("data-over-time");
-      const config = { displayModeBar: false, showTips: false, responsive: true, doubleClick: setsRange ? false : "reset" };
+      const range = setsRange ? undefined : new URL(location.href).searchParams.get(zoomKey(chart))?.split("~");
+      if (range) layout.xaxis = { .../** @type {Settings} */ (layout.xaxis), range, autorange: false };
+      offerReset(chart, Boolean(range));
+      const config = { displayModeBar: false, showTips: false, responsive: true, doubleClick: plotlyUrl ? false : "reset" };
       const plot = await library.react(chart, data, layout, config);
-      if (setsRange && !listening.has(chart)) {
+      if (plotlyUrl && !listening.has(chart)) {
         listening.add(chart);
-        plot.on("plotly_relayout", zoom);
+        plot.on("plotly_relayout", setsRange ? zoom : (change) => zoomAlone(chart, change));
       }
     }
+  }
+
+  /** Printing waits for no promise, so this uses plotly only if it is there already. */
+  function drawForPaper() {
+    const library = /** @type {Plotly | undefined} */ (Reflect.get(window, "Plotly"));
+    for (const chart of document.querySelectorAll(".chart")) {
+      const { data, layout } = figureOf(chart);
+      void library?.react(chart, data, { ...layout, width: PAPER_PX, height: 250 }, { displayModeBar: false });
+    }
+  }
+
+  /** @param {Element} chart */
+  function zoomKey(chart) {
+    return `zoom.${chart.ariaLabel?.toLowerCase().replace(/\W+/g, "-")}`;
+  }
+
+  /**
+   * Keeps in the URL the range of a chart whose axis is not the page's time.
+   * @param {Element} chart
+   * @param {Settings} change
+   */
+  function zoomAlone(chart, change) {
+    const ends = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
+    if (ends.includes(undefined)) return;
+    const url = new URL(location.href);
+    url.searchParams.set(zoomKey(chart), ends.join("~"));
+    history.pushState(null, "", url);
+    offerReset(chart, true);
+  }
+
+  /**
+   * @param {Element} chart
+   * @param {boolean} isZoomed
+   */
+  function offerReset(chart, isZoomed) {
+    chart.parentElement?.querySelector(".unzoom")?.remove();
+    if (!isZoomed) return;
+    const url = new URL(location.href);
+    url.searchParams.delete(zoomKey(chart));
+    const link = Object.assign(document.createElement("a"), { className: "button unzoom", textContent: "Zoom out" });
+    link.setAttribute("href", url.search || "?");
+    chart.before(link);
   }
 
   /**
@@ -133,13 +182,13 @@
       const whole = time.replace(" ", "T").slice(0, 23);
       url.searchParams.set(key, `${whole}${"0000-01-01T00:00:00.000".slice(whole.length)}Z`.replace(".Z", "Z"));
     }
-    visit(url);
+    void visit(url);
   }
 
   /** @param {URL} url */
-  function visit(url) {
+  async function visit(url) {
     history.pushState(null, "", url);
-    void load(true);
+    await load(true);
   }
 
   /**
@@ -155,14 +204,28 @@
       if (turn !== loads) return;
       if (reply.status === 401) return location.reload();
       const main = new DOMParser().parseFromString(text, "text/html").querySelector("main");
-      if (!main || (!asked && reply.status >= 429)) return showState("Offline");
-      showState();
-      if (asked || !isInUse()) await swap(main);
+      if (!main || (!asked && reply.status >= 429)) throw new Error("no page came");
+      hindrance = !asked && isInUse() ? "Held" : undefined;
+      if (!hindrance) {
+        loadedAt = Date.now();
+        await swap(main);
+      }
     } catch {
-      showState("Offline");
+      if (turn !== loads) return;
+      hindrance = "Offline";
+      if (asked) await swap(unreachable());
     } finally {
+      showState();
       if (turn === loads) document.querySelector("main")?.removeAttribute("aria-busy");
     }
+  }
+
+  /** What stands in for a view that did not load, so that the one before is not taken for it. */
+  function unreachable() {
+    const main = document.createElement("main");
+    const textContent = "The collector did not answer, so this view is not shown. It is asked again every few seconds.";
+    main.append(Object.assign(document.createElement("p"), { className: "notice", textContent }));
+    return main;
   }
 
   /**
@@ -191,14 +254,25 @@
 
   /** A refresh must not take away what the reader is typing, selecting or pointing at. */
   function isInUse() {
-    const busy = "main :is(input:focus, select:focus, :focus-visible, .chart:hover), .dragcover";
-    return Boolean(document.querySelector(busy)) || getSelection()?.isCollapsed === false;
+    const busy = "main :is(input:focus, select:focus, textarea:focus, :focus-visible, .chart:hover), .dragcover";
+    const isEdited = [...document.querySelectorAll("input")].some((input) => input.form?.method === "post" && input.value !== input.defaultValue);
+    return isEdited || Boolean(document.querySelector(busy)) || getSelection()?.isCollapsed === false;
   }
 
-  /** @param {string} [state] */
-  function showState(state = remembered("paused") === "true" ? "Paused" : "Live") {
+  function showState() {
+    const state = remembered("paused") === "true" ? "Paused" : (hindrance ?? "Live");
+    const seconds = Math.round((Date.now() - loadedAt) / 1000);
+    const age = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
     const button = document.getElementById("live");
-    if (button) button.textContent = button.dataset.state = state;
+    if (!button) return;
+    button.dataset.state = state;
+    const word = state === "Held" ? "Paused while in use" : state;
+    button.textContent = state === "Live" && seconds < 30 ? word : `${word}, ${age} old`;
+  }
+
+  async function checkSession() {
+    const reply = await fetch("/session").catch(() => undefined);
+    if (reply?.status === 401) location.reload();
   }
 
   /** However slow a page is, refreshing takes at most a tenth of the collector's time. */
@@ -206,7 +280,8 @@
     for (let took = 0; ; ) {
       await new Promise((resolve) => setTimeout(resolve, Math.max(REFRESH_MS, 10 * took)));
       const started = performance.now();
-      if (!document.hidden && remembered("paused") !== "true" && !isInUse()) await load(false);
+      // It asks even while in use, so that a session which has ended loses its page.
+      if (!document.hidden) await (remembered("paused") === "true" ? checkSession() : load(false));
       took = Math.min(performance.now() - started, 60_000);
     }
   }
@@ -232,6 +307,18 @@
       void draw();
     });
     prefersDark.addEventListener("change", () => void draw());
+    // Paper is light and narrow, and charts hold their own colours and width.
+    let shown = root.dataset.theme;
+    addEventListener("beforeprint", () => {
+      shown = root.dataset.theme;
+      root.dataset.theme = "light";
+      drawForPaper();
+    });
+    addEventListener("afterprint", () => {
+      if (shown) root.dataset.theme = shown;
+      else delete root.dataset.theme;
+      void draw();
+    });
     void draw();
 
     const form = document.forms.namedItem("sign-in");
@@ -250,7 +337,16 @@
       const link = event.target instanceof Element && event.target.closest("a[href^='?']");
       if (link instanceof HTMLAnchorElement && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
         event.preventDefault();
-        visit(new URL(link.href));
+        const pager = link.closest(".pager");
+        const cardTop = pager?.closest(".card")?.getBoundingClientRect().top ?? 0;
+        if (cardTop < 0) scrollBy(0, cardTop - 14);
+        void visit(new URL(link.href));
+      }
+      const source = event.target instanceof HTMLElement && document.getElementById(event.target.dataset.copies ?? "");
+      if (source instanceof HTMLTextAreaElement) {
+        // The clipboard's newer interface is not there over plain HTTP.
+        source.select();
+        document.execCommand("copy");
       }
     });
     document.addEventListener("change", (event) => {
@@ -258,6 +354,7 @@
     });
     addEventListener("popstate", () => void load(true));
     showState();
+    setInterval(showState, 1000);
     void keepFresh();
   }
 

@@ -1,0 +1,195 @@
+//! The commands that decide: `policy`, `accept`, `dismiss`, `restore` and `note`.
+
+use anyhow::ensure;
+use patchwatch_analysis::{Gate, USUAL_COST_PCT};
+use patchwatch_service::labels;
+use patchwatch_service::policy::{Allowance, NewRule};
+use patchwatch_service::rollouts::decisions::{Dismissal, NewAcceptance, Note};
+use reqwest::Method;
+
+use super::client::ClientArgs;
+use super::gate::percent;
+use super::webhook::selector;
+use super::{inert, key_value, print, print_json};
+use crate::render::text;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct PolicyArgs {
+    #[command(subcommand)]
+    action: PolicyAction,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum PolicyAction {
+    /// Set the allowed cost. A host takes the matching rule that has the most labels
+    Set {
+        /// The cost allowed, in percent
+        #[arg(long, value_name = "PCT", value_parser = percent)]
+        max_change: f64,
+        /// A latency may always grow by this many microseconds, whatever share of it they are
+        #[arg(long, value_name = "US", value_parser = microseconds)]
+        floor_us: Option<f64>,
+        /// Only hosts with this label. May be repeated
+        #[arg(long = "where", value_name = "K=V", value_parser = key_value)]
+        selector: Vec<(String, String)>,
+    },
+    /// List the rules
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove a rule by its id
+    Remove { id: u64 },
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct AcceptArgs {
+    /// The rollout's id or name
+    rollout: String,
+    /// The largest cost that is accepted, in percent
+    #[arg(long, value_name = "PCT", value_parser = percent, required_unless_present = "withdraw")]
+    up_to: Option<f64>,
+    /// Only for cohorts whose hosts all have this label, or for one role. May be repeated
+    #[arg(long = "where", value_name = "K=V", value_parser = key_value)]
+    selector: Vec<(String, String)>,
+    /// Why, for the timeline
+    #[arg(long, value_name = "TEXT", required_unless_present = "withdraw")]
+    reason: Option<String>,
+    /// Take back the acceptance with this --where, or without one, all of the rollout's
+    #[arg(long, conflicts_with_all = ["up_to", "reason"])]
+    withdraw: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct DismissArgs {
+    #[command(flatten)]
+    target: RolloutArgs,
+    /// Why, for the timeline
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct NoteArgs {
+    #[command(flatten)]
+    target: RolloutArgs,
+    /// What to add to its timeline
+    text: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct RolloutArgs {
+    /// The rollout's id or name
+    rollout: String,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub(super) async fn policy(args: PolicyArgs) -> anyhow::Result<()> {
+    let client = args.client.connect()?;
+    match args.action {
+        PolicyAction::Set { max_change, floor_us, selector: pairs } => {
+            let new = NewRule { selector: selector(pairs)?, max_change_pct: max_change, floor_us };
+            let rule: Allowance =
+                client.call(client.request(Method::POST, &["policy"]).json(&new)).await?;
+            print(&inert(&format!("Rule {} allows {}.", rule.id, rule.in_words())))
+        }
+        PolicyAction::List { json: true } => {
+            print_json(&client.list::<Allowance>(&["policy"]).await?)
+        }
+        PolicyAction::List { json: false } => {
+            let rules = client.list::<Allowance>(&["policy"]).await?;
+            let lines = rules
+                .iter()
+                .map(|rule| format!("{}: {}, set by {}\n", rule.id, rule.in_words(), rule.by));
+            let rest = rules
+                .iter()
+                .all(|rule| !rule.selector.is_empty())
+                .then(|| format!("Where no rule applies: {USUAL_COST_PCT}%"));
+            print(&inert(&lines.chain(rest).collect::<String>()))
+        }
+        PolicyAction::Remove { id } => super::admin::delete(&args.client, "policy", id).await,
+    }
+}
+
+/// Ends with the gate's answer, since an acceptance may cover less than was meant.
+pub(super) async fn accept(args: AcceptArgs) -> anyhow::Result<()> {
+    let (client, selector) = (args.client.connect()?, selector(args.selector)?);
+    let route = ["rollouts", &args.rollout, "acceptances"];
+    if let Some((up_to_pct, reason)) = args.up_to.zip(args.reason) {
+        let request = client.request(Method::POST, &route).json(&NewAcceptance {
+            up_to_pct,
+            selector,
+            reason,
+        });
+        print(&inert(&format!(
+            "Accepted up to {}.",
+            client.call::<Allowance>(request).await?.in_words()
+        )))?;
+    } else {
+        let mut all = client.list::<Allowance>(&route).await?;
+        all.retain(|one| selector.is_empty() || one.selector == selector);
+        ensure!(
+            !all.is_empty(),
+            "nothing was accepted{}; `patchwatch rollouts` shows what was",
+            labels::narrowing(&selector)
+        );
+        for one in all {
+            client
+                .call::<()>(
+                    client.request(Method::DELETE, &[&route[..], &[&one.id.to_string()]].concat()),
+                )
+                .await?;
+            print(&inert(&format!("Withdrew {}.", one.in_words())))?;
+        }
+    }
+    let gate: Gate =
+        client.call(client.request(Method::GET, &["rollouts", &args.rollout, "gate"])).await?;
+    print(&text::gate(Some(&args.rollout), &gate))
+}
+
+pub(super) async fn dismiss(DismissArgs { target, reason }: DismissArgs) -> anyhow::Result<()> {
+    let client = target.client.connect()?;
+    client
+        .call::<()>(
+            client
+                .request(Method::POST, &["rollouts", &target.rollout, "dismissal"])
+                .json(&Dismissal { reason }),
+        )
+        .await?;
+    print(
+        "Dismissed. It raises no alert until `patchwatch restore`, or until twice as many hosts have it.",
+    )
+}
+
+pub(super) async fn restore(target: RolloutArgs) -> anyhow::Result<()> {
+    let client = target.client.connect()?;
+    client
+        .call::<()>(client.request(Method::DELETE, &["rollouts", &target.rollout, "dismissal"]))
+        .await?;
+    print("Restored.")
+}
+
+pub(super) async fn note(NoteArgs { target, text }: NoteArgs) -> anyhow::Result<()> {
+    let client = target.client.connect()?;
+    client
+        .call::<()>(
+            client
+                .request(Method::POST, &["rollouts", &target.rollout, "timeline"])
+                .json(&Note { text }),
+        )
+        .await?;
+    print("Noted.")
+}
+
+fn microseconds(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|us: &f64| us.is_finite() && *us >= 0.0)
+        .ok_or("give microseconds from 0 up, with no unit")
+}
