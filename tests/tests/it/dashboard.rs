@@ -16,7 +16,7 @@ const TEXT_IN_CHARTS: &str =
 const TITLES_OF_CHARTS: &str = "[...document.querySelectorAll('.chart')].map(c => c.ariaLabel)";
 
 /// Five hours of eight hosts, of which four are 15% slower from the third hour or so.
-fn roll_out(collector: &Collector, database: &Database) {
+pub(crate) fn roll_out(collector: &Collector, database: &Database) {
     let start = now() - 302 * MINUTE;
     for number in 0..8 {
         let name = if number == 0 { ODD_NAME.into() } else { format!("db-{number}") };
@@ -41,7 +41,7 @@ fn roll_out(collector: &Collector, database: &Database) {
 }
 
 #[track_caller]
-fn page(collector: &Client, path: &str) -> String {
+pub(crate) fn page(collector: &Client, path: &str) -> String {
     let reply = collector.send("GET", path, &Value::Null);
     assert_eq!(reply.status, 200, "{path}: {}", reply.text);
     reply.text
@@ -49,14 +49,14 @@ fn page(collector: &Client, path: &str) -> String {
 
 /// The traces of the chart with this title.
 #[track_caller]
-fn traces(page: &str, title: &str) -> Vec<Value> {
+pub(crate) fn traces(page: &str, title: &str) -> Vec<Value> {
     let (_, rest) = page.split_once(&format!("aria-label=\"{title}\"")).expect(title);
     let (_, rest) = rest.split_once("json\">").unwrap();
     let figure: Value = serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap();
     figure["data"].as_array().unwrap().clone()
 }
 
-fn values(trace: &Value) -> impl Iterator<Item = f64> {
+pub(crate) fn values(trace: &Value) -> impl Iterator<Item = f64> {
     trace["y"].as_array().unwrap().iter().filter_map(Value::as_f64)
 }
 

@@ -7,7 +7,7 @@ mod alerts;
 mod assumptions;
 mod benchmarks;
 mod clusters;
-mod dashboard;
+mod corrections; mod dashboard; mod decisions; mod on_call; mod pages;
 mod demo;
 mod disk_full;
 mod downloads;
