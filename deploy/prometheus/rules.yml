@@ -52,8 +52,25 @@ groups:
           severity: warning
         annotations:
           summary: The {{ $labels.task }} job keeps failing on {{ $labels.instance }}; its log says why
+      - alert: PatchwatchJobBehind
+        # slow_steps runs once an hour.
+        expr: |
+          max by (task) (patchwatch_job_lag_seconds{task!="slow_steps"}) > 1200
+          or max by (task) (patchwatch_job_lag_seconds) > 7200
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The {{ $labels.task }} job is behind; the collectors' logs say why
+      - alert: PatchwatchRunawayStreams
+        expr: sum(rate(patchwatch_folded_streams_total[15m])) > 0
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: A host's stream names or tags never repeat; its warnings name the stream
       - alert: PatchwatchRefusingAgents
-        expr: sum by (reason) (rate(patchwatch_refusals_total[5m])) > 0
+        expr: sum by (reason) (rate(patchwatch_refusals_total{reason!="too_many_views"}[5m])) > 0
         for: 15m
         labels:
           severity: warning

@@ -74,7 +74,7 @@ impl Measurements {
         self.dropped.keys().try_for_each(|key| check_name("a key of dropped", key))?;
         self.disks.iter().try_for_each(|disk| check_name("a disk's name", &disk.name))?;
         self.databases.iter().try_for_each(|d| check_name("a database's name", &d.name))?;
-        self.streams.iter().try_for_each(Stream::validate)?;
+        self.streams.iter().try_for_each(|stream| stream.validate(self.millis))?;
 
         let syscalls = self.databases.iter().filter_map(|d| d.syscalls).chain(self.syscalls);
         let counts = syscalls.filter_map(|syscalls| syscalls.total);
@@ -113,8 +113,11 @@ impl Profile {
     }
 }
 
+/// A billion a second is far more than any host serves.
+const MOST_TIMINGS_A_MS: u64 = 1_000_000;
+
 impl Stream {
-    fn validate(&self) -> Result<(), Invalid> {
+    fn validate(&self, millis: u64) -> Result<(), Invalid> {
         check_name("a stream's name", &self.name)?;
         self.about.iter().try_for_each(|host| check_name("a stream's about", host))?;
         // Any name will do, so that a newer agent's source costs it none of its other readings.
@@ -128,7 +131,28 @@ impl Stream {
             check_number("a stream's sum, edge or standard error", number)
         })?;
         let count = Histogram::count_encoded(&self.histogram);
-        count.map(drop).map_err(|error| Invalid(format!("stream {:?}: {error}", self.name)))
+        let count = count.map_err(|error| Invalid(format!("stream {:?}: {error}", self.name)))?;
+        let attempts = count.saturating_add(self.errors).saturating_add(self.timeouts);
+        require(attempts <= millis.max(1000).saturating_mul(MOST_TIMINGS_A_MS), || {
+            format!(
+                "stream {:?} has {attempts} requests in {millis} ms; send only those of the report's own interval",
+                self.name
+            )
+        })?;
+        let mean_us = self.sum_us.unwrap_or(0.0) / count.max(1) as f64;
+        require(mean_us <= 1e6 || mean_us <= self.longest_mean_us(), || {
+            format!(
+                "stream {:?} has a sum_us of {mean_us:.0} a request, which its histogram rules out; check the unit",
+                self.name
+            )
+        })
+    }
+
+    /// An application's last bucket has no end, and a sample may miss the slowest request.
+    fn longest_mean_us(&self) -> f64 {
+        let slowest = || Some(Histogram::decode(&self.histogram).ok()?.quantiles_us([1.0])?[0]);
+        let is_exact = self.buckets.is_none() && self.standard_error.is_none();
+        slowest().filter(|_| is_exact).map_or(86_400e6, |us| 10.0 * us)
     }
 }
 

@@ -21,8 +21,8 @@ pub struct SimulatedHost {
     pub cores: u32,
     pub streams: Vec<String>,
     pub median_us: f64,
-/// Scales the busy share of each core, which is about 40%.
-pub cpu_factor: f64,
+    /// Scales the busy share of each core, which is about 40%.
+    pub cpu_factor: f64,
     pub requests_per_second: f64,
     /// The standard deviation, in logs, of one report's level.
     pub noise: f64,
@@ -54,7 +54,8 @@ impl SimulatedHost {
             cores: 2,
             streams: vec!["query".into()],
             median_us: 300.0 + 100.0 * rng.f64(),
-            cpu_factor: 1.0, requests_per_second: 2000.0,
+            cpu_factor: 1.0,
+            requests_per_second: 2000.0,
             noise: 0.02,
             rng,
         }
@@ -100,7 +101,8 @@ impl SimulatedHost {
         });
         let streams = streams.collect();
         let (ticks, factor, rng) = (millis / 10, self.cpu_factor, &mut self.rng);
-        let mut share = |percent: u64| (factor * (ticks * (10 * percent + rng.u64(..20))) as f64) as u64 / 1000;
+        let mut share =
+            |percent: u64| (factor * (ticks * (10 * percent + rng.u64(..20))) as f64) as u64 / 1000;
         let cpus = (0..self.cores).map(|cpu| {
             let (user, system, softirq, iowait) = (share(25), share(10), share(2), share(1));
             let idle = ticks - user - system - softirq - iowait;

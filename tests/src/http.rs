@@ -23,7 +23,8 @@ pub struct Reply {
 
 impl Client {
     pub fn new(url: &str, token: Option<&str>) -> Self {
-        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
+        let config =
+            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
         // Connections are not reused, since one left from before a server's restart would fail.
         let config = config.max_idle_connections(0).timeout_global(Some(Duration::from_secs(120)));
         Self { url: url.into(), token: token.map(str::to_owned), agent: config.build().into() }

@@ -82,7 +82,9 @@ pub fn is_alive(pid: u32) -> bool {
 /// One of the workspace's programs, built in the same profile, and cut off from this user's own
 /// collector and settings.
 pub fn program(name: &str, home: &Path) -> Command {
-    let own = std::env::current_exe().unwrap();
+    // Another release's programs, to benchmark or test beside this one's.
+    let own = std::env::var_os("PATCHWATCH_TEST_PROGRAMS")
+        .map_or_else(|| std::env::current_exe().unwrap(), |folder| Path::new(&folder).join(name));
     let path: Option<PathBuf> =
         own.ancestors().skip(1).take(2).map(|dir| dir.join(name)).find(|path| path.is_file());
     let mut command =

@@ -4,24 +4,35 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
-use patchwatch_store::Tier;
+use patchwatch_store::{Tier, within};
 use tokio::task::JoinSet;
 
-use crate::service::{Backlog, Service};
+use crate::service::{Backlog, Service, with_deadline};
 use crate::{Result, alerts, follows, measurements, patches, rollouts, steps, webhooks};
+
+/// A round that takes longer is given up, since its connection may be dead.
+const ROUND_DEADLINE: Duration = Duration::from_secs(120);
+/// For the jobs whose rounds grow with the fleet. It is also how long a crash holds a periodic one up.
+const LONG_DEADLINE: Duration = Duration::from_secs(900);
+const LONG_JOBS: [&str; 7] =
+    ["verdicts", "alerts", "gates", "follows", "expiry", "profiles", "slow_steps"];
+
+/// How often a job says that it is alive, and how soon a periodic one that failed is tried again.
+const BEAT: Duration = Duration::from_secs(30);
 
 /// Starts every job. Each does its work in transactions, so dropping the set loses nothing.
 pub fn start(service: &Service) -> Result<JoinSet<()>> {
-    let mut jobs = Jobs { set: JoinSet::new(), service: service.clone() };
+    let mut jobs = Jobs { set: JoinSet::new(), service: service.for_jobs() };
     jobs.repeat("patch_events", async |service| patches::examine(&service.store).await);
     let steady = Arc::default();
     jobs.repeat("minutes", move |service| roll_and_watch(service, Arc::clone(&steady)));
     jobs.repeat("hours", async |service| {
-        let rolled = measurements::roll(&service.store, Tier::Minutes).await?;
-        Ok(if rolled.is_empty() { Backlog::Empty } else { Backlog::More })
+        let round = measurements::roll(&service.store, Tier::Minutes, async |_| Ok(())).await?;
+        Ok(if round.hosts == 0 { Backlog::Empty } else { Backlog::More })
     });
     jobs.repeat("verdicts", async |service| rollouts::judge_next(&service).await);
     jobs.repeat("alerts", async |service| alerts::reconcile(&service).await);
+    jobs.repeat("lag", async |service| publish_lag(&service).await);
     jobs.repeat("gates", async |service| alerts::watch_gates(&service).await);
     // Two, so that a long history or a slow Prometheus does not make the other follows stale.
     for _ in 0..2 {
@@ -53,15 +64,18 @@ impl Jobs {
     {
         let service = self.service.clone();
         self.set.spawn(async move {
-            let mut failing = false;
+            let (mut failing, mut beaten) = (false, None::<Instant>);
             loop {
                 let started = Instant::now();
                 let outcome = finish(name, &service, round(service.clone()), &mut failing).await;
+                if !failing && beaten.is_none_or(|at| at.elapsed() > BEAT) {
+                    beaten =
+                        within(BEAT, service.store.beat(name)).await.ok().map(|()| Instant::now());
+                }
                 if outcome == Backlog::Empty {
                     // Resting four times as long as a round took keeps a slow job to a fifth of a core.
                     let rest = if failing { Duration::ZERO } else { started.elapsed() * 4 };
-                    tokio::time::sleep(rest.min(Duration::from_secs(30)).max(service.pace.tick()))
-                        .await;
+                    tokio::time::sleep(rest.min(BEAT).max(service.pace.tick())).await;
                 }
             }
         });
@@ -78,13 +92,21 @@ impl Jobs {
             loop {
                 let own = service.clone();
                 let round = async move {
-                    if own.store.claim_job(name, period).await? {
-                        job(own).await?;
+                    if own.store.claim_job(name, LONG_DEADLINE.min(period)).await? {
+                        let outcome = job(own.clone()).await;
+                        own.store
+                            .postpone_job(
+                                name,
+                                if outcome.is_ok() { period } else { Duration::ZERO },
+                            )
+                            .await?;
+                        outcome?;
+                        own.store.beat(name).await?;
                     }
                     Ok(Backlog::Empty)
                 };
                 finish(name, &service, round, &mut failing).await;
-                tokio::time::sleep(Duration::from_secs(30)).await;
+                tokio::time::sleep(BEAT).await;
             }
         });
     }
@@ -99,7 +121,8 @@ async fn finish(
 ) -> Backlog {
     let started = Instant::now();
     let mut task = JoinSet::new();
-    task.spawn(round);
+    let deadline = if LONG_JOBS.contains(&name) { LONG_DEADLINE } else { ROUND_DEADLINE };
+    task.spawn(async move { with_deadline(deadline, round).await });
     let outcome = match task.join_next().await {
         Some(joined) => joined.unwrap_or_else(|panic| Err(panic.into())),
         None => Ok(Backlog::Empty),
@@ -120,11 +143,21 @@ async fn finish(
 }
 
 async fn roll_and_watch(service: Service, steady: Arc<steps::SteadyHosts>) -> Result<Backlog> {
-    let rolled = measurements::roll(&service.store, Tier::Reports).await?;
-    let reports: usize = rolled.iter().map(|host| host.samples.len()).sum();
-    let busy = rolled.len() >= 50 || reports >= 1000 || rolled.iter().any(|host| host.has_more);
-    steps::recent_steps(&service.store, rolled, &steady).await?;
+    let store = &service.store;
+    let round = measurements::roll(store, Tier::Reports, |fresh| {
+        steps::recent_steps(store, fresh, &steady)
+    })
+    .await?;
+    let busy = round.hosts >= 50 || round.rows >= 1000 || round.has_more;
     Ok(if busy { Backlog::More } else { Backlog::Empty })
+}
+
+async fn publish_lag(service: &Service) -> Result<Backlog> {
+    for (job, since) in service.store.jobs_waiting_since().await? {
+        let seconds = (Utc::now() - since).num_seconds().max(0);
+        service.telemetry.job_lag.with_label_values(&[&job]).set(seconds);
+    }
+    Ok(Backlog::Empty)
 }
 
 async fn expire(service: &Service) -> Result<()> {

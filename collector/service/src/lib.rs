@@ -34,5 +34,5 @@ pub use patchwatch_store::{Labels, Retention, Span, Time, time_of};
 
 pub use self::error::{Error, Result};
 pub use self::pace::Pace;
-pub use self::service::{Service, Settings, compute};
+pub use self::service::{Service, Settings, compute, with_deadline};
 pub use self::telemetry::Telemetry;

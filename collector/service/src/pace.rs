@@ -1,6 +1,7 @@
 //! How often the collector works, which follows its fastest agent.
 
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -8,9 +9,13 @@ use tokio::time::Instant;
 const SHORTEST_TICK: Duration = Duration::from_millis(250);
 const LONGEST_TICK: Duration = Duration::from_secs(10);
 
+/// How long an agent that has stopped still sets the pace.
+const REMEMBERED: Duration = Duration::from_secs(60);
+
 /// Time scales follow the fastest agent, so that a lab at one second need not wait as a fleet does.
 pub struct Pace {
-    shortest_interval_ms: AtomicU32,
+    /// The shortest interval lately, and until when it counts.
+    shortest: Mutex<Option<(Duration, Instant)>>,
     epoch: Instant,
     /// In seconds from `epoch`.
     hurried_until: AtomicU32,
@@ -18,17 +23,17 @@ pub struct Pace {
 
 impl Default for Pace {
     fn default() -> Self {
-        Self {
-            shortest_interval_ms: AtomicU32::new(u32::MAX),
-            epoch: Instant::now(),
-            hurried_until: AtomicU32::new(0),
-        }
+        Self { shortest: Mutex::default(), epoch: Instant::now(), hurried_until: AtomicU32::new(0) }
     }
 }
 
 impl Pace {
     pub fn observe(&self, interval_ms: u32) {
-        self.shortest_interval_ms.fetch_min(interval_ms, Ordering::Relaxed);
+        let (interval, now) = (Duration::from_millis(interval_ms.into()), Instant::now());
+        let mut shortest = self.shortest.lock().unwrap_or_else(PoisonError::into_inner);
+        if shortest.is_none_or(|(known, until)| interval <= known || until <= now) {
+            *shortest = Some((interval, now + 3 * interval + REMEMBERED));
+        }
     }
 
     /// How often background jobs look for work.
@@ -57,9 +62,25 @@ impl Pace {
     }
 
     fn interval(&self) -> Duration {
-        match self.shortest_interval_ms.load(Ordering::Relaxed) {
-            u32::MAX => Duration::from_secs(1),
-            millis => Duration::from_millis(millis.into()),
-        }
+        let shortest = *self.shortest.lock().unwrap_or_else(PoisonError::into_inner);
+        shortest
+            .filter(|(_, until)| *until > Instant::now())
+            .map_or(Duration::from_secs(1), |(interval, _)| interval)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_fast_report_hurries_the_jobs_only_for_a_while() {
+        let pace = Pace::default();
+        pace.observe(100);
+        pace.observe(10_000);
+        assert_eq!(pace.tick(), SHORTEST_TICK);
+        tokio::time::advance(2 * REMEMBERED).await;
+        pace.observe(10_000);
+        assert_eq!(pace.tick(), LONGEST_TICK);
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use patchwatch_store::{Retention, Store};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Pace, Result, Telemetry};
+use crate::{Error, Pace, Result, Telemetry};
 
 #[derive(Clone)]
 pub struct Service {
@@ -16,13 +16,16 @@ pub struct Service {
     pub telemetry: Arc<Telemetry>,
     pub pace: Arc<Pace>,
     /// One analysis runs at a time, which bounds its memory and leaves a core for ingest.
-    pub(crate) analysis: Arc<Semaphore>,
+    analysis: Arc<Semaphore>,
+    /// Places in the queue for that. Jobs and the gate's usual question need none.
+    queue: Option<Arc<Semaphore>>,
     /// Queries that merge histograms, of which only a few run at once.
     pub(crate) merges: Arc<Semaphore>,
     /// An import is held in memory whole, so one runs at a time.
     pub(crate) imports: Arc<Semaphore>,
     /// The gate's own connections and turns: one for the usual cohorts, and one for any others.
     gates: (Store, [Arc<Semaphore>; 2]),
+    regrouped_gates_queue: Arc<Semaphore>,
 }
 
 pub struct Settings {
@@ -45,6 +48,7 @@ pub(crate) enum Backlog {
 const QUERY_CONNECTIONS: u32 = 8;
 const GATE_CONNECTIONS: u32 = 3;
 const CONCURRENT_MERGES: usize = 2;
+const WAITING_VIEWS: usize = 8;
 
 impl Service {
     /// Connects to the database, and brings its tables up to date.
@@ -60,6 +64,8 @@ impl Service {
             telemetry: Arc::new(Telemetry::new()?),
             pace: Arc::default(),
             analysis: Arc::new(Semaphore::new(1)),
+            queue: Some(Arc::new(Semaphore::new(WAITING_VIEWS))),
+            regrouped_gates_queue: Arc::new(Semaphore::new(WAITING_VIEWS)),
             merges: Arc::new(Semaphore::new(CONCURRENT_MERGES)),
             imports: Arc::new(Semaphore::new(1)),
         })
@@ -69,15 +75,29 @@ impl Service {
         &self.settings.public_url
     }
 
-    /// Succeeds while the database answers.
-    pub async fn ping(&self) -> Result<()> {
-        Ok(self.store.ping().await?)
+    /// Waits for the analysis to be free, unless too many requests do so already.
+    pub(crate) async fn analysis_turn(&self) -> Result<OwnedSemaphorePermit> {
+        let _place =
+            self.queue.as_ref().map(|queue| queue.try_acquire()).transpose().map_err(|_| {
+                self.telemetry.refuse("too_many_views");
+                Error::Busy("verdicts")
+            })?;
+        Ok(self.analysis.clone().acquire_owned().await?)
+    }
+
+    pub(crate) fn for_jobs(&self) -> Self {
+        Self { queue: None, ..self.clone() }
     }
 
     /// The same service for a gate, which never waits behind a view or a job.
     pub(crate) fn for_gates(&self, is_regrouped: bool) -> Self {
         let (store, turns) = self.gates.clone();
-        Self { store, analysis: turns[usize::from(is_regrouped)].clone(), ..self.clone() }
+        Self {
+            store,
+            analysis: turns[usize::from(is_regrouped)].clone(),
+            queue: is_regrouped.then(|| self.regrouped_gates_queue.clone()),
+            ..self.clone()
+        }
     }
 
     /// The same service through database connections of its own, which no other work can use up.
@@ -89,4 +109,14 @@ impl Service {
 /// Runs CPU-heavy work off the threads that serve requests.
 pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     Ok(tokio::task::spawn_blocking(work).await?)
+}
+
+/// Gives up on work that waits for the database, whose connection may be dead.
+pub async fn with_deadline<T>(
+    deadline: Duration,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(deadline, work)
+        .await
+        .unwrap_or(Err(Error::Database(patchwatch_store::Error::Timeout(deadline))))
 }

@@ -25,13 +25,16 @@ pub async fn catch_up(
     while patches::examine(store).await? == Backlog::More {}
     store.backdate_simulation(agent_id).await?;
     let roll_up = async || loop {
-        let minutes = measurements::roll(store, Tier::Reports).await?;
-        let hours = measurements::roll(store, Tier::Minutes).await?;
-        if minutes.is_empty() && hours.is_empty() {
+        let steady = Default::default();
+        let minutes = measurements::roll(store, Tier::Reports, |fresh| {
+            steps::recent_steps(store, fresh, &steady)
+        })
+        .await?;
+        let hours = measurements::roll(store, Tier::Minutes, async |_| Ok(())).await?;
+        if minutes.hosts + hours.hosts == 0 {
             return Ok::<_, Error>(());
         }
-        progress(2 * minutes.len() + hours.len());
-        steps::recent_steps(store, minutes, &Default::default()).await?;
+        progress(2 * minutes.hosts + hours.hosts);
     };
     tokio::try_join!(roll_up(), roll_up())?;
     steps::slow_steps(service).await?;

@@ -4,7 +4,8 @@ use std::sync::{Mutex, PoisonError};
 
 use prometheus::core::Collector;
 use prometheus::{
-    CounterVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
+    CounterVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
 };
 
 pub struct Telemetry {
@@ -20,6 +21,8 @@ pub struct Telemetry {
     pub connections: IntGauge,
     pub(crate) job_seconds: CounterVec,
     pub(crate) job_failures: IntCounterVec,
+    pub(crate) job_lag: IntGaugeVec,
+    pub(crate) folded_streams: prometheus::IntCounter,
 
     /// By outcome: delivered, retried, failed.
     pub(crate) deliveries: IntCounterVec,
@@ -54,7 +57,13 @@ impl Telemetry {
                 "refusals_total",
                 "Requests and connections turned away for the sender to retry.",
                 "reason",
-                &["overload", "name_in_use", "too_many_hosts", "too_many_connections"],
+                &[
+                    "overload",
+                    "name_in_use",
+                    "too_many_hosts",
+                    "too_many_connections",
+                    "too_many_views",
+                ],
             )?,
             commit_seconds: add(&registry, Histogram::with_opts(commit)?)?,
             connections: gauge("connections", "Open HTTP connections.")?,
@@ -62,6 +71,23 @@ impl Telemetry {
             job_seconds: add(&registry, CounterVec::new(job_seconds, &["task"])?)?,
             job_failures: counter("job_failures_total", "Failed rounds of each job.", "task", &[])?,
 
+            job_lag: add(
+                &registry,
+                IntGaugeVec::new(
+                    Opts::new(
+                        "job_lag_seconds",
+                        "Time since a job last finished, or since its oldest work was due.",
+                    ),
+                    &["task"],
+                )?,
+            )?,
+            folded_streams: add(
+                &registry,
+                prometheus::IntCounter::new(
+                    "folded_streams_total",
+                    "Streams in reports that lost their name or tags, since their host has had too many.",
+                )?,
+            )?,
             deliveries: counter(
                 "deliveries_total",
                 "Attempts to deliver a webhook, by outcome.",

@@ -73,8 +73,16 @@ pub(super) async fn read_body(
     timeout: Duration,
 ) -> Result<Bytes, Problem> {
     body_size(&body, most)?;
-    match tokio::time::timeout(timeout, Limited::new(body, most).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+    // Each piece is let go as it comes, so that a large body is in memory only once.
+    let (mut body, mut bytes) = (Limited::new(body, most), Vec::new());
+    let read = async {
+        while let Some(frame) = body.frame().await {
+            bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
+        }
+        Ok::<_, axum::BoxError>(())
+    };
+    match tokio::time::timeout(timeout, read).await {
+        Ok(Ok(())) => Ok(bytes.into()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(most)),
         Ok(Err(error)) => {
             Err(Problem::bad_request(format!("the body broke off ({error}); send it again")))

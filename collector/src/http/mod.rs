@@ -9,15 +9,17 @@ mod extract;
 mod problem;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
+use axum::extract::Request;
 use axum::http::header::ACCEPT;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use patchwatch_service::Service;
 use patchwatch_service::access::Access;
 use patchwatch_service::ingest::Ingest;
+use patchwatch_service::{Service, with_deadline};
 
 pub(crate) use self::dashboard::sign_in_link;
 use crate::http::app::App;
@@ -28,9 +30,16 @@ pub(crate) fn router(service: Service, access: Access) -> Router {
     let app = Arc::new(App { ingest: Ingest::start(&service), service, access, openapi });
     api.route_layer(from_fn_with_state(Arc::clone(&app), api::refuse_query))
         .merge(dashboard::routes())
+        .route_layer(from_fn(limit_time))
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .with_state(app)
+}
+
+/// No request waits for good on a connection that has died. Those that only read give up sooner.
+async fn limit_time(request: Request, next: Next) -> Result<Response, Problem> {
+    let deadline = Duration::from_secs(if request.method() == Method::GET { 100 } else { 290 });
+    Ok(with_deadline(deadline, async { Ok(next.run(request).await) }).await?)
 }
 
 async fn no_route(uri: Uri, request: HeaderMap) -> Response {

@@ -66,16 +66,20 @@ impl From<Error> for Problem {
             Error::NotFound(_) => (StatusCode::NOT_FOUND, ""),
             Error::Conflict(_) => (StatusCode::CONFLICT, ""),
             Error::Busy(_) => (StatusCode::TOO_MANY_REQUESTS, ""),
-            Error::Database(_) => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "; check that Postgres runs and has room, and ask again",
-            ),
-            Error::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "; please report this"),
+            Error::Database(cause) if cause.remedy().is_some() => {
+                (StatusCode::SERVICE_UNAVAILABLE, cause.remedy().unwrap_or_default())
+            }
+            Error::Database(_) | Error::Internal(_) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "please report this")
+            }
         };
         if status.is_server_error() {
             tracing::warn!("{error}");
         }
-        Self::new(status, format!("{error}{remedy}"))
+        Self::new(
+            status,
+            if remedy.is_empty() { error.to_string() } else { format!("{error}; {remedy}") },
+        )
     }
 }
 

@@ -15,7 +15,7 @@ pub(crate) struct ServeArgs {
     /// Your own Postgres, as postgres://USER:PASSWORD@HOST:PORT/NAME [default: a private one]
     #[arg(long, value_name = "URL", env = "PATCHWATCH_DATABASE_URL", hide_env_values = true)]
     pub(super) database_url: Option<String>,
-    /// Where the private Postgres keeps its data [default: ~/.local/share/patchwatch]
+    /// Where the admin token and the private Postgres are kept [default: ~/.local/share/patchwatch]
     #[arg(long, value_name = "DIR", env = "PATCHWATCH_DATA_DIR")]
     pub(super) data_dir: Option<PathBuf>,
     /// The address to listen on

@@ -42,7 +42,7 @@ pub(crate) async fn run(
 ) -> anyhow::Result<()> {
     let stop = stop_signal()?;
     let listener = Listener::bind(&args).await?;
-    let needs_folder = args.database_url.is_none() || local.is_some();
+    let needs_folder = args.database_url.is_none() || local.is_some() || args.data_dir.is_some();
     let folder = needs_folder.then(|| DataDir::open(args.data_dir.clone())).transpose()?;
     let (mut postgres, database_url) = match (&args.database_url, &folder) {
         (Some(url), _) => (None, url.clone()),

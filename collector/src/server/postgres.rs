@@ -198,7 +198,7 @@ fn find_binaries(major: Option<u32>) -> anyhow::Result<PathBuf> {
     fitting.max().map(|(_, folder)| folder).ok_or_else(|| match major {
         Some(major) => anyhow!(
             "the data folder was made by Postgres {major}, which is not installed; install \
-             postgresql-{major}, or move the data with pg_upgrade"
+             postgresql-{major}. To move to a newer one after that, see \"A newer Postgres\" in the collector's manual"
         ),
         None => anyhow!(
             "no Postgres {OLDEST_MAJOR} or later is installed; run `apt-get install postgresql`, or \

@@ -11,6 +11,7 @@ use chrono::TimeDelta;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
+use crate::connection::BRIEF;
 use crate::hosts::filter_labels;
 use crate::ingest::column;
 use crate::{HostId, Result, Store, Submission, Time, time_of};
@@ -59,8 +60,8 @@ impl Store {
     pub async fn admit(&self, new: &Submission, most_hosts: i64, now: Time) -> Result<Admission> {
         let sender = &new.sender;
         // The commit of the reports that follow makes this one durable.
-        let begin = "BEGIN; SET LOCAL synchronous_commit = off";
-        let mut transaction = self.pool.begin_with(begin).await?;
+        let mut transaction =
+            self.begin_with(&format!("{BRIEF}; SET LOCAL synchronous_commit = off")).await?;
         sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended($1, 7741))")
             .bind(&sender.name)
             .execute(&mut *transaction)

@@ -41,7 +41,8 @@ pub struct AlertTransaction(Transaction);
 impl Store {
     /// `None` while another collector has it.
     pub async fn begin_alerts(&self) -> Result<Option<AlertTransaction>> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction =
+            self.begin_with("; SET LOCAL idle_in_transaction_session_timeout = '5min'").await?;
         Ok(try_lock(&mut transaction, Lock::Alerts).await?.then_some(AlertTransaction(transaction)))
     }
 

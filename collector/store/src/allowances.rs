@@ -41,7 +41,7 @@ impl Store {
         new: &NewAllowance,
         entries: &[NewEntry<'_>],
     ) -> Result<AllowanceRow> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         let row = sqlx::query_as(
             "INSERT INTO allowances (rollout_id, selector, max_change_pct, floor_us, reason, actor)
              VALUES ($1, $2, $3, $4, $5, $6)
@@ -64,7 +64,7 @@ impl Store {
     }
 
     pub async fn disallow(&self, row: &AllowanceRow, entries: &[NewEntry<'_>]) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         sqlx::query("DELETE FROM allowances WHERE id = $1")
             .bind(row.id)
             .execute(&mut *transaction)

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, Postgres};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Postgres};
 
 use crate::{Error, Result, Tier};
 
@@ -28,10 +28,26 @@ pub(crate) enum Lock {
     HostHistory,
     InstanceTypeHours,
     Imports,
+    InstanceTypeMinutes,
 }
 
 const LOCK_SPACE: i32 = 0x7077_0001;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A connection that takes longer to answer a ping is closed, and another is made.
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Behind a proxy that has stopped forwarding, Postgres would keep a transaction's locks for good.
+const BOUNDED: &str = "; SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL statement_timeout = '10min'";
+
+/// For the transactions that lock what ingest needs.
+pub(crate) const BRIEF: &str =
+    "; SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL statement_timeout = '15s'";
+
+/// A new partition has no statistics, and the planner would scan it whole for every lookup.
+const INDEXED: &str = "; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_material = off; \
+    SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0";
 
 impl Store {
     /// Connects, brings the tables up to date, and distributes them if the database has Citus.
@@ -40,16 +56,24 @@ impl Store {
             return Err(Error::BadUrl("it does not start with postgres://".into()));
         }
         let options: PgConnectOptions = url.parse().map_err(|e| Error::BadUrl(format!("{e}")))?;
-        let options = options.application_name("patchwatch").disable_statement_logging();
+        // PgBouncer refuses the setting of digits, and Postgres gives exact floats without it.
+        let options = options
+            .application_name("patchwatch")
+            .extra_float_digits(None)
+            .disable_statement_logging();
         let place = match options.get_socket() {
             Some(socket) => socket.display().to_string(),
             None => format!("{}:{}", options.get_host(), options.get_port()),
         };
         let unreachable = |cause: String| Error::Unreachable { place: place.clone(), cause };
-        let mut connection = tokio::time::timeout(CONNECT_TIMEOUT, options.connect())
-            .await
-            .map_err(|_| unreachable(format!("no answer in {CONNECT_TIMEOUT:?}")))?
-            .map_err(|error| unreachable(error.to_string()))?;
+        let connect = async || {
+            let connected = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
+            connected
+                .map_err(|_| unreachable(format!("no answer in {CONNECT_TIMEOUT:?}")))?
+                .map_err(|error| unreachable(error.to_string()))
+        };
+        let (mut connection, other) = (connect().await?, connect().await?);
+        check_prepared_statements(&mut connection, other).await?;
 
         let mut setup = connection.begin().await?;
         lock(&mut setup, Lock::Schema).await?;
@@ -69,29 +93,47 @@ impl Store {
         Self { pool: pool(options, connections), ..self.clone() }
     }
 
-    pub async fn ping(&self) -> Result<()> {
-        Ok(self.pool.acquire().await?.ping().await?)
+    pub(crate) async fn begin(&self) -> Result<Transaction> {
+        self.begin_with("").await
+    }
+
+    /// Each of `settings` follows a semicolon.
+    pub(crate) async fn begin_with(&self, settings: &str) -> Result<Transaction> {
+        Ok(self.pool.begin_with(AssertSqlSafe(format!("BEGIN{BOUNDED}{settings}"))).await?)
+    }
+
+    /// All of its statements see the database as it was at the first.
+    pub(crate) async fn begin_snapshot(&self) -> Result<Transaction> {
+        self.begin_with("; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ").await
     }
 
     /// A transaction for statements that look rows up by key.
-    ///
-    /// A new partition has no statistics, and the planner would scan it whole for every lookup.
     pub(crate) async fn begin_indexed(&self) -> Result<Transaction> {
-        macro_rules! begin {
-            () => {
-                "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
-                 SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; \
-                 SET LOCAL enable_material = off; SET LOCAL jit = off; \
-                 SET LOCAL max_parallel_workers_per_gather = 0"
-            };
-        }
-        // The plans never depend on the values, but Citus needs those to find the shards.
-        let begin = match self.distributed {
-            true => begin!(),
-            false => concat!(begin!(), "; SET LOCAL plan_cache_mode = force_generic_plan"),
-        };
-        Ok(self.pool.begin_with(begin).await?)
+        self.begin_indexed_with("").await
     }
+
+    pub(crate) async fn begin_indexed_with(&self, settings: &str) -> Result<Transaction> {
+        // The plans never depend on the values, but Citus needs those to find the shards.
+        let plans =
+            if self.distributed { "" } else { "; SET LOCAL plan_cache_mode = force_generic_plan" };
+        self.begin_with(&format!("{INDEXED}{plans}{settings}")).await
+    }
+}
+
+/// Fails behind a pooler that hands a client's prepared statements to another, or loses them.
+async fn check_prepared_statements(one: &mut PgConnection, mut other: PgConnection) -> Result<()> {
+    let probe = || sqlx::query("SELECT 1");
+    probe().execute(&mut *one).await?;
+    let mut busy = other.begin().await?;
+    probe().execute(&mut *busy).await?;
+    probe().execute(one).await?;
+    busy.commit().await?;
+    Ok(other.close().await?)
+}
+
+async fn ping(connection: &mut PgConnection) -> sqlx::Result<bool> {
+    let answer = tokio::time::timeout(PING_TIMEOUT, connection.ping()).await;
+    answer.map_err(std::io::Error::from)?.map(|()| true)
 }
 
 /// Waits for a lock that the end of the transaction releases.
@@ -117,11 +159,14 @@ fn pool(options: PgConnectOptions, connections: u32) -> PgPool {
         .before_acquire(|connection, state| {
             Box::pin(async move {
                 if state.idle_for > Duration::from_secs(2) {
-                    connection.ping().await?;
+                    ping(connection).await
+                } else {
+                    Ok(true)
                 }
-                Ok(true)
             })
         })
+        // The pool's own ping has no deadline, so a dead connection would keep its place for good.
+        .after_release(|connection, _| Box::pin(ping(connection)))
         .connect_lazy_with(options)
 }
 

@@ -63,6 +63,7 @@ impl Store {
             format!(
                 "UPDATE cursors SET reports_rolled = reports_rolled + {reports_rolled},
                      minutes_rolled = minutes_rolled + {minutes_rolled},
+                     minutes_merged = minutes_merged + {minutes_written},
                      minutes_written = minutes_written + {minutes_written}, minutes_due = now(), hours_due = now()
                  WHERE host_id = {to}"
             ),
@@ -106,7 +107,7 @@ impl Store {
     /// Keeps ingest, rollups and the search for events off the hosts, and has every rollout whose
     /// verdict may name them judged again.
     async fn begin_correction(&self, hosts: &[HostId]) -> Result<Transaction> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         lock(&mut transaction, Lock::HostHistory).await?;
         for statement in [
             "SELECT FROM ledgers WHERE host_id = ANY($1) ORDER BY holder FOR NO KEY UPDATE",

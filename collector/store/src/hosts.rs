@@ -27,6 +27,8 @@ pub struct HostRow {
     pub reports: i64,
     /// It is known only from a Prometheus.
     pub agentless: bool,
+    /// A stream that lost its name or some tags in the last day, since the host has had too many.
+    pub folded_stream: Option<String>,
 }
 
 /// How many hosts run one kernel, microcode and PTI setting.
@@ -62,6 +64,7 @@ macro_rules! select_hosts {
         concat!(
             "SELECT h.id, h.name, h.claimed_name, h.instance_type, h.labels, h.observes,
                     h.first_seen, l.last_seen, l.interval_ms, l.agentless, l.clock_skew_ms, l.stored AS reports,
+                    CASE WHEN h.folded_at > now() - interval '1 day' THEN h.folded_stream END AS folded_stream,
                     coalesce(l.newest + l.interval_ms * interval '1 ms', l.last_seen) AS newest,
                     coalesce(h.retired_at >= l.last_seen, false) AS retired
              FROM hosts h JOIN ledgers l ON l.host_id = h.id ",

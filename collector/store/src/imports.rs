@@ -41,7 +41,7 @@ impl Store {
     /// Stores all points that are new or fuller and returns their number, or stores nothing and returns
     /// `None` if the collector would then hold more than `most`.
     pub async fn import(&self, all: &[ImportedSeries], most: i64) -> Result<Option<u64>> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         lock(&mut transaction, Lock::Imports).await?;
         let mut added = 0;
         for series in all {
@@ -90,7 +90,7 @@ impl Store {
 
     /// Removes the series that have all of `labels`, and returns their number.
     pub async fn remove_imports(&self, labels: &Labels) -> Result<u64> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         lock(&mut transaction, Lock::Imports).await?;
         let delete = sqlx::query("DELETE FROM imported_series WHERE labels @> $1");
         let removed = delete.bind(Json(labels)).execute(&mut *transaction).await?.rows_affected();
@@ -118,7 +118,7 @@ impl Store {
 
     /// Everything imported, each series in time order.
     pub async fn imported(&self) -> Result<Vec<ImportedSeries>> {
-        let mut snapshot = self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
+        let mut snapshot = self.begin_snapshot().await?;
         let series = sqlx::query_as("SELECT * FROM imported_series ORDER BY id");
         let mut series: Vec<Keyed<ImportedSeries>> = series.fetch_all(&mut *snapshot).await?;
         let mut points = sqlx::query_as::<_, Keyed<ImportedPoint>>(

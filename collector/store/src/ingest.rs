@@ -10,6 +10,7 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use crate::admission::admit_plain_cases;
+use crate::connection::BRIEF;
 use crate::incidents::{IncidentRow, Incidents, insert_incidents};
 use crate::profiles::{ProfileRow, insert_profiles};
 use crate::sequences::Sequences;
@@ -43,6 +44,8 @@ pub struct ValidReport {
     pub profile: Option<(Bytes, Span)>,
     /// The other hosts that its streams are about.
     pub subjects: Vec<String>,
+    /// A stream that lost its name or some tags, since the host has had too many.
+    pub folded: Option<String>,
 }
 
 /// A valid host description, left encoded since it has seldom changed.
@@ -106,7 +109,7 @@ impl Store {
         now: Time,
     ) -> Result<Vec<Receipt>> {
         self.ensure_partition(Tier::Reports, now.timestamp_millis()).await?;
-        let mut transaction = self.begin_indexed().await?;
+        let mut transaction = self.begin_indexed_with(BRIEF).await?;
         let mut ledgers = lock_ledgers(&mut transaction, submissions).await?;
         let known: HashSet<_> = ledgers.iter().map(|ledger| &ledger.holder).collect();
         let mut new = submissions.to_vec();
@@ -134,6 +137,7 @@ impl Store {
         });
         insert_reports(&mut transaction, &rows, now).await?;
         note_subjects(&mut transaction, &reports).await?;
+        note_folded(&mut transaction, &reports).await?;
         let profiles = reports.iter().filter_map(|&(host_id, _, report)| {
             let (profile, span) = report.profile.as_ref()?;
             let [start, finish] = [span.from, span.to].map(|after| time_of(report.time + after));
@@ -259,6 +263,22 @@ async fn note_subjects(connection: &mut PgConnection, rows: &Rows<'_>) -> Result
                GROUP BY id) n
          WHERE h.id = n.id AND NOT observes @> n.names AND cardinality(observes) < 4096",
 ).bind(column(&pairs, |pair| pair.0)).bind(column(&pairs, |pair| pair.1)).execute(connection).await?;
+    Ok(())
+}
+
+async fn note_folded(connection: &mut PgConnection, rows: &Rows<'_>) -> Result<()> {
+    let folded: HashMap<_, _> = rows
+        .iter()
+        .filter_map(|(host, _, report)| Some((*host, report.folded.as_deref()?)))
+        .collect();
+    if folded.is_empty() {
+        return Ok(());
+    }
+    let (hosts, streams): (Vec<_>, Vec<_>) = folded.into_iter().unzip();
+    let query = sqlx::query(
+"UPDATE hosts h SET folded_at = now(), folded_stream = n.stream FROM unnest($1::bigint[], $2::text[]) n (id, stream)
+         WHERE h.id = n.id AND coalesce(folded_at < now() - interval '10 minutes', true)");
+    query.bind(hosts).bind(streams).execute(connection).await?;
     Ok(())
 }
 

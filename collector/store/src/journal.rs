@@ -50,7 +50,7 @@ impl Store {
         dismissal: Option<(&str, i64)>,
         entry: NewEntry<'_>,
     ) -> Result<bool> {
-        let (mut transaction, (reason, hosts)) = (self.pool.begin().await?, dismissal.unzip());
+        let (mut transaction, (reason, hosts)) = (self.begin().await?, dismissal.unzip());
         let query = sqlx::query(
             "UPDATE rollouts SET dismissed = $2, dismissed_hosts = $3, standing = NULL, standing_at = clock_timestamp()
              WHERE id = $1 AND coalesce($2, dismissed) IS NOT NULL",
@@ -89,7 +89,7 @@ impl Store {
         entry: NewEntry<'_>,
         (webhooks, body): (&[i64], &str),
     ) -> Result<()> {
-        let (mut transaction, rollout) = (self.pool.begin().await?, entry.rollout);
+        let (mut transaction, rollout) = (self.begin().await?, entry.rollout);
         let query = sqlx::query(
             "UPDATE rollouts SET announced = $3
              WHERE id = $1 AND announced IS NOT DISTINCT FROM $2 AND standing ->> 'decision' = $3",

@@ -6,6 +6,7 @@ use patchwatch_summary::{DAY, HOUR, floor};
 use sqlx::AssertSqlSafe;
 
 use crate::connection::{Lock, lock};
+use crate::instance_types::MERGED_MINUTES_KEPT;
 use crate::{Result, Store, Time, time_of};
 
 /// A table of measurements.
@@ -90,8 +91,7 @@ impl Store {
                     let name = tier.partition_name(start);
                     // Dropping locks the whole tier. If it is busy, the next round tries again.
                     let drop = format!("DROP TABLE IF EXISTS {name}");
-                    let mut transaction =
-                        self.pool.begin_with("BEGIN; SET LOCAL lock_timeout = 300").await?;
+                    let mut transaction = self.begin_with("; SET LOCAL lock_timeout = 300").await?;
                     sqlx::raw_sql(AssertSqlSafe(drop)).execute(&mut *transaction).await?;
                     transaction.commit().await?;
                     dropped.push(name);
@@ -106,6 +106,13 @@ impl Store {
         ] {
             sqlx::query(statement).bind(oldest).execute(&self.pool).await?;
         }
+        let merged =
+            retention.horizon(Tier::Minutes, now).min(now.timestamp_millis() - MERGED_MINUTES_KEPT)
+                - HOUR;
+        sqlx::query("DELETE FROM instance_type_minutes WHERE start < $1")
+            .bind(time_of(merged))
+            .execute(&self.pool)
+            .await?;
         // No verdict reads this far back, and no spool holds a late report that old.
         for statement in [
             "DELETE FROM incidents WHERE time < $1",
@@ -126,7 +133,7 @@ impl Store {
             return Ok(());
         }
         let (table, name) = (tier.table(), tier.partition_name(start));
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         lock(&mut transaction, Lock::Schema).await?;
         let exists = sqlx::query_scalar(
             "SELECT EXISTS (SELECT FROM pg_class WHERE relname = $1 AND pg_table_is_visible(oid))",

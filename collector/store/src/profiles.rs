@@ -57,7 +57,7 @@ impl Store {
         most: i64,
         merge: impl FnOnce(Vec<ProfileRow>) -> Vec<ProfileRow>,
     ) -> Result<usize> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         // Whole hosts, so that a block's profiles are merged together.
         let query = sqlx::query_as(
             "DELETE FROM profiles WHERE ctid = ANY(ARRAY(

@@ -66,12 +66,14 @@ impl Span {
     }
 }
 
-#[derive(sqlx::FromRow)]
-struct RollupCursor {
-    host_id: HostId,
-    reports_rolled: i64,
-    minutes_written: i64,
-    minutes_rolled: i64,
+#[derive(sqlx::FromRow, Clone, Copy)]
+pub(crate) struct RollupCursor {
+    pub(crate) host_id: HostId,
+    pub(crate) reports_rolled: i64,
+    pub(crate) minutes_written: i64,
+    pub(crate) minutes_rolled: i64,
+    pub(crate) minutes_merged: i64,
+    pub(crate) hours_due: Time,
 }
 
 impl RollupCursor {
@@ -104,40 +106,6 @@ impl Store {
                 (part, tier),
                 &mut |_, start, sums| visit(start, sums),
             )
-            .await?;
-        }
-        Ok(transaction.commit().await?)
-    }
-
-    /// Like [`Self::read_totals`] by the hour, for all `hosts` of an instance type.
-    pub async fn read_instance_type(
-        &self,
-        (instance_type, hosts): (&str, &[HostId]),
-        span: Span,
-        mut visit: impl FnMut(i64, &Measurements),
-    ) -> Result<()> {
-        // One snapshot, so that the cursors say exactly what the hours hold.
-        let mut snapshot = self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
-        let cursors = cursors(&mut snapshot, hosts).await?;
-        let mut rows = sqlx::query(
-            "SELECT start, totals FROM instance_type_hours
-             WHERE instance_type = $1 AND start >= $2 AND start < $3",
-        )
-        .bind(instance_type)
-        .bind(time_of(span.from))
-        .bind(time_of(span.to))
-        .fetch(&mut *snapshot);
-        while let Some(row) = rows.try_next().await? {
-            visit(start_of(&row)?, &decode_totals(row.try_get(1)?)?);
-        }
-        drop(rows);
-        snapshot.commit().await?;
-        let (mut transaction, reads) =
-            (self.begin_indexed().await?, column(&cursors, |cursor| (cursor, span)));
-        for part in [Tier::Minutes, Tier::Reports] {
-            read_tier(&mut transaction, &reads, (part, Tier::Hours), &mut |_, start, sums| {
-                visit(start, sums)
-            })
             .await?;
         }
         Ok(transaction.commit().await?)
@@ -221,21 +189,27 @@ pub(crate) fn decode_totals(bytes: &[u8]) -> Result<Measurements> {
     Measurements::decode(bytes).map_err(|_| Error::Damaged("measurement"))
 }
 
-async fn cursors(transaction: &mut Transaction, hosts: &[HostId]) -> Result<Vec<RollupCursor>> {
+pub(crate) async fn cursors(
+    transaction: &mut Transaction,
+    hosts: &[HostId],
+) -> Result<Vec<RollupCursor>> {
     let query = sqlx::query_as(
-        "SELECT host_id, reports_rolled, minutes_written, minutes_rolled
+        "SELECT host_id, reports_rolled, minutes_written, minutes_rolled, minutes_merged, hours_due
          FROM cursors WHERE host_id = ANY($1)",
     );
     Ok(query.bind(hosts).fetch_all(&mut **transaction).await?)
 }
 
 /// Reads the rows of `part` that belong to a read of `whole`, for each host over its own span.
-async fn read_tier(
+pub(crate) async fn read_tier(
     transaction: &mut Transaction,
     reads: &[(&RollupCursor, Span)],
     (part, whole): (Tier, Tier),
     visit: &mut impl FnMut(HostId, i64, &Measurements),
 ) -> Result<()> {
+    if reads.is_empty() {
+        return Ok(());
+    }
     let first = |cursor: &RollupCursor| if part == whole { 0 } else { cursor.ordinals(part).0 };
     let mut rows = sqlx::query(AssertSqlSafe(format!(
         "SELECT r.start, r.totals, r.host_id
@@ -331,6 +305,6 @@ fn written_after(start: i64) -> Time {
     time_of(start.saturating_sub(10 * MINUTE))
 }
 
-fn start_of(row: &PgRow) -> Result<i64> {
+pub(crate) fn start_of(row: &PgRow) -> Result<i64> {
     Ok(row.try_get::<Time, _>(0)?.timestamp_millis())
 }

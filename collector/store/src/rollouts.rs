@@ -75,7 +75,7 @@ impl Store {
         mark: &Mark,
         entries: &[NewEntry<'_>],
     ) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         touch_rollout(&mut transaction, rollout, mark.time).await?;
         sqlx::query(
             "INSERT INTO marks VALUES ($1, $2, $3, $4)
@@ -102,7 +102,7 @@ impl Store {
         marks: &[i64],
         entries: &[NewEntry<'_>],
     ) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         sqlx::query("DELETE FROM marks WHERE id = ANY($1)")
             .bind(marks)
             .execute(&mut *transaction)

@@ -12,9 +12,9 @@ use patchwatch_summary::{Sample, StreamKey, Total, encode_samples};
 use prost::Message;
 use sqlx::AssertSqlSafe;
 
-use crate::connection::{Lock, Transaction, lock};
+use crate::connection::Transaction;
 use crate::ingest::column;
-use crate::reading::decode_totals;
+use crate::instance_types::TypeTotals;
 use crate::{HostId, Result, Store, Tier, Time, time_of};
 
 /// Hosts whose rows of one tier this collector alone is rolling up.
@@ -29,10 +29,12 @@ pub struct RollupTransaction {
 pub struct Pending {
     pub host_id: HostId,
     pub interval_ms: i32,
-    instance_type: Option<String>,
+    pub instance_type: Option<String>,
     rolled: i64,
     available: i64,
     minutes_written: i64,
+    /// An older release has written minutes that its instance type does not hold.
+    has_unmerged: bool,
     /// Start and protobuf `Measurements` of each, in the order of their arrival.
     #[sqlx(skip)]
     pub rows: Vec<(i64, Vec<u8>)>,
@@ -95,7 +97,8 @@ impl Store {
         let mut transaction = self.begin_indexed().await?;
         let mut hosts: Vec<Pending> = sqlx::query_as(AssertSqlSafe(format!(
             "SELECT host_id, l.interval_ms, {rolled} AS rolled, {available} AS available,
-                    c.minutes_written, (SELECT instance_type FROM hosts WHERE id = host_id)
+                    c.minutes_written, c.minutes_merged < c.minutes_written AS has_unmerged,
+                    (SELECT instance_type FROM hosts WHERE id = host_id)
              {waiting} AND c.host_id = ANY($2) ORDER BY {due} FOR NO KEY UPDATE OF c SKIP LOCKED"
         )))
         .bind(now)
@@ -151,7 +154,12 @@ async fn read_pending(
 
 impl RollupTransaction {
     /// Appends the rows to the next tier and moves the cursors.
-    pub async fn commit(mut self, hosts: &[(Pending, Rolled)], now: Time) -> Result<()> {
+    pub async fn commit(
+        mut self,
+        hosts: &[(Pending, Rolled)],
+        types: TypeTotals,
+        now: Time,
+    ) -> Result<()> {
         let to_minutes = self.from == Tier::Reports;
         let mut rows = Vec::new();
         for (pending, rolled) in hosts {
@@ -163,16 +171,22 @@ impl RollupTransaction {
         if to_minutes {
             self.store.ensure_partition(Tier::Minutes, now.timestamp_millis()).await?;
             self.append(Tier::Minutes, &rows, now).await?;
+            if hosts.iter().any(|(pending, _)| pending.has_unmerged) {
+                let passed_over = "UPDATE merged_since SET time = now() + interval '10 minutes'";
+                sqlx::query(passed_over).execute(&mut *self.transaction).await?;
+            }
+            types.store(&mut self.transaction, Tier::Minutes).await?;
         } else {
             for (.., row) in &rows {
                 self.store.ensure_partition(Tier::Hours, row.summary.start).await?;
             }
             self.append(Tier::Hours, &rows, now).await?;
-            self.add_to_instance_types(&rows).await?;
+            types.store(&mut self.transaction, Tier::Hours).await?;
         }
         // Minutes of an hour that is long over need not wait for the end of this one.
         let assignments = if to_minutes {
             "reports_rolled = n.rolled, minutes_written = minutes_written + n.written,
+             minutes_merged = minutes_written + n.written,
              minutes_due = n.due,
              hours_due = least(hours_due, greatest(n.oldest + interval '75 minutes', $6))"
         } else {
@@ -225,42 +239,6 @@ impl RollupTransaction {
         .bind(column(rows, |(.., row)| &*row.samples))
         .bind(column(rows, |(.., row)| &*row.totals))
         .bind(now)
-        .execute(&mut *self.transaction)
-        .await?;
-        Ok(())
-    }
-
-    async fn add_to_instance_types(&mut self, rows: &[(&Pending, i64, &RollupRow)]) -> Result<()> {
-        let mut totals = BTreeMap::<(String, Time), Total>::new();
-        for (pending, _, row) in rows {
-            if let Some(kind) = &pending.instance_type {
-                let total = totals.entry((kind.clone(), time_of(row.summary.start))).or_default();
-                total.add(&decode_totals(&row.totals)?);
-            }
-        }
-        let (kinds, starts): (Vec<_>, Vec<_>) = totals.keys().cloned().unzip();
-        lock(&mut self.transaction, Lock::InstanceTypeHours).await?;
-        let stored: Vec<(String, Time, Vec<u8>)> = sqlx::query_as(
-            "SELECT t.instance_type, t.start, t.totals
-             FROM unnest($1::text[], $2::timestamptz[]) n (instance_type, start)
-             JOIN instance_type_hours t USING (instance_type, start)",
-        )
-        .bind(&kinds)
-        .bind(&starts)
-        .fetch_all(&mut *self.transaction)
-        .await?;
-        for (kind, start, bytes) in stored {
-            totals.entry((kind, start)).or_default().add(&decode_totals(&bytes)?);
-        }
-        let encode = |total: Total| total.into_measurements().encode_to_vec();
-        sqlx::query(
-            "INSERT INTO instance_type_hours
-             SELECT * FROM unnest($1::text[], $2::timestamptz[], $3::bytea[])
-             ON CONFLICT (instance_type, start) DO UPDATE SET totals = excluded.totals",
-        )
-        .bind(kinds)
-        .bind(starts)
-        .bind(totals.into_values().map(encode).collect::<Vec<_>>())
         .execute(&mut *self.transaction)
         .await?;
         Ok(())

@@ -1,8 +1,8 @@
-//! Jobs that one collector runs for all.
+//! Jobs that one collector runs for all, and how far behind each job is.
 
 use std::time::Duration;
 
-use crate::{Result, Store};
+use crate::{Result, Store, Time};
 
 impl Store {
     /// True for one collector each time `job` falls due, which is then again after `period`.
@@ -13,5 +13,35 @@ impl Store {
         );
         Ok(query.bind(job).bind(period.as_secs_f64()).execute(&self.pool).await?.rows_affected()
             > 0)
+    }
+
+    pub async fn postpone_job(&self, job: &str, wait: Duration) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE schedule SET due = now() + $2 * interval '1 second' WHERE job = $1",
+        );
+        query.bind(job).bind(wait.as_secs_f64()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Notes that a job has finished a round.
+    pub async fn beat(&self, job: &str) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO heartbeats VALUES ($1, now()) ON CONFLICT (job) DO UPDATE SET time = now()",
+        );
+        query.bind(job).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Since when each job has had work undone: its last round, or for a rollup, the time at which
+    /// the host that has waited longest was due.
+    pub async fn jobs_waiting_since(&self) -> Result<Vec<(String, Time)>> {
+        let query = sqlx::query_as(
+            "SELECT job, least(time, CASE job
+                 WHEN 'minutes' THEN (SELECT min(minutes_due) FROM cursors JOIN ledgers USING (host_id)
+                                      WHERE minutes_due < now() - interval '1 minute' AND stored > reports_rolled)
+                 WHEN 'hours' THEN (SELECT min(hours_due) FROM cursors WHERE minutes_written > minutes_rolled) END)
+             FROM heartbeats ORDER BY job",
+        );
+        Ok(query.fetch_all(&self.pool).await?)
     }
 }

@@ -17,7 +17,7 @@ impl Store {
 
     /// Removes an agent's hosts, and the marks, rollouts and alerts that were about them alone.
     pub async fn remove_simulation(&self, agent_id: &str) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         let find = sqlx::query_scalar("SELECT host_id FROM ledgers WHERE agent_id = $1");
         let hosts: Vec<HostId> = find.bind(agent_id).fetch_all(&mut *transaction).await?;
         if hosts.is_empty() {
@@ -35,6 +35,8 @@ impl Store {
                 OR finding ->> 'instance_type' IN (SELECT instance_type FROM hosts WHERE id = ANY($1))",
             "DELETE FROM instance_type_hours WHERE instance_type IN
              (SELECT instance_type FROM hosts GROUP BY 1 HAVING bool_and(id = ANY($1)))",
+"DELETE FROM instance_type_minutes
+             WHERE instance_type IN (SELECT instance_type FROM hosts GROUP BY 1 HAVING bool_and(id = ANY($1)))",
         ];
         for statement in shared {
             sqlx::query(statement).bind(&hosts).execute(&mut *transaction).await?;

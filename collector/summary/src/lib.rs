@@ -13,7 +13,7 @@ pub use metric::{Better, HostMetric, Kept, Metric, Purpose, StreamMetric};
 pub use percentiles::{known_quantiles_us, percentile_error_pct};
 pub use sample::{Sample, decode_samples, encode_samples};
 pub use stream_key::StreamKey;
-pub use total::Total;
+pub use total::{OTHER_STREAMS, Total};
 
 /// A minute, in the milliseconds that all times here use.
 pub const MINUTE: i64 = 60_000;

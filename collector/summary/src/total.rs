@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use patchwatch_proto::{
     Buckets, Canaries, Count, Cpu, Database, Disk, Histogram, Measurements, Network, Pressure,
-    Stream, SyscallClasses, Syscalls, limits,
+    Source, Stream, SyscallClasses, Syscalls, limits,
 };
 
 use crate::StreamKey;
@@ -22,6 +22,9 @@ pub struct Total {
 /// Names can differ from report to report, so a total allows more than one report may hold.
 const CHURN: usize = 4;
 
+/// The name under which streams are counted together when there are too many.
+pub const OTHER_STREAMS: &str = "other streams";
+
 impl Total {
     pub fn of(measurements: &Measurements) -> Self {
         let mut total = Self::default();
@@ -32,9 +35,7 @@ impl Total {
     pub fn add(&mut self, more: &Measurements) {
         self.add_rest(more);
         for stream in &more.streams {
-            let Some((sum, histogram)) = self.stream_for(StreamKey::of(stream), stream) else {
-                continue;
-            };
+            let (sum, histogram) = self.stream_for(StreamKey::of(stream), stream);
             // Ingest refuses a damaged histogram, so none can be met here.
             let _ = histogram.merge_encoded(&stream.histogram);
             let from_buckets = || Histogram::decode(&stream.histogram).map_or(0.0, |h| h.sum_us());
@@ -46,10 +47,9 @@ impl Total {
     pub fn merge(&mut self, other: &Self) {
         self.add_rest(&other.rest);
         for (key, (stream, more)) in &other.streams {
-            if let Some((sum, histogram)) = self.stream_for(key.clone(), stream) {
-                histogram.merge(more);
-                add_stream(sum, stream, stream.sum_us.unwrap_or(0.0), stream.millis);
-            }
+            let (sum, histogram) = self.stream_for(key.clone(), stream);
+            histogram.merge(more);
+            add_stream(sum, stream, stream.sum_us.unwrap_or(0.0), stream.millis);
         }
     }
 
@@ -71,16 +71,35 @@ impl Total {
         Measurements { streams: self.streams.into_values().map(encode).collect(), ..self.rest }
     }
 
-    fn stream_for(&mut self, key: StreamKey, like: &Stream) -> Option<&mut (Stream, Histogram)> {
+    fn stream_for(&mut self, key: StreamKey, like: &Stream) -> &mut (Stream, Histogram) {
         if self.streams.len() >= limits::STREAMS * CHURN && !self.streams.contains_key(&key) {
-            add(self.rest.dropped.entry(OVERFLOW.into()).or_default(), 1);
-            return None;
+            self.make_room();
         }
-        Some(self.streams.entry(key).or_insert_with(|| {
+        self.streams.entry(key).or_insert_with(|| {
             let (name, source) = (like.name.clone(), like.source.clone());
             let (tags, about) = (like.tags.clone(), like.about.clone());
             (Stream { name, source, tags, about, ..Stream::default() }, Histogram::default())
-        }))
+        })
+    }
+
+    /// Adds up the quarter of the streams that ran for the shortest time, so that none which is
+    /// steady is pushed out by those whose names never repeat.
+    fn make_room(&mut self) {
+        let mut briefest = Vec::from_iter(
+            self.streams.iter().map(|(key, (stream, _))| (stream.millis, key.clone())),
+        );
+        briefest.sort_unstable();
+        briefest.truncate(limits::STREAMS);
+        add(self.rest.dropped.entry(OVERFLOW.into()).or_default(), briefest.len() as u64);
+        let taken = Vec::from_iter(briefest.iter().filter_map(|(_, key)| self.streams.remove(key)));
+        // Those about another host are not this one's own.
+        for (stream, timings) in taken.iter().filter(|(stream, _)| stream.about.is_none()) {
+            let source = Source::parse(&stream.source).unwrap_or(Source::Statsd).as_str().into();
+            let rest = Stream { name: OTHER_STREAMS.into(), source, ..Stream::default() };
+            let (sum, histogram) = self.stream_for(StreamKey::of(&rest), &rest);
+            histogram.merge(timings);
+            add_stream(sum, stream, stream.sum_us.unwrap_or(0.0), stream.millis);
+        }
     }
 
     fn add_rest(&mut self, more: &Measurements) {
@@ -282,12 +301,24 @@ mod tests {
     }
 
     #[test]
-    fn endless_new_names_are_bounded_and_counted() {
+    fn endless_new_names_are_bounded_and_push_out_no_steady_stream() {
         let mut total = Total::default();
-        for name in 0..1030 {
-            let streams = vec![Stream { name: name.to_string(), ..Stream::default() }];
+        for number in 0..5000 {
+            let steady = (number > 2000).then(|| ("steady".into(), 60_000));
+            let named = [(number.to_string(), 10_000)].into_iter().chain(steady);
+            let streams = named
+                .map(|(name, millis)| Stream { name, millis, errors: 1, ..Stream::default() })
+                .collect();
             total.add(&Measurements { streams, ..Measurements::default() });
         }
-        assert_eq!((total.streams().count(), total.counters().dropped[OVERFLOW]), (1024, 6));
+        let errors = |wanted: fn(&str) -> bool| {
+            total
+                .streams()
+                .filter(|(key, ..)| wanted(key.name()))
+                .map(|(_, sums, _)| sums.errors)
+                .sum::<u64>()
+        };
+        assert_eq!((errors(|name| name == "steady"), errors(|_| true)), (2999, 7999));
+        assert!(total.streams().len() <= 1024 && total.counters().dropped[OVERFLOW] > 3000);
     }
 }

@@ -5,6 +5,7 @@
 //! database instead.
 
 pub mod node;
+mod relay;
 mod shared;
 
 use std::os::unix::fs::chown;
@@ -17,6 +18,8 @@ use tempfile::TempDir;
 
 use crate::process::{Process, Signal, descendants, is_alive, signal};
 use crate::until;
+
+pub use self::relay::Relay;
 
 pub struct Database {
     pub url: String,
@@ -87,6 +90,12 @@ impl Database {
         until("Postgres answers", || psql(&self.url, "SELECT 1").is_ok());
     }
 
+    /// Where its own server listens.
+    pub fn socket_folder(&self) -> &Path {
+        let Place::Own { folder, .. } = &self.place else { panic!("not our server") };
+        folder.path()
+    }
+
     /// The server and its backends.
     pub fn pids(&self) -> Vec<u32> {
         let Place::Own { server: Some(server), .. } = &self.place else { return Vec::new() };
@@ -149,13 +158,13 @@ fn socket_url(folder: &Path, database: &str) -> String {
     format!("postgres://patchwatch@{}/{database}", folder.to_str().unwrap().replace('/', "%2F"))
 }
 
-fn give_to_server(folder: &Path) {
+pub fn give_to_server(folder: &Path) {
     if let Some(user) = server_user() {
         chown(folder, Some(user.uid.as_raw()), None).unwrap();
     }
 }
 
-fn as_server(program: PathBuf) -> Command {
+pub fn as_server(program: PathBuf) -> Command {
     let mut command = Command::new(program);
     if let Some(user) = server_user() {
         command.uid(user.uid.as_raw()).gid(user.gid.as_raw());

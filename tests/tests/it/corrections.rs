@@ -16,7 +16,8 @@ fn send(collector: &Collector, host: &mut SimulatedHost, from: i64, to: i64) {
 /// The timings in the last three hours, read from reports, and in three days, read from hours.
 fn timings(collector: &Collector, host: &str) -> [i64; 2] {
     [3 * HOUR, 3 * DAY].map(|length| {
-        let streams = collector.items(&format!("hosts/{host}/latency?from={}", rfc3339(now() / HOUR * HOUR - length)));
+        let streams = collector
+            .items(&format!("hosts/{host}/latency?from={}", rfc3339(now() / HOUR * HOUR - length)));
         streams.iter().map(|stream| stream["count"].as_i64().unwrap()).sum()
     })
 }
@@ -25,7 +26,11 @@ fn timings(collector: &Collector, host: &str) -> [i64; 2] {
 fn a_machine_that_changed_its_name_with_a_patch_is_merged_and_nothing_is_lost_or_doubled() {
     let database = Database::new();
     let collector = Collector::start(&database);
-    let (mut old, mut new, end) = (SimulatedHost::new("old", "i3", 60_000), SimulatedHost::new("new", "i3", 60_000), now() - MINUTE);
+    let (mut old, mut new, end) = (
+        SimulatedHost::new("old", "i3", 60_000),
+        SimulatedHost::new("new", "i3", 60_000),
+        now() - MINUTE,
+    );
     new.install(NEW_KERNEL, 1.0);
     send(&collector, &mut old, end - 30 * HOUR, end - 2 * HOUR);
     send(&collector, &mut new, end - HOUR, end - 30 * MINUTE);
@@ -41,7 +46,13 @@ fn a_machine_that_changed_its_name_with_a_patch_is_merged_and_nothing_is_lost_or
     collector.cli(&["retire", "old"]).ok();
     collector.cli(&["host", "merge", "old", "other"]).ends(2, "two machines");
     collector.cli(&["host", "merge", "old", "new"]).ok();
-    until("the events are found again", || collector.items("hosts/new/events").iter().map(|event| &event["kind"]).eq(["patched"].iter()));
+    until("the events are found again", || {
+        collector
+            .items("hosts/new/events")
+            .iter()
+            .map(|event| &event["kind"])
+            .eq(["patched"].iter())
+    });
     assert_eq!(timings(&collector, "new"), [0, 1].map(|at| of_old[at] + of_new[at]));
     send(&collector, &mut new, end - 10 * MINUTE, end - 5 * MINUTE);
     collector.await_rollups(&database, false);
@@ -64,7 +75,10 @@ fn a_renamed_host_keeps_its_agent_and_marks_and_a_deleted_one_takes_its_rollout_
     host.host.name = "db-1".into();
     host.install(NEW_KERNEL, 1.0);
     send(&collector, &mut host, start + 2 * MINUTE, start + 3 * MINUTE);
-    assert_eq!((collector.items("hosts").len(), &collector.get("hosts/db-1")["reports"]), (2, &180.into()));
+    assert_eq!(
+        (collector.items("hosts").len(), &collector.get("hosts/db-1")["reports"]),
+        (2, &180.into())
+    );
 
     until("its patch is seen", || collector.items("rollouts").len() == 2);
     collector.cli(&["retire", "db-1"]).ok();

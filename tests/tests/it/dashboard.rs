@@ -108,7 +108,7 @@ fn a_person_signs_in_and_goes_from_the_fleet_to_a_rollout_to_a_host() {
 
     // The page shows five hours, so the middle of a chart lies well inside them, in UTC.
     browser.click("#live");
-    browser.until("document.querySelector('#live').textContent === 'Paused'");
+    browser.until("document.querySelector('#live').textContent.startsWith('Paused, ')");
     until("a drag has zoomed", || {
         browser.drag_across(".chart .nsewdrag");
         browser.value("location.search") != ""

@@ -12,7 +12,12 @@ use crate::assert_near;
 use crate::dashboard::page;
 
 /// Five hours of `hosts` hosts of one type. The script may change each before each minute's report.
-pub(crate) fn send_type(collector: &Collector, kind: &str, hosts: usize, script: impl Fn(&mut SimulatedHost, usize, i64)) -> Vec<SimulatedHost> {
+pub(crate) fn send_type(
+    collector: &Collector,
+    kind: &str,
+    hosts: usize,
+    script: impl Fn(&mut SimulatedHost, usize, i64),
+) -> Vec<SimulatedHost> {
     let start = now() - 301 * MINUTE;
     let send = |number| {
         let mut host = SimulatedHost::new(&format!("{kind}-{number}"), kind, 60_000);
@@ -38,7 +43,10 @@ pub(crate) fn send_cohort(collector: &Collector, kind: &str, factor: f64) -> Vec
 }
 
 fn firing(collector: &Collector) -> Vec<String> {
-    let types = collector.items("alerts?state=firing").into_iter().map(|alert| alert["instance_type"].as_str().unwrap().to_owned());
+    let types = collector
+        .items("alerts?state=firing")
+        .into_iter()
+        .map(|alert| alert["instance_type"].as_str().unwrap().to_owned());
     Vec::from_iter(types.collect::<std::collections::BTreeSet<_>>())
 }
 
@@ -56,8 +64,16 @@ fn one_stored_policy_decides_the_command_the_route_the_page_the_plan_and_the_ale
     let agree = |code, decision: &str, word: &str, alerts: &[&str]| {
         collector.cli(&["gate", NEW_KERNEL]).ends(code, decision);
         assert_eq!(collector.get(&format!("rollouts/{NEW_KERNEL}/gate"))["decision"], decision);
-        for path in ["/".into(), "/rollouts".into(), format!("/rollouts/{NEW_KERNEL}"), format!("/rollouts/{NEW_KERNEL}?by=team")] {
-            assert!(page(&collector, &path).contains(&format!("decision {decision}\">{word}")), "{path}");
+        for path in [
+            "/".into(),
+            "/rollouts".into(),
+            format!("/rollouts/{NEW_KERNEL}"),
+            format!("/rollouts/{NEW_KERNEL}?by=team"),
+        ] {
+            assert!(
+                page(&collector, &path).contains(&format!("decision {decision}\">{word}")),
+                "{path}"
+            );
         }
         until("the alerts agree", || firing(&collector) == alerts);
     };
@@ -69,14 +85,19 @@ fn one_stored_policy_decides_the_command_the_route_the_page_the_plan_and_the_ale
     agree(0, "pass", "Continue", &[]);
     collector.cli(&["gate", NEW_KERNEL, "--max-change", "6"]).ends(1, "allowed cost of 6%");
     let gate = collector.get(&format!("rollouts/{NEW_KERNEL}/gate?max_change_pct="));
-    assert_eq!((&gate["max_change_pct"], &gate["limits"][0]["max_change_pct"]), (&json!(6.0), &json!(20.0)));
+    assert_eq!(
+        (&gate["max_change_pct"], &gate["limits"][0]["max_change_pct"]),
+        (&json!(6.0), &json!(20.0))
+    );
     assert_eq!(collector.cli(&["plan", "--json"]).json()["max_change_pct"], 6.0);
 
     // One host that waits, with a stricter rule, holds its whole cohort to that.
     collector.cli(&["policy", "set", "--max-change", "8", "--where", "host=a-7"]).ok();
     agree(1, "fail", "Stop", &["a"]);
     // Requests take about 400 us, of which 90 are more than a fifth.
-    collector.cli(&["policy", "set", "--max-change", "8", "--where", "host=a-7", "--floor-us", "90"]).ok();
+    collector
+        .cli(&["policy", "set", "--max-change", "8", "--where", "host=a-7", "--floor-us", "90"])
+        .ok();
     agree(0, "pass", "Continue", &[]);
     assert_eq!(collector.cli(&["policy", "list", "--json"]).json().as_array().unwrap().len(), 3);
     collector.cli(&["policy", "remove", "2"]).ok();
@@ -87,27 +108,74 @@ fn one_stored_policy_decides_the_command_the_route_the_page_the_plan_and_the_ale
 #[test]
 fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_recorded() {
     let database = Database::new();
-    let collector = Collector::start_with(&["serve", "--database-url", &database.url, "--public-url", "https://pw.example/"]);
-    let (alerts, deploys) = (Receiver::register(&collector, &[]), Receiver::routed(&collector, json!({"events": ["gate"]}), &[]));
+    let collector = Collector::start_with(&[
+        "serve",
+        "--database-url",
+        &database.url,
+        "--public-url",
+        "https://pw.example/",
+    ]);
+    let (alerts, deploys) = (
+        Receiver::register(&collector, &[]),
+        Receiver::routed(&collector, json!({"events": ["gate"]}), &[]),
+    );
     let (slack, pager) = (Service::slack(&[]), Service::pagerduty(&[]));
-    collector.post("webhooks", json!({"url": slack.url, "format": "slack", "events": ["alerts", "gate"]}));
+    collector.post(
+        "webhooks",
+        json!({"url": slack.url, "format": "slack", "events": ["alerts", "gate"]}),
+    );
     collector.post("webhooks", json!({"url": pager.url, "routing_key": ROUTING_KEY}));
     send_cohort(&collector, "a", 1.4);
     send_cohort(&collector, "b", 1.0);
     collector.await_rollups(&database, false);
     speed_up_jobs(&collector, &database);
-    let decided = |decision: &str| until(decision, || deploys.messages().last().is_some_and(|last| last.alert["decision"] == decision));
+    let decided = |decision: &str| {
+        until(decision, || {
+            deploys.messages().last().is_some_and(|last| last.alert["decision"] == decision)
+        })
+    };
     decided("fail");
     let link = format!("https://pw.example/rollouts/{NEW_KERNEL}?cohort=a");
-    let fired = alerts.wait_for("the verdict pages", |message| message.alert["kind"] == "regression").alert;
+    let fired =
+        alerts.wait_for("the verdict pages", |message| message.alert["kind"] == "regression").alert;
     assert_eq!((&fired["url"], &fired["gate"]["decision"]), (&json!(link), &json!("fail")));
-    let text = eventually("Slack hears", || slack.accepted().iter().map(|body| body["text"].to_string()).find(|text| text.contains("is a regression")));
-    let places = ["is a regression", "The gate fails", " hosts patched", "First: Patch no more", &link, "Evidence"].map(|words| text.find(words).expect(&text));
+    let text = eventually("Slack hears", || {
+        slack
+            .accepted()
+            .iter()
+            .map(|body| body["text"].to_string())
+            .find(|text| text.contains("is a regression"))
+    });
+    let places = [
+        "is a regression",
+        "The gate fails",
+        " hosts patched",
+        "First: Patch no more",
+        &link,
+        "Evidence",
+    ]
+    .map(|words| text.find(words).expect(&text));
     assert!(places.is_sorted(), "{text}");
-    let event = eventually("PagerDuty hears", || pager.accepted().into_iter().find(|event| event["payload"]["summary"].as_str().unwrap().contains("The gate fails")));
+    let event = eventually("PagerDuty hears", || {
+        pager
+            .accepted()
+            .into_iter()
+            .find(|event| event["payload"]["summary"].as_str().unwrap().contains("The gate fails"))
+    });
     assert_eq!(event["links"][0]["href"], link);
 
-    let accept = |up_to, selector| collector.cli(&["accept", NEW_KERNEL, "--up-to", up_to, "--where", selector, "--reason", "=security <b>first</b>"]);
+    let accept = |up_to, selector| {
+        collector.cli(&[
+            "accept",
+            NEW_KERNEL,
+            "--up-to",
+            up_to,
+            "--where",
+            selector,
+            "--reason",
+            "=security <b>first</b>",
+        ])
+    };
     accept("60", "team=nobody").ends(2, "check its spelling");
     accept("60", "instance_type=b").ends(0, "fail: rollout");
     accept("60", "instance_type=a").ends(0, "pass: rollout");
@@ -121,14 +189,33 @@ fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_rec
     collector.cli(&["note", NEW_KERNEL, "Asked the vendor.\nTicket 7."]).ok();
 
     let entries = timeline(&collector);
-    for (kind, by) in [("wave", None), ("gate", None), ("alert", None), ("resolved", None), ("accepted", Some("local admin")), ("withdrawn", Some("local admin")), ("note", Some("local admin"))] {
-        assert!(entries.iter().any(|entry| entry["kind"] == kind && entry["by"].as_str() == by), "{kind}: {entries:?}");
+    for (kind, by) in [
+        ("wave", None),
+        ("gate", None),
+        ("alert", None),
+        ("resolved", None),
+        ("accepted", Some("local admin")),
+        ("withdrawn", Some("local admin")),
+        ("note", Some("local admin")),
+    ] {
+        assert!(
+            entries.iter().any(|entry| entry["kind"] == kind && entry["by"].as_str() == by),
+            "{kind}: {entries:?}"
+        );
     }
-    assert!(page(&collector, &format!("rollouts/{NEW_KERNEL}/report")).contains("=security &lt;b&gt;first"));
+    assert!(
+        page(&collector, &format!("rollouts/{NEW_KERNEL}/report"))
+            .contains("=security &lt;b&gt;first")
+    );
     collector.cli(&["report", NEW_KERNEL]).ends(0, "[local admin] Asked the vendor. Ticket 7.");
     assert!(deploys.messages().iter().all(|message| message.event == "gate.changed"));
     assert!(alerts.messages().iter().all(|message| message.event.starts_with("alert.")));
-    assert!(slack.accepted().iter().any(|body| body["text"].as_str().unwrap().contains("patched.\nThe gate passes")));
+    assert!(
+        slack
+            .accepted()
+            .iter()
+            .any(|body| body["text"].as_str().unwrap().contains("patched.\nThe gate passes"))
+    );
     let paging = json!({"url": pager.url, "routing_key": ROUTING_KEY, "events": ["gate"]});
     collector.send("POST", "webhooks", &paging).is_problem(400, "only json and slack");
 }
@@ -158,20 +245,33 @@ fn a_dismissed_rollout_is_quiet_until_it_is_restored_or_spreads() {
         let report = host.report(now() - 1000);
         host.send(&collector, &[report]);
     }
-    until("it is watched again", || timeline(&collector).iter().any(|entry| entry["text"] == "Restored, since it has spread from 4 to 8 hosts."));
+    until("it is watched again", || {
+        timeline(&collector)
+            .iter()
+            .any(|entry| entry["text"] == "Restored, since it has spread from 4 to 8 hosts.")
+    });
 }
 
 #[test]
 fn one_mark_is_taken_back_and_the_others_stay() {
     let database = Database::new();
     let collector = Collector::start(&database);
-    for (at, host) in [("2024-01-03", "host=a"), ("2024-01-05T10:00:00Z", "host=b"), ("2024-01-05T10:00:00Z", "host=c")] {
+    for (at, host) in [
+        ("2024-01-03", "host=a"),
+        ("2024-01-05T10:00:00Z", "host=b"),
+        ("2024-01-05T10:00:00Z", "host=c"),
+    ] {
         collector.cli(&["mark", "firmware", "--at", at, "--where", host]).ok();
     }
-    collector.cli(&["mark", "firmware", "--remove", "--at", "2024-01-04"]).ends(2, "it has: 2024-01-03 where host=a");
+    collector
+        .cli(&["mark", "firmware", "--remove", "--at", "2024-01-04"])
+        .ends(2, "it has: 2024-01-03 where host=a");
     collector.cli(&["mark", "firmware", "--remove", "--at", "2024-01-03"]).ok();
     collector.cli(&["mark", "firmware", "--remove", "--where", "host=c"]).ok();
-    assert_eq!(collector.items("rollouts/firmware/marks"), [json!({"id": 2, "at": "2024-01-05T10:00:00Z", "where": {"host": "b"}})]);
+    assert_eq!(
+        collector.items("rollouts/firmware/marks"),
+        [json!({"id": 2, "at": "2024-01-05T10:00:00Z", "where": {"host": "b"}})]
+    );
     assert_eq!(collector.get("rollouts/firmware")["started_at"], "2024-01-05T10:00:00Z");
     collector.send("DELETE", "rollouts/firmware/marks/2", &Value::Null).ok();
     assert_eq!(collector.items("rollouts").len(), 0);
@@ -182,10 +282,19 @@ fn costs_compound_over_rollouts_in_percent_hosts_and_money() {
     let (database, folder) = (Database::new(), tempfile::tempdir().unwrap());
     let config = folder.path().join("config.toml");
     std::fs::write(&config, "[prices]\na = 2.0").unwrap();
-    let collector = Collector::start_with(&["serve", "--database-url", &database.url, "--config", config.to_str().unwrap()]);
+    let collector = Collector::start_with(&[
+        "serve",
+        "--database-url",
+        &database.url,
+        "--config",
+        config.to_str().unwrap(),
+    ]);
     // Every host pays 10% for the first kernel, and half of them 20% for the second.
     send_type(&collector, "a", 8, |host, number, minute| {
-        for (at, kernel, factor) in [(60 + 50 * (number as i64 / 4), "6.1.0-48", 1.1), (if number % 2 == 0 { 220 } else { -1 }, NEW_KERNEL, 1.2)] {
+        for (at, kernel, factor) in [
+            (60 + 50 * (number as i64 / 4), "6.1.0-48", 1.1),
+            (if number % 2 == 0 { 220 } else { -1 }, NEW_KERNEL, 1.2),
+        ] {
             if minute == at {
                 host.install(kernel, factor);
                 host.cpu_factor *= factor;
@@ -202,7 +311,11 @@ fn costs_compound_over_rollouts_in_percent_hosts_and_money() {
     assert_near(&cost["hosts_spent"], 8.0 * 0.21 / 1.21, 0.15);
     assert_near(&cost["cost_per_month"], cost["hosts_spent"].as_f64().unwrap() * 2.0 * 730.0, 0.01);
     assert_near(&cost["steps"][0]["cost_pct"], 10.0, 1.0);
-    assert_near(&total(collector.get(&format!("history?since={}", rfc3339(now() - 100 * MINUTE))))["cost_pct"], 10.0, 1.0);
+    assert_near(
+        &total(collector.get(&format!("history?since={}", rfc3339(now() - 100 * MINUTE))))["cost_pct"],
+        10.0,
+        1.0,
+    );
     assert_eq!(collector.cli(&["rollouts", "--csv"]).ok().lines().count(), 3);
     collector.cli(&["dismiss", "6.1.0-48", "--reason", "a trial"]).ok();
     assert_near(&total(collector.get("history"))["cost_pct"], 10.0, 1.0);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use patchwatch_tests::agent::Agent;
 use patchwatch_tests::collector::{ADMIN_TOKEN, Collector};
-use patchwatch_tests::database::Database;
+use patchwatch_tests::database::{Database, Relay};
 use patchwatch_tests::fleet::SimulatedHost;
 use patchwatch_tests::http::Client;
 use patchwatch_tests::process::Signal;
@@ -17,6 +17,7 @@ use patchwatch_tests::proxy::Proxy;
 use patchwatch_tests::receiver::Receiver;
 use patchwatch_tests::{DAY, HOUR, StopOnDrop, now, until};
 
+use crate::bounds::add_runaway_tags;
 use crate::recount::{assert_rollups_match, sequences};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,16 +28,29 @@ enum Fault {
     KillPostgres,
     CutConnections,
     LoseAcknowledgement,
+    FreezeDatabaseConnections,
+    RunawayTags,
+    FlapDescription,
 }
 
-const FAULTS: [Fault; 6] = [
+const FAULTS: [Fault; 9] = [
     Fault::KillAgent,
     Fault::TearSpool,
     Fault::KillCollector,
     Fault::KillPostgres,
     Fault::CutConnections,
     Fault::LoseAcknowledgement,
+    Fault::FreezeDatabaseConnections,
+    Fault::RunawayTags,
+    Fault::FlapDescription,
 ];
+/// What a simulated host does in its next batch.
+#[derive(Default)]
+struct Antics {
+    runaway_tags: AtomicBool,
+    flapping: AtomicBool,
+}
+
 const AGENTS: [&str; 2] = ["real-0", "real-1"];
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -50,7 +64,11 @@ fn through_any_fault_each_report_is_stored_once_and_each_alert_delivered_under_o
         FAULTS.into_iter().cycle().take(setting("PATCHWATCH_FAULTS", 18) as usize).collect();
     rng.shuffle(&mut plan);
     let mut database = Database::own(&[]);
-    let mut collectors = [0, 1].map(|_| Collector::start(&database));
+    let relays = [0, 1].map(|_| Relay::to(&database));
+    let mut collectors = relays
+        .each_ref()
+        .map(|relay| Collector::start_with(&["serve", "--database-url", &relay.url]));
+    let antics = <[Antics; 2]>::default();
     let receiver = Receiver::register(&collectors[0], &[]);
     let proxies = [0, 1].map(|index| Proxy::to(collectors[index].port));
     let urls =
@@ -61,8 +79,9 @@ fn through_any_fault_each_report_is_stored_once_and_each_alert_delivered_under_o
     let running = AtomicBool::new(true);
 
     let simulated = std::thread::scope(|scope| {
-        let (running, proxies) = (&running, &proxies);
-        let senders = [0, 1].map(|number| scope.spawn(move || simulate(number, proxies, running)));
+        let (running, proxies, antics) = (&running, &proxies, &antics);
+        let senders = [0, 1]
+            .map(|number| scope.spawn(move || simulate(number, proxies, running, &antics[number])));
         let _stop = StopOnDrop(running);
         for &fault in &plan {
             std::thread::sleep(Duration::from_millis(rng.u64(200..1200)));
@@ -92,6 +111,9 @@ fn through_any_fault_each_report_is_stored_once_and_each_alert_delivered_under_o
                 }
                 Fault::CutConnections => proxies[which].cut(),
                 Fault::LoseAcknowledgement => proxies[which].lose_next_reply(),
+                Fault::FreezeDatabaseConnections => relays[which].freeze(),
+                Fault::RunawayTags => antics[which].runaway_tags.store(true, Ordering::Relaxed),
+                Fault::FlapDescription => antics[which].flapping.store(true, Ordering::Relaxed),
             }
         }
         until("every fault has happened", || !proxies.iter().any(Proxy::has_faults_pending));
@@ -147,7 +169,12 @@ fn through_any_fault_each_report_is_stored_once_and_each_alert_delivered_under_o
 
 /// A host whose latency doubles and returns every 70 reports. It also sends reports that are days
 /// late, replays old ones and has its clock jump. Returns its name and all that was acknowledged.
-fn simulate(number: usize, proxies: &[Proxy], running: &AtomicBool) -> (String, BTreeSet<u64>) {
+fn simulate(
+    number: usize,
+    proxies: &[Proxy],
+    running: &AtomicBool,
+    antics: &Antics,
+) -> (String, BTreeSet<u64>) {
     let name = format!("simulated-{number}");
     let (mut host, started) = (SimulatedHost::new(&name, &name, 100), now());
     let clients: Vec<_> =
@@ -157,9 +184,19 @@ fn simulate(number: usize, proxies: &[Proxy], running: &AtomicBool) -> (String, 
         std::thread::sleep(Duration::from_millis(200));
         let error = *host.rng.choice(&[0, 0, DAY, -HOUR]).unwrap();
         let mut reports = Vec::new();
+        let [has_runaway_tags, is_flapping] = [&antics.runaway_tags, &antics.flapping]
+            .map(|antic| antic.swap(false, Ordering::Relaxed));
         while started + count * 100 < now() && reports.len() < 500 {
             host.median_us = if count / 70 % 2 == 1 { 800.0 } else { 400.0 };
-            reports.push(host.report(started + count * 100));
+            let mut report = host.report(started + count * 100);
+            if has_runaway_tags && reports.len() < 5 {
+                add_runaway_tags(&mut report, 200);
+            }
+            if let Some(described) = report.host.as_mut().filter(|_| is_flapping) {
+                described.context.insert("flapping".into(), count.to_string());
+                described.labels.insert("flapping".into(), (count % 2).to_string());
+            }
+            reports.push(report);
             count += 1;
         }
         host.median_us = 400.0;

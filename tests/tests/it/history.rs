@@ -103,8 +103,11 @@ fn a_step_across_a_long_reboot_alerts() {
     let reports = host.reports(start + 75 * MINUTE, start + 85 * MINUTE);
     host.send(&collector, &reports);
     collector.await_rollups(&database, false);
-    let step = eventually("the step shows", || {
-        collector.items("hosts/slow-boot/steps?metric=latency_p50").pop()
+    let step = eventually("the step shows with its cause", || {
+        collector
+            .items("hosts/slow-boot/steps?metric=latency_p50")
+            .pop()
+            .filter(|step| !step["rollout"].is_null())
     });
     assert_eq!(step["rollout"], NEW_KERNEL);
     until("it alerts", || !collector.items("alerts").is_empty());

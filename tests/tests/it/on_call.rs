@@ -29,16 +29,28 @@ fn an_alerts_link_leads_to_the_hurt_cohort_where_its_cost_is_accepted() {
     collector.cli(&["gate"]).ends(1, "fail");
 
     browser.open(fired["url"].as_str().unwrap());
-    browser.fill("[name=token]", collector.cli(&["token", "create", "on call", "--scope", "admin"]).ok());
+    browser.fill(
+        "[name=token]",
+        collector.cli(&["token", "create", "on call", "--scope", "admin"]).ok(),
+    );
     browser.click("#sign-in button");
     browser.until("document.querySelector('.chosen th')?.textContent === 'hurt & co' && document.querySelector('.limit')");
-    assert!(browser.value("document.querySelector('#next-wave').value").as_str().unwrap().contains("calm-"));
+    assert!(
+        browser
+            .value("document.querySelector('#next-wave').value")
+            .as_str()
+            .unwrap()
+            .contains("calm-")
+    );
     browser.fill("form[action$='/accept'] [name=reason]", "The flaw is being exploited");
     browser.click("form[action$='/accept'] button");
     browser.until("document.querySelector('.answer .decision')?.textContent === 'Continue'");
-    browser.until("document.querySelector('#timeline').textContent.includes('accepted · by on call')");
+    browser
+        .until("document.querySelector('#timeline').textContent.includes('accepted · by on call')");
     collector.cli(&["gate"]).ends(0, "on call accepted a cost of up to");
-    receiver.wait_for("it resolves", |message| message.event == "alert.resolved" && message.alert["id"] == fired["id"]);
+    receiver.wait_for("it resolves", |message| {
+        message.event == "alert.resolved" && message.alert["id"] == fired["id"]
+    });
 
     // A zoom of a chart that has no clock time is kept in the address, and can be undone.
     browser.until("document.querySelector('[aria-label^=Aligned] .nsewdrag')");
@@ -63,24 +75,43 @@ fn a_read_token_an_ended_session_and_another_site_can_change_nothing() {
     collector.post("rollouts", json!({"name": NEW_KERNEL, "at": "2024-01-03"}));
     let (browser, path) = (Client::new(&collector.url, None), format!("/rollouts/{NEW_KERNEL}"));
     let sign_in = |token: &str| {
-        let reply = browser.try_send("POST", "/sign-in", &[FORM], format!("token={token}").as_bytes()).unwrap();
+        let reply = browser
+            .try_send("POST", "/sign-in", &[FORM], format!("token={token}").as_bytes())
+            .unwrap();
         reply.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap().to_owned()
     };
     let open = |cookie: &str| browser.try_send("GET", &path, &[("Cookie", cookie)], b"").unwrap();
-    let key_of = |cookie: &str| Some(open(cookie).text.split_once("name=\"form_key\" value=\"")?.1.split('"').next()?.to_owned());
+    let key_of = |cookie: &str| {
+        Some(
+            open(cookie)
+                .text
+                .split_once("name=\"form_key\" value=\"")?
+                .1
+                .split('"')
+                .next()?
+                .to_owned(),
+        )
+    };
     let post = |path: &str, cookie: &str, key: &str, header| {
         let form = format!("form_key={key}&up_to=9&reason=why&name=x&hours=1");
-        browser.try_send("POST", path, &[FORM, ("Cookie", cookie), header], form.as_bytes()).unwrap().status
+        browser
+            .try_send("POST", path, &[FORM, ("Cookie", cookie), header], form.as_bytes())
+            .unwrap()
+            .status
     };
     let (admin, other, ended) = (sign_in(ADMIN_TOKEN), sign_in(ADMIN_TOKEN), sign_in(ADMIN_TOKEN));
     let reader = sign_in(collector.cli(&["token", "create", "reader", "--scope", "read"]).ok());
-    let (key, ended_key, own) = (key_of(&admin).unwrap(), key_of(&ended).unwrap(), ("Origin", collector.url.as_str()));
+    let (key, ended_key, own) =
+        (key_of(&admin).unwrap(), key_of(&ended).unwrap(), ("Origin", collector.url.as_str()));
     assert_eq!((open(&reader).status, key_of(&reader)), (200, None));
     assert_eq!(post("/sign-out", &ended, "", own), 303);
     assert_eq!(open(&ended).status, 401);
 
-    let of_rollout = ["accept", "withdraw", "dismiss", "restore", "note", "unmark"].map(|action| format!("{path}/{action}"));
-    for action in of_rollout.iter().map(String::as_str).chain(["/marks", "/silences", "/hosts/db-1/retire"]) {
+    let of_rollout = ["accept", "withdraw", "dismiss", "restore", "note", "unmark"]
+        .map(|action| format!("{path}/{action}"));
+    for action in
+        of_rollout.iter().map(String::as_str).chain(["/marks", "/silences", "/hosts/db-1/retire"])
+    {
         let refusals = [
             post(action, &reader, &key, own),
             post(action, &ended, &ended_key, own),
@@ -91,12 +122,18 @@ fn a_read_token_an_ended_session_and_another_site_can_change_nothing() {
         ];
         assert_eq!(refusals, [403, 401, 403, 403, 403, 403], "{action}");
     }
-    let (timeline, accepted) = (format!("rollouts/{NEW_KERNEL}/timeline"), format!("rollouts/{NEW_KERNEL}/acceptances"));
+    let (timeline, accepted) =
+        (format!("rollouts/{NEW_KERNEL}/timeline"), format!("rollouts/{NEW_KERNEL}/acceptances"));
     assert_eq!((collector.items(&timeline).len(), collector.items("silences").len()), (1, 0));
-    for action in [&of_rollout[0], &of_rollout[2], &of_rollout[3], &of_rollout[4], "/silences", "/marks"] {
+    for action in
+        [&of_rollout[0], &of_rollout[2], &of_rollout[3], &of_rollout[4], "/silences", "/marks"]
+    {
         assert_eq!(post(action, &admin, &key, own), 303, "{action}");
     }
-    assert_eq!([&accepted, "silences", "rollouts"].map(|list| collector.items(list).len()), [1, 1, 2]);
+    assert_eq!(
+        [&accepted, "silences", "rollouts"].map(|list| collector.items(list).len()),
+        [1, 1, 2]
+    );
     assert_eq!(browser.try_send("GET", "hosts", &[("Cookie", &admin)], b"").unwrap().status, 401);
     database.sql("UPDATE sessions SET expires_at = now()");
     assert_eq!(open(&admin).status, 401);

@@ -16,26 +16,39 @@ fn mean(values: impl Iterator<Item = f64>) -> f64 {
 
 /// The change that each of a cohort's charts shows, in percent.
 fn drawn_changes(page: &str) -> Vec<f64> {
-    let named = |title: &str, name: &str| traces(page, title).into_iter().find(|trace| trace["name"] == name).expect(name);
+    let named = |title: &str, name: &str| {
+        traces(page, title).into_iter().find(|trace| trace["name"] == name).expect(name)
+    };
     let points = |name| {
         let line = named("Patched against unpatched", name);
         let pairs = line["x"].as_array().unwrap().iter().zip(line["y"].as_array().unwrap());
-        pairs.filter_map(|(x, y)| Some((x.to_string(), y.as_f64()?))).collect::<std::collections::BTreeMap<_, _>>()
+        pairs
+            .filter_map(|(x, y)| Some((x.to_string(), y.as_f64()?)))
+            .collect::<std::collections::BTreeMap<_, _>>()
     };
     let (with, without) = (points("patched"), points("unpatched"));
     let typical = |name| {
         let curve = named("Latency before and after", name);
         let logs = curve["x"].as_array().unwrap().iter().map(|us| us.as_f64().unwrap().ln());
-        (logs.zip(values(&curve)).map(|(log, share)| log * share).sum::<f64>() / values(&curve).sum::<f64>()).exp()
+        (logs.zip(values(&curve)).map(|(log, share)| log * share).sum::<f64>()
+            / values(&curve).sum::<f64>())
+        .exp()
     };
     let mut changes = vec![
-        mean(with.iter().filter_map(|(time, value)| Some(100.0 * (value / without.get(time)? - 1.0)))),
+        mean(
+            with.iter()
+                .filter_map(|(time, value)| Some(100.0 * (value / without.get(time)? - 1.0))),
+        ),
         mean(values(&named("Aligned on the moment of patching", "after"))),
         100.0 * (typical("after") / typical("before") - 1.0),
-        ];
-// Only the headline is broken down by host.
-if !page.contains("These charts are of") { changes.push(mean(traces(page, "By host")[0]["x"].as_array().unwrap().iter().filter_map(Value::as_f64))); }
-changes
+    ];
+    // Only the headline is broken down by host.
+    if !page.contains("These charts are of") {
+        changes.push(mean(
+            traces(page, "By host")[0]["x"].as_array().unwrap().iter().filter_map(Value::as_f64),
+        ));
+    }
+    changes
 }
 
 #[test]
@@ -53,7 +66,11 @@ fn every_chart_shows_its_verdict_under_stacked_rollouts_other_groupings_and_othe
     });
     send_type(&collector, "unreached", 3, |_, _, _| {});
     collector.await_rollups(&database, false);
-    for (rollout, by, cohorts) in [("6.1.0-48", "instance_type", vec![0.0]), ("6.1.0-48", "engine", vec![0.0, 0.0]), (NEW_KERNEL, "engine", vec![0.0, 30.0])] {
+    for (rollout, by, cohorts) in [
+        ("6.1.0-48", "instance_type", vec![0.0]),
+        ("6.1.0-48", "engine", vec![0.0, 0.0]),
+        (NEW_KERNEL, "engine", vec![0.0, 30.0]),
+    ] {
         let impacts = collector.get(&format!("rollouts/{rollout}?by={by}"))["impacts"].clone();
         assert_eq!(impacts.as_array().unwrap().len(), cohorts.len());
         for (impact, cost) in impacts.as_array().unwrap().iter().zip(cohorts) {
@@ -61,10 +78,16 @@ fn every_chart_shows_its_verdict_under_stacked_rollouts_other_groupings_and_othe
             assert!(!impact["control_hosts"].to_string().contains("unreached"));
             let cohort = impact["cohort"][by].as_str().unwrap_or("unlabelled%20hosts");
             for metric in ["", "latency_p99%20query%20statsd"] {
-                let page = page(&collector, &format!("/rollouts/{rollout}?by={by}&cohort={cohort}&metric={metric}"));
+                let page = page(
+                    &collector,
+                    &format!("/rollouts/{rollout}?by={by}&cohort={cohort}&metric={metric}"),
+                );
                 assert_eq!(page.contains("These charts are of p99"), !metric.is_empty());
                 let changes = drawn_changes(&page);
-                assert!(changes.iter().all(|change| (change - cost).abs() < 2.5), "{rollout} {cohort} {metric}: {changes:?}");
+                assert!(
+                    changes.iter().all(|change| (change - cost).abs() < 2.5),
+                    "{rollout} {cohort} {metric}: {changes:?}"
+                );
             }
         }
     }
@@ -76,11 +99,20 @@ fn a_choice_that_is_not_there_is_named_and_nothing_else_is_shown_in_its_place() 
     let collector = Collector::start(&database);
     send_cohort(&collector, "a", 1.2);
     let rollout = |query: &str| page(&collector, &format!("/rollouts/{NEW_KERNEL}?{query}"));
-    assert!(rollout("cohort=nope").contains("no verdict on a cohort called") && !rollout("cohort=nope").contains("Patched against"));
-    assert!(rollout("by=Team").contains("no patched host has the label") && rollout("by=Team").contains("<option value=\"team\">"));
+    assert!(
+        rollout("cohort=nope").contains("no verdict on a cohort called")
+            && !rollout("cohort=nope").contains("Patched against")
+    );
+    assert!(
+        rollout("by=Team").contains("no patched host has the label")
+            && rollout("by=Team").contains("<option value=\"team\">")
+    );
     assert!(rollout("by=instance_type,team+").contains("a / team-a"));
     assert!(page(&collector, "/hosts?label=Team=x").contains("There are: host, instance_type"));
-    assert!(page(&collector, "/instance-types/a?label=team=x").contains("No host of this type has those labels"));
+    assert!(
+        page(&collector, "/instance-types/a?label=team=x")
+            .contains("No host of this type has those labels")
+    );
     let lost = collector.try_send("GET", "/nowhere", &[("Accept", "text/html")], b"").unwrap();
     assert!(lost.status == 404 && lost.text.contains("Back to the fleet"));
 }
@@ -109,17 +141,25 @@ fn a_large_type_is_counted_whole_and_its_hosts_are_ranked_and_filtered() {
     }
     collector.await_rollups(&database, false);
     collector.get(&format!("rollouts/{NEW_KERNEL}/gate"));
-    let (kind, p99) = (page(&collector, "/instance-types/m5"), collector.items("instance-types/m5/latency")[0]["p99_us"].as_f64().unwrap());
+    let (kind, p99) = (
+        page(&collector, "/instance-types/m5"),
+        collector.items("instance-types/m5/latency")[0]["p99_us"].as_f64().unwrap(),
+    );
     assert!(p99 > 1e5 && kind.contains(&format!(">{:.0}\u{a0}ms<", p99 / 1000.0)), "{p99}");
     assert!(values(traces(&kind, "Latency").last().unwrap()).any(|us| us > 1e5));
 
     let listed = |query: &str| {
         let page = page(&collector, &format!("/hosts?{query}"));
-        Vec::from_iter(page.split("href=\"/hosts/db-").skip(1).map(|rest| rest[..3].parse::<u32>().unwrap()))
+        Vec::from_iter(
+            page.split("href=\"/hosts/db-").skip(1).map(|rest| rest[..3].parse::<u32>().unwrap()),
+        )
     };
     assert!(listed("rank=latency")[..3].iter().all(|number| *number >= 147));
     assert_eq!(listed("rank=cpu")[0], 13);
     assert_eq!(listed(&format!("kernel={NEW_KERNEL}")), [147, 148, 149]);
-    assert_eq!(["exposure=unreported", "flaw=meltdown&exposure=unknown", "role=primary"].map(listed), [[10], [11], [12]]);
+    assert_eq!(
+        ["exposure=unreported", "flaw=meltdown&exposure=unknown", "role=primary"].map(listed),
+        [[10], [11], [12]]
+    );
     assert!(!listed("flaw=meltdown").iter().any(|number| [10, 11].contains(number)));
 }

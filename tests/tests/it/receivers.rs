@@ -74,7 +74,7 @@ fn alertmanager_shows_an_alert_past_its_resolve_timeout_and_a_restart_until_it_r
     let alert = step_up(&collector, &database, ("db-1", "i3"), &[("k8s.io/zone", "a")]);
     let shown = eventually("it shows", || alertmanager.firing("PatchwatchAlert").pop());
     let labels = json!({"alertname": "PatchwatchAlert", "alert_id": alert["id"].to_string(),
-                        "instance_type": "i3", "k8s_io_zone": "a", "severity": "error"});
+                        "instance_type": "i3", "k8s_io_zone": "a", "kind": "step", "severity": "error"});
     assert_eq!((&shown["labels"], &shown["annotations"]["hosts"]), (&labels, &json!("db-1")));
 
     // A later alert without an end time expires after the resolve timeout. Ours must outlast it.

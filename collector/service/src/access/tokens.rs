@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use patchwatch_store::Store;
+use patchwatch_store::{Store, within};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,8 @@ struct GrantCache {
 /// How long a token revoked through another collector may still work here.
 const REVOCATION_DELAY: Duration = Duration::from_secs(2);
 
+const LOOKUP_DEADLINE: Duration = Duration::from_secs(10);
+
 impl TokenHash {
     pub fn of(token: &str) -> Self {
         Self(stored(token))
@@ -112,7 +114,7 @@ impl Access {
         needed: Scope,
     ) -> Result<Result<Grant, Denied>> {
         let Some(token) = token else { return Ok(Err(Denied::NoToken)) };
-        Ok(match self.grant(token).await? {
+        Ok(match within(LOOKUP_DEADLINE, self.grant(token)).await? {
             Some(grant) if [needed, Scope::Admin].contains(&grant.scope) => Ok(grant),
             Some(grant) => Err(Denied::OnlyHas(grant.scope)),
             None => Err(Denied::Unknown),

@@ -193,5 +193,8 @@ fn warnings(
     let unjudged = (!strangers.is_empty()).then(|| {
         format!("it times requests to {}, but no host has such a name, so they are not judged; see the agent's --rename-host", patchwatch_analysis::words::some_of(&strangers))
     });
-    shared.into_iter().chain(skewed).chain(lossy).chain(unjudged).collect()
+    let folded = row.folded_stream.as_ref().map(|stream| {
+format!("its streams' names or tags keep changing, as those of {stream:?} do, so the new ones are counted together; leave ids out of them")
+});
+    shared.into_iter().chain(folded).chain(skewed).chain(lossy).chain(unjudged).collect()
 }

@@ -33,7 +33,7 @@ pub struct ImportedStepQuery {
 pub async fn steps(service: &Service, query: &ImportedStepQuery) -> Result<Page<SeriesStep>> {
     let (paging, labels) =
         (Paging::new(query.limit, query.cursor.as_deref())?, labels::parse(&query.label)?);
-    let _turn = service.analysis.acquire().await?;
+    let _turn = service.analysis_turn().await?;
     let mut dataset = dataset(&service.store, is_simulated(&labels), None).await?;
     dataset.series.retain(|series| {
         labels::matches(&series.labels, &labels)

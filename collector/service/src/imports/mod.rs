@@ -139,6 +139,17 @@ impl Import {
     /// They are judged in memory, at about 150 bytes each.
     pub const MOST_POINTS: usize = 1_000_000;
 
+    /// Refuses JSON that has too many points, before parsing it takes several times its size.
+    pub fn check_size(json: &[u8]) -> Result<()> {
+        let points = json.split(|byte| *byte == b'"').filter(|word| *word == b"time").count();
+        require(
+            points <= Self::MOST_POINTS,
+            format!(
+                "it has {points} points, and the collector holds at most {MOST_POINTS}; import hourly values"
+            ),
+        )
+    }
+
     fn into_stored(self) -> Vec<ImportedSeries> {
         let point =
             |ImportPoint { time, value, load, patch }| ImportedPoint { time, value, load, patch };

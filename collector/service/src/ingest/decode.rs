@@ -134,7 +134,10 @@ mod tests {
         let mut batch = parse_batch(Bytes::from_static(json), true).unwrap();
         batch.reports[0] =
             serde_json::from_slice::<Report>(&batch.reports[0]).unwrap().encode_to_vec();
-        let (mut rng, reader) = (fastrand::Rng::with_seed(1), ReportReader::default());
+        let (mut rng, reader) = (
+            fastrand::Rng::with_seed(1),
+            ReportReader::new(prometheus::IntCounter::new("folded", "-").unwrap()),
+        );
         for (json, body) in [(true, json.to_vec()), (false, batch.encode_to_vec())] {
             let read = |body: Vec<u8>| decode(&reader, body.into(), json, 0..i64::MAX);
             assert_eq!(read(body.clone()).unwrap().0.len(), 1);

@@ -4,18 +4,19 @@ mod clock;
 mod decode;
 mod error;
 mod report;
+mod runaway;
 mod writer;
 
 use std::time::Duration;
 
 use chrono::Utc;
 use patchwatch_proto::Ack;
-use patchwatch_store::{Admission, Receipt, Submission, Tier};
+use patchwatch_store::{Admission, Receipt, Submission, Tier, within};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub use self::decode::{JsonBatch, inflate};
 pub use self::error::IngestError;
-use self::writer::Writer;
+use self::writer::{COMMIT_DEADLINE, Writer};
 use crate::service::Service;
 
 /// Two queues, so that a fleet's backlog never delays its fresh reports.
@@ -42,6 +43,7 @@ const ADMISSION_CONNECTIONS: u32 = 3;
 /// A larger body holds more than one report, and so is part of a backlog.
 const FRESH_BYTES: usize = 32 << 10;
 const QUEUE_KIB: usize = 16 << 10;
+const READY_WITHIN: Duration = Duration::from_secs(5);
 
 impl Ingest {
     pub fn start(service: &Service) -> Self {
@@ -53,9 +55,16 @@ impl Ingest {
         Self {
             fresh: queue(true),
             backlog: queue(false),
-            reader: report::ReportReader::default(),
+            reader: report::ReportReader::new(service.telemetry.folded_streams.clone()),
             service,
         }
+    }
+
+    /// Succeeds if a report would be committed now. It takes the very way that one does.
+    pub async fn check(&self) -> Result<(), IngestError> {
+        let late =
+            IngestError::Database(format!("the database gave no answer in {READY_WITHIN:?}"));
+        tokio::time::timeout(READY_WITHIN, self.fresh.writer.check()).await.unwrap_or(Err(late))
     }
 
     /// Makes room for a body of up to `bytes`, before it is read.
@@ -113,7 +122,7 @@ impl Ingest {
     ) -> Result<(), IngestError> {
         let submission = std::sync::Arc::new(submission);
         for first_try in [true, false] {
-            match queue.writer.write(submission.clone()).await? {
+            match queue.writer.write(Some(submission.clone())).await? {
                 Receipt::Committed { stored, duplicates, .. } => {
                     ack.stored += stored;
                     ack.duplicates += duplicates;
@@ -132,7 +141,8 @@ impl Ingest {
     /// Returns whether the sender is a clone.
     async fn admit(&self, submission: &Submission) -> Result<bool, IngestError> {
         let most = self.service.settings.max_hosts;
-        match self.service.store.admit(submission, most, Utc::now()).await {
+        match within(COMMIT_DEADLINE, self.service.store.admit(submission, most, Utc::now())).await
+        {
             Ok(Admission::Admitted { cloned }) => Ok(cloned),
             Ok(Admission::Wait(wait)) => {
                 Err(self.refuse("name_in_use", IngestError::NameInUse(wait)))

@@ -13,9 +13,12 @@ use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use ring::digest::{SHA256, digest};
 
-#[derive(Default)]
+use super::runaway::KnownStreams;
+
 pub(super) struct ReportReader {
     valid_descriptions: Mutex<HashSet<u128>>,
+    streams: KnownStreams,
+    folded: prometheus::IntCounter,
 }
 
 /// A report at the time that it states, and what can correct that time.
@@ -58,6 +61,10 @@ const MOST_PARTS: usize = 10_000;
 const DESCRIPTIONS_REMEMBERED: usize = 400_000;
 
 impl ReportReader {
+    pub(super) fn new(folded: prometheus::IntCounter) -> Self {
+        Self { valid_descriptions: Mutex::default(), streams: KnownStreams::default(), folded }
+    }
+
     pub(super) fn read(&self, bytes: Bytes, json: bool) -> Result<ParsedReport, String> {
         if bytes.len() > limits::REPORT_BYTES {
             let (size, most) = (bytes.len(), limits::REPORT_BYTES);
@@ -65,7 +72,7 @@ impl ReportReader {
         }
         let bytes = if json { from_json(&bytes)?.encode_to_vec().into() } else { bytes };
         let garbled = |error| format!("it is not a protobuf Report: {error}");
-        let Envelope { sequence, time, uptime_ms, host: encoded, measurements, profile } =
+        let Envelope { sequence, time, uptime_ms, host: encoded, mut measurements, profile } =
             Envelope::decode(bytes).map_err(garbled)?;
         let digest = digest(&SHA256, &encoded)
             .as_ref()
@@ -87,7 +94,7 @@ impl ReportReader {
         }
         let sums = Some(Measurements::decode(&*measurements).map_err(garbled)?);
         let decoded = profile.as_deref().map(Profile::decode).transpose().map_err(garbled)?;
-        let report = Report {
+        let mut report = Report {
             sequence,
             time,
             uptime_ms,
@@ -102,6 +109,13 @@ impl ReportReader {
                 known.clear();
             }
             known.insert(digest);
+        }
+        let mut folded = None;
+        if let Some((host, sums)) = report.host.as_ref().zip(report.measurements.as_mut())
+            && let Some((stream, count)) = self.streams.fold(&host.name, sums)
+        {
+            self.folded.inc_by(count);
+            (measurements, folded) = (sums.encode_to_vec().into(), Some(stream));
         }
         let incidents = report.measurements.as_ref().map(incidents).unwrap_or_default();
         let to = report.measurements.as_ref().map_or(0, |sums| sums.millis as i64);
@@ -120,6 +134,7 @@ impl ReportReader {
                 incidents,
                 profile,
                 subjects,
+                folded,
             },
             boot_id,
             uptime_ms,

@@ -1,9 +1,10 @@
 //! Gathering many requests' reports into one commit.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use chrono::Utc;
-use patchwatch_store::{Receipt, Submission};
+use patchwatch_store::{Receipt, Submission, within};
 use tokio::sync::{mpsc, oneshot};
 
 use super::IngestError;
@@ -12,9 +13,20 @@ use crate::service::Service;
 pub(super) struct Writer {
     queue: mpsc::Sender<Request>,
     service: Service,
+    last_failure: LastFailure,
 }
 
-type Request = (Arc<Submission>, oneshot::Sender<Result<Receipt, IngestError>>);
+/// When reports last failed to commit and why, unless some have been committed since.
+type LastFailure = Arc<Mutex<Option<(Instant, IngestError)>>>;
+
+/// One without a submission only tests the way to the database.
+type Request = (Option<Arc<Submission>>, oneshot::Sender<Result<Receipt, IngestError>>);
+
+/// Past this the connection is taken for dead. Postgres has freed its locks by then.
+pub(super) const COMMIT_DEADLINE: Duration = Duration::from_secs(15);
+
+/// A full disk can take an empty commit, so a real one that failed counts for this long.
+const FAILURE_COUNTS: Duration = Duration::from_secs(10);
 
 const QUEUED_REQUESTS: usize = 4096;
 const REPORTS_A_COMMIT: usize = 1000;
@@ -26,11 +38,24 @@ impl Writer {
     /// a commit costs as much as ten reports.
     pub(super) fn start(service: Service, waits_for_more: bool) -> Self {
         let (queue, requests) = mpsc::channel(QUEUED_REQUESTS);
-        tokio::spawn(run(service.clone(), requests, waits_for_more));
-        Self { queue, service }
+        let last_failure = LastFailure::default();
+        tokio::spawn(run(service.clone(), requests, waits_for_more, last_failure.clone()));
+        Self { queue, service, last_failure }
     }
 
-    pub(super) async fn write(&self, submission: Arc<Submission>) -> Result<Receipt, IngestError> {
+    /// Succeeds if a report would be committed now.
+    pub(super) async fn check(&self) -> Result<(), IngestError> {
+        let failure = self.last_failure.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        match failure.filter(|(at, _)| at.elapsed() < FAILURE_COUNTS) {
+            Some((_, error)) => Err(error),
+            None => self.write(None).await.map(drop),
+        }
+    }
+
+    pub(super) async fn write(
+        &self,
+        submission: Option<Arc<Submission>>,
+    ) -> Result<Receipt, IngestError> {
         let (reply, receipt) = oneshot::channel();
         if self.queue.try_send((submission, reply)).is_err() {
             self.service.telemetry.refuse("overload");
@@ -40,27 +65,46 @@ impl Writer {
     }
 }
 
-async fn run(service: Service, mut requests: mpsc::Receiver<Request>, waits_for_more: bool) {
+async fn run(
+    service: Service,
+    mut requests: mpsc::Receiver<Request>,
+    waits_for_more: bool,
+    last_failure: LastFailure,
+) {
     // About how many requests came in the last window.
-    let (mut recent, mut counted_at) = (0.0, std::time::Instant::now());
+    let (mut recent, mut counted_at) = (0.0, Instant::now());
     while let Some(first) = requests.recv().await {
         recent *= (-counted_at.elapsed().div_duration_f64(service.pace.batch_window())).exp();
         if waits_for_more && recent >= WORTH_A_WAIT && requests.len() < REPORTS_A_COMMIT {
             tokio::time::sleep_until(service.pace.next_batch()).await;
         }
-        let mut reports = first.0.reports.len();
+        let size =
+            |request: &Request| request.0.as_ref().map_or(0, |submission| submission.reports.len());
+        let mut reports = size(&first);
         let mut group = vec![first];
         while reports < REPORTS_A_COMMIT
             && let Ok(request) = requests.try_recv()
         {
-            reports += request.0.reports.len();
+            reports += size(&request);
             group.push(request);
         }
-        (recent, counted_at) = (recent + group.len() as f64, std::time::Instant::now());
+        (recent, counted_at) = (recent + group.len() as f64, Instant::now());
+        let note = |failure: Option<IngestError>| {
+            if reports > 0 {
+                *last_failure.lock().unwrap_or_else(PoisonError::into_inner) =
+                    failure.map(|error| (Instant::now(), error));
+            }
+        };
         let mut groups = vec![group];
         while let Some(mut group) = groups.pop() {
             match commit(&service, &group).await {
-                Ok(receipts) => answer(group, receipts.into_iter().map(Ok)),
+                Ok(receipts) => {
+                    note(None);
+                    let (group, probes) =
+                        group.into_iter().partition(|request| request.0.is_some());
+                    answer(group, receipts.into_iter().map(Ok));
+                    answer(probes, std::iter::repeat(Ok(Receipt::UnknownSender)));
+                }
                 // Halving finds the request at fault, and its neighbours go through.
                 Err(error) if error.is_about_data() && group.len() > 1 => {
                     groups.push(group.split_off(group.len() / 2));
@@ -72,6 +116,9 @@ async fn run(service: Service, mut requests: mpsc::Receiver<Request>, waits_for_
                         true => IngestError::Malformed(error.to_string()),
                         false => IngestError::Database(error.to_string()),
                     };
+                    if matches!(error, IngestError::Database(_)) {
+                        note(Some(error.clone()));
+                    }
                     answer(group, std::iter::repeat(Err(error)));
                 }
             }
@@ -80,10 +127,14 @@ async fn run(service: Service, mut requests: mpsc::Receiver<Request>, waits_for_
 }
 
 async fn commit(service: &Service, group: &[Request]) -> patchwatch_store::Result<Vec<Receipt>> {
-    let submissions: Vec<_> = group.iter().map(|(submission, _)| &**submission).collect();
+    let submissions: Vec<_> =
+        group.iter().filter_map(|(submission, _)| submission.as_deref()).collect();
     let _timer = service.telemetry.commit_seconds.start_timer();
-    let receipts =
-        service.store.ingest(&submissions, service.settings.max_hosts, Utc::now()).await?;
+    let receipts = within(
+        COMMIT_DEADLINE,
+        service.store.ingest(&submissions, service.settings.max_hosts, Utc::now()),
+    )
+    .await?;
     let [stored_total, duplicate_total] = ["stored", "duplicate"]
         .map(|outcome| service.telemetry.reports.with_label_values(&[outcome]));
     for receipt in &receipts {

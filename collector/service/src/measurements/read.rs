@@ -145,8 +145,10 @@ impl<'a> RangeRead<'a> {
             }
         };
         match (&self.subject, self.tier) {
-            (Subject::InstanceType(kind, _), Tier::Hours) => {
-                store.read_instance_type((kind, &ids), self.span, &mut narrowed).await?;
+            (Subject::InstanceType(kind, _), Tier::Minutes | Tier::Hours) => {
+                store
+                    .read_instance_type((kind, &ids), (self.tier, self.span), &mut narrowed)
+                    .await?;
             }
             _ => store.read_totals(&ids, self.tier, self.span, &mut narrowed).await?,
         }

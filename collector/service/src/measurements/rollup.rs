@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::Utc;
 use patchwatch_proto::Measurements;
-use patchwatch_store::{HostId, Pending, Rolled, RollupRow, Store, Tier, time_of};
+use patchwatch_store::{HostId, Pending, Rolled, RollupRow, Store, Tier, TypeTotals, time_of};
 use patchwatch_summary::{FIVE_MINUTES, HOUR, Kept, MINUTE, Sample, Total, floor};
 use prost::Message;
 
@@ -20,31 +20,57 @@ pub(crate) struct RolledUp {
     pub(crate) interval_ms: i64,
     /// One for each report read, including those of the unfinished minute.
     pub(crate) samples: Vec<Sample>,
+}
+
+/// How much one round took on.
+#[derive(Default)]
+pub(crate) struct Round {
+    pub(crate) hosts: usize,
+    pub(crate) rows: usize,
     pub(crate) has_more: bool,
 }
 
 /// Rolls up one batch of the hosts that are due.
-pub(crate) async fn roll(store: &Store, from: Tier) -> Result<Vec<RolledUp>> {
+///
+/// `look` sees what they add up to before it is committed, so that no crash makes it miss a report.
+pub(crate) async fn roll<F: Future<Output = Result<()>>>(
+    store: &Store,
+    from: Tier,
+    look: impl FnOnce(Vec<RolledUp>) -> F,
+) -> Result<Round> {
     let now = Utc::now();
-    let Some((batch, hosts)) = store.claim_rollups(from, now).await? else { return Ok(Vec::new()) };
+    let Some((batch, hosts)) = store.claim_rollups(from, now).await? else {
+        return Ok(Round::default());
+    };
+    let round = Round {
+        hosts: hosts.len(),
+        rows: hosts.iter().map(|host| host.rows.len()).sum(),
+        has_more: hosts.iter().any(Pending::has_more),
+    };
     let fold = if from == Tier::Reports { into_minutes } else { into_hours };
-    let (hosts, fresh): (Vec<_>, Vec<_>) = compute(move || {
-        let folded = hosts.into_iter().map(|pending| {
-            let (rolled, samples) = fold(&pending, now.timestamp_millis())?;
-            let (host, interval_ms) = (pending.host_id, pending.interval_ms.into());
-            let fresh = RolledUp { host, interval_ms, samples, has_more: pending.has_more() };
+    let ((hosts, fresh), types): ((Vec<_>, Vec<_>), _) = compute(move || {
+        let mut types = TypeTotals::default();
+        let folded = hosts.into_iter().map(|mut pending| {
+            let (rolled, samples) = fold(&pending, now.timestamp_millis(), &mut types)?;
+            let fresh = RolledUp {
+                host: pending.host_id,
+                interval_ms: pending.interval_ms.into(),
+                samples,
+            };
+            pending.rows.clear();
             Ok(((pending, rolled), fresh))
         });
-        folded.collect::<Result<_, prost::DecodeError>>()
+        Ok::<_, prost::DecodeError>((folded.collect::<Result<_, prost::DecodeError>>()?, types))
     })
     .await??;
-    batch.commit(&hosts, now).await?;
-    Ok(fresh)
+    look(fresh).await?;
+    batch.commit(&hosts, types, now).await?;
+    Ok(round)
 }
 
 type Folded = Result<(Rolled, Vec<Sample>), prost::DecodeError>;
 
-fn into_minutes(pending: &Pending, now: i64) -> Folded {
+fn into_minutes(pending: &Pending, now: i64, types: &mut TypeTotals) -> Folded {
     let round = (INTERVALS_A_ROUND * i64::from(pending.interval_ms)).min(10 * MINUTE);
     // A fast agent's verdicts cannot wait for the minute to end.
     let unfinished =
@@ -63,10 +89,10 @@ fn into_minutes(pending: &Pending, now: i64) -> Folded {
         samples.push(sample);
     }
     let due = time_of(if pending.has_more() { now } else { now + round });
-    Ok((Rolled { consumed, rows: minutes.into_iter().map(row).collect(), due }, samples))
+    Ok((Rolled { consumed, rows: rows(pending, minutes, types), due }, samples))
 }
 
-fn into_hours(pending: &Pending, now: i64) -> Folded {
+fn into_hours(pending: &Pending, now: i64, types: &mut TypeTotals) -> Folded {
     let consumed = consumable(pending, floor(now, HOUR));
     let mut blocks = BTreeMap::<i64, Total>::new();
     for (start, bytes) in &pending.rows[..consumed] {
@@ -84,7 +110,7 @@ fn into_hours(pending: &Pending, now: i64) -> Folded {
     // Hosts take their turns over ten minutes, once the hour's last minutes are written.
     let turn = 4 * MINUTE + pending.host_id % 10 * MINUTE;
     let due = time_of(if pending.has_more() { now } else { floor(now, HOUR) + HOUR + turn });
-    Ok((Rolled { consumed, rows: hours.into_iter().map(row).collect(), due }, Vec::new()))
+    Ok((Rolled { consumed, rows: rows(pending, hours, types), due }, Vec::new()))
 }
 
 /// How many rows to take. Those at the end that belong to an unfinished block wait for the rest of
@@ -96,6 +122,14 @@ fn consumable(pending: &Pending, unfinished: i64) -> usize {
     pending.rows.iter().rposition(|(start, _)| *start < unfinished).map_or(0, |last| last + 1)
 }
 
-fn row((start, (total, samples)): (i64, (Total, Vec<Sample>))) -> RollupRow {
-    RollupRow::new(Sample::of(start, &total, Kept::Minute), &samples, total)
+fn rows(
+    pending: &Pending,
+    blocks: BTreeMap<i64, (Total, Vec<Sample>)>,
+    types: &mut TypeTotals,
+) -> Vec<RollupRow> {
+    let row = |(start, (total, samples)): (i64, (Total, Vec<Sample>))| {
+        pending.instance_type.iter().for_each(|kind| types.add(kind, start, &total));
+        RollupRow::new(Sample::of(start, &total, Kept::Minute), &samples, total)
+    };
+    blocks.into_iter().map(row).collect()
 }

@@ -154,7 +154,7 @@ pub async fn rollout(
         observed.reached().map(|(_, first, undone)| (first, undone)).collect();
     let (is_live, mut imported_steps) = (!reached.is_empty(), Vec::new());
     if !is_live {
-        let _turn = service.analysis.acquire().await?;
+        let _turn = service.analysis_turn().await?;
         let (dataset, id) = (observed.imported(service).await?.clone(), rollout.id.clone());
         (reached, imported_steps) = compute(move || in_imports(&dataset, &id)).await?;
     }

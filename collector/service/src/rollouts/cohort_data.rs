@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::{Dataset, Labels, PatchEvent, Series, label};
 use patchwatch_store::{Grain, HostRow, Span, Store, time_of};
-use patchwatch_summary::{HostMetric, Purpose, StreamKey, StreamMetric};
+use patchwatch_summary::{HostMetric, OTHER_STREAMS, Purpose, StreamKey, StreamMetric};
 
 use super::exposure::{Exposure, LiveCohort};
 use super::read_plan::{MOST_HOSTS, ReadPlan};
@@ -15,9 +15,6 @@ use crate::{Result, Service, patches};
 
 pub(super) const MOST_STREAMS: usize = 8;
 const HOSTS_A_READ: usize = 10;
-/// The name under which the failures of a host's remaining streams are counted together.
-const OTHER_STREAMS: &str = "other streams";
-
 #[derive(Default)]
 pub(super) struct CohortData {
     /// What the verdict is reached on.

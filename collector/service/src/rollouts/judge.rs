@@ -24,7 +24,7 @@ pub(crate) async fn judge_next(service: &Service) -> Result<Backlog> {
     let Some(rollout) = service.store.claim_rollout(Utc::now() - WATCHED_FOR, LEASE).await? else {
         return Ok(Backlog::Empty);
     };
-    let _turn = service.analysis.acquire().await?;
+    let _turn = service.analysis_turn().await?;
     rejudge(service, rollout).await?;
     Ok(Backlog::More)
 }
@@ -34,7 +34,7 @@ pub(crate) async fn current(service: &Service, rollout: RolloutRow) -> Result<Ro
     if !is_stale(service, &rollout).await? {
         return Ok(rollout);
     }
-    let _turn = service.analysis.acquire().await?;
+    let _turn = service.analysis_turn().await?;
     // Whoever had the turn before may have done the work.
     let rollout = service.store.rollout(&rollout.id).await?.unwrap_or(rollout);
     if is_stale(service, &rollout).await? { rejudge(service, rollout).await } else { Ok(rollout) }
@@ -58,14 +58,14 @@ pub(crate) async fn judge_by(
     rollout: &RolloutRow,
     by: Vec<String>,
 ) -> Result<Judgement> {
-    let _turn = service.analysis.acquire().await?;
+    let _turn = service.analysis_turn().await?;
     let (judgement, _) = judge(service, rollout, Options { by, ..Options::default() }).await?;
     // A forecast is always by instance type.
     Ok(Judgement { forecast: Judgement::of(rollout).forecast, ..judgement })
 }
 
 pub(crate) async fn whole_forecast(service: &Service, rollout: &RolloutRow) -> Result<Forecast> {
-    let _turn = service.analysis.acquire().await?;
+    let _turn = service.analysis_turn().await?;
     Ok(judge(service, rollout, Options::default()).await?.0.forecast)
 }
 

@@ -54,7 +54,7 @@ impl Observed {
         impact: &Impact,
         by: &[String],
     ) -> Result<(Vec<JudgedSeries>, Vec<PatchEvent>)> {
-        let _turn = service.analysis.acquire().await?;
+        let _turn = service.analysis_turn().await?;
         let mut dataset = Dataset::default();
         if let Some(cohort) =
             self.exposure.cohorts(by).iter().find(|one| one.labels == impact.cohort)

@@ -34,7 +34,7 @@ pub(crate) async fn slow_steps(service: &Service) -> Result<()> {
     }
     for hosts in cohorts.values() {
         for some in hosts.chunks(HOSTS_A_READ) {
-            let _turn = service.analysis.acquire().await?;
+            let _turn = service.analysis_turn().await?;
             find(&service.store, some, span).await?;
         }
         let steps = service.store.steps_reported_by(hosts, time_of(span.from)).await?;

@@ -23,10 +23,10 @@ async fn alive() -> &'static str {
     "ok\n"
 }
 
-/// Answers 200 while the database does.
+/// Answers 200 while reports can be committed.
 #[utoipa::path(get, path = "/readyz", tag = "health", security(()), responses((status = OK, body = String)))]
 async fn ready(app: State) -> Result<&'static str, Problem> {
-    app.service.ping().await?;
+    app.ingest.check().await?;
     Ok("ok\n")
 }
 

@@ -29,7 +29,11 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 async fn import(_: AdminAccess, app: State, request: Request) -> Reply<Imported> {
     let read = async {
         let body = read_body(request.into_body(), BODY_BYTES, BODY_TIMEOUT).await?;
-        compute(move || parse_json::<Import>(&body)).await?
+        compute(move || {
+            Import::check_size(&body)?;
+            parse_json::<Import>(&body)
+        })
+        .await?
     };
     Ok(Json(imports::import(&app.service, read).await?))
 }

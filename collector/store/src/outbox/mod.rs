@@ -160,7 +160,7 @@ impl Store {
     ///
     /// The alert's later messages follow it again, so that the receiver is not left in the past.
     pub async fn redeliver(&self, webhook: i64, message_id: &str) -> Result<bool> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         lock(&mut transaction, Lock::Alerts).await?;
         let wake = sqlx::query("UPDATE webhooks SET quiet_until = '-infinity' WHERE id = $1");
         wake.bind(webhook).execute(&mut *transaction).await?;

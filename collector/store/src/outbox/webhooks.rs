@@ -35,7 +35,7 @@ impl Store {
 
     /// Makes `all` the declared webhooks. One that keeps its name keeps its id and its messages.
     pub async fn declare_webhooks(&self, all: &[WebhookSettings]) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         lock(&mut transaction, Lock::Alerts).await?;
         let names: Vec<_> = all.iter().filter_map(|settings| settings.name.as_deref()).collect();
         let query = sqlx::query("DELETE FROM webhooks WHERE declared AND name <> ALL($1)");
@@ -71,7 +71,7 @@ impl Store {
 
     /// A disabled webhook then hears afresh of the alerts that still fire.
     pub async fn enable_webhook(&self, id: i64) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         lock(&mut transaction, Lock::Alerts).await?;
         let query = sqlx::query(
             "WITH enabled AS (

@@ -4,17 +4,20 @@
 //! five-minute reports, the hourly rows that the collector makes of them are copied to all hosts,
 //! and then all send the last minutes at full rate.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
-use patchwatch_tests::{DAY, HOUR, MINUTE, now, rfc3339};
+use patchwatch_tests::{DAY, HOUR, MINUTE, StopOnDrop, now, rfc3339};
 
 use crate::usage::{peak_megabytes, percentiles};
 use crate::{INSTANCE_TYPES, POSTGRES_SETTINGS, standard_host};
 
 const TEMPLATES: usize = 40;
+/// Each waits for its acknowledgement, so it takes this many to keep up.
+const SENDERS: usize = 200;
 const COSTS: [f64; 4] = [1.05, 1.03, 1.0, 1.0];
 
 pub(crate) fn run(hosts: usize, at_full_rate: i64) {
@@ -40,7 +43,12 @@ pub(crate) fn run(hosts: usize, at_full_rate: i64) {
     database.sql("CHECKPOINT");
     println!("{hosts} simulated hosts, 14 days");
     disk(&database, hosts as f64);
-    queries(&collector, &database, hosts, start);
+    let running = &AtomicBool::new(true);
+    std::thread::scope(|scope| {
+        scope.spawn(|| keep_reporting(&collector, fleet, recent + at_full_rate, running));
+        let _stop = StopOnDrop(running);
+        queries(&collector, &database, hosts, start);
+    });
     println!("collector: peak {:.0} MB resident", peak_megabytes(collector.process.pid()));
 }
 
@@ -77,6 +85,34 @@ fn catch_up(collector: &Collector, database: &Database, hours: bool) {
     collector.await_rollups(database, hours);
 }
 
+/// Sends each report once it is due, from `from` on, so that queries find some not yet rolled up.
+fn keep_reporting(
+    collector: &Collector,
+    fleet: Vec<SimulatedHost>,
+    from: i64,
+    running: &AtomicBool,
+) {
+    let share = fleet.len().div_ceil(SENDERS);
+    let mut fleet = Vec::from_iter(fleet.into_iter().map(|host| (host, from)));
+    std::thread::scope(|scope| {
+        for some in fleet.chunks_mut(share) {
+            scope.spawn(move || {
+                while running.load(Ordering::Relaxed) {
+                    let round = Instant::now();
+                    for (host, next) in
+                        some.iter_mut().take_while(|_| running.load(Ordering::Relaxed))
+                    {
+                        let reports = host.reports(*next, now() - 10_000);
+                        *next += 10_000 * reports.len() as i64;
+                        host.send(collector, &reports);
+                    }
+                    std::thread::sleep(Duration::from_secs(10).saturating_sub(round.elapsed()));
+                }
+            });
+        }
+    });
+}
+
 /// Default retention, plus the partition of each tier that is waiting to expire.
 fn disk(database: &Database, hosts: f64) {
     let mut total = 0.0;
@@ -109,16 +145,39 @@ fn queries(collector: &Collector, database: &Database, hosts: usize, start: i64)
             let host = (0..200)
                 .map(|_| timed(&format!("hosts/db-{:05}/{route}?{query}", rng.usize(..hosts))));
             println!("host {route}, {range}: {}", percentiles(host.collect()));
-            let kinds = INSTANCE_TYPES.iter().cycle().take(20);
+            let kinds = INSTANCE_TYPES.iter().cycle().take(100);
             let kind = kinds.map(|kind| timed(&format!("instance-types/{kind}/{route}?{query}")));
             println!("instance type {route}, {range}: {}", percentiles(kind.collect()));
         }
     }
-    let verdict = (0..3).map(|_| {
+    let verdict = (0..5).map(|_| {
         database.sql("UPDATE rollouts SET revision = revision + 1");
         timed(&format!("rollouts/{NEW_KERNEL}"))
     });
-    println!("full verdict: {}", percentiles(verdict.collect()));
+    println!("verdict after new data: {}", percentiles(verdict.collect()));
+    let busy = &AtomicBool::new(true);
+    let gates = std::thread::scope(|scope| {
+        for page in [
+            "/".into(),
+            format!("/rollouts/{NEW_KERNEL}"),
+            format!("/rollouts/{NEW_KERNEL}?by=host"),
+            format!("/instance-types/{}", INSTANCE_TYPES[0]),
+        ] {
+            scope.spawn(move || {
+                while busy.load(Ordering::Relaxed) {
+                    let _ = collector.try_send("GET", &page, &[], b"");
+                    std::thread::sleep(Duration::from_secs(1));
+                }
+            });
+        }
+        let (_stop, started) = (StopOnDrop(busy), Instant::now());
+        let gate = |_| {
+            std::thread::sleep(Duration::from_millis(500));
+            timed(&format!("rollouts/{NEW_KERNEL}/gate"))
+        };
+        (0..).take_while(|_| started.elapsed().as_secs() < 90).map(gate).collect()
+    });
+    println!("gate, while four dashboards reload: {}", percentiles(gates));
     println!(
         "{}",
         database.sql(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chrono::TimeDelta;
+use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::words::{count, some_of};
 use patchwatch_analysis::{
     AllowedCost, CPU_BUSY, CheckName, Checklist, Decision, Gate, Impact, Limits, span_in_words,
@@ -62,6 +62,9 @@ pub(super) async fn decide(
     let silent = hosts::check(&mut list, &exposure, rollout, judgement, limits);
     check_freshness(&mut list, (rollout, &exposure, judgement), question, limits);
     check_follows(&mut list, store, &exposure, rollout).await?;
+    if is_watched(rollout) && !exposure.reached.is_empty() {
+        check_jobs(&mut list, store).await?;
+    }
     coverage::check(&mut list, store, (rollout, &exposure, judgement), question).await?;
     let limit = |impact: &Impact| CohortLimit {
         cohort: impact.cohort.clone(),
@@ -136,6 +139,29 @@ async fn check_steps(
                 Decision::Unknown,
                 format!("{what} at the patch on {}; see the alerts", some_of(&hosts)),
             );
+        }
+    }
+    Ok(())
+}
+
+/// The gate judges for itself, but relies on the watch for steps to see every host.
+async fn check_jobs(list: &mut Checklist, store: &Store) -> Result<()> {
+    for (job, since) in store.jobs_waiting_since().await? {
+        let lag = Utc::now() - since;
+        let behind = format!(
+            "{} behind; the collector's log says why",
+            span_in_words(lag.num_milliseconds())
+        );
+        match job.as_str() {
+            "minutes" if lag > OLDEST => list.add(
+                CheckName::Freshness,
+                Decision::Unknown,
+                format!("rollups and the watch for steps are {behind}"),
+            ),
+            "alerts" | "webhooks" | "verdicts" | "hours" if lag > OLDEST * 2 => {
+                list.untested(CheckName::Freshness, format!("the {job} job is {behind}"))
+            }
+            _ => {}
         }
     }
     Ok(())

@@ -30,11 +30,14 @@ use super::judge::{find, judged, rejudge};
 use super::judgement::{Judgement, is_watched};
 use crate::error::require;
 use crate::policy::check_limit;
-use crate::{Result, Service, labels, patches};
+use crate::{Result, Service, labels, patches, with_deadline};
 
 /// How long a question waits for hosts' changes to be examined, and then for its judgement. Together
 /// they stay well under the minute after which clients give up.
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(25));
+
+/// Past this its connection is taken for dead, and the next question may try again.
+const LONGEST_JUDGEMENT: Duration = Duration::from_secs(120);
 
 #[derive(Serialize, ToSchema)]
 pub struct GateAnswer {
@@ -195,7 +198,7 @@ async fn judged_since(
     rollout: &RolloutRow,
     time: Option<Time>,
 ) -> Result<RolloutRow> {
-    let turn = service.analysis.clone().acquire_owned().await?;
+    let turn = service.analysis_turn().await?;
     let rollout = find(service, &rollout.id).await?;
     let is_recent = !is_watched(&rollout) || Judgement::of(&rollout).began_at >= time;
     if is_recent && rollout.judged_revision == rollout.revision {
@@ -205,7 +208,7 @@ async fn judged_since(
     let service = service.clone();
     tokio::spawn(async move {
         let _turn = turn;
-        rejudge(&service, rollout).await
+        with_deadline(LONGEST_JUDGEMENT, rejudge(&service, rollout)).await
     })
     .await?
 }

@@ -141,7 +141,7 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
     };
     let planned: Vec<_> = hosts.iter().map(planned).collect();
 
-    let _turn = service.analysis.acquire().await?;
+    let _turn = service.analysis_turn().await?;
     let floor = match &query.like {
         Some(like) => {
             let waiting: Vec<_> = hosts.iter().filter(|host| !patched.contains(&host.id)).collect();

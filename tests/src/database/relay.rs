@@ -1,0 +1,62 @@
+//! A relay in front of Postgres that can stop forwarding, as a proxy or a failover does, while
+//! every connection stays open.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use tempfile::TempDir;
+
+use super::{Database, socket_url};
+
+const SOCKET: &str = ".s.PGSQL.5432";
+
+pub struct Relay {
+    pub url: String,
+    freezes: Arc<AtomicU32>,
+    _folder: TempDir,
+}
+
+impl Relay {
+    /// The database must have a server of its own.
+    pub fn to(database: &Database) -> Self {
+        let (folder, target) =
+            (tempfile::tempdir_in("/tmp").unwrap(), database.socket_folder().join(SOCKET));
+        let (listener, freezes) =
+            (UnixListener::bind(folder.path().join(SOCKET)).unwrap(), Arc::<AtomicU32>::default());
+        let shared = Arc::clone(&freezes);
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let Ok(server) = UnixStream::connect(&target) else { continue };
+                for (from, to) in [(&client, &server), (&server, &client)] {
+                    let (from, to, freezes) =
+                        (from.try_clone().unwrap(), to.try_clone().unwrap(), Arc::clone(&shared));
+                    std::thread::spawn(move || forward(from, to, &freezes));
+                }
+            }
+        });
+        Self { url: socket_url(folder.path(), "postgres"), freezes, _folder: folder }
+    }
+
+    /// The connections that are open never carry another byte. New ones work.
+    pub fn freeze(&self) {
+        self.freezes.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+fn forward(mut from: UnixStream, mut to: UnixStream, freezes: &AtomicU32) {
+    let (born, mut buffer) = (freezes.load(Ordering::Relaxed), vec![0; 1 << 16]);
+    let is_frozen = || freezes.load(Ordering::Relaxed) != born;
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        if !is_frozen() && to.write_all(&buffer[..length]).is_err() {
+            break;
+        }
+    }
+    if is_frozen() {
+        // The other side must not learn that this one has gone, until long after any deadline.
+        std::thread::sleep(std::time::Duration::from_secs(90));
+    }
+    let _ = to.shutdown(Shutdown::Both);
+}
