@@ -2,10 +2,11 @@
 """Times step detection on simulated series: patchwatch against Apache Otava.
 
     pip install apache-otava
+    cargo build --release --bins --examples
     tests/bench/steps_vs_otava.py target/release/patchwatch
 
-patchwatch is timed as a whole process, with reading the CSV and printing JSON.
-Otava is timed on its detection call alone, with its default settings.
+Both are timed on their detection call alone, Otava with its default settings.
+patchwatch is also timed as a whole process, with reading the CSV and printing JSON.
 """
 
 from __future__ import annotations
@@ -50,13 +51,17 @@ def measure(name: str, count: int, repeats: int, find: Callable[[], list[int]]) 
         start = time.perf_counter()
         found = find()
         seconds = min(seconds, time.perf_counter() - start)
+    show(name, count, seconds, found)
+    return seconds
+
+
+def show(name: str, count: int, seconds: float, found: list[int]) -> None:
     planted = [level * count // LEVELS for level in range(1, LEVELS)]
     right = sum(any(abs(index - step) <= 5 for index in found) for step in planted)
     print(
         f"{name:10} {count:>9,} points {seconds * 1e3:9.1f} ms  "
         f"{right} of {len(planted)} steps, {len(found) - right} false"
     )
-    return seconds
 
 
 def time_otava(values: list[float]) -> float:
@@ -73,6 +78,15 @@ def time_patchwatch(binary: str, values: list[float]) -> float:
         return measure("patchwatch", len(values), 5, partial(patchwatch, binary, path))
 
 
+def time_call(binary: str, values: list[float]) -> float:
+    command = [Path(binary).parent / "examples" / "steps"]
+    text = "\n".join(map(str, values)).encode()
+    runs = (subprocess.check_output(command, input=text).split() for _ in range(5))
+    seconds, *found = min(runs, key=lambda words: float(words[0]))
+    show("its call", len(values), float(seconds), [int(index) for index in found])
+    return float(seconds)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -81,8 +95,10 @@ def main() -> int:
     binary = parser.parse_args().binary
     otava = time_otava(simulate(SIZES[0]))
     small, middle, large = (time_patchwatch(binary, simulate(count)) for count in SIZES)
-    speedup, growth = otava / small, (large / SIZES[2]) / (middle / SIZES[1])
-    print(f"{speedup:.0f} times faster; ten times the points cost {growth:.2f} times as much each")
+    speedup = otava / time_call(binary, simulate(SIZES[0]))
+    growth = (large / SIZES[2]) / (middle / SIZES[1])
+    print(f"{speedup:.0f} times faster call against call, and {otava / small:.0f} as a process")
+    print(f"ten times the points cost {growth:.2f} times as much each")
     return 0 if speedup >= LEAST_SPEEDUP and growth <= MOST_GROWTH else 1
 
 

@@ -204,7 +204,9 @@ fn a_job_that_fails_shows_in_metrics_and_holds_the_gate_and_loses_no_look_once_i
     database.sql("ALTER TABLE steps DROP CONSTRAINT broken");
     collector.await_rollups(&database, false);
     assert!(
-        !collector.items("hosts/a-0/steps?metric=latency_p50&from=2020-01-01T00:00:00Z").is_empty()
+        !collector
+            .items(&format!("hosts/a-0/steps?metric=latency_p50&from={}", rfc3339(now() - DAY)))
+            .is_empty()
     );
     collector.cli(&["gate", "--max-change", "60"]).ends(0, "pass");
 }

@@ -34,7 +34,8 @@ fn a_machine_that_changed_its_name_with_a_patch_is_merged_and_nothing_is_lost_or
     new.install(NEW_KERNEL, 1.0);
     send(&collector, &mut old, end - 30 * HOUR, end - 2 * HOUR);
     send(&collector, &mut new, end - HOUR, end - 30 * MINUTE);
-    collector.await_rollups(&database, true);
+    collector.await_rollups(&database, false);
+    until("there are hours", || database.number("SELECT count(*) FROM hours") > 20);
     // These are left waiting for their rollup.
     database.sql("UPDATE cursors SET minutes_due = now() + interval '1 hour'");
     send(&collector, &mut old, end - 2 * HOUR, end - 70 * MINUTE);

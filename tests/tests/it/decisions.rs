@@ -94,9 +94,9 @@ fn one_stored_policy_decides_the_command_the_route_the_page_the_plan_and_the_ale
     // One host that waits, with a stricter rule, holds its whole cohort to that.
     collector.cli(&["policy", "set", "--max-change", "8", "--where", "host=a-7"]).ok();
     agree(1, "fail", "Stop", &["a"]);
-    // Requests take about 400 us, of which 90 are more than a fifth.
+    // The slowest figure that is checked, p99, grows by about 170 us.
     collector
-        .cli(&["policy", "set", "--max-change", "8", "--where", "host=a-7", "--floor-us", "90"])
+        .cli(&["policy", "set", "--max-change", "8", "--where", "host=a-7", "--floor-us", "300"])
         .ok();
     agree(0, "pass", "Continue", &[]);
     assert_eq!(collector.cli(&["policy", "list", "--json"]).json().as_array().unwrap().len(), 3);
@@ -240,8 +240,9 @@ fn a_dismissed_rollout_is_quiet_until_it_is_restored_or_spreads() {
     collector.cli(&["restore", NEW_KERNEL]).ends(2, "is not dismissed");
     collector.cli(&["dismiss", NEW_KERNEL, "--reason", " "]).ends(2, "reason is empty");
     dismiss();
+    let patched = hosts[0].host.fingerprint.clone();
     for host in &mut hosts[4..] {
-        host.install(NEW_KERNEL, 1.4);
+        host.host.fingerprint = patched.clone();
         let report = host.report(now() - 1000);
         host.send(&collector, &[report]);
     }

@@ -122,7 +122,7 @@ fn a_large_type_is_counted_whole_and_its_hosts_are_ranked_and_filtered() {
     let database = Database::new();
     let collector = Collector::start(&database);
     let start = now() - 10 * MINUTE;
-    for number in 0..150 {
+    let send = |number| {
         let mut host = SimulatedHost::new(&format!("db-{number:03}"), "m5", 60_000);
         let flaws = &mut host.host.fingerprint.as_mut().unwrap().mitigations;
         match number {
@@ -138,7 +138,8 @@ fn a_large_type_is_counted_whole_and_its_hosts_are_ranked_and_filtered() {
         }
         reports.extend(host.reports(start + 2 * MINUTE, start + 8 * MINUTE));
         host.send(&collector, &reports);
-    }
+    };
+    std::thread::scope(|scope| (0..150).for_each(|number| _ = scope.spawn(move || send(number))));
     collector.await_rollups(&database, false);
     collector.get(&format!("rollouts/{NEW_KERNEL}/gate"));
     let (kind, p99) = (

@@ -1,7 +1,6 @@
 //! Noticing each change of the gate's answer, for the timeline and for the tools that subscribe.
 
 use chrono::{DateTime, Utc};
-use patchwatch_analysis::Decision;
 use patchwatch_store::{Labels, RolloutRow};
 use serde::{Deserialize, Serialize};
 
@@ -38,14 +37,15 @@ pub(crate) async fn watch_gates(service: &Service) -> Result<Backlog> {
         let Some(row) = store.rollout(&id).await?.filter(|row| row.judged_at.is_some()) else {
             continue;
         };
-        restore_if_spread(store, &row).await?;
-        let judgement = Judgement::of(&row);
-        // Between a wave and its judgement, a pass must not stand; any other answer can wait.
-        let can_wait = row.judged_revision != row.revision
-            && row.announced != Some(Decision::Pass.to_string());
-        if judgement.historical || row.dismissed.is_some() || can_wait {
+        if Judgement::of(&row).historical {
             continue;
         }
+        let row = rollouts::current(service, row).await?;
+        restore_if_spread(store, &row).await?;
+        if row.dismissed.is_some() {
+            continue;
+        }
+        let judgement = Judgement::of(&row);
         let standing = match judgement.is_in_progress(&row) {
             true => rollouts::fresh_standing(store, &row).await?,
             false => rollouts::standing(store, &row).await?,

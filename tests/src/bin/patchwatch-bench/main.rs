@@ -8,6 +8,7 @@ mod hold;
 mod load;
 mod profiles;
 mod prometheus;
+mod scaling;
 mod usage;
 
 use clap::Parser;
@@ -35,6 +36,8 @@ enum Benchmark {
     },
     /// The disk that kernel profiles take, beside that of all other data
     Profiles,
+    /// What ten times the hosts, types, streams, rollouts, patch levels or columns cost
+    Scaling,
     /// Disk and query times over 14 days of history
     History {
         #[arg(long, default_value_t = 1000)]
@@ -58,6 +61,7 @@ fn main() {
         Benchmark::Hold { hosts, seconds } => hold::run(hosts, seconds),
         Benchmark::Cost { hosts, seconds } => prometheus::run(hosts, seconds),
         Benchmark::Follow { hosts } => follow::run(hosts),
+        Benchmark::Scaling => scaling::run(),
         Benchmark::Profiles => profiles::run(),
         Benchmark::History { hosts, minutes } => {
             history::run(hosts, minutes * patchwatch_tests::MINUTE)
