@@ -7,6 +7,8 @@ CREATE TABLE follows (
     declared     boolean NOT NULL,
     -- The key of the stream that it gives each host.
     stream       text NOT NULL,
+    -- The label that named its hosts in the last round.
+    host_label   text,
     -- Where its history begins, and up to when nothing more will be asked.
     began        timestamptz NOT NULL,
     until        timestamptz NOT NULL,
@@ -29,6 +31,12 @@ CREATE TABLE followed_streams (
     until   timestamptz NOT NULL,
     PRIMARY KEY (stream, target)
 ) WITH (fillfactor = 50);
+
+-- What each stream's figures are of, and in which unit. It outlives the follow too.
+CREATE TABLE followed_meanings (
+    stream  text PRIMARY KEY,
+    meaning text NOT NULL
+);
 
 -- node_exporter's series describe a host up to `scraped_until`, and never past `agent_since`.
 ALTER TABLE ledgers ADD agentless boolean NOT NULL DEFAULT false,

@@ -20,3 +20,6 @@ CREATE TABLE heartbeats (
     job  text PRIMARY KEY,
     time timestamptz NOT NULL
 );
+
+-- When the host last came back from a silence, during which no rollup was owed to it.
+ALTER TABLE ledgers ADD resumed_at timestamptz;

@@ -48,13 +48,16 @@ impl ProbeSetup {
         host.context.remove(&format!("probe.{name}.version")).unwrap_or_default()
     }
 
-    /// Waits for an interval with nothing but errors, whose reason has these words.
-    fn fails(&self, name: usize, words: &str) {
-        self.next(name, |stream, host| {
-            let why = host.unavailable.get(&format!("probe.{name}"));
-            let explained = why.is_some_and(|why| why.reason.contains(words));
-            explained && stream.errors > 0 && timings(stream).count() == 0
-        });
+    /// Waits for an interval with no timing, whose reason has these words. Returns its errors.
+    fn fails(&self, name: usize, words: &str) -> u64 {
+        self.collector.next(&format!("probe {name} fails"), |report: &Report| {
+            let why = report.host.as_ref()?.unavailable.get(&format!("probe.{name}"))?;
+            let streams = &report.measurements.as_ref()?.streams;
+            let own = streams.iter().find(|stream| stream.name == name.to_string());
+            let is_untimed = own.is_none_or(|stream| timings(stream).count() == 0);
+            (why.reason.contains(words) && is_untimed)
+                .then(|| own.map_or(0, |stream| stream.errors))
+        })
     }
 }
 
@@ -111,7 +114,7 @@ fn redis_is_probed_plainly_and_over_tls() {
     let setup = ProbeSetup::start(&urls, "");
     (0..2).for_each(|name| assert!(setup.works(name).starts_with(char::is_numeric)));
     setup.fails(2, "NOAUTH");
-    setup.fails(3, "WRONGPASS");
+    assert_eq!(setup.fails(3, "WRONGPASS"), 0, "a wrong password is no failure of the server");
 }
 
 #[test]
@@ -196,7 +199,7 @@ fn arangodb_is_probed_over_http_and_its_503_is_an_error() {
     let url = format!("{url}/_admin/server/availability?about=db-1");
     let setup = ProbeSetup::start(&[url.replace("://", &format!("://root:{PASSWORD}@")), url], "");
     setup.works(0);
-    setup.fails(1, "503");
+    assert!(setup.fails(1, "503") > 0);
 }
 
 #[test]

@@ -85,6 +85,10 @@ impl Service {
         Ok(self.analysis.clone().acquire_owned().await?)
     }
 
+    pub(crate) fn free_analysis_turn(&self) -> Option<OwnedSemaphorePermit> {
+        self.analysis.clone().try_acquire_owned().ok()
+    }
+
     pub(crate) fn for_jobs(&self) -> Self {
         Self { queue: None, ..self.clone() }
     }

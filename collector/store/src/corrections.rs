@@ -2,7 +2,7 @@
 
 use sqlx::{AssertSqlSafe, PgConnection};
 
-use crate::connection::{Lock, Transaction, lock};
+use crate::connection::{BRIEF, Lock, Transaction, lock};
 use crate::{HostId, HostRow, Result, Store};
 
 /// How many rows of a host's two logs are rolled up, and how many there are.
@@ -71,7 +71,11 @@ impl Store {
                 "INSERT INTO host_states (host_id, time, description)
                  SELECT {to}, time, description FROM host_states WHERE host_id = {from} ON CONFLICT DO NOTHING"
             ),
-            // Examining them finds the events again, with the one between the two names.
+            // Examining them finds the event between the two names. The others must not pass for news.
+            format!(
+                "INSERT INTO patch_events SELECT {to}, time, kind, rollout_id, changes
+                 FROM patch_events WHERE host_id = {from}"
+            ),
             format!("UPDATE host_states SET examined = false WHERE host_id = {to}"),
             format!("UPDATE steps SET subject_id = {to} WHERE subject_id = {from}"),
         ]);
@@ -107,11 +111,12 @@ impl Store {
     /// Keeps ingest, rollups and the search for events off the hosts, and has every rollout whose
     /// verdict may name them judged again.
     async fn begin_correction(&self, hosts: &[HostId]) -> Result<Transaction> {
-        let mut transaction = self.begin().await?;
+        let mut transaction = self.begin_with(BRIEF).await?;
         lock(&mut transaction, Lock::HostHistory).await?;
+        // The ledgers come after any wait for a rollup, since all of ingest waits for them.
         for statement in [
-            "SELECT FROM ledgers WHERE host_id = ANY($1) ORDER BY holder FOR NO KEY UPDATE",
             "SELECT FROM cursors WHERE host_id = ANY($1) FOR NO KEY UPDATE",
+            "SELECT FROM ledgers WHERE host_id = ANY($1) ORDER BY holder FOR NO KEY UPDATE",
             "UPDATE rollouts SET revision = revision + 1, judge_due = least(judge_due, now())
              WHERE judge_due > now() - interval '1 day' OR id IN (SELECT rollout_id FROM patch_events WHERE host_id = ANY($1))",
         ] {

@@ -199,6 +199,7 @@ async fn update_marks(
              ON CONFLICT (stream, target) DO UPDATE SET until = excluded.until
          )
          UPDATE ledgers l SET stored = n.stored, scraped_until = n.until, agent_since = n.agent_since,
+             resumed_at = CASE WHEN n.until > last_seen + interval '6 minutes' THEN now() ELSE resumed_at END,
              last_seen = CASE WHEN agentless THEN coalesce(n.until, last_seen) ELSE last_seen END
          FROM unnest($1::bigint[], $2::bigint[], $3::timestamptz[], $4::timestamptz[]) n (host_id, stored, until, agent_since)
          WHERE l.host_id = n.host_id",

@@ -1,5 +1,6 @@
 //! What is followed in a Prometheus, and whose turn it is to read it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -12,6 +13,7 @@ pub struct FollowRow {
     pub settings: Value,
     pub declared: bool,
     pub stream: String,
+    pub host_label: Option<String>,
     pub began: Time,
     pub until: Time,
     pub caught_up_at: Option<Time>,
@@ -40,9 +42,10 @@ impl Store {
 
     /// Returns false if the name is taken. A declared follow replaces its namesake's settings, and
     /// keeps its place unless its stream is another.
-    pub async fn save_follow(&self, row: &FollowRow) -> Result<bool> {
+    pub async fn save_follow(&self, row: &FollowRow, meaning: &str) -> Result<bool> {
         let query = sqlx::query(
-            "INSERT INTO follows AS f (name, settings, declared, stream, began, until) VALUES ($1, $2, $3, $4, $5, $5)
+            "WITH meant AS (INSERT INTO followed_meanings VALUES ($4, $6) ON CONFLICT DO NOTHING)
+             INSERT INTO follows AS f (name, settings, declared, stream, began, until) VALUES ($1, $2, $3, $4, $5, $5)
              ON CONFLICT (name) DO UPDATE SET settings = $2, declared = true, stream = $4, due = now(),
                  began = CASE WHEN f.stream = $4 THEN f.began ELSE $5 END,
                  until = CASE WHEN f.stream = $4 THEN f.until ELSE $5 END,
@@ -50,7 +53,14 @@ impl Store {
              WHERE $3",
         );
         let query = query.bind(&row.name).bind(&row.settings).bind(row.declared).bind(&row.stream);
-        Ok(query.bind(row.began).execute(&self.pool).await?.rows_affected() > 0)
+        Ok(query.bind(row.began).bind(meaning).execute(&self.pool).await?.rows_affected() > 0)
+    }
+
+    /// By stream, of every follow that there ever was.
+    pub async fn followed_meanings(&self) -> Result<BTreeMap<String, String>> {
+        Ok(BTreeMap::from_iter(
+            sqlx::query_as("TABLE followed_meanings").fetch_all(&self.pool).await?,
+        ))
     }
 
     pub async fn remove_follow(&self, name: &str) -> Result<()> {
@@ -72,7 +82,7 @@ impl Store {
     pub async fn advance_follow(&self, row: &FollowRow, wait: Duration) -> Result<()> {
         let query = sqlx::query(
             "UPDATE follows SET until = greatest(until, $3), caught_up_at = coalesce(caught_up_at, $4),
-                                problem = $5, due = now() + $6 * interval '1 second'
+                                problem = $5, host_label = $8, due = now() + $6 * interval '1 second'
              WHERE name = $1 AND began = $2 AND created_at = $7",
         );
         let query = query.bind(&row.name).bind(row.began).bind(row.until).bind(row.caught_up_at);
@@ -80,6 +90,7 @@ impl Store {
             .bind(&row.problem)
             .bind(wait.as_secs_f64())
             .bind(row.created_at)
+            .bind(&row.host_label)
             .execute(&self.pool)
             .await?;
         Ok(())

@@ -228,7 +228,8 @@ async fn update_ledgers(
         "UPDATE ledgers l
          SET sequences = n.sequences, stored = n.stored, digest = n.digest,
              digest_since = n.digest_since, newest = n.newest, interval_ms = n.interval_ms,
-             clock_skew_ms = n.clock_skew_ms, last_seen = $9
+             clock_skew_ms = n.clock_skew_ms, last_seen = $9,
+             resumed_at = CASE WHEN last_seen < $9 - interval '6 minutes' THEN $9 ELSE resumed_at END
          FROM unnest($1::bigint[], $2::bytea[], $3::bigint[], $4::bigint[], $5::timestamptz[],
                      $6::timestamptz[], $7::integer[], $8::bigint[])
               n (host_id, sequences, stored, digest, digest_since, newest, interval_ms, clock_skew_ms)

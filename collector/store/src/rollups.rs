@@ -188,7 +188,8 @@ impl RollupTransaction {
             "reports_rolled = n.rolled, minutes_written = minutes_written + n.written,
              minutes_merged = minutes_written + n.written,
              minutes_due = n.due,
-             hours_due = least(hours_due, greatest(n.oldest + interval '75 minutes', $6))"
+             hours_due = least(hours_due,
+                 greatest(date_bin('1 hour', n.oldest, 'epoch') + interval '75 minutes', $6))"
         } else {
             "minutes_rolled = n.rolled, hours_due = n.due"
         };

@@ -37,7 +37,8 @@ impl Store {
     pub async fn jobs_waiting_since(&self) -> Result<Vec<(String, Time)>> {
         let query = sqlx::query_as(
             "SELECT job, least(time, CASE job
-                 WHEN 'minutes' THEN (SELECT min(minutes_due) FROM cursors JOIN ledgers USING (host_id)
+                 WHEN 'minutes' THEN (SELECT min(greatest(minutes_due, resumed_at))
+                                      FROM cursors JOIN ledgers USING (host_id)
                                       WHERE minutes_due < now() - interval '1 minute' AND stored > reports_rolled)
                  WHEN 'hours' THEN (SELECT min(hours_due) FROM cursors WHERE minutes_written > minutes_rolled) END)
              FROM heartbeats ORDER BY job",

@@ -212,6 +212,26 @@ fn a_job_that_fails_shows_in_metrics_and_holds_the_gate_and_loses_no_look_once_i
 }
 
 #[test]
+fn a_host_that_returns_from_an_outage_does_not_count_as_a_job_that_is_behind() {
+    let database = Database::own(&[]);
+    let (collector, mut host) =
+        (Collector::start(&database), SimulatedHost::new("away", "c5", 60_000));
+    send_cohort(&collector, "a", 1.0);
+    let reports = host.reports(now() - 50 * MINUTE, now() - 40 * MINUTE);
+    host.send(&collector, &reports);
+    collector.await_rollups(&database, false);
+    // Rollups fail from here on, so that its new report stays in wait.
+    database.sql(
+        "ALTER TABLE minutes ADD CONSTRAINT broken CHECK (false) NOT VALID;
+         UPDATE ledgers SET last_seen = now() - interval '40 minutes' WHERE host_id = (SELECT id FROM hosts WHERE name = 'away');
+         UPDATE cursors SET minutes_due = now() - interval '40 minutes'",
+    );
+    let report = host.report(now() - 3 * MINUTE);
+    host.send(&collector, &[report]);
+    collector.cli(&["gate"]).ends(0, "pass");
+}
+
+#[test]
 fn a_data_folder_beside_a_database_url_keeps_the_admin_token() {
     let (database, folder) = (Database::new(), tempfile::tempdir().unwrap());
     let collector = Collector::start_with(&[

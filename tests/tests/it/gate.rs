@@ -210,6 +210,42 @@ fn lost_reports_are_a_warning_a_metric_and_a_hold() {
 }
 
 #[test]
+fn a_large_fleets_last_judgement_answers_and_says_what_it_lacks_until_a_host_changes() {
+    let database = Database::new();
+    let (collector, start) = (Collector::start(&database), now() - 40 * MINUTE);
+    let mut fleet =
+        Vec::from_iter((0..100).map(|at| SimulatedHost::new(&format!("db-{at}"), "i3", 60_000)));
+    for (number, host) in fleet.iter_mut().enumerate() {
+        let mut reports = host.reports(start, start + 10 * MINUTE);
+        if number < 50 {
+            host.install(NEW_KERNEL, 1.0);
+        }
+        reports.extend(host.reports(start + 10 * MINUTE, start + 20 * MINUTE));
+        host.send(&collector, &reports);
+    }
+    let reasons = || collector.get(&format!("rollouts/{NEW_KERNEL}/gate"))["reasons"].to_string();
+    let mut times = (20..).map(|minute| start + minute * MINUTE);
+    let mut send = |host: &mut SimulatedHost, count| {
+        let reports = Vec::from_iter(times.by_ref().take(count).map(|time| host.report(time)));
+        host.send(&collector, &reports);
+    };
+    // A job may happen to judge between a report and the question.
+    let lacks = |host: &mut SimulatedHost| {
+        reasons();
+        send(host, 1);
+        reasons().contains("the verdict lacks")
+    };
+    assert!(fleet[..5].iter_mut().any(lacks));
+
+    send(&mut fleet[6], 10);
+    assert!(!reasons().contains("backlog"));
+    fleet[7].install(OLD_KERNEL, 1.0);
+    send(&mut fleet[7], 1);
+    let after = reasons();
+    assert!(after.contains("1 host rolled back") && !after.contains("just changed"), "{after}");
+}
+
+#[test]
 fn a_backlog_that_was_just_acknowledged_is_in_the_answer() {
     let (collector, _database) = fleet(|_| {});
     expect(&collector, "freshness", "pass", "every report");

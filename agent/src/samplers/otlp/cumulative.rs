@@ -18,6 +18,8 @@ pub(super) struct Totals {
     swept: Instant,
     /// Unix nanoseconds. What a series counted before this may have been reported already.
     horizon: u64,
+    /// When a series last found no room. An instrument heard by then may have series that were never kept.
+    full_at: u64,
 }
 
 struct Total {
@@ -35,7 +37,7 @@ pub(super) struct NoRoom;
 
 impl Totals {
     pub(super) fn since(horizon: u64) -> Self {
-        Self { series: HashMap::new(), bytes: 0, swept: Instant::now(), horizon }
+        Self { series: HashMap::new(), bytes: 0, swept: Instant::now(), horizon, full_at: 0 }
     }
 
     /// What `point` adds to its series. `None` for a repeat, and for the first point of a series
@@ -49,7 +51,7 @@ impl Totals {
         let instrument = self.series.hasher().hash_one((instrument, point.start));
         let key = self.series.hasher().hash_one((instrument, &point.attributes, bounds));
         if !self.series.contains_key(&key) {
-            self.make_room()?;
+            self.make_room().inspect_err(|_| self.full_at = self.full_at.max(point.time))?;
         }
         // Some SDKs give every series its process's start. One that an earlier export lacked is new.
         let first_heard = self.series.get(&instrument).map_or(point.time, |first| first.time);
@@ -58,7 +60,9 @@ impl Totals {
             return Ok(None);
         }
         let Some(last) = self.keep(key, &point) else {
-            return Ok((point.start > self.horizon || first_heard < point.time).then_some(point));
+            let is_young = point.start > self.horizon.max(self.full_at);
+            return Ok((is_young || self.full_at < first_heard && first_heard < point.time)
+                .then_some(point));
         };
         point.start = last.time;
         Ok(Some(last.subtract_from(&point).unwrap_or(point)))
@@ -152,6 +156,9 @@ mod tests {
             .count();
         assert!((10_000..19_000).contains(&refused), "{refused}");
         assert_eq!(totals.added("a", point(1, 20_001, 4, &[1, 1])).unwrap().unwrap().count, 1);
+        // Once there is room, one that was refused starts with a baseline, not with its whole life.
+        totals.bytes -= 1000;
+        assert_eq!(totals.added("a", point(19_999, 20_002, 4, &[1, 1])), Ok(None));
     }
 
     proptest! {

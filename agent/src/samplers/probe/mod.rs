@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use parking_lot::Mutex;
 use patchwatch_proto::{Source, Unavailable};
-use retry::{Retry, SOON};
+use retry::{LONGEST_AFTER_STALL, Retry, SOON};
 use target::ProbeTarget;
 
 use super::hooks::Hooks;
@@ -149,7 +149,13 @@ fn run(
         if outcome.is_err() {
             session = None;
         }
-        results.lock().add(outcome, began.elapsed(), period);
+        match outcome {
+            // A wrong password says nothing of the server's health, nor does a request that was never sent.
+            Err(error) if login.is_shut_out && !is_timeout(&error) => {
+                results.lock().failure.get_or_insert_with(|| error.to_string());
+            }
+            outcome => results.lock().add(outcome, began.elapsed(), period),
+        }
         if let Some((open, every)) = session.as_mut().zip(ask_every).filter(|_| began >= ask_at) {
             match open.replication() {
                 Ok(replication) => {
@@ -180,12 +186,21 @@ struct Login<'a> {
     next: Instant,
     tried_at: Instant,
     tried_password: Option<String>,
+    /// The last attempt failed, and the next is far off.
+    is_shut_out: bool,
 }
 
 impl<'a> Login<'a> {
     fn new(target: &'a ProbeTarget) -> Self {
         let now = Instant::now();
-        Self { target, retry: Retry::default(), next: now, tried_at: now, tried_password: None }
+        Self {
+            target,
+            retry: Retry::default(),
+            next: now,
+            tried_at: now,
+            tried_password: None,
+            is_shut_out: false,
+        }
     }
 
     /// A new password in `password_file` cuts the wait short.
@@ -209,20 +224,22 @@ impl<'a> Login<'a> {
                 self.tried_at + self.retry.wait_after(error, self.target.counts_handshakes())
             }
         };
+        self.is_shut_out = self.next - self.tried_at > LONGEST_AFTER_STALL;
         session
     }
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
 }
 
 impl Results {
     /// A request that overruns its period holds up those due meanwhile. They are recorded with
     /// the waits that they would have had, or a stall would count as one slow request.
     fn add(&mut self, outcome: io::Result<()>, took: Duration, period: Duration) {
-        let timed_out = |error: &io::Error| {
-            matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
-        };
         match outcome {
             Ok(()) => self.failure = None,
-            Err(error) if timed_out(&error) => {
+            Err(error) if is_timeout(&error) => {
                 self.timings.timeouts += 1;
                 self.failure.get_or_insert_with(|| "no reply within --probe-timeout".into());
             }

@@ -13,7 +13,7 @@ pub(super) const SOON: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 /// A stalled server is watched closely, so that its recovery shows.
-const LONGEST_AFTER_STALL: Duration = Duration::from_secs(8);
+pub(super) const LONGEST_AFTER_STALL: Duration = Duration::from_secs(8);
 
 /// The logins that have failed since the last success, by kind.
 #[derive(Default)]

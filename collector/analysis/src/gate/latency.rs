@@ -95,6 +95,19 @@ impl Checklist {
     }
 }
 
+impl Impact {
+    /// Whether the estimate of every figure that the gate checks is within its limit, however unsure.
+    pub fn is_estimated_within(&self, allowed: &dyn AllowedCost) -> bool {
+        let roles = self.breakdown.iter().filter(|part| part.kind == PartKind::Role);
+        let is_over = |line: &Part| {
+            let cost = self.with_headline(line).cost_pct();
+            cost.is_some_and(|cost| cost > allowed.limit_of(&self.cohort, line))
+        };
+        self.cost_pct().is_some()
+            && !roles.chain(latencies(self)).chain([&self.headline()]).any(is_over)
+    }
+}
+
 fn headline(impact: &Impact, limit: f64) -> (Decision, String) {
     let Some((interval, [least, most])) = impact.interval_pct.zip(impact.cost_interval_pct())
     else {

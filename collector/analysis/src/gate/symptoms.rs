@@ -2,7 +2,7 @@
 
 use super::{CheckName, Checklist, Decision, Limits, Payer};
 use crate::words::{count, some_of};
-use crate::{CPU_LIMIT_PCT, Health, Symptom, Symptoms, cohort_name};
+use crate::{Health, Symptom, Symptoms, cohort_name};
 
 /// A crash loop is the patch's once one patched host in this many is in one, and no control is.
 const HOSTS_PER_CRASH_LOOP: usize = 10;
@@ -138,13 +138,7 @@ impl Health {
     }
 
     fn overloaded(&self, limits: Limits<'_>) -> Finding {
-        // Accepting a cost gives no host more headroom.
-        let over = self.cpu.only(|one| {
-            let accepted = limits.cost.accepted_pct(Payer::Host(&one.host));
-            accepted == 0.0
-                || one.after >= CPU_LIMIT_PCT
-                || one.after > one.before * (1.0 + accepted / 100.0)
-        });
+        let over = self.cpu.only(|one| !limits.cost.accepts_cpu(&one.host, one.before, one.after));
         let each = |one: &Symptom| {
             format!("{} peaks at {:.0}% -> {:.0}%", one.host, one.before, one.after)
         };

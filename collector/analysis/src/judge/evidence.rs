@@ -31,6 +31,16 @@ pub(super) fn compared_with(found: &Measurement) -> Option<String> {
     let controls = estimate.controls.len();
     Some(match estimate.design {
         Design::Controlled if controls == 0 => "unpatched series, at the same time".to_owned(),
+        // In waves, a host is a control until its own turn.
+        Design::Controlled
+            if estimate
+                .hosts
+                .iter()
+                .filter_map(|one| one.host)
+                .any(|host| estimate.controls.contains(host)) =>
+        {
+            format!("{} while unpatched", count(controls, "host"))
+        }
         Design::Controlled => format!("{}, at the same time", count(controls, "unpatched host")),
         Design::BeforeAfter => {
             format!("the {} before, no controls", span_in_words(grid.arrival - grid.span.0))

@@ -2,7 +2,7 @@
 
 use super::segments::{Observation, SeriesSegment};
 use super::time_grid::TimeGrid;
-use super::{Options, judge_cohorts};
+use super::{Options, horizon, judge_cohorts};
 use crate::history::PatchHistory;
 use crate::{Dataset, Impact, Labels, zeros};
 
@@ -36,6 +36,7 @@ pub fn judge_with_series(
     rollout: &str,
     options: &Options,
 ) -> Vec<(Impact, Vec<JudgedSeries>)> {
+    let dataset = &*horizon::around(dataset, rollout, options);
     let history = PatchHistory::new(&dataset.events, rollout);
     // Selecting the headline's points a second time is cheaper than holding on to those of every
     // metric until it is known which one leads.

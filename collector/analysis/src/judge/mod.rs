@@ -17,6 +17,7 @@ mod estimate;
 mod evidence;
 mod fixed_effects;
 mod headline;
+mod horizon;
 mod hosts;
 mod interrupted;
 mod judged;
@@ -73,6 +74,7 @@ impl Default for Options {
 
 /// One impact for each cohort that the rollout has reached, in the order of their labels.
 pub fn judge(dataset: &Dataset, rollout: &str, options: &Options) -> Vec<Impact> {
+    let dataset = &*horizon::around(dataset, rollout, options);
     let history = PatchHistory::new(&dataset.events, rollout);
     let levelled = zeros::levelled(dataset);
     let mut impacts = Vec::from_iter(

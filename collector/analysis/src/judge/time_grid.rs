@@ -120,9 +120,7 @@ impl TimeGrid {
             observations().filter(|s| s.patched).map(|s| s.time).max().unwrap_or(arrival);
         let first_patched =
             observations().filter(|s| s.patched).map(|s| s.time).min().unwrap_or(arrival);
-        let reach = window.unwrap_or(
-            (BASELINE_PER_PATCHED_TIME * (last_patched - arrival)).max(SHORTEST_BASELINE),
-        );
+        let reach = window.unwrap_or(baseline_reach(last_patched - arrival));
         for segment in &mut segments {
             segment
                 .observations
@@ -219,6 +217,11 @@ impl TimeGrid {
             TAIL
         }
     }
+}
+
+/// How far back the baseline reaches where there is no window.
+pub(super) fn baseline_reach(patched_for: i64) -> i64 {
+    (BASELINE_PER_PATCHED_TIME * patched_for).max(SHORTEST_BASELINE)
 }
 
 fn slowest_warm_up(history: i64) -> i64 {

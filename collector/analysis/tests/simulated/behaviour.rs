@@ -204,3 +204,35 @@ fn a_host_that_was_patched_before_the_data_begin_is_no_control() {
         ["a Joined B 0", "b Patched B 2", "a RolledBack B 4"]
     );
 }
+
+#[test]
+fn each_of_a_years_patches_is_judged_on_its_own_days() {
+    const LEVELS: i64 = 120;
+    let (mut dataset, mut rng) =
+        (patchwatch_analysis::Dataset::default(), fastrand::Rng::with_seed(1));
+    for host in 0..6 {
+        // Two hosts a day take each level, and only level 40 costs.
+        let patch = |level: i64| at((3 * level + host / 2) * DAY);
+        let name = format!("db-{host}");
+        dataset.events.extend((1..LEVELS).map(|level| PatchEvent {
+            rollout: level.to_string(),
+            time: patch(level),
+            kind: EventKind::Patched,
+            host: Some(name.clone()),
+            ..PatchEvent::default()
+        }));
+        let point = |time| {
+            let value = (100.0 + rng.f64()) * if time >= patch(40) { 1.1 } else { 1.0 };
+            patchwatch_analysis::Point { time, value, load: None }
+        };
+        dataset.series.push(patchwatch_analysis::Series {
+            labels: [("host".into(), name.clone())].into(),
+            metric: "latency".into(),
+            points: (0..LEVELS * 72).map(|hour| at(hour * HOUR)).map(point).collect(),
+            ..Default::default()
+        });
+    }
+    let judged = |level: &str| judge(&dataset, level, &Options::default()).remove(0);
+    assert!((judged("40").change_pct.unwrap() - 10.0).abs() < 0.5, "{:?}", judged("40"));
+    assert_eq!(["2", "39", "41"].map(|level| judged(level).verdict), [Verdict::NoChange; 3]);
+}

@@ -41,6 +41,8 @@ struct Log {
     users: Option<String>,
     /// How often each test case has come.
     seen: BTreeMap<String, usize>,
+    /// For each query's first run, second and so on: its place among the runs, and its users' times.
+    queries: BTreeMap<(String, usize), (usize, Mean)>,
     /// The counter's readings so far, their mean, and the time of the last.
     counter: (Run, Mean, Option<i64>),
 }
@@ -58,7 +60,7 @@ impl Log {
         } else if let Some((query, seconds)) =
             between(line, ":query ", " seconds").and_then(|text| text.split_once(" completed in "))
         {
-            self.begin(Some(format!("query {query}"))).set(RUNTIME, printed(seconds)?);
+            self.take_query(query, between(line, "Vuser ", ":"), printed(seconds)?);
         } else if let Some((start, _)) = line.split_once(" Active Virtual Users configured") {
             self.users = start.rsplit(':').next().map(|count| count.trim().into());
         } else if let Some((rate, time)) = line.split_once(" tpm @ ") {
@@ -71,6 +73,26 @@ impl Log {
             self.output.note("its time profile is left out");
         }
         Some(())
+    }
+
+    /// Virtual users that run a query side by side are one run, which takes their mean time.
+    fn take_query(&mut self, query: &str, user: Option<&str>, seconds: f64) {
+        let case = format!("{query} {:?}", self.users);
+        let turn = *self
+            .seen
+            .entry(format!("{case} {user:?}"))
+            .and_modify(|count| *count += 1)
+            .or_default();
+        let next = self.output.runs.len();
+        let (at, mean) = self.queries.entry((case, turn)).or_insert((next, Mean::default()));
+        mean.add(1.0, seconds);
+        let (at, mean) = (*at, mean.get());
+        if at == next {
+            self.begin(Some(format!("query {query}")));
+        } else {
+            self.output.note("virtual users that ran a query side by side count as one run");
+        }
+        self.output.runs[at].set(RUNTIME, mean);
     }
 
     fn begin(&mut self, query: Option<String>) -> &mut Run {

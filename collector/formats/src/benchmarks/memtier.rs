@@ -31,9 +31,10 @@ pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
             if title.starts_with(SECTIONS[1]) {
                 output.note("the average of its runs counts as one, and its best and worst are left out; --print-all-runs gives each");
             }
-            for (command, figures) in
-                members(section).filter(|(_, figures)| figure(&figures["Ops/sec"]) > Some(0.0))
-            {
+            for (command, figures) in members(section).filter(|(command, figures)| {
+                // A command at zero was not in the mix, but a total of zero is a stall.
+                figure(&figures["Ops/sec"]).is_some_and(|rate| rate > 0.0 || *command == "Totals")
+            }) {
                 let mut run =
                     Run { execution, ..of_command(command, figures, &section["Runtime"]) };
                 SETTINGS
@@ -54,6 +55,7 @@ fn of_command(command: &str, figures: &Value, runtime: &Value) -> Run {
     run.start = figure(&runtime["Start time"]).and_then(|ms| millis(ms / 1e3));
     run.count = figure(&figures["Count"]).map(|count| count as u64);
     run.set(THROUGHPUT, figure(&figures["Ops/sec"]));
+    run.is_stalled = figure(&figures["Ops/sec"]) == Some(0.0);
     run.set(LATENCY_MEAN, micros(&figures["Average Latency"]).or(micros(&figures["Latency"])));
     run.set(LATENCY_MAX, micros(&figures["Max Latency"]));
     percentiles(&figures["Percentile Latencies"])

@@ -55,6 +55,8 @@ struct Execution {
     rate: Mean,
     seconds: Option<f64>,
     sum_us: Option<f64>,
+    /// The queries that read and that wrote.
+    queries: [Option<f64>; 2],
     /// Its latencies, which come last, have been read.
     has_ended: bool,
 }
@@ -84,6 +86,8 @@ impl Execution {
             "events per second" | "events/s (eps)" => {
                 self.run.set(THROUGHPUT, first_number(value)?)
             }
+            "read" => self.queries[0] = first_number(value),
+            "write" => self.queries[1] = first_number(value),
             "ignored errors" | "deadlocks" => self.run.failed = first_number(value)? as u64,
             "total time" | "time elapsed" => self.seconds = Some(first_number(value)?),
             "total number of events" => self.run.count = Some(first_number(value)? as u64),
@@ -141,6 +145,18 @@ impl Execution {
     fn end(self, output: &mut Output) {
         let mut run = Run { unit: Some("us"), execution: output.runs.len(), ..self.run };
         let events = run.count.map(|count| count as f64);
+        let attempted = run.count.map(|count| count.saturating_add(run.failed));
+        attempted.into_iter().for_each(|attempted| run.fail(run.failed, attempted));
+        // Nothing else tells one OLTP script from another.
+        if let ([Some(reads), Some(writes)], Some(events @ 1.0..)) = (self.queries, events) {
+            let kind = match (reads > 0.0, writes > 0.0) {
+                (true, true) => "read_write",
+                (true, false) if reads < 1.5 * events => "point_select",
+                (true, false) => "read_only",
+                (false, _) => "write_only",
+            };
+            run.label("mix", kind.to_owned());
+        }
         let rate =
             events.zip(self.seconds).map(|(events, seconds)| events / seconds).or(self.rate.get());
         run.set(THROUGHPUT, run.figures.get(THROUGHPUT).copied().or(rate));

@@ -126,6 +126,9 @@ pub(super) fn direction(metric: &str) -> Option<bool> {
     };
     if name.split('_').any(|word| TROUBLE.iter().any(|bad| word.starts_with(bad))) {
         Some(false)
+    } else if has(RATES) && has("latency lat duration delay rtt ms") {
+        // Either may be the condition under which the other was measured.
+        None
     } else if has(RATES) || is_per_time(metric) && has(WORK) {
         Some(true)
     } else {
@@ -170,7 +173,14 @@ mod tests {
         ] {
             assert_eq!((is_rate(header), split_unit(header).1), (true, None), "{header}");
         }
-        for header in ["errors/s", "failed requests/s", "Latency (s)", "us/request", "reads_s"] {
+        for header in [
+            "errors/s",
+            "failed requests/s",
+            "Latency (s)",
+            "us/request",
+            "reads_s",
+            "p99 at 10k QPS (ms)",
+        ] {
             assert!(!is_rate(header), "{header}");
         }
     }

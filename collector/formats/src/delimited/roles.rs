@@ -6,6 +6,7 @@ use patchwatch_analysis::label;
 
 use super::grid::Grid;
 use super::names;
+use super::naming::Groups;
 use crate::error::{ParseError, excerpt};
 use crate::{Cause, Grain, ReadOptions, Role, number, parse_when};
 
@@ -31,7 +32,8 @@ pub(super) fn is_label(role: Role) -> bool {
 /// The role of each column.
 pub(super) fn assign(grid: &Grid, options: &ReadOptions) -> Result<Vec<Role>, ParseError> {
     let needs_time = options.time.is_none() && options.grain != Grain::Undated;
-    let mut columns = Columns { grid, roles: vec![None; grid.header.len()] };
+    let mut columns =
+        Columns { grid, roles: vec![None; grid.header.len()], series: Groups::one(grid) };
     columns.take_flags(options).map_err(|cause| cause.at(grid.header_line))?;
     for (role, name) in columns.roles.iter_mut().zip(&grid.header) {
         if options.settings.contains(&names::split_unit(name).0) {
@@ -65,11 +67,12 @@ pub(super) fn assign(grid: &Grid, options: &ReadOptions) -> Result<Vec<Role>, Pa
     if needs_time {
         columns.find_time()?;
     }
+    columns.find_series();
     let (numbers, texts): (Vec<_>, Vec<_>) = columns.free().partition(|&at| columns.is_numeric(at));
     for column in texts {
         let is_branch = names::normalise(&grid.header[column]) == "branch";
         let names = is_branch || columns.text_names_series(column);
-        columns.roles[column] = Some(if names { Role::Label } else { Role::Ignored });
+        columns.take(column, if names { Role::Label } else { Role::Ignored });
     }
     columns.take_numbers(&numbers, options)?;
     Ok(columns.roles.into_iter().flatten().collect())
@@ -78,6 +81,7 @@ pub(super) fn assign(grid: &Grid, options: &ReadOptions) -> Result<Vec<Role>, Pa
 pub(super) struct Columns<'a> {
     pub(super) grid: &'a Grid,
     pub(super) roles: Vec<Option<Role>>,
+    pub(super) series: Groups,
 }
 
 impl Columns<'_> {
@@ -186,7 +190,7 @@ impl Columns<'_> {
             } else {
                 Role::Value
             };
-            self.roles[column] = Some(role);
+            self.take(column, role);
         }
         match (self.find(Role::Value), &doubtful[..]) {
             (Some(_), _) => {}

@@ -81,6 +81,14 @@ fn hammerdb_gives_rates_for_each_number_of_users() {
 }
 
 #[test]
+fn hammerdbs_users_that_run_a_query_together_are_one_run() {
+    let line = |(user, seconds)| format!("Vuser {user}:query 7 completed in {seconds} seconds\n");
+    let table = output(&[(1, 2.0), (2, 4.0), (1, 5.0), (2, 7.0)].map(line).concat());
+    assert_eq!(Vec::from_iter(table.runs.iter().map(|run| run.figures["runtime"])), [3.0, 6.0]);
+    says(&table, "side by side");
+}
+
+#[test]
 fn fio_gives_its_syncs_its_submission_time_and_total_percentiles() {
     let table = output(
         r#"{"fio version": "fio-3.41", "jobs": [{"jobname": "t",

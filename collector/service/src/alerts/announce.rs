@@ -4,18 +4,22 @@
 //! comes to match a route or outlasts a silence, and only those who heard of it hear its end.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use patchwatch_store::{AlertRow, AlertTransaction, Labels, Notice, Time, WebhookRow};
 use serde::Deserialize;
+use tokio::sync::Mutex;
 
 use super::finding::{Alert, Finding, Message, MessageType};
 use super::route::Route;
 use super::scoped::{ROLLOUT, ScopedFinding};
-use crate::{Result, Service, rollouts};
+use crate::rollouts::{self, Standing};
+use crate::{Result, Service};
 
 /// A wave's hosts come in over minutes. So that each is not a message of its own, a rise in their
 /// number alone is announced only this many ticks after the last message.
 const TICKS_BETWEEN_COUNTS: u32 = 30;
+const WAIT_FOR_GATE: Duration = Duration::from_secs(8);
 
 pub(super) struct Announcer<'a> {
     service: &'a Service,
@@ -23,6 +27,8 @@ pub(super) struct Announcer<'a> {
     routes: Vec<(i64, Route)>,
     /// By webhook and alert.
     heard: BTreeMap<(i64, i64), Notice>,
+    /// By rollout, as far as a message has needed them.
+    gates: Mutex<BTreeMap<String, Option<Standing>>>,
     now: Time,
 }
 
@@ -40,7 +46,7 @@ impl<'a> Announcer<'a> {
             .collect();
         let notices = transaction.open_notices().await?.into_iter();
         let heard = notices.map(|notice| ((notice.webhook_id, notice.alert_id), notice)).collect();
-        Ok(Self { service, routes, heard, now })
+        Ok(Self { service, routes, heard, gates: Mutex::default(), now })
     }
 
     pub(super) async fn firing(
@@ -85,6 +91,17 @@ impl<'a> Announcer<'a> {
         Ok(())
     }
 
+    /// A page goes out without the gate's answer sooner than late, or not at all.
+    async fn gate(&self, id: &str) -> Option<Standing> {
+        let (mut gates, store) = (self.gates.lock().await, &self.service.store);
+        if !gates.contains_key(id) {
+            let ask =
+                async { rollouts::standing(store, &store.rollout(id).await.ok()??).await.ok() };
+            gates.insert(id.into(), tokio::time::timeout(WAIT_FOR_GATE, ask).await.ok().flatten());
+        }
+        gates[id].clone()
+    }
+
     async fn tell(
         &self,
         transaction: &mut AlertTransaction,
@@ -93,12 +110,10 @@ impl<'a> Announcer<'a> {
         event: MessageType,
     ) -> Result<()> {
         let Some(data) = Alert::of(alert.clone()) else { return Ok(()) };
-        let (store, mut gate) = (&self.service.store, None);
-        if let Some(id) = &data.finding.rollout
-            && let Some(rollout) = store.rollout(id).await?
-        {
-            gate = Some(rollouts::standing(store, &rollout).await?);
-        }
+        let gate = match &data.finding.rollout {
+            Some(id) => self.gate(id).await,
+            None => None,
+        };
         let data = data.with_context(self.service, gate);
         let message = Message { r#type: event, timestamp: alert.updated_at, data };
         let finding = &message.data.finding;

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_analysis::{
-    AllowedCost, CheckName, Checklist, Decision, Impact, Labels, Payer, Verdict, label,
-};
+use patchwatch_analysis::{CheckName, Checklist, Decision, Impact, Labels, Payer, Verdict, label};
 use patchwatch_store::{RolloutRow, Store};
 
 use super::finding::{AlertKind, Evidence, Finding, key};
@@ -71,7 +69,7 @@ pub(super) async fn conclusions(
 
 /// `None` where nobody has set a limit, so that any regression alerts.
 ///
-/// An alert fires once the gate fails on latency, and stands until the estimate is back under the
+/// An alert fires once the gate fails on latency, and stands until every estimate is back under its
 /// limit. The gap between the two keeps a cost near the limit from paging again and again.
 fn against_stored_limit(impact: &Impact, allowed: &Allowed) -> Option<Decision> {
     if !allowed.is_stored(Payer::Cohort(&impact.cohort, impact.role.as_deref())) {
@@ -79,11 +77,8 @@ fn against_stored_limit(impact: &Impact, allowed: &Allowed) -> Option<Decision> 
     }
     let mut list = Checklist::default();
     list.check_latency(std::slice::from_ref(impact), allowed);
-    let is_under = impact
-        .cost_pct()
-        .is_some_and(|cost| cost <= allowed.limit_of(&impact.cohort, &impact.headline()));
     Some(match list.decision_of(CheckName::Latency) {
-        Decision::Unknown if is_under => Decision::Pass,
+        Decision::Unknown if impact.is_estimated_within(allowed) => Decision::Pass,
         decision => decision,
     })
 }

@@ -17,6 +17,9 @@ pub(super) const MOST_SAMPLES: usize = 1_000_000;
 const SERVER_LABELS: [&str; 5] =
     ["server_address", "net_peer_name", "db_host", "database_host", "server"];
 
+/// OpenTelemetry's label on the timings of requests that failed.
+const ERROR_TYPE: &str = "error_type";
+
 /// One host's requests in one window, in the metric's own unit.
 #[derive(Clone, Default)]
 pub(super) struct Timed {
@@ -36,6 +39,7 @@ pub(super) struct Found {
     /// The hosts as the label names them, without ports.
     pub(super) targets: BTreeSet<String>,
     pub(super) form: Form,
+    has_error_type: bool,
 }
 
 pub(super) enum Form {
@@ -77,6 +81,7 @@ pub(super) async fn find(
             host_label,
             targets: values.iter().filter_map(|value| target(value)).collect(),
             form,
+            has_error_type: labels.contains(ERROR_TYPE),
         }));
     }
     Ok(None)
@@ -102,27 +107,28 @@ impl Found {
         };
         let label = &*self.host_label;
         let narrowed = |all: &Selector| all.of_hosts(label, targets.iter().copied());
-        let (timings, is_native) = (narrowed(timings), matches!(self.form, Form::Native));
-        let total = |part: &str| match is_native {
-            true => window.native(label, &timings.text(""), part),
-            false => window.counter(label, &timings.text(&format!("_{part}"))),
+        let (all, is_native) = (narrowed(timings), matches!(self.form, Form::Native));
+        // Failures are quick, and would pass for a gain.
+        let [timings, failed] = ["=", "!="].map(|test| all.and(&format!("{ERROR_TYPE}{test}\"\"")));
+        let total = |of: &Selector, part: &str| match is_native {
+            true => window.native(label, &of.text(""), part),
+            false => window.counter(label, &of.text(&format!("_{part}"))),
         };
         let mut ask = async |query: String| server.range(&query, steps, MOST_SAMPLES, |_| {}).await;
         let mut read = Timings::new();
-        add(&mut read, label, &ask(total("count")).await?, |timed, count| timed.count += count);
-        if read.is_empty() {
+        add(&mut read, label, &ask(total(&timings, "count")).await?, |timed, count| {
+            timed.count += count
+        });
+        if read.is_empty() && !self.has_error_type {
             return Ok(read);
         }
-        add(&mut read, label, &ask(total("sum")).await?, |timed, sum| {
+        add(&mut read, label, &ask(total(&timings, "sum")).await?, |timed, sum| {
             *timed.sum.get_or_insert(0.0) += sum
         });
-        if let Some(errors) = errors {
-            add(
-                &mut read,
-                label,
-                &ask(window.counter(label, &narrowed(errors).text(""))).await?,
-                |timed, errors| timed.errors += errors,
-            );
+        let counted =
+            errors.as_ref().map(|errors| window.counter(label, &narrowed(errors).text("")));
+        if let Some(errors) = counted.or(self.has_error_type.then(|| total(&failed, "count"))) {
+            add(&mut read, label, &ask(errors).await?, |timed, errors| timed.errors += errors);
         }
         if is_native {
             let query = format!(
@@ -178,12 +184,15 @@ async fn evaluate(
         host_label: label,
         targets: read.keys().cloned().collect(),
         form: Form::Values(read),
+        has_error_type: false,
     }))
 }
 
 fn host_label(settings: &Settings, labels: &BTreeSet<String>) -> Result<String, QueryError> {
-    let usual =
-        || SERVER_LABELS.into_iter().chain(HOST_LABELS).find(|label| labels.contains(*label));
+    // One upgraded client that exports a label of higher rank must not displace all the others.
+    let candidates =
+        settings.last_host_label.as_deref().into_iter().chain(SERVER_LABELS).chain(HOST_LABELS);
+    let usual = || candidates.into_iter().find(|label| labels.contains(*label));
     let chosen =
         settings.given.host_label.as_deref().or_else(usual).filter(|label| labels.contains(*label));
     chosen.map(str::to_owned).ok_or_else(|| {

@@ -72,30 +72,39 @@ async fn save(service: &Service, settings: &Settings, declared: bool) -> Result<
         others().count() < MOST_FOLLOWS,
         format!("there are {MOST_FOLLOWS} follows already; remove one"),
     )?;
-    let plain = Stream {
-        name: settings.stream_name().into(),
-        source: Source::Prometheus.as_str().into(),
-        ..Stream::default()
+    // A second follow of one metric gets a tag, and so does one that was changed to mean something else.
+    let key = |number: usize| {
+        let tag = if number > 1 { format!("{name}-{number}") } else { name.clone() };
+        let stream = Stream {
+            name: settings.stream_name().into(),
+            source: Source::Prometheus.as_str().into(),
+            tags: (number > 0).then(|| ("follow".into(), tag)).into_iter().collect(),
+            ..Stream::default()
+        };
+        StreamKey::of(&stream).as_stored().to_owned()
     };
-    let tagged = Stream { tags: [("follow".into(), name.clone())].into(), ..plain.clone() };
-    let [plain, tagged] =
-        [plain, tagged].map(|stream| StreamKey::of(&stream).as_stored().to_owned());
-    // A second follow of one metric gets a tag, and keeps it.
-    let needs_tag =
-        others().any(|row| row.stream == plain) || rows.iter().any(|row| row.stream == tagged);
+    let (meaning, known) = (settings.meaning(), service.store.followed_meanings().await?);
+    let fits = |stream: &String| {
+        others().all(|row| row.stream != *stream)
+            && known.get(stream).is_none_or(|was| *was == meaning)
+    };
+    let own = rows.iter().filter(|row| row.name == *name && known.contains_key(&row.stream));
+    let stream =
+        own.map(|row| row.stream.clone()).chain((0..).map(key)).find(fits).unwrap_or_default();
     let began = time_of(floor(now.timestamp_millis() - settings.history_ms, FIVE_MINUTES));
     let row = FollowRow {
         name: name.clone(),
         settings: serde_json::to_value(&settings.given)?,
         declared,
-        stream: if needs_tag { tagged } else { plain },
+        stream,
+        host_label: None,
         began,
         until: began,
         caught_up_at: None,
         problem: None,
         created_at: now,
     };
-    Ok(service.store.save_follow(&row).await?)
+    Ok(service.store.save_follow(&row, &meaning).await?)
 }
 
 /// Returns what it found and assumed, in sentences.
@@ -156,7 +165,7 @@ async fn try_out(settings: &Settings) -> Result<Vec<String>> {
             .then(|| "It has no buckets, so only its mean is judged.".into()),
     );
     let series = server.series(UNAME, span).await?;
-    let machines = Machines::new(&series, label);
+    let machines = Machines::new(&series, label, &found.targets);
     let unknown = Vec::from_iter(targets.iter().filter(|target| machines.find(target).is_none()));
     notes.extend((!unknown.is_empty()).then(|| {
         format!("{UNAME} does not know {}. Their patches show only through an agent or `patchwatch mark`.", some_of(&unknown))

@@ -17,6 +17,10 @@ pub(super) struct Machines<'a> {
     pub(super) label: &'a str,
     /// By each name that only one of them has.
     by_name: BTreeMap<&'a str, Option<Machine<'a>>>,
+    /// The first parts that targets in several domains have, as production and staging do.
+    shared: BTreeSet<&'a str>,
+    /// The machines that several targets lead to, as an address and a name do.
+    aliased: BTreeSet<&'a str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,7 +32,11 @@ pub(super) struct Machine<'a> {
 
 impl<'a> Machines<'a> {
     /// `host_label` is the one that names targets, which these series may have too.
-    pub(super) fn new(series: &'a [Labels], host_label: &'a str) -> Self {
+    pub(super) fn new(
+        series: &'a [Labels],
+        host_label: &'a str,
+        targets: &'a BTreeSet<String>,
+    ) -> Self {
         let is_on_all = |label: &&str| series.iter().all(|labels| labels.contains_key(*label));
         // In Kubernetes, `instance` is often a pod's address, which a reboot changes.
         let label =
@@ -47,11 +55,20 @@ impl<'a> Machines<'a> {
                 known.take_if(|other| other.id != id);
             }
         }
-        Self { label, by_name }
+        let in_domains = targets.iter().filter(|target| first_part(target) != *target);
+        let shared = repeated(in_domains.map(|target| first_part(target)));
+        let machines = Self { label, by_name, shared, aliased: BTreeSet::new() };
+        let aliased = repeated(targets.iter().filter_map(|target| Some(machines.find(target)?.id)));
+        Self { aliased, ..machines }
+    }
+
+    /// A target without its domain, unless that alone tells it from another.
+    fn short<'t>(&self, target: &'t str) -> &'t str {
+        Some(first_part(target)).filter(|short| !self.shared.contains(short)).unwrap_or(target)
     }
 
     pub(super) fn find(&self, target: &str) -> Option<Machine<'a>> {
-        *[target, first_part(target)].iter().find_map(|name| self.by_name.get(name))?
+        *[target, self.short(target)].iter().find_map(|name| self.by_name.get(name))?
     }
 
     /// What the machine calls itself, unless others have that name too.
@@ -62,12 +79,18 @@ impl<'a> Machines<'a> {
     /// A host that there is, or else the name for a new one. An address gives way to a machine's own name.
     pub(super) fn host_name(&self, target: &str, hosts: &BTreeSet<String>) -> String {
         let node_name = self.node_name(target);
-        let known = [Some(target), node_name, Some(first_part(target))]
+        let known = [Some(target), node_name, Some(self.short(target))]
             .into_iter()
             .flatten()
             .find(|name| hosts.contains(*name));
-        known.or(node_name.filter(|_| is_address(target))).unwrap_or(target).into()
+        let is_aliased = self.find(target).is_some_and(|one| self.aliased.contains(one.id));
+        known.or(node_name.filter(|_| is_address(target) || is_aliased)).unwrap_or(target).into()
     }
+}
+
+fn repeated<'a>(names: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+    let mut seen = BTreeSet::new();
+    names.filter(|name| !seen.insert(*name)).collect()
 }
 
 fn is_address(name: &str) -> bool {
@@ -94,15 +117,17 @@ mod tests {
             ("db-2.us:9100", "localhost"),
         ]
         .map(node);
-        let machines = Machines::new(&series, "server");
         let targets = ["10.0.0.1", "db-1.internal", "db-2.us", "db-2", "10.0.0.9"];
+        let all = targets.into_iter().chain(["db-3.prod", "db-3.test"]).map(String::from).collect();
+        let machines = Machines::new(&series, "server", &all);
+        assert_eq!(machines.host_name("db-3.test", &["db-3".into()].into()), "db-3.test");
         assert_eq!(
             targets.map(|target| machines.find(target).map(|one| one.id)),
             [Some("10.0.0.1"), Some("10.0.0.1"), Some("db-2.us"), None, None]
         );
         assert_eq!(
             targets.map(|target| machines.host_name(target, &BTreeSet::new())),
-            ["db-1", "db-1.internal", "db-2.us", "db-2", "10.0.0.9"]
+            ["db-1", "db-1", "db-2.us", "db-2", "10.0.0.9"]
         );
         assert_eq!(machines.host_name("db-1.internal", &["db-1".into()].into()), "db-1");
     }

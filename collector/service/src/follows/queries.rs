@@ -50,8 +50,12 @@ impl Selector {
             Vec::from_iter(hosts.map(|host| String::from_iter(host.chars().flat_map(escape))));
         // A JSON string is a PromQL string too.
         let pattern = serde_json::Value::from(format!("\\[?({})\\]?(:[0-9]+)?", hosts.join("|")));
+        self.and(&format!("{label}=~{pattern}"))
+    }
+
+    pub(super) fn and(&self, matcher: &str) -> Self {
         let mut narrowed = self.clone();
-        narrowed.matchers.push(format!("{label}=~{pattern}"));
+        narrowed.matchers.push(matcher.into());
         narrowed
     }
 

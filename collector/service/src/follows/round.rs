@@ -1,7 +1,7 @@
 //! Reading the next slice of time for the follow whose turn it is.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use patchwatch_store::{FollowRow, FollowedHost, FollowedTarget, HostFilter, Span, time_of};
@@ -18,10 +18,12 @@ use crate::promql::{Prometheus, QueryError, Steps};
 use crate::service::{Backlog, Service};
 use crate::{Error, Result};
 
-/// How long a collector that died in a round holds the follow up. It is renewed with each batch.
+/// How long a collector that died in a round holds the follow up. It is renewed while the round runs.
 const LEASE: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(5);
 const SLICE_WINDOWS: i64 = 96;
+/// How far back a host is read again while its stream lags.
+const MISSED_WINDOWS: i64 = 120;
 const HOSTS_A_BATCH: usize = 25;
 const MOST_TARGETS: usize = 20_000;
 /// Samples may arrive this many steps late, as by remote write.
@@ -57,7 +59,12 @@ struct Round<'a> {
 
 pub(crate) async fn follow_next(service: &Service) -> Result<Backlog> {
     let Some(mut row) = service.store.claim_follow(LEASE).await? else { return Ok(Backlog::Empty) };
-    let wait = match advance(service, &mut row).await {
+    let (began, claimed) = (Instant::now(), row.clone());
+    let outcome = tokio::select! {
+        outcome = advance(service, &mut row) => outcome,
+        failure = keep_lease(service, &claimed) => failure,
+    };
+    let wait = match outcome {
         Ok(wait) => {
             row.problem = None;
             wait
@@ -67,7 +74,8 @@ pub(crate) async fn follow_next(service: &Service) -> Result<Backlog> {
                 tracing::warn!("follow {:?} failed, and will keep trying: {problem}", row.name);
             }
             row.problem = Some(problem);
-            RETRY
+            // A server that is slow to fail is probably overloaded.
+            RETRY.max(2 * began.elapsed())
         }
         Err(other) => return Err(other),
     };
@@ -75,9 +83,19 @@ pub(crate) async fn follow_next(service: &Service) -> Result<Backlog> {
     Ok(Backlog::More)
 }
 
+/// Ends only with an error.
+async fn keep_lease(service: &Service, row: &FollowRow) -> Result<Duration> {
+    loop {
+        tokio::time::sleep(LEASE / 3).await;
+        service.store.advance_follow(row, LEASE).await?;
+    }
+}
+
 /// Returns how long it is until the next round.
 async fn advance(service: &Service, row: &mut FollowRow) -> Result<Duration> {
-    let (settings, store) = (Settings::stored(&row.settings)?, &service.store);
+    let store = &service.store;
+    let settings =
+        Settings { last_host_label: row.host_label.clone(), ..Settings::stored(&row.settings)? };
     let (step, known) = (settings.step_ms, store.followed_targets(&row.stream).await?);
     let slice = Slice::after(row.until.timestamp_millis(), step, Utc::now().timestamp_millis());
     if step < MINUTE {
@@ -92,9 +110,9 @@ async fn advance(service: &Service, row: &mut FollowRow) -> Result<Duration> {
         return Ok(Duration::from_millis(200));
     }
     let known = known.iter().map(|target| (&*target.target, target)).collect();
-    Round { service, row, settings: &settings, server: settings.server()?, slice, known }
-        .run()
-        .await?;
+    let round =
+        Round { service, row, settings: &settings, server: settings.server()?, slice, known };
+    row.host_label = round.run().await?.or(settings.last_host_label.clone());
     row.until = time_of(slice.final_until);
     if slice.is_last && row.caught_up_at.is_some() {
         let now = Utc::now().timestamp_millis();
@@ -155,17 +173,18 @@ impl Slice {
 }
 
 impl Round<'_> {
-    async fn run(mut self) -> Result<()> {
+    /// Returns the label that named the hosts, if there were any.
+    async fn run(mut self) -> Result<Option<String>> {
         let Slice { span, .. } = self.slice;
         let (steps, store) = (self.slice.steps(span.from), &self.service.store);
         // A metric that is gone for a while must not make its hosts silent too.
         let around = Span { from: span.from - LOOKBACK.1, ..span };
         if steps.first > steps.last {
-            return Ok(());
+            return Ok(None);
         }
         let Some(found) = latency::find(&mut self.server, self.settings, around, steps).await?
         else {
-            return Ok(());
+            return Ok(None);
         };
         let label = &found.host_label;
         require(
@@ -175,7 +194,7 @@ impl Round<'_> {
             ),
         )?;
         let series = self.server.series(UNAME, around).await?;
-        let machines = Machines::new(&series, label);
+        let machines = Machines::new(&series, label, &found.targets);
         let idle =
             self.known.keys().copied().filter(|target| {
                 !found.targets.contains(*target) && machines.find(target).is_some()
@@ -197,9 +216,8 @@ impl Round<'_> {
                 }
                 read => self.save(&found, (&machines, &hosts), batch, read?).await?,
             }
-            store.advance_follow(self.row, LEASE).await?;
         }
-        Ok(())
+        Ok(Some(label.clone()))
     }
 
     fn until(&self, target: &str) -> Option<i64> {
@@ -218,8 +236,16 @@ impl Round<'_> {
             .map(|target| self.until(target).unwrap_or(span.from))
             .min()
             .unwrap_or(span.from);
+        // A backlog may have been written since, as after an outage of remote write.
+        let has_series =
+            |target: &&str| found.targets.contains(*target) && self.until(target) == Some(earliest);
+        let missed = if batch.iter().any(has_series) {
+            LOOKBACK.1.min(MISSED_WINDOWS * width_ms)
+        } else {
+            0
+        };
         // One window more, in which a host's own measurements may lag its stream.
-        let steps = self.slice.steps((earliest - width_ms).max(span.from));
+        let steps = self.slice.steps((earliest - width_ms).max(span.from - missed));
         let window =
             Window { width_ms, lookback_ms: (span.to - earliest).clamp(LOOKBACK.0, LOOKBACK.1) };
         let ids = Vec::from_iter(batch.iter().filter_map(|target| Some(machines.find(target)?.id)));

@@ -53,6 +53,8 @@ pub(super) struct Settings {
     pub(super) unit_us: f64,
     pub(super) step_ms: i64,
     pub(super) history_ms: i64,
+    /// The label that named the hosts in the round before.
+    pub(super) last_host_label: Option<String>,
 }
 
 pub(super) enum Subject {
@@ -86,8 +88,14 @@ impl NewFollow {
                 .ok_or_else(|| Error::invalid("give unit as s, ms, us or ns"))?,
             None => 1e6,
         };
-        let mut settings =
-            Settings { subject: self.subject()?, given: self, unit_us, step_ms, history_ms };
+        let mut settings = Settings {
+            subject: self.subject()?,
+            given: self,
+            unit_us,
+            step_ms,
+            history_ms,
+            last_host_label: None,
+        };
         if let (Subject::Histogram { timings, .. }, None) =
             (&settings.subject, &settings.given.unit)
         {
@@ -145,6 +153,15 @@ impl Settings {
             Subject::Histogram { timings, .. } => &timings.name,
             Subject::Query { .. } => &self.given.name,
         }
+    }
+
+    /// All that decides what its figures mean. Figures that differ in it cannot continue one stream.
+    pub(super) fn meaning(&self) -> String {
+        let subject = match &self.subject {
+            Subject::Histogram { timings, .. } => timings.text(""),
+            Subject::Query { latency, load } => format!("{latency} {load:?}"),
+        };
+        format!("{subject} {} {:?}", self.unit_us, self.given.host_label)
     }
 
     pub(super) fn server(&self) -> Result<Prometheus> {

@@ -23,7 +23,7 @@ pub struct Follow {
     /// Without any user, password or query.
     url: String,
     histogram: Option<String>,
-    errors: Option<String>,
+    pub errors: Option<String>,
     selector: Option<String>,
     pub(crate) query: Option<String>,
     pub(crate) load_query: Option<String>,

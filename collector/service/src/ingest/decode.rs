@@ -36,6 +36,7 @@ pub(super) fn decode(
     reader: &ReportReader,
     body: Bytes,
     json: bool,
+    only_host: Option<&str>,
     storable: Range<i64>,
 ) -> Result<(Vec<Submission>, Vec<Rejection>), IngestError> {
     let most = limits::BATCH_REPORTS;
@@ -53,7 +54,7 @@ pub(super) fn decode(
     let mut rejected = Vec::new();
 
     for (index, bytes) in (0..).zip(batch.reports) {
-        let valid = reader.read(bytes.into(), json).and_then(|parsed| {
+        let valid = reader.read(bytes.into(), json, only_host).and_then(|parsed| {
             let ParsedReport { mut report, boot_id, uptime_ms } = parsed;
             report.time = clock.place(report.time, uptime_ms.filter(|_| boot_id == batch.boot_id));
             if report.time < storable.start {
@@ -139,7 +140,7 @@ mod tests {
             ReportReader::new(prometheus::IntCounter::new("folded", "-").unwrap()),
         );
         for (json, body) in [(true, json.to_vec()), (false, batch.encode_to_vec())] {
-            let read = |body: Vec<u8>| decode(&reader, body.into(), json, 0..i64::MAX);
+            let read = |body: Vec<u8>| decode(&reader, body.into(), json, None, 0..i64::MAX);
             assert_eq!(read(body.clone()).unwrap().0.len(), 1);
             let spoiled = (0..2000).filter(|_| {
                 let mut body = body.clone();

@@ -87,7 +87,7 @@ impl Ingest {
         let now = Utc::now();
         let oldest = self.service.settings.retention.horizon(Tier::Hours, now);
         let (submissions, rejected) =
-            decode::decode(&self.reader, body, json, oldest..now.timestamp_millis())?;
+            decode::decode(&self.reader, body, json, only_host, oldest..now.timestamp_millis())?;
         let mut hosts = submissions.iter().flat_map(|s| &s.reports).map(|r| &r.description);
         if let Some(allowed) = only_host
             && let Some(host) = hosts.clone().find(|host| host.name != allowed)

@@ -65,7 +65,13 @@ impl ReportReader {
         Self { valid_descriptions: Mutex::default(), streams: KnownStreams::default(), folded }
     }
 
-    pub(super) fn read(&self, bytes: Bytes, json: bool) -> Result<ParsedReport, String> {
+    /// A report that names another host than `only_host` will be refused, and uses none of that one's streams.
+    pub(super) fn read(
+        &self,
+        bytes: Bytes,
+        json: bool,
+        only_host: Option<&str>,
+    ) -> Result<ParsedReport, String> {
         if bytes.len() > limits::REPORT_BYTES {
             let (size, most) = (bytes.len(), limits::REPORT_BYTES);
             return Err(format!("it has {size} bytes; keep a report within {most}"));
@@ -112,6 +118,7 @@ impl ReportReader {
         }
         let mut folded = None;
         if let Some((host, sums)) = report.host.as_ref().zip(report.measurements.as_mut())
+            && only_host.is_none_or(|allowed| allowed == host.name)
             && let Some((stream, count)) = self.streams.fold(&host.name, sums)
         {
             self.folded.inc_by(count);

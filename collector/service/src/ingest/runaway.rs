@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use patchwatch_proto::{Measurements, Stream, limits};
+use patchwatch_proto::{Measurements, Source, Stream, limits};
 use patchwatch_summary::{OTHER_STREAMS, Total};
 
 #[derive(Default)]
@@ -71,7 +71,11 @@ impl Known {
         if self.streams.contains(&hasher.hash_one((name, &stream.tags))) {
             return None;
         }
-        if self.names.len() >= NAMES && !self.names.contains_key(&name) {
+        // An application's names must not crowd out the agent's own few streams.
+        let is_own = matches!(Source::parse(&stream.source), Some(Source::Server | Source::Probe));
+        if self.names.len() >= NAMES + if is_own { SPARE } else { 0 }
+            && !self.names.contains_key(&name)
+        {
             stream.tags.clear();
             return Some(std::mem::replace(&mut stream.name, OTHER_STREAMS.into()));
         }

@@ -180,7 +180,7 @@ pub async fn rollout(
             Some(plan.waves.into_iter().next().map(|wave| wave.hosts).unwrap_or_default());
     }
     let policy = Policy::load(store).await?;
-    let allowed = policy.allowed(&rollout.id, observed.fleet(), &by);
+    let allowed = policy.allowed(&rollout.id, observed.concerned().map(|(host, _)| host), &by);
     let limit = |impact: &Impact| {
         (impact.cohort.clone(), allowed.limit_of(&impact.cohort, &impact.headline()))
     };

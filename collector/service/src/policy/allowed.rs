@@ -49,7 +49,12 @@ impl Policy {
     }
 
     /// With no `by`, cohorts are instance types.
-    pub(crate) fn allowed(&self, rollout: &str, hosts: &[HostRow], by: &[String]) -> Allowed {
+    pub(crate) fn allowed<'a>(
+        &self,
+        rollout: &str,
+        hosts: impl IntoIterator<Item = &'a HostRow>,
+        by: &[String],
+    ) -> Allowed {
         let of = |id: Option<&str>| -> Vec<_> {
             self.0
                 .iter()
@@ -65,7 +70,7 @@ impl Policy {
             allowed.rules.iter().chain(&allowed.accepted).flat_map(|one| one.selector.keys());
         let names: BTreeSet<_> =
             selected.chain(&allowed.by).map(String::as_str).chain([label::ROLE]).collect();
-        for host in hosts.iter().filter(|_| !self.is_empty()) {
+        for host in hosts.into_iter().filter(|_| !self.is_empty()) {
             let relevant = host.labels.iter().filter(|(name, _)| names.contains(name.as_str()));
             let labels: Labels =
                 relevant.map(|(name, value)| (name.clone(), value.clone())).collect();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::{Dataset, Labels, PatchEvent, Series, label};
-use patchwatch_store::{Grain, HostRow, Span, Store, time_of};
+use patchwatch_store::{Grain, HostId, HostRow, Span, Store, time_of};
 use patchwatch_summary::{HostMetric, OTHER_STREAMS, Purpose, StreamKey, StreamMetric};
 
 use super::exposure::{Exposure, LiveCohort};
@@ -25,6 +25,8 @@ pub(super) struct CohortData {
     pub(super) has_more_streams: bool,
     /// When the first sample began, whether it is judged or not.
     pub(super) begin: Option<i64>,
+    /// The hosts that were read, observers too, with how many reports each had by then.
+    pub(super) read: Vec<(HostId, i64)>,
 }
 
 struct Reader<'p, 'a> {
@@ -103,6 +105,7 @@ async fn read_planned(
         tokio::task::yield_now().await;
     }
     let mut data = reader.data;
+    data.read = reporters.iter().map(|host| (host.id, host.reports)).collect();
     data.judged.series.retain(|series| !series.points.is_empty());
     drop_mixed_blocks(&mut data.judged.series, &events, plan.judged().width_ms);
     data.judged.events = events;

@@ -47,9 +47,7 @@ async fn is_stale(service: &Service, rollout: &RolloutRow) -> Result<bool> {
     if rollout.judge_due <= Utc::now() {
         return Ok(true);
     }
-    let judgement = Judgement::of(rollout);
-    let ids: Vec<_> = judgement.read.iter().map(|(host, _)| *host).collect();
-    Ok(!Lag::of(&judgement, &service.store.hosts_by_id(&ids).await?).backlogged.is_empty())
+    Ok(!Lag::read(&service.store, &Judgement::of(rollout)).await?.backlogged.is_empty())
 }
 
 /// Judges with cohorts formed by other labels, and stores nothing.

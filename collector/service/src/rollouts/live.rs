@@ -38,7 +38,7 @@ pub(super) async fn judge<'a>(
     options: &Options,
     earlier: Option<&Impact>,
 ) -> Result<LiveVerdict<'a>> {
-    let (plan, CohortData { judged, vitals, has_more_streams, begin }) =
+    let (plan, CohortData { judged, vitals, has_more_streams, begin, read }) =
         cohort_data::read(service, exposure, &cohort, &options.by).await?;
     let (restarts, lossy) =
         incidents::read(&service.store, exposure, &cohort, plan.span.from).await?;
@@ -119,7 +119,7 @@ pub(super) async fn judge<'a>(
         basis: Basis { impact, hosts, sample, events, span: plan.span, roles },
         health: Health { cohort: cohort.labels, ..health },
         recency,
-        read: plan.hosts.iter().map(|host| (host.id, host.reports)).collect(),
+        read,
         good_for: Duration::from_millis(rest.unsigned_abs()),
     })
 }

@@ -24,12 +24,12 @@ pub(crate) struct AttributedStep {
 impl AttributedStep {
     /// Whether the cost that is allowed for its rollout covers it.
     pub(crate) fn is_within(&self, allowed: &dyn AllowedCost) -> bool {
-        let (step, payer) = (&self.row.step, Payer::Host(&self.row.host));
-        let limit = match step.metric == CPU_BUSY {
-            true => allowed.accepted_pct(payer),
-            false => allowed.limit_pct(payer, Some(step.before)),
-        };
-        step.after <= step.before * (1.0 + limit / 100.0)
+        let (step, host) = (&self.row.step, &self.row.host);
+        if step.metric == CPU_BUSY {
+            return step.after <= step.before || allowed.accepts_cpu(host, step.before, step.after);
+        }
+        step.after
+            <= step.before * (1.0 + allowed.limit_pct(Payer::Host(host), Some(step.before)) / 100.0)
     }
 }
 

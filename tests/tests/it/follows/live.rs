@@ -179,3 +179,46 @@ fn native_histograms_late_samples_and_a_declared_query_are_followed() {
     assert_eq!((&found["mean_us"], found["p50_us"].is_null()), (&2500.0.into(), true));
     collector.cli(&["follow", "remove", "statements"]).ends(2, "declared in --config");
 }
+
+#[test]
+fn failures_are_not_timed_a_backlog_is_read_and_a_corrected_follow_starts_a_stream_of_its_own() {
+    let Some(server) = Prometheus::start("", "", &[]) else { return };
+    let start = now() / 5000 * 5000 - 298_000;
+    // Each five seconds bring 10 requests of 3 ms, and 4 that fail at once.
+    let write = |steps: std::ops::Range<i64>| {
+        let mut all = Vec::new();
+        for (part, error, each) in [
+            ("count", "", 10.0),
+            ("sum", "", 0.03),
+            ("count", "refused", 4.0),
+            ("sum", "refused", 0.0),
+        ] {
+            let labels = [("error_type", error), ("host", "db-1")];
+            let mut series =
+                Written::new(&format!("{METRIC}_{part}"), &labels[usize::from(error.is_empty())..]);
+            series.samples.extend(
+                steps
+                    .clone()
+                    .map(|step| Sample { value: each * step as f64, time: start + 5000 * step }),
+            );
+            all.push(series);
+        }
+        server.write(all);
+    };
+    write(0..11);
+    let database = Database::new();
+    let (collector, flags) =
+        (Collector::start(&database), ["--histogram", METRIC, "--step", "5s", "--history", "10m"]);
+    add(&collector, &server, "app", &flags).ok();
+    write(11..41);
+    until("the backlog is in", || total(&collector, "db-1", METRIC)["count"] == 400);
+    let found = total(&collector, "db-1", METRIC);
+    assert_eq!(found["errors"], 160);
+    assert_near(&found["mean_us"], 3000.0, 0.01);
+
+    collector.cli(&["follow", "remove", "app"]).ok();
+    add(&collector, &server, "app", &[&flags[..], &["--unit", "ms"]].concat()).ok();
+    let streams = collector.items("hosts/db-1/latency");
+    assert_eq!((streams.len(), &streams[1]["tags"]["follow"]), (2, &"app".into()));
+    assert_near(&streams[1]["mean_us"], 3.0, 0.01);
+}

@@ -8,8 +8,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{GateAnswer, GateQuery, PATIENCE, answer};
 use crate::error::require;
+use crate::rollouts::decisions::restore_if_spread;
 use crate::rollouts::exposure::WATCHED_FOR;
-use crate::rollouts::judge::{ever_judged, find};
+use crate::rollouts::judge::{current, ever_judged, find};
 use crate::rollouts::judgement::Judgement;
 use crate::{Result, Service};
 
@@ -78,7 +79,11 @@ pub(super) async fn ask(
         .into_iter()
         .filter(|_| query.all)
     {
-        let row = ever_judged(&service, row).await?;
+        let mut row = ever_judged(&service, row).await?;
+        if row.dismissed.is_some() {
+            restore_if_spread(&service.store, &current(&service, row.clone()).await?).await?;
+            row = find(&service, &row.id).await?;
+        }
         let judgement = Judgement::of(&row);
         // One with news that is not yet judged may have just resumed.
         let is_going = judgement.is_in_progress(&row)

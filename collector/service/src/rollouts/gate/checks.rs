@@ -50,7 +50,7 @@ pub(super) async fn decide(
     let (exposure, policy, mut list) =
         (Exposure::load(store, rollout).await?, Policy::load(store).await?, Checklist::default());
     let allowed = policy
-        .allowed(&rollout.id, &exposure.hosts, &question.by)
+        .allowed(&rollout.id, exposure.concerned(), &question.by)
         .overridden(question.max_change_pct);
     let limits = Limits { cost: &allowed, max_silent_pct: question.max_silent_pct };
     list.check_latency(&judgement.impacts, &allowed);
@@ -188,6 +188,17 @@ async fn check_follows(
                 CheckName::Freshness,
                 Decision::Unknown,
                 format!("follow {}: {problem}", follow.name),
+            );
+        }
+        if follow.errors.is_none() {
+            let seen = if follow.query.is_some() {
+                "no failure is"
+            } else {
+                "only failures with an error_type label are"
+            };
+            list.untested(
+                CheckName::Failures,
+                format!("follow {} has no counter of errors, so {seen} counted", follow.name),
             );
         }
         if follow.query.is_some() && follow.load_query.is_none() {

@@ -1,11 +1,11 @@
 //! Whether a rollout may continue.
 //!
-//! Each question has the rollout judged afresh, with database connections and a turn at the
-//! analysis that no view or job shares.
+//! It has database connections and a turn at the analysis that no view or job shares.
 
 mod campaign;
 mod checks;
 mod coverage;
+mod fresh;
 mod hosts;
 mod question;
 mod standing;
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use patchwatch_analysis::{Check, Decision, Gate, Limits};
-use patchwatch_store::{RolloutRow, Store, Time};
+use patchwatch_store::{RolloutRow, Store};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
@@ -26,18 +26,15 @@ use self::checks::{Decided, decide};
 use self::question::Question;
 pub use self::standing::Standing;
 pub(crate) use self::standing::{fresh_standing, standing};
-use super::judge::{find, judged, rejudge};
-use super::judgement::{Judgement, is_watched};
+use super::judge::{find, judged};
+use super::judgement::Judgement;
 use crate::error::require;
 use crate::policy::check_limit;
-use crate::{Result, Service, labels, patches, with_deadline};
+use crate::{Result, Service, labels, patches};
 
 /// How long a question waits for hosts' changes to be examined, and then for its judgement. Together
 /// they stay well under the minute after which clients give up.
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(25));
-
-/// Past this its connection is taken for dead, and the next question may try again.
-const LONGEST_JUDGEMENT: Duration = Duration::from_secs(120);
 
 #[derive(Serialize, ToSchema)]
 pub struct GateAnswer {
@@ -140,9 +137,11 @@ async fn answer(
     deadline: Instant,
 ) -> Result<GateAnswer> {
     let (row, judgement) = if question.by.is_empty() {
-        let fresh =
-            tokio::time::timeout_at(deadline, judged_since(service, &stored, question.asked_at))
-                .await;
+        let fresh = tokio::time::timeout_at(
+            deadline,
+            fresh::for_question(service, &stored, question.asked_at),
+        )
+        .await;
         let row = fresh.unwrap_or(Ok(stored))?;
         let judgement = Judgement::of(&row);
         (row, judgement)
@@ -190,25 +189,4 @@ async fn examine_all(store: &Store) -> Result<bool> {
         }
     };
     tokio::time::timeout(PATIENCE.0, all).await.unwrap_or(Ok(false))
-}
-
-/// The rollout with a judgement that began after `time`. Questions that wait together share one.
-async fn judged_since(
-    service: &Service,
-    rollout: &RolloutRow,
-    time: Option<Time>,
-) -> Result<RolloutRow> {
-    let turn = service.analysis_turn().await?;
-    let rollout = find(service, &rollout.id).await?;
-    let is_recent = !is_watched(&rollout) || Judgement::of(&rollout).began_at >= time;
-    if is_recent && rollout.judged_revision == rollout.revision {
-        return Ok(rollout);
-    }
-    // A task of its own, so that a judgement which outlasts this question serves the next.
-    let service = service.clone();
-    tokio::spawn(async move {
-        let _turn = turn;
-        with_deadline(LONGEST_JUDGEMENT, rejudge(&service, rollout)).await
-    })
-    .await?
 }
