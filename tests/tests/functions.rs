@@ -67,7 +67,7 @@ fn check(port: u16, mut restart: impl FnMut(bool) -> Process) {
     });
 
     let costs = |rollout: &str| {
-        collector.get(&format!("rollouts/{rollout}"))["explanations"][0]["functions"].take()
+        collector.get(&format!("rollouts/{rollout}"))["explanations"][0]["functions"].clone()
     };
     let first = eventually("a function is named", || costs("seccomp")["functions"].get(0).cloned());
     let (named_us, measured_us) = (first["added_us"].as_f64().unwrap(), slowed_us - plain_us);

@@ -93,7 +93,7 @@ impl From<IngestError> for Problem {
             }
             IngestError::Overloaded => (StatusCode::TOO_MANY_REQUESTS, Some(RETRY_SOON)),
             IngestError::NameInUse(wait) => (StatusCode::TOO_MANY_REQUESTS, Some(wait)),
-            IngestError::Database(_) => (StatusCode::SERVICE_UNAVAILABLE, Some(RETRY_SOON)),
+            IngestError::Database(..) => (StatusCode::SERVICE_UNAVAILABLE, Some(RETRY_SOON)),
         };
         Self { retry_after: wait, ..Self::new(status, error.to_string()) }
     }

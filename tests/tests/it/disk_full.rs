@@ -85,7 +85,7 @@ fn a_database_with_a_full_disk_acknowledges_nothing_that_it_loses() {
             .extend(chunk.iter().map(|report| report.sequence).filter(|_| reply.status == 200));
         (reply.status != 200).then_some(reply)
     });
-    refusal.unwrap().is_problem(503, "send them again later");
+    refusal.unwrap().is_problem(503, "give Postgres more disk");
     database.kill();
     disk.free();
     database.start();

@@ -28,7 +28,7 @@ fn files_hold_what_the_routes_do_and_no_formula() {
         page
     };
 
-    collector.get("rollouts");
+    patchwatch_tests::until("the patch is seen", || !collector.items("rollouts").is_empty());
     assert!(text("hosts.csv").contains(&format!("\ndb-1,'=1+1,reporting,false,{NEW_KERNEL},")));
     let series = text("hosts/db-1/series.csv?metric=latency_mean");
     assert_eq!(series.matches(",db-1,latency_mean,\"'@get, all\",statsd,,,us,10,").count(), 240);

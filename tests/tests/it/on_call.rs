@@ -29,6 +29,7 @@ fn an_alerts_link_leads_to_the_hurt_cohort_where_its_cost_is_accepted() {
     collector.cli(&["gate"]).ends(1, "fail");
 
     browser.open(fired["url"].as_str().unwrap());
+    assert!(browser.console_warnings().concat().contains("401"));
     browser.fill(
         "[name=token]",
         collector.cli(&["token", "create", "on call", "--scope", "admin"]).ok(),

@@ -134,7 +134,7 @@ fn a_large_type_is_counted_whole_and_its_hosts_are_ranked_and_filtered() {
         }
         let mut reports = host.reports(start, start + 2 * MINUTE);
         if number >= 147 {
-            host.install(NEW_KERNEL, 200.0 + number as f64);
+            host.install(NEW_KERNEL, 400.0 + number as f64);
         }
         reports.extend(host.reports(start + 2 * MINUTE, start + 8 * MINUTE));
         host.send(&collector, &reports);

@@ -22,6 +22,12 @@ pub enum IngestError {
     NameInUse(Duration),
     #[error("the collector holds its most hosts, {0}; retire some, or raise its --max-hosts")]
     TooManyHosts(i64),
-    #[error("the reports could not be committed ({0}); send them again later")]
-    Database(String),
+    #[error("the reports could not be committed ({0}); {1}")]
+    Database(String, &'static str),
+}
+
+impl From<&patchwatch_store::Error> for IngestError {
+    fn from(error: &patchwatch_store::Error) -> Self {
+        Self::Database(error.to_string(), error.remedy().unwrap_or("send them again later"))
+    }
 }

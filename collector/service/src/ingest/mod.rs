@@ -63,7 +63,7 @@ impl Ingest {
     /// Succeeds if a report would be committed now. It takes the very way that one does.
     pub async fn check(&self) -> Result<(), IngestError> {
         let late =
-            IngestError::Database(format!("the database gave no answer in {READY_WITHIN:?}"));
+            IngestError::from(&patchwatch_store::Error::Timeout(READY_WITHIN));
         tokio::time::timeout(READY_WITHIN, self.fresh.writer.check()).await.unwrap_or(Err(late))
     }
 
@@ -150,7 +150,7 @@ impl Ingest {
             Ok(Admission::Full) => {
                 Err(self.refuse("too_many_hosts", IngestError::TooManyHosts(most)))
             }
-            Err(error) => Err(IngestError::Database(error.to_string())),
+            Err(error) => Err((&error).into()),
         }
     }
 

@@ -114,9 +114,9 @@ async fn run(
                     tracing::warn!("{} requests were not committed: {error}", group.len());
                     let error = match error.is_about_data() {
                         true => IngestError::Malformed(error.to_string()),
-                        false => IngestError::Database(error.to_string()),
+                        false => (&error).into(),
                     };
-                    if matches!(error, IngestError::Database(_)) {
+                    if matches!(error, IngestError::Database(..)) {
                         note(Some(error.clone()));
                     }
                     answer(group, std::iter::repeat(Err(error)));
