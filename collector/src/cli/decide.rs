@@ -97,7 +97,16 @@ pub(super) async fn policy(args: PolicyArgs) -> anyhow::Result<()> {
             let new = NewRule { selector: selector(pairs)?, max_change_pct: max_change, floor_us };
             let rule: Allowance =
                 client.call(client.request(Method::POST, &["policy"]).json(&new)).await?;
-            print(&inert(&format!("Rule {} allows {}.", rule.id, rule.in_words())))
+            // A rule may well come before its hosts, so this is no error.
+            let labels =
+                new.selector.iter().map(|(name, value)| ("label", format!("{name}={value}")));
+            let query = Vec::from_iter(labels.chain([("limit", "1".into())]));
+            let hosts: serde_json::Value =
+                client.call(client.request(Method::GET, &["hosts"]).query(&query)).await?;
+            let is_idle = !new.selector.is_empty() && hosts["items"][0].is_null();
+            let doubt =
+                if is_idle { " No host has those labels yet; check their spelling." } else { "" };
+            print(&inert(&format!("Rule {} allows {}.{doubt}", rule.id, rule.in_words())))
         }
         PolicyAction::List { json: true } => {
             print_json(&client.list::<Allowance>(&["policy"]).await?)

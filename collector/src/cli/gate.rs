@@ -101,7 +101,8 @@ async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
     };
     let request = match &ids[..] {
         [] if !args.all => {
-            let reasons = ["no rollout is in progress"];
+            let reasons =
+                ["no rollout is in progress; `patchwatch rollouts` lists past and simulated ones"];
             return Ok(
                 json!({"rollout": null, "decision": Decision::Unknown, "reasons": reasons, "checks": []}),
             );

@@ -321,3 +321,10 @@ fn costs_compound_over_rollouts_in_percent_hosts_and_money() {
     collector.cli(&["dismiss", "6.1.0-48", "--reason", "a trial"]).ok();
     assert_near(&total(collector.get("history"))["cost_pct"], 10.0, 1.0);
 }
+
+#[test]
+fn a_rule_that_matches_no_host_is_stored_with_a_warning() {
+    let database = Database::new();
+    let set = ["policy", "set", "--max-change", "1", "--where", "rol=replica"];
+    Collector::start(&database).cli(&set).ends(0, "check their spelling");
+}

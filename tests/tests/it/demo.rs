@@ -35,6 +35,11 @@ fn the_five_scenarios_get_their_verdicts_and_stay_apart_from_real_hosts() {
         clusters["forecast"]
     );
     collector.cli(&["report", "4.17.3-simulated"]).ends(0, "As replica: no change");
+    // Only the few patched primaries of its 18 hosts pay.
+    let totals = collector.cli(&["rollouts", "--json"]).json()["instance_types"].take();
+    let own =
+        totals.as_array().unwrap().iter().find(|one| one["instance_type"] == "sim-r5.2xlarge");
+    assert_near(&own.unwrap()["cost_pct"], 6.0, 2.5);
 
     let coverage = collector.get("coverage?label=simulated=true");
     assert_eq!(coverage["silent"]["names"], json!(["sim-waiting-02"]));

@@ -12,7 +12,7 @@ use crate::assert_near;
 const MARKUP: &str = "<script>audit_filter";
 
 /// A minute of 120,000 requests, in which `audit` samples are spent below an audit rule.
-fn profile(audit: u64) -> Profile {
+pub(crate) fn profile(audit: u64) -> Profile {
     let mut sums = ProfileSums::default();
     sums.add_time(60_000, Some(Count::exact(120_000, 60_000)));
     sums.add_user(600);

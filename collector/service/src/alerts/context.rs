@@ -68,7 +68,7 @@ fn next_step(finding: &Finding, gate: Option<&Standing>) -> String {
         (AlertKind::Failures, _) => format!("{hold} Take {host} out of service or roll it back, and read its database's log."),
         (AlertKind::CrashLoop, _) => format!("{hold} Roll {host} back, and read its kernel log from the last boot."),
         (_, Some(Decision::Pass)) => "The cost is within the limit, so the rollout may go on. Check the capacity that it needs.".into(),
-        (_, Some(Decision::Fail)) => format!("{hold} Read why it costs, and then roll back or run `patchwatch accept {rollout}`."),
+        (_, Some(Decision::Fail)) => format!("{hold} Read why it costs, and then roll back or run `patchwatch accept {rollout} --up-to PCT --reason WHY`."),
         _ => format!("{hold} Wait for the gate to decide, or roll {host} back if clients suffer."),
     }
 }

@@ -62,8 +62,7 @@ impl Ingest {
 
     /// Succeeds if a report would be committed now. It takes the very way that one does.
     pub async fn check(&self) -> Result<(), IngestError> {
-        let late =
-            IngestError::from(&patchwatch_store::Error::Timeout(READY_WITHIN));
+        let late = IngestError::from(&patchwatch_store::Error::Timeout(READY_WITHIN));
         tokio::time::timeout(READY_WITHIN, self.fresh.writer.check()).await.unwrap_or(Err(late))
     }
 

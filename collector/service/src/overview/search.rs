@@ -208,12 +208,15 @@ async fn vitals(service: &Service, hosts: &[HostRow]) -> Result<BTreeMap<HostId,
         .iter()
         .filter(|row| row.dismissed.is_none())
     {
-        let parts = Judgement::of(rollout).impacts.into_iter().flat_map(|impact| impact.breakdown);
-        changes.extend(
-            parts
-                .filter(|part| part.kind == PartKind::Host)
-                .filter_map(|part| Some((part.name, part.change_pct?))),
-        );
+        let in_force = Judgement::of(rollout).impacts.into_iter().filter(|one| one.ended.is_none());
+        let parts =
+            in_force.flat_map(|impact| impact.breakdown).filter(|part| part.kind == PartKind::Host);
+        for (host, pct) in
+            BTreeMap::from_iter(parts.filter_map(|part| Some((part.name, part.change_pct?))))
+        {
+            let total = changes.entry(host).or_insert(0.0);
+            *total = crate::rollouts::compound(*total, pct);
+        }
     }
     let of = |host: &HostRow| {
         let [latency_us, cpu_pct] =

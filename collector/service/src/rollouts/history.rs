@@ -167,6 +167,11 @@ pub(crate) async fn line(
     })
 }
 
+/// One change in percent on top of another.
+pub(crate) fn compound(total: f64, more: f64) -> f64 {
+    total + more + total * more / 100.0
+}
+
 impl CumulativeCost {
     /// A change counts only if it is proven, and only for the share of the hosts that have the patch.
     fn add(&mut self, rollout: &RolloutRow, impact: &Impact, progress: Progress) {
@@ -179,12 +184,20 @@ impl CumulativeCost {
             Verdict::NoChange => Some(0.0),
             Verdict::Inconclusive | Verdict::InsufficientData => None,
         };
-        let compound = |total: f64, more: f64| total + more + total * more / 100.0;
-        let cost = proven(&impact.headline());
-        let is_cpu = |part: &&Part| {
-            part.kind == PartKind::Metric && part.metric == CPU_BUSY && part.role == impact.role
+        // The hosts in other roles than the headline's pay what those roles do.
+        let in_role = impact.breakdown.iter().filter(|part| part.kind == PartKind::Host).count();
+        let own_share = (in_role as f64 / impact.patched_hosts.len().max(1) as f64).min(1.0);
+        let over_roles = |lead: Option<f64>, is_line: &dyn Fn(&Part) -> bool| {
+            let others =
+                impact.breakdown.iter().filter(|part| is_line(part) && part.role != impact.role);
+            let others = Vec::from_iter(others.map(|part| proven(part).unwrap_or(0.0)));
+            let rest = others.iter().sum::<f64>() / others.len() as f64;
+            lead.map(|lead| if others.is_empty() { lead } else { rest + own_share * (lead - rest) })
         };
-        let cpu = impact.breakdown.iter().find(is_cpu).and_then(proven);
+        let cost = over_roles(proven(&impact.headline()), &|part| part.kind == PartKind::Role);
+        let is_cpu = |part: &Part| part.kind == PartKind::Metric && part.metric == CPU_BUSY;
+        let cpu = impact.breakdown.iter().find(|part| is_cpu(part) && part.role == impact.role);
+        let cpu = over_roles(cpu.and_then(proven), &is_cpu);
         self.undecided.extend(cost.is_none().then(|| rollout.id.clone()));
         self.cost_pct = compound(self.cost_pct, cost.unwrap_or(0.0));
         self.cpu_pct = cpu.map(|cpu| compound(self.cpu_pct.unwrap_or(0.0), cpu)).or(self.cpu_pct);

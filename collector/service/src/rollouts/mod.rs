@@ -30,6 +30,7 @@ pub use self::gate::{
     CampaignAnswer, CampaignQuery, CohortLimit, GateAnswer, GateQuery, Standing, campaign, gate,
 };
 pub(crate) use self::gate::{fresh_standing, standing, stored_gate};
+pub(crate) use self::history::compound;
 pub(crate) use self::history::line;
 pub use self::history::{CostStep, CumulativeCost, History, HistoryQuery, RolloutLine, history};
 pub(crate) use self::judge::{current, judge_next, judged, rejudge};

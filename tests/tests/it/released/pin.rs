@@ -4,7 +4,8 @@ use std::path::Path;
 use std::process::Command;
 
 use patchwatch_proto::{
-    Canaries, Count, Database as Watched, Disk, Network, Pressure, Report, SyscallClasses, Syscalls,
+    Buckets, Canaries, Count, Database as Watched, Disk, Network, Pressure, Report, SyscallClasses,
+    Syscalls,
 };
 use patchwatch_tests::agent::Agent;
 use patchwatch_tests::collector::{Collector, run};
@@ -22,8 +23,16 @@ pub(super) const BATCH_REPORTS: i64 = 3;
 pub(super) const SPOOL_HOST: &str = "spooled";
 
 /// Fields that change with the clock, or that a later release may correct.
-const UNSTABLE_FIELDS: [&str; 5] =
-    ["silent", "warnings", "silenced_until", "updated_at", "step_seconds"];
+const UNSTABLE_FIELDS: [&str; 8] = [
+    "silent",
+    "warnings",
+    "silenced_until",
+    "updated_at",
+    "step_seconds",
+    "gate",
+    "next_step",
+    "text",
+];
 
 #[test]
 #[ignore = "run it once for a release that changes a format; docs/architecture.md says how"]
@@ -50,8 +59,16 @@ fn this_release() {
     fill(&collector, &database, start);
     let token = collector.cli(&["token", "create", "fixture", "--scope", "read"]);
     std::fs::write(folder.join("read-token.txt"), token.ok()).unwrap();
-    let lists = ["hosts", "hosts/db-0/events", "tokens", "webhooks", "webhooks/1/deliveries"]
-        .map(String::from);
+    let lists = [
+        "hosts",
+        "hosts/db-0/events",
+        "tokens",
+        "webhooks",
+        "webhooks/1/deliveries",
+        "policy",
+        "rollouts/declared/timeline",
+    ]
+    .map(String::from);
     let ranges = [
         "hosts/db-0/latency",
         "hosts/db-0/cpus",
@@ -75,8 +92,11 @@ fn with_every_field(mut report: Report) -> Report {
     sums.syscalls = Some(Syscalls { total: count(36_000), classes });
     sums.streams[0].source = "server".into();
     (sums.streams[0].errors, sums.streams[0].timeouts) = (3, 4);
+    (sums.streams[0].set_aside, sums.oom_kills) = (Some(5), Some(1));
+    sums.streams[0].buckets =
+        Some(Buckets { ratio: 1.25, lowest_us: Some(1.0), highest_us: Some(1e7) });
     sums.databases = vec![Watched {
-        restarts: None,
+        restarts: Some(1),
         name: "query".into(),
         cpu_us: count(900_000),
         requests: count(20_000),
@@ -103,7 +123,7 @@ fn with_every_field(mut report: Report) -> Report {
         [90.0, 1200.0, 2400.0, 100.0].map(Some);
     sums.canaries = Some(Canaries { syscall_ns, vm_exit_ns, context_switch_ns, arithmetic_ns });
     (sums.cpus[0].network_softirqs, sums.cpus[0].busiest_second_pct) = (Some(500), Some(77));
-    report
+    Report { profile: Some(crate::profiles::profile(20)), ..report }
 }
 
 /// Something in every tier, and a rollout with its steps, its alert and its delivery.
@@ -127,6 +147,11 @@ fn fill(collector: &Collector, database: &Database, start: i64) {
     let series = json!({"labels": {"host": "bench"}, "metric": "runtime", "points": (0..20).map(point).collect::<Vec<_>>()});
     collector.post("imports", json!({"series": [series]}));
     collector.cli(&["mark", "declared", "--at", "2017-06-01"]).ok();
+    collector
+        .cli(&["policy", "set", "--max-change", "4", "--floor-us", "20", "--where", "role=replica"])
+        .ok();
+    collector.cli(&["accept", "declared", "--up-to", "9", "--reason", "It is exploited"]).ok();
+    collector.cli(&["note", "declared", "Asked the vendor"]).ok();
     database.sql("UPDATE rollouts SET revision = revision + 1");
     collector.get(&format!("rollouts/{NEW_KERNEL}"));
     receiver.wait_for("an alert", |_| true);

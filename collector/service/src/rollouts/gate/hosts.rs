@@ -66,7 +66,7 @@ pub(super) fn check(
             let (what, remedy) = match state {
                 State::Silent => (
                     format!("or vanished hosts{kind} have gone silent"),
-                    "bring them back, or retire those that were removed",
+                    "the patch may have kept them from booting, so bring them back, or retire those that were removed",
                 ),
                 State::Untimed => {
                     ("hosts no longer time their requests".into(), "check that they still serve")

@@ -29,12 +29,12 @@ pub(crate) fn page(History { rollouts, instance_types }: &History, view: &View) 
             }
         }
         div.actions { (forms::mark(view, "")) }
-        @if !instance_types.is_empty() { (costs(instance_types)) }
         section.card {
             h2 { "Each rollout" }
             @if listed.is_empty() { (widgets::empty("No rollout began in this time.")) } @else { (table(listed)) }
             (pager)
         }
+        @if !instance_types.is_empty() { (costs(instance_types)) }
     };
     HtmlPage { title: "Rollouts".into(), body }
 }
@@ -84,20 +84,19 @@ fn stairs(all: &[CumulativeCost], title: &str, total: fn(&CostStep) -> Option<f6
             kind.steps.iter().filter_map(|step| Some((step.time.timestamp_millis(), total(step)?))),
         )
     };
-    let mut lines = Vec::from_iter(
-        all.iter()
-            .map(|kind| (kind, points(kind)))
-            .filter(|(_, points)| points.iter().any(|point| point.1 != 0.0)),
-    );
-    lines.sort_by(|a, b| b.1[b.1.len() - 1].1.total_cmp(&a.1[a.1.len() - 1].1));
+    // Both charts take the types in one order, so that each keeps its colour.
+    let mut kinds = Vec::from_iter(all.iter().filter(|kind| !kind.steps.is_empty()));
+    kinds.sort_by(|a, b| b.cost_pct.total_cmp(&a.cost_pct));
+    let mut lines = Vec::from_iter(kinds.iter().map(|kind| (*kind, points(kind))).zip(PENS));
+    lines.retain(|((_, points), _)| points.iter().any(|point| point.1 != 0.0));
     let to = Utc::now().timestamp_millis();
-    let first = lines.iter().map(|(_, points)| points[0].0).min().unwrap_or(to);
+    let first = lines.iter().map(|((_, points), _)| points[0].0).min().unwrap_or(to);
     let span = Span { from: first - (to - first) / 12, to };
     let mut chart = Chart::new(
         json!({"type": "date", "hoverformat": "%b %-d %Y %H:%M UTC"}),
         json!({"ticksuffix": "%", "hoverformat": "+.1f", "rangemode": "tozero", "fixedrange": true}),
     );
-    for ((kind, points), pen) in lines.iter().zip(PENS) {
+    for ((kind, points), pen) in &lines {
         let whole = [(span.from, 0.0)]
             .into_iter()
             .chain(points.iter().copied())
@@ -109,8 +108,8 @@ fn stairs(all: &[CumulativeCost], title: &str, total: fn(&CostStep) -> Option<f6
             "line": {"color": pen.colour, "dash": pen.dash, "shape": "hv", "width": 1.5},
         }));
     }
-    let cut = if lines.len() > PENS.len() {
-        format!(" The {} dearest types of {}.", PENS.len(), lines.len())
+    let cut = if kinds.len() > PENS.len() {
+        format!(" The {} dearest types of {}.", PENS.len(), kinds.len())
     } else {
         String::new()
     };

@@ -49,13 +49,13 @@ pub(super) fn table(HostTable { listed, window, offered, .. }: &HostTable, view:
         @if listed.is_empty() { (widgets::empty(&why_none(view, offered))) } @else {
             div.scroll { table {
                 thead { tr {
-                    th { (ranked("Host", "")) } th.wide { "Instance type" } th { "State" } th { "Kernel" }
+                    th { (ranked("Host", "")) } th.wide { "Instance type" } th { "State" } th.wide { "Kernel" }
                     th.number { (ranked("Latency", "latency")) } th.number { (ranked("CPU", "cpu")) } th.number { (ranked("Change", "change")) }
-                    th { "Exposed to" }
+                    th.wide { "Exposed to" }
                 } }
                 @for (host, vitals) in listed { (row(host, vitals)) }
             } }
-            p.note { "Latency and CPU are means of the last 15 minutes. Change is the host's own in its latest rollout, if it is among those judged." }
+            p.note { "Latency and CPU are means of the last 15 minutes. Change is the host's own over the rollouts of the last 14 days that judged it, compounded." }
         }
         (widgets::pager(view, *window))
     }
@@ -93,12 +93,12 @@ fn row(host: &HostStatus, vitals: &Vitals) -> Markup {
             td.wide {
                 @if let Some(kind) = &host.instance_type { a href=(instance_type_url(kind, is_simulated)) { (kind) } } @else { (NONE) }
             }
-            td.time { (widgets::host_state(host.state)) span.note { " " (words::ago(host.last_seen)) } }
-            td.time { (host.kernel.as_deref().unwrap_or(NONE)) }
+            td.time { (widgets::host_state(host.state)) span.note.wide { " " (words::ago(host.last_seen)) } }
+            td.time.wide { (host.kernel.as_deref().unwrap_or(NONE)) }
             td.number { (vitals.latency_us.map_or(NONE.into(), |us| words::amount(us, Some("us")))) }
             td.number { (vitals.cpu_pct.map_or(NONE.into(), |pct| format!("{pct:.0}%"))) }
             td.number { (vitals.change_pct.map_or(NONE.into(), words::percent)) }
-            td.quiet title=(exposed.join(", ")) {
+            td.quiet.wide title=(exposed.join(", ")) {
                 @if host.mitigations.is_empty() { "not reported" } @else if exposed.is_empty() && unknown.is_empty() { "nothing" }
                 (brief(&exposed))
                 @if !unknown.is_empty() { @if !exposed.is_empty() { "; " } "unknown: " (brief(&unknown)) }

@@ -169,7 +169,7 @@ fn checks(some: &[&Check]) -> Markup {
                     tr.(verdicts::decision(check.decision).0) {
                         th scope="row" { (check.name) }
                         td.outcome { (words::decision(check.decision)) }
-                        td.sentence { (check.reason) }
+                        td.reason { (check.reason) }
                     }
                 }
             } }
