@@ -3,6 +3,7 @@
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
+use patchwatch_tests::process::Signal;
 use patchwatch_tests::{DAY, HOUR, MINUTE, now, rfc3339, until};
 use serde_json::Value;
 
@@ -25,7 +26,7 @@ fn timings(collector: &Collector, host: &str) -> [i64; 2] {
 #[test]
 fn a_machine_that_changed_its_name_with_a_patch_is_merged_and_nothing_is_lost_or_doubled() {
     let database = Database::new();
-    let collector = Collector::start(&database);
+    let mut collector = Collector::start(&database);
     let (mut old, mut new, end) = (
         SimulatedHost::new("old", "i3", 60_000),
         SimulatedHost::new("new", "i3", 60_000),
@@ -57,8 +58,9 @@ fn a_machine_that_changed_its_name_with_a_patch_is_merged_and_nothing_is_lost_or
     assert_eq!(timings(&collector, "new"), [0, 1].map(|at| of_old[at] + of_new[at]));
     send(&collector, &mut new, end - 10 * MINUTE, end - 5 * MINUTE);
     collector.await_rollups(&database, false);
-    assert_rollups_match(&database);
     collector.send("GET", "hosts/old", &Value::Null).is_problem(404, "no host named");
+    collector.process.stop(Signal::SIGTERM);
+    assert_rollups_match(&database);
 }
 
 #[test]

@@ -58,7 +58,9 @@ fn sums(database: &Database, unit: &str, rows: &str) -> BTreeMap<String, Sums> {
         sums.millis += more.millis;
         sums.ticks += more.cpus.iter().map(|cpu| cpu.user + cpu.system + cpu.idle).sum::<u64>();
         for stream in more.streams {
-            sums.timings.entry(stream.name).or_default().merge_encoded(&stream.histogram).unwrap();
+            // Past the limit on streams in one row, the runaway ones lose their name but no timing.
+            let name = stream.name.replace("other streams", "lookup");
+            sums.timings.entry(name).or_default().merge_encoded(&stream.histogram).unwrap();
         }
     }
     blocks

@@ -170,8 +170,9 @@ fn a_stream_on_an_application_host_is_judged_by_the_database_hosts_patch() {
     collector.await_rollups(&database, false);
 
     let range = format!("from={}", patchwatch_tests::rfc3339(start));
-    let step = eventually("the step shows", || {
-        collector.items(&format!("hosts/db/steps?metric=latency_p50&{range}")).pop()
+    let step = eventually("the step shows, with a cause", || {
+        let mut steps = collector.items(&format!("hosts/db/steps?metric=latency_p50&{range}"));
+        steps.pop().filter(|step| step["rollout"].is_string())
     });
     assert_eq!(step["rollout"], NEW_KERNEL);
     assert_eq!(collector.items("hosts/db/latency")[0]["about"], "db");
