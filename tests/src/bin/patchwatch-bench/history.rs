@@ -18,6 +18,7 @@ use crate::{INSTANCE_TYPES, POSTGRES_SETTINGS, standard_host};
 const TEMPLATES: usize = 40;
 /// Each waits for its acknowledgement, so it takes this many to keep up.
 const SENDERS: usize = 200;
+const BACKLOG_SENDERS: usize = 16;
 const COSTS: [f64; 4] = [1.05, 1.03, 1.0, 1.0];
 
 pub(crate) fn run(hosts: usize, at_full_rate: i64) {
@@ -25,19 +26,25 @@ pub(crate) fn run(hosts: usize, at_full_rate: i64) {
     let collector = Collector::start(&database);
     let recent = now() - at_full_rate;
     let (start, end) = (recent / HOUR * HOUR - 14 * DAY, recent / HOUR * HOUR);
-    let mut fleet: Vec<_> = (0..hosts).map(|number| past(&collector, number, start, end)).collect();
+    // The templates come first and in turn, so that each one's id follows from its number.
+    let mut fleet = Vec::from_iter((0..hosts).map(|number| (number, standard_host(number))));
+    let (templates, copies) = fleet.split_at_mut(TEMPLATES);
+    let send_past = |(number, host): &mut (usize, _)| past(&collector, *number, host, (start, end));
+    templates.iter_mut().for_each(send_past);
+    side_by_side(copies, SENDERS, send_past);
+    let mut fleet = Vec::from_iter(fleet.into_iter().map(|(_, host)| host));
     catch_up(&collector, &database, true);
     database.sql(&format!(
         "DELETE FROM hours WHERE host_id > {TEMPLATES};
          INSERT INTO hours SELECT h.id, 1, start, written, millis, streams, host_metrics, stream_metrics, samples, totals
-         FROM hours r JOIN hosts h ON h.id > {TEMPLATES} AND (h.id - 1) % {TEMPLATES} = r.host_id - 1 ORDER BY start;
+         FROM hours r JOIN hosts h ON h.id > {TEMPLATES} AND substr(h.name, 4)::int % {TEMPLATES} = r.host_id - 1 ORDER BY start;
          TRUNCATE reports, minutes; ANALYZE"
     ));
     for from in (recent..recent + at_full_rate).step_by(10 * MINUTE as usize) {
-        for host in &mut fleet {
+        side_by_side(&mut fleet, BACKLOG_SENDERS, |host| {
             let reports = host.reports(from, (from + 10 * MINUTE).min(recent + at_full_rate));
             host.send(&collector, &reports);
-        }
+        });
     }
     catch_up(&collector, &database, false);
     database.sql("CHECKPOINT");
@@ -52,10 +59,18 @@ pub(crate) fn run(hosts: usize, at_full_rate: i64) {
     println!("collector: peak {:.0} MB resident", peak_megabytes(collector.process.pid()));
 }
 
+fn side_by_side<T: Send>(all: &mut [T], threads: usize, work: impl Fn(&mut T) + Sync) {
+    let (share, work) = (all.len().div_ceil(threads).max(1), &work);
+    std::thread::scope(|scope| {
+        all.chunks_mut(share)
+            .for_each(|some| _ = scope.spawn(move || some.iter_mut().for_each(work)))
+    });
+}
+
 /// Sends a template's whole history, or just the first report of each boot for a host that gets a
 /// copy. Six templates in ten are patched, in three waves.
-fn past(collector: &Collector, number: usize, start: i64, end: i64) -> SimulatedHost {
-    let (mut host, template) = (standard_host(number), number % TEMPLATES);
+fn past(collector: &Collector, number: usize, host: &mut SimulatedHost, (start, end): (i64, i64)) {
+    let template = number % TEMPLATES;
     let wave = (template / INSTANCE_TYPES.len() / 2) as i64;
     let patched_at = if wave < 3 { start + (7 + 2 * wave) * DAY } else { end };
     let mut reports = Vec::new();
@@ -70,7 +85,6 @@ fn past(collector: &Collector, number: usize, start: i64, end: i64) -> Simulated
     }
     host.send(collector, &reports);
     host.host.interval_ms = 10_000;
-    host
 }
 
 fn catch_up(collector: &Collector, database: &Database, hours: bool) {
@@ -175,7 +189,7 @@ fn queries(collector: &Collector, database: &Database, hosts: usize, start: i64)
             std::thread::sleep(Duration::from_millis(500));
             timed(&format!("rollouts/{NEW_KERNEL}/gate"))
         };
-        (0..).take_while(|_| started.elapsed().as_secs() < 90).map(gate).collect()
+        (0..).take_while(|_| started.elapsed().as_secs() < 60).map(gate).collect()
     });
     println!("gate, while four dashboards reload: {}", percentiles(gates));
     println!(

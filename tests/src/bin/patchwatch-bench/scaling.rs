@@ -111,7 +111,8 @@ fn fleet(hosts: usize, types: usize, streams: usize, rollouts: usize, question: 
         host.send(&collector, &reports);
     };
     std::thread::scope(|scope| {
-        (0..8).for_each(|first| _ = scope.spawn(move || (first..hosts).step_by(8).for_each(send)))
+        (0..100)
+            .for_each(|first| _ = scope.spawn(move || (first..hosts).step_by(100).for_each(send)))
     });
     collector.await_rollups(&database, false);
     until("all changes are examined", || {

@@ -17,9 +17,11 @@ const LONGEST_JUDGEMENT: Duration = Duration::from_secs(120);
 
 /// Judging fewer hosts than this is quick, so every question has it done.
 const MANY_HOSTS: usize = 100;
-/// A judgement of many hosts answers until it is this old. That is three reports of each, where a
-/// patched host needs 45 before it counts. The `freshness` check says what the answer lacks.
+/// A judgement of many hosts answers until it is this old, plus twice the time that it took. The
+/// `freshness` check says what the answer lacks.
 const GOOD_FOR: TimeDelta = TimeDelta::seconds(30);
+/// That is 12 reports of each host, where a patched one needs 45 before it counts.
+const GOOD_AT_MOST: TimeDelta = TimeDelta::minutes(2);
 /// From this age a question also starts the next judgement, so that a script which polls never waits.
 const RENEWED_AFTER: TimeDelta = TimeDelta::seconds(10);
 
@@ -33,7 +35,10 @@ pub(super) async fn for_question(
     let judgement = Judgement::of(stored);
     if judgement.read.len() >= MANY_HOSTS && stored.judged_revision == stored.revision {
         let lag = Lag::read(&service.store, &judgement).await?;
-        if lag.age < GOOD_FOR && lag.backlogged.is_empty() {
+        let took = stored.judged_at.zip(judgement.began_at).map(|(ended, began)| ended - began);
+        if lag.age < GOOD_AT_MOST.min(GOOD_FOR + took.unwrap_or_default() * 2)
+            && lag.backlogged.is_empty()
+        {
             if lag.age > RENEWED_AFTER
                 && is_watched(stored)
                 && let Some(turn) = service.free_analysis_turn()
