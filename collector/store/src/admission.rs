@@ -211,8 +211,8 @@ async fn succeed_prometheus(
                                   agentless = false, agent_since = n.first
              FROM unnest($1::text[], $2::bytea[], $3::text[], $4::text[], $5::timestamptz[])
                       n (name, holder, agent_id, boot_id, first),
-                  LATERAL (SELECT id FROM hosts WHERE claimed_name = n.name OR node_name = n.name
-                           ORDER BY claimed_name = n.name DESC LIMIT 1) h
+                  LATERAL (SELECT id FROM hosts WHERE claimed_name = n.name
+                           UNION ALL SELECT id FROM hosts WHERE node_name = n.name LIMIT 1) h
              WHERE l.host_id = h.id AND l.agentless RETURNING l.host_id, n.name
          )
          UPDATE hosts SET claimed_name = taken.name FROM taken WHERE id = taken.host_id",
@@ -249,7 +249,8 @@ async fn create(
              SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::jsonb[], $5::jsonb[],
                                   $6::timestamptz[], $7::bytea[], $8::text[], $9::text[], $10::integer[])
                  n (name, claimed, kind, labels, description, first, holder, agent_id, boot_id, interval_ms)
-             WHERE NOT EXISTS (SELECT FROM hosts WHERE name = n.name OR claimed_name = n.name)
+             WHERE NOT EXISTS (SELECT FROM hosts WHERE name = n.name)
+               AND NOT EXISTS (SELECT FROM hosts WHERE claimed_name = n.name)
          ), host AS (
              INSERT INTO hosts (name, claimed_name, instance_type, labels, description, first_seen)
              SELECT name, claimed, kind, labels, description, first FROM new

@@ -45,6 +45,7 @@ pub(crate) const BRIEF: &str =
     "; SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL statement_timeout = '15s'";
 
 /// A new partition has no statistics, and the planner would scan it whole for every lookup.
+/// Without bitmap scans, an OR of two indexed columns reads the whole table, so write it as a UNION.
 const INDEXED: &str = "; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_material = off; \
     SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0";
