@@ -60,7 +60,8 @@ pub struct Vitals {
 
 const HOSTS_A_PAGE: usize = 50;
 const VALUES_OFFERED: usize = 30;
-const RECENT: i64 = 15 * MINUTE;
+/// Long enough that a host which reports seldom has had a rollup.
+const RECENT: i64 = 30 * MINUTE;
 
 impl HostSearch<'_> {
     pub const EXPOSURES: [&'static str; 4] = ["vulnerable", "partial", "unknown", "unreported"];

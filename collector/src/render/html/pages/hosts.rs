@@ -55,7 +55,7 @@ pub(super) fn table(HostTable { listed, window, offered, .. }: &HostTable, view:
                 } }
                 @for (host, vitals) in listed { (row(host, vitals)) }
             } }
-            p.note { "Latency and CPU are means of the last 15 minutes. Change is the host's own over the rollouts of the last 14 days that judged it, compounded." }
+            p.note { "Latency and CPU are means of the last half hour. Change is the host's own over the rollouts of the last 14 days that judged it, compounded." }
         }
         (widgets::pager(view, *window))
     }

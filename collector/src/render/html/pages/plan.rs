@@ -30,14 +30,14 @@ pub(crate) fn page(plan: &Plan, view: &View) -> HtmlPage {
         @if !plan.waves.is_empty() {
             section.card {
                 h2 { "What the gate will need" }
-                div.scroll { table {
-                    thead { tr { th { "Cohort" } th.number { "Hosts" } th { "Canaries" } th.number.wide { "Controls" } th { "Outlook" } } }
+                div.scroll { table.lines {
+                    thead { tr { th { "Cohort" } th.number.wide { "Hosts" } th { "Canaries" } th.number.wide { "Controls" } th { "Outlook" } } }
                     @for outlook in &plan.cohorts { tr {
                         th scope="row" { (words::cohort(&outlook.cohort)) div.quiet { (plan_words::judged_on(outlook)) } }
-                        td.number { (words::grouped(outlook.hosts)) }
+                        td.number.wide { (words::grouped(outlook.hosts)) }
                         td { (names(&outlook.canaries)) }
                         td.number.wide { (words::grouped(outlook.controls.len())) }
-                        td { (outlook.text) @for line in &outlook.help { div.quiet { (line) } } }
+                        td.line { (outlook.text) @for line in &outlook.help { div.quiet { (line) } } }
                     } }
                 } }
             }
