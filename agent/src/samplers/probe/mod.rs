@@ -151,7 +151,7 @@ fn run(
         }
         match outcome {
             // A wrong password says nothing of the server's health, nor does a request that was never sent.
-            Err(error) if login.is_shut_out && !is_timeout(&error) => {
+            Err(error) if login.is_shut_out() && !is_timeout(&error) => {
                 results.lock().failure.get_or_insert_with(|| error.to_string());
             }
             outcome => results.lock().add(outcome, began.elapsed(), period),
@@ -186,21 +186,17 @@ struct Login<'a> {
     next: Instant,
     tried_at: Instant,
     tried_password: Option<String>,
-    /// The last attempt failed, and the next is far off.
-    is_shut_out: bool,
 }
 
 impl<'a> Login<'a> {
     fn new(target: &'a ProbeTarget) -> Self {
         let now = Instant::now();
-        Self {
-            target,
-            retry: Retry::default(),
-            next: now,
-            tried_at: now,
-            tried_password: None,
-            is_shut_out: false,
-        }
+        Self { target, retry: Retry::default(), next: now, tried_at: now, tried_password: None }
+    }
+
+    /// The last attempt failed, and the next is far off.
+    fn is_shut_out(&self) -> bool {
+        self.next - self.tried_at > LONGEST_AFTER_STALL
     }
 
     /// A new password in `password_file` cuts the wait short.
@@ -224,7 +220,6 @@ impl<'a> Login<'a> {
                 self.tried_at + self.retry.wait_after(error, self.target.counts_handshakes())
             }
         };
-        self.is_shut_out = self.next - self.tried_at > LONGEST_AFTER_STALL;
         session
     }
 }
