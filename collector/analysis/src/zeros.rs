@@ -101,6 +101,11 @@ pub(crate) fn explain(impact: &mut Impact, dataset: &Dataset) {
     impact
         .evidence
         .extend((zeros > 0).then(|| format!("Zeros: {}. {how}.", count(zeros, "point"))));
+    if counted && zeros > 0 && impact.change_pct.is_some_and(|change| change > 50.0 / FLOOR) {
+        impact
+            .evidence
+            .push("It rose from zero, so only the sign of the percentage has a meaning.".into());
+    }
 }
 
 /// `change` gets each series that has a zero, with the value that stands for zero in its metric.

@@ -118,6 +118,7 @@ fn zero_throughput_is_a_stall_and_zero_latency_a_gap() {
         (&from_zero["impacts"][0]["verdict"], &from_zero["steps"][0]["index"]),
         (&json!("regression"), &json!(100))
     );
+    assert!(from_zero["impacts"][0]["evidence"].to_string().contains("It rose from zero"));
     let stalled = compare("tps", ["100 101 99", "0 0 0"], "--json").json();
     assert_eq!(stalled["impacts"][0]["verdict"], "regression");
 }
@@ -132,6 +133,10 @@ fn a_missing_verdict_is_explained_by_its_true_cause() {
         .ends(0, "--host-column");
     analyze("patch,value", "--json", |_, _| vec!["a1,5".into()])
         .ends(0, "every row is at the patch level a1");
+    for date in ["1969-01-01", "1971-01-01"] {
+        analyze("value", &format!("--patch-at {date}"), |_, noise| vec![noise.to_string()])
+            .ends(0, "but the data run from 1970-01-01T00:00:00Z to 1970-01-09T07:00:00Z");
+    }
 }
 
 #[test]

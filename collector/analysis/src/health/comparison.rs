@@ -107,11 +107,12 @@ impl<'t, 'a> Comparison<'t, 'a> {
     /// The timeline whose baseline stands for that of the one `at`: its own, or else the most
     /// forgiving of its cluster's, or of all.
     pub(super) fn baseline_of(&self, at: usize) -> Option<usize> {
+        if self.levels[at].is_some() {
+            return Some(at);
+        }
         let cluster = |at: usize| self.group[at].series.label(label::CLUSTER);
         let sign = if self.quantity == Quantity::Load { -1.0 } else { 1.0 };
-        let rank = |other: usize| {
-            Some((other == at, cluster(other) == cluster(at), sign * self.levels[other]?))
-        };
+        let rank = |other: usize| Some((cluster(other) == cluster(at), sign * self.levels[other]?));
         let ranked = (0..self.group.len()).filter_map(|other| Some((rank(other)?, other)));
         ranked
             .reduce(|best, next| if next.0 > best.0 { next } else { best })
@@ -121,6 +122,15 @@ impl<'t, 'a> Comparison<'t, 'a> {
     /// All the time since the patch comes first, and then its latest half, quarter and so on, for
     /// harm that came later. Those need controls, since anything may happen to a fleet in time.
     pub(super) fn windows(&self, at: usize) -> Vec<Window> {
+        self.first_windows(at, usize::MAX)
+    }
+
+    /// All the time since the patch.
+    pub(super) fn whole_window(&self, at: usize) -> Option<Window> {
+        self.first_windows(at, 1).pop().filter(|window| window.from_patch)
+    }
+
+    fn first_windows(&self, at: usize, most: usize) -> Vec<Window> {
         let (own, timing) = (&self.group[at], self.timing);
         let Some(source) = self.baseline_of(at) else { return Vec::new() };
         let (Some(first), Some(last), Some(level)) =
@@ -175,7 +185,10 @@ impl<'t, 'a> Comparison<'t, 'a> {
         let halves = (1..i64::BITS - 1)
             .map(|times| whole >> times)
             .take_while(|length| *length >= timing.start_up() && !own.is_superseded);
-        all.into_iter().chain(halves.filter_map(|length| window(&controlled, length))).collect()
+        all.into_iter()
+            .chain(halves.filter_map(|length| window(&controlled, length)))
+            .take(most)
+            .collect()
     }
 
     /// With `controlled`, only the points that have a control beside them. Points that are

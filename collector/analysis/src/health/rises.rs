@@ -55,10 +55,10 @@ pub(super) fn cpu(groups: &[Vec<Timeline>], timing: Timing) -> Symptoms {
 fn rises<'t, 'a>(group: &'t [Timeline<'a>], timing: Timing) -> Vec<Rise<'t, 'a>> {
     let [values, loads] =
         [Quantity::Value, Quantity::Load].map(|quantity| Comparison::new(group, quantity, timing));
-    let whole = |of: &Comparison, at| of.windows(at).into_iter().find(|window| window.from_patch);
     let rise = |(at, timeline)| {
-        let (window, baseline) = (whole(&values, at)?, &*group[values.baseline_of(at)?].before);
-        let load = whole(&loads, at).map_or(0.0, |load| (load.seen / load.expected).ln());
+        let (window, baseline) =
+            (values.whole_window(at)?, &*group[values.baseline_of(at)?].before);
+        let load = loads.whole_window(at).map_or(0.0, |load| (load.seen / load.expected).ln());
         // More load excuses a rise in proportion. Less load counts against a host only as far as
         // its past shows that it matters.
         let excused = if load > 0.0 { load } else { load.max(-1.0) * slope(baseline) };

@@ -8,10 +8,10 @@ use super::hosts::HostChange;
 use super::measure::Measurement;
 use super::panel::Panel;
 use crate::history::PatchHistory;
-use crate::label;
 use crate::stats::percent;
 use crate::time::{in_words, span_in_words};
 use crate::words::{count, list};
+use crate::{EventKind, label};
 
 /// A longer list of names ends in "and N more".
 const MOST_NAMES: usize = 4;
@@ -58,7 +58,7 @@ pub(super) fn sentences(found: &Measurement, history: &PatchHistory) -> Vec<Stri
             lines.extend(left_out(found, panel, estimate));
             lines.extend(caveats(found, panel, estimate));
         }
-        _ => lines.push(shortage(found)),
+        _ => lines.extend([shortage(found)].into_iter().chain(date_outside(found, history))),
     }
     lines.extend(events(found, history));
     lines
@@ -83,6 +83,23 @@ fn shortage(found: &Measurement) -> String {
     let hosts =
         if replaced { ", and four hosts in all, since new machines have no past" } else { "" };
     format!("A verdict needs {needed} of patched measurements after warm-up{hosts}.")
+}
+
+/// A declared date with all of the data on one side of it may be mistyped.
+fn date_outside(found: &Measurement, history: &PatchHistory) -> Option<String> {
+    let dates = found.series.iter().filter_map(|series| history.arrival(series));
+    let date =
+        dates.filter(|event| event.kind == EventKind::Declared).map(|event| event.time).min()?;
+    let times = || found.series.iter().flat_map(|series| &series.points).map(|point| point.time);
+    let (first, last) = (times().min()?, times().max()?);
+    (date <= first || date > last).then(|| {
+        format!(
+            "The patch is dated {}, but the data run from {} to {}.",
+            in_words(date),
+            in_words(first),
+            in_words(last)
+        )
+    })
 }
 
 fn comparison(panel: &Panel, estimate: &Estimate) -> Vec<String> {

@@ -19,18 +19,21 @@ pub(super) fn remove(panel: &mut Panel, common: &CommonMovement) {
     }
     let day = DAY as f64 / grid.block as f64;
     let blocks = grid.blocks();
+    let same_hour = |block: usize| {
+        let days = -((block as f64 / day) as i64 + 1)..=((blocks - block) as f64 / day) as i64 + 1;
+        let other =
+            |days: i64| usize::try_from((block as f64 + days as f64 * day).round() as i64).ok();
+        Vec::from_iter(
+            days.filter(|days| *days != 0).filter_map(other).filter(|other| *other < blocks),
+        )
+    };
+    let same_hours = Vec::from_iter((0..blocks).map(same_hour));
     for (unit, series) in common.own_series(panel).iter().enumerate() {
         let swings = swings(series, day, blocks);
-        let usual = |block: usize| {
-            let days =
-                -((block as f64 / day) as i64 + 1)..=((blocks - block) as f64 / day) as i64 + 1;
-            let same_hour = days.filter(|days| *days != 0).filter_map(|days| {
-                let other = (block as f64 + days as f64 * day).round();
-                *swings.get(usize::try_from(other as i64).ok()?)?
-            });
-            mean(same_hour).unwrap_or(0.0)
+        let usual = |others: &Vec<usize>| {
+            mean(others.iter().filter_map(|other| swings[*other])).unwrap_or(0.0)
         };
-        let usual: Vec<_> = (0..blocks).map(usual).collect();
+        let usual: Vec<_> = same_hours.iter().map(usual).collect();
         // The other days hold noise too, so only as much of them is taken as predicts this one.
         let (mut cross, mut predicted, mut seen) = (0.0, 0.0, 0.0);
         for (swing, usual) in swings.iter().zip(&usual).filter_map(|(a, b)| Some(((*a)?, b))) {

@@ -126,12 +126,13 @@ impl Trials {
         if dates.is_empty() {
             return None;
         }
+        let by_age = Vec::from_iter((0..end - start).map(|age| memory.weight(age)));
         let contrast = |at: usize| {
             let date = series[at].0;
             let (before, later) = series.split_at(at);
             let after = &later[..later.partition_point(|(block, _)| *block < date + length)];
             let mut weights: Vec<_> =
-                before.iter().map(|&(block, _)| (block, memory.weight(date - block))).collect();
+                before.iter().map(|&(block, _)| (block, by_age[date - block])).collect();
             let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
             weights.iter_mut().for_each(|(_, weight)| *weight /= -total);
             weights.extend(after.iter().map(|&(block, _)| (block, 1.0 / after.len() as f64)));
