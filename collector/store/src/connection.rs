@@ -167,7 +167,11 @@ fn pool(options: PgConnectOptions, connections: u32) -> PgPool {
             })
         })
         // The pool's own ping has no deadline, so a dead connection would keep its place for good.
-        .after_release(|connection, _| Box::pin(ping(connection)))
+        .after_release(|connection, _| {
+            // Or each connection would keep buffers as large as the largest rollup that it carried.
+            connection.shrink_buffers();
+            Box::pin(ping(connection))
+        })
         .connect_lazy_with(options)
 }
 

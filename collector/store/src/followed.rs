@@ -11,7 +11,7 @@ use sqlx::types::Json;
 
 use crate::admission::is_full;
 use crate::hosts::filter_labels;
-use crate::ingest::{column, insert_reports, insert_states};
+use crate::ingest::{RESUMES_AFTER, column, insert_reports, insert_states};
 use crate::{HostId, Result, Span, Store, Tier, Time, time_of};
 
 /// What Prometheus has of one host.
@@ -199,7 +199,7 @@ async fn update_marks(
              ON CONFLICT (stream, target) DO UPDATE SET until = excluded.until
          )
          UPDATE ledgers l SET stored = n.stored, scraped_until = n.until, agent_since = n.agent_since,
-             resumed_at = CASE WHEN n.until > last_seen + interval '6 minutes' THEN now() ELSE resumed_at END,
+             resumed_at = CASE WHEN n.until > last_seen + $9 THEN now() ELSE resumed_at END,
              last_seen = CASE WHEN agentless THEN coalesce(n.until, last_seen) ELSE last_seen END
          FROM unnest($1::bigint[], $2::bigint[], $3::timestamptz[], $4::timestamptz[]) n (host_id, stored, until, agent_since)
          WHERE l.host_id = n.host_id",
@@ -212,6 +212,7 @@ async fn update_marks(
     .bind(column(moved, |(target, ..)| *target))
     .bind(column(moved, |(_, host, _)| *host))
     .bind(column(moved, |(.., until)| *until))
+    .bind(RESUMES_AFTER)
     .execute(connection)
     .await?;
     Ok(())

@@ -116,6 +116,16 @@ impl Store {
         Ok(query.bind(level).fetch_one(&self.pool).await?)
     }
 
+    /// A text that changes with every import and removal, since an import rewrites its series' rows.
+    pub async fn imports_version(&self) -> Result<String> {
+        let query = sqlx::query_scalar(
+            "SELECT encode(sha256(convert_to(coalesce(string_agg(id || ':' || xmin, ',' ORDER BY id), ''),
+                                             'UTF8')), 'hex')
+             FROM imported_series",
+        );
+        Ok(query.fetch_one(&self.pool).await?)
+    }
+
     /// Everything imported, each series in time order.
     pub async fn imported(&self) -> Result<Vec<ImportedSeries>> {
         let mut snapshot = self.begin_snapshot().await?;

@@ -97,6 +97,9 @@ struct Ledger {
     clock_skew_ms: Option<i64>,
 }
 
+/// A host that reports after a silence of this length has resumed.
+pub(crate) const RESUMES_AFTER: chrono::TimeDelta = chrono::TimeDelta::minutes(6);
+
 /// Rows to insert, as host, ordinal and report.
 type Rows<'a> = Vec<(HostId, i64, &'a ValidReport)>;
 
@@ -229,7 +232,7 @@ async fn update_ledgers(
          SET sequences = n.sequences, stored = n.stored, digest = n.digest,
              digest_since = n.digest_since, newest = n.newest, interval_ms = n.interval_ms,
              clock_skew_ms = n.clock_skew_ms, last_seen = $9,
-             resumed_at = CASE WHEN last_seen < $9 - interval '6 minutes' THEN $9 ELSE resumed_at END
+             resumed_at = CASE WHEN last_seen < $9 - $10 THEN $9 ELSE resumed_at END
          FROM unnest($1::bigint[], $2::bytea[], $3::bigint[], $4::bigint[], $5::timestamptz[],
                      $6::timestamptz[], $7::integer[], $8::bigint[])
               n (host_id, sequences, stored, digest, digest_since, newest, interval_ms, clock_skew_ms)
@@ -243,7 +246,7 @@ async fn update_ledgers(
     .bind(column(ledgers, |ledger| ledger.newest))
     .bind(column(ledgers, |ledger| ledger.interval_ms))
     .bind(column(ledgers, |ledger| ledger.clock_skew_ms))
-    .bind(now)
+    .bind(now).bind(RESUMES_AFTER)
     .execute(connection)
     .await?;
     Ok(())

@@ -95,9 +95,18 @@ impl<'a> Announcer<'a> {
     async fn gate(&self, id: &str) -> Option<Standing> {
         let (mut gates, store) = (self.gates.lock().await, &self.service.store);
         if !gates.contains_key(id) {
-            let ask =
-                async { rollouts::standing(store, &store.rollout(id).await.ok()??).await.ok() };
-            gates.insert(id.into(), tokio::time::timeout(WAIT_FOR_GATE, ask).await.ok().flatten());
+            let ask = async {
+                let Some(row) = store.rollout(id).await? else { return Ok(None) };
+                Ok(Some(rollouts::standing(store, &row).await?))
+            };
+            let standing =
+                crate::with_deadline(WAIT_FOR_GATE, Box::pin(ask)).await.unwrap_or_else(|error| {
+                    tracing::warn!(
+                        "an alert goes out without the gate's answer for {id}: {error:#}"
+                    );
+                    None
+                });
+            gates.insert(id.into(), standing);
         }
         gates[id].clone()
     }

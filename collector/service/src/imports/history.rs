@@ -1,9 +1,11 @@
 //! Imported series as the analysis takes them, and the steps in them.
 
+use std::sync::Arc;
+
 use chrono::Utc;
 use patchwatch_analysis::{Dataset, EventKind, Options, PatchEvent, Series, SeriesStep, steps_in};
 use patchwatch_formats::{Row, Table, TableSeries};
-use patchwatch_store::{ImportedPoint, ImportedSeries, Mark, Store, Time};
+use patchwatch_store::{ImportedPoint, ImportedSeries, Mark, Time};
 use patchwatch_summary::DAY;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -11,6 +13,7 @@ use utoipa::IntoParams;
 use crate::imports::BTreeSet;
 use crate::labels::is_simulated;
 use crate::page::{Page, Paging};
+use crate::service::ImportGroups;
 use crate::{Result, Service, compute, labels, patches};
 
 #[derive(Deserialize, IntoParams)]
@@ -34,7 +37,7 @@ pub async fn steps(service: &Service, query: &ImportedStepQuery) -> Result<Page<
     let (paging, labels) =
         (Paging::new(query.limit, query.cursor.as_deref())?, labels::parse(&query.label)?);
     let _turn = service.analysis_turn().await?;
-    let mut dataset = dataset(&service.store, is_simulated(&labels), None).await?;
+    let mut dataset = dataset(service, is_simulated(&labels), None).await?;
     dataset.series.retain(|series| {
         labels::matches(&series.labels, &labels)
             && (query.metric.is_empty() || query.metric.contains(&series.metric))
@@ -47,17 +50,14 @@ pub async fn steps(service: &Service, query: &ImportedStepQuery) -> Result<Page<
 /// The real series, or else the demo's, with their patch events and the marks that are about them.
 /// With a `rollout`, only those that are related to a series which it reached.
 pub(crate) async fn dataset(
-    store: &Store,
+    service: &Service,
     simulated: bool,
     rollout: Option<String>,
 ) -> Result<Dataset> {
-    let (series, mut marks) = (store.imported().await?, store.marks().await?);
+    let (groups, mut marks) = (groups(service, simulated).await?, service.store.marks().await?);
     marks.retain(|mark| is_simulated(&mark.selector) == simulated && mark.time <= Utc::now());
     compute(move || {
-        let mut groups = to_datasets(series, simulated);
-        for event in groups.iter_mut().flat_map(|(_, group)| &mut group.events) {
-            event.rollout = patches::rollout_id(&event.rollout);
-        }
+        let mut groups = Arc::unwrap_or_clone(groups);
         marks.iter().for_each(|mark| apply(mark, &mut groups));
         let mut all = Dataset::default();
         for (_, group) in groups {
@@ -78,6 +78,20 @@ pub(crate) async fn dataset(
         all
     })
     .await
+}
+
+async fn groups(service: &Service, simulated: bool) -> Result<Arc<ImportGroups>> {
+    // The version comes first, so that what is kept under it is never older than it.
+    let key = (service.store.imports_version().await?, simulated);
+    if let Some(groups) = service.last_imports.get(&key) {
+        return Ok(groups);
+    }
+    let series = service.store.imported().await?;
+    let mut groups = compute(move || to_datasets(series, simulated)).await?;
+    for event in groups.iter_mut().flat_map(|(_, group)| &mut group.events) {
+        event.rollout = patches::rollout_id(&event.rollout);
+    }
+    Ok(service.last_imports.keep(key, groups))
 }
 
 /// A mark is about the groups that were measured on both sides of it. One that came later, with

@@ -1,6 +1,7 @@
 //! One host's samples, turned into the series that the analysis takes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use patchwatch_analysis::{EventKind, PatchEvent, Point, Series, Step, label, median};
 use patchwatch_proto::Source;
@@ -28,17 +29,56 @@ pub(crate) struct Lifetime {
     pub(crate) requests: f64,
 }
 
+impl Lifetime {
+    fn followed_by(self, later: Self) -> Self {
+        Self {
+            first: self.first,
+            last: later.last,
+            samples: self.samples + later.samples,
+            requests: self.requests + later.requests,
+        }
+    }
+}
+
 /// A host's samples in time order, each meant to cover `width_ms`.
 pub struct Samples {
     samples: Vec<Sample>,
     loads: Vec<Option<f64>>,
+    /// Neighbours that have the same streams, so that a stream is looked up once for all of them.
+    runs: Vec<Range<usize>>,
     width_ms: i64,
+}
+
+/// One sample, with the places of some of its streams.
+#[derive(Clone, Copy)]
+struct Chosen<'a> {
+    sample: &'a Sample,
+    load: Option<f64>,
+    places: &'a [usize],
 }
 
 impl Samples {
     pub(crate) fn new(mut samples: Vec<Sample>, width_ms: i64) -> Self {
         samples.sort_by_key(|sample| sample.start);
-        Self { loads: samples.iter().map(Sample::load).collect(), samples, width_ms }
+        let (mut runs, mut from) = (Vec::new(), 0);
+        let is_same = |a: &[StreamKey], b: &[StreamKey]| std::ptr::eq(a, b) || a == b;
+        for run in samples.chunk_by(|a, b| is_same(a.streams(), b.streams())) {
+            runs.push(from..from + run.len());
+            from += run.len();
+        }
+        Self { loads: samples.iter().map(Sample::load).collect(), samples, runs, width_ms }
+    }
+
+    /// Visits each sample in turn with those of `keys` that it has. The keys are in order.
+    fn visit(&self, keys: &[&StreamKey], mut visit: impl FnMut(Chosen<'_>)) {
+        for run in &self.runs {
+            let streams = self.samples[run.start].streams().iter().enumerate();
+            let own = streams.filter(|(_, key)| keys.binary_search(key).is_ok());
+            let places = &Vec::from_iter(own.map(|(place, _)| place));
+            for at in run.clone() {
+                visit(Chosen { sample: &self.samples[at], load: self.loads[at], places });
+            }
+        }
     }
 
     pub(crate) fn begin(&self) -> Option<i64> {
@@ -46,11 +86,11 @@ impl Samples {
     }
 
     pub fn host(&self, metric: HostMetric) -> MetricSeries {
-        let read = |at: usize| Some((self.samples[at].host(metric)?, self.loads[at]));
+        let read = |one: Chosen<'_>| Some((one.sample.host(metric)?, one.load));
         MetricSeries {
             metric: metric.name(),
             stream: None,
-            points: self.points(read),
+            points: self.points(&[], read),
             error_pct: 0.0,
         }
     }
@@ -67,7 +107,7 @@ impl Samples {
     /// Each stream, with its average requests in a sample.
     pub(crate) fn streams(&self) -> Vec<(&StreamKey, f64)> {
         let mut rates = BTreeMap::<_, (f64, f64)>::new();
-        for run in self.samples.chunk_by(|a, b| std::ptr::eq(a.streams(), b.streams())) {
+        for run in self.runs.iter().map(|run| &self.samples[run.clone()]) {
             for (index, key) in run[0].streams().iter().enumerate() {
                 let (sum, count) = rates.entry(key).or_default();
                 for rate in run.iter().filter_map(|s| s.stream(index, StreamMetric::Throughput)) {
@@ -87,28 +127,34 @@ impl Samples {
     /// all else is a mean weighted by requests.
     pub(crate) fn streams_as_one(&self, keys: &[&StreamKey], metric: StreamMetric) -> MetricSeries {
         let has_own_load = keys.iter().any(|key| key.about().is_some() || key.is_followed());
-        let read = |at: usize| {
-            let sample = &self.samples[at];
+        let read = |one: Chosen<'_>| {
             let load = match metric {
                 StreamMetric::Throughput => None,
-                _ if has_own_load => combined(sample, keys, StreamMetric::Throughput),
-                _ => self.loads[at],
+                _ if has_own_load => one.combined(StreamMetric::Throughput),
+                _ => one.load,
             };
-            Some((combined(sample, keys, metric)?, load))
+            Some((one.combined(metric)?, load))
         };
         let is_percentile = matches!(metric, StreamMetric::LatencyP50 | StreamMetric::LatencyP99);
         let error_pct = if is_percentile { self.percentile_error_pct(keys) } else { 0.0 };
-        MetricSeries { metric: metric.name(), stream: None, points: self.points(read), error_pct }
+        MetricSeries {
+            metric: metric.name(),
+            stream: None,
+            points: self.points(keys, read),
+            error_pct,
+        }
     }
 
     /// The usual one or the recent one, whichever is larger, since a patch's load may start the sampling.
     fn percentile_error_pct(&self, keys: &[&StreamKey]) -> f64 {
         const RECENT: usize = 10;
-        let error = |sample: &Sample| {
-            combined(sample, keys, StreamMetric::LatencyMean)?;
-            Some(combined(sample, keys, StreamMetric::PercentileError).unwrap_or(0.0))
-        };
-        let latest_first = || self.samples.iter().rev().filter_map(error);
+        let mut errors = Vec::new();
+        self.visit(keys, |one| {
+            if one.combined(StreamMetric::LatencyMean).is_some() {
+                errors.push(one.combined(StreamMetric::PercentileError).unwrap_or(0.0));
+            }
+        });
+        let latest_first = || errors.iter().rev().copied();
         [median(latest_first()), median(latest_first().take(RECENT))]
             .into_iter()
             .flatten()
@@ -119,10 +165,10 @@ impl Samples {
     /// no request, so a report without it means that none came. A followed stream has its zeros.
     pub(crate) fn attempts(&self, keys: &[&StreamKey]) -> MetricSeries {
         let is_followed = keys.iter().any(|key| key.is_followed());
-        let read = |at: usize| {
+        let read = |one: Chosen<'_>| {
             let [served, failed] = [StreamMetric::Throughput, StreamMetric::Failures]
-                .map(|metric| combined(&self.samples[at], keys, metric));
-            if served.is_none() && (is_followed || self.samples[at].is_only_followed()) {
+                .map(|metric| one.combined(metric));
+            if served.is_none() && (is_followed || one.sample.is_only_followed()) {
                 return None;
             }
             Some((failed.unwrap_or(f64::NAN), Some(served.unwrap_or(0.0) + failed.unwrap_or(0.0))))
@@ -130,7 +176,7 @@ impl Samples {
         MetricSeries {
             metric: StreamMetric::Failures.name(),
             stream: None,
-            points: self.points(read),
+            points: self.points(keys, read),
             error_pct: 0.0,
         }
     }
@@ -141,12 +187,13 @@ impl Samples {
         /// A rarer wait is left out of a verdict as a spike.
         const SAMPLES_PER_WAIT: usize = 20;
         let (mut older, mut newer, mut waiting) = (BTreeSet::new(), 0, 0);
-        for sample in self.samples.iter().filter(|_| keys.iter().any(|key| key.is_server())) {
-            match combined(sample, keys, StreamMetric::SetAside) {
+        if keys.iter().any(|key| key.is_server()) {
+            self.visit(keys, |one| match one.combined(StreamMetric::SetAside) {
                 Some(rate) => (newer, waiting) = (newer + 1, waiting + usize::from(rate > 0.0)),
-                None => older
-                    .extend(combined(sample, keys, StreamMetric::Throughput).map(|_| sample.start)),
-            }
+                None => {
+                    older.extend(one.combined(StreamMetric::Throughput).map(|_| one.sample.start))
+                }
+            });
         }
         if waiting * SAMPLES_PER_WAIT < newer { BTreeSet::new() } else { older }
     }
@@ -172,26 +219,23 @@ impl Samples {
     /// When each stream had requests, and how many.
     pub(crate) fn lifetimes(&self) -> BTreeMap<&StreamKey, Lifetime> {
         let mut all = BTreeMap::new();
-        for sample in &self.samples {
-            for (index, key) in sample.streams().iter().enumerate() {
-                let rates = [StreamMetric::Throughput, StreamMetric::Failures]
-                    .map(|metric| sample.stream(index, metric));
-                let requests =
-                    rates.into_iter().flatten().sum::<f64>() * f64::from(sample.millis) / 1000.0;
-                if requests > 0.0 {
-                    let life = all.entry(key).or_insert(Lifetime {
+        for run in self.runs.iter().map(|run| &self.samples[run.clone()]) {
+            for (index, key) in run[0].streams().iter().enumerate() {
+                let in_sample = |sample: &Sample| {
+                    let rates = [StreamMetric::Throughput, StreamMetric::Failures]
+                        .map(|metric| sample.stream(index, metric));
+                    let requests = rates.into_iter().flatten().sum::<f64>()
+                        * f64::from(sample.millis)
+                        / 1000.0;
+                    (requests > 0.0).then_some(Lifetime {
                         first: sample.start,
-                        last: 0,
-                        samples: 0,
-                        requests: 0.0,
-                    });
-                    *life = Lifetime {
                         last: sample.start,
-                        samples: life.samples + 1,
-                        requests: life.requests + requests,
-                        ..*life
-                    };
-                }
+                        samples: 1,
+                        requests,
+                    })
+                };
+                let lives = all.remove(key).into_iter().chain(run.iter().filter_map(in_sample));
+                all.extend(lives.reduce(Lifetime::followed_by).map(|life| (key, life)));
             }
         }
         all
@@ -199,11 +243,15 @@ impl Samples {
 
     /// Late reports leave several samples for one time, which are weighed by the time they cover.
     /// A sliver, such as an agent's last moments, is too noisy to stand for its block.
-    fn points(&self, read: impl Fn(usize) -> Option<(f64, Option<f64>)>) -> Vec<Point> {
+    fn points(
+        &self,
+        keys: &[&StreamKey],
+        read: impl Fn(Chosen<'_>) -> Option<(f64, Option<f64>)>,
+    ) -> Vec<Point> {
         let mut points: Vec<(Point, f64)> = Vec::with_capacity(self.samples.len());
-        for (at, sample) in self.samples.iter().enumerate() {
-            let Some((value, load)) = read(at) else { continue };
-            let (time, millis) = (sample.start, f64::from(sample.millis));
+        self.visit(keys, |one| {
+            let Some((value, load)) = read(one) else { return };
+            let (time, millis) = (one.sample.start, f64::from(one.sample.millis));
             match points.last_mut().filter(|(point, _)| point.time == time) {
                 Some((point, covered)) => {
                     *covered += millis;
@@ -213,32 +261,33 @@ impl Samples {
                 }
                 None => points.push((Point { time, value, load }, millis)),
             }
-        }
+        });
         let whole = points.into_iter().filter(|(_, covered)| 4.0 * covered >= self.width_ms as f64);
         whole.map(|(point, _)| point).collect()
     }
 }
 
-fn combined(sample: &Sample, keys: &[&StreamKey], metric: StreamMetric) -> Option<f64> {
-    let own =
-        sample.streams().iter().enumerate().filter(|(_, key)| keys.binary_search(key).is_ok());
-    let readings = own.filter_map(|(index, _)| {
-        Some((
-            sample.stream(index, metric)?,
-            sample.stream(index, StreamMetric::Throughput).unwrap_or(0.0),
-        ))
-    });
-    let is_rate = matches!(
-        metric,
-        StreamMetric::Throughput | StreamMetric::Failures | StreamMetric::SetAside
-    );
-    let merge = |(value, weight): (f64, f64), (more, its): (f64, f64)| match is_rate {
-        true => (value + more, weight),
-        false => {
-            (value + (more - value) * its / (weight + its).max(f64::MIN_POSITIVE), weight + its)
-        }
-    };
-    readings.reduce(merge).map(|(value, _)| value)
+impl Chosen<'_> {
+    fn combined(self, metric: StreamMetric) -> Option<f64> {
+        let sample = self.sample;
+        let readings = self.places.iter().filter_map(|&index| {
+            Some((
+                sample.stream(index, metric)?,
+                sample.stream(index, StreamMetric::Throughput).unwrap_or(0.0),
+            ))
+        });
+        let is_rate = matches!(
+            metric,
+            StreamMetric::Throughput | StreamMetric::Failures | StreamMetric::SetAside
+        );
+        let merge = |(value, weight): (f64, f64), (more, its): (f64, f64)| match is_rate {
+            true => (value + more, weight),
+            false => {
+                (value + (more - value) * its / (weight + its).max(f64::MIN_POSITIVE), weight + its)
+            }
+        };
+        readings.reduce(merge).map(|(value, _)| value)
+    }
 }
 
 /// All that each host reported in its own span, in no order.

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use patchwatch_analysis::{
     self as analysis, Dataset, EventKind, Impact, Options, PatchEvent, Series, label,
 };
-use patchwatch_store::{Mark, RolloutRow, Store};
+use patchwatch_store::{Mark, RolloutRow};
 
 use super::exposure::Progress;
 use crate::Result;
 use crate::imports::{self, has_points_near};
 use crate::labels::is_simulated;
-use crate::service::compute;
+use crate::service::{Service, compute};
 
 #[derive(Default)]
 pub(super) struct ImportedVerdicts {
@@ -22,12 +22,12 @@ pub(super) struct ImportedVerdicts {
 }
 
 pub(super) async fn judge(
-    store: &Store,
+    service: &Service,
     rollout: &RolloutRow,
     marks: &[Mark],
     options: Options,
 ) -> Result<ImportedVerdicts> {
-    let (dataset, id) = (observe(store, rollout, marks).await?, rollout.id.clone());
+    let (dataset, id) = (observe(service, rollout, marks).await?, rollout.id.clone());
     if dataset.series.is_empty() {
         return Ok(ImportedVerdicts::default());
     }
@@ -47,17 +47,17 @@ pub(super) async fn judge(
 
 /// The imported series as they are judged for a rollout. There are none if no import bears on it.
 pub(super) async fn observe(
-    store: &Store,
+    service: &Service,
     rollout: &RolloutRow,
     marks: &[Mark],
 ) -> Result<Dataset> {
     let own = marks.iter().filter(|mark| mark.rollout_id == rollout.id);
     // `None` if nobody declared the rollout.
     let simulated = own.map(|mark| is_simulated(&mark.selector)).min();
-    if simulated.is_none() && !store.has_imported_level(&rollout.name).await? {
+    if simulated.is_none() && !service.store.has_imported_level(&rollout.name).await? {
         return Ok(Dataset::default());
     }
-    imports::dataset(store, simulated.unwrap_or(false), Some(rollout.id.clone())).await
+    imports::dataset(service, simulated.unwrap_or(false), Some(rollout.id.clone())).await
 }
 
 /// Whether an event is about a series, which had begun by then.

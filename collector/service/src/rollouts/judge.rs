@@ -127,7 +127,7 @@ async fn judge(
     let own_marks = exposure.marks.iter().filter(|mark| mark.rollout_id == rollout.id);
     let declared = own_marks.map(|mark| mark.time.timestamp_millis()).max();
     let imported::ImportedVerdicts { impacts, progress, until } =
-        imported::judge(&service.store, rollout, &exposure.marks, options).await?;
+        imported::judge(service, rollout, &exposure.marks, options).await?;
     let long_ago = (Utc::now() - WATCHED_FOR).timestamp_millis();
     let live = exposure.reached.values().map(|reach| reach.last.timestamp_millis()).max();
     let until = live.or(if impacts.is_empty() { declared } else { Some(until) });

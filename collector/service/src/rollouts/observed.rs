@@ -83,9 +83,9 @@ impl Observed {
     pub(crate) async fn imported(&mut self, service: &Service) -> Result<&Arc<Dataset>> {
         let dataset = match self.imported.take() {
             Some(dataset) => dataset,
-            None => Arc::new(
-                imported::observe(&service.store, &self.rollout, &self.exposure.marks).await?,
-            ),
+            None => {
+                Arc::new(imported::observe(service, &self.rollout, &self.exposure.marks).await?)
+            }
         };
         Ok(self.imported.insert(dataset))
     }
