@@ -61,6 +61,8 @@ fn an_alerts_link_leads_to_the_hurt_cohort_where_its_cost_is_accepted() {
     });
     browser.click(".unzoom");
     browser.until("!location.search.includes('zoom') && location.search.includes('cohort=')");
+    // The address changes first. The page that follows it would take the focus away.
+    browser.until("!document.querySelector('main[aria-busy], .unzoom')");
     assert_eq!(browser.console_warnings(), [""; 0]);
 
     browser.click("input[name=by]");
