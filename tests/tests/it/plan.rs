@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use patchwatch_proto::Canaries;
+use patchwatch_proto::{Canaries, Count, Syscalls};
 use patchwatch_tests::collector::{ADMIN_TOKEN, Collector};
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
@@ -14,8 +14,8 @@ use crate::assert_near;
 
 const PLAY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/ansible/patch-in-waves.yml");
 
-/// Three hours of six pairs, in which `db-5a` is nearly out of CPU. With `test_host`, `db-0b` was
-/// patched an hour ago, which made a syscall 500 ns dearer.
+/// Three hours of six pairs, in which `db-5a` is nearly out of CPU and `db-4a` has a watched
+/// database. With `test_host`, `db-0b` was patched an hour ago, which made a syscall 500 ns dearer.
 fn pairs(collector: &Collector, test_host: bool) {
     let end = now();
     for (cluster, (member, role)) in
@@ -40,6 +40,17 @@ fn pairs(collector: &Collector, test_host: bool) {
             });
             for cpu in measured.cpus.iter_mut().filter(|_| host.name() == "db-5a") {
                 (cpu.user, cpu.idle) = (cpu.user + cpu.idle - 600, 600);
+            }
+            if host.name() == "db-4a" {
+                let count = |count| Some(Count::exact(count, 60_000));
+                let requests = (60.0 * host.requests_per_second) as u64;
+                measured.streams[0].source = "server".into();
+                measured.databases.push(patchwatch_proto::Database {
+                    name: measured.streams[0].name.clone(),
+                    requests: count(requests),
+                    syscalls: Some(Syscalls { total: count(4 * requests), classes: None }),
+                    ..Default::default()
+                });
             }
             reports.push(report);
         }
@@ -73,8 +84,12 @@ fn a_plan_during_a_rollout_leaves_out_the_patched_host_and_gives_a_floor() {
         plan["cohorts"].as_array().unwrap().iter().all(|one| one["needs_seconds"].is_u64()),
         "{plan:#}"
     );
-    // Twenty syscalls a request. The context switch rose only by its own two syscalls.
-    assert_near(&plan["floor"]["hosts"][0]["added_us_per_request"], 10.0, 0.3);
+    // Twenty syscalls a request, of which the watched database makes four.
+    for host in plan["floor"]["hosts"].as_array().unwrap() {
+        let added_us = if host["host"] == "db-4a" { 2.0 } else { 10.0 };
+        assert_near(&host["added_us_per_request"], added_us, 0.3);
+    }
+    // The context switch rose only by its own two syscalls.
     assert_near(&plan["floor"]["added_ns_per_context_switch"], 0.0, 1.0);
 
     assert!(collector.cli(&["plan", "--like", "db-0b"]).ok().contains("This is a floor"));

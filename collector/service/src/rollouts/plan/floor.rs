@@ -46,6 +46,7 @@ pub struct HostFloor {
     pub host: String,
     /// At its median rates of the last day.
     pub added_cores: f64,
+    /// From its database's own syscalls where they are counted, and else its share of the above.
     pub added_us_per_request: Option<f64>,
     /// That as a share of the mean latency of its busiest stream.
     pub latency_pct: Option<f64>,
@@ -173,9 +174,13 @@ impl Floor {
         let added_ns = usual(&|sample| sample.host(HostMetric::Syscalls))?
             * self.added_ns_per_syscall
             + switches.map_or(0.0, |(rate, each)| rate * each);
-        let added_us_per_request =
-            usual(&Sample::load).filter(|load| *load > 0.0).map(|load| added_ns / load / 1e3);
-        let latency_us = usual(&busiest_latency).filter(|latency| *latency > 0.0);
+        // Other programs' syscalls cost the host cores, but hold no request up.
+        let own_ns = usual(&databases_syscalls).map(|each| each * self.added_ns_per_syscall);
+        let share_ns = usual(&Sample::load).filter(|load| *load > 0.0).map(|load| added_ns / load);
+        let added_us_per_request = own_ns.or(share_ns).map(|ns| ns / 1e3);
+        let latency_us =
+            usual(&|sample| sample.stream(busiest(sample)?, StreamMetric::LatencyMean))
+                .filter(|latency| *latency > 0.0);
         Some(HostFloor {
             host: host.name.clone(),
             added_cores: added_ns / 1e9,
@@ -187,13 +192,19 @@ impl Floor {
     }
 }
 
-/// The mean latency of the host's own busiest stream of real traffic.
-fn busiest_latency(sample: &Sample) -> Option<f64> {
+/// For each request, where the busiest stream is a watched database.
+fn databases_syscalls(sample: &Sample) -> Option<f64> {
+    let at = busiest(sample).filter(|at| sample.streams()[*at].is_server())?;
+    sample.stream(at, StreamMetric::SyscallsPerRequest)
+}
+
+/// The place of the host's own busiest stream of real traffic.
+fn busiest(sample: &Sample) -> Option<usize> {
     let own = sample
         .streams()
         .iter()
         .enumerate()
         .filter(|(_, key)| key.is_traffic() && key.about().is_none());
     let rates = own.filter_map(|(at, _)| Some((at, sample.stream(at, StreamMetric::Throughput)?)));
-    sample.stream(rates.max_by(|a, b| a.1.total_cmp(&b.1))?.0, StreamMetric::LatencyMean)
+    Some(rates.max_by(|a, b| a.1.total_cmp(&b.1))?.0)
 }
