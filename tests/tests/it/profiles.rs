@@ -26,10 +26,8 @@ fn profiled(host: &mut SimulatedHost, (from, to): (i64, i64), audit: u64) -> Vec
     host.reports(from, to).into_iter().map(with_profile).collect()
 }
 
-#[test]
-fn a_dearer_function_is_named_in_the_api_the_report_the_page_and_the_stacks() {
-    let database = Database::new();
-    let collector = Collector::start(&database);
+/// Two of four hosts become 20% slower, and then have `audit` samples in place of 20.
+fn send_slowed(collector: &Collector, audit: u64) {
     let (start, patch, end) = (now() - 5 * HOUR, now() - 2 * HOUR, now() - MINUTE);
     for number in 0..4 {
         let mut host = SimulatedHost::new(&format!("db-{number}"), "m5", 60_000);
@@ -37,9 +35,24 @@ fn a_dearer_function_is_named_in_the_api_the_report_the_page_and_the_stacks() {
         if number < 2 {
             host.install(NEW_KERNEL, 1.2);
         }
-        reports.extend(profiled(&mut host, (patch, end), if number < 2 { 248 } else { 20 }));
-        host.send(&collector, &reports);
+        reports.extend(profiled(&mut host, (patch, end), if number < 2 { audit } else { 20 }));
+        host.send(collector, &reports);
     }
+}
+
+#[test]
+fn a_regression_that_the_profile_does_not_explain_says_so() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    send_slowed(&collector, 20);
+    collector.cli(&["report", NEW_KERNEL]).ends(0, "The profile shows no clear rise in CPU");
+}
+
+#[test]
+fn a_dearer_function_is_named_in_the_api_the_report_the_page_and_the_stacks() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    send_slowed(&collector, 248);
     let rollout = collector.get(&format!("rollouts/{NEW_KERNEL}"));
     let costs = &rollout["explanations"][0]["functions"];
     assert_eq!((&costs["patched_hosts"], &costs["control_hosts"]), (&2.into(), &2.into()));

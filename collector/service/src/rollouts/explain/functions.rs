@@ -75,7 +75,8 @@ fn undisturbed(basis: &Basis, host: &HostRow, split: i64) -> [Span; 2] {
     [before, after]
 }
 
-pub(super) fn sentences(costs: &FunctionCosts) -> Vec<String> {
+/// For a cohort that `is_hurt`, finding nothing is worth saying too.
+pub(super) fn sentences(costs: &FunctionCosts, is_hurt: bool) -> Vec<String> {
     let each = if costs.per_request { "a request" } else { "a second" };
     let added = |FunctionCost { added_us, interval_us: [low, high], .. }: &FunctionCost| {
         format!("{} us more CPU {each} ({} to {})", figure(*added_us), figure(*low), figure(*high))
@@ -96,6 +97,10 @@ pub(super) fn sentences(costs: &FunctionCosts) -> Vec<String> {
             "The profile shows {}, but no function stands out.",
             added(&costs.total)
         ));
+    } else if sentences.is_empty() && is_hurt {
+        let [low, high] = costs.total.interval_us.map(figure);
+        sentences
+            .push(format!("The profile shows no clear rise in CPU: {low} to {high} us {each}."));
     }
     sentences
 }

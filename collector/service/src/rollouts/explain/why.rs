@@ -37,7 +37,8 @@ pub(super) fn explain(study: &Study, separator: Option<Separator>) -> Explanatio
     }
     why.text.extend(why.syscall_cost.as_ref().map(|cost| who + &syscall_sentence(cost)));
     why.functions = study.functions.clone();
-    why.text.extend(why.functions.iter().flat_map(functions::sentences));
+    let is_hurt = study.hurt_by_pct.is_some();
+    why.text.extend(why.functions.iter().flat_map(|costs| functions::sentences(costs, is_hurt)));
     if !why.moved.is_empty() {
         let each = why.moved.iter().map(|one| format!("{} {:+.0}%", one.metric, one.change_pct));
         why.text.push(format!(
