@@ -5,6 +5,7 @@
 mod checks;
 mod guest;
 mod lab;
+mod profiles;
 mod verdicts;
 
 use std::path::PathBuf;
@@ -25,6 +26,9 @@ struct Options {
     /// Where the downloaded kernels are kept
     #[arg(long, value_name = "DIR", default_value = "target/lab")]
     images: PathBuf,
+    /// Run only the last part, which compares kernel profiles
+    #[arg(long, conflicts_with = "short")]
+    profiles: bool,
 }
 
 const UNPATCHED: Level = Level { series: "6.1", option: "nopti" };
@@ -36,9 +40,18 @@ const PATCHED: [usize; 2] = [0, 1];
 const UPGRADED: usize = 2;
 
 fn main() {
-    let Options { short, agent, images } = Options::parse();
+    let Options { short, agent, images, profiles } = Options::parse();
     let images = std::path::absolute(images).unwrap();
     guest::build_images(&images, agent);
+    if !profiles {
+        roll_out(images.clone(), short);
+    }
+    if !short {
+        profiles::compare(images, UNPATCHED, [PTI, NEW_KERNEL]);
+    }
+}
+
+fn roll_out(images: PathBuf, short: bool) {
     let (stage, variables) = if short {
         (10, "LAB_BURST=2")
     } else {
@@ -70,13 +83,10 @@ fn main() {
     verdicts::beside_the_floor(&lab, PTI.option, floor.flatten());
 
     lab.reboot(&[UPGRADED], NEW_KERNEL);
-    lab.run_for(if short { 5 } else { stage });
+    lab.run_for(5);
     checks::flags(&lab);
     let release = lab.host(UPGRADED)["kernel"].as_str().unwrap().to_owned();
     checks::rollouts(&lab, &[(PTI.option, &PATCHED), (&release, &[UPGRADED])]);
-    if !short {
-        verdicts::profile(&lab, &release);
-    }
     checks::delivery(&mut lab);
     lab.say("every check held");
 }

@@ -75,16 +75,3 @@ pub(crate) fn beside_the_floor(lab: &Lab, rollout: &str, floor_us: Option<f64>) 
         "cost of a request: the plan's floor was {floor}, and the measured one is {measured}"
     ));
 }
-
-/// Prints what the profiles make of a rollout.
-pub(crate) fn profile(lab: &Lab, rollout: &str) {
-    let report = lab.collector.cli(&["report", rollout]);
-    let blocks = report.ok().split("\n\n");
-    let of_note = |block: &&str| {
-        ["instance type", "why", "kernel functions"].iter().any(|title| block.starts_with(title))
-    };
-    println!(
-        "\n$ patchwatch report {rollout}\n{}\n",
-        Vec::from_iter(blocks.filter(of_note)).join("\n\n")
-    );
-}
