@@ -25,7 +25,13 @@ pub(crate) async fn judge_next(service: &Service) -> Result<Backlog> {
         return Ok(Backlog::Empty);
     };
     let _turn = service.analysis_turn().await?;
-    rejudge(service, rollout).await?;
+    // Whoever had the turn before may have done the work.
+    let is_owed = |now: &RolloutRow| {
+        now.judged_at == rollout.judged_at || now.judged_revision != now.revision
+    };
+    if let Some(rollout) = service.store.rollout(&rollout.id).await?.filter(is_owed) {
+        rejudge(service, rollout).await?;
+    }
     Ok(Backlog::More)
 }
 
