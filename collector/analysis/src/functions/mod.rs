@@ -56,6 +56,8 @@ const MOST_NAMED: usize = 8;
 const SMALLEST_SHARE: f64 = 0.01;
 /// A function that has this share of its time below another belongs to that one.
 const MOSTLY: f64 = 0.8;
+/// In a new kernel, a caller whose share of the samples grew by this factor may only be newly visible.
+const NEW_FRAME_GROWTH: f64 = 4.0;
 
 /// A profile, ready for looking functions up.
 struct Block<'a> {
@@ -150,7 +152,17 @@ fn candidates<'a>(
     nesting: &Nesting,
     is_new_kernel: bool,
 ) -> Vec<(&'a str, Terms<'a>)> {
-    let was_there = |name: &str| before.functions.iter().any(|old| old.name == name);
+    // A function that ended in a tail call, or was inlined on its busiest path, was on few stacks.
+    // When a new kernel gives it a frame, it gains the time of callees that were always there.
+    let was_there = |name: &str| {
+        let [old, new] =
+            [before, after].map(|side| side.functions.iter().find(|one| one.name == name));
+        old.zip(new).is_some_and(|(old, new)| {
+            let growth = (new.total as f64 / after.samples() as f64)
+                / (old.total as f64 / before.samples() as f64);
+            growth < NEW_FRAME_GROWTH || 2 * new.own >= new.total
+        })
+    };
     // A new name may be an old function's. Then a caller that both kernels have shows the true change.
     let may_be_renamed = |name: &str| match Family::of(name) {
         _ if !is_new_kernel || was_there(name) => false,

@@ -79,6 +79,16 @@ fn a_function_that_a_new_kernel_renames_is_not_dearer() {
     assert_eq!(names(&compare(1, &renamed, &usual(), true)), [""; 0]);
 }
 
+/// As `sock_recvmsg` between Linux 6.1 and 6.12.
+#[test]
+fn a_function_that_gains_a_frame_is_not_dearer_but_one_that_gains_work_is() {
+    let framed = |(stack, micros): (String, f64)| (stack.replace("sys_3", "sys_3 work_0"), micros);
+    let framed = Vec::from_iter(usual().into_iter().map(framed));
+    assert_eq!(names(&compare(1, &framed, &usual(), true)), [""; 0]);
+    let dearer = with("do_syscall_64 sys_0 work_0", 4.0);
+    assert_eq!(names(&compare(1, &dearer, &usual(), true)), ["work_0"]);
+}
+
 #[test]
 fn time_that_moved_into_the_database_is_said_to_have() {
     let costs = compare(1, &with("", 8.0), &usual(), false);
