@@ -61,7 +61,7 @@ impl Store {
              ORDER BY id DESC LIMIT $4",
         );
         let query = query.bind(firing).bind(Json(labels));
-        Ok(query.bind(after).bind(limit).fetch_all(&self.pool).await?)
+        Ok(query.bind(after).bind(limit).fetch_all(&self.pool.get()).await?)
     }
 
     /// The labels of each of `hosts`, or where no agent has reported for any, of their imported
@@ -76,7 +76,7 @@ impl Store {
                AND labels ? 'instance_type' = $2 ? 'instance_type'
                AND (NOT labels ? 'host' OR labels ->> 'host' = ANY($1))",
         );
-        let rows = query.bind(hosts).bind(Json(cohort)).fetch_all(&self.pool).await?;
+        let rows = query.bind(hosts).bind(Json(cohort)).fetch_all(&self.pool.get()).await?;
         Ok(rows.into_iter().map(|Json(labels)| labels).collect())
     }
 }

@@ -32,7 +32,9 @@ const OUTDATE: &str = "UPDATE rollouts SET standing = NULL, standing_at = clock_
 impl Store {
     /// Oldest first.
     pub async fn allowances(&self) -> Result<Vec<AllowanceRow>> {
-        Ok(sqlx::query_as("SELECT * FROM allowances ORDER BY id").fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as("SELECT * FROM allowances ORDER BY id")
+            .fetch_all(&self.pool.get())
+            .await?)
     }
 
     /// Replaces any that has the same rollout and labels.

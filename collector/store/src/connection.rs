@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Postgres};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, Postgres};
 
+use crate::pool::{CONNECT_TIMEOUT, Pool};
 use crate::{Error, Result, Tier};
 
 /// A pool of connections to the collector's database.
 #[derive(Clone)]
 pub struct Store {
-    pub(crate) pool: PgPool,
+    pub(crate) pool: Pool,
     /// Partitions known to exist, by tier and start.
     pub(crate) partitions: Arc<Mutex<BTreeSet<(Tier, i64)>>>,
     distributed: bool,
@@ -32,10 +32,6 @@ pub(crate) enum Lock {
 }
 
 const LOCK_SPACE: i32 = 0x7077_0001;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A connection that takes longer to answer a ping is closed, and another is made.
-const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Behind a proxy that has stopped forwarding, Postgres would keep a transaction's locks for good.
 const BOUNDED: &str = "; SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL statement_timeout = '10min'";
@@ -84,14 +80,14 @@ impl Store {
         let distributed = distribute(&mut setup).await?;
         setup.commit().await?;
         connection.close().await?;
-        Ok(Self { pool: pool(options, connections), partitions: Arc::default(), distributed })
+        Ok(Self { pool: Pool::new(options, connections), partitions: Arc::default(), distributed })
     }
 
     /// The same database through connections of its own, so that one kind of work cannot starve
     /// another.
     pub fn with_own_pool(&self, connections: u32) -> Self {
-        let options = PgConnectOptions::clone(&self.pool.connect_options());
-        Self { pool: pool(options, connections), ..self.clone() }
+        let options = PgConnectOptions::clone(&self.pool.get().connect_options());
+        Self { pool: Pool::new(options, connections), ..self.clone() }
     }
 
     pub(crate) async fn begin(&self) -> Result<Transaction> {
@@ -100,7 +96,7 @@ impl Store {
 
     /// Each of `settings` follows a semicolon.
     pub(crate) async fn begin_with(&self, settings: &str) -> Result<Transaction> {
-        Ok(self.pool.begin_with(AssertSqlSafe(format!("BEGIN{BOUNDED}{settings}"))).await?)
+        Ok(self.pool.get().begin_with(AssertSqlSafe(format!("BEGIN{BOUNDED}{settings}"))).await?)
     }
 
     /// All of its statements see the database as it was at the first.
@@ -132,11 +128,6 @@ async fn check_prepared_statements(one: &mut PgConnection, mut other: PgConnecti
     Ok(other.close().await?)
 }
 
-async fn ping(connection: &mut PgConnection) -> sqlx::Result<bool> {
-    let answer = tokio::time::timeout(PING_TIMEOUT, connection.ping()).await;
-    answer.map_err(std::io::Error::from)?.map(|()| true)
-}
-
 /// Waits for a lock that the end of the transaction releases.
 pub(crate) async fn lock(connection: &mut PgConnection, lock: Lock) -> Result<()> {
     let query = sqlx::query("SELECT pg_advisory_xact_lock($1, $2)");
@@ -148,31 +139,6 @@ pub(crate) async fn lock(connection: &mut PgConnection, lock: Lock) -> Result<()
 pub(crate) async fn try_lock(connection: &mut PgConnection, lock: Lock) -> Result<bool> {
     let query = sqlx::query_scalar("SELECT pg_try_advisory_xact_lock($1, $2)");
     Ok(query.bind(LOCK_SPACE).bind(lock as i32).fetch_one(connection).await?)
-}
-
-fn pool(options: PgConnectOptions, connections: u32) -> PgPool {
-    PgPoolOptions::new()
-        .max_connections(connections)
-        .acquire_timeout(CONNECT_TIMEOUT)
-        .test_before_acquire(false)
-        // Pinging before every use would cost a round trip each. Pinging only after a pause
-        // still finds the connections that a restart of Postgres has closed.
-        .before_acquire(|connection, state| {
-            Box::pin(async move {
-                if state.idle_for > Duration::from_secs(2) {
-                    ping(connection).await
-                } else {
-                    Ok(true)
-                }
-            })
-        })
-        // The pool's own ping has no deadline, so a dead connection would keep its place for good.
-        .after_release(|connection, _| {
-            // Or each connection would keep buffers as large as the largest rollup that it carried.
-            connection.shrink_buffers();
-            Box::pin(ping(connection))
-        })
-        .connect_lazy_with(options)
 }
 
 /// Returns whether the database has Citus.

@@ -45,7 +45,7 @@ struct Ledger {
 impl Store {
     /// The latest description that node_exporter's series gave of each host, by name.
     pub async fn scraped_descriptions(&self, names: &[&str]) -> Result<BTreeMap<String, Host>> {
-        scraped_descriptions(&mut *self.pool.acquire().await?, names).await
+        scraped_descriptions(&mut *self.pool.get().acquire().await?, names).await
     }
 
     /// Returns how many hosts found no room.

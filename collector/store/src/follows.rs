@@ -37,7 +37,9 @@ pub struct FollowedTarget {
 
 impl Store {
     pub async fn follows(&self) -> Result<Vec<FollowRow>> {
-        Ok(sqlx::query_as("SELECT * FROM follows ORDER BY name").fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as("SELECT * FROM follows ORDER BY name")
+            .fetch_all(&self.pool.get())
+            .await?)
     }
 
     /// Returns false if the name is taken. A declared follow replaces its namesake's settings, and
@@ -53,18 +55,21 @@ impl Store {
              WHERE $3",
         );
         let query = query.bind(&row.name).bind(&row.settings).bind(row.declared).bind(&row.stream);
-        Ok(query.bind(row.began).bind(meaning).execute(&self.pool).await?.rows_affected() > 0)
+        Ok(query.bind(row.began).bind(meaning).execute(&self.pool.get()).await?.rows_affected() > 0)
     }
 
     /// By stream, of every follow that there ever was.
     pub async fn followed_meanings(&self) -> Result<BTreeMap<String, String>> {
         Ok(BTreeMap::from_iter(
-            sqlx::query_as("TABLE followed_meanings").fetch_all(&self.pool).await?,
+            sqlx::query_as("TABLE followed_meanings").fetch_all(&self.pool.get()).await?,
         ))
     }
 
     pub async fn remove_follow(&self, name: &str) -> Result<()> {
-        sqlx::query("DELETE FROM follows WHERE name = $1").bind(name).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM follows WHERE name = $1")
+            .bind(name)
+            .execute(&self.pool.get())
+            .await?;
         Ok(())
     }
 
@@ -75,7 +80,7 @@ impl Store {
                  (SELECT name FROM follows WHERE due <= now() ORDER BY due LIMIT 1 FOR UPDATE SKIP LOCKED)
              RETURNING *",
         );
-        Ok(query.bind(lease.as_secs_f64()).fetch_optional(&self.pool).await?)
+        Ok(query.bind(lease.as_secs_f64()).fetch_optional(&self.pool.get()).await?)
     }
 
     /// Records how far a follow has come, and puts its next round off by `wait`.
@@ -91,7 +96,7 @@ impl Store {
             .bind(wait.as_secs_f64())
             .bind(row.created_at)
             .bind(&row.host_label)
-            .execute(&self.pool)
+            .execute(&self.pool.get())
             .await?;
         Ok(())
     }
@@ -103,7 +108,7 @@ impl Store {
              FROM followed_streams f JOIN hosts h ON h.id = f.host_id
              JOIN ledgers l ON l.host_id = h.id JOIN cursors c ON c.host_id = h.id WHERE f.stream = $1",
         );
-        Ok(query.bind(stream).fetch_all(&self.pool).await?)
+        Ok(query.bind(stream).fetch_all(&self.pool.get()).await?)
     }
 
     /// Makes the rollups of a stream's hosts due at once and, with `verdicts`, the verdicts too.
@@ -114,7 +119,7 @@ impl Store {
              UPDATE cursors SET minutes_due = least(minutes_due, now()), hours_due = least(hours_due, now())
              WHERE host_id IN (SELECT host_id FROM cursors WHERE host_id IN (SELECT * FROM own) FOR NO KEY UPDATE SKIP LOCKED)",
         );
-        query.bind(stream).bind(verdicts).execute(&self.pool).await?;
+        query.bind(stream).bind(verdicts).execute(&self.pool.get()).await?;
         Ok(())
     }
 }

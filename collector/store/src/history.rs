@@ -178,7 +178,7 @@ impl Store {
         let query = sqlx::query_scalar(
             "SELECT min(host_id) IS NOT NULL FROM host_states WHERE NOT examined",
         );
-        Ok(query.fetch_one(&self.pool).await?)
+        Ok(query.fetch_one(&self.pool.get()).await?)
     }
 }
 

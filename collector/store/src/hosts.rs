@@ -76,7 +76,7 @@ macro_rules! select_hosts {
 impl Store {
     pub async fn host(&self, name: &str) -> Result<Option<HostRow>> {
         let query = sqlx::query_as(select_hosts!("WHERE h.name = $1"));
-        Ok(query.bind(name).fetch_optional(&self.pool).await?)
+        Ok(query.bind(name).fetch_optional(&self.pool.get()).await?)
     }
 
     pub async fn hosts(&self, filter: &HostFilter<'_>) -> Result<Vec<HostRow>> {
@@ -84,24 +84,24 @@ impl Store {
             "WHERE h.labels @> $1 AND h.name > $2 ORDER BY h.name LIMIT $3"
         ));
         let query = query.bind(Json(&filter.labels)).bind(filter.after.unwrap_or(""));
-        Ok(query.bind(filter.limit).fetch_all(&self.pool).await?)
+        Ok(query.bind(filter.limit).fetch_all(&self.pool.get()).await?)
     }
 
     pub async fn hosts_by_id(&self, ids: &[HostId]) -> Result<Vec<HostRow>> {
         let query = sqlx::query_as(select_hosts!("WHERE h.id = ANY($1)"));
-        Ok(query.bind(ids).fetch_all(&self.pool).await?)
+        Ok(query.bind(ids).fetch_all(&self.pool.get()).await?)
     }
 
     /// The hosts that record streams about any of the hosts that have these `names`.
     pub async fn observers(&self, names: &[&str]) -> Result<Vec<HostId>> {
         let query = "SELECT id FROM hosts WHERE observes <> '{}' AND array_remove(observes, name COLLATE \"default\") && $1";
-        Ok(sqlx::query_scalar(query).bind(names).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_scalar(query).bind(names).fetch_all(&self.pool.get()).await?)
     }
 
     /// Those of these names that no host has.
     pub async fn unknown_hosts(&self, names: &[&str]) -> Result<Vec<String>> {
         let query = "SELECT DISTINCT n FROM unnest($1::text[]) n WHERE NOT EXISTS (SELECT FROM hosts WHERE name = n)";
-        Ok(sqlx::query_scalar(query).bind(names).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_scalar(query).bind(names).fetch_all(&self.pool.get()).await?)
     }
 
     /// The latest description of each of `hosts`, and the other hosts that claim its name.
@@ -113,7 +113,7 @@ impl Store {
              FROM unnest($1::bigint[]) WITH ORDINALITY w (id, n) JOIN hosts h USING (id) ORDER BY w.n",
         )
         .bind(hosts)
-        .fetch_all(&self.pool)
+        .fetch_all(&self.pool.get())
         .await?;
         Ok(rows.into_iter().map(|(Json(host), namesakes)| (host, namesakes)).collect())
     }
@@ -126,7 +126,7 @@ impl Store {
                     (description #>> '{fingerprint,pti}')::boolean AS pti, count(*) AS hosts
              FROM hosts WHERE id = ANY($1) GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 2, 3 LIMIT $2",
         );
-        Ok(query.bind(hosts).bind(limit).fetch_all(&self.pool).await?)
+        Ok(query.bind(hosts).bind(limit).fetch_all(&self.pool.get()).await?)
     }
 
     /// Each rollout and kind of event that `hosts` have had: how many of them, and the first and
@@ -138,7 +138,7 @@ impl Store {
              FROM patch_events WHERE host_id = ANY($1) AND rollout_id IS NOT NULL
              GROUP BY 1, 2 ORDER BY 5 DESC, 1, 2 LIMIT $2",
         );
-        Ok(query.bind(hosts).bind(limit).fetch_all(&self.pool).await?)
+        Ok(query.bind(hosts).bind(limit).fetch_all(&self.pool.get()).await?)
     }
 
     /// Retires a host until it reports again.
@@ -147,7 +147,7 @@ impl Store {
             "UPDATE hosts h SET retired_at = greatest($2, l.last_seen)
              FROM ledgers l WHERE h.id = $1 AND l.host_id = h.id",
         );
-        query.bind(host).bind(now).execute(&self.pool).await?;
+        query.bind(host).bind(now).execute(&self.pool.get()).await?;
         Ok(())
     }
 
@@ -158,7 +158,7 @@ impl Store {
              WHERE l.host_id = h.id AND l.last_seen < $1
                AND (h.retired_at IS NULL OR h.retired_at < l.last_seen)",
         );
-        query.bind(time).execute(&self.pool).await?;
+        query.bind(time).execute(&self.pool.get()).await?;
         Ok(())
     }
 }

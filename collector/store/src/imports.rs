@@ -113,7 +113,7 @@ impl Store {
     pub async fn has_imported_level(&self, level: &str) -> Result<bool> {
         let query =
             sqlx::query_scalar("SELECT EXISTS (SELECT FROM imported_points WHERE patch = $1)");
-        Ok(query.bind(level).fetch_one(&self.pool).await?)
+        Ok(query.bind(level).fetch_one(&self.pool.get()).await?)
     }
 
     /// A text that changes with every import and removal, since an import rewrites its series' rows.
@@ -123,7 +123,7 @@ impl Store {
                                              'UTF8')), 'hex')
              FROM imported_series",
         );
-        Ok(query.fetch_one(&self.pool).await?)
+        Ok(query.fetch_one(&self.pool.get()).await?)
     }
 
     /// Everything imported, each series in time order.

@@ -33,7 +33,7 @@ impl Store {
                       ORDER BY time DESC LIMIT $3) i
              ORDER BY time",
         );
-        Ok(query.bind(hosts).bind(from).bind(MOST_A_HOST).fetch_all(&self.pool).await?)
+        Ok(query.bind(hosts).bind(from).bind(MOST_A_HOST).fetch_all(&self.pool.get()).await?)
     }
 }
 

@@ -23,7 +23,7 @@ pub struct EntryRow {
 
 impl Store {
     pub async fn record(&self, entries: &[NewEntry<'_>]) -> Result<()> {
-        record(&mut *self.pool.acquire().await?, entries).await
+        record(&mut *self.pool.get().acquire().await?, entries).await
     }
 
     /// Oldest first: all that people did, and the latest `most` of the collector's own entries.
@@ -33,14 +33,14 @@ impl Store {
              UNION ALL (SELECT * FROM journal WHERE rollout_id = $1 AND actor IS NULL ORDER BY id DESC LIMIT $2)
              ORDER BY id",
         );
-        Ok(query.bind(rollout).bind(most).fetch_all(&self.pool).await?)
+        Ok(query.bind(rollout).bind(most).fetch_all(&self.pool.get()).await?)
     }
 
     /// Newest first.
     pub async fn alerts_of(&self, rollout: &str, most: i64) -> Result<Vec<AlertRow>> {
         let query =
             "SELECT * FROM alerts WHERE finding ->> 'rollout' = $1 ORDER BY id DESC LIMIT $2";
-        Ok(sqlx::query_as(query).bind(rollout).bind(most).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(query).bind(rollout).bind(most).fetch_all(&self.pool.get()).await?)
     }
 
     /// Dismisses the entry's rollout with a reason and its count of patched hosts, or with `None`
@@ -75,7 +75,7 @@ impl Store {
             "UPDATE rollouts SET standing = $3, standing_at = clock_timestamp()
              WHERE id = $1 AND standing_at IS NOT DISTINCT FROM $2",
         );
-        query.bind(rollout).bind(seen).bind(standing).execute(&self.pool).await?;
+        query.bind(rollout).bind(seen).bind(standing).execute(&self.pool.get()).await?;
         Ok(())
     }
 

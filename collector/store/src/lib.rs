@@ -20,6 +20,7 @@ mod instance_types;
 mod journal;
 mod outbox;
 mod partitions;
+mod pool;
 mod profiles;
 mod reading;
 mod rollouts;

@@ -104,14 +104,14 @@ impl Store {
             "DELETE FROM steps WHERE time < $1",
             "DELETE FROM deliveries WHERE created_at < $1",
         ] {
-            sqlx::query(statement).bind(oldest).execute(&self.pool).await?;
+            sqlx::query(statement).bind(oldest).execute(&self.pool.get()).await?;
         }
         let merged =
             retention.horizon(Tier::Minutes, now).min(now.timestamp_millis() - MERGED_MINUTES_KEPT)
                 - HOUR;
         sqlx::query("DELETE FROM instance_type_minutes WHERE start < $1")
             .bind(time_of(merged))
-            .execute(&self.pool)
+            .execute(&self.pool.get())
             .await?;
         // No verdict reads this far back, and no spool holds a late report that old.
         for statement in [
@@ -121,7 +121,7 @@ impl Store {
         ] {
             sqlx::query(statement)
                 .bind(now - chrono::TimeDelta::days(30))
-                .execute(&self.pool)
+                .execute(&self.pool.get())
                 .await?;
         }
         Ok(dropped)
@@ -167,7 +167,7 @@ impl Store {
              WHERE i.inhparent = $1::regclass ORDER BY 1",
         )
         .bind(tier.table())
-        .fetch_all(&self.pool)
+        .fetch_all(&self.pool.get())
         .await?;
         let start = |name: &String| {
             let stamp = name.split_once('_')?.1;
@@ -183,7 +183,7 @@ impl Store {
             Tier::Minutes => "SELECT host_id, minutes_rolled FROM cursors",
             Tier::Hours => return Ok(false),
         };
-        let cursors: Vec<(i64, i64)> = sqlx::query_as(cursors).fetch_all(&self.pool).await?;
+        let cursors: Vec<(i64, i64)> = sqlx::query_as(cursors).fetch_all(&self.pool.get()).await?;
         let (hosts, rolled): (Vec<_>, Vec<_>) = cursors.into_iter().unzip();
         let waiting = sqlx::query(AssertSqlSafe(format!(
             "SELECT 1 FROM unnest($1::bigint[], $2::bigint[]) c (host_id, rolled)

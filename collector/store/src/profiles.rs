@@ -30,7 +30,7 @@ impl Store {
             .bind(column(spans, |(host, _)| *host))
             .bind(column(spans, |(_, span)| time_of(span.from)))
             .bind(column(spans, |(_, span)| time_of(span.to)));
-        Ok(query.bind(most).fetch_all(&self.pool).await?)
+        Ok(query.bind(most).fetch_all(&self.pool.get()).await?)
     }
 
     /// Up to `most` of a host's profiles that overlap a span, the latest first.
@@ -45,7 +45,7 @@ impl Store {
              ORDER BY start DESC LIMIT $4",
         );
         let query = query.bind(host).bind(time_of(span.from)).bind(time_of(span.to)).bind(most);
-        Ok(query.fetch_all(&self.pool).await?)
+        Ok(query.fetch_all(&self.pool.get()).await?)
     }
 
     /// Replaces up to `most` profiles of a `level` that began `before` a time with what `merge` makes
@@ -76,7 +76,7 @@ impl Store {
 
     pub async fn expire_profiles(&self, level: i16, before: Time) -> Result<()> {
         let query = sqlx::query("DELETE FROM profiles WHERE level = $1 AND start < $2");
-        query.bind(level).bind(before).execute(&self.pool).await?;
+        query.bind(level).bind(before).execute(&self.pool.get()).await?;
         Ok(())
     }
 }

@@ -124,24 +124,24 @@ impl Store {
     }
 
     pub async fn marks(&self) -> Result<Vec<Mark>> {
-        Ok(sqlx::query_as("SELECT * FROM marks ORDER BY time").fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as("SELECT * FROM marks ORDER BY time").fetch_all(&self.pool.get()).await?)
     }
 
     /// Creates a rollout, or notes that there is news of it.
     pub async fn touch_rollout(&self, rollout: &NewRollout, time: Time) -> Result<()> {
-        touch_rollout(&mut *self.pool.acquire().await?, rollout, time).await
+        touch_rollout(&mut *self.pool.get().acquire().await?, rollout, time).await
     }
 
     /// By id.
     pub async fn rollout_names(&self, ids: &[&str]) -> Result<crate::Labels> {
         let query = sqlx::query_as("SELECT id, name FROM rollouts WHERE id = ANY($1)").bind(ids);
-        Ok(query.fetch_all(&self.pool).await?.into_iter().collect())
+        Ok(query.fetch_all(&self.pool.get()).await?.into_iter().collect())
     }
 
     pub async fn rollout(&self, id_or_name: &str) -> Result<Option<RolloutRow>> {
         let query =
             "SELECT * FROM rollouts WHERE id = $1 OR name = $1 ORDER BY id = $1 DESC LIMIT 1";
-        Ok(sqlx::query_as(query).bind(id_or_name).fetch_optional(&self.pool).await?)
+        Ok(sqlx::query_as(query).bind(id_or_name).fetch_optional(&self.pool.get()).await?)
     }
 
     /// Earliest first, from the one after `after`.
@@ -152,24 +152,24 @@ impl Store {
                 OR (started_at, id) > (SELECT started_at, id FROM rollouts WHERE id = $1)
              ORDER BY started_at, id LIMIT $2",
         );
-        Ok(query.bind(after).bind(limit).fetch_all(&self.pool).await?)
+        Ok(query.bind(after).bind(limit).fetch_all(&self.pool.get()).await?)
     }
 
     pub async fn rollouts_active_since(&self, time: Time) -> Result<Vec<RolloutRow>> {
         let query = "SELECT * FROM rollouts WHERE active_at >= $1 ORDER BY started_at, id";
-        Ok(sqlx::query_as(query).bind(time).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(query).bind(time).fetch_all(&self.pool.get()).await?)
     }
 
     /// The id and name of each, without the cost of reading its judgement.
     pub async fn rollout_names_active_since(&self, time: Time) -> Result<Vec<(String, String)>> {
         let query = "SELECT id, name FROM rollouts WHERE active_at >= $1 ORDER BY started_at, id";
-        Ok(sqlx::query_as(query).bind(time).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(query).bind(time).fetch_all(&self.pool.get()).await?)
     }
 
     /// The gate's stored answers, by rollout.
     pub async fn standings(&self, ids: &[&str]) -> Result<Vec<(String, Value)>> {
         let query = "SELECT id, standing FROM rollouts WHERE id = ANY($1) AND standing IS NOT NULL";
-        Ok(sqlx::query_as(query).bind(ids).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(query).bind(ids).fetch_all(&self.pool.get()).await?)
     }
 
     /// Claims one rollout whose judgement is due, keeping other collectors off it for `lease`.
@@ -184,7 +184,11 @@ impl Store {
                          ORDER BY judge_due LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)
              RETURNING *",
         );
-        Ok(query.bind(active_since).bind(lease.as_secs_f64()).fetch_optional(&self.pool).await?)
+        Ok(query
+            .bind(active_since)
+            .bind(lease.as_secs_f64())
+            .fetch_optional(&self.pool.get())
+            .await?)
     }
 
     /// Stores the judgement in `row`, unless a later one is there already.
@@ -198,7 +202,7 @@ impl Store {
         .bind(row.judged_revision)
         .bind(row.judged_at)
         .bind(row.judge_due)
-        .execute(&self.pool)
+        .execute(&self.pool.get())
         .await?;
         Ok(())
     }
@@ -209,7 +213,7 @@ impl Store {
             "SELECT host_id, time, kind, rollout_id, NULL::jsonb AS changes
              FROM patch_events WHERE rollout_id = $1 ORDER BY time, host_id",
         );
-        Ok(query.bind(rollout).fetch_all(&self.pool).await?)
+        Ok(query.bind(rollout).fetch_all(&self.pool.get()).await?)
     }
 
     /// The events of `hosts` from `from` on, in time order and without their changes.
@@ -218,7 +222,7 @@ impl Store {
             "SELECT host_id, time, kind, rollout_id, NULL::jsonb AS changes
              FROM patch_events WHERE host_id = ANY($1) AND time >= $2 ORDER BY time",
         );
-        Ok(query.bind(hosts).bind(from).fetch_all(&self.pool).await?)
+        Ok(query.bind(hosts).bind(from).fetch_all(&self.pool.get()).await?)
     }
 
     /// Every host's changes of labels from `from` on, in time order.
@@ -227,7 +231,7 @@ impl Store {
             "SELECT * FROM patch_events WHERE kind IN ('role_changed', 'relabelled') AND time >= $1
              ORDER BY time",
         );
-        Ok(query.bind(from).fetch_all(&self.pool).await?)
+        Ok(query.bind(from).fetch_all(&self.pool.get()).await?)
     }
 
     /// The set of changes that a rollout made most often, on one instance type or on all.
@@ -242,14 +246,14 @@ impl Store {
                AND ($2::text IS NULL OR h.instance_type = $2)
              GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 1",
         );
-        Ok(query.bind(rollout).bind(kind).fetch_optional(&self.pool).await?)
+        Ok(query.bind(rollout).bind(kind).fetch_optional(&self.pool.get()).await?)
     }
 
     /// The events of `hosts` from `from` on, in time order.
     pub async fn host_events(&self, hosts: &[HostId], from: Time) -> Result<Vec<EventRow>> {
         let query =
             "SELECT * FROM patch_events WHERE host_id = ANY($1) AND time >= $2 ORDER BY time";
-        Ok(sqlx::query_as(query).bind(hosts).bind(from).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(query).bind(hosts).bind(from).fetch_all(&self.pool.get()).await?)
     }
 }
 

@@ -90,7 +90,7 @@ impl Store {
         );
         let find = format!("SELECT host_id {waiting} ORDER BY {due} LIMIT $2");
         let find = sqlx::query_scalar(AssertSqlSafe(find)).bind(now).bind(HOSTS_A_BATCH);
-        let ids: Vec<HostId> = find.fetch_all(&self.pool).await?;
+        let ids: Vec<HostId> = find.fetch_all(&self.pool.get()).await?;
         if ids.is_empty() {
             return Ok(None);
         }

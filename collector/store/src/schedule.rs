@@ -11,7 +11,12 @@ impl Store {
             "INSERT INTO schedule VALUES ($1, now() + $2 * interval '1 second')
              ON CONFLICT (job) DO UPDATE SET due = excluded.due WHERE schedule.due <= now()",
         );
-        Ok(query.bind(job).bind(period.as_secs_f64()).execute(&self.pool).await?.rows_affected()
+        Ok(query
+            .bind(job)
+            .bind(period.as_secs_f64())
+            .execute(&self.pool.get())
+            .await?
+            .rows_affected()
             > 0)
     }
 
@@ -19,7 +24,7 @@ impl Store {
         let query = sqlx::query(
             "UPDATE schedule SET due = now() + $2 * interval '1 second' WHERE job = $1",
         );
-        query.bind(job).bind(wait.as_secs_f64()).execute(&self.pool).await?;
+        query.bind(job).bind(wait.as_secs_f64()).execute(&self.pool.get()).await?;
         Ok(())
     }
 
@@ -28,7 +33,7 @@ impl Store {
         let query = sqlx::query(
             "INSERT INTO heartbeats VALUES ($1, now()) ON CONFLICT (job) DO UPDATE SET time = now()",
         );
-        query.bind(job).execute(&self.pool).await?;
+        query.bind(job).execute(&self.pool.get()).await?;
         Ok(())
     }
 
@@ -43,6 +48,6 @@ impl Store {
                  WHEN 'hours' THEN (SELECT min(hours_due) FROM cursors WHERE minutes_written > minutes_rolled) END)
              FROM heartbeats ORDER BY job",
         );
-        Ok(query.fetch_all(&self.pool).await?)
+        Ok(query.fetch_all(&self.pool.get()).await?)
     }
 }

@@ -30,17 +30,21 @@ impl Store {
              VALUES ($1, $2, now() + $3 * interval '1 second') RETURNING *",
         );
         let query = query.bind(Json(selector)).bind(comment).bind(length.as_secs_f64());
-        Ok(query.fetch_one(&self.pool).await?)
+        Ok(query.fetch_one(&self.pool.get()).await?)
     }
 
     /// Those in force, oldest first, from the one after `after`.
     pub async fn silences(&self, after: Option<i64>, limit: i64) -> Result<Vec<SilenceRow>> {
         let query = "SELECT * FROM silences WHERE ends_at > now() AND id > $1 ORDER BY id LIMIT $2";
-        Ok(sqlx::query_as(query).bind(after.unwrap_or(0)).bind(limit).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(query)
+            .bind(after.unwrap_or(0))
+            .bind(limit)
+            .fetch_all(&self.pool.get())
+            .await?)
     }
 
     pub async fn remove_silence(&self, id: i64) -> Result<bool> {
         let query = sqlx::query("DELETE FROM silences WHERE id = $1").bind(id);
-        Ok(query.execute(&self.pool).await?.rows_affected() > 0)
+        Ok(query.execute(&self.pool.get()).await?.rows_affected() > 0)
     }
 }

@@ -11,7 +11,7 @@ impl Store {
                            WHERE agent_id = $1 RETURNING host_id)
              UPDATE cursors c SET minutes_due = 'epoch' FROM seen WHERE seen.host_id = c.host_id",
         );
-        query.bind(agent_id).execute(&self.pool).await?;
+        query.bind(agent_id).execute(&self.pool.get()).await?;
         Ok(())
     }
 

@@ -70,7 +70,7 @@ impl Store {
         .bind(Json(&step.canaries))
         .bind(step.alerting)
         .bind(step.onset_end)
-        .execute(&self.pool)
+        .execute(&self.pool.get())
         .await?;
         Ok(())
     }
@@ -79,14 +79,14 @@ impl Store {
     pub async fn end_step(&self, id: i64, time: Time) -> Result<()> {
         let query =
             sqlx::query("UPDATE steps SET ended_at = $2 WHERE id = $1 AND ended_at IS NULL");
-        query.bind(id).bind(time).execute(&self.pool).await?;
+        query.bind(id).bind(time).execute(&self.pool.get()).await?;
         Ok(())
     }
 
     /// The steps in series that `hosts` reported, from `from` on, in time order.
     pub async fn steps_reported_by(&self, hosts: &[HostId], from: Time) -> Result<Vec<StepRow>> {
         let query = select_steps!("WHERE s.host_id = ANY($1) AND s.time >= $2 ORDER BY s.time");
-        Ok(sqlx::query_as(query).bind(hosts).bind(from).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(query).bind(hosts).bind(from).fetch_all(&self.pool.get()).await?)
     }
 
     /// The steps about `hosts` in time order, from the one after `after`. An empty list of
@@ -106,7 +106,13 @@ impl Store {
              ORDER BY s.time, s.id LIMIT $5"
         ));
         let query = query.bind(hosts).bind(time_of(span.from)).bind(time_of(span.to));
-        Ok(query.bind(after).bind(limit).bind(metrics).bind(stream).fetch_all(&self.pool).await?)
+        Ok(query
+            .bind(after)
+            .bind(limit)
+            .bind(metrics)
+            .bind(stream)
+            .fetch_all(&self.pool.get())
+            .await?)
     }
 
     /// The steps from `from` on that call for an alert: not ended, on hosts that are not retired.
@@ -120,6 +126,6 @@ impl Store {
                                AND time BETWEEN s.time - (s.onset_end - s.time) AND s.onset_end)
              ORDER BY s.time, h.name"
         );
-        Ok(sqlx::query_as(query).bind(from).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(query).bind(from).fetch_all(&self.pool.get()).await?)
     }
 }

@@ -56,7 +56,7 @@ impl Store {
                       ORDER BY time DESC LIMIT 1) s",
         );
         let query = query.bind(column(hosts, |host| host.0)).bind(column(hosts, |host| host.1));
-        let rows: Vec<(HostId, Json<Host>)> = query.fetch_all(&self.pool).await?;
+        let rows: Vec<(HostId, Json<Host>)> = query.fetch_all(&self.pool.get()).await?;
         Ok(rows.into_iter().map(|(id, Json(host))| (id, host)).collect())
     }
 
@@ -66,7 +66,7 @@ impl Store {
 "SELECT kernel, array_agg(id)
              FROM (SELECT id, description #>> '{fingerprint,kernel}' AS kernel FROM hosts WHERE id = ANY($1)) h
              WHERE kernel IS NOT NULL GROUP BY 1");
-        Ok(query.bind(hosts).fetch_all(&self.pool).await?)
+        Ok(query.bind(hosts).fetch_all(&self.pool.get()).await?)
     }
 
     /// Each set of mitigation texts, with those of `hosts` that report it.
@@ -78,7 +78,7 @@ impl Store {
             "SELECT coalesce(description #> '{fingerprint,mitigations}', '{}'), array_agg(id)
              FROM hosts WHERE id = ANY($1) GROUP BY 1",
         );
-        let rows: Vec<(Json<_>, _)> = query.bind(hosts).fetch_all(&self.pool).await?;
+        let rows: Vec<(Json<_>, _)> = query.bind(hosts).fetch_all(&self.pool.get()).await?;
         Ok(rows.into_iter().map(|(Json(texts), hosts)| (texts, hosts)).collect())
     }
 }

@@ -15,9 +15,19 @@ const SOCKET: &str = ".s.PGSQL.5432";
 
 pub struct Relay {
     pub url: String,
-    freezes: Arc<AtomicU32>,
+    freezes: Arc<Freezes>,
     _folder: TempDir,
 }
+
+/// How often each kind of freeze was ordered. It holds for the connections that were open then.
+#[derive(Default)]
+struct Freezes {
+    at_once: AtomicU32,
+    at_second_ping: AtomicU32,
+}
+
+/// Postgres's Sync message, which sent alone is a ping.
+const PING: &[u8] = b"S\0\0\0\x04";
 
 impl Relay {
     /// The database must have a server of its own.
@@ -25,7 +35,7 @@ impl Relay {
         let (folder, target) =
             (tempfile::tempdir_in("/tmp").unwrap(), database.socket_folder().join(SOCKET));
         let (listener, freezes) =
-            (UnixListener::bind(folder.path().join(SOCKET)).unwrap(), Arc::<AtomicU32>::default());
+            (UnixListener::bind(folder.path().join(SOCKET)).unwrap(), Arc::<Freezes>::default());
         let shared = Arc::clone(&freezes);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -42,19 +52,28 @@ impl Relay {
 
     /// The connections that are open never carry another byte. New ones work.
     pub fn freeze(&self) {
-        self.freezes.fetch_add(1, Ordering::Relaxed);
+        self.freezes.at_once.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Each open connection dies at its next two pings in a row, as it goes back into its pool.
+    pub fn freeze_on_return(&self) {
+        self.freezes.at_second_ping.fetch_add(1, Ordering::Relaxed);
     }
 }
 
-fn forward(mut from: UnixStream, mut to: UnixStream, freezes: &AtomicU32) {
-    let (born, mut buffer) = (freezes.load(Ordering::Relaxed), vec![0; 1 << 16]);
-    let is_frozen = || freezes.load(Ordering::Relaxed) != born;
+fn forward(mut from: UnixStream, mut to: UnixStream, freezes: &Freezes) {
+    let counts = || [&freezes.at_once, &freezes.at_second_ping].map(|n| n.load(Ordering::Relaxed));
+    let (born, mut buffer, mut pings) = (counts(), vec![0; 1 << 16], 0);
+    let is_frozen = |pings| counts()[0] != born[0] || (counts()[1] != born[1] && pings >= 2);
     while let Ok(length @ 1..) = from.read(&mut buffer) {
-        if !is_frozen() && to.write_all(&buffer[..length]).is_err() {
+        if !is_frozen(pings) {
+            pings = if &buffer[..length] == PING { pings + 1 } else { 0 };
+        }
+        if !is_frozen(pings) && to.write_all(&buffer[..length]).is_err() {
             break;
         }
     }
-    if is_frozen() {
+    if is_frozen(pings) {
         // The other side must not learn that this one has gone, until long after any deadline.
         std::thread::sleep(std::time::Duration::from_secs(90));
     }

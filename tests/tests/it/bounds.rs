@@ -56,6 +56,22 @@ fn dead_connections_fail_readiness_and_are_replaced() {
 }
 
 #[test]
+fn connections_that_die_on_their_way_back_into_the_pool_are_replaced() {
+    let database = Database::own(&[]);
+    let relay = Relay::to(&database);
+    let collector = Collector::start_with(&["serve", "--database-url", &relay.url]);
+    let mut host = SimulatedHost::new("db-1", "i3", 100);
+    for sent in 0..6 {
+        if sent == 2 {
+            relay.freeze_on_return();
+        }
+        let report = host.report(now() - 100);
+        host.send(&collector, &[report]);
+    }
+    assert_eq!(sequences(&database, "db-1").len(), 6);
+}
+
+#[test]
 fn a_database_that_cannot_be_written_or_lacks_a_table_is_named_as_the_cause() {
     let database = Database::own(&[]);
     let collector = Collector::start(&database);

@@ -64,12 +64,12 @@ impl Store {
              WHERE webhook_id = $1 AND id < $2 ORDER BY id DESC LIMIT $3",
         );
         let query = query.bind(webhook).bind(after.unwrap_or(i64::MAX));
-        Ok(query.bind(limit).fetch_all(&self.pool).await?)
+        Ok(query.bind(limit).fetch_all(&self.pool.get()).await?)
     }
 
     pub async fn pending_deliveries(&self) -> Result<i64> {
         let query = sqlx::query_scalar("SELECT count(*) FROM deliveries WHERE state = 'pending'");
-        Ok(query.fetch_one(&self.pool).await?)
+        Ok(query.fetch_one(&self.pool.get()).await?)
     }
 
     /// Claims each free webhook that has a message due, with that message, for up to `lease`.
@@ -103,7 +103,7 @@ impl Store {
                        coalesce(n.labels, '{}') AS labels,
                        w.name, w.format, w.url, w.secret, w.severity, w.route",
         );
-        Ok(query.bind(lease.as_secs_f64()).bind(only).fetch_all(&self.pool).await?)
+        Ok(query.bind(lease.as_secs_f64()).bind(only).fetch_all(&self.pool.get()).await?)
     }
 
     /// Records an attempt, and frees its webhook for the next message after `pause`.
@@ -135,7 +135,7 @@ impl Store {
         .bind(attempt.webhook_id)
         .bind(outcome == DeliveryOutcome::Gone)
         .bind(pause.as_secs_f64())
-        .execute(&self.pool)
+        .execute(&self.pool.get())
         .await?;
         Ok(())
     }
@@ -153,7 +153,7 @@ impl Store {
         );
         let state = if delivered { "delivered" } else { "failed" };
         let query = query.bind(webhook).bind(message_id).bind(body).bind(state).bind(words);
-        Ok(query.fetch_one(&self.pool).await?)
+        Ok(query.fetch_one(&self.pool.get()).await?)
     }
 
     /// Sends an alert's message at once, or again. False if the log has no such message.
@@ -206,7 +206,7 @@ impl Store {
                  FOR UPDATE SKIP LOCKED)",
         );
         let query = query.bind(format).bind(every.as_secs_f64()).bind(linger.as_secs_f64());
-        query.execute(&self.pool).await?;
+        query.execute(&self.pool.get()).await?;
         Ok(())
     }
 
@@ -219,7 +219,7 @@ impl Store {
              WHERE alert_id IN (TABLE old)
                 OR alert_id IS NULL AND created_at < now() - $1 * interval '1 second'",
         );
-        query.bind(keep.as_secs_f64()).execute(&self.pool).await?;
+        query.bind(keep.as_secs_f64()).execute(&self.pool.get()).await?;
         Ok(())
     }
 }

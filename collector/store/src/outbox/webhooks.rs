@@ -30,7 +30,7 @@ pub struct WebhookRow {
 
 impl Store {
     pub async fn add_webhook(&self, settings: &WebhookSettings) -> Result<WebhookRow> {
-        save(&mut *self.pool.acquire().await?, settings, false).await
+        save(&mut *self.pool.get().acquire().await?, settings, false).await
     }
 
     /// Makes `all` the declared webhooks. One that keeps its name keeps its id and its messages.
@@ -61,12 +61,12 @@ impl Store {
     /// Oldest first, from the one after `after`.
     pub async fn webhooks(&self, after: Option<i64>, limit: i64) -> Result<Vec<WebhookRow>> {
         let query = sqlx::query_as("SELECT * FROM webhooks WHERE id > $1 ORDER BY id LIMIT $2");
-        Ok(query.bind(after.unwrap_or(0)).bind(limit).fetch_all(&self.pool).await?)
+        Ok(query.bind(after.unwrap_or(0)).bind(limit).fetch_all(&self.pool.get()).await?)
     }
 
     pub async fn webhook(&self, id: i64) -> Result<Option<WebhookRow>> {
         let query = sqlx::query_as("SELECT * FROM webhooks WHERE id = $1");
-        Ok(query.bind(id).fetch_optional(&self.pool).await?)
+        Ok(query.bind(id).fetch_optional(&self.pool.get()).await?)
     }
 
     /// A disabled webhook then hears afresh of the alerts that still fire.
@@ -83,7 +83,10 @@ impl Store {
     }
 
     pub async fn remove_webhook(&self, id: i64) -> Result<()> {
-        sqlx::query("DELETE FROM webhooks WHERE id = $1").bind(id).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM webhooks WHERE id = $1")
+            .bind(id)
+            .execute(&self.pool.get())
+            .await?;
         Ok(())
     }
 }
