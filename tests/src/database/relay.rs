@@ -64,10 +64,11 @@ impl Relay {
 fn forward(mut from: UnixStream, mut to: UnixStream, freezes: &Freezes) {
     let counts = || [&freezes.at_once, &freezes.at_second_ping].map(|n| n.load(Ordering::Relaxed));
     let (born, mut buffer, mut pings) = (counts(), vec![0; 1 << 16], 0);
-    let is_frozen = |pings| counts()[0] != born[0] || (counts()[1] != born[1] && pings >= 2);
+    let is_frozen = |pings| counts()[0] != born[0] || pings >= 2;
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         if !is_frozen(pings) {
-            pings = if &buffer[..length] == PING { pings + 1 } else { 0 };
+            let is_counted = counts()[1] != born[1] && &buffer[..length] == PING;
+            pings = if is_counted { pings + 1 } else { 0 };
         }
         if !is_frozen(pings) && to.write_all(&buffer[..length]).is_err() {
             break;
