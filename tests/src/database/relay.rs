@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use tempfile::TempDir;
 
@@ -24,6 +24,8 @@ pub struct Relay {
 struct Freezes {
     at_once: AtomicU32,
     at_second_ping: AtomicU32,
+    /// While this is set, new connections are dead from the start.
+    is_stalled: AtomicBool,
 }
 
 /// Postgres's Sync message, which sent alone is a ping.
@@ -55,6 +57,17 @@ impl Relay {
         self.freezes.at_once.fetch_add(1, Ordering::Relaxed);
     }
 
+    /// Like [`Self::freeze`], and no new connection works either until [`Self::resume`].
+    pub fn stall(&self) {
+        self.freezes.is_stalled.store(true, Ordering::Relaxed);
+    }
+
+    /// New connections work again. The older ones stay dead.
+    pub fn resume(&self) {
+        self.freeze();
+        self.freezes.is_stalled.store(false, Ordering::Relaxed);
+    }
+
     /// Each open connection dies at its next two pings in a row, as it goes back into its pool.
     pub fn freeze_on_return(&self) {
         self.freezes.at_second_ping.fetch_add(1, Ordering::Relaxed);
@@ -64,7 +77,8 @@ impl Relay {
 fn forward(mut from: UnixStream, mut to: UnixStream, freezes: &Freezes) {
     let counts = || [&freezes.at_once, &freezes.at_second_ping].map(|n| n.load(Ordering::Relaxed));
     let (born, mut buffer, mut pings) = (counts(), vec![0; 1 << 16], 0);
-    let is_frozen = |pings| counts()[0] != born[0] || pings >= 2;
+    let is_frozen =
+        |pings| freezes.is_stalled.load(Ordering::Relaxed) || counts()[0] != born[0] || pings >= 2;
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         if !is_frozen(pings) {
             let is_counted = counts()[1] != born[1] && &buffer[..length] == PING;

@@ -45,9 +45,11 @@ fn dead_connections_fail_readiness_and_are_replaced() {
         });
         let stop = StopOnDrop(&running);
         until("reports flow", || stored() > 20 && readiness() == 200);
-        relay.freeze();
+        // With only the open connections dead, it may replace them before a probe can fail.
+        relay.stall();
         until("it is not ready", || readiness() == 503);
         let before = stored();
+        relay.resume();
         until("it has recovered", || readiness() == 200 && stored() > before + 20);
         drop(stop);
         sender.join().unwrap()
