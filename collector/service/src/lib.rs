@@ -11,6 +11,7 @@ mod error;
 pub mod fleet;
 pub mod follows;
 pub mod http_client;
+mod import_cache;
 pub mod imports;
 pub mod ingest;
 pub mod jobs;

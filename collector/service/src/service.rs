@@ -1,13 +1,13 @@
 //! What every part of a running collector shares.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use patchwatch_analysis::Dataset;
-use patchwatch_store::{Retention, Store, Time};
+use patchwatch_store::{Retention, Store};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::import_cache::ImportCache;
 use crate::{Error, Pace, Result, Telemetry};
 
 #[derive(Clone)]
@@ -24,7 +24,7 @@ pub struct Service {
     pub(crate) merges: Arc<Semaphore>,
     /// An import is held in memory whole, so one runs at a time.
     pub(crate) imports: Arc<Semaphore>,
-    pub(crate) last_imports: Arc<LastImports>,
+    pub(crate) import_cache: Arc<ImportCache>,
     /// The gate's own connections and turns: one for the usual cohorts, and one for any others.
     gates: (Store, [Arc<Semaphore>; 2]),
     regrouped_gates_queue: Arc<Semaphore>,
@@ -38,28 +38,6 @@ pub struct Settings {
     pub prices: BTreeMap<String, f64>,
     /// Where people reach the dashboard, with no slash at its end.
     pub public_url: String,
-}
-
-/// The imported series as they were last read, so that each of their rollouts need not read them again.
-#[derive(Default)]
-pub(crate) struct LastImports(Mutex<Option<(ImportsKey, Arc<ImportGroups>)>>);
-
-/// The store's version of the imports, and whether they are the demo's.
-type ImportsKey = (String, bool);
-/// Each group of related series, with when it was first imported.
-pub(crate) type ImportGroups = Vec<(Time, Dataset)>;
-
-impl LastImports {
-    pub(crate) fn get(&self, key: &ImportsKey) -> Option<Arc<ImportGroups>> {
-        let last = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        last.filter(|(own, _)| own == key).map(|(_, groups)| groups)
-    }
-
-    pub(crate) fn keep(&self, key: ImportsKey, groups: ImportGroups) -> Arc<ImportGroups> {
-        let groups = Arc::new(groups);
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((key, groups.clone()));
-        groups
-    }
 }
 
 /// Whether a job left work undone, and should run again at once.
@@ -92,7 +70,7 @@ impl Service {
             regrouped_gates_queue: Arc::new(Semaphore::new(WAITING_VIEWS)),
             merges: Arc::new(Semaphore::new(CONCURRENT_MERGES)),
             imports: Arc::new(Semaphore::new(1)),
-            last_imports: Arc::default(),
+            import_cache: Arc::default(),
         })
     }
 

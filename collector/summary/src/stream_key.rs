@@ -72,6 +72,11 @@ impl StreamKey {
         self.source.is_some_and(Source::is_traffic)
     }
 
+    /// Whether those are requests to the host that recorded it, and not to one that it observes.
+    pub fn is_own_traffic(&self) -> bool {
+        self.is_traffic() && self.about().is_none()
+    }
+
     pub fn is_server(&self) -> bool {
         self.source == Some(Source::Server)
     }

@@ -63,8 +63,7 @@ impl<'a> HostSums<'a> {
         let rate = |stream: &Stream, timings: &Histogram| {
             per_second(timings.count() as f64, stream.millis)
         };
-        let is_local_client =
-            |key: &StreamKey| key.is_traffic() && !key.is_server() && key.about().is_none();
+        let is_local_client = |key: &StreamKey| key.is_own_traffic() && !key.is_server();
         // A followed stream may count the same requests as the agent's streams do.
         let client_rates = [false, true].map(|is_followed| {
             let clients = total

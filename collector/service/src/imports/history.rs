@@ -1,5 +1,6 @@
 //! Imported series as the analysis takes them, and the steps in them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use chrono::Utc;
@@ -10,10 +11,9 @@ use patchwatch_summary::DAY;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::imports::BTreeSet;
+use crate::import_cache::ImportGroups;
 use crate::labels::is_simulated;
 use crate::page::{Page, Paging};
-use crate::service::ImportGroups;
 use crate::{Result, Service, compute, labels, patches};
 
 #[derive(Deserialize, IntoParams)]
@@ -57,16 +57,13 @@ pub(crate) async fn dataset(
     let (groups, mut marks) = (groups(service, simulated).await?, service.store.marks().await?);
     marks.retain(|mark| is_simulated(&mark.selector) == simulated && mark.time <= Utc::now());
     compute(move || {
-        let mut groups = Arc::unwrap_or_clone(groups);
-        marks.iter().for_each(|mark| apply(mark, &mut groups));
+        let mut events = Vec::from_iter(groups.iter().map(|(_, group)| group.events.clone()));
+        marks.iter().for_each(|mark| apply(mark, &groups, &mut events));
         let mut all = Dataset::default();
-        for (_, group) in groups {
-            if rollout
-                .as_ref()
-                .is_none_or(|id| group.events.iter().any(|event| event.rollout == *id))
-            {
-                all.series.extend(group.series);
-                all.events.extend(group.events);
+        for ((_, group), events) in groups.iter().zip(events) {
+            if rollout.as_ref().is_none_or(|id| events.iter().any(|event| event.rollout == *id)) {
+                all.series.extend_from_slice(&group.series);
+                all.events.extend(events);
             }
         }
         // Each group that a mark is about has brought it.
@@ -83,7 +80,7 @@ pub(crate) async fn dataset(
 async fn groups(service: &Service, simulated: bool) -> Result<Arc<ImportGroups>> {
     // The version comes first, so that what is kept under it is never older than it.
     let key = (service.store.imports_version().await?, simulated);
-    if let Some(groups) = service.last_imports.get(&key) {
+    if let Some(groups) = service.import_cache.get(&key) {
         return Ok(groups);
     }
     let series = service.store.imported().await?;
@@ -91,12 +88,13 @@ async fn groups(service: &Service, simulated: bool) -> Result<Arc<ImportGroups>>
     for event in groups.iter_mut().flat_map(|(_, group)| &mut group.events) {
         event.rollout = patches::rollout_id(&event.rollout);
     }
-    Ok(service.last_imports.keep(key, groups))
+    Ok(service.import_cache.keep(key, groups))
 }
 
 /// A mark is about the groups that were measured on both sides of it. One that came later, with
 /// rollouts of its own, is another story, unless the mark has no other group.
-fn apply(mark: &Mark, groups: &mut [(Time, Dataset)]) {
+/// `events` are each group's, and gain the mark's.
+fn apply(mark: &Mark, groups: &ImportGroups, events: &mut [Vec<PatchEvent>]) {
     let event = PatchEvent { selector: mark.selector.clone(), ..patches::declared(mark) };
     let spans_it = |group: &Dataset| {
         let own = || group.series.iter().filter(|series| event.applies_to(&series.labels));
@@ -104,14 +102,13 @@ fn apply(mark: &Mark, groups: &mut [(Time, Dataset)]) {
             own().any(|series| has_points(series, event.time + from..=event.time + to))
         })
     };
-    for (place, (imported_at, group)) in
-        groups.iter_mut().filter(|(_, group)| spans_it(group)).enumerate()
-    {
+    let spanning = groups.iter().zip(events).filter(|((_, group), _)| spans_it(group));
+    for (place, ((imported_at, _), events)) in spanning.enumerate() {
         if place == 0
             || *imported_at <= mark.made_at
-            || group.events.iter().all(|own| own.kind == EventKind::Declared)
+            || events.iter().all(|own| own.kind == EventKind::Declared)
         {
-            group.events.push(event.clone());
+            events.push(event.clone());
         }
     }
 }

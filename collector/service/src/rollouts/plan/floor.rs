@@ -200,11 +200,7 @@ fn databases_syscalls(sample: &Sample) -> Option<f64> {
 
 /// The place of the host's own busiest stream of real traffic.
 fn busiest(sample: &Sample) -> Option<usize> {
-    let own = sample
-        .streams()
-        .iter()
-        .enumerate()
-        .filter(|(_, key)| key.is_traffic() && key.about().is_none());
+    let own = sample.streams().iter().enumerate().filter(|(_, key)| key.is_own_traffic());
     let rates = own.filter_map(|(at, _)| Some((at, sample.stream(at, StreamMetric::Throughput)?)));
     Some(rates.max_by(|a, b| a.1.total_cmp(&b.1))?.0)
 }
