@@ -23,6 +23,7 @@ mod partitions;
 mod pool;
 mod profiles;
 mod reading;
+mod reals;
 mod rollouts;
 mod rollups;
 mod schedule;

@@ -17,6 +17,7 @@ use sqlx::{AssertSqlSafe, Row};
 
 use crate::connection::Transaction;
 use crate::ingest::column;
+use crate::reals::append_reals;
 use crate::{Error, HostId, Result, Store, Tier, Time, time_of};
 
 /// Unix milliseconds from `from` up to, but not including, `to`.
@@ -271,7 +272,7 @@ async fn read_rolled_samples(
     .fetch(&mut **transaction);
 
     // Neighbouring rows nearly always have the same streams.
-    let (mut names, mut streams) = (String::new(), Arc::<[StreamKey]>::default());
+    let (mut names, mut streams, mut width) = (String::new(), Arc::<[StreamKey]>::default(), 0);
     while let Some(row) = rows.try_next().await? {
         let (&RollupCursor { host_id: host, .. }, span) =
             reads[row.try_get::<i64, _>(1)? as usize - 1];
@@ -290,10 +291,17 @@ async fn read_rolled_samples(
             inside.for_each(|sample| visit(host, sample));
         } else {
             let millis = row.try_get::<i64, _>(3)?.try_into().unwrap_or(u32::MAX);
-            let (own, per_stream): (Vec<_>, Vec<_>) = (row.try_get(4)?, row.try_get(5)?);
+            let mut values = Vec::with_capacity(width);
+            let mut append = |column| -> Result<_> {
+                let array = row.try_get_unchecked(column)?;
+                append_reals(array, &mut values).ok_or(Error::Damaged("sample"))?;
+                Ok(values.len())
+            };
+            let host_width = append(4)?;
+            width = append(5)?;
             visit(
                 host,
-                Sample::from_arrays(start_of(&row)?, millis, streams.clone(), &own, &per_stream),
+                Sample::from_values(start_of(&row)?, millis, streams.clone(), values, host_width),
             );
         }
     }

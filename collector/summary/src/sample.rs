@@ -47,28 +47,30 @@ impl Sample {
         Self { start, millis, streams: streams.into(), host_width, stream_width, values }
     }
 
-    /// Rebuilds a sample from the arrays of [`Self::host_values`] and [`Self::stream_values`].
-    pub fn from_arrays(
+    /// Rebuilds a sample from [`Self::host_values`], of which there are `host_width`, followed by
+    /// [`Self::stream_values`].
+    pub fn from_values(
         start: i64,
         millis: u32,
         streams: Arc<[StreamKey]>,
-        host: &[Option<f32>],
-        per_stream: &[Option<f32>],
+        values: Vec<f32>,
+        host_width: usize,
     ) -> Self {
-        let stream_width = per_stream.len().checked_div(streams.len()).unwrap_or(0);
-        let values = host.iter().chain(per_stream).map(|value| value.unwrap_or(f32::NAN)).collect();
-        Self { start, millis, streams, host_width: host.len(), stream_width, values }
+        let stream_width = (values.len() - host_width).checked_div(streams.len()).unwrap_or(0);
+        Self { start, millis, streams, host_width, stream_width, values }
     }
 
     pub fn streams(&self) -> &[StreamKey] {
         &self.streams
     }
 
+    #[inline]
     pub fn host(&self, metric: HostMetric) -> Option<f64> {
         present(self.host_values().get(metric as usize))
     }
 
     /// A metric of the stream at `index` in [`Self::streams`].
+    #[inline]
     pub fn stream(&self, index: usize, metric: StreamMetric) -> Option<f64> {
         present(self.values_of(index)?.get(metric as usize))
     }
@@ -80,7 +82,7 @@ impl Sample {
                 .streams
                 .iter()
                 .enumerate()
-                .filter(|(_, key)| key.is_traffic() && key.about().is_none() && is_wanted(key));
+                .filter(|(_, key)| key.is_own_traffic() && is_wanted(key));
             // Older agents counted what newer ones set aside, and an upgrade must not move the load.
             let rates = streams.filter_map(|(at, _)| {
                 Some(
@@ -104,15 +106,18 @@ impl Sample {
     }
 
     /// In the order of [`HostMetric::ALL`]; NaN is a missing reading.
+    #[inline]
     pub fn host_values(&self) -> &[f32] {
         &self.values[..self.host_width]
     }
 
     /// For each stream in turn, in the order of [`StreamMetric::ALL`].
+    #[inline]
     pub fn stream_values(&self) -> &[f32] {
         &self.values[self.host_width..]
     }
 
+    #[inline]
     fn values_of(&self, stream: usize) -> Option<&[f32]> {
         self.stream_values().get(stream * self.stream_width..(stream + 1) * self.stream_width)
     }
@@ -159,6 +164,7 @@ pub fn decode_samples(bytes: &[u8], streams: &Arc<[StreamKey]>) -> Option<Vec<Sa
     rows.chunks(size).map(decode).collect()
 }
 
+#[inline]
 fn present(value: Option<&f32>) -> Option<f64> {
     value.filter(|value| value.is_finite()).map(|&value| value.into())
 }

@@ -217,10 +217,9 @@ impl<'t, 'a> Comparison<'t, 'a> {
     /// quartile, since an outage of one zone hits only some of them.
     fn common(&self, time: i64, own: Option<f64>) -> Option<f64> {
         let all = self.controls.get(&floor(time, self.timing.point))?;
-        let skipped = own.map(|own| all.partition_point(|other| *other < own));
         let last = all.len().checked_sub(1 + usize::from(own.is_some()))?;
-        let nth =
-            |rank: usize| all[rank + usize::from(skipped.is_some_and(|skipped| rank >= skipped))];
+        // From its own place on, each rank is one further along.
+        let nth = |rank: usize| all[rank + usize::from(own.is_some_and(|own| all[rank] >= own))];
         Some(match self.quantity {
             Quantity::Share => nth((3 * last).div_ceil(4)),
             _ => nth(last / 2).midpoint(nth(last.div_ceil(2))),

@@ -131,10 +131,10 @@ impl Trials {
             let date = series[at].0;
             let (before, later) = series.split_at(at);
             let after = &later[..later.partition_point(|(block, _)| *block < date + length)];
-            let mut weights: Vec<_> =
-                before.iter().map(|&(block, _)| (block, by_age[date - block])).collect();
-            let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
-            weights.iter_mut().for_each(|(_, weight)| *weight /= -total);
+            let recency = before.iter().map(|&(block, _)| (block, by_age[date - block]));
+            let scale = -recency.clone().map(|(_, weight)| weight).sum::<f64>().recip();
+            let mut weights = Vec::with_capacity(before.len() + after.len());
+            weights.extend(recency.map(|(block, weight)| (block, weight * scale)));
             weights.extend(after.iter().map(|&(block, _)| (block, 1.0 / after.len() as f64)));
             weights
         };
