@@ -9,6 +9,9 @@ use tokio::time::Instant;
 const SHORTEST_TICK: Duration = Duration::from_millis(250);
 const LONGEST_TICK: Duration = Duration::from_secs(10);
 
+/// An agent that sends again within this many batch windows is catching up.
+const BACKLOG_WINDOWS: u32 = 3;
+
 /// How long an agent that has stopped still sets the pace.
 const REMEMBERED: Duration = Duration::from_secs(60);
 
@@ -55,10 +58,14 @@ impl Pace {
         self.interval().min(Duration::from_secs(10)) * 7 / 100
     }
 
-    /// When the current batch window ends.
-    pub(crate) fn next_batch(&self) -> Instant {
-        let windows = self.epoch.elapsed().div_duration_f64(self.batch_window());
-        self.epoch + self.batch_window().mul_f64(windows.floor() + 1.0)
+    /// Holds an agent's report until the batch window ends. Handled one by one as they come, reports
+    /// find the CPU's caches cold. An agent that comes back at once has a backlog, and does not wait.
+    pub async fn await_batch(&self, silent_since: Instant) {
+        let window = self.batch_window();
+        if silent_since.elapsed() > BACKLOG_WINDOWS * window {
+            let windows = self.epoch.elapsed().div_duration_f64(window);
+            tokio::time::sleep_until(self.epoch + window.mul_f64(windows.floor() + 1.0)).await;
+        }
     }
 
     fn interval(&self) -> Duration {
@@ -82,5 +89,16 @@ mod tests {
         tokio::time::advance(2 * REMEMBERED).await;
         pace.observe(10_000);
         assert_eq!(pace.tick(), LONGEST_TICK);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_fresh_report_waits_for_the_end_of_the_window_and_a_backlog_does_not() {
+        let pace = Pace::default();
+        pace.observe(10_000);
+        tokio::time::advance(Duration::from_secs(10)).await;
+        pace.await_batch(Instant::now()).await;
+        assert_eq!(pace.epoch.elapsed().as_millis(), 10_000);
+        pace.await_batch(pace.epoch).await;
+        assert_eq!(pace.epoch.elapsed().as_millis(), 10_500);
     }
 }

@@ -20,8 +20,9 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use patchwatch_proto::limits::MAX_INTERVAL_MS;
+use patchwatch_service::Pace;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 /// For a request's head, and for a pause between other requests than batches.
@@ -41,16 +42,20 @@ const FLUSHED: u8 = 3;
 pub(super) async fn serve_http<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
     router: Router,
-
+    pace: &Pace,
     closing: CancellationToken,
 ) {
     let (stage, routes) = (AtomicU8::new(BUSY), TowerToHyperService::new(router));
     let mut socket = HttpStream { stream, unread: Bytes::new(), stage: &stage };
     loop {
-        let patience = if stage.load(Relaxed) == FLUSHED { REPORT_TIMEOUT } else { HEAD_TIMEOUT };
+        let (silent_since, has_reported) = (Instant::now(), stage.load(Relaxed) == FLUSHED);
+        let patience = if has_reported { REPORT_TIMEOUT } else { HEAD_TIMEOUT };
         let hear = poll_fn(|context| socket.poll_request(context));
         if closing.run_until_cancelled(timeout(patience, hear)).await != Some(Ok(true)) {
             return;
+        }
+        if has_reported {
+            pace.await_batch(silent_since).await;
         }
         match Box::pin(exchange(socket, &routes, &closing)).await {
             Some(idle) => socket = idle,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow};
 use axum::Router;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use patchwatch_service::Service;
+use patchwatch_service::{Pace, Service};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::AsyncWriteExt;
@@ -95,10 +95,10 @@ impl Listener {
                 continue;
             };
             let (tls, router, closing) = (self.tls.clone(), router.clone(), closing.child_token());
-            let open = metrics.connections.clone();
+            let (open, pace) = (metrics.connections.clone(), service.pace.clone());
             tokio::spawn(async move {
                 open.inc();
-                serve_connection(stream, tls, router, closing).await;
+                serve_connection(stream, tls, router, &pace, closing).await;
                 open.dec();
                 drop(place);
             });
@@ -113,7 +113,7 @@ async fn serve_connection(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
-
+    pace: &Pace,
     closing: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
@@ -125,12 +125,12 @@ async fn serve_connection(
     );
 
     let Some(tls) = tls else {
-        return serve_http(stream, router, closing).await;
+        return serve_http(stream, router, pace, closing).await;
     };
     // Boxed, so that connections without TLS do not carry its state.
     Box::pin(async {
         if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
-            serve_http(stream, router, closing).await;
+            serve_http(stream, router, pace, closing).await;
         }
     })
     .await;

@@ -1,7 +1,7 @@
 //! Reading a `real[]` as Postgres sends it.
 //!
 //! A verdict reads some twenty million of these numbers, and sqlx's general array decoder would take
-//! a tenth of its time. The layout is that of `array_send` in Postgres's `arrayfuncs.c`.
+//! about 8% of its CPU. The layout is that of `array_send` in Postgres's `arrayfuncs.c`.
 
 /// Before the elements: the dimensions, flags and element type, then one length and lower bound.
 const HEAD_BYTES: usize = 20;

@@ -32,6 +32,8 @@ const QUEUED_REQUESTS: usize = 4096;
 const REPORTS_A_COMMIT: usize = 1000;
 /// With fewer requests in a batch window, each is committed as it comes.
 const WORTH_A_WAIT: f64 = 8.0;
+/// A window's requests come together as it ends, so a short pause gathers them.
+const PAUSES_A_WINDOW: u32 = 20;
 
 impl Writer {
     /// A writer that `waits_for_more` pauses for the other requests of the same batch window, since
@@ -76,7 +78,7 @@ async fn run(
     while let Some(first) = requests.recv().await {
         recent *= (-counted_at.elapsed().div_duration_f64(service.pace.batch_window())).exp();
         if waits_for_more && recent >= WORTH_A_WAIT && requests.len() < REPORTS_A_COMMIT {
-            tokio::time::sleep_until(service.pace.next_batch()).await;
+            tokio::time::sleep(service.pace.batch_window() / PAUSES_A_WINDOW).await;
         }
         let size =
             |request: &Request| request.0.as_ref().map_or(0, |submission| submission.reports.len());

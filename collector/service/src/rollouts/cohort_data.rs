@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use patchwatch_analysis::{Dataset, Labels, PatchEvent, Series, label};
 use patchwatch_store::{Grain, HostId, HostRow, Span, Store, time_of};
 use patchwatch_summary::{HostMetric, OTHER_STREAMS, Purpose, StreamKey, StreamMetric};
-
 use tokio::task::JoinSet;
 
 use super::exposure::{Exposure, LiveCohort};

@@ -20,7 +20,7 @@ const CASES: [Case; 7] = [
     ("hosts, the gate", 100, |hosts| fleet(hosts, 2, 1, 1, "gate")),
     ("instance types, the gate", 5, |types| fleet(4 * types, types, 1, 1, "gate")),
     ("streams of each host, the gate", 8, |streams| fleet(8, 1, streams, 1, "gate")),
-    ("rollouts on 200 hosts, first `/rollouts`", 10, |rollouts| fleet(200, 1, 1, rollouts, "list")),
+    ("rollouts on 600 hosts, first `/rollouts`", 30, |rollouts| fleet(600, 1, 1, rollouts, "list")),
 ];
 
 pub(crate) fn run() {
