@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use patchwatch_analysis::{Dataset, Labels, PatchEvent, Series, label};
 use patchwatch_store::{Grain, HostId, HostRow, Span, Store, time_of};
 use patchwatch_summary::{HostMetric, OTHER_STREAMS, Purpose, StreamKey, StreamMetric};
-use tokio::task::JoinSet;
 
 use super::exposure::{Exposure, LiveCohort};
 use super::read_plan::{MOST_HOSTS, ReadPlan};
@@ -92,20 +91,18 @@ async fn read_planned(
     };
     let events = patches::events_of(store, &plan.hosts, time_of(plan.span.from)).await?;
     let events: Vec<PatchEvent> = events.into_iter().map(|(event, _)| event).collect();
-    let mut batches = reporters.chunks(HOSTS_A_READ).peekable();
-    // The next batch is read while this one is made into series. Dropping the set cancels that.
-    let mut ahead = JoinSet::new();
-    batches.peek().map(|first| ahead.spawn(read_batch(store, first, plan)));
-    while let Some((some, read)) = batches.next().zip(ahead.join_next().await) {
-        let (whole, tails) = read??;
-        batches.peek().map(|next| ahead.spawn(read_batch(store, next, plan)));
-        // A task that was just spawned starts on this thread, and only once this one yields.
-        tokio::task::yield_now().await;
-        let mut tails = tails.into_iter();
+    for some in reporters.chunks(HOSTS_A_READ) {
+        let whole = samples(store, some, (plan.span, plan.resolution)).await?;
+        let mut tails = match plan.tail {
+            Some(tail) => samples(store, some, tail).await?,
+            None => Vec::new(),
+        }
+        .into_iter();
         whole.iter().for_each(|samples| reader.changing.learn(&samples.lifetimes()));
         for (&host, whole) in some.iter().zip(whole) {
             reader.add(&Reported { host, whole, tail: tails.next() }, &events);
         }
+        tokio::task::yield_now().await;
     }
     let mut data = reader.data;
     data.read = reporters.iter().map(|host| (host.id, host.reports)).collect();
@@ -115,35 +112,25 @@ async fn read_planned(
     Ok(data)
 }
 
-/// The samples of the plan's whole span and of its tail, if it has one, in the order of the hosts.
-fn read_batch(
-    store: &Store,
-    hosts: &[&HostRow],
-    plan: &ReadPlan<'_>,
-) -> impl Future<Output = Result<(Vec<Samples>, Vec<Samples>)>> + use<> {
-    let hosts = Vec::from_iter(hosts.iter().map(|host| (host.id, i64::from(host.interval_ms))));
-    let (store, whole, tail) = (store.clone(), (plan.span, plan.resolution), plan.tail);
-    async move {
-        let whole = samples(&store, &hosts, whole).await?;
-        let Some(tail) = tail else { return Ok((whole, Vec::new())) };
-        Ok((whole, samples(&store, &hosts, tail).await?))
-    }
-}
-
-/// Each host comes with its interval.
+/// One for each host, in their order.
 async fn samples(
     store: &Store,
-    hosts: &[(HostId, i64)],
+    hosts: &[&HostRow],
     (span, resolution): (Span, Resolution),
 ) -> Result<Vec<Samples>> {
-    let spans: Vec<_> = hosts.iter().map(|(host, _)| (*host, span)).collect();
+    let spans: Vec<_> = hosts.iter().map(|host| (host.id, span)).collect();
     let mut read = samples_by_host(store, &spans, resolution.grain).await?;
-    let of_host = |(host, interval_ms): &(HostId, i64)| {
-        let width_ms =
-            if resolution.grain == Grain::Report { *interval_ms } else { resolution.width_ms };
-        Samples::new(read.remove(host).unwrap_or_default(), width_ms)
+    let width = |host: &HostRow| {
+        if resolution.grain == Grain::Report {
+            host.interval_ms.into()
+        } else {
+            resolution.width_ms
+        }
     };
-    Ok(hosts.iter().map(of_host).collect())
+    Ok(hosts
+        .iter()
+        .map(|host| Samples::new(read.remove(&host.id).unwrap_or_default(), width(host)))
+        .collect())
 }
 
 /// What tells a subject's series apart over time: its labels, and how they were timed.
