@@ -24,8 +24,8 @@ const COSTS: [f64; 4] = [1.05, 1.03, 1.0, 1.0];
 pub(crate) fn run(hosts: usize, at_full_rate: i64) {
     let database = Database::own(&POSTGRES_SETTINGS);
     let collector = Collector::start(&database);
-    let recent = now() - at_full_rate;
-    let (start, end) = (recent / HOUR * HOUR - 14 * DAY, recent / HOUR * HOUR);
+    let end = (now() - at_full_rate) / HOUR * HOUR;
+    let start = end - 14 * DAY;
     // The templates come first and in turn, so that each one's id follows from its number.
     let mut fleet = Vec::from_iter((0..hosts).map(|number| (number, standard_host(number))));
     let (templates, copies) = fleet.split_at_mut(TEMPLATES);
@@ -40,6 +40,7 @@ pub(crate) fn run(hosts: usize, at_full_rate: i64) {
          FROM hours r JOIN hosts h ON h.id > {TEMPLATES} AND substr(h.name, 4)::int % {TEMPLATES} = r.host_id - 1 ORDER BY start;
          TRUNCATE reports, minutes; ANALYZE"
     ));
+    let recent = now() - at_full_rate;
     for from in (recent..recent + at_full_rate).step_by(10 * MINUTE as usize) {
         side_by_side(&mut fleet, BACKLOG_SENDERS, |host| {
             let reports = host.reports(from, (from + 10 * MINUTE).min(recent + at_full_rate));
@@ -54,6 +55,7 @@ pub(crate) fn run(hosts: usize, at_full_rate: i64) {
     std::thread::scope(|scope| {
         scope.spawn(|| keep_reporting(&collector, fleet, recent + at_full_rate, running));
         let _stop = StopOnDrop(running);
+        await_live(&database);
         queries(&collector, &database, hosts, start);
     });
     println!("collector: peak {:.0} MB resident", peak_megabytes(collector.process.pid()));
@@ -125,6 +127,14 @@ fn keep_reporting(
             });
         }
     });
+}
+
+/// Waits while hosts send the reports that fell due during the setup.
+fn await_live(database: &Database) {
+    let behind = "SELECT count(*) FROM ledgers WHERE newest < now() - interval '1 minute'";
+    while database.number(behind) > 0 {
+        std::thread::sleep(Duration::from_secs(2));
+    }
 }
 
 /// Default retention, plus the partition of each tier that is waiting to expire.
