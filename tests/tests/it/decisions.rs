@@ -106,6 +106,42 @@ fn one_stored_policy_decides_the_command_the_route_the_page_the_plan_and_the_ale
 }
 
 #[test]
+fn a_latency_that_fails_the_gate_alerts_though_the_headline_did_not_change() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let receiver = Receiver::register(&collector, &[]);
+    // The server's time grows by less than a step alert needs, and the client's leads the verdict.
+    let start = now() - 301 * MINUTE;
+    for number in 0..8 {
+        let mut host = SimulatedHost::new(&format!("a-{number}"), "a", 60_000);
+        let mut server = SimulatedHost::new(&format!("server-{number}"), "a", 60_000);
+        let report = |minute| {
+            if number < 4 && minute == 180 {
+                host.install(NEW_KERNEL, 1.0);
+                server.median_us *= 1.15;
+            }
+            let mut timed = server.report(0).measurements.unwrap().streams.remove(0);
+            (timed.name, timed.source) = ("redis".into(), "server".into());
+            let mut report = host.report(start + minute * MINUTE);
+            report.measurements.as_mut().unwrap().streams.push(timed);
+            report
+        };
+        let reports = Vec::from_iter((0..300).map(report));
+        host.send(&collector, &reports);
+    }
+    speed_up_jobs(&collector, &database);
+    collector.cli(&["gate", NEW_KERNEL]).ends(1, "of redis");
+    let impact = &collector.get(&format!("rollouts/{NEW_KERNEL}"))["impacts"][0];
+    assert_eq!((&impact["stream"], &impact["verdict"]), (&json!("query"), &json!("no_change")));
+
+    let alert = receiver.wait_for("it pages", |message| message.event == "alert.firing").alert;
+    assert_eq!((&alert["kind"], &alert["stream"]), (&json!("regression"), &json!("redis")));
+    assert!((12.0..18.0).contains(&alert["change_pct"].as_f64().unwrap()), "{alert}");
+    collector.cli(&["accept", NEW_KERNEL, "--up-to", "25", "--reason", "test"]).ends(0, "pass");
+    receiver.wait_for("it resolves", |message| message.event == "alert.resolved");
+}
+
+#[test]
 fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_recorded() {
     let database = Database::new();
     let collector = Collector::start_with(&[

@@ -96,6 +96,15 @@ impl Checklist {
 }
 
 impl Impact {
+    /// The latency that is most clearly over its limit, as a headline of its own. The decision is
+    /// `Fail` if it fails the gate, and `Unknown` if it only leans over.
+    pub fn latency_over_limit(&self, allowed: &dyn AllowedCost) -> Option<(Decision, Self)> {
+        let over = latencies(self)
+            .filter_map(|part| Some((leaning(part, allowed.limit_of(&self.cohort, part))?, part)));
+        let (decision, part) = over.min_by_key(|(decision, _)| *decision)?;
+        Some((decision, self.with_headline(part)))
+    }
+
     /// Whether the estimate of every figure that the gate checks is within its limit, however unsure.
     pub fn is_estimated_within(&self, allowed: &dyn AllowedCost) -> bool {
         let roles = self.breakdown.iter().filter(|part| part.kind == PartKind::Role);
@@ -222,10 +231,12 @@ mod tests {
                 interval_pct,
                 ..Part::default()
             };
+            let impact = Impact { breakdown: vec![part], ..cohort(Some([0.0, 1.0])) };
             assert_eq!(
-                decide(&[Impact { breakdown: vec![part], ..cohort(Some([0.0, 1.0])) }]),
-                decision
+                impact.latency_over_limit(&5.0).map(|(own, line)| (own, line.interval_pct)),
+                (decision != Decision::Pass).then_some((decision, interval_pct))
             );
+            assert_eq!(decide(&[impact]), decision);
         }
     }
 

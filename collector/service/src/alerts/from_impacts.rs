@@ -32,9 +32,8 @@ pub(super) async fn conclusions(
     for (rollout, judgement) in watched {
         for impact in &judgement.impacts {
             let key = key(&impact.cohort, Some(&rollout.id));
-            let held = allowed
-                .get(rollout.id.as_str())
-                .and_then(|allowed| against_stored_limit(impact, allowed));
+            let (judged, allowed) = ((rollout, judgement), allowed.get(rollout.id.as_str()));
+            let held = allowed.and_then(|allowed| against_stored_limit(impact, allowed));
             let evidence = match (impact.verdict, &impact.ended) {
                 (_, Some(why)) => Evidence::Over(why.clone()),
                 _ if held == Some(Decision::Pass) => {
@@ -44,27 +43,39 @@ pub(super) async fn conclusions(
                     Evidence::Undecided { at_most_pct: f64::INFINITY, latest: None }
                 }
                 (Verdict::Regression, _) => {
-                    Evidence::Firing(finding(store, (rollout, judgement), impact, "is").await?)
+                    Evidence::Firing(finding(store, judged, impact, "is").await?)
                 }
-                (Verdict::Inconclusive | Verdict::InsufficientData, _) => match impact
-                    .cost_interval_pct()
-                {
-                    Some([_, at_most_pct]) => Evidence::Undecided {
-                        at_most_pct,
-                        latest: Some(
-                            finding(store, (rollout, judgement), impact, "may still be").await?,
-                        ),
-                    },
-                    None => Evidence::Undecided { at_most_pct: f64::INFINITY, latest: None },
-                },
-                (verdict, _) => {
-                    Evidence::Over(format!("With more data the verdict is: {verdict}."))
-                }
+                _ => without_regression(store, judged, impact, allowed).await?,
             };
             conclusions.insert(key, evidence);
         }
     }
     Ok(conclusions)
+}
+
+/// A headline that is no regression does not speak for the cohort's other latencies. One that
+/// fails the gate alerts, and its alert stands while it leans over the limit.
+async fn without_regression(
+    store: &Store,
+    judged: (&RolloutRow, &Judgement),
+    impact: &Impact,
+    allowed: Option<&Allowed>,
+) -> Result<Evidence> {
+    let over = allowed.and_then(|allowed| impact.latency_over_limit(allowed));
+    if let Some((Decision::Fail, line)) = &over {
+        return Ok(Evidence::Firing(finding(store, judged, line, "is").await?));
+    }
+    let is_open = matches!(impact.verdict, Verdict::Inconclusive | Verdict::InsufficientData);
+    let at_most = |line: &Impact| line.cost_interval_pct().map_or(f64::INFINITY, |[_, most]| most);
+    let unsure = over.iter().map(|(_, line)| line).chain(is_open.then_some(impact));
+    let Some(line) = unsure.max_by(|a, b| at_most(a).total_cmp(&at_most(b))) else {
+        return Ok(Evidence::Over(format!("With more data the verdict is: {}.", impact.verdict)));
+    };
+    let latest = match line.interval_pct {
+        Some(_) => Some(finding(store, judged, line, "may still be").await?),
+        None => None,
+    };
+    Ok(Evidence::Undecided { at_most_pct: at_most(line), latest })
 }
 
 /// `None` where nobody has set a limit, so that any regression alerts.
