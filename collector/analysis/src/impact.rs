@@ -226,6 +226,11 @@ pub fn cohort_name(labels: &Labels) -> String {
 }
 
 impl Verdict {
+    /// Whether it takes more data to say.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Inconclusive | Self::InsufficientData)
+    }
+
     /// The name used in JSON.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::distributions::normal_quantile;
 use crate::stats::{SMALLEST_NOISE, percent, weighted_mean};
-use crate::{Impact, Pooled, Verdict};
+use crate::{Impact, Pooled};
 
 /// The probability on each side of a 95% interval.
 const TAIL: f64 = 0.025;
@@ -25,10 +25,9 @@ pub fn pool(impacts: &mut [Impact]) {
     for alike in kinds.into_values() {
         let pooled = combine(&alike);
         for impact in alike {
-            let is_open =
-                matches!(impact.verdict, Verdict::Inconclusive | Verdict::InsufficientData);
-            let adds_something =
-                |pooled: &&Pooled| is_open && pooled.cohorts != [impact.cohort_name()];
+            let adds_something = |pooled: &&Pooled| {
+                impact.verdict.is_open() && pooled.cohorts != [impact.cohort_name()]
+            };
             impact.pooled = pooled.as_ref().filter(adds_something).cloned();
         }
     }
@@ -71,6 +70,7 @@ fn combine(impacts: &[&mut Impact]) -> Option<Pooled> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Verdict;
 
     fn cohort(name: &str, verdict: Verdict, [low, change, high]: [f64; 3]) -> Impact {
         let cohort = [("instance_type".to_owned(), name.to_owned())].into();

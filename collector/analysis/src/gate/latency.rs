@@ -34,9 +34,7 @@ impl Checklist {
                     || roles().any(|lead| own == (&lead.metric, &lead.stream, &lead.role))
             };
             let others = latencies(impact).filter(|part| !is_told(part));
-            let doubts = others.filter_map(|part| Some((leaning(part, limit(part))?, part)));
-            if let Some((own, part)) =
-                doubts.min_by_key(|(own, _)| *own).filter(|_| decision != Decision::Fail)
+            if let Some((own, part)) = gravest(others, limit).filter(|_| decision != Decision::Fail)
             {
                 let metric =
                     in_role(of_stream(&part.metric, part.stream.as_deref()), part.role.as_deref());
@@ -96,12 +94,11 @@ impl Checklist {
 }
 
 impl Impact {
-    /// The latency that is most clearly over its limit, as a headline of its own. The decision is
-    /// `Fail` if it fails the gate, and `Unknown` if it only leans over.
+    /// A latency that fails the gate (`Fail`), or else one that leans over its limit (`Unknown`),
+    /// as a headline of its own.
     pub fn latency_over_limit(&self, allowed: &dyn AllowedCost) -> Option<(Decision, Self)> {
-        let over = latencies(self)
-            .filter_map(|part| Some((leaning(part, allowed.limit_of(&self.cohort, part))?, part)));
-        let (decision, part) = over.min_by_key(|(decision, _)| *decision)?;
+        let (decision, part) =
+            gravest(latencies(self), |part| allowed.limit_of(&self.cohort, part))?;
         Some((decision, self.with_headline(part)))
     }
 
@@ -160,6 +157,15 @@ fn latencies(impact: &Impact) -> impl Iterator<Item = &Part> {
                 .is_some_and(|metric| matches!(metric.purpose, Purpose::Latency(_)))
             && part.source.as_deref().is_none_or(is_traffic)
     })
+}
+
+/// The first of `parts` that is clearly over its limit, or else the first that leans over it.
+fn gravest<'a>(
+    parts: impl Iterator<Item = &'a Part>,
+    limit: impl Fn(&Part) -> f64,
+) -> Option<(Decision, &'a Part)> {
+    let over = parts.filter_map(|part| Some((leaning(part, limit(part))?, part)));
+    over.min_by_key(|(decision, _)| *decision)
 }
 
 /// `None` unless the estimate is over the limit and stands out from its noise. A percentile must

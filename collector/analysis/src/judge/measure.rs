@@ -173,7 +173,7 @@ impl<'a> Measurement<'a> {
     }
 
     fn is_settled(&self) -> bool {
-        !matches!(self.verdict(), Verdict::Inconclusive | Verdict::InsufficientData)
+        !self.verdict().is_open()
     }
 
     pub(super) fn verdict(&self) -> Verdict {

@@ -65,9 +65,9 @@ async fn without_regression(
     if let Some((Decision::Fail, line)) = &over {
         return Ok(Evidence::Firing(finding(store, judged, line, "is").await?));
     }
-    let is_open = matches!(impact.verdict, Verdict::Inconclusive | Verdict::InsufficientData);
     let at_most = |line: &Impact| line.cost_interval_pct().map_or(f64::INFINITY, |[_, most]| most);
-    let unsure = over.iter().map(|(_, line)| line).chain(is_open.then_some(impact));
+    let unsure =
+        over.iter().map(|(_, line)| line).chain(impact.verdict.is_open().then_some(impact));
     let Some(line) = unsure.max_by(|a, b| at_most(a).total_cmp(&at_most(b))) else {
         return Ok(Evidence::Over(format!("With more data the verdict is: {}.", impact.verdict)));
     };

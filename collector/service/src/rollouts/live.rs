@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use patchwatch_analysis::{
-    self as analysis, Dataset, Health, Impact, Options, Timing, Verdict, label,
-};
+use patchwatch_analysis::{self as analysis, Dataset, Health, Impact, Options, Timing, label};
 use patchwatch_store::HostId;
 use patchwatch_summary::MINUTE;
 
@@ -97,12 +95,9 @@ pub(super) async fn judge<'a>(
         ),
     ];
     impact.evidence.extend(notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)));
-    let is_open = |impact: &Impact| {
-        matches!(impact.verdict, Verdict::Inconclusive | Verdict::InsufficientData)
-    };
-    if let Some(earlier) =
-        earlier.filter(|earlier| plan.has_expired && is_open(&impact) && !is_open(earlier))
-    {
+    if let Some(earlier) = earlier.filter(|earlier| {
+        plan.has_expired && impact.verdict.is_open() && !earlier.verdict.is_open()
+    }) {
         impact = Impact { ended: impact.ended.or(earlier.ended.clone()), ..earlier.clone() };
         impact.evidence.retain(|line| line != OUTLIVES_DATA);
         impact.evidence.push(OUTLIVES_DATA.into());

@@ -44,7 +44,7 @@ fn rollout(cohorts: &[CohortDetail], details: usize, is_simulated: bool) -> Mark
     let detail = |impact: &&Impact| cohorts.iter().find(|one| one.impact.cohort == impact.cohort);
     let listed = &sorted[..sorted.len().min(COHORTS_IN_A_FILE)];
     let has = |verdict| sorted.iter().any(|impact| impact.verdict == verdict);
-    let is_open = has(Verdict::Inconclusive) || has(Verdict::InsufficientData);
+    let is_open = sorted.iter().any(|impact| impact.verdict.is_open());
     let assumed: BTreeSet<_> = impacts
         .iter()
         .filter(|impact| impact.direction_assumed)
