@@ -58,7 +58,7 @@ fn edges(source: &str) -> BTreeSet<(String, String)> {
 
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
-    for source in ["src", "service/src"] {
+    for source in ["src", "service/src", "analysis/src"] {
         let mut left = edges(source);
         assert!(left.len() > 50, "{source} has only {left:?}");
         // What remains once every edge with a loose end is gone lies on a circle.

@@ -12,6 +12,7 @@ use strum::VariantArray;
     Eq,
     PartialOrd,
     Ord,
+    Hash,
     strum::EnumString,
     strum::IntoStaticStr,
     VariantArray,

@@ -94,5 +94,5 @@ fn a_promotion_pages_nobody_and_a_slowed_node_fails_the_gate() {
     collector.cli(&["mark", "patch", "--at", "now", "--where", "host=a"]).ok();
     loads[0] = load(&collector, &a);
     wait(20);
-    collector.cli(&["gate", "--wait", "3m"]).ends(1, "as replica changed by +");
+    collector.cli(&["gate", "--wait", "3m"]).ends(1, "(replica): Mean latency of postgres is up");
 }

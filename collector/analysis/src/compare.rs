@@ -7,15 +7,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::distributions::t_quantile;
+use crate::distributions::{TAIL, t_quantile};
 use crate::stats::{SMALLEST_NOISE, mean, percent};
 use crate::{
     LATENCY_MEAN, LATENCY_P50, LATENCY_P99, Labels, Options, THROUGHPUT, Verdict, label, zeros,
 };
-
-/// The probability on each side of a 95% interval. Runs are compared once, so repeated looks need
-/// no allowance.
-const TAIL: f64 = 0.025;
 
 /// What one run measured of one metric of one test case.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -8,7 +8,7 @@ use crate::Labels;
 use crate::levels::{LevelChange, PatchLog};
 
 /// One thing that happened to one host or, without a host, to all that a selector matches.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PatchEvent {
     pub rollout: String,
     /// Unix milliseconds.

@@ -3,14 +3,9 @@
 //! The added CPU is taken to grow either with a host's CPU use or with its syscall rate. The
 //! patched hosts say which, as far as they differ, and the interval covers both while they cannot.
 
-use crate::distributions::t_quantile;
+use crate::distributions::{TAIL, t_quantile};
+use crate::peak::usual_day;
 use crate::stats::{SMALLEST_NOISE, mean, normalise};
-
-/// The probability on each side of a 95% interval.
-const TAIL: f64 = 0.025;
-
-/// The daily peak is the median of this many of the busiest days, and they give its scatter.
-const BUSIEST_DAYS: usize = 3;
 
 /// No forecast is made for a peak over this many times the busiest patched host's usual load.
 const FURTHEST_LOAD: f64 = 5.0;
@@ -72,15 +67,16 @@ impl Usage {
 }
 
 impl DailyPeak {
-    /// From the busiest hour of each day. Of three days or more the worst is passed over, since it
-    /// may be an accident.
+    /// From the busiest hour of each day.
     pub fn of(days: &[Usage]) -> Option<Self> {
         let mut days = days.to_vec();
         days.retain(|day| day.busy_pct.is_finite());
         days.sort_by(|a, b| b.busy_pct.total_cmp(&a.busy_pct));
-        let usage = *days.get(usize::from(days.len() >= BUSIEST_DAYS))?;
+        let usual = usual_day(days.len());
+        let usage = *days.get(usual)?;
+        // The days on either side of the usual one show how much peaks differ.
         let distances =
-            days.iter().take(BUSIEST_DAYS).map(|day| (day.busy_pct - usage.busy_pct).abs());
+            days.iter().take(usual + 2).map(|day| (day.busy_pct - usage.busy_pct).abs());
         Some(Self { usage, scatter: distances.fold(0.0, f64::max) })
     }
 }

@@ -1,16 +1,13 @@
-//! A dataset's events, looked up by series.
+//! A dataset's events, as they bear on one rollout.
 
 use std::collections::BTreeMap;
 
-use crate::time::{HOUR, is_sane};
-use crate::{EventKind, PatchEvent, Series, label};
+use crate::time::is_sane;
+use crate::{EventKind, Labels, PatchEvent, label};
 
-/// Another rollout this many points or fewer from ours cannot be told apart from it.
-const SAME_CHANGE_POINTS: i64 = 3;
-
-/// A dataset's events, as they bear on one rollout.
 pub(crate) struct PatchHistory<'a> {
     pub(crate) rollout: &'a str,
+    /// In time order. An event that names no host is under `None`.
     by_host: BTreeMap<Option<&'a str>, Vec<&'a PatchEvent>>,
     /// When each rollout began.
     starts: BTreeMap<&'a str, i64>,
@@ -29,14 +26,14 @@ impl<'a> PatchHistory<'a> {
         history
     }
 
-    /// Everything that happened to a series, in time order.
-    pub(crate) fn events(&self, series: &Series) -> Vec<&'a PatchEvent> {
-        let hosts = std::iter::once(None).chain(series.label(label::HOST).map(Some));
+    /// Everything that happened to the series with these labels, in time order.
+    pub(crate) fn events(&self, labels: &Labels) -> Vec<&'a PatchEvent> {
+        let host = labels.get(label::HOST).map(String::as_str);
         let mut events: Vec<&'a PatchEvent> = Vec::new();
-        for host in hosts {
-            events.extend(self.by_host.get(&host).into_iter().flatten());
+        for key in std::iter::once(None).chain(host.map(Some)) {
+            events.extend(self.by_host.get(&key).into_iter().flatten());
         }
-        events.retain(|event| event.applies_to(&series.labels));
+        events.retain(|event| event.applies_to(labels));
         events.sort_by_key(|event| (event.time, event.kind.applies_patch()));
         events
     }
@@ -46,19 +43,14 @@ impl<'a> PatchHistory<'a> {
     }
 
     /// The event that first brought the rollout to a series.
-    pub(crate) fn arrival(&self, series: &Series) -> Option<&'a PatchEvent> {
-        self.events(series).into_iter().find(|e| self.is_ours(e) && e.kind.applies_patch())
+    pub(crate) fn arrival(&self, labels: &Labels) -> Option<&'a PatchEvent> {
+        let brings = |event: &&PatchEvent| self.is_ours(event) && event.kind.applies_patch();
+        self.events(labels).into_iter().find(brings)
     }
 
-    pub(crate) fn is_rolled_back(&self, series: &Series) -> bool {
-        let last = self.events(series).into_iter().rfind(|event| self.is_ours(event));
+    pub(crate) fn is_rolled_back(&self, labels: &Labels) -> bool {
+        let last = self.events(labels).into_iter().rfind(|event| self.is_ours(event));
         last.is_some_and(|event| event.kind == EventKind::RolledBack)
-    }
-
-    /// Whether two events are too close for the points between them to tell them apart.
-    pub(crate) fn coincide(one: &PatchEvent, other: &PatchEvent, spacing: i64) -> bool {
-        let gap = (one.time - other.end()).max(other.time - one.end());
-        gap <= (SAME_CHANGE_POINTS * spacing).min(HOUR)
     }
 
     /// Whether an event moves a host to a later patch level than ours. That level includes our

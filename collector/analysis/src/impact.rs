@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Labels;
+use patchwatch_findings::Finding;
 
 /// What a rollout did to one cohort. The top-level figures are those of the headline metric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +53,8 @@ pub struct Impact {
     pub needs_seconds: Option<u64>,
     /// Every metric and stream, then each role's own headline, then the headline by workload and host.
     pub breakdown: Vec<Part>,
+    /// What the gate's checks found in slices of the data, worst first.
+    pub findings: Vec<Finding>,
     /// Only beside a cohort that has no verdict of its own yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pooled: Option<Pooled>,
@@ -110,15 +113,14 @@ pub struct Part {
     pub before: Option<f64>,
     pub after: Option<f64>,
     pub unit: Option<String>,
-    /// A host's share of its cohort's change, where that was measured against controls.
+    /// The host that moved far more than its peers, and so has no share in the change.
+    pub outlier: Option<Outlier>,
+    /// A host's share of its cohort's change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight_pct: Option<f64>,
     /// No host ran unpatched beside those of this line.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub uncontrolled: bool,
-    /// The worst patched host that was left out as an outlier, where over a tenth of them were.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub outlier: Option<Outlier>,
 }
 
 /// A host that moved far more than its peers.
@@ -161,7 +163,16 @@ impl Impact {
     /// Its own figures, as a line of its breakdown.
     pub fn headline(&self) -> Part {
         let Self { metric, stream, role, unit, .. } = self.clone();
-        let Self { verdict, change_pct, interval_pct, before, after, higher_is_better, .. } = *self;
+        let Self {
+            verdict,
+            change_pct,
+            interval_pct,
+            before,
+            after,
+            higher_is_better,
+            uncontrolled,
+            ..
+        } = *self;
         Part {
             metric,
             stream,
@@ -173,6 +184,7 @@ impl Impact {
             before,
             after,
             higher_is_better,
+            uncontrolled,
             ..Part::default()
         }
     }
@@ -214,15 +226,8 @@ impl Impact {
     }
 
     pub fn cohort_name(&self) -> String {
-        cohort_name(&self.cohort)
+        crate::words::cohort_name(&self.cohort)
     }
-}
-
-/// A cohort for a person: its labels' values. Whether it is simulated is shown apart.
-pub fn cohort_name(labels: &Labels) -> String {
-    let named = labels.iter().filter(|(name, _)| *name != crate::label::SIMULATED);
-    let values: Vec<_> = named.map(|(_, value)| value.as_str()).collect();
-    if values.is_empty() { "unlabelled hosts".into() } else { values.join(" / ") }
 }
 
 impl Verdict {

@@ -3,57 +3,71 @@
 //! Nothing here reads a clock, a file, a socket or a database, and nothing is random: the same
 //! input gives the same findings. `docs/method.md` explains the method.
 
+mod blocks;
+mod checks;
 mod compare;
+mod comparison;
 mod cost;
 mod data;
 mod distributions;
 mod events;
 mod forecast;
 mod functions;
-mod gate;
-mod health;
 mod history;
 mod impact;
 mod judge;
 mod levels;
 mod load;
+mod measure;
+mod noise;
+mod panel;
+mod peak;
 mod plan;
 mod pooled;
 mod separate;
 mod spikes;
 mod stats;
 mod steps;
+mod study;
 mod time;
-pub mod words;
+mod warm_up;
 mod zeros;
 
+pub use blocks::{MOST_BLOCKS, SHORTEST_UNCONTROLLED_BASELINE, measures_of};
+pub use checks::{EventLog, check_restarts, waves};
 pub use compare::{CaseChange, Comparison, RunChange, RunResult, UnmatchedCase, compare_runs};
 pub use cost::worst_first;
-pub use data::metric::{
-    CPU_BUSY, CPU_PER_REQUEST, FAILURES, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, THROUGHPUT,
-};
-pub use data::{Dataset, Labels, Point, Series, label, metric};
+pub use data::{Dataset, Point, Series};
 pub use events::{LevelReading, PatchEvent, events_from_levels, role_changes, rollouts};
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use functions::{
     Family, FlameFrame, FunctionCost, FunctionCosts, HostBlocks, dearer_functions, folded_stacks,
 };
-pub use gate::{
-    AllowedCost, Check, CheckName, Checklist, Decision, Gate, Limits, Payer, USUAL_COST_PCT,
-    latency_us,
-};
-pub use health::{CPU_LIMIT_PCT, Health, RestartLog, Symptom, Symptoms, Timing};
-pub use impact::{Impact, Outlier, Part, PartKind, Pooled, Shape, Verdict, cohort_name};
+pub use impact::{Impact, Outlier, Part, PartKind, Pooled, Shape, Verdict};
 pub use judge::{
-    JudgedPoint, JudgedSeries, Options, SHORTEST_UNCONTROLLED_BASELINE, judge, judge_with_series,
+    Assessment, JudgedPoint, JudgedSeries, Options, assess, cohort_measures, judge, judge_within,
+    judged_series,
 };
 pub use levels::{LevelChange, PatchLog};
-pub use patchwatch_summary::EventKind;
+pub use measure::{Grid, Measure, Track};
+pub use patchwatch_findings::time::{clock_time, span_in_words};
+pub use patchwatch_findings::words::{self, cohort_name};
+pub use patchwatch_findings::{
+    AllowedCost, CPU_LIMIT_PCT, Check, CheckName, Decision, Fact, Finding, Gate, Limits, Moved,
+    Payer, USUAL_COST_PCT, Where, latency_us,
+};
+pub use patchwatch_summary::names::{
+    self as metric, CPU_BUSY, CPU_PER_REQUEST, FAILURE_SHARE, FAILURES, LATENCY_MEAN, LATENCY_P50,
+    LATENCY_P99, THROUGHPUT,
+};
+pub use patchwatch_summary::{EventKind, Labels, label};
+pub use peak::check_peak;
 pub use plan::{Outlook, PlanHost, Stage, Wave, clusters_without_primary, hosts_of, plan};
 pub use pooled::pool;
 pub use separate::{Separation, separations};
 pub use stats::{mean, median};
 pub use steps::{
-    CohortStep, FleetStep, Onset, SeriesStep, Step, find_steps, fleet_wide, recent_step, steps_in,
+    CohortStep, FleetStep, Onset, START_UP_POINTS, SeriesStep, Step, find_steps, fleet_wide,
+    recent_step, steps_in,
 };
-pub use time::{median_gap, span_in_words};
+pub use time::median_gap;

@@ -54,6 +54,22 @@ impl LoadCurve {
         self.slope * load + self.curvature * bend(load)
     }
 
+    /// The same at a multiple of the usual load.
+    pub(crate) fn at_ratio(&self, ratio: f32) -> f32 {
+        let (log, capped) = (ratio.ln(), ratio.min(FURTHEST_BEND.exp() as f32));
+        let bend = 2.0 * (capped - 1.0 - log.min(FURTHEST_BEND as f32));
+        self.slope as f32 * log + self.curvature as f32 * bend
+    }
+
+    /// How far too high, and how far too low, a change may be after allowing for a `shift` in the
+    /// log load, as standard deviations. Even where the curve is unknown, less load is not taken to
+    /// slow a host, so the slope cannot be too steep by more than its own size.
+    pub(crate) fn doubt(&self, shift: f64) -> [f64; 2] {
+        let steeper = (self.errors[0] * shift).hypot(self.errors[1] * bend(shift));
+        let flatter = steeper.min((self.slope * shift).abs() / 3.0);
+        if shift > 0.0 { [steeper, flatter] } else { [flatter, steeper] }
+    }
+
     /// Whether load is an effect of the metric. Allowing for it would then hide every slowdown.
     pub(crate) fn is_closed_loop(&self) -> bool {
         self.slope < CLOSED_LOOP_SLOPE

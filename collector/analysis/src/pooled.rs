@@ -2,12 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::distributions::normal_quantile;
+use crate::distributions::{TAIL, normal_quantile};
 use crate::stats::{SMALLEST_NOISE, percent, weighted_mean};
 use crate::{Impact, Pooled};
-
-/// The probability on each side of a 95% interval.
-const TAIL: f64 = 0.025;
 
 /// Every undecided cohort gets a copy of the names, so they are few.
 const MOST_NAMES: usize = 8;

@@ -8,6 +8,10 @@ pub(crate) const SMALLEST_NOISE: f64 = 1e-4;
 /// The standard deviation of a normal distribution, in median absolute deviations.
 pub(crate) const MAD_TO_SD: f64 = 1.4826;
 
+/// A block further than this many standard deviations from its host's level is a spike. Normal noise
+/// gets that far three times in a thousand.
+pub(crate) const SPIKE_SDS: f32 = 3.0;
+
 /// A percentile of the absolute values of normal noise, and its size in standard deviations.
 const UPPER_PERCENTILE: (usize, f64) = (85, 1.44);
 

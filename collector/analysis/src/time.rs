@@ -1,13 +1,7 @@
-//! Unix milliseconds: their units, and how they are written.
+//! Times, which are Unix milliseconds, and the spacing between them.
 
-use chrono::{DateTime, SecondsFormat, Utc};
-use serde::{Deserialize, Deserializer, Serializer};
-
-pub(crate) const SECOND: i64 = 1000;
-pub(crate) const MINUTE: i64 = 60 * SECOND;
-pub(crate) const HOUR: i64 = 60 * MINUTE;
-pub(crate) const DAY: i64 = 24 * HOUR;
-pub(crate) const WEEK: i64 = 7 * DAY;
+pub(crate) use patchwatch_findings::time::{in_words, span_in_words};
+pub(crate) use patchwatch_summary::{DAY, HOUR, MINUTE, WEEK};
 
 /// 8,000 years. Sums and differences of times this near to 1970 cannot overflow.
 const FURTHEST: i64 = 2_922_000 * DAY;
@@ -15,23 +9,9 @@ const FURTHEST: i64 = 2_922_000 * DAY;
 /// Up to this many of the longest gaps, and at most a third of all, are taken for outages.
 const MOST_OUTAGES: usize = 4;
 
-/// A length of time, rounded to a unit that suits it: "40 seconds", "9 hours", "3 days".
-pub fn span_in_words(millis: i64) -> String {
-    let units = [(DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")];
-    let fits = |(size, _): &(i64, &str)| millis >= 2 * size || millis == *size;
-    let (size, name) = units.into_iter().find(fits).unwrap_or((SECOND, "second"));
-    let count = (millis.saturating_add(size / 2) / size).max(1);
-    format!("{count} {name}{}", if count == 1 { "" } else { "s" })
-}
-
 /// Whether a time lies within 8,000 years of 1970.
 pub(crate) fn is_sane(time: i64) -> bool {
     (-FURTHEST..FURTHEST).contains(&time)
-}
-
-/// A time as it stands in a sentence.
-pub(crate) fn in_words(time: i64) -> String {
-    utc(time).to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
 /// The usual gap between sorted times. Gaps count by their length, so that five runs in a row each
@@ -46,18 +26,6 @@ pub(crate) fn spacing(times: impl Iterator<Item = i64> + Clone) -> Option<i64> {
         left -= gap;
         left <= 0
     })
-}
-
-pub(crate) fn serialize<S: Serializer>(time: &i64, out: S) -> Result<S::Ok, S::Error> {
-    out.serialize_str(&utc(*time).to_rfc3339_opts(SecondsFormat::AutoSi, true))
-}
-
-pub(crate) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {
-    DateTime::<Utc>::deserialize(input).map(|time| time.timestamp_millis())
-}
-
-fn utc(time: i64) -> DateTime<Utc> {
-    DateTime::from_timestamp_millis(time).unwrap_or_default()
 }
 
 /// The median gap between times that are in order.

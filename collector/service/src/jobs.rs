@@ -153,6 +153,8 @@ async fn roll_and_watch(service: Service, steady: Arc<steps::SteadyHosts>) -> Re
 }
 
 async fn publish_lag(service: &Service) -> Result<Backlog> {
+    service.store.undo_clock_jumps(Utc::now()).await?;
+    service.panel.forget_unused();
     for (job, since) in service.store.jobs_waiting_since().await? {
         let seconds = (Utc::now() - since).num_seconds().max(0);
         service.telemetry.job_lag.with_label_values(&[&job]).set(seconds);

@@ -7,7 +7,9 @@ use std::time::Duration;
 use patchwatch_store::{Retention, Store};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::assessments::Assessments;
 use crate::import_cache::ImportCache;
+use crate::panel::KeptPanel;
 use crate::{Error, Pace, Result, Telemetry};
 
 #[derive(Clone)]
@@ -25,6 +27,8 @@ pub struct Service {
     /// An import is held in memory whole, so one runs at a time.
     pub(crate) imports: Arc<Semaphore>,
     pub(crate) import_cache: Arc<ImportCache>,
+    pub(crate) panel: Arc<KeptPanel>,
+    pub(crate) assessments: Arc<Assessments>,
     /// The gate's own connections and turns: one for the usual cohorts, and one for any others.
     gates: (Store, [Arc<Semaphore>; 2]),
     regrouped_gates_queue: Arc<Semaphore>,
@@ -71,6 +75,8 @@ impl Service {
             merges: Arc::new(Semaphore::new(CONCURRENT_MERGES)),
             imports: Arc::new(Semaphore::new(1)),
             import_cache: Arc::default(),
+            panel: Arc::default(),
+            assessments: Arc::default(),
         })
     }
 
@@ -86,10 +92,6 @@ impl Service {
                 Error::Busy("verdicts")
             })?;
         Ok(self.analysis.clone().acquire_owned().await?)
-    }
-
-    pub(crate) fn free_analysis_turn(&self) -> Option<OwnedSemaphorePermit> {
-        self.analysis.clone().try_acquire_owned().ok()
     }
 
     pub(crate) fn for_jobs(&self) -> Self {

@@ -38,8 +38,8 @@ pub async fn catch_up(
     };
     tokio::try_join!(roll_up(), roll_up())?;
     steps::slow_steps(service).await?;
-    for rollout in store.rollouts_active_since(since).await? {
-        rollouts::rejudge(service, rollout).await?;
+    for rollout in store.watched_rollouts().await?.iter().filter(|one| one.active_at >= since) {
+        rollouts::refresh(service, &rollout.id).await?;
     }
     Ok(())
 }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use patchwatch_analysis::{
-    CohortStep, Dataset, EventKind, Impact, Labels, Options, PatchEvent, SeriesStep, judge,
-    judge_with_series, label, rollouts, steps_in,
+    CohortStep, Dataset, EventKind, Impact, Labels, Options, PatchEvent, SeriesStep,
+    cohort_measures, judge, judged_series, label, rollouts, steps_in,
 };
 use patchwatch_formats::parse_when;
 use patchwatch_service::overview::CohortDetail;
@@ -146,13 +146,12 @@ fn in_detail(dataset: &Dataset, options: &Options) -> Vec<Vec<CohortDetail>> {
     let cohorts = |id: &String| {
         let events: Vec<_> =
             dataset.events.iter().filter(|event| event.rollout == *id).cloned().collect();
-        let detail = |(impact, series)| CohortDetail {
-            impact,
-            series,
-            events: events.clone(),
-            ..CohortDetail::default()
+        let detail = |impact: Impact| {
+            let measures = cohort_measures(dataset, id, options, &impact.cohort);
+            let series = judged_series(&measures, &impact, &dataset.events);
+            CohortDetail { impact, series, events: events.clone(), ..CohortDetail::default() }
         };
-        judge_with_series(dataset, id, options).into_iter().map(detail).collect::<Vec<_>>()
+        judge(dataset, id, options).into_iter().map(detail).collect::<Vec<_>>()
     };
     rollouts(dataset).iter().map(cohorts).filter(|cohorts| !cohorts.is_empty()).collect()
 }

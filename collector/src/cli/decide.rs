@@ -171,9 +171,7 @@ pub(super) async fn dismiss(DismissArgs { target, reason }: DismissArgs) -> anyh
                 .json(&Dismissal { reason }),
         )
         .await?;
-    print(
-        "Dismissed. It raises no alert until `patchwatch restore`, or until twice as many hosts have it.",
-    )
+    print("Dismissed. It raises no alert until `patchwatch restore`, or until it has spread.")
 }
 
 pub(super) async fn restore(target: RolloutArgs) -> anyhow::Result<()> {

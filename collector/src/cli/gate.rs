@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use patchwatch_analysis::{Decision, Gate};
+use patchwatch_analysis::{Decision, Finding, Gate};
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -101,10 +101,9 @@ async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
     };
     let request = match &ids[..] {
         [] if !args.all => {
-            let reasons =
-                ["no rollout is in progress; `patchwatch rollouts` lists past and simulated ones"];
+            let gate = Gate { decision: Decision::Unknown, findings: vec![Finding::no_rollout()] };
             return Ok(
-                json!({"rollout": null, "decision": Decision::Unknown, "reasons": reasons, "checks": []}),
+                json!({"rollout": null, "decision": gate.decision, "reasons": gate.reasons(), "checks": [], "findings": gate.findings}),
             );
         }
         [id] if !args.all => client.request(Method::GET, &["rollouts", id, "gate"]),

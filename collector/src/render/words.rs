@@ -129,8 +129,8 @@ pub(super) fn decision(decision: Decision) -> &'static str {
     }
 }
 
-pub(super) fn worst_checks_first(gate: &Gate) -> Vec<&Check> {
-    let mut checks: Vec<_> = gate.checks.iter().collect();
+pub(super) fn worst_checks_first(gate: &Gate) -> Vec<Check> {
+    let mut checks = gate.checks();
     checks.sort_by_key(|check| check.decision);
     checks
 }

@@ -3,6 +3,7 @@
 use sqlx::types::Json;
 
 use crate::journal::{NewEntry, record};
+use crate::rollouts::is_watched;
 use crate::{Labels, Result, Store, Time};
 
 #[derive(Clone, Debug, sqlx::FromRow)]
@@ -25,9 +26,13 @@ pub struct AllowanceRow {
     pub set_at: Time,
 }
 
-/// Every stored answer of the gate may now be wrong.
-const OUTDATE: &str = "UPDATE rollouts SET standing = NULL, standing_at = clock_timestamp()
-    WHERE id IN (SELECT id FROM rollouts WHERE id = coalesce($1, id) ORDER BY id FOR NO KEY UPDATE)";
+/// Every stored finding of the gate may now be wrong.
+const OUTDATE: &str = concat!(
+    "UPDATE rollouts SET revision = revision + 1, standing = NULL, standing_at = clock_timestamp()
+     WHERE id IN (SELECT id FROM rollouts WHERE id = $1 OR $1 IS NULL AND ",
+    is_watched!(),
+    " ORDER BY id FOR NO KEY UPDATE)"
+);
 
 impl Store {
     /// Oldest first.

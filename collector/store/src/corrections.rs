@@ -3,6 +3,7 @@
 use sqlx::{AssertSqlSafe, PgConnection};
 
 use crate::connection::{BRIEF, Lock, Transaction, lock};
+use crate::journal::{NewEntry, record};
 use crate::{HostId, HostRow, Result, Store};
 
 /// How many rows of a host's two logs are rolled up, and how many there are.
@@ -64,7 +65,8 @@ impl Store {
                 "UPDATE cursors SET reports_rolled = reports_rolled + {reports_rolled},
                      minutes_rolled = minutes_rolled + {minutes_rolled},
                      minutes_merged = minutes_merged + {minutes_written},
-                     minutes_written = minutes_written + {minutes_written}, minutes_due = now(), hours_due = now()
+                     minutes_written = minutes_written + {minutes_written}, minutes_due = now(), hours_due = now(),
+                        generation = generation + 1
                  WHERE host_id = {to}"
             ),
             format!(
@@ -95,7 +97,7 @@ impl Store {
     }
 
     /// Also deletes the rollouts that only this host showed.
-    pub async fn delete_host(&self, host: HostId) -> Result<()> {
+    pub async fn delete_host(&self, host: HostId, entries: &[NewEntry<'_>]) -> Result<()> {
         let mut transaction = self.begin_correction(&[host]).await?;
         let query = sqlx::query(
             "DELETE FROM rollouts r WHERE id IN (SELECT rollout_id FROM patch_events WHERE host_id = $1)
@@ -104,6 +106,7 @@ impl Store {
                AND NOT EXISTS (SELECT FROM imported_points WHERE patch = r.name)",
         );
         query.bind(host).execute(&mut *transaction).await?;
+        record(&mut transaction, entries).await?;
         delete_hosts(&mut transaction, &[host]).await?;
         Ok(transaction.commit().await?)
     }

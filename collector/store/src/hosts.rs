@@ -3,6 +3,7 @@
 use patchwatch_proto::Host;
 use sqlx::types::Json;
 
+use crate::journal::{NewEntry, record};
 use crate::{HostId, Labels, Result, Store, Time};
 
 /// A host without its description.
@@ -22,6 +23,8 @@ pub struct HostRow {
     pub last_seen: Time,
     pub newest: Time,
     pub retired: bool,
+    /// A person retired it, and not its own silence.
+    pub retired_by_hand: bool,
     pub interval_ms: i32,
     pub clock_skew_ms: Option<i64>,
     pub reports: i64,
@@ -63,7 +66,7 @@ macro_rules! select_hosts {
     ($rest:literal) => {
         concat!(
             "SELECT h.id, h.name, h.claimed_name, h.instance_type, h.labels, h.observes,
-                    h.first_seen, l.last_seen, l.interval_ms, l.agentless, l.clock_skew_ms, l.stored AS reports,
+                    h.retired_by IS NOT NULL AS retired_by_hand, h.first_seen, l.last_seen, l.interval_ms, l.agentless, l.clock_skew_ms, l.stored AS reports,
                     CASE WHEN h.folded_at > now() - interval '1 day' THEN h.folded_stream END AS folded_stream,
                     coalesce(l.newest + l.interval_ms * interval '1 ms', l.last_seen) AS newest,
                     coalesce(h.retired_at >= l.last_seen, false) AS retired
@@ -142,19 +145,29 @@ impl Store {
     }
 
     /// Retires a host until it reports again.
-    pub async fn retire_host(&self, host: HostId, now: Time) -> Result<()> {
+    pub async fn retire_host(
+        &self,
+        host: HostId,
+        actor: &str,
+        entries: &[NewEntry<'_>],
+    ) -> Result<()> {
+        let mut transaction = self.begin().await?;
         let query = sqlx::query(
-            "UPDATE hosts h SET retired_at = greatest($2, l.last_seen)
+            "WITH revised AS (UPDATE rollouts SET revision = revision + 1 WHERE id = ANY($4))
+             UPDATE hosts h SET retired_at = greatest($2, l.last_seen), retired_by = $3
              FROM ledgers l WHERE h.id = $1 AND l.host_id = h.id",
         );
-        query.bind(host).bind(now).execute(&self.pool.get()).await?;
-        Ok(())
+        let rollouts = Vec::from_iter(entries.iter().map(|entry| entry.rollout));
+        let query = query.bind(host).bind(chrono::Utc::now()).bind(actor).bind(rollouts);
+        query.execute(&mut *transaction).await?;
+        record(&mut transaction, entries).await?;
+        Ok(transaction.commit().await?)
     }
 
     /// Retires every host that has not reported since `time`.
     pub async fn retire_hosts_silent_since(&self, time: Time) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE hosts h SET retired_at = $1 FROM ledgers l
+            "UPDATE hosts h SET retired_at = $1, retired_by = NULL FROM ledgers l
              WHERE l.host_id = h.id AND l.last_seen < $1
                AND (h.retired_at IS NULL OR h.retired_at < l.last_seen)",
         );

@@ -6,6 +6,7 @@
 mod admission;
 mod alerts;
 mod allowances;
+mod changes;
 mod connection;
 mod corrections;
 mod error;
@@ -39,6 +40,7 @@ use std::collections::BTreeMap;
 pub use admission::Admission;
 pub use alerts::{AlertRow, AlertTransaction, Notice};
 pub use allowances::{AllowanceRow, NewAllowance};
+pub use changes::Bookmark;
 use chrono::{DateTime, Utc};
 pub use connection::Store;
 pub use error::{Error, Result, within};
@@ -55,7 +57,7 @@ pub use outbox::{Attempt, DeliveryOutcome, DeliveryRow, WebhookRow, WebhookSetti
 pub use partitions::{Retention, Tier};
 pub use profiles::ProfileRow;
 pub use reading::{Grain, Span};
-pub use rollouts::{EventRow, Mark, NewRollout, RolloutRow};
+pub use rollouts::{EventRow, Mark, NewRollout, RolloutRow, WATCHED_DAYS};
 pub use rollups::{Pending, Rolled, RollupRow, RollupTransaction};
 pub use silences::SilenceRow;
 pub use steps::{NewStep, StepRow};

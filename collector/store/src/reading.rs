@@ -21,7 +21,7 @@ use crate::reals::append_reals;
 use crate::{Error, HostId, Result, Store, Tier, Time, time_of};
 
 /// Unix milliseconds from `from` up to, but not including, `to`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub from: i64,
     pub to: i64,
@@ -155,6 +155,9 @@ impl Store {
         grain: Grain,
         mut visit: impl FnMut(HostId, Sample),
     ) -> Result<()> {
+        if hosts.is_empty() {
+            return Ok(());
+        }
         let mut transaction = self.begin_indexed().await?;
         let cursors = cursors(&mut transaction, &column(hosts, |(host, _)| *host)).await?;
         let cursors: BTreeMap<_, _> =

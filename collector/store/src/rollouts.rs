@@ -29,8 +29,11 @@ pub struct RolloutRow {
     /// Rises with each of those.
     pub revision: i64,
     pub judged_revision: i64,
+    /// When its judgement began, which takes in every report that had been acknowledged by then.
     pub judged_at: Option<Time>,
-    pub judge_due: Time,
+    pub explained_at: Option<Time>,
+    /// Some host still waits for it.
+    pub awaited: bool,
     pub judgement: Option<Value>,
     /// Why it was dismissed, and how many hosts had the patch then.
     pub dismissed: Option<String>,
@@ -65,6 +68,27 @@ pub struct EventRow {
     pub rollout_id: Option<String>,
     /// Null unless asked for.
     pub changes: Option<Value>,
+}
+
+/// A rollout is judged while hosts wait for it, and for this many days after the last news of it.
+pub const WATCHED_DAYS: i64 = 14;
+
+macro_rules! is_watched {
+    () => {
+        "(awaited OR active_at > now() - interval '14 days')"
+    };
+}
+pub(crate) use is_watched;
+
+macro_rules! select_rollouts {
+    ($($rest:expr),*) => {
+        concat!(
+            "SELECT id, name, kind, started_at, active_at, revision, judged_revision, judged_at, explained_at,
+                    awaited, judgement, dismissed, dismissed_hosts, standing, standing_at, announced
+             FROM rollouts ",
+            $($rest),*
+        )
+    };
 }
 
 impl Store {
@@ -139,31 +163,34 @@ impl Store {
     }
 
     pub async fn rollout(&self, id_or_name: &str) -> Result<Option<RolloutRow>> {
-        let query =
-            "SELECT * FROM rollouts WHERE id = $1 OR name = $1 ORDER BY id = $1 DESC LIMIT 1";
+        let query = select_rollouts!("WHERE id = $1 OR name = $1 ORDER BY id = $1 DESC LIMIT 1");
         Ok(sqlx::query_as(query).bind(id_or_name).fetch_optional(&self.pool.get()).await?)
     }
 
     /// Earliest first, from the one after `after`.
     pub async fn rollouts(&self, after: Option<&str>, limit: i64) -> Result<Vec<RolloutRow>> {
-        let query = sqlx::query_as(
-            "SELECT * FROM rollouts
-             WHERE $1::text IS NULL
+        let query = sqlx::query_as(select_rollouts!(
+            "WHERE $1::text IS NULL
                 OR (started_at, id) > (SELECT started_at, id FROM rollouts WHERE id = $1)
-             ORDER BY started_at, id LIMIT $2",
-        );
+             ORDER BY started_at, id LIMIT $2"
+        ));
         Ok(query.bind(after).bind(limit).fetch_all(&self.pool.get()).await?)
     }
 
-    pub async fn rollouts_active_since(&self, time: Time) -> Result<Vec<RolloutRow>> {
-        let query = "SELECT * FROM rollouts WHERE active_at >= $1 ORDER BY started_at, id";
-        Ok(sqlx::query_as(query).bind(time).fetch_all(&self.pool.get()).await?)
+    /// Those whose verdicts new data can still change, earliest first.
+    pub async fn watched_rollouts(&self) -> Result<Vec<RolloutRow>> {
+        let query = select_rollouts!("WHERE ", is_watched!(), " ORDER BY started_at, id");
+        Ok(sqlx::query_as(query).fetch_all(&self.pool.get()).await?)
     }
 
     /// The id and name of each, without the cost of reading its judgement.
-    pub async fn rollout_names_active_since(&self, time: Time) -> Result<Vec<(String, String)>> {
-        let query = "SELECT id, name FROM rollouts WHERE active_at >= $1 ORDER BY started_at, id";
-        Ok(sqlx::query_as(query).bind(time).fetch_all(&self.pool.get()).await?)
+    pub async fn watched_rollout_names(&self) -> Result<Vec<(String, String)>> {
+        let query = concat!(
+            "SELECT id, name FROM rollouts WHERE ",
+            is_watched!(),
+            " ORDER BY started_at, id"
+        );
+        Ok(sqlx::query_as(query).fetch_all(&self.pool.get()).await?)
     }
 
     /// The gate's stored answers, by rollout.
@@ -173,38 +200,68 @@ impl Store {
     }
 
     /// Claims one rollout whose judgement is due, keeping other collectors off it for `lease`.
-    pub async fn claim_rollout(
-        &self,
-        active_since: Time,
-        lease: Duration,
-    ) -> Result<Option<RolloutRow>> {
-        let query = sqlx::query_as(
-            "UPDATE rollouts SET judge_due = now() + $2 * interval '1 second'
-             WHERE id = (SELECT id FROM rollouts WHERE judge_due <= now() AND active_at >= $1
-                         ORDER BY judge_due LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)
-             RETURNING *",
-        );
-        Ok(query
-            .bind(active_since)
-            .bind(lease.as_secs_f64())
-            .fetch_optional(&self.pool.get())
-            .await?)
+    pub async fn claim_rollout(&self, lease: Duration) -> Result<Option<String>> {
+        let query = sqlx::query_scalar(concat!(
+            "UPDATE rollouts SET judge_due = now() + $1 * interval '1 second'
+             WHERE id = (SELECT id FROM rollouts WHERE judge_due <= now() AND ",
+            is_watched!(),
+            " ORDER BY judge_due LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED) RETURNING id",
+        ));
+        Ok(query.bind(lease.as_secs_f64()).fetch_optional(&self.pool.get()).await?)
     }
 
-    /// Stores the judgement in `row`, unless a later one is there already.
-    pub async fn save_judgement(&self, row: &RolloutRow) -> Result<()> {
+    /// Stores the judgement in `row`, unless one that began later is there already. The next is due
+    /// after a `rest`.
+    pub async fn save_judgement(&self, row: &RolloutRow, rest: Duration) -> Result<()> {
         sqlx::query(
-            "UPDATE rollouts SET judgement = $2, judged_revision = $3, judged_at = $4, judge_due = $5
+            "UPDATE rollouts SET judgement = $2, judged_revision = $3, judged_at = $4, awaited = $5,
+                                 judge_due = now() + $6 * interval '1 second'
              WHERE id = $1 AND (judged_at IS NULL OR (judged_revision, judged_at) <= ($3, $4))",
         )
         .bind(&row.id)
         .bind(&row.judgement)
         .bind(row.judged_revision)
         .bind(row.judged_at)
-        .bind(row.judge_due)
+        .bind(row.awaited)
+        .bind(rest.as_secs_f64())
         .execute(&self.pool.get())
         .await?;
         Ok(())
+    }
+
+    pub async fn explanation(&self, rollout: &str) -> Result<Option<Value>> {
+        let query = sqlx::query_scalar("SELECT explanation FROM rollouts WHERE id = $1");
+        Ok(query.bind(rollout).fetch_optional(&self.pool.get()).await?.flatten())
+    }
+
+    /// `judged_at` is the time of the judgement that it explains.
+    pub async fn save_explanation(
+        &self,
+        rollout: &str,
+        judged_at: Option<Time>,
+        explanation: &Value,
+    ) -> Result<()> {
+        let query = "UPDATE rollouts SET explanation = $3, explained_at = $2 WHERE id = $1";
+        sqlx::query(query)
+            .bind(rollout)
+            .bind(judged_at)
+            .bind(explanation)
+            .execute(&self.pool.get())
+            .await?;
+        Ok(())
+    }
+
+    /// The hosts that got a patch of the same kind in a rollout that began after this one.
+    pub async fn hosts_moved_on(&self, rollout: &RolloutRow) -> Result<Vec<HostId>> {
+        let query = sqlx::query_scalar(
+            "SELECT DISTINCT host_id FROM patch_events WHERE kind IN ('patched', 'joined')
+             AND rollout_id IN (SELECT id FROM rollouts WHERE started_at > $1 AND kind = $2)",
+        );
+        Ok(query
+            .bind(rollout.started_at)
+            .bind(rollout.kind.as_str())
+            .fetch_all(&self.pool.get())
+            .await?)
     }
 
     /// A rollout's events in time order, without their changes.

@@ -28,6 +28,34 @@ impl Store {
         Ok(())
     }
 
+    /// Makes due again all that was put off for longer than any job waits. A clock that was wrong for a
+    /// moment would otherwise put the work to sleep.
+    pub async fn undo_clock_jumps(&self, now: Time) -> Result<()> {
+        sqlx::query(
+            "WITH minutes AS (
+                 UPDATE cursors SET minutes_due = $1, hours_due = $1 WHERE host_id IN (
+                     SELECT host_id FROM cursors
+                     WHERE minutes_due > $1 + interval '15 minutes' OR hours_due > $1 + interval '2 hours'
+                     FOR NO KEY UPDATE SKIP LOCKED)
+             ), verdicts AS (
+                 UPDATE rollouts SET judge_due = now(), judged_at = least(judged_at, $1), standing_at = now()
+                 WHERE judge_due > now() + interval '1 hour' OR judged_at > $1 + interval '5 minutes'
+             ), follows AS (
+                 UPDATE follows SET due = now() WHERE due > now() + interval '2 hours'
+             ), webhooks AS (
+                 UPDATE webhooks SET busy_until = '-infinity', quiet_until = '-infinity'
+                 WHERE greatest(busy_until, quiet_until) > now() + interval '2 hours'
+             ), deliveries AS (
+                 UPDATE deliveries SET due = now() WHERE state = 'pending' AND due > now() + interval '2 hours'
+             )
+             UPDATE schedule SET due = now() WHERE due > now() + interval '2 hours'",
+        )
+        .bind(now)
+        .execute(&self.pool.get())
+        .await?;
+        Ok(())
+    }
+
     /// Notes that a job has finished a round.
     pub async fn beat(&self, job: &str) -> Result<()> {
         let query = sqlx::query(

@@ -16,6 +16,7 @@ use strum::{EnumString, IntoStaticStr};
     Eq,
     PartialOrd,
     Ord,
+    Hash,
     Serialize,
     EnumString,
     IntoStaticStr,

@@ -1,7 +1,9 @@
 //! Merges measurements and derives their series. No I/O happens here.
 
 mod kinds;
+pub mod label;
 mod metric;
+pub mod names;
 mod percentiles;
 mod sample;
 mod stream_key;
@@ -15,14 +17,19 @@ pub use sample::{Sample, decode_samples, encode_samples};
 pub use stream_key::StreamKey;
 pub use total::{OTHER_STREAMS, Total};
 
-/// A minute, in the milliseconds that all times here use.
-pub const MINUTE: i64 = 60_000;
+/// A second, in the milliseconds that all times here use.
+pub const SECOND: i64 = 1000;
+pub const MINUTE: i64 = 60 * SECOND;
 /// The width of the samples kept inside an hour's rollup.
 pub const FIVE_MINUTES: i64 = 5 * MINUTE;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
+pub const WEEK: i64 = 7 * DAY;
 
 /// The start of the block of `width` that holds `time`.
 pub fn floor(time: i64, width: i64) -> i64 {
     time - time.rem_euclid(width)
 }
+
+/// Names and values that identify a host, a series or a cohort.
+pub type Labels = std::collections::BTreeMap<String, String>;

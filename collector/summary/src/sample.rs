@@ -83,12 +83,11 @@ impl Sample {
                 .iter()
                 .enumerate()
                 .filter(|(_, key)| key.is_own_traffic() && is_wanted(key));
-            // Older agents counted what newer ones set aside, and an upgrade must not move the load.
+            // Requests that failed, or that were set aside, were work too.
             let rates = streams.filter_map(|(at, _)| {
-                Some(
-                    self.stream(at, StreamMetric::Throughput)?
-                        + self.stream(at, StreamMetric::SetAside).unwrap_or(0.0),
-                )
+                let untimed = [StreamMetric::Failures, StreamMetric::SetAside];
+                let untimed: f64 = untimed.into_iter().filter_map(|one| self.stream(at, one)).sum();
+                Some(self.stream(at, StreamMetric::Throughput)? + untimed)
             });
             rates.reduce(|a, b| a + b)
         };

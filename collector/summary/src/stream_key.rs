@@ -8,7 +8,7 @@ use patchwatch_proto::{Source, Stream};
 /// Source, name, subject host and tags in one text, as the database keeps them.
 ///
 /// The separator is a control character, which no valid name holds.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamKey {
     text: String,
     /// Read from the text once, since every sample asks.
@@ -52,6 +52,10 @@ impl StreamKey {
     /// The database host that the stream times, when another host recorded it.
     pub fn about(&self) -> Option<&str> {
         self.is_about_another.then(|| self.part(2))
+    }
+
+    pub fn has_tags(&self) -> bool {
+        self.text.split(SEPARATOR).nth(3).is_some()
     }
 
     pub fn tags(&self) -> BTreeMap<String, String> {

@@ -102,7 +102,7 @@ fn zero_throughput_is_a_stall_and_zero_latency_a_gap() {
     for (metric, is_zero, verdict, change_pct) in [
         ("throughput", every_other as fn(i64) -> bool, "regression", -50.0),
         ("throughput", |hour| hour >= 100, "regression", -99.9),
-        ("throughput", |hour| hour >= 150, "regression", -50.0),
+        ("throughput", |hour| hour >= 140, "regression", -99.9),
         ("throughput", |hour| (100..104).contains(&hour) || hour == 30, "no_change", 0.0),
         ("latency", every_other, "no_change", 0.0),
     ] {
@@ -135,7 +135,7 @@ fn a_missing_verdict_is_explained_by_its_true_cause() {
         .ends(0, "every row is at the patch level a1");
     for date in ["1969-01-01", "1971-01-01"] {
         analyze("value", &format!("--patch-at {date}"), |_, noise| vec![noise.to_string()])
-            .ends(0, "but the data run from 1970-01-01T00:00:00Z to 1970-01-09T07:00:00Z");
+            .ends(0, "but the data run from 1970-01-01T00:00:00Z to 1970-01-09T07:59:59Z");
     }
 }
 

@@ -133,7 +133,7 @@ fn pgbouncer_in_transaction_mode_works_or_is_refused_with_the_remedy() {
     let collector = Collector::start_with(&["serve", "--database-url", &url]);
     send_cohort(&collector, "a", 1.2);
     collector.await_rollups(&database, false);
-    collector.cli(&["gate"]).ends(1, "is beyond");
+    collector.cli(&["gate"]).ends(1, "The limit is 5%");
     until("it alerts", || !collector.items("alerts").is_empty());
     assert_eq!(collector.metric("patchwatch_job_failures_total"), 0.0);
 }
@@ -196,12 +196,12 @@ fn views_beyond_the_queue_get_429_while_the_gate_answers() {
     let database = Database::new();
     let collector = Collector::start(&database);
     send_cohort(&collector, "a", 1.2);
-    collector.cli(&["gate"]).ends(1, "is beyond");
+    collector.cli(&["gate"]).ends(1, "The limit is 5%");
     let view =
         || collector.send("GET", &format!("rollouts/{NEW_KERNEL}?by=host"), &Value::Null).status;
     let statuses = std::thread::scope(|scope| {
         let views = Vec::from_iter((0..60).map(|_| scope.spawn(view)));
-        collector.cli(&["gate", NEW_KERNEL]).ends(1, "is beyond");
+        collector.cli(&["gate", NEW_KERNEL]).ends(1, "The limit is 5%");
         views
             .into_iter()
             .map(|view| view.join().unwrap())
@@ -218,7 +218,7 @@ fn a_job_that_fails_shows_in_metrics_and_holds_the_gate_and_loses_no_look_once_i
     send_cohort(&collector, "a", 1.4);
     database.sql("UPDATE cursors SET minutes_due = now() - interval '30 minutes'");
     until("it shows", || collector.metric("patchwatch_job_lag_seconds{task=\"minutes\"") > 1200.0);
-    collector.cli(&["gate", "--max-change", "60"]).ends(3, "the watch for steps are");
+    collector.cli(&["gate", "--max-change", "60"]).ends(3, "The minutes job is");
     database.sql("ALTER TABLE steps DROP CONSTRAINT broken");
     collector.await_rollups(&database, false);
     assert!(

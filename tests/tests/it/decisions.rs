@@ -83,7 +83,7 @@ fn one_stored_policy_decides_the_command_the_route_the_page_the_plan_and_the_ale
     agree(1, "fail", "Stop", &["a"]);
     collector.cli(&["policy", "set", "--max-change", "20", "--where", "team=team-a"]).ok();
     agree(0, "pass", "Continue", &[]);
-    collector.cli(&["gate", NEW_KERNEL, "--max-change", "6"]).ends(1, "allowed cost of 6%");
+    collector.cli(&["gate", NEW_KERNEL, "--max-change", "6"]).ends(1, "The limit is 6%");
     let gate = collector.get(&format!("rollouts/{NEW_KERNEL}/gate?max_change_pct="));
     assert_eq!(
         (&gate["max_change_pct"], &gate["limits"][0]["max_change_pct"]),
@@ -218,10 +218,10 @@ fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_rec
     decided("pass");
     until("every alert resolves", || firing(&collector).is_empty());
     collector.cli(&["gate", NEW_KERNEL, "--max-change", "5"]).ends(1, "own limit of 5% overrides");
-    accept("30", "instance_type=a").ends(0, "beyond the allowed cost of 30%");
+    accept("30", "instance_type=a").ends(0, "The limit is 30%");
     decided("fail");
     until("it pages again", || firing(&collector) == ["a"]);
-    collector.cli(&["accept", NEW_KERNEL, "--withdraw"]).ends(0, "allowed cost of 5%");
+    collector.cli(&["accept", NEW_KERNEL, "--withdraw"]).ends(0, "The limit is 5%");
     collector.cli(&["note", NEW_KERNEL, "Asked the vendor.\nTicket 7."]).ok();
 
     let entries = timeline(&collector);
@@ -269,7 +269,7 @@ fn a_dismissed_rollout_is_quiet_until_it_is_restored_or_spreads() {
     };
     dismiss();
     assert_eq!(collector.items("alerts")[0]["resolution"], "Its rollout was dismissed: a trial");
-    collector.cli(&["gate", "--all"]).ends(3, "no rollout is in progress");
+    collector.cli(&["gate", "--all"]).ends(3, "No rollout is in progress");
     collector.cli(&["gate", NEW_KERNEL]).ends(1, "is dismissed");
     collector.cli(&["rollouts"]).ends(0, "dismissed");
     collector.cli(&["restore", NEW_KERNEL]).ok();

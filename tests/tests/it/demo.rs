@@ -58,7 +58,7 @@ fn the_five_scenarios_get_their_verdicts_and_stay_apart_from_real_hosts() {
 
     // The gate ignores simulated rollouts, and a real mark covers no simulated host.
     assert!(collector.items("rollouts").iter().all(|rollout| rollout["simulated"] == true));
-    collector.cli(&["gate"]).ends(3, "no rollout");
+    collector.cli(&["gate"]).ends(3, "No rollout");
     until("this machine reports", || collector.get("coverage")["hosts"] == 1);
     collector.cli(&["mark", "real", "--at", "now"]).ok();
     let real = collector.get("rollouts/real");

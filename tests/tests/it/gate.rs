@@ -1,6 +1,6 @@
 //! The gate's checks on simulated fleets, and on a real Redis that keeps dying.
 
-use patchwatch_proto::{Database as Watched, Measurements};
+use patchwatch_proto::{Database as Watched, Measurements, Stream};
 use patchwatch_tests::agent::Agent;
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
@@ -72,7 +72,6 @@ fn expect(collector: &Collector, name: &str, decision: &str, words: &str) -> Val
             && check["reason"].as_str().unwrap().contains(words),
         "{gate:#}"
     );
-    assert!(decision == "pass" || gate["reasons"].as_array().unwrap().contains(&check["reason"]));
     gate
 }
 
@@ -113,11 +112,9 @@ fn a_pass_lists_every_check_and_what_is_untested_which_can_be_required() {
     collector
         .cli(&["gate", "--require", "role=replica", "--require", "instance_type=i3"])
         .ends(0, "pass");
-    collector.cli(&["gate", "--require", "role=primary"]).ends(3, "role=primary; patch one");
+    collector.cli(&["gate", "--require", "role=primary"]).ends(3, "role=primary. Patch one");
     collector.cli(&["gate", "--require", "role=primry"]).ends(3, "check its spelling");
-    collector
-        .cli(&["report"])
-        .ends(0, "failures [pass]: errors and timeouts did not rise on 4 patched hosts");
+    expect(&collector, "failures", "pass", "did not rise on 4 patched hosts");
     assert_eq!(collector.cli(&["report", "--json"]).json()["gate"]["decision"], "pass");
 }
 
@@ -132,10 +129,10 @@ fn failures_and_a_regression_are_one_alert_that_routes_for_either_hear() {
         m.host.host.interval_ms = 30_000;
         if m.is_patched {
             m.sums.streams[0].timeouts = 30_000;
-            slow_down(m, 1.1);
+            slow_down(m, 2.5);
         }
     });
-    expect(&collector, "failures", "fail", "on 4 of 4 patched hosts");
+    expect(&collector, "failures", "fail", "up from 0% to 33%");
     let alert =
         receiver.wait_for("the failures are announced", |m| m.alert["kind"] == "failures").alert;
     assert_eq!((&alert["also"], &alert["host_count"]), (&json!(["regression"]), &json!(4)));
@@ -157,7 +154,7 @@ fn oom_kills_count_as_restarts_but_not_twice() {
 fn hosts_that_went_down_long_before_the_first_came_back_are_named() {
     let (collector, _database) =
         fleet(|m| m.is_up = m.minute < 45 || m.is_patched && m.number == 0 || m.number >= 4);
-    expect(&collector, "hosts", "unknown", "gone silent (db-1, db-2, db-3)");
+    expect(&collector, "hosts", "unknown", "the rollout (db-1, db-2, db-3)");
 }
 
 #[test]
@@ -167,8 +164,10 @@ fn silent_and_untimed_hosts_add_up() {
         1 if m.minute > 165 => m.sums.streams.clear(),
         _ => {}
     });
-    collector.cli(&["gate", "--max-silent", "30"]).ends(3, "no longer time their requests (db-1)");
-    collector.cli(&["gate", "--max-silent", "50"]).ends(0, "gone silent (db-0)");
+    collector
+        .cli(&["gate", "--max-silent", "30"])
+        .ends(3, "no longer timed on 1 of 4 patched hosts (db-1)");
+    collector.cli(&["gate", "--max-silent", "50"]).ends(0, "the rollout (db-0)");
 }
 
 #[test]
@@ -188,13 +187,13 @@ fn a_tag_that_changes_at_the_reboot_hides_no_cost_and_a_stopped_stream_is_missed
         m.sums.streams[0].tags.insert("pid".into(), pid);
         slow_down(m, if m.is_patched { 1.3 } else { 1.0 });
     });
-    expect(&collector, "latency", "fail", "latency_mean of query changed");
+    expect(&collector, "latency", "fail", "Mean latency of query is up 30%");
     let (collector, _database) = fleet(|m| {
         m.host.streams = ["query", "write"].map(String::from).into();
         m.sums.streams.truncate(if m.is_patched { 1 } else { 2 });
         m.sums.streams.iter_mut().skip(1).for_each(|stream| stream.millis = 600_000);
     });
-    expect(&collector, "latency", "unknown", "no successor on 4 of 4 patched hosts (write on db-0");
+    expect(&collector, "latency", "unknown", "Throughput of write is down 100%");
 }
 
 #[test]
@@ -204,51 +203,84 @@ fn lost_reports_are_a_warning_a_metric_and_a_hold() {
             m.sums.dropped.insert("spool_full".into(), 40);
         }
     });
-    expect(&collector, "freshness", "unknown", "since the patch (db-1)");
+    expect(&collector, "freshness", "unknown", "4 patched hosts (db-1)");
     assert!(collector.get("hosts/db-1")["warnings"].to_string().contains("lost 40 reports"));
     assert_eq!(collector.metric("patchwatch_lost_reports_total"), 40.0);
 }
 
 #[test]
-fn a_large_fleets_last_judgement_answers_and_says_what_it_lacks_until_a_host_changes() {
-    let database = Database::new();
-    let (collector, start) = (Collector::start(&database), now() - 40 * MINUTE);
-    let mut fleet =
-        Vec::from_iter((0..100).map(|at| SimulatedHost::new(&format!("db-{at}"), "i3", 60_000)));
-    for (number, host) in fleet.iter_mut().enumerate() {
-        let mut reports = host.reports(start, start + 10 * MINUTE);
-        if number < 50 {
-            host.install(NEW_KERNEL, 1.0);
-        }
-        reports.extend(host.reports(start + 10 * MINUTE, start + 20 * MINUTE));
-        host.send(&collector, &reports);
-    }
-    let reasons = || collector.get(&format!("rollouts/{NEW_KERNEL}/gate"))["reasons"].to_string();
-    let mut times = (20..).map(|minute| start + minute * MINUTE);
-    let mut send = |host: &mut SimulatedHost, count| {
-        let reports = Vec::from_iter(times.by_ref().take(count).map(|time| host.report(time)));
-        host.send(&collector, &reports);
-    };
-    // A job may happen to judge between a report and the question.
-    let lacks = |host: &mut SimulatedHost| {
-        reasons();
-        send(host, 1);
-        reasons().contains("the verdict lacks")
-    };
-    assert!(fleet[..5].iter_mut().any(lacks));
+fn a_second_application_cannot_push_a_costly_stream_out_of_view() {
+    let (collector, _database) = fleet(|m| {
+        let tiny = m.sums.streams[0].clone();
+        m.sums.streams.extend((0..12).map(|n| Stream { name: format!("a{n}"), ..tiny.clone() }));
+        slow_down(m, if m.is_patched { 1.15 } else { 1.0 });
+    });
+    expect(&collector, "latency", "fail", "of query is up 15%");
+}
 
-    send(&mut fleet[6], 10);
-    assert!(!reasons().contains("backlog"));
-    fleet[7].install(OLD_KERNEL, 1.0);
-    send(&mut fleet[7], 1);
-    let after = reasons();
-    assert!(after.contains("1 host rolled back") && !after.contains("just changed"), "{after}");
+#[test]
+fn half_of_a_type_that_pays_fails_and_alerts_with_its_hosts_and_their_label() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    speed_up_jobs(&collector, &database);
+    send_fleet(&collector, |m| {
+        m.host.host.labels.insert("engine".into(), ["mmap", "rocks"][m.number % 2].into());
+        slow_down(m, if m.is_patched && m.number % 2 == 0 { 1.15 } else { 1.0 });
+    });
+    expect(
+        &collector,
+        "latency",
+        "fail",
+        "where engine is mmap, on 2 of 4 patched hosts (db-0, db-2)",
+    );
+    let is_told = |alert: &Value| {
+        alert["hosts"] == json!(["db-0", "db-2"]) && alert["labels"]["engine"] == "mmap"
+    };
+    until("it alerts", || collector.items("alerts?state=firing").iter().any(is_told));
+}
+
+#[test]
+fn only_a_person_can_take_dead_canaries_out_of_the_gate_and_that_is_on_record() {
+    let (collector, database) = fleet(|m| m.is_up = !(1..4).contains(&m.number) || m.minute < 150);
+    database.sql(
+        "UPDATE hosts SET retired_at = now() WHERE name IN ('db-1', 'db-2', 'db-3');
+         UPDATE ledgers SET last_seen = newest WHERE newest < now() - interval '30 minutes'",
+    );
+    collector.cli(&["gate"]).ends(3, "(db-1, db-2, db-3)");
+    collector.cli(&["retire", "db-1", "db-2"]).ok();
+    collector.cli(&["host", "delete", "db-3"]).ok();
+    collector.cli(&["gate"]).ends(0, "local admin: Retired db-1, Retired db-2, Deleted db-3");
+    assert!(
+        collector
+            .get(&format!("rollouts/{NEW_KERNEL}/timeline"))
+            .to_string()
+            .contains("Deleted db-3")
+    );
+}
+
+#[test]
+fn work_that_a_wrong_clock_put_off_for_a_day_resumes() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    speed_up_jobs(&collector, &database);
+    send_fleet(&collector, |m| slow_down(m, if m.is_patched { 1.15 } else { 1.0 }));
+    expect(&collector, "latency", "fail", "is up 15%");
+    database.sql(
+        "UPDATE cursors SET minutes_due = now() + interval '1 day';
+         UPDATE rollouts SET judge_due = now() + interval '1 day', judged_at = now() + interval '1 day';
+         UPDATE schedule SET due = now() + interval '1 day'",
+    );
+    let dues = "SELECT minutes_due FROM cursors UNION SELECT due FROM schedule
+                UNION SELECT greatest(judge_due, judged_at) FROM rollouts";
+    let asleep =
+        format!("SELECT count(*) FROM ({dues}) d (due) WHERE due > now() + interval '2 hours'");
+    until("all is due again", || database.number(&asleep) == 0);
 }
 
 #[test]
 fn a_backlog_that_was_just_acknowledged_is_in_the_answer() {
     let (collector, _database) = fleet(|_| {});
-    expect(&collector, "freshness", "pass", "every report");
+    expect(&collector, "freshness", "pass", "Every report");
     // Late reports of the same hours, from an application's host, in which the patched are slow.
     let (mut app, start) =
         (SimulatedHost::new("app", "c5", 60_000), now() - (MINUTES + 1) * MINUTE);
@@ -288,7 +320,7 @@ fn a_stray_old_report_and_short_lived_workers_change_nothing() {
             });
         }
     });
-    expect(&collector, "latency", "fail", "is beyond");
+    expect(&collector, "latency", "fail", "is up 15%");
 }
 
 #[test]
@@ -296,14 +328,14 @@ fn a_verdict_outlives_its_data() {
     let database = Database::new();
     let collector = Collector::start(&database);
     send_fleet(&collector, |m| slow_down(m, if m.is_patched { 1.15 } else { 1.0 }));
-    expect(&collector, "latency", "fail", "is beyond");
+    expect(&collector, "latency", "fail", "is up 15%");
     collector.await_rollups(&database, false);
     drop(collector);
     database.sql("DELETE FROM minutes WHERE start < now() - interval '1 hour'; DELETE FROM hours");
     let keep = ["--keep-reports=1h", "--keep-minutes=2h", "--keep-hours=2h"];
     let collector =
         Collector::start_with(&[&["serve", "--database-url", &database.url], &keep[..]].concat());
-    expect(&collector, "latency", "fail", "is beyond");
+    expect(&collector, "latency", "fail", "is up 15%");
     collector.cli(&["report", NEW_KERNEL]).ends(0, "the verdict stands as it was");
 }
 

@@ -26,6 +26,7 @@ mod imports;
 mod ingest;
 mod instance_types;
 mod limits;
+mod never_opens;
 mod on_call;
 mod pages;
 mod plan;

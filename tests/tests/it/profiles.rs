@@ -101,7 +101,7 @@ fn percentiles_that_move_within_their_sampling_error_raise_nothing() {
             let mut host = SimulatedHost::new(&format!("{kind}-{number}"), kind, 10_000);
             let (mut reports, level) = (host.reports(start, patch), host.median_us);
             if number < 2 {
-                host.install(NEW_KERNEL, 1.6);
+                host.install(NEW_KERNEL, 1.4);
             }
             for mut report in host.reports(patch, end) {
                 let stream = &mut report.measurements.as_mut().unwrap().streams[0];

@@ -60,7 +60,7 @@ fn a_staged_rollout_gets_verdicts_a_gate_and_one_alert() {
     let database = Database::new();
     let collector = Collector::start(&database);
     let receiver = Receiver::register(&collector, &[]);
-    collector.cli(&["gate"]).ends(3, "no rollout is in progress");
+    collector.cli(&["gate"]).ends(3, "No rollout is in progress");
     roll_out(&collector, &[("i3", 1.10), ("r3", 1.0)], -1);
 
     let rollout = judged_rollout(&collector, &database, NEW_KERNEL);
@@ -97,7 +97,9 @@ fn a_staged_rollout_gets_verdicts_a_gate_and_one_alert() {
 
     // A patched host that falls silent, and one that never came back from its reboot.
     database.sql("UPDATE ledgers SET last_seen = now() - interval '30 minutes' FROM hosts h WHERE h.id = host_id AND name IN ('r3-0', 'r3-9')");
-    collector.cli(&["gate", "--max-change", "20"]).ends(3, "type r3 have gone silent (r3-0, r3-9)");
+    collector
+        .cli(&["gate", "--max-change", "20"])
+        .ends(3, "r3: 2 of 6 hosts went silent during the rollout (r3-0, r3-9)");
     collector.cli(&["gate", "--max-change", "20", "--max-silent", "40"]).ends(0, "pass");
     collector.cli(&["retire", "r3-0", "r3-9"]).ok();
     collector.cli(&["gate", "--max-change", "20"]).ends(0, "pass");
@@ -201,7 +203,7 @@ fn a_patched_database_that_stops_serving_never_passes() {
         );
     }
     judged_rollout(&collector, &database, NEW_KERNEL);
-    collector.cli(&["gate"]).ends(3, "3 of 3 patched hosts no longer time their requests");
+    collector.cli(&["gate"]).ends(3, "no longer timed on 3 of 3 patched hosts");
 }
 
 #[test]
@@ -219,7 +221,7 @@ fn a_new_wave_does_not_pass_on_the_last_waves_data_nor_with_a_type_that_vanished
         )
     };
     database.sql(&heard("now() - interval '30 minutes'"));
-    collector.cli(&["gate"]).ends(3, "gone silent (lost)");
+    collector.cli(&["gate"]).ends(3, "during the rollout (lost)");
     database.sql(&heard("now()"));
 
     live(&collector, SimulatedHost::new("late", "i3", 60_000), |host, minute| {
@@ -228,7 +230,7 @@ fn a_new_wave_does_not_pass_on_the_last_waves_data_nor_with_a_type_that_vanished
         }
     });
     judged_rollout(&collector, &database, NEW_KERNEL);
-    collector.cli(&["gate"]).ends(3, "too little data since their patch (late)");
+    collector.cli(&["gate"]).ends(3, "since the patch on 1 of");
 }
 
 #[test]
@@ -254,7 +256,7 @@ fn a_cost_outside_the_headline_stream_fails_the_gate() {
         host.send(&collector, &reports);
     }
     assert_eq!(judged_rollout(&collector, &database, NEW_KERNEL)["impacts"][0]["stream"], "query");
-    collector.cli(&["gate"]).ends(1, "latency_mean of postgres");
+    collector.cli(&["gate"]).ends(1, "Mean latency of postgres");
 }
 
 #[test]

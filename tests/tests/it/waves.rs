@@ -65,7 +65,7 @@ fn the_play_goes_on_after_a_harmless_wave_and_stops_after_a_costly_one() {
     until("the play ends", || play.has_exited());
     let log = play.log();
     assert_eq!(play.stop(Signal::SIGKILL).code(), Some(2), "{log}");
-    assert!(log.contains("which is beyond the allowed cost of 10%"), "{log}");
+    assert!(log.contains("The limit is 10%"), "{log}");
     assert!(!last.iter().any(|name| home.join(name).exists()), "{log}");
 }
 

@@ -1,7 +1,12 @@
-//! How much one count of samples rose on patched hosts, beyond what it did on controls.
+//! How much one count of samples rose on patched hosts, by the same comparison as any other metric.
 
-use crate::distributions::t_quantile;
-use crate::stats::mean;
+use std::sync::Arc;
+
+use crate::comparison::{Comparer, Estimate, Slice};
+use crate::history::PatchHistory;
+use crate::panel::{Panel, Treatment};
+use crate::time::DAY;
+use crate::{Grid, Labels, Measure, PatchEvent, Track, label};
 
 /// One host's blocks of time on each side of the patch. A control's are of about the same times.
 #[derive(Clone, Debug, Default)]
@@ -11,76 +16,72 @@ pub struct HostBlocks<B> {
     pub after: Vec<B>,
 }
 
-/// A block's samples, and the work that they are divided by.
-pub(super) type Reading = (f64, f64);
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Estimate {
-    pub(super) value: f64,
-    variance: f64,
-    degrees_of_freedom: f64,
+/// Samples for each unit of work on the patched hosts.
+pub(super) struct Rise {
+    /// With the patch.
+    pub(super) level: f64,
+    estimate: Estimate,
+    floor: f64,
 }
 
-/// With fewer blocks on a side, a host's noise is unknown.
-const FEWEST_BLOCKS: usize = 3;
-
-impl Estimate {
-    /// Each end is passed by chance with this probability.
-    pub(super) fn interval(self, tail: f64) -> [f64; 2] {
-        let reach = t_quantile(tail, self.degrees_of_freedom) * self.variance.sqrt();
-        [self.value - reach, self.value + reach]
+impl Rise {
+    /// The part of the level that the patch added.
+    pub(super) fn added(&self) -> f64 {
+        self.in_samples(self.estimate.change())
     }
 
-    fn minus(self, other: Self) -> Self {
-        Self {
-            value: self.value - other.value,
-            variance: self.variance + other.variance,
-            degrees_of_freedom: self.degrees_of_freedom + other.degrees_of_freedom,
+    /// Each end is passed by chance with this probability.
+    pub(super) fn interval(&self, tail: f64) -> [f64; 2] {
+        self.estimate.interval(tail).map(|end| self.in_samples(end))
+    }
+
+    fn in_samples(&self, change: f64) -> f64 {
+        (self.level + self.floor) * -(-change).exp_m1()
+    }
+}
+
+/// `read` gives a block's samples and its work. `total` gives all of its samples: counted on top of
+/// those, a function that was not there before still has a ratio.
+pub(super) fn rise<B>(
+    hosts: &[HostBlocks<B>],
+    read: impl Fn(&B) -> (f64, f64),
+    total: impl Fn(&B) -> f64,
+) -> Option<Rise> {
+    let after = || hosts.iter().filter(|host| host.is_patched).flat_map(|host| &host.after);
+    let work: f64 = after().map(|block| read(block).1).sum();
+    let level = after().map(|block| read(block).0).sum::<f64>() / work;
+    let floor = after().map(total).sum::<f64>() / work;
+
+    // Profiles have no common times, so they are lined up on the patch, one to a block.
+    let split = hosts.iter().map(|host| host.before.len()).max()?;
+    let length = split + hosts.iter().map(|host| host.after.len()).max()?;
+    let grid =
+        Grid { starts: (0..length as i64).map(|at| at * DAY).collect(), width: DAY, since: 0 };
+    let labels = Vec::from_iter(
+        (0..hosts.len()).map(|at| Labels::from([(label::HOST.into(), at.to_string())])),
+    );
+    let (mut tracks, mut events) = (Vec::new(), Vec::new());
+    for (host, labels) in hosts.iter().zip(&labels) {
+        let readings = || host.before.iter().chain(&host.after).map(&read);
+        tracks.push(Track {
+            labels,
+            first: split - host.before.len(),
+            values: readings().map(|(samples, work)| (samples / work) as f32).collect(),
+            loads: readings().map(|(_, work)| work as f32).collect(),
+            spans: Default::default(),
+            error_pct: 0.0,
+        });
+        if host.is_patched {
+            events.push(PatchEvent {
+                time: split as i64 * DAY,
+                selector: labels.clone(),
+                ..PatchEvent::default()
+            });
         }
     }
-
-    /// Its noise is what the blocks show, and at least that of counting so few samples.
-    fn ratio(readings: Vec<Reading>) -> Option<Self> {
-        let (samples, work) = readings.iter().fold((0.0, 0.0), |(a, b), (x, y)| (a + x, b + y));
-        let (value, blocks) = (samples / work, readings.len() as f64);
-        let scatter: f64 = readings.iter().map(|(x, y)| (x - value * y).powi(2)).sum();
-        let variance = (scatter * blocks / (blocks - 1.0)).max(samples.abs() + 1.0) / work.powi(2);
-        (readings.len() >= FEWEST_BLOCKS && work > 0.0).then_some(Self {
-            value,
-            variance,
-            degrees_of_freedom: blocks - 1.0,
-        })
-    }
-
-    /// Of hosts. Its noise is their own, or how much they differ if that is more.
-    fn average(hosts: Vec<Self>) -> Option<Self> {
-        let (value, count) = (mean(hosts.iter().map(|host| host.value))?, hosts.len() as f64);
-        let own = mean(hosts.iter().map(|host| host.variance))?;
-        let scatter: f64 = hosts.iter().map(|host| (host.value - value).powi(2)).sum();
-        let variance = own.max(scatter / (count - 1.0).max(1.0)) / count;
-        let degrees_of_freedom = hosts.iter().map(|host| host.degrees_of_freedom).sum();
-        Some(Self { value, variance, degrees_of_freedom })
-    }
-}
-
-/// The level with the patch, and the part of it that the patch added.
-pub(super) fn change<B>(
-    hosts: &[HostBlocks<B>],
-    read: impl Fn(&B) -> Reading,
-) -> Option<(f64, Estimate)> {
-    let level = |blocks: &[B]| Estimate::ratio(blocks.iter().map(&read).collect());
-    let levels =
-        Vec::from_iter(hosts.iter().map(|h| (h.is_patched, level(&h.before), level(&h.after))));
-    let over = |patched: bool, each: fn(Option<Estimate>, Option<Estimate>) -> Option<Estimate>| {
-        let group = levels.iter().filter(|host| host.0 == patched);
-        Estimate::average(group.filter_map(|host| each(host.1, host.2)).collect())
-    };
-    let rise = |patched| over(patched, |before, after| Some(after?.minus(before?)));
-    let now = over(true, |_, after| after)?;
-    let added = match rise(true) {
-        Some(patched) => patched.minus(rise(false).unwrap_or_default()),
-        // Hosts that were born patched have no past, so they are held against their peers.
-        None => now.minus(over(false, |before, after| after.or(before))?),
-    };
-    Some((now.value, added))
+    let measure = Measure { grid: Arc::new(grid), tracks, ..Measure::default() };
+    let treatment = Treatment { floor, at_equal_load: false, by_requests: true };
+    let panel = Panel::new(&measure, &PatchHistory::new(&events, ""), treatment, || 0.0);
+    let estimate = Comparer::new(&panel, false, (0.0, 0.0)).compare(Slice::All)?.effect().estimate;
+    Some(Rise { level, estimate, floor }).filter(|rise| rise.added().is_finite())
 }

@@ -13,7 +13,7 @@ use patchwatch_proto::{Profile, ProfileSums, SAMPLE_US};
 use serde::{Deserialize, Serialize};
 
 pub use self::change::HostBlocks;
-use self::change::change;
+use self::change::rise;
 pub use self::families::Family;
 pub use self::tree::{FlameFrame, folded_stacks};
 use self::tree::{Nesting, flame_frames};
@@ -85,8 +85,9 @@ pub fn dearer_functions(
         after: Block::all_of(&host.after, per_request),
     }));
     let (before, after) = sides(&hosts);
-    let mut search = Search { hosts: &hosts, tail: 0.025, smallest_us: f64::MIN };
-    let total = search.cost("", |block| block.profile.samples() as f64)?;
+    let mut search =
+        Search { hosts: &hosts, tail: crate::distributions::TAIL, smallest_us: f64::MIN };
+    let total = search.cost("", |block| block.samples())?;
 
     let nesting = Nesting::of(after.0.whole());
     let candidates = candidates(before.0.whole(), after.0.whole(), &nesting, is_new_kernel);
@@ -115,6 +116,10 @@ impl<'a> Block<'a> {
             Some(Self { profile, work, functions: functions.collect() })
         };
         profiles.iter().filter_map(block).collect()
+    }
+
+    fn samples(&self) -> f64 {
+        self.profile.samples() as f64
     }
 
     fn count(&self, terms: &Terms) -> f64 {
@@ -238,22 +243,22 @@ impl<'a> Search<'a> {
     /// Its share of all time must have risen too. On a machine that is slower as a whole, or less
     /// busy, every function costs more for each request, and none is to blame.
     fn dearer(&self, name: &str, samples: impl Fn(&Block) -> f64) -> Option<FunctionCost> {
-        let cost = self.cost(name, &samples)?;
-        let (_, share) =
-            change(self.hosts, |block| (samples(block), block.profile.samples() as f64))?;
-        let is_clear = cost.interval_us[0] > 0.0 && share.interval(self.tail)[0] > 0.0;
+        let cost = self.cost(name, &samples).filter(|cost| cost.interval_us[0] > 0.0)?;
+        let share =
+            rise(self.hosts, |block| (samples(block), block.samples()), |block| block.samples())?;
+        let is_clear = share.interval(self.tail)[0] > 0.0;
         (is_clear && cost.added_us >= self.smallest_us).then_some(cost)
     }
 
     fn cost(&self, name: &str, samples: impl Fn(&Block) -> f64) -> Option<FunctionCost> {
-        let (after, added) = change(self.hosts, |block| (samples(block), block.work))?;
+        let rise = rise(self.hosts, |block| (samples(block), block.work), |block| block.samples())?;
         Some(FunctionCost {
             function: name.into(),
             family: Family::of(name),
-            before_us: (after - added.value).max(0.0) * SAMPLE_US,
-            after_us: after * SAMPLE_US,
-            added_us: added.value * SAMPLE_US,
-            interval_us: added.interval(self.tail).map(|end| end * SAMPLE_US),
+            before_us: (rise.level - rise.added()).max(0.0) * SAMPLE_US,
+            after_us: rise.level * SAMPLE_US,
+            added_us: rise.added() * SAMPLE_US,
+            interval_us: rise.interval(self.tail).map(|end| end * SAMPLE_US),
         })
     }
 }

@@ -1,293 +1,234 @@
-//! Says in words what was compared, and what was left out and why.
+//! Says in words what a verdict compared, and what it left out and why.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::before_after::FEWEST_BASELINE_BLOCKS;
-use super::estimate::{Design, Estimate, FEWEST_BLOCKS};
-use super::hosts::HostChange;
-use super::measure::Measurement;
-use super::panel::Panel;
+use crate::comparison::{Comparison, Effect};
 use crate::history::PatchHistory;
+use crate::panel::{FEWEST_BLOCKS, Row};
 use crate::stats::percent;
+use crate::study::Study;
 use crate::time::{in_words, span_in_words};
-use crate::words::{count, list};
-use crate::{EventKind, label};
+use crate::words::{count, some_of};
+use crate::{EventKind, Measure, label};
 
-/// A longer list of names ends in "and N more".
-const MOST_NAMES: usize = 4;
+/// The hosts that the patched ones were measured against.
+pub(super) fn controls<'a>(study: &Study<'a>, whole: &Comparison) -> BTreeSet<&'a str> {
+    let rows = &study.panel.rows;
+    let mut hosts = BTreeSet::from_iter(whole.controls.iter().filter_map(|one| rows[one.row].host));
+    if is_replaced(study, whole) {
+        hosts.extend(rows.iter().filter(|row| row.before > 0).filter_map(|row| row.host));
+    }
+    hosts
+}
 
-/// A smaller difference in load is allowed for without being mentioned.
-const NOTABLE_LOAD_SHIFT_PCT: f64 = 3.0;
-
-/// Warm-up is mentioned when it accounts for more than this share of the interval's width.
-const NOTABLE_WARM_UP_SHARE: f64 = 0.5;
-
-/// Hosts' weights are about the same while the largest is under this many times the smallest.
-const EVEN_WEIGHTS: f64 = 1.5;
+/// Whether most patched hosts are new machines, which have only their peers to be compared with.
+pub(super) fn is_replaced(study: &Study, whole: &Comparison) -> bool {
+    let is_new = |row: &Row| row.loan.is_some_and(|loan| loan.lender.is_none());
+    2 * whole.patched.iter().filter(|host| is_new(&study.panel.rows[host.row])).count()
+        > whole.patched.len()
+}
 
 /// The comparison in a few words, for a table.
-pub(super) fn compared_with(found: &Measurement) -> Option<String> {
-    let (estimate, grid) = (found.estimate.as_ref()?, found.panel.as_ref()?.grid);
-    let controls = estimate.controls.len();
-    Some(match estimate.design {
-        Design::Controlled if controls == 0 => "unpatched series, at the same time".to_owned(),
+pub(super) fn compared_with(study: &Study, whole: &Comparison) -> String {
+    let (controls, rows) = (controls(study, whole).len(), &study.panel.rows);
+    if is_replaced(study, whole) {
+        count(controls, "unpatched host") + ", other machines"
+    } else if whole.uncontrolled > 0.5 {
+        format!("the {} before, no controls", history_in_words(study))
+    } else if controls == 0 {
+        "unpatched series, at the same time".to_owned()
+    } else if whole.controls.iter().any(|host| rows[host.row].arrival.is_some()) {
         // In waves, a host is a control until its own turn.
-        Design::Controlled
-            if estimate
-                .hosts
-                .iter()
-                .filter_map(|one| one.host)
-                .any(|host| estimate.controls.contains(host)) =>
-        {
-            format!("{} while unpatched", count(controls, "host"))
-        }
-        Design::Controlled => format!("{}, at the same time", count(controls, "unpatched host")),
-        Design::BeforeAfter => {
-            format!("the {} before, no controls", span_in_words(grid.arrival - grid.span.0))
-        }
-        Design::Replaced => count(controls, "unpatched host") + ", other machines",
-    })
-}
-
-pub(super) fn sentences(found: &Measurement, history: &PatchHistory) -> Vec<String> {
-    let mut lines = Vec::new();
-    match (&found.panel, &found.estimate) {
-        (Some(panel), Some(estimate)) => {
-            lines.extend(comparison(panel, estimate));
-            lines.extend(weights(estimate));
-            lines.extend(left_out(found, panel, estimate));
-            lines.extend(caveats(found, panel, estimate));
-        }
-        _ => lines.extend([shortage(found)].into_iter().chain(date_outside(found, history))),
+        format!("{} while unpatched", count(controls, "host"))
+    } else {
+        format!("{}, at the same time", count(controls, "unpatched host"))
     }
-    lines.extend(events(found, history));
-    lines
 }
 
-fn shortage(found: &Measurement) -> String {
-    let Some(panel) = &found.panel else {
-        return "There are too few measurements around the patch.".to_owned();
+fn history_in_words(study: &Study) -> String {
+    let panel = &study.panel;
+    span_in_words(panel.arrival.unwrap_or(0) - panel.grid.starts[0])
+}
+
+/// For a study that has a verdict.
+pub(super) fn of_verdict(study: &Study, whole: &Comparison, effect: &Effect) -> Vec<String> {
+    let (panel, grid) = (&study.panel, study.panel.grid);
+    let names = |hosts: BTreeSet<&str>, noun: &str| match hosts.len() {
+        0 => format!("the {noun}s"),
+        number => format!("{} ({})", count(number, noun), some_of(&Vec::from_iter(hosts))),
     };
-    let block = panel.grid.block;
-    if found.lacks_baseline() {
-        let needed = span_in_words(FEWEST_BASELINE_BLOCKS as i64 * block);
-        return format!(
-            "Too little history: a verdict needs {needed} of the same workload and version from \
-             before the patch, and waiting will not bring that."
-        );
-    }
-    let needed = span_in_words(panel.grid.fewest_patched() as i64 * block);
-    let patched_in_place =
-        panel.units.iter().any(|unit| unit.side(false).count() > 0 && unit.side(true).count() > 0);
-    let replaced = !patched_in_place && panel.units.iter().any(|unit| unit.side(true).count() > 0);
-    let hosts =
-        if replaced { ", and four hosts in all, since new machines have no past" } else { "" };
-    format!("A verdict needs {needed} of patched measurements after warm-up{hosts}.")
-}
-
-/// A declared date with all of the data on one side of it may be mistyped.
-fn date_outside(found: &Measurement, history: &PatchHistory) -> Option<String> {
-    let dates = found.series.iter().filter_map(|series| history.arrival(series));
-    let date =
-        dates.filter(|event| event.kind == EventKind::Declared).map(|event| event.time).min()?;
-    let times = || found.series.iter().flat_map(|series| &series.points).map(|point| point.time);
-    let (first, last) = (times().min()?, times().max()?);
-    (date <= first || date > last).then(|| {
+    let rows = || whole.patched.iter().map(|host| &panel.rows[host.row]);
+    let patched = names(rows().filter_map(|row| row.host).collect(), "patched host");
+    let (controls, past) = (names(controls(study, whole), "host"), history_in_words(study));
+    let from = in_words(grid.starts[whole.columns.0 as usize].max(panel.arrival.unwrap_or(0)));
+    let to = in_words(grid.starts[whole.columns.1 as usize] + grid.width);
+    let mut lines = vec![format!("Compared {patched} from {from} to {to} with ")];
+    lines[0] += &if is_replaced(study, whole) {
         format!(
-            "The patch is dated {}, but the data run from {} to {}.",
-            in_words(date),
-            in_words(first),
-            in_words(last)
+            "{controls} without the patch. They are different machines, so the interval includes how much machines differ."
         )
-    })
-}
-
-fn comparison(panel: &Panel, estimate: &Estimate) -> Vec<String> {
-    let grid = panel.grid;
-    let hosts: BTreeSet<_> = estimate.hosts.iter().filter_map(|host| host.host).collect();
-    let patched = match hosts.len() {
-        0 => "patched measurements".to_owned(),
-        number => format!("{} ({})", count(number, "patched host"), listed(&hosts)),
+    } else if whole.uncontrolled > 0.5 {
+        format!(
+            "the {past} before. This is weaker evidence than controls give: anything else that changed then counts too."
+        )
+    } else {
+        format!("{controls} while unpatched, and with the {past} before.")
     };
-    let controls = match estimate.controls.len() {
-        0 => "the series that were".to_owned(),
-        number => format!("{} ({})", count(number, "host"), listed(&estimate.controls)),
-    };
-    let from =
-        in_words((grid.middle_of(estimate.blocks.0) - grid.block / 2).max(grid.first_patched));
-    let until = (grid.middle_of(estimate.blocks.1) + grid.block / 2).min(grid.span.1);
-    let (to, past) = (in_words(until), span_in_words(grid.arrival - grid.span.0));
-    let judged = format!("Compared {patched} from {from} to {to} with");
-    let mut lines = vec![match estimate.design {
-        Design::Controlled => {
-            format!("{judged} {controls} while unpatched, and with the {past} before.")
-        }
-        Design::BeforeAfter => format!(
-            "{judged} the {past} before, allowing for trend and for daily and weekly cycles. This \
-             is weaker evidence than controls give: anything else that changed then counts too."
-        ),
-        Design::Replaced => format!(
-            "{judged} {controls} without the patch. They are different machines, so the interval \
-             includes how much machines differ."
-        ),
-    }];
-    if estimate.design == Design::Controlled && estimate.blocks.1 + FEWEST_BLOCKS < grid.blocks() {
-        lines.push(format!("Patched and unpatched hosts last ran side by side at {to}; the verdict is the one they gave."));
-    }
-    lines
-}
-
-/// Which patched hosts the estimate mostly rests on.
-fn weights(estimate: &Estimate) -> Option<String> {
-    let mut shares = BTreeMap::<&str, f64>::new();
-    for host in estimate.hosts.iter().filter(|_| estimate.design == Design::Controlled) {
-        *shares.entry(host.host?).or_default() += host.weight;
-    }
-    let mut shares = Vec::from_iter(shares);
-    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let ([(_, most), .., (_, least)], all) = (&shares[..], shares.len()) else { return None };
-    if *most < EVEN_WEIGHTS * least {
-        return Some("The patched hosts carry about the same weight.".to_owned());
-    }
-    let named: Vec<_> =
-        shares.iter().map(|(host, share)| format!("{host} {:.0}%", 100.0 * share)).collect();
-    Some(format!(
-        "Calm hosts, and those patched for longer, carry more of the weight: {}.",
-        list(&named, MOST_NAMES, all)
-    ))
-}
-
-fn left_out(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<String> {
-    let mut parts = Vec::new();
-    let mut cells = panel.units.iter().flat_map(|unit| &unit.cells);
-    if cells.any(|cell| !estimate.warm_up.is_over(cell)) {
-        let cut = span_in_words(estimate.warm_up.cut);
-        parts.push(format!("the first {cut} after each patch or restart, as warm-up"));
-    }
-    if panel.spikes > 0 {
-        parts.push(count(panel.spikes, "spike"));
-    }
-    if let Some(window) = panel.grid.window {
-        parts.push(format!("anything more than {} from the patch", span_in_words(window)));
-    }
-    let mut lines =
-        Vec::from_iter((!parts.is_empty()).then(|| format!("Left out {}.", parts.join("; "))));
-    if !estimate.outliers.is_empty() {
-        let name = |outlier: &HostChange| {
-            format!(
-                "{} {:+.1}%",
-                outlier.host.unwrap_or_default(),
-                found.change_pct(outlier.change)
-            )
-        };
-        let names = listed(&estimate.outliers.iter().map(name).collect());
+    if let Some(until) = study.controls_until {
         lines.push(format!(
-            "Left out for moving far more than any peer, which is worth a look: {names}."
+            "Patched and unpatched hosts last ran side by side at {}. The verdict is the one that they gave, and \
+             later hours can only hold the gate.",
+            in_words(until)
         ));
     }
-    let workloads: BTreeSet<_> =
-        found.series.iter().filter_map(|s| s.label(label::WORKLOAD)).collect();
-    if workloads.len() > 1 {
-        lines.push(
-            "Workloads are combined by geometric mean, each compared only with itself.".to_owned(),
-        );
+    lines.extend(weights(study, whole, effect));
+    if study.warm_up.cut >= grid.width {
+        lines.push(format!(
+            "Left out the first {} after each patch or restart, as warm-up.",
+            span_in_words(study.warm_up.cut)
+        ));
     }
-    lines
-}
-
-fn caveats(found: &Measurement, panel: &Panel, estimate: &Estimate) -> Vec<String> {
-    let mut lines = Vec::new();
-    let load = percent(estimate.load_shift[0]);
-    if panel.closed_loop {
-        lines.push("Load follows this metric, as with clients that wait for each reply, so it is not allowed for.".to_owned());
-    } else if panel.load.is_some() && load.abs() >= NOTABLE_LOAD_SHIFT_PCT {
+    if let Some(stalls) = effect.estimate.stalls {
+        let (spikes, cost) = (count(stalls.count, "spike"), percent(panel.sign * stalls.cost(0.0)));
+        let effect = if stalls.recur {
+            "They recur, so they count, and make"
+        } else {
+            "That may be an accident, and would make"
+        };
+        lines.push(format!(
+            "The patched hosts had {spikes}, more than unpatched hosts have. {effect} {cost:+.1}%."
+        ));
+    }
+    let load = percent(effect.load_shift);
+    if panel.is_closed_loop {
+        lines.push("Load follows this metric, as with clients that wait for each reply, so it is not allowed for.".into());
+    } else if panel.load.is_some() && load.abs() >= 3.0 {
         lines.push(format!(
             "Load differed by {load:+.0}% on the patched side, which is allowed for."
         ));
     }
-    if estimate.warm_up.uncertainty + estimate.warm_up.left
-        > estimate.width() * NOTABLE_WARM_UP_SHARE
+    if effect.estimate.fading + effect.estimate.one_sided[0].sqrt()
+        > 2.0 * effect.estimate.variance.sqrt()
     {
-        lines.push("Caches may still be warming, so the cost may yet fall.".to_owned());
+        lines.push("Caches may still be warming, so the cost may yet fall.".into());
     }
-    let heirs: BTreeSet<_> = panel
-        .units
-        .iter()
-        .filter(|unit| unit.donor.is_some())
-        .filter_map(|unit| unit.host)
-        .collect();
+    let heirs = Vec::from_iter(
+        rows()
+            .filter(|row| row.loan.is_some_and(|loan| loan.lender.is_some()))
+            .filter_map(|row| row.host),
+    );
     if !heirs.is_empty() {
         lines.push(format!(
             "Compared with the machine that had their place in the cluster before them: {}.",
-            listed(&heirs)
+            some_of(&heirs)
         ));
     }
-    if let Some(lead) = estimate.pre_trend {
-        lines.push(format!(
-            "The patched hosts had already moved {:+.1}% against the others before their patch; the \
-             interval is wider for it.",
-            found.change_pct(lead)
-        ));
-    }
-    if let Some(change) = estimate.restless {
-        lines.push(format!(
-            "The restless hosts moved {:+.1}%, clearly more than the calm ones; the interval reaches that far.",
-            found.change_pct(change)
-        ));
-    }
-    if estimate.warm_up.late_change != 0.0 {
+    if let [Some(_)] = Vec::from_iter(rows().map(|row| row.host))[..] {
         lines.push(
-            "The level moved again well after the patch; the interval covers both levels."
-                .to_owned(),
-        );
-    }
-    let patched = panel.units.iter().filter(|unit| unit.side(true).next().is_some());
-    if let [host] = Vec::from_iter(patched.map(|unit| unit.host).collect::<BTreeSet<_>>())[..]
-        && host.is_some()
-    {
-        lines.push(
-            "Only one host is patched, and one host cannot show how others will fare.".to_owned(),
+            "Only one host is patched, and one host cannot show how others will fare.".into(),
         );
     }
     lines
 }
 
-/// Days left out, rollbacks, and other rollouts.
-fn events(found: &Measurement, history: &PatchHistory) -> Vec<String> {
-    let Some(grid) = found.panel.as_ref().map(|panel| panel.grid) else { return Vec::new() };
-    let (mut lines, mut rolled_back) = (BTreeSet::new(), BTreeSet::new());
-    for series in &found.series {
-        let Some(arrival) = history.arrival(series) else { continue };
-        if arrival.whole_day {
-            lines.insert(
-                "The day of the patch is left out, since its hour is not known.".to_owned(),
-            );
-        }
-        if history.is_rolled_back(series) {
-            rolled_back.extend(series.label(label::HOST));
-        }
-        for event in history.events(series) {
-            let (other, inside) =
-                (&event.rollout, (grid.span.0..=grid.span.1).contains(&event.time));
-            if history.is_ours(event) || !event.kind.applies_patch() {
-                continue;
-            } else if PatchHistory::coincide(event, arrival, grid.spacing) {
-                lines.insert(format!(
-                    "Rollout {other} came at the same time, and the two cannot be told apart."
-                ));
-            } else if inside {
-                lines.insert(format!(
-                    "Rollout {other} is judged apart: no host is compared across it."
-                ));
-            }
+/// Which patched hosts the estimate mostly rests on, and which have no part in it.
+fn weights(study: &Study, whole: &Comparison, effect: &Effect) -> Vec<String> {
+    let (panel, mut lines) = (&study.panel, Vec::new());
+    let (mut shares, mut outliers) = (BTreeMap::<&str, f64>::new(), Vec::new());
+    for (change, share) in whole.patched.iter().zip(&effect.shares) {
+        let Some(host) = panel.rows[change.row].host else { continue };
+        if *share > 0.0 {
+            *shares.entry(host).or_default() += share;
+        } else {
+            outliers.push(format!(
+                "{host} {:+.1}%",
+                percent(panel.sign * (change.value - whole.controls_change()))
+            ));
         }
     }
-    if !rolled_back.is_empty() {
-        lines.insert(format!("Rolled back, and unpatched from then on: {}.", listed(&rolled_back)));
+    let mut shares = Vec::from_iter(shares);
+    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+    if let [(_, most), .., (_, least)] = shares[..]
+        && most > 2.0 * least
+    {
+        let named = Vec::from_iter(
+            shares.iter().map(|(host, share)| format!("{host} {:.0}%", 100.0 * share)),
+        );
+        lines.push(format!(
+            "Stable hosts, and those patched for longer, carry more of the weight: {}.",
+            some_of(&named)
+        ));
     }
-    lines.into_iter().collect()
+    if !outliers.is_empty() {
+        lines.push(format!(
+            "Judged apart for moving far more than any peer, which is worth a look: {}.",
+            some_of(&outliers)
+        ));
+    }
+    lines
 }
 
-fn listed(names: &BTreeSet<impl AsRef<str>>) -> String {
-    list(&Vec::from_iter(names), MOST_NAMES, names.len())
+/// For a study that has none.
+pub(super) fn of_shortage(study: &Study, measure: &Measure, history: &PatchHistory) -> Vec<String> {
+    let (panel, grid) = (&study.panel, study.panel.grid);
+    let mut lines = vec![if lacks_baseline(study) {
+        format!(
+            "Too little history: a verdict needs {} of the same workload and version from before the patch, \
+             and waiting will not bring that.",
+            span_in_words((FEWEST_BLOCKS as i64 + 2) * grid.width)
+        )
+    } else {
+        let needed = span_in_words(panel.fewest_patched() as i64 * grid.width);
+        format!("A verdict needs {needed} of patched measurements after warm-up.")
+    }];
+    // A declared date with all of the data on one side of it may be mistyped.
+    let dates = measure.tracks.iter().filter_map(|track| history.arrival(track.labels));
+    let date =
+        dates.filter(|event| event.kind == EventKind::Declared).map(|event| event.time).min();
+    let lives = || measure.tracks.iter().filter_map(|track| track.lifetime(grid));
+    if let Some(((date, first), last)) =
+        date.zip(lives().map(|life| life.0).min()).zip(lives().map(|life| life.1).max())
+        && (date <= first || date > last)
+    {
+        let [date, first, last] = [date, first, last].map(in_words);
+        lines.push(format!("The patch is dated {date}, but the data run from {first} to {last}."));
+    }
+    lines
+}
+
+/// Whether there are too few unpatched blocks, which waiting cannot change.
+pub(super) fn lacks_baseline(study: &Study) -> bool {
+    let rows = &study.panel.rows;
+    rows.iter().all(|row| row.unpatched.len() < FEWEST_BLOCKS + 2)
+}
+
+/// Workloads, days left out, rollbacks, and other rollouts.
+pub(super) fn of_events(study: &Study, measure: &Measure, history: &PatchHistory) -> Vec<String> {
+    let (mut lines, tracks) = (Vec::new(), || measure.tracks.iter());
+    if BTreeSet::from_iter(tracks().filter_map(|track| track.label(label::WORKLOAD))).len() > 1 {
+        lines.push(
+            "Workloads are combined by geometric mean, each compared only with itself.".into(),
+        );
+    }
+    if tracks().filter_map(|track| history.arrival(track.labels)).any(|event| event.whole_day) {
+        lines.push("The day of the patch is left out, since its hour is not known.".into());
+    }
+    for (other, coincides) in &study.panel.other_rollouts {
+        lines.push(match coincides {
+            true => {
+                format!("Rollout {other} came at the same time, and the two cannot be told apart.")
+            }
+            false => {
+                format!("Rollout {other} is judged apart: what it changed is not in this verdict.")
+            }
+        });
+    }
+    let rolled_back = tracks()
+        .filter(|track| history.is_rolled_back(track.labels))
+        .filter_map(|track| track.host());
+    let rolled_back = Vec::from_iter(BTreeSet::from_iter(rolled_back));
+    if !rolled_back.is_empty() {
+        lines.push(format!("Rolled back, and unpatched from then on: {}.", some_of(&rolled_back)));
+    }
+    lines
 }

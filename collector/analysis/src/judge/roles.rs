@@ -4,65 +4,71 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::history::PatchHistory;
 use crate::stats::mean;
-use crate::{Series, label};
+use crate::{Measure, Track, label};
 
 /// Empty unless the cohort has several roles.
 #[derive(Default)]
 pub(super) struct Roles<'a> {
     /// Those that a patched host has now come first, and then the busiest.
     ranked: Vec<Option<&'a str>>,
-    current: usize,
+    /// How many roles patched hosts have now.
+    pub(super) current: usize,
 }
 
 impl<'a> Roles<'a> {
-    pub(super) fn of(series: &[&'a Series], history: &PatchHistory) -> Self {
-        let named: BTreeSet<_> = series.iter().filter_map(|one| one.label(label::ROLE)).collect();
-        if named.len() < 2 {
+    pub(super) fn of(measures: &[Measure<'a>], history: &PatchHistory) -> Self {
+        let tracks = || measures.iter().flat_map(|measure| &measure.tracks);
+        if BTreeSet::from_iter(tracks().filter_map(|track| track.label(label::ROLE))).len() < 2 {
             return Self::default();
         }
         let (mut loads, mut latest) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
-        for one in series {
-            let role = one.label(label::ROLE);
-            loads
-                .entry(role)
-                .or_default()
-                .extend(mean(one.points.iter().filter_map(|point| point.load)));
-            if history.arrival(one).is_some() {
-                // Series with no host are each their own.
-                let owner = one.label(label::HOST).ok_or(&one.labels);
-                let last = (one.points.iter().map(|point| point.time).max(), role);
-                latest.entry(owner).and_modify(|known| *known = last.max(*known)).or_insert(last);
+        for measure in measures {
+            for track in &measure.tracks {
+                let role = track.label(label::ROLE);
+                loads.entry(role).or_default().extend(usual(&track.loads));
+                if history.arrival(track.labels).is_some() {
+                    // Series with no host are each their own.
+                    let last = (track.lifetime(&measure.grid).map(|(_, last)| last), role);
+                    let known = latest.entry(track.host().ok_or(track.labels)).or_insert(last);
+                    *known = last.max(*known);
+                }
             }
         }
-        let current: BTreeSet<_> = latest.into_values().map(|(_, role)| role).collect();
-        let mut ranked: Vec<_> =
-            loads.into_iter().map(|(role, loads)| (role, mean(loads).unwrap_or(0.0))).collect();
+        let current = BTreeSet::from_iter(latest.into_values().map(|(_, role)| role));
+        let mut ranked =
+            Vec::from_iter(loads.into_iter().map(|(role, all)| (role, mean(all).unwrap_or(0.0))));
         // By powers of two, so that like roles do not trade places.
         ranked.sort_by_key(|(role, load)| (!current.contains(role), -((1.0 + load).log2() as i32)));
         Self { ranked: ranked.into_iter().map(|(role, _)| role).collect(), current: current.len() }
     }
 
-    /// The same for series of one role, and lower for the role that leads.
-    pub(super) fn rank(&self, series: &Series) -> usize {
-        self.ranked.iter().position(|role| *role == series.label(label::ROLE)).unwrap_or(0)
+    /// A measure for each role that ran with the patch, with the role's rank and name. A host's
+    /// earlier role did not run with it.
+    pub(super) fn split<'m>(
+        &self,
+        measure: &'m Measure<'a>,
+        history: &PatchHistory,
+    ) -> Vec<(usize, Option<String>, Measure<'m>)> {
+        let mut parts = Vec::new();
+        for rank in 0..self.ranked.len().max(1) {
+            let role = self.ranked.get(rank);
+            let own =
+                measure.only(|track| role.is_none_or(|role| track.label(label::ROLE) == *role));
+            let is_tested = |track: &Track| {
+                let Some(arrival) = history.arrival(track.labels) else { return false };
+                let ran =
+                    track.lifetime(&measure.grid).is_some_and(|(_, last)| last >= arrival.time);
+                ran || rank < self.current.max(1)
+            };
+            if own.tracks.iter().any(is_tested) {
+                parts.push((rank, role.map(|role| role.unwrap_or(label::NO_ROLE).to_owned()), own));
+            }
+        }
+        parts
     }
+}
 
-    /// `None` where roles are not judged apart.
-    pub(super) fn name(&self, series: &Series) -> Option<String> {
-        (!self.ranked.is_empty())
-            .then(|| series.label(label::ROLE).unwrap_or(label::NO_ROLE).to_owned())
-    }
-
-    /// How many roles patched hosts have now. They have the lowest ranks.
-    pub(super) fn current(&self) -> usize {
-        self.current
-    }
-
-    /// Whether the series ran with the patch. A host's earlier role did not.
-    pub(super) fn is_tested(&self, series: &Series, history: &PatchHistory) -> bool {
-        history.arrival(series).is_some_and(|event| {
-            self.rank(series) < self.current.max(1)
-                || series.points.iter().any(|point| point.time >= event.time)
-        })
-    }
+/// The mean of a track's values or loads.
+pub(super) fn usual(values: &[f32]) -> Option<f64> {
+    mean(values.iter().filter(|value| value.is_finite()).map(|value| f64::from(*value)))
 }

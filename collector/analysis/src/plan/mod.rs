@@ -1,18 +1,18 @@
 //! The order in which to patch a fleet so that the gate can decide, and how long it will need.
 
 mod canaries;
+mod noise;
 mod outlook;
 mod waves;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
+use self::noise::Calibration;
 pub use self::outlook::Outlook;
 pub use self::waves::clusters_without_primary;
-use crate::judge::rehearsal::Rehearsal;
-use crate::{Dataset, Labels, Series, label};
+use crate::{Dataset, Labels, Measure, PatchEvent, Track, judge, label};
 
 /// A host that is in service.
 #[derive(Clone, Debug, Default)]
@@ -68,17 +68,17 @@ pub enum Stage {
 struct Group<'a> {
     cohort: Labels,
     hosts: Vec<&'a PlanHost>,
-    /// The metric that would lead a verdict comes first.
-    rehearsals: Vec<Rehearsal<'a>>,
+    /// The metric that would lead a verdict.
+    headline: Option<Calibration<'a>>,
     /// Unpatched hosts, the best canaries first.
     candidates: Vec<&'a PlanHost>,
 }
 
 /// The waves for the unpatched hosts, and an outlook for each instance type and role that has any.
-/// `history` may hold only a sample of the hosts. One `seed` always draws the same canaries.
+/// One `seed` always draws the same canaries.
 pub fn plan(
     hosts: &[PlanHost],
-    history: &Dataset,
+    (measures, events): (&[Measure], &[PatchEvent]),
     max_change_pct: f64,
     seed: u64,
 ) -> (Vec<Wave>, Vec<Outlook>) {
@@ -86,24 +86,22 @@ pub fn plan(
     for host in hosts {
         members.entry(cohort_of(&host.labels)).or_default().push(host);
     }
-    let mut series = BTreeMap::<_, Vec<&Series>>::new();
-    let planned: BTreeSet<_> = hosts.iter().map(|host| host.name.as_str()).collect();
-    for one in history
-        .series
-        .iter()
-        .filter(|one| one.label(label::HOST).is_some_and(|host| planned.contains(host)))
-    {
-        series.entry(cohort_of(&one.labels)).or_default().push(one);
-    }
     members.retain(|_, hosts| hosts.iter().any(|host| !host.is_patched));
-    let group = |(cohort, hosts): (Labels, Vec<_>)| {
-        let rehearsals =
-            Rehearsal::each(series.get(&cohort).map_or(&[], Vec::as_slice), &history.events);
-        let candidates = canaries::in_order(&hosts, rehearsals.first(), seed);
-        Group { cohort, hosts, rehearsals, candidates }
-    };
-    let groups: Vec<_> = members.into_iter().map(group).collect();
-
+    let planned = BTreeSet::from_iter(hosts.iter().map(|host| host.name.as_str()));
+    let ranked = judge::ranked(measures);
+    let headlines = Vec::from_iter(members.keys().map(|cohort| {
+        let is_member = |track: &Track| {
+            track.host().is_some_and(|host| planned.contains(host))
+                && cohort_of(track.labels) == *cohort
+        };
+        ranked.iter().map(|measure| measure.only(is_member)).find(|own| !own.tracks.is_empty())
+    }));
+    let mut groups = Vec::new();
+    for ((cohort, hosts), headline) in members.into_iter().zip(&headlines) {
+        let headline = headline.as_ref().map(|measure| Calibration::of(measure, events));
+        let candidates = canaries::in_order(&hosts, headline.as_ref(), seed);
+        groups.push(Group { cohort, hosts, headline, candidates });
+    }
     let schedule = waves::Schedule::new(hosts, &groups, seed);
     let outlook = |group: &Group| {
         let [canaries, controls] =
@@ -134,11 +132,9 @@ fn cohort_of(labels: &Labels) -> Labels {
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-/// A name's place in a shuffled order.
+/// A name's place in a shuffled order. It is the same in every build, as Rust's own hashers are not.
 fn lot(seed: u64, name: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (seed, name).hash(&mut hasher);
-    hasher.finish()
+    xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), seed)
 }
 
 impl PlanHost {

@@ -19,7 +19,7 @@ pub struct Onset {
 /// Noise blurs a step's place by a few points.
 const BLUR_POINTS: i64 = 6;
 /// A database can take this many reports to come up after its host.
-pub(crate) const START_UP_POINTS: i64 = 90;
+pub const START_UP_POINTS: i64 = 90;
 
 impl Onset {
     /// No live step is put down to an event that lies further before it than this.

@@ -14,7 +14,7 @@ const FEWEST_HOSTS: usize = 3;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FleetStep {
     /// When the first host stepped: Unix milliseconds, serialized as RFC 3339.
-    #[serde(with = "crate::time")]
+    #[serde(with = "patchwatch_findings::time")]
     pub time: i64,
     pub hosts: Vec<String>,
     /// The median over the hosts.

@@ -15,7 +15,7 @@ pub use fleet::{FleetStep, fleet_wide};
 pub use recent::recent_step;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::cause::START_UP_POINTS;
+pub use self::cause::START_UP_POINTS;
 use crate::load::{LoadFit, PERIODS};
 use crate::stats::{mean, percent, point_noise};
 use crate::{Point, spikes};
@@ -48,7 +48,7 @@ pub struct Step {
     /// The first point after the step, counted from 0 in time order.
     pub index: usize,
     /// That point's time: Unix milliseconds, serialized as RFC 3339.
-    #[serde(with = "crate::time")]
+    #[serde(with = "patchwatch_findings::time")]
     #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub time: i64,
     pub change_pct: f64,

@@ -1,8 +1,9 @@
 //! The gate's checks other than latency, on calm and on restless hosts.
 
+use patchwatch_analysis::CheckName::{self, Cpu, Failures, Hosts, Latency, Restarts, Throughput};
 use patchwatch_analysis::Decision::{self, Fail, Pass, Unknown};
 
-use crate::health_fleet::{END, HealthFleet, Minute, PATCH};
+use crate::health_fleet::{END, HealthFleet, Minute, PATCH, worst};
 use crate::noise::runs;
 use crate::score::Rate;
 use crate::{HOUR, MINUTE};
@@ -35,70 +36,68 @@ const HARMLESS: [(&str, Twist); 7] = [
 ];
 
 /// Each with the check that must catch it, and the best decision that will do.
-const HARMFUL: [(&str, &str, Decision, Twist); 11] = [
-    ("3% errors", "failures", Fail, |m| m.failure_share += f64::from(m.patched) * 0.03),
-    ("errors in fits", "failures", Fail, |m| {
+const HARMFUL: [(&str, CheckName, Decision, Twist); 11] = [
+    ("3% errors", Failures, Fail, |m| m.failure_share += f64::from(m.patched) * 0.03),
+    ("errors in fits", Failures, Fail, |m| {
         m.failure_share += f64::from(m.patched && m.since / MINUTE % 9 < 2) * 0.5
     }),
-    ("errors after two hours", "failures", Fail, |m| {
+    ("errors after two hours", Failures, Fail, |m| {
         m.failure_share += f64::from(m.patched && m.since > 2 * HOUR) * 0.2
     }),
-    ("errors on one host", "failures", Unknown, |m| {
+    ("errors on one host", Failures, Unknown, |m| {
         m.failure_share += f64::from(m.patched && m.host == 0) * 0.6
     }),
-    ("a third of the load", "throughput", Unknown, |m| m.load *= only_if(m.patched, 0.33)),
-    ("drained after an hour", "throughput", Unknown, |m| {
+    ("a third of the load", Throughput, Unknown, |m| m.load *= only_if(m.patched, 0.33)),
+    ("drained after an hour", Throughput, Unknown, |m| {
         m.load *= only_if(m.patched && m.since > HOUR, 0.02)
     }),
-    ("70% more CPU", "cpu", Unknown, |m| m.cpu = (m.cpu + 12.0) * only_if(m.patched, 1.7)),
-    ("a crash every 25 minutes", "restarts", Fail, |m| {
+    ("70% more CPU", Cpu, Unknown, |m| m.cpu = (m.cpu + 12.0) * only_if(m.patched, 1.7)),
+    ("a crash every 25 minutes", Restarts, Fail, |m| {
         m.restarts |= m.patched && m.since / MINUTE % 25 == 24
     }),
-    ("one host in a loop", "restarts", Unknown, |m| {
+    ("one host in a loop", Restarts, Unknown, |m| {
         m.restarts |= m.patched && m.host == 2 && m.since / MINUTE % 7 == 6
     }),
-    ("a crash on each host", "restarts", Unknown, |m| {
+    ("a crash on each host", Restarts, Unknown, |m| {
         m.restarts |= m.patched && m.since == (50 + 5 * m.host as i64) * MINUTE
     }),
-    ("one host 70% slower", "hosts", Unknown, |m| {
+    ("one host 70% slower", Hosts, Unknown, |m| {
         m.latency *= only_if(m.patched && m.host == 0, 1.7)
     }),
 ];
 
 /// A script acts on the first look at which latency passes, so that is when a hold costs time. A
-/// fail at any look stops a rollout.
+/// fail at any look stops a rollout. A noisy host's own incident may hold the gate while it lasts.
 #[test]
-fn health_seldom_holds_or_fails_a_harmless_rollout() {
-    let mut all = [Rate::default(); 2];
+fn health_seldom_holds_and_hardly_ever_fails_a_harmless_rollout() {
+    let (mut failed, mut held, mut held_later) =
+        (Rate::default(), [Rate::default(); 2], [Rate::default(); 2]);
     for (name, twist) in HARMLESS {
-        let (mut stopped, mut held_looks) = (Rate::default(), Rate::default());
         for fleet in fleets() {
             for mut random in runs(&format!("{name}{fleet:?}"), 4) {
-                let run = fleet.run(&mut random, &twist);
-                let looks = (PATCH + 20 * MINUTE..=END).step_by(5 * MINUTE as usize);
-                let Some(first) = looks.clone().find(|now| run.passes_on_latency(*now)) else {
-                    continue;
-                };
-                let answers: Vec<_> = looks.map(|now| (now, run.health(now))).collect();
-                answers
-                    .iter()
-                    .filter(|(now, _)| *now >= first)
-                    .for_each(|(_, (decision, _))| held_looks.add(*decision != Pass));
-                let wrong = answers.iter().find(|(now, (decision, _))| {
-                    *decision == Fail || *now == first && *decision != Pass
-                });
-                wrong.iter().for_each(|(now, (_, why))| {
-                    println!("  {fleet:?} at {} min: {why}", (now - PATCH) / MINUTE)
-                });
-                stopped.add(wrong.is_some());
-                all[usize::from(fleet.restless)].add(wrong.is_some());
+                let (run, kind) = (fleet.run(&mut random, &twist), usize::from(fleet.restless));
+                let (mut has_passed, mut has_failed) = (false, false);
+                for now in (PATCH + 20 * MINUTE..=END).step_by(10 * MINUTE as usize) {
+                    let findings = run.findings(now);
+                    let is_held = worst(&findings, |check| check != Latency) != Pass;
+                    has_failed |= findings[0].decision == Fail;
+                    if has_passed {
+                        held_later[kind].add(is_held);
+                    } else if worst(&findings, |check| check == Latency) == Pass {
+                        held[kind].add(is_held);
+                        has_passed = true;
+                    }
+                }
+                failed.add(has_failed);
             }
         }
-        println!("health, {name}: held or failed {stopped}; later looks held {held_looks}");
-        assert!(held_looks.at_most(0.05), "{name}");
     }
-    println!("health, harmless: held or failed {} calm, {} restless", all[0], all[1]);
-    assert!(all.iter().all(|rate| rate.at_most(0.03)));
+    println!("health, harmless: failed {failed}");
+    for (kind, name, limit) in [(0, "stable", 0.03), (1, "noisy", 0.15)] {
+        println!("  {name} hosts: held {}, and at later looks {}", held[kind], held_later[kind]);
+        assert!(held[kind].at_most(limit) && held_later[kind].at_most(limit));
+    }
+    assert!(failed.at_most(0.01));
 }
 
 #[test]
@@ -108,8 +107,8 @@ fn each_kind_of_harm_is_caught_by_its_check() {
         let mut caught = Rate::default();
         for fleet in fleets() {
             for mut random in runs(&format!("{name}{fleet:?}"), 5) {
-                let (decision, why) = fleet.run(&mut random, &twist).health(END);
-                caught.add(decision <= wanted && why.starts_with(check));
+                let findings = fleet.run(&mut random, &twist).findings(END);
+                caught.add(worst(&findings, |own| own == check) <= wanted);
             }
         }
         println!("health, {name}: caught {caught}");
@@ -119,13 +118,13 @@ fn each_kind_of_harm_is_caught_by_its_check() {
 }
 
 #[test]
-fn with_no_controls_only_harm_that_came_with_the_patch_counts() {
+fn with_no_controls_harm_that_came_long_after_the_patch_only_holds() {
     let fleet = HealthFleet { patched: 4, controls: 0, restless: false };
     for mut random in runs("no controls", 5) {
-        for (from, expected) in [(0, Fail), (2 * HOUR, Pass)] {
+        for (from, expected) in [(0, Fail), (2 * HOUR, Unknown)] {
             let run =
                 fleet.run(&mut random, &|m| m.failure_share += f64::from(m.since >= from) * 0.2);
-            assert_eq!(run.health(END).0, expected);
+            assert_eq!(worst(&run.findings(END), |check| check == Failures), expected);
         }
     }
 }

@@ -3,18 +3,17 @@
 use std::f64::consts::TAU;
 
 use patchwatch_analysis::{
-    CPU_BUSY, Checklist, Dataset, Decision, FAILURES, Gate, Health, LATENCY_MEAN, Limits,
-    PatchEvent, Point, RestartLog, Series, Timing,
+    CPU_BUSY, CheckName, Dataset, Decision, EventLog, FAILURE_SHARE, Finding, LATENCY_MEAN,
+    Options, PatchEvent, Point, Series, THROUGHPUT, check_restarts, judge,
 };
 
 use crate::fleet::{ROLLOUT, labels};
 use crate::noise::Random;
-use crate::score::impact;
 use crate::{DAY, HOUR, MINUTE, SECOND, START};
 
 pub(crate) const PATCH: i64 = START + 6 * HOUR;
 pub(crate) const END: i64 = PATCH + 3 * HOUR;
-const TIMING: Timing = Timing { interval: 15 * SECOND, point: MINUTE };
+const INTERVAL: i64 = 15 * SECOND;
 
 /// One host in one minute. A twist may change anything in it, and latency and CPU then follow its load.
 pub(crate) struct Minute {
@@ -40,7 +39,7 @@ pub(crate) struct HealthFleet {
 
 pub(crate) struct Run {
     dataset: Dataset,
-    restarts: Vec<RestartLog>,
+    restarts: Vec<EventLog>,
 }
 
 /// Something that starts at random, `per_day` times a day, and lasts up to so many minutes.
@@ -81,7 +80,7 @@ impl HealthFleet {
                     .map(|(rate, longest)| Episode::new(often * rate, longest));
             let (level, mut wander) = (random.normal(0.3), random.wander((noise, 40 * MINUTE)));
             let patch = PATCH + random.below(6) * MINUTE;
-            let (mut points, mut times) = (<[Vec<Point>; 3]>::default(), Vec::new());
+            let (mut points, mut times) = (<[Vec<Point>; 4]>::default(), Vec::new());
             for time in (START..END).step_by(MINUTE as usize) {
                 let demand = (0.3 * (phase + TAU * time as f64 / DAY as f64).sin()
                     + random.normal(0.05))
@@ -115,19 +114,22 @@ impl HealthFleet {
                     + random.between(0.0, 1.0))
                 .floor()
                 .max(0.0);
-                for (points, value) in
-                    points.iter_mut().zip([minute.latency, failed / 60.0, minute.cpu.min(100.0)])
-                {
+                let failed_pct = (100.0 * failed / (60.0 * minute.load)).min(100.0);
+                let values = [minute.latency, failed_pct, minute.load, minute.cpu.min(100.0)];
+                for (points, value) in points.iter_mut().zip(values) {
                     points.push(Point { time, value, load: Some(minute.load) });
                 }
                 times.extend(minute.restarts.then_some(time));
             }
-            for (metric, points) in [LATENCY_MEAN, FAILURES, CPU_BUSY].into_iter().zip(points) {
+            for (metric, points) in
+                [LATENCY_MEAN, FAILURE_SHARE, THROUGHPUT, CPU_BUSY].into_iter().zip(points)
+            {
                 let all = [("host", &*name), ("stream", "query"), ("source", "statsd")];
                 let labels = labels(&all[..if metric == CPU_BUSY { 1 } else { 3 }]);
                 run.dataset.series.push(Series {
                     labels,
                     metric: metric.into(),
+                    higher_is_better: metric == THROUGHPUT,
                     points,
                     ..Series::default()
                 });
@@ -139,9 +141,10 @@ impl HealthFleet {
                 ..PatchEvent::default()
             };
             run.dataset.events.extend(is_patched.then_some(event));
-            run.restarts.push(RestartLog {
+            run.restarts.push(EventLog {
                 host: name,
                 patched_since: is_patched.then_some(patch),
+                interval: INTERVAL,
                 span: (START, END),
                 times,
             });
@@ -151,34 +154,27 @@ impl HealthFleet {
 }
 
 impl Run {
-    fn until(&self, now: i64, metric: Option<&str>) -> Dataset {
+    /// All that the checks find at some moment, worst first.
+    pub(crate) fn findings(&self, now: i64) -> Vec<Finding> {
         let mut dataset = self.dataset.clone();
-        dataset.series.retain(|series| metric.is_none_or(|metric| series.metric == metric));
-        dataset.series.iter_mut().for_each(|series| series.points.retain(|point| point.time < now));
-        dataset
+        for series in &mut dataset.series {
+            series.points.retain(|point| point.time < now);
+        }
+        let mut restarts = self.restarts.clone();
+        for log in &mut restarts {
+            log.span.1 = now;
+            log.times.retain(|time| *time < now);
+        }
+        let options = Options { start_up_ms: 90 * INTERVAL, ..Options::default() };
+        let mut findings = judge(&dataset, ROLLOUT, &options)[0].gate_findings(&5.0);
+        findings.push(check_restarts(&restarts));
+        findings.sort_by_key(|finding| finding.decision);
+        findings
     }
+}
 
-    pub(crate) fn passes_on_latency(&self, now: i64) -> bool {
-        crate::score::latency_check(impact(&self.until(now, Some(LATENCY_MEAN)))) == Decision::Pass
-    }
-
-    /// The worst of the checks that follow from health, and its name and reason.
-    pub(crate) fn health(&self, now: i64) -> (Decision, String) {
-        let cut = |log: &RestartLog| RestartLog {
-            span: (START, now),
-            times: log.times.iter().copied().filter(|time| *time < now).collect(),
-            ..log.clone()
-        };
-        let restarts: Vec<_> = self.restarts.iter().map(cut).collect();
-        let mut list = Checklist::default();
-        list.check_health(
-            &[Health::of(&self.until(now, None), &restarts, ROLLOUT, TIMING)],
-            Limits::default(),
-        );
-        let Gate { checks, .. } = list.finish();
-        let ran = checks.into_iter().filter(|check| !check.reason.ends_with("was not checked"));
-        ran.map(|check| (check.decision, format!("{}: {}", check.name, check.reason)))
-            .min()
-            .expect("a check ran")
-    }
+/// The worst decision of some checks.
+pub(crate) fn worst(findings: &[Finding], is_wanted: impl Fn(CheckName) -> bool) -> Decision {
+    let own = findings.iter().filter(|finding| is_wanted(finding.check));
+    own.map(|finding| finding.decision).min().unwrap_or(Decision::Pass)
 }

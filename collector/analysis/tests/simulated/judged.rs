@@ -1,12 +1,11 @@
 //! The series that come with a verdict are the ones that it was reached on.
 
 use patchwatch_analysis::{
-    CPU_BUSY, Dataset, EventKind, JudgedSeries, Options, PatchEvent, Point, Series, judge,
-    judge_with_series,
+    Dataset, EventKind, JudgedSeries, Labels, Options, PatchEvent, Point, Series, cohort_measures,
+    judged_series,
 };
 
-use crate::fleet::{ROLLOUT, SimFleet, labels};
-use crate::noise::runs;
+use crate::fleet::{ROLLOUT, labels};
 use crate::{MINUTE, START};
 
 const PATCH: i64 = START + 150 * 10 * MINUTE;
@@ -32,10 +31,11 @@ fn with_mark(series: Vec<Series>, time: i64) -> Dataset {
 }
 
 fn judged(dataset: &Dataset, rollout: &str, options: &Options) -> Vec<JudgedSeries> {
-    let (impacts, mut series): (Vec<_>, Vec<_>) =
-        judge_with_series(dataset, rollout, options).into_iter().unzip();
-    assert_eq!(impacts, judge(dataset, rollout, options));
-    series.remove(0)
+    let measures = cohort_measures(dataset, rollout, options, &Labels::new());
+    let (metric, unit) = (measures[0].metric.clone(), measures[0].unit.clone());
+    let impact =
+        patchwatch_analysis::Impact { rollout: rollout.into(), metric, unit, ..Default::default() };
+    judged_series(&measures, &impact, &dataset.events)
 }
 
 /// How many unpatched and patched points each has.
@@ -54,13 +54,11 @@ fn a_mark_that_coincides_with_a_patch_cuts_neither_short() {
 }
 
 #[test]
-fn a_stacked_rollout_cuts_each_series_into_stretches() {
+fn a_mark_that_the_controls_have_too_cuts_nothing() {
     let dataset = with_mark(vec![host("db-1"), host("db-2")], PATCH + 1000 * MINUTE);
     let series = judged(&dataset, ROLLOUT, &Options::default());
-    assert_eq!(counts(&series), [[150, 100], [250, 0], [50, 0]]);
-    let arrivals: Vec<_> = series.iter().map(|one| (&*one.labels["host"], one.arrival)).collect();
-    let (patched, control) = (("db-1", Some(PATCH)), ("db-2", None));
-    assert_eq!(arrivals, [patched, control, control]);
+    assert_eq!(counts(&series), [[150, 150], [300, 0]]);
+    assert_eq!([series[0].arrival, series[1].arrival], [Some(PATCH), None]);
 }
 
 #[test]
@@ -69,18 +67,4 @@ fn points_outside_the_window_and_gaps_are_absent() {
     dataset.series[0].points[145].value = f64::NAN;
     let options = Options { window_ms: Some(200 * MINUTE), ..Options::default() };
     assert_eq!(counts(&judged(&dataset, ROLLOUT, &options)), [[19, 20]]);
-}
-
-#[test]
-fn values_are_those_of_the_headline_metric_as_measured() {
-    let mut dataset = SimFleet::default().run(&mut runs("judged", 1).next().unwrap());
-    dataset.series.iter_mut().for_each(|series| series.higher_is_better = true);
-    let headline = dataset.series.clone();
-    dataset.series.push(Series { metric: CPU_BUSY.into(), ..headline[0].clone() });
-    let series = judged(&dataset, ROLLOUT, &Options::default());
-    assert_eq!(series.len(), headline.len());
-    for (judged, given) in series.iter().zip(&headline) {
-        let given: Vec<_> = given.points.iter().map(|point| (point.time, point.value)).collect();
-        assert!(judged.points.iter().all(|point| given.contains(&(point.time, point.value))));
-    }
 }

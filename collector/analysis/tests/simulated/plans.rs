@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use patchwatch_analysis::{Dataset, Outlook, PlanHost, Stage, hosts_of, plan};
+use patchwatch_analysis::{Outlook, PlanHost, Stage, hosts_of, measures_of, plan};
 
 use crate::fleet::{SimFleet, labels};
 use crate::noise::{Random, runs};
@@ -37,7 +37,7 @@ fn any_fleet(random: &mut Random) -> Vec<PlanHost> {
 fn any_fleet_is_patched_once_and_one_node_of_a_cluster_at_a_time() {
     for (seed, mut random) in (0..).zip(runs("waves", 300)) {
         let hosts = any_fleet(&mut random);
-        let (waves, outlooks) = plan(&hosts, &Dataset::default(), 5.0, seed);
+        let (waves, outlooks) = plan(&hosts, (&[], &[]), 5.0, seed);
         let places = waves
             .iter()
             .enumerate()
@@ -79,7 +79,7 @@ fn outlook(restlessness: fn(usize) -> f64, seed: u64) -> Outlook {
         ..SimFleet::default()
     };
     let history = fleet.run(&mut runs("history", 1).next().expect("one run"));
-    plan(&hosts_of(&history), &history, 5.0, seed).1.remove(0)
+    plan(&hosts_of(&history), (&measures_of(&history), &[]), 5.0, seed).1.remove(0)
 }
 
 #[test]

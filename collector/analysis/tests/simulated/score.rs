@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use patchwatch_analysis::{Checklist, Dataset, Decision, Impact, Options, Verdict, judge};
+use patchwatch_analysis::{Dataset, Decision, Fact, Impact, Options, Verdict, judge};
 
 use crate::fleet::ROLLOUT;
 
@@ -27,11 +27,10 @@ pub(crate) fn impact(dataset: &Dataset) -> Impact {
     judge(dataset, ROLLOUT, &Options::default()).pop().unwrap_or_default()
 }
 
-/// What the gate's `latency` check makes of it, at 5%.
+/// What the gate makes of it at 5%, the wait for a daily peak aside.
 pub(crate) fn latency_check(impact: Impact) -> Decision {
-    let mut list = Checklist::default();
-    list.check_latency(&[impact], &5.0);
-    list.finish().checks[0].decision
+    let mut findings = impact.gate_findings(&5.0).into_iter();
+    findings.find(|one| !matches!(one.fact, Fact::BeforePeak { .. })).expect("a headline").decision
 }
 
 pub(crate) fn is_alarm(impact: &Impact) -> bool {

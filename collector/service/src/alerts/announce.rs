@@ -97,7 +97,7 @@ impl<'a> Announcer<'a> {
         if !gates.contains_key(id) {
             let ask = async {
                 let Some(row) = store.rollout(id).await? else { return Ok(None) };
-                Ok(Some(rollouts::standing(store, &row).await?))
+                Ok(Some(rollouts::standing(self.service, &row).await?))
             };
             let standing =
                 crate::with_deadline(WAIT_FOR_GATE, Box::pin(ask)).await.unwrap_or_else(|error| {

@@ -8,10 +8,10 @@ use super::finding::Finding;
 use super::route::{EventType, Route};
 use super::scoped::ScopedFinding;
 use crate::Result;
+use crate::journal::EntryKind;
 use crate::links::rollout_url;
 use crate::rollouts::decisions::restore_if_spread;
-use crate::rollouts::timeline::EntryKind;
-use crate::rollouts::{self, Judgement, Standing, WATCHED_FOR};
+use crate::rollouts::{self, Judgement, Standing};
 use crate::service::{Backlog, Service};
 
 #[derive(Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub(crate) struct GateChange {
 
 pub(crate) async fn watch_gates(service: &Service) -> Result<Backlog> {
     let store = &service.store;
-    for (id, _) in store.rollout_names_active_since(Utc::now() - WATCHED_FOR).await? {
+    for (id, _) in store.watched_rollout_names().await? {
         let Some(row) = store.rollout(&id).await?.filter(|row| row.judged_at.is_some()) else {
             continue;
         };
@@ -47,8 +47,8 @@ pub(crate) async fn watch_gates(service: &Service) -> Result<Backlog> {
         }
         let judgement = Judgement::of(&row);
         let standing = match judgement.is_in_progress(&row) {
-            true => rollouts::fresh_standing(store, &row).await?,
-            false => rollouts::standing(store, &row).await?,
+            true => rollouts::fresh_standing(service, &row).await?,
+            false => rollouts::standing(service, &row).await?,
         };
         if row.announced != Some(standing.decision.to_string()) {
             announce(service, &row, &judgement, standing).await?;
@@ -65,7 +65,7 @@ async fn announce(
 ) -> Result<()> {
     let store = &service.store;
     let hosts =
-        Vec::from_iter(judgement.patched_hosts.iter().flat_map(|(_, hosts)| hosts).cloned());
+        Vec::from_iter(judgement.impacts.iter().flat_map(|impact| &impact.patched_hosts).cloned());
     let about = Finding { rollout: Some(row.id.clone()), ..Finding::default() };
     let scoped = ScopedFinding::new(store.labels_of(&hosts, &Labels::new()).await?, about);
     let mut webhooks = store.webhooks(None, i64::MAX).await?;
@@ -76,7 +76,7 @@ async fn announce(
             && !judgement.simulated
             && Route::deserialize(&webhook.settings.route).is_ok_and(wants)
     });
-    let entry = EntryKind::Gate.entry(&row.id, None, format!("{}.", standing.in_words()));
+    let entry = EntryKind::Gate.entry(&row.id, None, standing.in_words());
     let (decision, url) = (
         standing.decision.to_string(),
         format!("{}{}", service.settings.public_url, rollout_url(&row.id)),

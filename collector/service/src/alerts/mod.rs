@@ -3,7 +3,6 @@
 mod announce;
 mod context;
 mod finding;
-mod from_health;
 mod from_impacts;
 mod from_steps;
 mod gate_changes;

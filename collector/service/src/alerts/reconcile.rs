@@ -10,7 +10,7 @@ use super::announce::Announcer;
 use super::finding::{Evidence, Finding};
 use super::gauges::FindingGauges;
 use super::scoped::ScopedFinding;
-use super::{from_health, from_impacts, from_steps};
+use super::{from_impacts, from_steps};
 use crate::Result;
 use crate::follows::{self, Follow};
 use crate::policy::Policy;
@@ -30,8 +30,7 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
         .iter()
         .map(|(rollout, _)| (rollout.id.as_str(), policy.allowed(&rollout.id, &hosts, &[])))
         .collect();
-    let mut conclusions = from_impacts::conclusions(store, &watched, &allowed).await?;
-    let suspects = from_health::add(store, &watched, &mut conclusions).await?;
+    let (mut conclusions, suspects) = from_impacts::conclusions(store, &watched, &allowed).await?;
     for finding in from_steps::findings(store, &allowed).await? {
         if let Some(Evidence::Firing(verdict)) = conclusions.get_mut(&finding.key()) {
             verdict.take_in(&finding);

@@ -10,9 +10,9 @@ use utoipa::ToSchema;
 
 use super::scoped::ROLLOUT;
 use crate::error::require;
+use crate::journal::EntryKind;
 use crate::labels::{check_selector, narrowing};
 use crate::page::{Page, PageQuery};
-use crate::rollouts::timeline::EntryKind;
 use crate::{Error, Result, Service};
 
 #[derive(Deserialize, ToSchema)]

@@ -6,7 +6,7 @@ use patchwatch_store::HostRow;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::hosts::find;
+use super::hosts::{find, removal, rollouts_about};
 use super::state::HostState;
 use crate::error::require;
 use crate::labels::is_simulated;
@@ -61,10 +61,12 @@ pub async fn merge(service: &Service, name: &str, Merging { into }: Merging) -> 
 }
 
 /// Deletes a host with all that it measured. Its instance type's merged hours keep its share.
-pub async fn delete(service: &Service, name: &str) -> Result<()> {
+pub async fn delete(service: &Service, actor: &str, name: &str) -> Result<()> {
     let host = find(service, name).await?;
     require_stopped(&host, "deleted")?;
-    Ok(service.store.delete_host(host.id).await?)
+    let rollouts = rollouts_about(service, &host).await?;
+    let entries = removal(&rollouts, actor, &format!("Deleted {}.", host.name));
+    Ok(service.store.delete_host(host.id, &entries).await?)
 }
 
 fn require_stopped(host: &HostRow, what: &str) -> Result<()> {

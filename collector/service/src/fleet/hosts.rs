@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use patchwatch_analysis::EventKind;
 use patchwatch_proto::{Mitigation, Unavailable};
-use patchwatch_store::{EventRow, HostFilter, HostRow, time_of};
+use patchwatch_store::{EventRow, HostFilter, HostRow, NewEntry, time_of};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::state::HostState;
+use super::state::{HostState, has_stopped};
+use crate::journal::EntryKind;
 use crate::page::{Page, PageQuery, Paging};
 use crate::patches::Change;
-use crate::{Error, Result, Service, labels};
+use crate::{Error, Result, Service, labels, patches};
 
 #[derive(Serialize, ToSchema)]
 pub struct HostStatus {
@@ -105,8 +106,28 @@ pub async fn host_events(
 }
 
 /// Takes a host out of service until it reports again.
-pub async fn retire(service: &Service, name: &str) -> Result<()> {
-    Ok(service.store.retire_host(find(service, name).await?.id, Utc::now()).await?)
+pub async fn retire(service: &Service, actor: &str, name: &str) -> Result<()> {
+    let host = find(service, name).await?;
+    let rollouts = rollouts_about(service, &host).await?;
+    let entries = removal(&rollouts, actor, &format!("Retired {}.", host.name));
+    Ok(service.store.retire_host(host.id, actor, &entries).await?)
+}
+
+/// The watched rollouts whose gate the host's removal may open: it has their patch, or is silent.
+pub(super) async fn rollouts_about(service: &Service, host: &HostRow) -> Result<Vec<String>> {
+    let events = patches::events_of(&service.store, &[host], time_of(0)).await?;
+    let mut rollouts = service.store.watched_rollouts().await?;
+    rollouts.retain(|rollout| {
+        let vanished =
+            has_stopped(host, Utc::now()) && host.newest > rollout.started_at - TimeDelta::days(1);
+        vanished || events.iter().any(|(event, _)| event.rollout == rollout.id)
+    });
+    Ok(rollouts.into_iter().map(|rollout| rollout.id).collect())
+}
+
+/// An entry for each rollout's timeline.
+pub(super) fn removal<'a>(rollouts: &'a [String], actor: &'a str, text: &str) -> Vec<NewEntry<'a>> {
+    rollouts.iter().map(|id| EntryKind::Removed.entry(id, Some(actor), text.to_owned())).collect()
 }
 
 pub(crate) async fn events(service: &Service, host: &HostRow) -> Result<Vec<HostEvent>> {

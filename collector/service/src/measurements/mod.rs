@@ -22,7 +22,7 @@ pub use self::read::Measured;
 pub(crate) use self::read::{RangeRead, Subject};
 pub(crate) use self::resolution::{Resolution, Wanted};
 pub(crate) use self::rollup::{RolledUp, roll};
-pub(crate) use self::samples::{Lifetime, drop_mixed_blocks, samples_by_host, unit_of};
 pub use self::samples::{MetricSeries, Samples};
+pub(crate) use self::samples::{drop_mixed_blocks, samples_by_host, unit_of};
 pub(crate) use self::series::merged_samples;
 pub use self::series::{Blocks, PointView, SeriesView, all_series, intervals, series};

@@ -20,26 +20,6 @@ pub struct MetricSeries {
     pub(crate) error_pct: f64,
 }
 
-/// The first and last sample in which a stream had requests, and how many of each there were.
-#[derive(Clone, Copy)]
-pub(crate) struct Lifetime {
-    pub(crate) first: i64,
-    pub(crate) last: i64,
-    pub(crate) samples: usize,
-    pub(crate) requests: f64,
-}
-
-impl Lifetime {
-    fn followed_by(self, later: Self) -> Self {
-        Self {
-            first: self.first,
-            last: later.last,
-            samples: self.samples + later.samples,
-            requests: self.requests + later.requests,
-        }
-    }
-}
-
 /// A host's samples in time order, each meant to cover `width_ms`.
 pub struct Samples {
     samples: Vec<Sample>,
@@ -79,10 +59,6 @@ impl Samples {
                 visit(Chosen { sample: &self.samples[at], load: self.loads[at], places });
             }
         }
-    }
-
-    pub(crate) fn begin(&self) -> Option<i64> {
-        Some(self.samples.first()?.start)
     }
 
     pub fn host(&self, metric: HostMetric) -> MetricSeries {
@@ -161,84 +137,14 @@ impl Samples {
             .fold(0.0, f64::max)
     }
 
-    /// Failures a second, with attempts a second as their load. An agent leaves out a stream that had
-    /// no request, so a report without it means that none came. A followed stream has its zeros.
-    pub(crate) fn attempts(&self, keys: &[&StreamKey]) -> MetricSeries {
-        let is_followed = keys.iter().any(|key| key.is_followed());
-        let read = |one: Chosen<'_>| {
-            let [served, failed] = [StreamMetric::Throughput, StreamMetric::Failures]
-                .map(|metric| one.combined(metric));
-            if served.is_none() && (is_followed || one.sample.is_only_followed()) {
-                return None;
-            }
-            Some((failed.unwrap_or(f64::NAN), Some(served.unwrap_or(0.0) + failed.unwrap_or(0.0))))
-        };
-        MetricSeries {
-            metric: StreamMetric::Failures.name(),
-            stream: None,
-            points: self.points(keys, read),
-            error_pct: 0.0,
-        }
-    }
-
-    /// The times at which an older agent timed these streams, counting replicas' waits as requests.
-    /// There are none if the newer agent shows that nothing needed setting aside.
-    pub(crate) fn timed_with_waits(&self, keys: &[&StreamKey]) -> BTreeSet<i64> {
-        /// A rarer wait is left out of a verdict as a spike.
-        const SAMPLES_PER_WAIT: usize = 20;
-        let (mut older, mut newer, mut waiting) = (BTreeSet::new(), 0, 0);
-        if keys.iter().any(|key| key.is_server()) {
-            self.visit(keys, |one| match one.combined(StreamMetric::SetAside) {
-                Some(rate) => (newer, waiting) = (newer + 1, waiting + usize::from(rate > 0.0)),
-                None => {
-                    older.extend(one.combined(StreamMetric::Throughput).map(|_| one.sample.start))
-                }
-            });
-        }
-        if waiting * SAMPLES_PER_WAIT < newer { BTreeSet::new() } else { older }
-    }
-
-    /// The points of a stream that were timed as its latest was.
-    pub(crate) fn comparable(&self, key: &StreamKey, metric: StreamMetric) -> MetricSeries {
-        let (mut series, older) = (self.stream(key, metric), self.timed_with_waits(&[key]));
-        let is_older = series.points.last().is_some_and(|last| older.contains(&last.time));
-        series.points.retain(|point| older.contains(&point.time) == is_older);
-        series
-    }
-
     /// The series in which a step in a stream's usual latency shows best. A median is blind in
     /// coarse buckets.
     pub(crate) fn usual_latency(&self, key: &StreamKey) -> MetricSeries {
         let is_coarse = key.known_source().is_some_and(Source::has_own_buckets);
-        self.comparable(
+        self.stream(
             key,
             if is_coarse { StreamMetric::LatencyMean } else { StreamMetric::LatencyP50 },
         )
-    }
-
-    /// When each stream had requests, and how many.
-    pub(crate) fn lifetimes(&self) -> BTreeMap<&StreamKey, Lifetime> {
-        let mut all = BTreeMap::new();
-        for run in self.runs.iter().map(|run| &self.samples[run.clone()]) {
-            for (index, key) in run[0].streams().iter().enumerate() {
-                let in_sample = |sample: &Sample| {
-                    let rates = [StreamMetric::Throughput, StreamMetric::Failures]
-                        .map(|metric| sample.stream(index, metric));
-                    let requests = rates.into_iter().flatten().sum::<f64>()
-                        * f64::from(sample.millis)
-                        / 1000.0;
-                    (requests > 0.0).then_some(Lifetime {
-                        first: sample.start,
-                        last: sample.start,
-                        samples: 1,
-                        requests,
-                    })
-                };
-                let lives = all.remove(key).into_iter().chain(run.iter().filter_map(in_sample));
-                all.extend(lives.reduce(Lifetime::followed_by).map(|life| (key, life)));
-            }
-        }
-        all
     }
 
     /// Late reports leave several samples for one time, which are weighed by the time they cover.

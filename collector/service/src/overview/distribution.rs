@@ -38,7 +38,6 @@ pub(super) async fn before_and_after(
         judged
             .iter()
             .filter(|one| one.labels.get(label::HOST) == Some(&host.name))
-            .filter(|one| !one.inherited)
             .find_map(stretches)
     };
     let mut patched: Vec<_> =

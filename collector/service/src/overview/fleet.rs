@@ -11,7 +11,7 @@ use crate::fleet::{Coverage, HostState, InstanceType, coverage};
 use crate::follows::{self, Follow};
 use crate::labels::is_simulated;
 use crate::policy::Policy;
-use crate::rollouts::{self, Judgement, RolloutLine, WATCHED_FOR};
+use crate::rollouts::{self, Judgement, RolloutLine};
 use crate::{Result, Service, patches};
 
 /// Each pair of counts is of what is real, then of what is simulated.
@@ -39,14 +39,10 @@ pub async fn fleet(service: &Service) -> Result<FleetOverview> {
     let store = &service.store;
     patches::examine(store).await?;
     let (policy, mut others) = (Policy::load(store).await?, Vec::new());
-    for (id, _) in
-        store.rollout_names_active_since(chrono::Utc::now() - WATCHED_FOR).await?.into_iter().rev()
-    {
-        let Some(mut row) = store.rollout(&id).await? else { continue };
-        if row.judged_revision != row.revision {
-            row = rollouts::current(service, row).await?;
-        }
-        others.push(rollouts::line(store, &policy, &row, &Judgement::of(&row)).await?);
+    for (id, _) in store.watched_rollout_names().await?.into_iter().rev() {
+        let Some(row) = store.rollout(&id).await? else { continue };
+        let row = rollouts::current(service, row).await?;
+        others.push(rollouts::line(service, &policy, &row, &Judgement::of(&row)).await?);
     }
     let mut rollouts = Vec::from_iter(others.extract_if(.., |one| one.in_progress));
     let cost =

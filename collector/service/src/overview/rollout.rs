@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use patchwatch_analysis::{
-    AllowedCost, Dataset, EventKind, Gate, Impact, JudgedSeries, Labels, Options, Part, PartKind,
-    PatchEvent, SeriesStep, folded_stacks, label, steps_in, worst_first,
+    Dataset, EventKind, Gate, Impact, JudgedSeries, Labels, Options, Part, PartKind, PatchEvent,
+    SeriesStep, folded_stacks, label, steps_in, worst_first,
 };
 
 use super::distribution::{BeforeAndAfter, before_and_after};
@@ -91,20 +91,24 @@ pub async fn rollout(
     detailed: Detailed<'_>,
 ) -> Result<RolloutOverview> {
     let (store, mut notices) = (&service.store, Vec::new());
-    let (by, (row, mut judgement)) =
-        match (rollouts::judged(service, id, by.to_vec()).await, detailed) {
-            // A page offers the labels that there are.
-            (Err(Error::Invalid(why)), Detailed::Named { .. }) if !by.is_empty() => {
-                notices.push(format!("{why}. These cohorts are instance types"));
-                (&[][..], rollouts::judged(service, id, Vec::new()).await?)
-            }
-            (judged, _) => (by, judged?),
-        };
+    let (by, judged) = match (rollouts::judged(service, id, by.to_vec()).await, detailed) {
+        // A page offers the labels that there are.
+        (Err(Error::Invalid(why)), Detailed::Named { .. }) if !by.is_empty() => {
+            notices.push(format!("{why}. These cohorts are instance types"));
+            (&[][..], rollouts::judged(service, id, Vec::new()).await?)
+        }
+        (judged, _) => (by, judged?),
+    };
     // The decision never depends on how the page groups the hosts.
-    let row = if by.is_empty() { row } else { rollouts::current(service, row).await? };
-    let gate = rollouts::stored_gate(&service.store, &row).await?;
-    let trees = std::mem::take(&mut judgement.call_trees);
-    let rollout = rollouts::view(service, &row, judgement).await?;
+    let gate = match by.is_empty() {
+        true => rollouts::gate_of(store, &judged).await?,
+        false => {
+            rollouts::gate_of(store, &rollouts::judged(service, id, Vec::new()).await?).await?
+        }
+    };
+    let mut explained = rollouts::explain::now(service, &judged, by).await?;
+    let (trees, allowed) = (std::mem::take(&mut explained.call_trees), judged.allowed.clone());
+    let rollout = rollouts::view(service, &judged.row, judged.judgement.clone(), explained).await?;
     let mut impacts = worst_first(&rollout.impacts);
     match detailed {
         Detailed::Named { cohort, .. } => {
@@ -117,7 +121,7 @@ pub async fn rollout(
         Detailed::Worst(most) => impacts.truncate(most),
     }
     let by = if by.is_empty() { Options::default().by } else { by.to_vec() };
-    let (mut observed, mut cohorts) = (Observed::load(service, row).await?, Vec::new());
+    let (mut observed, mut cohorts) = (Observed::of(judged), Vec::new());
     for impact in impacts {
         let mut other_metric = None;
         if let Detailed::Named { metric, .. } = detailed
@@ -180,10 +184,8 @@ pub async fn rollout(
             Some(plan.waves.into_iter().next().map(|wave| wave.hosts).unwrap_or_default());
     }
     let policy = Policy::load(store).await?;
-    let allowed = policy.allowed(&rollout.id, observed.concerned().map(|(host, _)| host), &by);
-    let limit = |impact: &Impact| {
-        (impact.cohort.clone(), allowed.limit_of(&impact.cohort, &impact.headline()))
-    };
+    let limit =
+        |impact: &Impact| (impact.cohort.clone(), impact.limit_pct(&impact.headline(), &*allowed));
     let mut alerts = store.alerts_of(&rollout.id, MOST_ALERTS).await?;
     alerts.retain(|alert| alert.resolved_at.is_none());
     Ok(RolloutOverview {

@@ -12,7 +12,7 @@ use crate::error::require;
 use crate::fleet::{self, HostState, HostStatus};
 use crate::labels::is_simulated;
 use crate::page::PageWindow;
-use crate::rollouts::{Judgement, WATCHED_FOR};
+use crate::rollouts::Judgement;
 use crate::{Result, Service, labels};
 
 /// An empty text matches every host.
@@ -203,12 +203,7 @@ async fn vitals(service: &Service, hosts: &[HostRow]) -> Result<BTreeMap<HostId,
     store.read_rolled_minutes(&Vec::from_iter(reporters), span, visit).await?;
 
     let mut changes = BTreeMap::new();
-    for rollout in store
-        .rollouts_active_since(now - WATCHED_FOR)
-        .await?
-        .iter()
-        .filter(|row| row.dismissed.is_none())
-    {
+    for rollout in store.watched_rollouts().await?.iter().filter(|row| row.dismissed.is_none()) {
         let in_force = Judgement::of(rollout).impacts.into_iter().filter(|one| one.ended.is_none());
         let parts =
             in_force.flat_map(|impact| impact.breakdown).filter(|part| part.kind == PartKind::Host);

@@ -69,11 +69,7 @@ impl LabelHistory {
 }
 
 /// The labels of the stretch that holds all of the block at `time`. A block with a change has none.
-pub(crate) fn labels_during(
-    stretches: &[(i64, Labels)],
-    time: i64,
-    width_ms: i64,
-) -> Option<&Labels> {
+pub(crate) fn labels_during<T>(stretches: &[(i64, T)], time: i64, width_ms: i64) -> Option<&T> {
     let (since, labels) =
         stretches[..stretches.partition_point(|(since, _)| *since < time + width_ms)].last()?;
     (*since <= time).then_some(labels)

@@ -8,6 +8,8 @@ mod level;
 mod releases;
 mod timeline;
 
+use std::time::Duration;
+
 use patchwatch_store::{Examined, Store};
 
 pub use self::changes::Change;
@@ -21,6 +23,8 @@ pub(crate) use self::releases::compare_releases;
 use crate::Result;
 use crate::service::Backlog;
 
+/// How long a question waits for the changes that hosts have reported to become events.
+const PATIENCE: Duration = Duration::from_secs(5);
 const HOSTS_A_ROUND: i64 = 200;
 
 /// Brings the patch events of some hosts up to date with their descriptions.
@@ -53,4 +57,19 @@ pub(crate) async fn typical_changes(
     kind: Option<&str>,
 ) -> Result<Vec<Change>> {
     Ok(Change::all_in(store.commonest_changes(rollout, kind).await?))
+}
+
+/// Whether every change that hosts have reported became an event in good time.
+pub(crate) async fn examine_all(store: &Store) -> Result<bool> {
+    let all = async {
+        loop {
+            examine(store).await?;
+            if !store.has_unexamined_states().await? {
+                return Ok(true);
+            }
+            // Another collector, or this one's job, may be at it.
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, all).await.unwrap_or(Ok(false))
 }

@@ -5,8 +5,9 @@
 //! all its hosts, patched or not, since a pass lets the rest of them be patched.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
 
-use patchwatch_analysis::{AllowedCost, Payer, USUAL_COST_PCT, label};
+use patchwatch_analysis::{AllowedCost, Limits, Payer, USUAL_COST_PCT, label};
 use patchwatch_store::{AllowanceRow, HostFilter, HostRow, Labels, NewAllowance, Store};
 
 use crate::Result;
@@ -20,6 +21,7 @@ pub(crate) struct Policy(Vec<AllowanceRow>);
 pub(crate) struct Allowed {
     /// A question's own limit, which overrides all else.
     given: Option<f64>,
+    max_silent_pct: Option<f64>,
     rules: Vec<NewAllowance>,
     accepted: Vec<NewAllowance>,
     /// The labels that form the cohorts.
@@ -82,8 +84,15 @@ impl Policy {
 }
 
 impl Allowed {
-    pub(crate) fn overridden(self, given: Option<f64>) -> Self {
-        Self { given, ..self }
+    pub(crate) fn overridden(self, given: Option<f64>, max_silent_pct: Option<f64>) -> Self {
+        Self { given, max_silent_pct, ..self }
+    }
+
+    pub(crate) fn limits(&self) -> Limits<'_> {
+        Limits {
+            cost: self,
+            max_silent_pct: self.max_silent_pct.unwrap_or(Limits::default().max_silent_pct),
+        }
     }
 
     /// The limit for a host that no rule with labels selects.
@@ -131,6 +140,17 @@ impl Allowed {
 
     fn strictest(&self, payer: Payer<'_>, of: impl Fn(&Labels) -> f64) -> f64 {
         self.members(payer).iter().map(of).fold(f64::INFINITY, f64::min)
+    }
+}
+
+impl Hash for Allowed {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let bits = |numbers: [Option<f64>; 2]| numbers.map(|number| number.map(f64::to_bits));
+        (bits([self.given, self.max_silent_pct]), self.rules.len()).hash(hasher);
+        for one in self.rules.iter().chain(&self.accepted) {
+            (&one.selector, bits([Some(one.max_change_pct), one.floor_us])).hash(hasher);
+        }
+        (&self.by, &self.hosts, &self.kinds).hash(hasher);
     }
 }
 
@@ -233,6 +253,6 @@ mod tests {
             vec![rule("role=replica", 12.0, None), rule("type=b", 9.0, None)],
         );
         assert_eq!(limits(&allowed, None), [5.0, 12.0, 30.0, 5.0]);
-        assert_eq!(limits(&allowed.overridden(Some(2.0)), None), [2.0; 4]);
+        assert_eq!(limits(&allowed.overridden(Some(2.0), None), None), [2.0; 4]);
     }
 }

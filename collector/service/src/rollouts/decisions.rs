@@ -4,10 +4,11 @@ use patchwatch_store::{HostFilter, Labels, NewAllowance, RolloutRow, Store};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::judge::{find, judged};
+use super::exposure::Progress;
+use super::judge::{Judged, find, judged};
 use super::judgement::Judgement;
-use super::timeline::EntryKind;
 use crate::error::require;
+use crate::journal::EntryKind;
 use crate::labels::{check_selector, in_words, matches};
 use crate::policy::{Allowance, Policy, check_limit, check_text};
 use crate::{Error, Result, Service};
@@ -87,7 +88,7 @@ pub async fn withdraw(service: &Service, actor: &str, id: &str, acceptance: i64)
     Ok(service.store.disallow(row, &[EntryKind::Withdrawn.entry(&id, Some(actor), text)]).await?)
 }
 
-/// It raises no alert and is not in progress, until it is restored or its hosts have doubled.
+/// It raises no alert and is not in progress, until it is restored or has spread.
 pub async fn dismiss(
     service: &Service,
     actor: &str,
@@ -95,7 +96,7 @@ pub async fn dismiss(
     Dismissal { reason }: Dismissal,
 ) -> Result<()> {
     let reason = check_text("reason", &reason)?;
-    let (rollout, judgement) = judged(service, id, Vec::new()).await?;
+    let Judged { row: rollout, judgement, .. } = judged(service, id, Vec::new()).await?;
     let entry =
         EntryKind::Dismissed.entry(&rollout.id, Some(actor), format!("Dismissed: {reason}"));
     service.store.set_dismissed(Some((&reason, judgement.progress.patched as i64)), entry).await?;
@@ -115,11 +116,11 @@ pub async fn restore(service: &Service, actor: &str, id: &str) -> Result<()> {
 
 /// A kernel that was dismissed as one host's trial must not reach the fleet unwatched.
 pub(crate) async fn restore_if_spread(store: &Store, rollout: &RolloutRow) -> Result<()> {
-    let (Some(then), patched) = (rollout.dismissed_hosts, Judgement::of(rollout).progress.patched)
-    else {
-        return Ok(());
-    };
-    if patched as i64 >= (2 * then).max(1) {
+    let Some(then) = rollout.dismissed_hosts else { return Ok(()) };
+    let Progress { patched, total, .. } = Judgement::of(rollout).progress;
+    // Twice as many hosts, or half of those that were left.
+    let further = then.min((total as i64 - then) / 2).max(1);
+    if patched as i64 >= then + further {
         let text = format!("Restored, since it has spread from {then} to {patched} hosts.");
         store.set_dismissed(None, EntryKind::Restored.entry(&rollout.id, None, text)).await?;
     }

@@ -5,7 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::words::{count, grouped};
 use patchwatch_analysis::{EventKind, label};
-use patchwatch_store::{HostFilter, HostId, HostRow, Labels, Mark, RolloutRow, Store, Time};
+use patchwatch_store::{
+    EventRow, Grain, HostFilter, HostId, HostRow, Labels, Mark, RolloutRow, Span, Store, Time,
+    WATCHED_DAYS, time_of,
+};
+use patchwatch_summary::{DAY, FIVE_MINUTES, Sample};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -13,11 +17,13 @@ use crate::fleet::has_stopped;
 use crate::labels::is_simulated;
 use crate::patches::{LabelHistory, is_marked};
 
-/// A rollout is judged until this long after the last news of it. Then its verdicts stand.
-pub(crate) const WATCHED_FOR: TimeDelta = TimeDelta::days(14);
+/// Once no host waits for a rollout, it is judged until this long after the last news of it.
+pub(crate) const WATCHED_FOR: TimeDelta = TimeDelta::days(WATCHED_DAYS);
 
+/// A host that vanished up to this long before the first one was patched may be of the same wave.
+pub(super) const SAME_WAVE: TimeDelta = TimeDelta::hours(1);
 /// How much is read from before a rollout, in milliseconds.
-pub(super) const BASELINE: i64 = 7 * patchwatch_summary::DAY;
+pub(super) const BASELINE: i64 = 7 * DAY;
 
 /// How far a rollout has come in the instance types that it has reached.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -49,6 +55,10 @@ pub(super) struct Exposure {
     pub(super) labels: LabelHistory,
     /// Unpatched hosts whose place in a cluster a new machine has taken. They count as retired.
     pub(super) replaced: Vec<String>,
+    /// When the first of the patched hosts went down for its patch.
+    pub(super) went_down: Time,
+    /// Some hosts run it, and others in service still lack it.
+    pub(super) is_awaited: bool,
     /// Those of every rollout.
     pub(super) marks: Vec<Mark>,
 }
@@ -100,11 +110,42 @@ impl Exposure {
             hosts.iter().filter(|host| reached.contains_key(&host.id)).map(|host| &host.labels);
         let simulated = own_marks.chain(touched).map(is_simulated).min().unwrap_or(false);
         hosts.retain(|host| is_simulated(&host.labels) == simulated);
+        // A host that the patch may have killed stays in view until a person retires it.
+        let went_down = went_down(store, &events).await?.min(rollout.started_at);
+        let began = Some(went_down - SAME_WAVE);
+        let ended = reached.values().map(|reach| reach.last + WATCHED_FOR).max();
+        for host in hosts.iter_mut().filter(|host| !host.retired_by_hand) {
+            host.retired &= !(began..ended).contains(&Some(host.newest));
+        }
         let replaced = retire_replaced(&mut hosts, &reached);
         let labels =
             LabelHistory::load(store, rollout.started_at - TimeDelta::milliseconds(BASELINE))
                 .await?;
-        Ok(Self { rollout: rollout.id.clone(), simulated, hosts, reached, labels, replaced, marks })
+        let moved_on = BTreeSet::from_iter(store.hosts_moved_on(rollout).await?);
+        let (id, is_awaited) = (rollout.id.clone(), false);
+        let mut exposure = Self {
+            rollout: id,
+            simulated,
+            hosts,
+            reached,
+            labels,
+            replaced,
+            went_down,
+            is_awaited,
+            marks,
+        };
+        let left = Vec::from_iter(
+            exposure.hosts.iter().filter(|host| !host.retired && !moved_on.contains(&host.id)),
+        );
+        let patched = left.iter().filter(|host| exposure.patched_since(host).is_some()).count();
+        let waits = |host: &HostRow| {
+            let is_there = Utc::now() - host.newest < TimeDelta::days(1);
+            is_there && exposure.patched_since(host).is_none() && !moved_on.contains(&host.id)
+        };
+        let is_awaited =
+            patched > 0 && rollout.dismissed.is_none() && exposure.concerned().any(waits);
+        exposure.is_awaited = is_awaited;
+        Ok(exposure)
     }
 
     /// For reading the recent history of hosts, with no rollout in view.
@@ -117,6 +158,8 @@ impl Exposure {
             reached: BTreeMap::new(),
             labels: LabelHistory::load(store, since).await?,
             replaced: Vec::new(),
+            went_down: Utc::now(),
+            is_awaited: false,
             marks: Vec::new(),
         })
     }
@@ -180,6 +223,18 @@ impl Exposure {
         }
         progress
     }
+}
+
+/// When the first host to be patched last reported before that. A host may be down for hours.
+async fn went_down(store: &Store, events: &[EventRow]) -> Result<Time> {
+    let Some(first) = events.first() else { return Ok(Utc::now()) };
+    let time = first.time.timestamp_millis();
+    let (span, mut last) = (Span { from: time - DAY, to: time }, None);
+    let note = |_, sample: Sample| {
+        last = last.max(Some(sample.start).filter(|start| start + FIVE_MINUTES <= time))
+    };
+    store.read_samples(&[(first.host_id, span)], Grain::FiveMinutes, note).await?;
+    Ok(last.map_or(first.time, time_of))
 }
 
 /// A patched host that vanishes is never taken for replaced, since the patch may have killed it.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use patchwatch_analysis::{CPU_BUSY, Impact, Part, PartKind, Verdict, worst_first};
-use patchwatch_store::{HostFilter, RolloutRow, Store};
+use patchwatch_store::{HostFilter, RolloutRow};
 use patchwatch_summary::RolloutKind;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -95,7 +95,7 @@ pub async fn history(service: &Service, query: &HistoryQuery) -> Result<History>
         .transpose()?
         .map(|(time, _)| time);
     let (store, mut after) = (&service.store, None::<String>);
-    patches::examine(store).await?;
+    patches::examine_all(store).await?;
     let (policy, mut rollouts, mut costs) =
         (Policy::load(store).await?, Vec::new(), BTreeMap::new());
     loop {
@@ -116,7 +116,7 @@ pub async fn history(service: &Service, query: &HistoryQuery) -> Result<History>
                     costs.entry((judgement.simulated, impact.instance_type.clone())).or_default();
                 cost.add(&row, impact, own.map_or(judgement.progress, |(_, progress)| *progress));
             }
-            rollouts.push(line(store, &policy, &row, &judgement).await?);
+            rollouts.push(line(service, &policy, &row, &judgement).await?);
         }
     }
     for host in store.hosts(&HostFilter::default()).await?.into_iter().filter(|host| !host.retired)
@@ -139,7 +139,7 @@ pub async fn history(service: &Service, query: &HistoryQuery) -> Result<History>
 }
 
 pub(crate) async fn line(
-    store: &Store,
+    service: &Service,
     policy: &Policy,
     row: &RolloutRow,
     judgement: &Judgement,
@@ -148,6 +148,7 @@ pub(crate) async fn line(
     let brief = |impact: &Impact| Impact {
         breakdown: Vec::new(),
         evidence: Vec::new(),
+        findings: Vec::new(),
         patched_hosts: Vec::new(),
         control_hosts: Vec::new(),
         ..impact.clone()
@@ -162,7 +163,7 @@ pub(crate) async fn line(
         dismissed: row.dismissed.clone(),
         accepted: policy.accepted_for(&row.id).map(Allowance::from).collect(),
         hosts: judgement.progress,
-        gate: if in_progress { Some(standing(store, row).await?) } else { None },
+        gate: if in_progress { Some(standing(service, row).await?) } else { None },
         impacts: worst_first(&judgement.impacts).into_iter().map(brief).collect(),
     })
 }

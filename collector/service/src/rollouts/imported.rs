@@ -1,6 +1,7 @@
 //! Judging imported files, exactly as `analyze` would.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use patchwatch_analysis::{
     self as analysis, Dataset, EventKind, Impact, Options, PatchEvent, Series, label,
@@ -11,6 +12,7 @@ use super::exposure::Progress;
 use crate::Result;
 use crate::imports::{self, has_points_near};
 use crate::labels::is_simulated;
+use crate::policy::Allowed;
 use crate::service::{Service, compute};
 
 #[derive(Default)]
@@ -25,14 +27,15 @@ pub(super) async fn judge(
     service: &Service,
     rollout: &RolloutRow,
     marks: &[Mark],
-    options: Options,
+    (options, allowed): (Options, &Arc<Allowed>),
 ) -> Result<ImportedVerdicts> {
     let (dataset, id) = (observe(service, rollout, marks).await?, rollout.id.clone());
     if dataset.series.is_empty() {
         return Ok(ImportedVerdicts::default());
     }
+    let allowed = Arc::clone(allowed);
     compute(move || {
-        let impacts = analysis::judge(&dataset, &id, &options);
+        let impacts = analysis::judge_within(&dataset, &id, &options, allowed.limits());
         let events: Vec<_> = dataset.events.iter().filter(|event| event.rollout == id).collect();
         let progress = progress(&dataset, &events, &impacts, &options.by);
         let reached = dataset

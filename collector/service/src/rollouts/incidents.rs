@@ -1,8 +1,8 @@
-//! Restarts and lost reports on every host of a cohort, not only those in its sample.
+//! Restarts and lost reports on every host of a cohort.
 
 use std::collections::BTreeMap;
 
-use patchwatch_analysis::{EventKind, RestartLog};
+use patchwatch_analysis::{EventKind, EventLog};
 use patchwatch_store::{HostId, HostRow, IncidentRow, Store, time_of};
 
 use super::exposure::{Exposure, LiveCohort};
@@ -25,7 +25,7 @@ pub(super) async fn read(
     exposure: &Exposure,
     cohort: &LiveCohort<'_>,
     from: i64,
-) -> Result<(Vec<RestartLog>, Vec<String>)> {
+) -> Result<(Vec<EventLog>, Vec<String>)> {
     let is_back =
         |host: &HostRow| exposure.reached.get(&host.id).is_some_and(|reach| reach.rolled_back);
     let hosts: Vec<_> =
@@ -69,7 +69,7 @@ pub(super) async fn read(
         let mut times: Vec<_> = reboots.chain(crashes).filter(|time| *time < until).collect();
         times.sort_unstable();
         let span = (host.first_seen.timestamp_millis().max(from), until);
-        logs.push(RestartLog { host: host.name.clone(), patched_since, span, times });
+        logs.push(EventLog { host: host.name.clone(), patched_since, interval, span, times });
 
         if let Some(since) = patched_since {
             let later = incidents.iter().filter(|row| row.time.timestamp_millis() >= since);

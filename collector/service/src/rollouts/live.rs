@@ -1,120 +1,188 @@
 //! Judging one cohort on what its agents reported.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
-use patchwatch_analysis::{self as analysis, Dataset, Health, Impact, Options, Timing, label};
-use patchwatch_store::HostId;
-use patchwatch_summary::MINUTE;
+use patchwatch_analysis::{
+    self as analysis, Assessment, Decision, Fact, Finding, Impact, Labels, Options, PatchEvent,
+    START_UP_POINTS, Verdict, check_peak, check_restarts, label,
+};
+use patchwatch_store::{HostRow, time_of};
+use patchwatch_summary::{HOUR, MINUTE};
 
-use super::cohort_data::{self, CohortData, MOST_STREAMS};
-use super::explain::Basis;
 use super::exposure::{Exposure, LiveCohort};
 use super::incidents;
-use super::recency::{Ends, Recency};
-use crate::Result;
+use super::measures::CohortData;
+use super::recency::{PatchedHost, Recency};
+use super::views::Views;
+use crate::policy::Allowed;
 use crate::service::{Service, compute};
+use crate::{Result, patches};
 
-/// However coarse its points, a cohort is judged this often, so that failures alert in good time.
-const LONGEST_REST: i64 = 5 * MINUTE;
+/// A cohort is judged after this many reports of each host, and at least this often, so that harm
+/// alerts in good time.
+const REST: (i64, i64) = (6, 2 * MINUTE);
+
 const OUTLIVES_DATA: &str = "Its baseline has expired, so the verdict stands as it was.";
 
-pub(super) struct LiveVerdict<'a> {
-    pub(super) basis: Basis<'a>,
-    pub(super) health: Health,
+pub(super) struct LiveVerdict {
+    pub(super) impact: Impact,
     pub(super) recency: Recency,
-    /// The hosts that were read, with how many reports each had by then.
-    pub(super) read: Vec<(HostId, i64)>,
-    /// How long until there are new points.
+    /// How long until there is enough new data to judge it again.
     pub(super) good_for: Duration,
 }
 
+/// All that the analysis of one cohort needs. It borrows nothing, since that runs on another thread.
+struct Inputs {
+    rollout: String,
+    cohort: Labels,
+    long: CohortData,
+    short: Option<CohortData>,
+    is_young: bool,
+    events: Vec<PatchEvent>,
+    patched: Vec<PatchedHost>,
+    options: Options,
+    allowed: Arc<Allowed>,
+}
+
 /// `earlier` is the cohort's last verdict.
-pub(super) async fn judge<'a>(
+pub(super) async fn judge(
     service: &Service,
-    exposure: &Exposure,
-    cohort: LiveCohort<'a>,
-    options: &Options,
+    (exposure, cohort): (&Exposure, &LiveCohort<'_>),
+    (options, allowed): (&Options, &Arc<Allowed>),
     earlier: Option<&Impact>,
-) -> Result<LiveVerdict<'a>> {
-    let (plan, CohortData { judged, vitals, has_more_streams, begin, read }) =
-        cohort_data::read(service, exposure, &cohort, &options.by).await?;
-    let (restarts, lossy) =
-        incidents::read(&service.store, exposure, &cohort, plan.span.from).await?;
-    let ends = Ends::of(&judged.series, exposure, &plan);
-    let timing = Timing {
-        interval: plan.interval_ms,
-        point: plan.tail.map_or(plan.resolution, |(_, finer)| finer).width_ms,
+) -> Result<LiveVerdict> {
+    let views = Views::of(&service.settings.retention, exposure, &cohort.hosts);
+    let read = async |view| CohortData::read(service, exposure, (cohort, &options.by), view).await;
+    let from = views.long.span().from;
+    let events = patches::events_of(&service.store, &cohort.hosts, time_of(from)).await?;
+    let patched = |host: &&HostRow| {
+        let since = exposure.patched_since(host).filter(|_| !host.retired)?.timestamp_millis();
+        Some(PatchedHost { name: host.name.clone(), since, interval: host.interval_ms.into() })
     };
-    let history_ms = begin.filter(|_| plan.is_young).map(|begin| plan.span.to - begin);
-    let (rollout, options) = (exposure.rollout.clone(), Options { history_ms, ..options.clone() });
-    let (impact, health, events) = compute(move || {
-        let impact = analysis::judge(&judged, &rollout, &options).pop();
-        let vitals = Dataset { series: vitals, events: judged.events };
-        (impact, Health::of(&vitals, &restarts, &rollout, timing), vitals.events)
+    let inputs = Inputs {
+        rollout: exposure.rollout.clone(),
+        cohort: cohort.labels.clone(),
+        long: read(&views.long).await?,
+        short: match &views.short {
+            Some(view) => Some(read(view).await?),
+            None => None,
+        },
+        is_young: views.is_young,
+        events: events.into_iter().map(|(event, _)| event).collect(),
+        patched: cohort.hosts.iter().filter_map(patched).collect(),
+        options: Options { start_up_ms: START_UP_POINTS * views.interval, ..options.clone() },
+        allowed: Arc::clone(allowed),
+    };
+    let (restarts, lossy) = incidents::read(&service.store, exposure, cohort, from).await?;
+    let (own, of) = (service.clone(), inputs.patched.len());
+    let (impact, recency, restarts) = compute(move || {
+        let (impact, recency) = inputs.assess(&own);
+        (impact, recency, check_restarts(&restarts))
     })
     .await?;
-    let headline = impact.as_ref().and_then(|impact| impact.stream.as_deref());
-    let recency =
-        Recency { lossy, has_more_streams, ..ends.recency(exposure, &cohort, &plan, headline) };
+
     // A patched cohort with no data must still stand in the gate's way.
-    let mut impact = impact.unwrap_or_else(|| {
-        let patched = plan.hosts.iter().filter(|host| exposure.reached.contains_key(&host.id));
-        let mut patched_hosts: Vec<_> = patched.map(|host| host.name.clone()).collect();
-        patched_hosts.sort();
-        Impact {
-            rollout: exposure.rollout.clone(),
-            instance_type: cohort.labels.get(label::INSTANCE_TYPE).cloned(),
-            cohort: cohort.labels.clone(),
-            metric: analysis::LATENCY_MEAN.into(),
-            patched_hosts,
-            evidence: vec!["Its patched hosts have no measurements yet.".into()],
-            ..Impact::default()
-        }
+    let mut impact = impact.unwrap_or_else(|| Impact {
+        rollout: exposure.rollout.clone(),
+        instance_type: cohort.labels.get(label::INSTANCE_TYPE).cloned(),
+        cohort: cohort.labels.clone(),
+        metric: analysis::LATENCY_MEAN.into(),
+        evidence: vec!["Its patched hosts have no measurements yet.".into()],
+        ..Impact::default()
     });
-    let notes = [
-        (
-            plan.hosts.len() < plan.out_of,
-            format!(
-                "A fixed sample of {} of the cohort's {} hosts was used.",
-                plan.hosts.len(),
-                plan.out_of
-            ),
-        ),
-        (
-            has_more_streams,
-            format!(
-                "Only the {MOST_STREAMS} longest-running and busiest streams of each host were judged."
-            ),
-        ),
-        (
-            !recency.quiet.is_empty(),
-            format!(
-                "Requests are no longer timed on {} of the patched hosts, so waiting adds nothing from them.",
-                recency.quiet.len()
-            ),
-        ),
-    ];
-    impact.evidence.extend(notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)));
-    if let Some(earlier) = earlier.filter(|earlier| {
-        plan.has_expired && impact.verdict.is_open() && !earlier.verdict.is_open()
-    }) {
+    let reached = cohort.hosts.iter().filter(|host| exposure.reached.contains_key(&host.id));
+    impact.patched_hosts = reached.map(|host| host.name.clone()).collect();
+    if let Some(earlier) = earlier
+        && views.has_expired
+        && impact.verdict.is_open()
+        && !earlier.verdict.is_open()
+    {
         impact = Impact { ended: impact.ended.or(earlier.ended.clone()), ..earlier.clone() };
         impact.evidence.retain(|line| line != OUTLIVES_DATA);
         impact.evidence.push(OUTLIVES_DATA.into());
+    } else {
+        impact.findings.push(restarts.in_cohort(&cohort.labels));
+        if allowed.limits().is_too_many(lossy.len(), of) {
+            let fact = Fact::LostReports { of };
+            let finding = Finding::new(analysis::CheckName::Freshness, Decision::Unknown, fact);
+            impact.findings.push(finding.in_cohort(&cohort.labels).on_hosts(lossy));
+        }
     }
-    let rest = (10 * plan.interval_ms).max(plan.judged().width_ms / 4).min(LONGEST_REST);
-    let roles = plan
-        .hosts
-        .iter()
-        .map(|host| (host.id, exposure.labels.stretches(host, |name| name == label::ROLE)))
-        .collect();
-    let sample = plan.hosts.iter().map(|host| host.id).collect();
-    let hosts = cohort.hosts.into_iter().map(|host| (host, exposure.patched_since(host))).collect();
-    Ok(LiveVerdict {
-        basis: Basis { impact, hosts, sample, events, span: plan.span, roles },
-        health: Health { cohort: cohort.labels, ..health },
-        recency,
-        read,
-        good_for: Duration::from_millis(rest.unsigned_abs()),
-    })
+    // Retiring a host is a person's word that what it showed no longer matters.
+    let retired = cohort.hosts.iter().filter(|host| host.retired).map(|host| &host.name);
+    let retired = BTreeSet::from_iter(retired);
+    impact
+        .findings
+        .retain(|one| one.hosts.is_empty() || one.hosts.iter().any(|host| !retired.contains(host)));
+    impact.findings.sort_by_key(|finding| finding.decision);
+    let good_for = Duration::from_millis(REST.1.min(REST.0 * views.interval).unsigned_abs());
+    Ok(LiveVerdict { impact, recency, good_for })
+}
+
+impl Inputs {
+    /// The verdict comes from one view, and the checks look at both.
+    fn assess(&self, service: &Service) -> (Option<Impact>, Recency) {
+        let finest = self.short.as_ref().unwrap_or(&self.long);
+        let long = match self.short {
+            Some(_) if !self.is_young => self.of_closed_blocks(service),
+            _ => None,
+        };
+        let measures = finest.measures(|_| true);
+        let latest = self.of_measures(&measures, &self.events);
+        let has_verdict = |one: &Assessment| one.impact.verdict != Verdict::InsufficientData;
+        let (mut lead, other) = match long {
+            Some(long) if has_verdict(&long) || !latest.as_ref().is_some_and(has_verdict) => {
+                (Some(long), latest)
+            }
+            long => (latest, long),
+        };
+        if let Some((lead, other)) = lead.as_mut().zip(other) {
+            lead.take_in(other);
+        }
+        let Assessment { impact, judged_hosts } = lead.clone().unwrap_or_default();
+        let ends = finest.ends();
+        let recency = Recency::of(
+            &self.patched,
+            (&measures, &ends),
+            (impact.stream.as_deref(), &judged_hosts),
+        );
+        drop(measures);
+
+        let mut headline = self.long.measures(|metric| metric == impact.metric);
+        headline.retain(|measure| measure.stream == impact.stream);
+        let patched =
+            BTreeMap::from_iter(self.patched.iter().map(|host| (&*host.name, host.since)));
+        let mut impact = lead.map(|_| impact);
+        if let Some(impact) = &mut impact {
+            let headline = headline.into_iter().max_by_key(|measure| measure.tracks.len());
+            let peak = check_peak(&headline.unwrap_or_default(), &patched, self.allowed.limits());
+            impact.findings.push(peak.in_cohort(&self.cohort));
+        }
+        (impact, recency)
+    }
+
+    /// The long view changes only when an hour closes, or when something turns up late.
+    fn of_closed_blocks(&self, service: &Service) -> Option<Assessment> {
+        let end = self.long.grid.starts.last()? + HOUR;
+        let events = Vec::from_iter(self.events.iter().filter(|event| event.time < end).cloned());
+        let (mut question, mut data) = (DefaultHasher::new(), DefaultHasher::new());
+        let Options { by, start_up_ms, .. } = &self.options;
+        (&self.rollout, &self.cohort, by, &self.allowed).hash(&mut question);
+        (&self.long, &events, start_up_ms).hash(&mut data);
+        service.assessments.get_or(question.finish(), data.finish(), || {
+            self.of_measures(&self.long.measures(|_| true), &events)
+        })
+    }
+
+    fn of_measures(
+        &self,
+        measures: &[analysis::Measure],
+        events: &[PatchEvent],
+    ) -> Option<Assessment> {
+        let limits = self.allowed.limits();
+        analysis::assess((&self.cohort, measures), (&self.rollout, events), &self.options, limits)
+    }
 }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::judge::find;
-use super::timeline::EntryKind;
 use super::view::{Rollout, rollout};
+use crate::journal::EntryKind;
 use crate::labels::{check_selector, narrowing};
 use crate::{Error, Result, Service, patches};
 

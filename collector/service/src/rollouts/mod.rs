@@ -1,8 +1,7 @@
 //! Rollouts: whom they have reached, what they cost and why, and whether they may continue.
 
-mod cohort_data;
 pub mod decisions;
-mod explain;
+pub(crate) mod explain;
 mod exposure;
 mod gate;
 mod history;
@@ -10,16 +9,17 @@ mod imported;
 mod incidents;
 mod judge;
 mod judgement;
-mod lag;
 mod live;
 mod marks;
+mod measures;
 mod observed;
 mod plan;
-mod read_plan;
 mod recency;
 mod streams;
-pub(crate) mod timeline;
+mod timeline;
 mod view;
+mod views;
+mod watch;
 
 pub use self::explain::{
     Advice, AdviceKind, Capacity, Explanation, Forecast, HostForecast, Peak, Promotion,
@@ -29,15 +29,16 @@ pub(crate) use self::exposure::WATCHED_FOR;
 pub use self::gate::{
     CampaignAnswer, CampaignQuery, CohortLimit, GateAnswer, GateQuery, Standing, campaign, gate,
 };
-pub(crate) use self::gate::{fresh_standing, standing, stored_gate};
+pub(crate) use self::gate::{fresh_standing, gate_of, standing, stored_gate};
 pub(crate) use self::history::compound;
 pub(crate) use self::history::line;
 pub use self::history::{CostStep, CumulativeCost, History, HistoryQuery, RolloutLine, history};
-pub(crate) use self::judge::{current, judge_next, judged, rejudge};
+pub(crate) use self::judge::{current, judged};
 pub(crate) use self::judgement::Judgement;
 pub use self::marks::{DeclaredDate, NewMark, mark, marks, unmark};
 pub(crate) use self::observed::Observed;
 pub use self::plan::{Floor, HostFloor, Plan, PlanQuery, Shortfall, plan, plan_history};
-pub use self::timeline::{Entry, timeline, waves};
+pub use self::timeline::{Entry, timeline};
 pub(crate) use self::view::view;
 pub use self::view::{Grouping, Rollout, forecast, list, rollout, stacks};
+pub(crate) use self::watch::{judge_next, refresh};

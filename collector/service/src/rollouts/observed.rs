@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use patchwatch_analysis::{
-    Dataset, Impact, JudgedSeries, Options, PatchEvent, Series, judge_with_series, label,
+    Dataset, Impact, JudgedSeries, Measure, Options, PatchEvent, cohort_measures, judged_series,
 };
-use patchwatch_store::{HostRow, RolloutRow};
+use patchwatch_store::{HostRow, RolloutRow, time_of};
 
 use super::exposure::Exposure;
-use super::{cohort_data, imported};
+use super::imported;
+use super::judge::Judged;
+use super::measures::CohortData;
+use super::views::Views;
 use crate::service::Service;
-use crate::{Result, compute};
+use crate::{Result, compute, patches};
 
 pub(crate) struct Observed {
     rollout: RolloutRow,
@@ -19,9 +22,8 @@ pub(crate) struct Observed {
 }
 
 impl Observed {
-    pub(crate) async fn load(service: &Service, rollout: RolloutRow) -> Result<Self> {
-        let exposure = Exposure::load(&service.store, &rollout).await?;
-        Ok(Self { rollout, exposure, imported: None })
+    pub(crate) fn of(Judged { row, exposure, .. }: Judged) -> Self {
+        Self { rollout: row, exposure, imported: None }
     }
 
     /// Each live host that the rollout reached, with when it did and when it was rolled back.
@@ -55,26 +57,29 @@ impl Observed {
         by: &[String],
     ) -> Result<(Vec<JudgedSeries>, Vec<PatchEvent>)> {
         let _turn = service.analysis_turn().await?;
-        let mut dataset = Dataset::default();
-        if let Some(cohort) =
-            self.exposure.cohorts(by).iter().find(|one| one.labels == impact.cohort)
-        {
-            dataset = headline_of(
-                &cohort_data::read(service, &self.exposure, cohort, by).await?.1.judged,
-                impact,
-                by,
-            );
+        let (rollout, own) = (self.rollout.id.clone(), impact.clone());
+        let cohorts = self.exposure.cohorts(by);
+        if let Some(cohort) = cohorts.iter().find(|one| one.labels == impact.cohort) {
+            let views = Views::of(&service.settings.retention, &self.exposure, &cohort.hosts);
+            let data =
+                CohortData::read(service, &self.exposure, (cohort, by), views.leading()).await?;
+            let from = time_of(views.long.span().from);
+            let events = patches::events_of(&service.store, &cohort.hosts, from).await?;
+            let events = Vec::from_iter(events.into_iter().map(|(event, _)| event));
+            let (rollout, impact) = (rollout.clone(), own.clone());
+            let draw = move || {
+                drawn(data.measures(|name| name == impact.metric), &impact, (&rollout, &events))
+            };
+            let found = compute(draw).await?;
+            if !found.0.is_empty() {
+                return Ok(found);
+            }
         }
-        if dataset.series.is_empty() {
-            dataset = headline_of(self.imported(service).await?, impact, by);
-        }
-        let (rollout, options) =
-            (self.rollout.id.clone(), Options { by: by.to_vec(), ..Options::default() });
+        let dataset = Arc::clone(self.imported(service).await?);
+        let options = Options { by: by.to_vec(), ..Options::default() };
         compute(move || {
-            let series =
-                judge_with_series(&dataset, &rollout, &options).pop().unwrap_or_default().1;
-            dataset.events.retain(|event| event.rollout == rollout);
-            (series, dataset.events)
+            let measures = cohort_measures(&dataset, &rollout, &options, &own.cohort);
+            drawn(measures, &own, (&rollout, &dataset.events))
         })
         .await
     }
@@ -91,21 +96,11 @@ impl Observed {
     }
 }
 
-/// Only the cohort's headline, so that newer data cannot put another metric under a stored verdict.
-fn headline_of(dataset: &Dataset, impact: &Impact, by: &[String]) -> Dataset {
-    let source = impact.breakdown.first().and_then(|part| part.source.as_deref());
-    let is_headline = |series: &&Series| {
-        (&series.metric, &series.unit) == (&impact.metric, &impact.unit)
-            && series.label(label::STREAM) == impact.stream.as_deref()
-            && impact
-                .role
-                .as_deref()
-                .is_none_or(|role| series.label(label::ROLE).unwrap_or(label::NO_ROLE) == role)
-            && source.is_none_or(|source| series.label(label::SOURCE) == Some(source))
-            && by.iter().all(|name| series.labels.get(name) == impact.cohort.get(name))
-    };
-    Dataset {
-        series: dataset.series.iter().filter(is_headline).cloned().collect(),
-        events: dataset.events.clone(),
-    }
+fn drawn(
+    measures: Vec<Measure>,
+    impact: &Impact,
+    (rollout, events): (&str, &[PatchEvent]),
+) -> (Vec<JudgedSeries>, Vec<PatchEvent>) {
+    let own = events.iter().filter(|event| event.rollout == rollout);
+    (judged_series(&measures, impact, events), own.cloned().collect())
 }

@@ -1,14 +1,15 @@
 //! All that happened in one rollout, in order: waves, the gate's changes, alerts and decisions.
 
 use chrono::{DateTime, Utc};
+use patchwatch_analysis::waves;
 use patchwatch_analysis::words::{count, some_of};
-use patchwatch_store::{EntryRow, NewEntry, time_of};
-use patchwatch_summary::MINUTE;
+use patchwatch_store::{EntryRow, time_of};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::exposure::Exposure;
 use super::judge::find;
+use crate::journal::EntryKind;
 use crate::{Result, Service};
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -16,45 +17,17 @@ use crate::{Result, Service};
 pub struct Entry {
     pub time: DateTime<Utc>,
     /// `wave`, `rollback`, `gate`, `alert`, `resolved`, `accepted`, `withdrawn`, `dismissed`,
-    /// `restored`, `marked`, `unmarked`, `silenced` or `note`. Later releases may add more.
+    /// `restored`, `marked`, `unmarked`, `silenced`, `removed` or `note`. Later releases may add more.
     pub kind: String,
     /// The name of the token that did it. Null for what the collector saw.
     pub by: Option<String>,
     pub text: String,
 }
 
-#[derive(Clone, Copy, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub(crate) enum EntryKind {
-    Wave,
-    Rollback,
-    Gate,
-    Alert,
-    Resolved,
-    Accepted,
-    Withdrawn,
-    Dismissed,
-    Restored,
-    Marked,
-    Unmarked,
-    Silenced,
-    Note,
-}
-
 /// Of alerts, and of the gate's changes. What people did is always listed.
 const MOST_LISTED: i64 = 500;
-const MOST_WAVES: i64 = 12;
 
 impl EntryKind {
-    pub(crate) fn entry<'a>(
-        self,
-        rollout: &'a str,
-        actor: Option<&'a str>,
-        text: String,
-    ) -> NewEntry<'a> {
-        NewEntry { rollout, kind: self.into(), actor, text }
-    }
-
     fn seen(self, time: DateTime<Utc>, text: String) -> Entry {
         Entry { time, kind: <&str>::from(self).into(), by: None, text }
     }
@@ -103,23 +76,4 @@ pub async fn timeline(service: &Service, id: &str) -> Result<Vec<Entry>> {
     }));
     entries.sort_by_key(|entry| entry.time);
     Ok(entries)
-}
-
-/// Splits hosts that are in time order. A wave ends at a pause that is long beside the whole rollout.
-pub fn waves<T>(hosts: &[T], time: fn(&T) -> i64) -> impl Iterator<Item = &[T]> {
-    let length =
-        hosts.last().zip(hosts.first()).map_or(0, |(last, first)| time(last) - time(first));
-    let pause = (length / MOST_WAVES).max(5 * MINUTE);
-    hosts.chunk_by(move |earlier, later| time(later) - time(earlier) <= pause)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn hosts_patched_one_after_another_are_one_wave() {
-        let times = [0, 2, 4, 6, 300, 303, 306, 900].map(|minute| minute * MINUTE);
-        assert_eq!(waves(&times, |time| *time).map(<[_]>::len).collect::<Vec<_>>(), [4, 3, 1]);
-    }
 }

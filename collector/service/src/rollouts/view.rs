@@ -7,10 +7,10 @@ use patchwatch_summary::RolloutKind;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::explain::{Advice, Explanation, Forecast};
+use super::explain::{self, Advice, Explained, Explanation, Forecast};
 use super::exposure::Progress;
-use super::judge::{ever_judged, find, judged, whole_forecast};
-use super::judgement::{Judgement, known_advice};
+use super::judge::{ever_judged, judged};
+use super::judgement::Judgement;
 use crate::page::{Page, PageQuery};
 use crate::patches::Change;
 use crate::{Error, Result, Service, patches};
@@ -24,12 +24,12 @@ pub struct Rollout {
     #[schema(value_type = String)]
     pub kind: RolloutKind,
     pub started_at: DateTime<Utc>,
-    /// Some hosts have it, and there was news of it within a day, or within a week while others wait.
+    /// Some hosts have it, and others wait for it or there was news of it within a day.
     pub in_progress: bool,
     /// All its declared dates are still to come.
     #[serde(default)]
     pub scheduled: bool,
-    /// It rests on patch events, imported files or declared dates over 14 days old, and so raises no alert.
+    /// No host waits for it, and it rests on patch events, imported files or declared dates over 14 days old, and so raises no alert.
     pub historical: bool,
     /// Why it was dismissed, if it is.
     #[serde(default)]
@@ -45,7 +45,6 @@ pub struct Rollout {
     /// Why, for each cohort of which there is something to say.
     pub explanations: Vec<Explanation>,
     pub forecast: Forecast,
-    #[serde(deserialize_with = "known_advice")]
     pub advice: Vec<Advice>,
 }
 
@@ -61,23 +60,26 @@ pub struct Grouping {
 /// Earliest first, each with its latest stored verdicts.
 pub async fn list(service: &Service, query: &PageQuery) -> Result<Page<Rollout>> {
     let (paging, mut items) = (query.paging::<String>()?, Vec::new());
-    patches::examine(&service.store).await?;
+    patches::examine_all(&service.store).await?;
     for row in service.store.rollouts(paging.after.as_deref(), paging.fetch()).await? {
         let row = ever_judged(service, row).await?;
-        items.push(view(service, &row, Judgement::of(&row)).await?);
+        let explained = explain::stored(&service.store, &row.id).await?;
+        items.push(view(service, &row, Judgement::of(&row), explained).await?);
     }
     Ok(paging.page(items, |rollout| rollout.id.clone()))
 }
 
 /// One rollout, by id or name, with current verdicts.
 pub async fn rollout(service: &Service, id: &str, by: Vec<String>) -> Result<Rollout> {
-    let (row, judgement) = judged(service, id, by).await?;
-    view(service, &row, judgement).await
+    let judged = judged(service, id, by.clone()).await?;
+    let explained = explain::now(service, &judged, &by).await?;
+    view(service, &judged.row, judged.judgement, explained).await
 }
 
 /// Each cohort's kernel stacks without the patch and with it, as lines of folded stacks.
 pub async fn stacks(service: &Service, id: &str, by: Vec<String>) -> Result<Vec<String>> {
-    let trees = judged(service, id, by).await?.1.call_trees;
+    let trees =
+        explain::now(service, &judged(service, id, by.clone()).await?, &by).await?.call_trees;
     if trees.is_empty() {
         return Err(Error::NotFound(
             "no cohort of this rollout has compared profiles: none has moved, or its agents have sent too few"
@@ -92,15 +94,21 @@ pub async fn stacks(service: &Service, id: &str, by: Vec<String>) -> Result<Vec<
 
 /// Forecasts every unpatched host afresh.
 pub async fn forecast(service: &Service, id: &str) -> Result<Forecast> {
-    patches::examine(&service.store).await?;
-    whole_forecast(service, &find(service, id).await?).await
+    let judged = judged(service, id, Vec::new()).await?;
+    Ok(explain::work_out(service, &judged, &[]).await?.forecast)
 }
 
 pub(crate) async fn view(
     service: &Service,
     row: &RolloutRow,
-    judgement: Judgement,
+    mut judgement: Judgement,
+    explained: Explained,
 ) -> Result<Rollout> {
+    for why in explained.explanations.iter().filter(|why| why.separator.is_some()) {
+        // Waiting does not make two kinds of host agree.
+        let own = judgement.impacts.iter_mut().filter(|impact| impact.cohort == why.cohort);
+        own.for_each(|impact| impact.needs_seconds = None);
+    }
     Ok(Rollout {
         in_progress: judgement.is_in_progress(row),
         scheduled: row.started_at > Utc::now(),
@@ -115,8 +123,8 @@ pub(crate) async fn view(
         judged_at: row.judged_at,
         impacts: judgement.impacts,
         simulated: judgement.simulated,
-        explanations: judgement.explanations,
-        forecast: judgement.forecast,
-        advice: judgement.advice,
+        explanations: explained.explanations,
+        forecast: explained.forecast,
+        advice: explained.advice,
     })
 }

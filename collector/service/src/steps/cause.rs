@@ -26,7 +26,8 @@ impl AttributedStep {
     pub(crate) fn is_within(&self, allowed: &dyn AllowedCost) -> bool {
         let (step, host) = (&self.row.step, &self.row.host);
         if step.metric == CPU_BUSY {
-            return step.after <= step.before || allowed.accepts_cpu(host, step.before, step.after);
+            return step.after
+                <= step.before * (1.0 + allowed.accepted_pct(Payer::Host(host)) / 100.0);
         }
         step.after
             <= step.before * (1.0 + allowed.limit_pct(Payer::Host(host), Some(step.before)) / 100.0)

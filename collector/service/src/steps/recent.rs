@@ -132,7 +132,7 @@ fn watched_series(samples: &Samples) -> Vec<MetricSeries> {
     for (key, timings) in samples.streams() {
         series.push(samples.usual_latency(key));
         if timings >= TIMINGS_FOR_P99 {
-            series.push(samples.comparable(key, StreamMetric::LatencyP99));
+            series.push(samples.stream(key, StreamMetric::LatencyP99));
         }
     }
     series

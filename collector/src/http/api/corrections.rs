@@ -50,10 +50,10 @@ async fn merge_host(
     params(("name" = String, Path)),
     responses((status = NO_CONTENT)))]
 async fn delete_host(
-    _: AdminAccess,
+    AdminAccess(actor): AdminAccess,
     app: State,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    corrections::delete(&app.service, &name).await?;
+    corrections::delete(&app.service, &actor, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -119,11 +119,11 @@ async fn host_events(
 /// Its data stays, and it returns to service if it reports again.
 #[utoipa::path(post, path = "/api/v1/hosts/{name}/retire", tag = "hosts", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 async fn retire_host(
-    _: AdminAccess,
+    AdminAccess(actor): AdminAccess,
     app: State,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    fleet::retire(&app.service, &name).await?;
+    fleet::retire(&app.service, &actor, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -106,7 +106,7 @@ async fn silence(app: State, Form { actor, fields, back }: Form) -> Done {
     Ok(back)
 }
 
-async fn retire(app: State, name: Name, Form { back, .. }: Form) -> Done {
-    fleet::retire(&app.service, &name?.0).await?;
+async fn retire(app: State, name: Name, Form { actor, back, .. }: Form) -> Done {
+    fleet::retire(&app.service, &actor, &name?.0).await?;
     Ok(back)
 }

@@ -1,6 +1,6 @@
 //! The gate's answer, check by check.
 
-use patchwatch_analysis::Gate;
+use patchwatch_analysis::{Finding, Gate};
 
 use super::style::Style;
 use crate::render::words;
@@ -10,15 +10,8 @@ pub(crate) fn gate(rollout: Option<&str>, gate: &Gate) -> String {
     Style::Text.list(&format!("{}{rollout}", words::decision(gate.decision)), &lines(gate))
 }
 
-/// Each check, the worst first, and then any reason that no check gives.
+/// Each finding that is worth a line, the worst first.
 pub(super) fn lines(gate: &Gate) -> Vec<String> {
-    let checks = words::worst_checks_first(gate).into_iter();
-    let lines = checks.map(|check| {
-        format!("{} [{}]: {}", check.name, words::decision(check.decision), check.reason)
-    });
-    let others = gate
-        .reasons
-        .iter()
-        .filter(|reason| gate.checks.iter().all(|check| !check.reason.contains(*reason)));
-    lines.chain(others.cloned()).collect()
+    let line = |one: &Finding| format!("{} [{}]: {one}", one.check, words::decision(one.decision));
+    gate.told().map(line).collect()
 }

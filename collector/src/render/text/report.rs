@@ -18,13 +18,12 @@ pub(crate) fn report(
     style: Style,
 ) -> String {
     let mut lists = vec![(rollout.name.clone(), facts(rollout))];
-
     lists.push((format!("gate: {}", words::decision(gate.decision)), super::gate::lines(gate)));
     let list = |(title, lines): (String, Vec<String>)| {
         (!lines.is_empty()).then(|| style.list(&title, &lines))
     };
-    let mut blocks = vec![impacts_table(&rollout.impacts, style)];
-    blocks.extend(lists.drain(..).filter_map(list));
+    let mut blocks = Vec::from_iter(lists.drain(..).filter_map(list));
+    blocks.push(impacts_table(&rollout.impacts, style));
     for why in &rollout.explanations {
         let cohort = words::cohort(&why.cohort);
         blocks.extend(list((format!("why: {cohort}"), why.text.clone())));

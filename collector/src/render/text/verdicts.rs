@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use patchwatch_analysis::{Impact, Part, PartKind, Verdict};
+use patchwatch_analysis::{Decision, Finding, Impact, Part, PartKind, Verdict, Where};
 
 use super::style::Style;
 use crate::render::words;
@@ -49,10 +49,15 @@ fn row(impact: &Impact) -> [String; 6] {
 
 /// The evidence, then the other metrics and workloads that clearly moved.
 fn details(impact: &Impact) -> Vec<String> {
+    let decides = |one: &&Finding| {
+        one.decision != Decision::Pass && one.moved().is_some_and(|moved| moved.slice != Where::All)
+    };
     let mut lines: Vec<_> = impact
-        .ended
-        .clone()
-        .into_iter()
+        .findings
+        .iter()
+        .filter(decides)
+        .map(Finding::sentence)
+        .chain(impact.ended.clone())
         .chain(words::pooled(impact))
         .chain(impact.evidence.clone())
         .collect();

@@ -105,7 +105,7 @@ fn history_alone_gives_the_cost_a_failed_gate_and_one_webhook_and_an_agent_takes
     let impact = collector.get("rollouts/6.1.0-50")["impacts"][0].take();
     assert_eq!((&impact["metric"], &impact["stream"]), (&json!("latency_mean"), &json!(METRIC)));
     assert_near(&impact["change_pct"], 8.0, 0.3);
-    collector.cli(&["gate", "6.1.0-50"]).ends(1, "beyond the allowed cost");
+    collector.cli(&["gate", "6.1.0-50"]).ends(1, "The limit is 5%");
     collector.cli(&["gate", "6.1.0-51"]).ends(0, "pass");
     receiver
         .wait_for("the regression is announced", |message| message.alert["rollout"] == "6.1.0-50");
@@ -149,5 +149,5 @@ fn history_alone_gives_the_cost_a_failed_gate_and_one_webhook_and_an_agent_takes
         database.sql("UPDATE follows SET due = now()");
         collector.get("follows/a")["state"] == "failing"
     });
-    collector.cli(&["gate", "6.1.0-51"]).ends(3, "follow a: cannot reach Prometheus");
+    collector.cli(&["gate", "6.1.0-51"]).ends(3, "follow a has a problem: cannot reach Prometheus");
 }

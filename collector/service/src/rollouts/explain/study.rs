@@ -47,7 +47,6 @@ pub(super) struct Patched<'a> {
     pub(super) is_hurt: bool,
 }
 
-const HOSTS_A_SIDE: usize = 30;
 /// Forecasts and advice need these for each host, whatever the verdict.
 const BY_HOST: [HostMetric; 3] =
     [HostMetric::CpuBusy, HostMetric::CpuHottestCore, HostMetric::DiskLatency];
@@ -58,9 +57,7 @@ const SAME_TIME: TimeDelta = TimeDelta::hours(1);
 impl<'a> Study<'a> {
     pub(super) async fn of(service: &Service, basis: Basis<'a>) -> Result<Self> {
         let store = &service.store;
-        let (impact, sides) =
-            (&basis.impact, [true, false].map(|patched| basis.side(patched).take(HOSTS_A_SIDE)));
-        let chosen: Vec<_> = sides.into_iter().flatten().collect();
+        let (impact, chosen) = (&basis.impact, basis.chosen.clone());
         let changes =
             typical_changes(store, &impact.rollout, impact.instance_type.as_deref()).await?;
         let may_have_moved = has_moved(impact.verdict) || impact.verdict == Verdict::Inconclusive;

@@ -1,7 +1,6 @@
 //! One question about several rollouts, as when a patch has a kernel for each architecture.
 
-use chrono::Utc;
-use patchwatch_analysis::{Check, Decision};
+use patchwatch_analysis::{Check, Decision, Finding};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
@@ -9,7 +8,6 @@ use utoipa::{IntoParams, ToSchema};
 use super::{GateAnswer, GateQuery, PATIENCE, answer};
 use crate::error::require;
 use crate::rollouts::decisions::restore_if_spread;
-use crate::rollouts::exposure::WATCHED_FOR;
 use crate::rollouts::judge::{current, ever_judged, find};
 use crate::rollouts::judgement::Judgement;
 use crate::{Result, Service};
@@ -43,6 +41,8 @@ pub struct CampaignAnswer {
     pub(super) reasons: Vec<String>,
     /// Each check at its worst.
     pub(super) checks: Vec<Check>,
+    /// Those that are about no single rollout.
+    findings: Vec<Finding>,
     /// Worst first.
     pub(super) rollouts: Vec<GateAnswer>,
 }
@@ -68,17 +68,11 @@ pub(super) async fn ask(
     query: &GateQuery,
 ) -> Result<CampaignAnswer> {
     let (service, mut question) = query.begin(service).await?;
-    let (deadline, mut rows) = (Instant::now() + PATIENCE.1, Vec::new());
+    let (deadline, mut rows) = (Instant::now() + PATIENCE, Vec::new());
     for id in named {
         rows.push(find(&service, id).await?);
     }
-    for row in service
-        .store
-        .rollouts_active_since(Utc::now() - WATCHED_FOR)
-        .await?
-        .into_iter()
-        .filter(|_| query.all)
-    {
+    for row in service.store.watched_rollouts().await?.into_iter().filter(|_| query.all) {
         let mut row = ever_judged(&service, row).await?;
         if row.dismissed.is_some() {
             restore_if_spread(&service.store, &current(&service, row.clone()).await?).await?;
@@ -101,7 +95,8 @@ pub(super) async fn ask(
     let Some(worst) = rollouts.first() else {
         return Ok(CampaignAnswer {
             decision: Decision::Unknown,
-            reasons: vec!["no rollout is in progress".into()],
+            reasons: vec![Finding::no_rollout().to_string()],
+            findings: vec![Finding::no_rollout()],
             checks: Vec::new(),
             rollouts,
         });
@@ -113,11 +108,17 @@ pub(super) async fn ask(
             .filter(|one| one.checks[at].decision != Decision::Pass || decision == Decision::Pass);
         let reasons: Vec<_> =
             told.map(|one| format!("{}: {}", one.rollout, one.checks[at].reason)).collect();
-        Check { name: check.name.clone(), decision, reason: reasons.join("; ") }
+        Check { name: check.name.clone(), decision, reason: reasons.join(" ") }
     };
     let checks = worst.checks.iter().enumerate().map(at_worst).collect();
     let reasons = rollouts
         .iter()
         .flat_map(|one| one.reasons.iter().map(|reason| format!("{}: {reason}", one.rollout)));
-    Ok(CampaignAnswer { decision: worst.decision, reasons: reasons.collect(), checks, rollouts })
+    Ok(CampaignAnswer {
+        decision: worst.decision,
+        reasons: reasons.collect(),
+        checks,
+        findings: Vec::new(),
+        rollouts,
+    })
 }

@@ -2,17 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use chrono::Utc;
-use patchwatch_analysis::words::some_of;
-use patchwatch_analysis::{CheckName, Checklist, Decision, label};
-use patchwatch_store::{Labels, RolloutRow, Store};
+use patchwatch_analysis::{CheckName, Decision, Fact, Finding, label};
+use patchwatch_store::{Labels, Store};
 
 use super::question::Question;
 use crate::Result;
 use crate::labels::matches;
 use crate::rollouts::exposure::Exposure;
-use crate::rollouts::exposure::WATCHED_FOR;
-use crate::rollouts::judgement::Judgement;
+use crate::rollouts::judge::Judged;
 
 /// The words by which kernel releases name their architecture.
 const ARCHITECTURES: [&str; 7] =
@@ -20,30 +17,22 @@ const ARCHITECTURES: [&str; 7] =
 
 /// What any of the rollouts that are asked about together has reached counts as tested.
 pub(super) async fn check(
-    list: &mut Checklist,
     store: &Store,
-    (rollout, exposure, judgement): (&RolloutRow, &Exposure, &Judgement),
+    judged: &Judged,
     question: &Question,
-) -> Result<()> {
-    let Question { required, companions, .. } = question;
-    let mut others = BTreeSet::new();
-    for (id, name) in store
-        .rollout_names_active_since(Utc::now() - WATCHED_FOR)
-        .await?
-        .iter()
-        .filter(|(id, _)| *id != rollout.id)
+) -> Result<Vec<Finding>> {
+    let Judged { row, exposure, judgement, .. } = judged;
+    let found = |decision, fact| Finding::new(CheckName::Coverage, decision, fact);
+    let (mut findings, mut others) = (Vec::new(), BTreeSet::new());
+    for (id, name) in
+        store.watched_rollout_names().await?.into_iter().filter(|(id, _)| *id != row.id)
     {
-        if companions.contains(id) {
-            let Some(other) = store.rollout(id).await? else { continue };
+        if question.companions.contains(&id) {
+            let Some(other) = store.rollout(&id).await? else { continue };
             let reached = Exposure::load(store, &other).await?.reached.into_iter();
             others.extend(reached.filter(|(_, reach)| !reach.rolled_back).map(|(host, _)| host));
-        } else if are_siblings(&rollout.name, name) {
-            list.untested(
-                CheckName::Coverage,
-                format!(
-                    "rollout {id} is this patch for another architecture, and was not asked about"
-                ),
-            );
+        } else if are_siblings(&row.name, &name) {
+            findings.push(found(Decision::Pass, Fact::Sibling { rollout: id }));
         }
     }
     let in_service = || exposure.hosts.iter().filter(|host| !host.retired);
@@ -52,48 +41,30 @@ pub(super) async fn check(
         .map(|host| &host.labels);
     // Imported series stand for their cohort.
     let is_imported =
-        |cohort: &&Labels| judgement.patched_hosts.iter().all(|(live, _)| live != *cohort);
+        |cohort: &&Labels| judgement.cohort_progress.iter().all(|(live, _)| live != *cohort);
     let tested: Vec<_> = patched
         .chain(judgement.impacts.iter().map(|impact| &impact.cohort).filter(is_imported))
         .collect();
-    let mut is_whole = true;
-    for selector in
-        required.iter().filter(|selector| !tested.iter().any(|labels| matches(labels, selector)))
-    {
-        let is_known = in_service().any(|host| matches(&host.labels, selector));
-        let remedy = if is_known {
-            "patch one"
-        } else {
-            "no host in service has that label, so check its spelling"
-        };
-        for (name, value) in selector {
-            list.add(
-                CheckName::Coverage,
-                Decision::Unknown,
-                format!("no patched host has the required {name}={value}; {remedy}"),
-            );
+    for selector in &question.required {
+        if !tested.iter().any(|labels| matches(labels, selector)) {
+            let exists = in_service().any(|host| matches(&host.labels, selector));
+            let required =
+                |(label, value)| found(Decision::Unknown, Fact::Required { label, value, exists });
+            findings.extend(selector.clone().into_iter().map(required));
         }
     }
-    for (name, words) in [(label::INSTANCE_TYPE, "instance type"), (label::ROLE, "role")] {
-        let tested: BTreeSet<_> = tested.iter().filter_map(|labels| labels.get(name)).collect();
-        let all: BTreeSet<_> = in_service().filter_map(|host| host.labels.get(name)).collect();
-        let untested: Vec<_> = all.difference(&tested).collect();
-        if !untested.is_empty() {
-            list.untested(
-                CheckName::Coverage,
-                format!("no host is patched yet with the {words} {}", some_of(&untested)),
-            );
-            is_whole = false;
+    for name in [label::INSTANCE_TYPE, label::ROLE] {
+        let tested = BTreeSet::from_iter(tested.iter().filter_map(|labels| labels.get(name)));
+        let all = BTreeSet::from_iter(in_service().filter_map(|host| host.labels.get(name)));
+        let values = Vec::from_iter(all.difference(&tested).map(|value| (*value).clone()));
+        if !values.is_empty() {
+            findings.push(found(Decision::Pass, Fact::Untested { label: name.into(), values }));
         }
     }
-    if is_whole {
-        list.add(
-            CheckName::Coverage,
-            Decision::Pass,
-            "no instance type or role is without a patched host",
-        );
+    if findings.is_empty() {
+        findings.push(found(Decision::Pass, Fact::Fine { patched: 0, controls: 0 }));
     }
-    Ok(())
+    Ok(findings)
 }
 
 fn are_siblings(one: &str, other: &str) -> bool {

@@ -2,18 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::{TimeDelta, Utc};
-use patchwatch_analysis::words::{count, some_of};
-use patchwatch_analysis::{CheckName, Checklist, Decision, Limits};
-use patchwatch_store::{HostRow, RolloutRow, time_of};
+use chrono::Utc;
+use patchwatch_analysis::{CheckName, Decision, Fact, Finding, Labels, label};
+use patchwatch_store::{HostRow, Time};
 
 use crate::fleet::has_stopped;
-use crate::rollouts::cohort_data::MOST_STREAMS;
-use crate::rollouts::exposure::Exposure;
-use crate::rollouts::judgement::Judgement;
-
-/// A host that vanished up to this long before the first one went down may be of the same wave.
-const SAME_WAVE: TimeDelta = TimeDelta::hours(1);
+use crate::rollouts::exposure::SAME_WAVE;
+use crate::rollouts::judge::Judged;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
@@ -22,19 +17,16 @@ enum State {
     JustPatched,
 }
 
-/// Returns the hosts that are silent or no longer timed.
-pub(super) fn check(
-    list: &mut Checklist,
-    exposure: &Exposure,
-    rollout: &RolloutRow,
-    judgement: &Judgement,
-    limits: Limits<'_>,
-) -> Vec<String> {
-    let cohorts = &judgement.coverage;
-    let went_down = cohorts.iter().filter_map(|cohort| cohort.went_down).map(time_of);
-    let (now, began) = (Utc::now(), went_down.fold(rollout.started_at, Ord::min) - SAME_WAVE);
-    let quiet: BTreeSet<_> = cohorts.iter().flat_map(|cohort| &cohort.quiet).collect();
-    let fresh: BTreeSet<_> = cohorts.iter().flat_map(|cohort| &cohort.fresh).collect();
+pub(super) fn check(judged: &Judged) -> Vec<Finding> {
+    let Judged { exposure, judgement, .. } = judged;
+    let found = |decision, fact| Finding::new(CheckName::Hosts, decision, fact);
+    let mut findings = vec![found(Decision::Pass, Fact::Fine { patched: 0, controls: 0 })];
+    if exposure.reached.is_empty() {
+        return findings;
+    }
+    let (now, began) = (Utc::now(), exposure.went_down - SAME_WAVE);
+    let quiet = BTreeSet::from_iter(&judgement.recency.quiet);
+    let fresh = BTreeSet::from_iter(&judgement.recency.fresh);
     let is_patched = |host: &HostRow| exposure.reached.contains_key(&host.id);
     // A host that the patch left unable to boot never reports its new fingerprint, so any host that
     // vanished during the rollout counts, even in a type that the rollout seems not to have reached.
@@ -44,75 +36,55 @@ pub(super) fn check(
         false => fresh.contains(&host.name).then_some(State::JustPatched),
     };
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
-    for host in exposure.hosts.iter().filter(|host| !host.retired && !exposure.reached.is_empty()) {
+    for host in exposure.hosts.iter().filter(|host| !host.retired) {
         kinds.entry(&host.instance_type).or_default().push((host, state(host)));
     }
-    let mut silent = Vec::new();
-    for (kind, hosts) in &kinds {
-        let mut states = BTreeMap::<_, Vec<_>>::new();
-        for (host, state) in hosts.iter().filter_map(|(host, state)| Some((host, (*state)?))) {
-            states.entry(state).or_default().push(&host.name);
-            silent.extend((state != State::JustPatched).then(|| host.name.clone()));
-        }
-        let of = match hosts.iter().any(|(host, _)| is_patched(host)) {
-            true => {
-                hosts.iter().filter(|(host, state)| is_patched(host) || state.is_some()).count()
-            }
-            false => hosts.len(),
-        };
-        let kind = kind.as_ref().map(|kind| format!(" of type {kind}")).unwrap_or_default();
-        let holds = limits.is_too_many(states.values().map(Vec::len).sum(), of);
-        for (state, names) in states {
-            let (what, remedy) = match state {
-                State::Silent => (
-                    format!("or vanished hosts{kind} have gone silent"),
-                    "the patch may have kept them from booting, so bring them back, or retire those that were removed",
-                ),
-                State::Untimed => {
-                    ("hosts no longer time their requests".into(), "check that they still serve")
-                }
-                State::JustPatched => {
-                    ("hosts have too little data since their patch".into(), "wait for more")
-                }
-            };
-            let reason = format!("{} of {of} patched {what} ({})", names.len(), some_of(&names));
-            if holds {
-                list.add(CheckName::Hosts, Decision::Unknown, format!("{reason}; {remedy}"))
-            } else {
-                list.untested(CheckName::Hosts, reason)
-            }
-        }
+    for (kind, hosts) in kinds {
+        let cohort: Labels =
+            kind.iter().map(|kind| (label::INSTANCE_TYPE.into(), kind.clone())).collect();
+        findings.extend(of_one_type(judged, &hosts).into_iter().map(|one| one.in_cohort(&cohort)));
     }
-    if exposure.concerned().any(is_patched) {
-        list.add(
-            CheckName::Hosts,
-            Decision::Pass,
-            format!("at most {}% are silent, untimed or just patched", limits.max_silent_pct),
-        );
-    } else if !exposure.reached.is_empty() {
-        list.add(CheckName::Hosts, Decision::Unknown, "every patched host has been retired");
+    if !exposure.concerned().any(is_patched) {
+        findings.push(found(Decision::Unknown, Fact::AllRetired));
     }
     if !exposure.replaced.is_empty() {
-        list.add(
-            CheckName::Hosts,
-            Decision::Pass,
-            format!("new machines replaced {}", some_of(&exposure.replaced)),
-        );
+        findings.push(found(Decision::Pass, Fact::Replaced).on_hosts(&exposure.replaced));
     }
-    let unread: usize =
-        cohorts.iter().map(|cohort| cohort.patched.saturating_sub(cohort.sampled)).sum();
-    if unread > 0 {
-        list.untested(
-            CheckName::Hosts,
-            format!(
-                "{} outside the sample are watched only for steps, restarts and silence",
-                count(unread, "patched host")
-            ),
-        );
+    findings
+}
+
+fn of_one_type(judged: &Judged, hosts: &[(&HostRow, Option<State>)]) -> Vec<Finding> {
+    let (reached, limits) = (&judged.exposure.reached, judged.allowed.limits());
+    let mut states = BTreeMap::<_, Vec<_>>::new();
+    for (host, state) in hosts.iter().filter_map(|(host, state)| Some((*host, (*state)?))) {
+        states.entry(state).or_default().push(host);
     }
-    if cohorts.iter().any(|cohort| cohort.has_more_streams) {
-        list.untested(CheckName::Latency, format!("streams beyond each host's first {MOST_STREAMS} are watched only for steps and failures"));
-    }
-    silent.sort();
-    silent
+    let mut patched =
+        Vec::from_iter(hosts.iter().filter_map(|(host, _)| Some(reached.get(&host.id)?.first)));
+    patched.sort_unstable();
+    let vanished =
+        hosts.iter().filter(|(host, state)| state.is_some() && !reached.contains_key(&host.id));
+    let of = if patched.is_empty() { hosts.len() } else { patched.len() + vanished.count() };
+
+    // Each loss counts against the hosts that had the patch by then, so that later waves cannot dilute it.
+    let silent = states.get(&State::Silent).into_iter().flatten();
+    let mut losses: Vec<Time> =
+        silent.filter(|host| reached.contains_key(&host.id)).map(|host| host.newest).collect();
+    losses.sort_unstable();
+    let was_too_many = |(lost, time): (usize, &Time)| {
+        limits.is_too_many(lost, patched.partition_point(|patch| *patch <= *time + SAME_WAVE))
+    };
+    let holds = (1..).zip(&losses).any(was_too_many)
+        || limits.is_too_many(states.values().map(Vec::len).sum(), of);
+
+    let decision = if holds { Decision::Unknown } else { Decision::Pass };
+    let finding = |(state, hosts): (State, Vec<&HostRow>)| {
+        let fact = match state {
+            State::Silent => Fact::Silent { of },
+            State::Untimed => Fact::Untimed { of },
+            State::JustPatched => Fact::JustPatched { of },
+        };
+        Finding::new(CheckName::Hosts, decision, fact).on_hosts(hosts.iter().map(|host| &host.name))
+    };
+    states.into_iter().map(finding).collect()
 }

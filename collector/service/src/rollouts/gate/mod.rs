@@ -5,7 +5,6 @@
 mod campaign;
 mod checks;
 mod coverage;
-mod fresh;
 mod hosts;
 mod question;
 mod standing;
@@ -13,28 +12,26 @@ mod standing;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use chrono::Utc;
-use patchwatch_analysis::{Check, Decision, Gate, Limits};
-use patchwatch_store::{RolloutRow, Store};
+use patchwatch_analysis::{Check, Decision, Fact, Finding, Gate, Impact, Limits};
+use patchwatch_store::{Labels, RolloutRow, Store};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
 pub use self::campaign::{CampaignAnswer, CampaignQuery, campaign};
-pub use self::checks::CohortLimit;
-use self::checks::{Decided, decide};
+use self::checks::decide;
 use self::question::Question;
 pub use self::standing::Standing;
 pub(crate) use self::standing::{fresh_standing, standing};
-use super::judge::{find, judged};
-use super::judgement::Judgement;
+use super::judge::{Judged, Terms, find};
 use crate::error::require;
 use crate::policy::check_limit;
-use crate::{Result, Service, labels, patches};
+use crate::{Result, Service, labels, patches, with_deadline};
 
-/// How long a question waits for hosts' changes to be examined, and then for its judgement. Together
-/// they stay well under the minute after which clients give up.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(25));
+/// Past this a judgement's connection is taken for dead, and the next question may try again.
+const LONGEST_JUDGEMENT: Duration = Duration::from_secs(120);
+/// How long a question waits for its judgement: well under the minute after which clients give up.
+const PATIENCE: Duration = Duration::from_secs(25);
 
 #[derive(Serialize, ToSchema)]
 pub struct GateAnswer {
@@ -47,7 +44,17 @@ pub struct GateAnswer {
     /// That of each check that is no pass, worst first, and then what is untested.
     reasons: Vec<String>,
     checks: Vec<Check>,
+    /// The same as data, with those of the checks that simply passed. The worst come first.
+    findings: Vec<Finding>,
     silent_hosts: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct CohortLimit {
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub cohort: Labels,
+    /// What its headline figure may cost, in percent.
+    pub max_change_pct: f64,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -72,16 +79,14 @@ pub struct GateQuery {
 /// No data is never a pass.
 pub async fn gate(service: &Service, id: &str, query: GateQuery) -> Result<GateAnswer> {
     if query.all {
-        let CampaignAnswer { decision, reasons, checks, rollouts } =
+        let CampaignAnswer { decision, reasons, checks, rollouts, .. } =
             campaign::ask(service, &[id.into()], &query).await?;
         let rollout = find(service, id).await?.id;
         let own = rollouts.iter().find(|one| one.rollout == rollout);
         let (max_change_pct, limits) =
             own.map(|own| (own.max_change_pct, own.limits.clone())).unwrap_or_default();
-        let silent_hosts =
-            BTreeSet::from_iter(rollouts.into_iter().flat_map(|one| one.silent_hosts))
-                .into_iter()
-                .collect();
+        let gate = Gate::of(rollouts.into_iter().flat_map(|one| one.findings).collect());
+        let (silent_hosts, findings) = (silent_hosts(&gate), gate.findings);
         return Ok(GateAnswer {
             rollout,
             decision,
@@ -89,18 +94,19 @@ pub async fn gate(service: &Service, id: &str, query: GateQuery) -> Result<GateA
             limits,
             reasons,
             checks,
+            findings,
             silent_hosts,
         });
     }
     let (service, question) = query.begin(service).await?;
     let row = find(&service, id).await?;
-    answer(&service, row, &question, Instant::now() + PATIENCE.1).await
+    answer(&service, row, &question, Instant::now() + PATIENCE).await
 }
 
 impl GateQuery {
     /// Checks the question, and has the changes that hosts reported before it examined.
     async fn begin(&self, service: &Service) -> Result<(Service, Question)> {
-        let (asked_at, usual) = (Some(Utc::now()), Limits::default());
+        let usual = Limits::default();
         self.max_change_pct.iter().try_for_each(|pct| check_limit("max_change_pct", *pct))?;
         let max_silent_pct = self.max_silent_pct.unwrap_or(usual.max_silent_pct);
         require(
@@ -113,80 +119,68 @@ impl GateQuery {
             .map(|pair| labels::parse(std::slice::from_ref(pair)))
             .collect::<Result<Vec<_>>>()?;
         let service = service.for_gates(!self.by.is_empty());
-        let is_examined = examine_all(&service.store).await?;
-        Ok((
-            service,
-            Question {
-                max_change_pct: self.max_change_pct,
-                max_silent_pct,
-                by: self.by.clone(),
-                required,
-                asked_at,
-                is_examined,
-                companions: Vec::new(),
-            },
-        ))
+        let terms = Terms {
+            by: self.by.clone(),
+            max_change_pct: self.max_change_pct,
+            max_silent_pct: Some(max_silent_pct).filter(|pct| *pct != usual.max_silent_pct),
+        };
+        let is_behind = !patches::examine_all(&service.store).await?;
+        Ok((service, Question { terms, required, is_behind, companions: Vec::new() }))
     }
 }
 
-/// Past the `deadline`, the stored judgement answers, and the `freshness` check says what it lacks.
+/// Past the `deadline` the stored judgement answers, and passes nothing.
 async fn answer(
     service: &Service,
     stored: RolloutRow,
     question: &Question,
     deadline: Instant,
 ) -> Result<GateAnswer> {
-    let (row, judgement) = if question.by.is_empty() {
-        let fresh = tokio::time::timeout_at(
-            deadline,
-            fresh::for_question(service, &stored, question.asked_at),
-        )
-        .await;
-        let row = fresh.unwrap_or(Ok(stored))?;
-        let judgement = Judgement::of(&row);
-        (row, judgement)
-    } else {
-        judged(service, &stored.id, question.by.clone()).await?
+    // A task of its own, so that what it has read serves the next question even if this one gives up.
+    let (own, id, terms) = (service.clone(), stored.id.clone(), question.terms.clone());
+    let judging = tokio::spawn(async move {
+        with_deadline(LONGEST_JUDGEMENT, Judged::now(&own, &id, &terms)).await
+    });
+    let judged = match tokio::time::timeout_at(deadline, judging).await {
+        Ok(judged) => judged??,
+        Err(_) => {
+            let outdated = RolloutRow { judged_revision: 0, ..stored };
+            Judged::stored(service, outdated, &question.terms).await?
+        }
     };
-    let Decided { gate: Gate { decision, reasons, checks }, silent_hosts, general_pct, limits } =
-        decide(&service.store, &row, &judgement, question).await?;
+    let gate = decide(&service.store, &judged, question).await?;
+    let limit = |impact: &Impact| CohortLimit {
+        cohort: impact.cohort.clone(),
+        max_change_pct: impact.limit_pct(&impact.headline(), &*judged.allowed),
+    };
     Ok(GateAnswer {
-        rollout: row.id,
-        decision,
-        max_change_pct: general_pct,
-        limits,
-        reasons,
-        checks,
-        silent_hosts,
+        decision: gate.decision,
+        max_change_pct: judged.allowed.general_pct(),
+        limits: judged.judgement.impacts.iter().map(limit).collect(),
+        reasons: gate.reasons(),
+        checks: gate.checks(),
+        silent_hosts: silent_hosts(&gate),
+        findings: gate.findings,
+        rollout: judged.row.id,
     })
 }
 
-/// The answer that the stored judgement gives at the stored policy, for a page.
-pub(crate) async fn stored_gate(store: &Store, rollout: &RolloutRow) -> Result<Gate> {
-    let is_examined = examine_all(store).await?;
-    let question = Question {
-        max_change_pct: None,
-        max_silent_pct: Limits::default().max_silent_pct,
-        by: Vec::new(),
-        required: Vec::new(),
-        asked_at: None,
-        companions: Vec::new(),
-        is_examined,
-    };
-    Ok(decide(store, rollout, &Judgement::of(rollout), &question).await?.gate)
+/// Those that are silent or no longer timed, by name.
+fn silent_hosts(gate: &Gate) -> Vec<String> {
+    let is_silence =
+        |one: &&Finding| matches!(one.fact, Fact::Silent { .. } | Fact::Untimed { .. });
+    let hosts = gate.findings.iter().filter(is_silence).flat_map(|one| one.hosts.clone());
+    BTreeSet::from_iter(hosts).into_iter().collect()
 }
 
-/// Whether every change that hosts have reported became an event in good time.
-async fn examine_all(store: &Store) -> Result<bool> {
-    let all = async {
-        loop {
-            patches::examine(store).await?;
-            if !store.has_unexamined_states().await? {
-                return Ok(true);
-            }
-            // Another collector, or this one's job, may be at it.
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE.0, all).await.unwrap_or(Ok(false))
+/// The answer that a judgement gives to the usual question, for a page.
+pub(crate) async fn gate_of(store: &Store, judged: &Judged) -> Result<Gate> {
+    let is_behind = !patches::examine_all(store).await?;
+    decide(store, judged, &Question { is_behind, ..Question::default() }).await
+}
+
+/// The same for the stored judgement.
+pub(crate) async fn stored_gate(service: &Service, rollout: &RolloutRow) -> Result<Gate> {
+    gate_of(&service.store, &Judged::stored(service, rollout.clone(), &Terms::default()).await?)
+        .await
 }

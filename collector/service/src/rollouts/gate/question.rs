@@ -1,19 +1,16 @@
 //! What the gate is asked.
 
-use patchwatch_store::{Labels, Time};
+use patchwatch_store::Labels;
 
+use crate::rollouts::judge::Terms;
+
+#[derive(Default)]
 pub(super) struct Question {
-    /// Overrides the stored policy.
-    pub(super) max_change_pct: Option<f64>,
-    pub(super) max_silent_pct: f64,
-    /// The labels that form the cohorts, if not the instance type.
-    pub(super) by: Vec<String>,
+    pub(super) terms: Terms,
     /// Each is one label.
     pub(super) required: Vec<Labels>,
-    /// `None` for a page, which says itself how old its verdicts are.
-    pub(super) asked_at: Option<Time>,
-    /// Every change that hosts had reported by then has become an event.
-    pub(super) is_examined: bool,
+    /// Some change that a host had reported by then is not in the judgement.
+    pub(super) is_behind: bool,
     /// The ids of all rollouts that are asked about together, where there are several.
     pub(super) companions: Vec<String>,
 }

@@ -2,14 +2,14 @@
 
 use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::Decision;
-use patchwatch_store::{RolloutRow, Store};
+use patchwatch_store::RolloutRow;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::stored_gate;
-use crate::Result;
 use crate::rollouts::exposure::Progress;
 use crate::rollouts::judgement::Judgement;
+use crate::{Result, Service};
 
 /// Where a rollout stands at the stored policy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -25,22 +25,23 @@ pub struct Standing {
 const GOOD_FOR: TimeDelta = TimeDelta::minutes(1);
 
 /// The stored answer if it is recent, and else a fresh one.
-pub(crate) async fn standing(store: &Store, rollout: &RolloutRow) -> Result<Standing> {
+pub(crate) async fn standing(service: &Service, rollout: &RolloutRow) -> Result<Standing> {
     let stored = rollout.standing.as_ref().and_then(|stored| Standing::deserialize(stored).ok());
     let is_recent = rollout.judged_revision == rollout.revision
         && rollout.standing_at >= rollout.judged_at.max(Some(Utc::now() - GOOD_FOR));
     match stored.filter(|_| is_recent) {
         Some(stored) => Ok(stored),
-        None => fresh_standing(store, rollout).await,
+        None => fresh_standing(service, rollout).await,
     }
 }
 
-pub(crate) async fn fresh_standing(store: &Store, rollout: &RolloutRow) -> Result<Standing> {
-    let gate = stored_gate(store, rollout).await?;
-    let reason = gate.reasons.into_iter().next().unwrap_or_default();
+pub(crate) async fn fresh_standing(service: &Service, rollout: &RolloutRow) -> Result<Standing> {
+    let gate = stored_gate(service, rollout).await?;
+    let reason = gate.reasons().into_iter().next().unwrap_or_default();
     let standing =
         Standing { decision: gate.decision, reason, hosts: Judgement::of(rollout).progress };
-    store
+    service
+        .store
         .save_standing(&rollout.id, rollout.standing_at, &serde_json::to_value(&standing)?)
         .await?;
     Ok(standing)
@@ -48,6 +49,6 @@ pub(crate) async fn fresh_standing(store: &Store, rollout: &RolloutRow) -> Resul
 
 impl Standing {
     pub fn in_words(&self) -> String {
-        format!("{}: {}", self.decision.in_words(), self.reason)
+        format!("{}. {}", self.decision.in_words(), self.reason).trim_end().to_owned()
     }
 }

@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 use crate::error::require;
 use crate::labels::is_simulated;
 use crate::measurements::{Resolution, Samples, Wanted, samples_by_host};
-use crate::rollouts::{Judgement, WATCHED_FOR};
+use crate::rollouts::{WATCHED_FOR, explain};
 use crate::{Error, Result, Service, patches};
 
 /// The context switch canary passes a byte through a pipe, so its time holds two syscalls.
@@ -83,21 +83,20 @@ pub(super) async fn estimate(
         }
     }
     floor.hosts.sort_by(|a, b| b.added_cores.total_cmp(&a.added_cores));
-    let shortfalls = |row: &RolloutRow| {
-        let (explanations, rollout) = (Judgement::of(row).explanations, row.id.clone());
-        explanations.into_iter().filter_map(move |why| {
-            let cost = why.syscall_cost?;
-            let (floor_us, measured_us) =
-                (cost.explained_us.max(0.0), cost.explained_us + cost.unexplained_us);
-            Some(Shortfall {
-                rollout: rollout.clone(),
+    for row in rollouts.iter().rev() {
+        if floor.shortfalls.len() >= MOST_SHORTFALLS {
+            break;
+        }
+        for why in explain::stored(&service.store, &row.id).await?.explanations {
+            floor.shortfalls.extend(why.syscall_cost.map(|cost| Shortfall {
+                rollout: row.id.clone(),
                 cohort: cohort_name(&why.cohort),
-                floor_us,
-                measured_us,
-            })
-        })
-    };
-    floor.shortfalls = rollouts.iter().rev().flat_map(shortfalls).take(MOST_SHORTFALLS).collect();
+                floor_us: cost.explained_us.max(0.0),
+                measured_us: cost.explained_us + cost.unexplained_us,
+            }));
+        }
+    }
+    floor.shortfalls.truncate(MOST_SHORTFALLS);
     Ok(floor)
 }
 

@@ -2,15 +2,16 @@
 
 mod floor;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use chrono::Utc;
 use patchwatch_analysis::words::{count, some_of};
 use patchwatch_analysis::{
-    self as analysis, AllowedCost, CPU_LIMIT_PCT, DailyPeak, Dataset, Decision, Outlook, Payer,
-    PlanHost, USUAL_COST_PCT, Usage, Wave, label,
+    self as analysis, AllowedCost, CPU_BUSY, CPU_LIMIT_PCT, CPU_PER_REQUEST, DailyPeak, Dataset,
+    Decision, LATENCY_MEAN, Measure, Outlook, PatchEvent, Payer, PlanHost, THROUGHPUT,
+    USUAL_COST_PCT, Usage, Wave, label,
 };
-use patchwatch_store::{BusiestHour, HostFilter, HostRow, RolloutRow, Store};
+use patchwatch_store::{BusiestHour, HostFilter, HostRow, RolloutRow, Store, time_of};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -18,15 +19,15 @@ pub use self::floor::{Floor, HostFloor, Shortfall};
 use super::explain::CORE_LIMIT_PCT;
 use super::exposure::{Exposure, LiveCohort};
 use super::judge::{ever_judged, find};
-use super::{Judgement, cohort_data, stored_gate};
+use super::measures::CohortData;
+use super::views::Views;
+use super::{Judgement, explain, stored_gate};
 use crate::error::require;
 use crate::fleet::has_stopped;
 use crate::labels::{self, is_simulated};
 use crate::policy::{Policy, check_limit};
 use crate::{Result, Service, compute, patches};
 
-/// The history of this many hosts of each instance type is read, and canaries are drawn from them.
-const MOST_STUDIED: usize = 48;
 const HOSTS_A_READ: usize = 250;
 const DAYS_READ: u32 = 7;
 const NO_MATCH: &str = "no host has all of those labels; check their spelling";
@@ -74,7 +75,7 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
         "a plan is for a new rollout or a named one; give only one",
     )?;
     let selector = labels::parse(&query.label)?;
-    patches::examine(store).await?;
+    patches::examine_all(store).await?;
     let mut hosts = store.hosts(&HostFilter::default()).await?;
     hosts.retain(|host| !host.retired);
     let (mut hosts, passed_over): (Vec<_>, Vec<_>) =
@@ -118,7 +119,8 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
             hosts.iter().filter(|host| exposure.patched_since(host).is_some()).map(|host| host.id),
         );
         short.extend(
-            Judgement::of(row)
+            explain::stored(store, &row.id)
+                .await?
                 .forecast
                 .hosts
                 .into_iter()
@@ -127,7 +129,7 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
         );
         let reached = count(exposure.progress().patched, "host");
         notes.push(format!("This is the rest of rollout {}, which has reached {reached}. It takes in every other host, whatever kernel that runs.", row.id));
-        if stored_gate(store, row).await?.decision == Decision::Fail {
+        if stored_gate(service, row).await?.decision == Decision::Fail {
             notes.push("Its gate fails, so read its report before you patch more.".into());
         }
     }
@@ -149,8 +151,14 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
         }
         None => None,
     };
-    let (history, seed) = (history(service, hosts, &mut notes).await?, query.seed);
-    let mut plan = compute(move || Plan::new(&planned, &history, limit_pct, seed)).await?;
+    let ((data, events), seed) = (history(service, &hosts).await?, query.seed);
+    let mut plan = compute(move || {
+        let measures = data.measures(|metric| {
+            [LATENCY_MEAN, THROUGHPUT, CPU_PER_REQUEST, CPU_BUSY].contains(&metric)
+        });
+        Plan::new(&planned, (&measures, &events), limit_pct, seed)
+    })
+    .await?;
     plan.notes.splice(0..0, notes);
     Ok(Plan { rollout: rollout.map(|row| row.id), simulated, floor, ..plan })
 }
@@ -162,7 +170,13 @@ pub fn plan_history(history: &Dataset, query: &PlanQuery) -> Result<Plan> {
     require(!hosts.is_empty(), "no series names a host; give the files a column called host")?;
     hosts.retain(|host| labels::matches(&host.labels, &selector));
     require(!hosts.is_empty(), NO_MATCH)?;
-    let mut plan = Plan::new(&hosts, history, query.limit_pct(USUAL_COST_PCT)?, query.seed);
+    let measures = analysis::measures_of(history);
+    let mut plan = Plan::new(
+        &hosts,
+        (&measures, &history.events),
+        query.limit_pct(USUAL_COST_PCT)?,
+        query.seed,
+    );
     plan.notes.push("Files show no host's headroom, so none is held back for it.".into());
     Ok(plan)
 }
@@ -176,7 +190,12 @@ impl PlanQuery {
 }
 
 impl Plan {
-    fn new(hosts: &[PlanHost], history: &Dataset, max_change_pct: f64, seed: u64) -> Self {
+    fn new(
+        hosts: &[PlanHost],
+        history: (&[Measure], &[PatchEvent]),
+        max_change_pct: f64,
+        seed: u64,
+    ) -> Self {
         let (waves, cohorts) = analysis::plan(hosts, history, max_change_pct, seed);
         let named = |is: fn(&PlanHost) -> bool| -> Vec<_> {
             hosts
@@ -261,49 +280,15 @@ async fn short_of_headroom(
     Ok(short)
 }
 
-/// The last week of a sample of each instance type.
-async fn history(
-    service: &Service,
-    hosts: Vec<HostRow>,
-    notes: &mut Vec<String>,
-) -> Result<Dataset> {
-    let planned: BTreeSet<_> = hosts.iter().map(|host| host.id).collect();
+/// The last week of the hosts, and what happened to them in it.
+async fn history(service: &Service, hosts: &[HostRow]) -> Result<(CohortData, Vec<PatchEvent>)> {
     // An application's host may time a database that is in the plan without being in it.
-    let exposure =
-        Exposure::unpatched(&service.store, service.store.hosts(&HostFilter::default()).await?)
-            .await?;
-    let mut types = BTreeMap::<_, Vec<_>>::new();
-    for host in exposure.hosts.iter().filter(|host| planned.contains(&host.id)) {
-        types.entry(&host.instance_type).or_default().push(host);
-    }
-    if types.values().any(|hosts| hosts.len() > MOST_STUDIED) {
-        notes.push(format!(
-            "Canaries are drawn from a fixed sample of {MOST_STUDIED} hosts of each instance type."
-        ));
-    }
-    let mut history = Dataset::default();
-    for (kind, mut hosts) in types {
-        hosts.sort_by_cached_key(|host| {
-            (has_stopped(host, Utc::now()), crate::digest::hash(&host.name))
-        });
-        super::read_plan::roles_in_turn(&mut hosts);
-        hosts.truncate(MOST_STUDIED);
-        let labels =
-            kind.iter().map(|kind| (label::INSTANCE_TYPE.to_owned(), kind.clone())).collect();
-        let (_, read) = cohort_data::read(
-            service,
-            &exposure,
-            &LiveCohort { labels, hosts },
-            &[label::INSTANCE_TYPE.to_owned()],
-        )
-        .await?;
-        history.series.extend(read.judged.series);
-        for event in read.judged.events {
-            // A declared date comes with every instance type.
-            if event.host.is_some() || !history.events.contains(&event) {
-                history.events.push(event);
-            }
-        }
-    }
-    Ok(history)
+    let all = service.store.hosts(&HostFilter::default()).await?;
+    let exposure = Exposure::unpatched(&service.store, all).await?;
+    let cohort = LiveCohort { labels: Default::default(), hosts: hosts.iter().collect() };
+    let view = Views::of(&service.settings.retention, &exposure, &cohort.hosts).long;
+    let events =
+        patches::events_of(&service.store, &cohort.hosts, time_of(view.span().from)).await?;
+    let data = CohortData::read(service, &exposure, (&cohort, &[]), &view).await?;
+    Ok((data, events.into_iter().map(|(event, _)| event).collect()))
 }

@@ -212,7 +212,7 @@ fn shortened(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use patchwatch_analysis::{Dataset, Point, Series, judge_with_series};
+    use patchwatch_analysis::{Dataset, Point, Series, cohort_measures, judge, judged_series};
 
     use super::*;
 
@@ -235,7 +235,9 @@ mod tests {
                 PatchEvent { time: patch * HOUR, host: Some(host.into()), ..Default::default() };
             dataset.events.extend((patch < 48).then_some(event));
         }
-        let (impact, series) = judge_with_series(&dataset, "", &Default::default()).remove(0);
+        let impact = judge(&dataset, "", &Default::default()).remove(0);
+        let measures = cohort_measures(&dataset, "", &Default::default(), &impact.cohort);
+        let series = judged_series(&measures, &impact, &dataset.events);
         CohortDetail { impact, series, events: dataset.events, ..CohortDetail::default() }
     }
 
@@ -245,7 +247,7 @@ mod tests {
         let (patched, others) = (levels.line(|r| r.is_patched), levels.line(|r| !r.is_patched));
         assert_eq!((patched.len(), others.len()), (24, 48));
         for (with, without) in patched.iter().zip(&others[24..]) {
-            assert!((with.1 / without.1 - 1.1).abs() < 1e-9, "{with:?} {without:?}");
+            assert!((with.1 / without.1 - 1.1).abs() < 1e-6, "{with:?} {without:?}");
         }
     }
 

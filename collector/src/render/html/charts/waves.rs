@@ -1,7 +1,7 @@
 //! How far a rollout has come, wave by wave.
 
 use maud::{Markup, html};
-use patchwatch_service::{Span, rollouts, time_of};
+use patchwatch_service::{Span, time_of};
 use patchwatch_summary::MINUTE;
 use serde_json::json;
 
@@ -50,7 +50,7 @@ pub(crate) fn waves(reached: &[(i64, Option<i64>)], total: usize, until: i64) ->
         @if !arrivals.is_empty() {
             table.compact {
                 thead { tr { th { "Wave" } th { "Began" } th.number { "Hosts" } th.number { "So far" } } }
-                @for (at, wave) in rollouts::waves(&arrivals, |time| *time).enumerate() {
+                @for (at, wave) in patchwatch_analysis::waves(&arrivals, |time| *time).enumerate() {
                     @let so_far = arrivals.partition_point(|time| *time <= wave[wave.len() - 1]);
                     tr {
                         td { (at + 1) }

@@ -130,10 +130,11 @@ fn answer(found: &RolloutOverview, view: Option<&View>, impacts: &[&Impact]) -> 
     let (open, passed): (Vec<_>, Vec<_>) = words::worst_checks_first(gate)
         .into_iter()
         .partition(|check| check.decision != Decision::Pass);
+    let deciding = gate.told().find(|one| one.decision != Decision::Pass).map(ToString::to_string);
     html! {
         section.answer.(verdicts::decision(gate.decision).0) {
             div {
-                h2 { (verdicts::badge(gate.decision)) " " (words::summary(impacts)) }
+                h2 { (verdicts::badge(gate.decision)) " " (deciding.unwrap_or_else(|| words::summary(impacts))) }
                 p { (gate.decision.in_words()) "." }
             }
             (widgets::progress(rollout.hosts))
@@ -161,7 +162,7 @@ fn answer(found: &RolloutOverview, view: Option<&View>, impacts: &[&Impact]) -> 
     }
 }
 
-fn checks(some: &[&Check]) -> Markup {
+fn checks(some: &[Check]) -> Markup {
     html! {
         @if !some.is_empty() {
             table.checks { tbody {

@@ -1,0 +1,161 @@
+//! The table of checks: which metrics each one looks at, its limit, and whether it can fail the gate.
+
+use patchwatch_summary::{Metric, Purpose};
+
+use crate::metric::{CPU_BUSY, FAILURE_SHARE, THROUGHPUT};
+use crate::panel::Treatment;
+use crate::stats::{mean, median};
+use crate::{Measure, zeros};
+use patchwatch_findings::{AllowedCost, CPU_LIMIT_PCT, CheckName, Decision, Payer, latency_us};
+
+/// Any stream may fail this percentage of its requests, on top of twice its usual share.
+const NEGLIGIBLE_FAILURES_PCT: f64 = 0.05;
+/// Fewer failures than this can be chance, whatever their share.
+const FEWEST_FAILURES: f64 = 10.0;
+/// A stream that has fallen to this share of its requests has stopped.
+const STOPPED: f64 = 0.02;
+/// CPU may rise by this factor, or by this many points, if that leaves the host its headroom. A host
+/// that has none is not blamed on a patch that adds under half as many points.
+const TOLERABLE_CPU_RISE: (f64, f64) = (1.25, 10.0);
+
+/// One row of the table.
+pub(crate) struct Rule {
+    pub(crate) check: CheckName,
+    covers: fn(&Measure, Standing) -> bool,
+    /// The worst value that is allowed, in the metric's own unit.
+    pub(crate) limit: fn(&Before) -> f64,
+    /// What it decides when a slice is clearly past the limit.
+    pub(crate) worst: Decision,
+    /// It fails nothing that has not outlasted a database's start-up.
+    pub(crate) waits_for_start_up: bool,
+    /// As many hosts may be past the limit as may be silent.
+    pub(crate) tolerates_few: bool,
+}
+
+/// What a measure is to its cohort.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Standing {
+    /// The verdict is reached on it.
+    pub(crate) is_headline: bool,
+    /// Its stream is the busiest.
+    pub(crate) is_main: bool,
+}
+
+/// What some hosts showed without the patch, from which their limit follows.
+pub(crate) struct Before<'b> {
+    pub(crate) measure: &'b Measure<'b>,
+    pub(crate) allowed: &'b dyn AllowedCost,
+    pub(crate) payer: Payer<'b>,
+    pub(crate) value: f64,
+    /// The value at the usual daily peak.
+    pub(crate) peak: &'b dyn Fn() -> f64,
+    /// How many requests were compared.
+    pub(crate) requests: f64,
+}
+
+const RULES: [Rule; 5] = [
+    Rule {
+        check: CheckName::Latency,
+        // A probe's request does no work, so a fixed cost is a far larger share of it than of a real one.
+        covers: |measure, standing| {
+            standing.is_headline || is_latency(&measure.metric) && measure.is_traffic()
+        },
+        limit: allowed_cost,
+        worst: Decision::Fail,
+        waits_for_start_up: false,
+        tolerates_few: false,
+    },
+    Rule {
+        check: CheckName::Failures,
+        covers: |measure, _| measure.metric == FAILURE_SHARE,
+        limit: |before| {
+            let by_chance = before.value + 100.0 * FEWEST_FAILURES / before.requests;
+            by_chance.max(2.0 * before.value + NEGLIGIBLE_FAILURES_PCT)
+        },
+        worst: Decision::Fail,
+        waits_for_start_up: true,
+        tolerates_few: false,
+    },
+    Rule {
+        check: CheckName::Throughput,
+        covers: |measure, standing| measure.metric == THROUGHPUT && standing.is_main,
+        limit: |before| before.value / 2.0,
+        worst: Decision::Unknown,
+        waits_for_start_up: false,
+        tolerates_few: true,
+    },
+    // A stream that stops takes its latency out of sight.
+    Rule {
+        check: CheckName::Latency,
+        covers: |measure, standing| measure.metric == THROUGHPUT && !standing.is_main,
+        limit: |before| STOPPED * before.value,
+        worst: Decision::Unknown,
+        waits_for_start_up: false,
+        tolerates_few: true,
+    },
+    Rule {
+        check: CheckName::Cpu,
+        covers: |measure, _| measure.metric == CPU_BUSY,
+        limit: cpu_with_headroom,
+        worst: Decision::Unknown,
+        waits_for_start_up: false,
+        tolerates_few: false,
+    },
+];
+
+pub(crate) fn rules_for(measure: &Measure, standing: Standing) -> Vec<&'static Rule> {
+    RULES.iter().filter(|rule| (rule.covers)(measure, standing)).collect()
+}
+
+pub(crate) fn is_latency(metric: &str) -> bool {
+    Metric::named(metric).is_some_and(|metric| matches!(metric.purpose, Purpose::Latency(_)))
+}
+
+/// How a measure's values are made into a panel.
+pub(crate) fn treatment(measure: &Measure) -> Treatment {
+    let values = |track: &crate::Track| {
+        Vec::from_iter(
+            track.values.iter().map(|value| f64::from(*value)).filter(|value| !value.is_nan()),
+        )
+    };
+    if measure.metric == FAILURE_SHARE {
+        // An outage adds the same share to every host. With a floor as high as most hosts' usual share,
+        // that is nearly the same factor for all of them too, and the controls cancel it.
+        let mut usual = Vec::from_iter(measure.tracks.iter().filter_map(|track| {
+            median(values(track).into_iter().take(track.values.len().div_ceil(4)))
+        }));
+        usual.sort_by(f64::total_cmp);
+        let floor = usual.get(usual.len() * 3 / 4).copied().unwrap_or(0.0);
+        return Treatment {
+            floor: floor.max(NEGLIGIBLE_FAILURES_PCT),
+            at_equal_load: false,
+            by_requests: true,
+        };
+    }
+    let mut floor = 0.0;
+    if measure.tracks.iter().any(|track| track.values.contains(&0.0)) {
+        let usual = |track| mean(values(track).into_iter().filter(|value| *value > 0.0));
+        floor = zeros::FLOOR * median(measure.tracks.iter().filter_map(usual)).unwrap_or(1.0);
+    }
+    Treatment {
+        floor,
+        at_equal_load: measure.metric != THROUGHPUT,
+        by_requests: !measure.higher_is_better && zeros::is_timing(&measure.metric),
+    }
+}
+
+fn allowed_cost(before: &Before) -> f64 {
+    let Measure { metric, unit, .. } = before.measure;
+    let limit_pct =
+        before.allowed.limit_pct(before.payer, latency_us(metric, unit.as_deref(), before.value));
+    before.value * (1.0 + before.measure.sign() * limit_pct / 100.0).max(0.0)
+}
+
+/// An accepted cost covers CPU too, but no acceptance gives a host more headroom.
+fn cpu_with_headroom(before: &Before) -> f64 {
+    let (factor, points) = TOLERABLE_CPU_RISE;
+    let accepted = 1.0 + before.allowed.accepted_pct(before.payer) / 100.0;
+    let tolerable = (before.value + points).max(before.value * factor.max(accepted));
+    let peak = (before.peak)().max(before.value);
+    tolerable.min(before.value / peak * CPU_LIMIT_PCT.max(peak + points / 2.0))
+}

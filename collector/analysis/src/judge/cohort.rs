@@ -1,0 +1,204 @@
+//! Judges every measure of one cohort, and gathers the lines into its impact.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::evidence::lacks_baseline;
+use super::headline::{self, fallback_rank, stream};
+use super::line::{Line, Question};
+use super::roles::Roles;
+use crate::checks::{Standing, is_latency};
+use crate::comparison::Slice;
+use crate::metric::{FAILURE_SHARE, LATENCY_MEAN};
+use crate::{Impact, Measure, Part, PartKind, label};
+use patchwatch_findings::{CheckName, Decision, Fact, Finding};
+
+/// A stream with no baseline holds the gate if it has this share of the cohort's requests.
+const NOTABLE_SHARE: f64 = 0.1;
+
+/// What is known of one cohort.
+#[derive(Clone, Debug, Default)]
+pub struct Assessment {
+    pub impact: Impact,
+    /// The patched hosts that the headline of their role speaks for.
+    pub judged_hosts: BTreeSet<String>,
+}
+
+impl Assessment {
+    /// Adds what another view of the same cohort found. The verdict stays.
+    pub fn take_in(&mut self, other: Self) {
+        self.judged_hosts.extend(other.judged_hosts);
+        let mut findings = std::mem::take(&mut self.impact.findings);
+        findings.extend(other.impact.findings.into_iter().filter(|one| one.moved().is_some()));
+        self.impact.findings = without_repeats(findings);
+    }
+}
+
+/// One measure of one role.
+struct Entry<'e> {
+    all_roles: &'e Measure<'e>,
+    measure: Measure<'e>,
+    /// Lower for the role that leads.
+    rank: usize,
+    role: Option<String>,
+}
+
+/// `None` if the rollout has reached none of the tracks.
+pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessment> {
+    let (history, traffic) = (question.history, headline::traffic(measures));
+    let roles = Roles::of(measures, history);
+    let mut entries = Vec::new();
+    for all_roles in headline::ranked(measures) {
+        let parts = roles.split(all_roles, history).into_iter();
+        entries.extend(parts.map(|(rank, role, measure)| Entry { all_roles, measure, rank, role }));
+    }
+    let busiest =
+        traffic.iter().filter(|(stream, _)| stream.0.is_some()).max_by(|a, b| a.1.total_cmp(b.1));
+    let all_traffic: f64 =
+        traffic.iter().filter(|(stream, _)| stream.0.is_some()).map(|(_, rate)| rate).sum();
+    let verdicts = entries.iter().filter(|entry| entry.measure.metric != FAILURE_SHARE).count();
+
+    let mut assessment = Assessment::default();
+    let (mut parts, mut findings, mut details) = (Vec::new(), Vec::new(), None);
+    // For each role: the place of its preferred line, and whether a latency only waits for data.
+    let (mut preferred, mut awaited) = (BTreeMap::new(), BTreeSet::new());
+    let mut closed_loops = BTreeSet::new();
+    for (at, Entry { all_roles, measure, rank, role }) in entries.iter().enumerate() {
+        // The first metric of a stream shows whether its clients wait for each reply.
+        let uses_load = !closed_loops.contains(&(rank, stream(measure)));
+        let line = Line::new((measure, all_roles), role.as_deref(), uses_load, question);
+        if line.study.panel.is_closed_loop {
+            closed_loops.extend([(rank, stream(measure)), (rank, (None, None))]);
+        }
+        let comparer = line.study.comparer(false);
+        let whole = comparer.compare(Slice::All);
+
+        let is_fallback = fallback_rank(&measure.metric).is_some();
+        if !is_fallback && !lacks_baseline(&line.study) {
+            awaited.insert(rank);
+        }
+        // While latency is only waiting for data, nothing else may clear the rollout.
+        let may_lead = measure.metric != FAILURE_SHARE && !(is_fallback && awaited.contains(rank));
+        let is_headline = whole.is_some() && may_lead && !preferred.contains_key(rank);
+        // The preferred line is chosen without looking at any result, so it is tested at the full
+        // error rate. The others share one more between them.
+        let part = line
+            .part(whole.as_ref(), if is_headline { roles.current.max(1) } else { verdicts.max(1) });
+        let [judged, without_baseline] = line.hosts();
+        if is_headline {
+            preferred.insert(rank, at);
+            assessment.judged_hosts.extend(judged.into_iter().map(str::to_owned));
+            details.get_or_insert_with(|| (at, line.details(whole.as_ref(), &part)));
+        }
+
+        // Half of the error rate is shared by requests, so that many small streams cannot drown a large one.
+        let share = if all_traffic > 0.0 && measure.stream.is_some() {
+            traffic[&stream(measure)] / all_traffic
+        } else {
+            1.0
+        };
+        let budget =
+            f64::midpoint(share, (traffic.len() as f64).recip()) / roles.current.max(1) as f64;
+        let is_main = busiest.is_none_or(|(busiest, _)| *busiest == stream(measure));
+        let mut found = line.findings(whole.as_ref(), Standing { is_headline, is_main }, budget);
+        if measure.metric == LATENCY_MEAN && measure.is_traffic() && !without_baseline.is_empty() {
+            let decision = if share >= NOTABLE_SHARE { Decision::Unknown } else { Decision::Pass };
+            let fact = Fact::NoBaseline {
+                stream: measure.stream.clone().unwrap_or_else(|| measure.metric.clone()),
+            };
+            found.push(Finding::new(CheckName::Latency, decision, fact).on_hosts(without_baseline));
+        }
+        findings.extend(
+            found
+                .into_iter()
+                .map(|one| Finding { role: role.clone(), ..one.in_cohort(question.cohort) }),
+        );
+        parts.push(part);
+    }
+
+    let tolerance_pct = question.options.tolerance_pct;
+    let lead_of = |wanted: &dyn Fn(usize) -> bool| {
+        let own = Vec::from_iter((0..parts.len()).filter(|at| wanted(entries[*at].rank)));
+        let first = own.iter().position(|at| preferred.values().any(|one| one == at));
+        let lines = Vec::from_iter(own.iter().map(|at| &parts[*at]));
+        own.get(first.map_or(0, |first| headline::worst_rival(&lines, first, tolerance_pct)))
+            .copied()
+    };
+    let lead = lead_of(&|_| true)?;
+    let of_role = |rank: usize| {
+        let part = &parts[lead_of(&|own| own == rank)?];
+        Some(Part { kind: PartKind::Role, name: part.role.clone()?, ..part.clone() })
+    };
+    let by_role = Vec::from_iter((0..roles.current).filter_map(of_role));
+    let details = match details {
+        Some((at, details)) if at == lead => details,
+        _ => {
+            let Entry { all_roles, measure, rank, role } = &entries[lead];
+            let uses_load = !closed_loops.contains(&(rank, stream(measure)));
+            let line = Line::new((measure, all_roles), role.as_deref(), uses_load, question);
+            line.details(line.study.comparer(false).compare(Slice::All).as_ref(), &parts[lead])
+        }
+    };
+    parts[..=lead].rotate_right(1);
+    parts.retain(|part| part.metric != FAILURE_SHARE);
+    assessment.impact = impact_of(measures, question, parts, by_role, details)?;
+    assessment.impact.findings = without_repeats(findings);
+    Some(assessment)
+}
+
+/// `parts` begin with the headline, whose `details` are given.
+fn impact_of(
+    measures: &[Measure],
+    question: Question,
+    mut parts: Vec<Part>,
+    by_role: Vec<Part>,
+    mut details: Impact,
+) -> Option<Impact> {
+    let history = question.history;
+    let mut labels = Vec::from_iter(
+        measures.iter().flat_map(|measure| &measure.tracks).map(|track| track.labels),
+    );
+    labels.sort_by_key(|labels| std::ptr::from_ref(*labels));
+    labels.dedup_by_key(|labels| std::ptr::from_ref(*labels));
+    let types = BTreeSet::from_iter(labels.iter().map(|labels| labels.get(label::INSTANCE_TYPE)));
+    labels.retain(|labels| history.arrival(labels).is_some());
+    let patched = BTreeSet::from_iter(labels.iter().filter_map(|labels| labels.get(label::HOST)));
+    if labels.iter().all(|labels| history.is_rolled_back(labels)) {
+        details.ended = Some("Every patched host was rolled back.".into());
+        details.needs_seconds = None;
+    }
+    let (shape, in_words) = headline::shape(&parts).unzip();
+    let headline = Impact::default().with_headline(parts.first()?);
+    parts.extend(by_role);
+    parts.extend(details.breakdown);
+    Some(Impact {
+        rollout: history.rollout.to_owned(),
+        cohort: question.cohort.clone(),
+        instance_type: types.first().copied().flatten().filter(|_| types.len() == 1).cloned(),
+        patched_hosts: patched.into_iter().cloned().collect(),
+        control_hosts: details.control_hosts,
+        compared_with: details.compared_with,
+        evidence: in_words.into_iter().chain(details.evidence).collect(),
+        ended: details.ended,
+        needs_seconds: details.needs_seconds,
+        shape,
+        breakdown: parts,
+        ..headline
+    })
+}
+
+/// Worst first. The mean and the percentiles of one stream mostly tell one story, so only the first of
+/// them is kept, and only one finding that a check is fine.
+fn without_repeats(mut findings: Vec<Finding>) -> Vec<Finding> {
+    findings.sort_by_key(|finding| finding.decision);
+    let mut seen = BTreeSet::new();
+    findings.retain(|finding| match &finding.fact {
+        Fact::Moved(moved) => {
+            let metric = if is_latency(&moved.metric) { LATENCY_MEAN } else { &moved.metric };
+            seen.insert((metric.to_owned(), finding.role.clone(), moved.stream.clone()))
+        }
+        Fact::Fine { .. } => seen.insert((finding.check.to_string(), None, Some(String::new()))),
+
+        _ => true,
+    });
+    findings
+}

@@ -1,0 +1,92 @@
+//! What an impact means for the gate.
+
+use crate::{Impact, Part, PartKind, Verdict};
+use patchwatch_findings::{
+    AllowedCost, CheckName, Decision, Fact, Finding, Moved, Payer, Where, latency_us,
+};
+
+/// No patch gains more than this. It means that something else is timed now, such as quick errors.
+const LARGEST_GAIN_PCT: f64 = 60.0;
+
+impl Impact {
+    /// What the checks found, and the headline of each role beside its limit, worst first. A role passes
+    /// when the bad end of its interval is under the limit, so no data is never a pass.
+    pub fn gate_findings(&self, allowed: &dyn AllowedCost) -> Vec<Finding> {
+        let mut findings = self.findings.clone();
+        for line in self.leading_lines() {
+            let own = Finding { role: line.role.clone(), ..self.against_limit(&line, allowed) };
+            let is_about_it = |other: &Finding| {
+                let moved = other.moved().filter(|_| other.role == line.role);
+                moved.is_some_and(|moved| {
+                    (&moved.metric, &moved.stream) == (&line.metric, &line.stream)
+                })
+            };
+            // A slice that decides leads, and the headline is not told twice.
+            let is_whole =
+                |other: &Finding| other.moved().is_some_and(|moved| moved.slice == Where::All);
+            findings.retain(|other| {
+                !(is_about_it(other) && is_whole(other) && own.decision <= other.decision)
+            });
+            if !findings.iter().any(|other| is_about_it(other) && other.decision < own.decision) {
+                findings.insert(0, own.in_cohort(&self.cohort));
+            }
+        }
+        findings.sort_by_key(|finding| finding.decision);
+        findings
+    }
+
+    /// The cost that is allowed for one line of the breakdown.
+    pub fn limit_pct(&self, line: &Part, allowed: &dyn AllowedCost) -> f64 {
+        let before_us =
+            line.before.and_then(|before| latency_us(&line.metric, line.unit.as_deref(), before));
+        allowed.limit_pct(Payer::Cohort(&self.cohort, line.role.as_deref()), before_us)
+    }
+
+    /// The headline, and that of each other role.
+    fn leading_lines(&self) -> Vec<Part> {
+        let is_other_role = |part: &&Part| part.kind == PartKind::Role && part.role != self.role;
+        self.breakdown.iter().filter(is_other_role).cloned().chain([self.headline()]).collect()
+    }
+
+    fn against_limit(&self, line: &Part, allowed: &dyn AllowedCost) -> Finding {
+        let found = |decision, fact| Finding::new(CheckName::Latency, decision, fact);
+        let Some((change_pct, [low, high])) = line.change_pct.zip(line.interval_pct) else {
+            return found(Decision::Unknown, Fact::TooLittleData);
+        };
+        let (limit_pct, before) = (self.limit_pct(line, allowed), line.before.unwrap_or(0.0));
+        let (sign, least, most) =
+            if line.higher_is_better { (-1.0, -high, -low) } else { (1.0, low, high) };
+        let (metric, stream) = (line.metric.clone(), line.stream.clone());
+        let plausible_pct =
+            if line.uncontrolled { limit_pct } else { limit_pct.max(LARGEST_GAIN_PCT) };
+        if line.verdict == Verdict::Improvement && change_pct.abs() > plausible_pct {
+            return found(
+                Decision::Unknown,
+                Fact::SuspectGain { metric, stream, gain_pct: change_pct.abs() },
+            );
+        }
+        let decision = if most < limit_pct {
+            Decision::Pass
+        } else if least > limit_pct {
+            Decision::Fail
+        } else {
+            Decision::Unknown
+        };
+        let moved = Moved {
+            metric,
+            stream,
+            unit: line.unit.clone(),
+            higher_is_better: line.higher_is_better,
+            before,
+            after: line.after.unwrap_or(0.0),
+            change_pct,
+            interval_pct: [low, high],
+            limit: before * (1.0 + sign * limit_pct / 100.0),
+            limit_pct,
+            of: self.patched_hosts.len(),
+            uncontrolled: line.uncontrolled,
+            ..Moved::default()
+        };
+        found(decision, Fact::Moved(moved.into()))
+    }
+}

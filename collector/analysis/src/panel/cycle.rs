@@ -1,0 +1,81 @@
+//! The daily cycle of a series, such as that of a host's backup or of its users' time zone.
+
+use super::row::{Cell, middle_and_scatter};
+use crate::Grid;
+use crate::stats::SPIKE_SDS;
+use crate::time::DAY;
+
+/// Each block's time of day, numbered from midnight.
+pub(super) struct Clock {
+    slots: Vec<usize>,
+    slots_a_day: usize,
+    /// Fewer than the slots where only part of each day is measured.
+    blocks_a_day: usize,
+}
+
+/// What a series usually shows at each time of day, beyond its level.
+pub(super) struct Cycle(Vec<f32>);
+
+impl Clock {
+    pub(super) fn of(grid: &Grid) -> Self {
+        let slots_a_day = (DAY / grid.width).clamp(1, grid.starts.len().max(1) as i64);
+        let slot =
+            |start: &i64| ((start + grid.width / 2).rem_euclid(DAY) * slots_a_day / DAY) as usize;
+        let slots = Vec::from_iter(grid.starts.iter().map(slot));
+        let blocks_a_day = std::collections::BTreeSet::from_iter(&slots).len();
+        Self { slots, slots_a_day: slots_a_day as usize, blocks_a_day }
+    }
+
+    /// Learns the cycle from `cells`, and takes it out of them. Each cell is predicted from the other
+    /// days only, or its own noise would vanish too.
+    pub(super) fn take_cycle(&self, cells: &mut [Cell]) -> Option<Cycle> {
+        if self.blocks_a_day < 2 || cells.len() < 2 * self.blocks_a_day {
+            return None;
+        }
+        let swings = self.swings(cells);
+        let mut totals = vec![(0.0, 0.0); self.slots_a_day];
+        for (cell, swing) in cells.iter().zip(&swings) {
+            let (sum, days) = &mut totals[self.slots[cell.column as usize]];
+            *sum += swing;
+            *days += 1.0;
+        }
+        let other_days = Vec::from_iter(cells.iter().zip(&swings).map(|(cell, swing)| {
+            let (sum, days) = totals[self.slots[cell.column as usize]];
+            (sum - swing) / f32::max(days - 1.0, 1.0)
+        }));
+        // The other days hold noise too, so only as much of them is taken as predicts this one.
+        let agreement: f32 = other_days.iter().zip(&swings).map(|(usual, own)| usual * own).sum();
+        let size: f32 = other_days.iter().map(|usual| usual * usual).sum();
+        if agreement <= 0.0 {
+            return None;
+        }
+        let share = (agreement / size).min(1.0);
+        for (cell, usual) in cells.iter_mut().zip(other_days) {
+            cell.value -= share * usual;
+        }
+        Some(Cycle(totals.iter().map(|(sum, days)| share * sum / f32::max(*days, 1.0)).collect()))
+    }
+
+    /// What the cycle adds in one block.
+    pub(super) fn at(&self, cycle: &Cycle, column: u32) -> f32 {
+        cycle.0[self.slots[column as usize]]
+    }
+
+    /// Each cell less the mean of the day around it, with spikes trimmed.
+    fn swings(&self, cells: &[Cell]) -> Vec<f32> {
+        let day = self.blocks_a_day;
+        let mut totals = vec![0.0];
+        for cell in cells {
+            totals.push(totals[totals.len() - 1] + cell.value);
+        }
+        let mut swings = Vec::from_iter(cells.iter().enumerate().map(|(at, cell)| {
+            let from = at.saturating_sub(day / 2).min(cells.len() - day);
+            cell.value - (totals[from + day] - totals[from]) / day as f32
+        }));
+        let reach = SPIKE_SDS * middle_and_scatter(swings.iter().copied()).1;
+        for swing in &mut swings {
+            *swing = swing.clamp(-reach, reach);
+        }
+        swings
+    }
+}

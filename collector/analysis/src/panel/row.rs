@@ -1,0 +1,98 @@
+//! One host's line of a panel.
+
+use crate::Labels;
+use crate::noise::Tests;
+use crate::stats::{MAD_TO_SD, SMALLEST_NOISE};
+
+/// A host needs this many blocks on each side of its patch. Fewer have no majority to outvote a spike.
+pub(crate) const FEWEST_BLOCKS: usize = 3;
+
+/// One host in one block of time.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cell {
+    pub(crate) column: u32,
+    /// The logarithm of the value over what was expected, signed so that higher is worse.
+    pub(crate) value: f32,
+    /// What was trimmed off `value` as a spike of a single workload.
+    pub(crate) trimmed: f32,
+    /// The load, as a multiple of the host's usual one.
+    pub(crate) demand: f32,
+    /// Milliseconds since the host's last patch, reboot or change of role.
+    pub(crate) age: f32,
+}
+
+/// One host in one role and version, between two other rollouts, with its workloads combined.
+#[derive(Clone, Debug)]
+pub(crate) struct Row<'a> {
+    pub(crate) labels: &'a Labels,
+    pub(crate) host: Option<&'a str>,
+    /// When the rollout first reached the host.
+    pub(crate) arrival: Option<i64>,
+    /// Each of these three lists is in time order.
+    pub(crate) unpatched: Vec<Cell>,
+    pub(crate) patched: Vec<Cell>,
+    /// Patched cells in which a change could have another cause: a later rollout has reached the
+    /// host, or the controls have run out.
+    pub(crate) doubtful: Vec<Cell>,
+    /// How many of the unpatched cells come before the arrival.
+    pub(crate) before: usize,
+    /// The signed logarithm of the host's usual value, and its usual load.
+    pub(crate) level: f64,
+    pub(crate) load: Option<f64>,
+    /// Set for a host with no past of its own.
+    pub(crate) loan: Option<Loan<'a>>,
+    /// The standard deviation of one cell, spikes aside.
+    pub(crate) scatter: f32,
+    pub(crate) tests: Tests,
+    /// How much it counts among the controls.
+    pub(crate) weight: f64,
+}
+
+/// A level that was taken from other machines.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Loan<'a> {
+    /// The machine that had the host's place in its cluster. `None` for the mean of its peers.
+    pub(crate) lender: Option<&'a str>,
+    /// How much machines differ, and the degrees of freedom of that.
+    pub(crate) variance: f64,
+    pub(crate) degrees_of_freedom: f64,
+}
+
+impl Row<'_> {
+    pub(crate) fn cells_mut(&mut self) -> impl Iterator<Item = &mut Cell> {
+        self.unpatched.iter_mut().chain(&mut self.patched).chain(&mut self.doubtful)
+    }
+
+    /// The unpatched cells before the host's patch.
+    pub(crate) fn past(&self) -> &[Cell] {
+        &self.unpatched[..self.before]
+    }
+
+    /// Whether its patched cells can be compared with anything.
+    pub(crate) fn has_baseline(&self) -> bool {
+        self.before >= FEWEST_BLOCKS || self.loan.is_some()
+    }
+}
+
+/// The median of some values, and the standard deviation that their distances from it imply.
+pub(crate) fn middle_and_scatter(values: impl Iterator<Item = f32>) -> (f32, f32) {
+    let mut values = Vec::from_iter(values);
+    let middle = middle_of(&mut values);
+    for value in &mut values {
+        *value = (*value - middle).abs();
+    }
+    (middle, (MAD_TO_SD as f32 * middle_of(&mut values)).max(SMALLEST_NOISE as f32))
+}
+
+/// The median, or 0 if there are no values. It reorders them.
+pub(crate) fn middle_of(values: &mut [f32]) -> f32 {
+    let count = values.len();
+    if count == 0 {
+        return 0.0;
+    }
+    let (below, &mut upper, _) = values.select_nth_unstable_by(count / 2, f32::total_cmp);
+    if count % 2 == 1 {
+        return upper;
+    }
+    f32::midpoint(below.iter().copied().fold(f32::MIN, f32::max), upper)
+}

@@ -1,0 +1,61 @@
+//! How noisy a cohort's hosts are, from the A/A tests of the metric that would lead its verdict.
+
+use std::collections::BTreeMap;
+
+use crate::distributions::t_quantile;
+use crate::history::PatchHistory;
+use crate::noise::Terms;
+use crate::panel::{LARGEST_WEIGHT, Panel, Row};
+use crate::study::tail_after;
+use crate::{Measure, PatchEvent, checks};
+
+pub(super) struct Calibration<'a> {
+    pub(super) measure: &'a Measure<'a>,
+    panel: Panel<'a>,
+}
+
+impl<'a> Calibration<'a> {
+    pub(super) fn of(measure: &'a Measure<'a>, events: &'a [PatchEvent]) -> Self {
+        // No real rollout has this name, so every host counts as unpatched.
+        let history = PatchHistory::new(events, "\0");
+        Self { measure, panel: Panel::new(measure, &history, checks::treatment(measure), || 0.0) }
+    }
+
+    /// Where other rollouts cut a host's history, its longest stretch speaks for it.
+    pub(super) fn hosts(&self) -> BTreeMap<&'a str, &Row<'a>> {
+        let mut rows = Vec::from_iter(&self.panel.rows);
+        rows.sort_by_key(|row| row.unpatched.len());
+        rows.into_iter().filter_map(|row| Some((row.host?, row))).collect()
+    }
+
+    /// How many times as noisy as a typical host this one is, over `blocks` blocks.
+    pub(super) fn factor(&self, row: &Row, blocks: usize) -> Option<f64> {
+        row.tests.factor(&self.panel.typical, blocks as f64)
+    }
+
+    /// The least limit, in percent, that a harmless patch on `canaries` would more likely pass than not
+    /// after `blocks` blocks. The other hosts are the controls.
+    pub(super) fn least_limit_pct(&self, canaries: &[&str], blocks: usize) -> Option<f64> {
+        let panel = &self.panel;
+        let terms = Terms::of(blocks as f64, panel.memory as f64, 0.0);
+        // For each side: the sum of the weights, and of their squares times the noise.
+        let mut sides = [(0.0, 0.0); 2];
+        for (host, row) in self.hosts() {
+            let factor = self.factor(row, blocks).unwrap_or(1.0);
+            let (weight, side) = (
+                factor.recip().min(LARGEST_WEIGHT),
+                &mut sides[usize::from(canaries.contains(&host))],
+            );
+            *side = (side.0 + weight, side.1 + weight * weight * factor);
+        }
+        let [controls, patched] =
+            sides.map(|(total, squares)| Some(squares / (total * total)).filter(|_| total > 0.0));
+        let (noise, factor) = match controls {
+            Some(controls) => (panel.noise.as_ref()?, controls + patched?),
+            None => (panel.common_noise.as_ref()?, 1.0),
+        };
+        let (variance, freedom) = noise.as_student(&terms);
+        let sds = t_quantile(tail_after(blocks as u32), freedom);
+        Some(crate::stats::percent(sds * (factor * variance).sqrt() + panel.error))
+    }
+}

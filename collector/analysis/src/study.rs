@@ -1,0 +1,122 @@
+//! A panel made ready for comparing: its warm-up is out, and so is any cost that has ended.
+
+use crate::comparison::{Comparer, Comparison, Slice};
+use crate::distributions::TAIL;
+use crate::panel::{Cell, FEWEST_BLOCKS, Panel};
+use crate::stats::mean;
+use crate::time::DAY;
+use crate::warm_up::{self, WarmUp};
+
+/// A cost has ended when less than this share of it is left, or less than the tolerance.
+const LARGEST_REMAINDER: f64 = 0.25;
+
+pub(crate) struct Study<'a> {
+    pub(crate) panel: Panel<'a>,
+    pub(crate) warm_up: WarmUp,
+    /// A cost that lasted for a while, and when it went away.
+    pub(crate) ended: Option<(f64, i64)>,
+    /// When the controls ran out, if the verdict is still the one that they gave.
+    pub(crate) controls_until: Option<i64>,
+}
+
+impl<'a> Study<'a> {
+    /// A change under `tolerance`, as a logarithm, is no change.
+    pub(crate) fn new(mut panel: Panel<'a>, tolerance: f64) -> Self {
+        let warm_up = warm_up::remove(&mut panel);
+        let mut study = Self { panel, warm_up, ended: None, controls_until: None };
+        if let Some((cost, column)) = study.ended_cost(tolerance) {
+            for row in &mut study.panel.rows {
+                row.patched.retain(|cell| cell.column >= column);
+            }
+            study.ended = Some((cost, study.panel.grid.starts[column as usize]));
+        }
+        study.set_aside_hours_without_controls();
+        study
+    }
+
+    /// Compares the plainly patched cells, or else the `doubtful` ones.
+    pub(crate) fn comparer(&self, doubtful: bool) -> Comparer<'_, 'a> {
+        Comparer::new(&self.panel, doubtful, self.warm_up.height)
+    }
+
+    /// Controls have the last word, even where that is "not yet known". They lose it only by running
+    /// out while the patched hosts' caches could still be cold.
+    fn set_aside_hours_without_controls(&mut self) {
+        let (fewest, panel) = (self.panel.fewest_patched(), &mut self.panel);
+        let columns = || panel.patched_cells().map(|cell| cell.column as usize);
+        let controlled = || columns().filter(|column| panel.masses[*column] > 0.0);
+        let Some((first, last)) = controlled().min().zip(controlled().max()) else { return };
+        let are_there = columns().all(|column| column < last + FEWEST_BLOCKS);
+        let lasted = panel.grid.starts[last] - panel.grid.starts[first];
+        if !are_there && (last + 1 < first + fewest || lasted < panel.slowest_warm_up) {
+            return;
+        }
+        if !are_there {
+            self.controls_until = Some(panel.grid.starts[last] + panel.grid.width);
+        }
+        for row in &mut panel.rows {
+            let is_alone = |cell: &mut Cell| panel.masses[cell.column as usize] == 0.0;
+            row.doubtful.extend(row.patched.extract_if(.., is_alone));
+            row.doubtful.sort_by_key(|cell| cell.column);
+        }
+    }
+
+    /// A clear cost that has clearly fallen to nothing, and the column from which it is gone.
+    fn ended_cost(&self, tolerance: f64) -> Option<(f64, u32)> {
+        let split = likeliest_fall(&self.panel, tolerance)?;
+        let comparer = self.comparer(false);
+        let [earlier, later] = [Slice::Columns(0, split), Slice::Columns(split, u32::MAX)];
+        let (earlier, later) = (comparer.compare(earlier)?, comparer.compare(later)?);
+        let (cost, now) = (earlier.effect().estimate, later.effect().estimate);
+        let [least, _] = cost.interval(look_tail(&earlier));
+        // The fall is a step in the same hosts, so their distant baseline adds nothing to its noise.
+        let is_gone = now.change() < tolerance.max(LARGEST_REMAINDER * cost.change());
+        let fell = now.change() < least && now.interval(TAIL)[1] < cost.change();
+        (least > 0.0 && is_gone && fell).then_some((cost.change(), split))
+    }
+}
+
+/// The probability, on each side, that one look's interval misses. People look again with every new
+/// block, and each look is a chance of a false alarm. Later looks mostly repeat earlier ones, so those
+/// chances add up only to about the logarithm of their number.
+pub(crate) fn look_tail(comparison: &Comparison) -> f64 {
+    tail_after(comparison.columns.1 + 1 - comparison.columns.0)
+}
+
+/// The same after this many blocks.
+pub(crate) fn tail_after(looks: u32) -> f64 {
+    TAIL / f64::from(looks).ln().max(2.0)
+}
+
+/// The column that best splits the patched time into a costly part and then a free one.
+fn likeliest_fall(panel: &Panel, tolerance: f64) -> Option<u32> {
+    let mut sums = vec![(0.0, 0.0); panel.masses.len()];
+    for row in panel.rows.iter().filter(|row| row.has_baseline()) {
+        for cell in &row.patched {
+            let (sum, total) = &mut sums[cell.column as usize];
+            *sum += row.weight * f64::from(cell.value);
+            *total += row.weight;
+        }
+    }
+    let seen = sums.iter().enumerate().filter(|(_, (_, total))| *total > 0.0);
+    let (columns, costs): (Vec<_>, Vec<_>) =
+        seen.map(|(at, (sum, total))| (at, sum / total)).unzip();
+
+    // A cost that comes only by day must not end each night.
+    let history = panel.grid.starts[*columns.first()?] - panel.grid.starts[0];
+    let shortest = (DAY.min(history / 4) / panel.grid.width) as usize;
+    let shortest = shortest.max(panel.fewest_patched()).max(2 * FEWEST_BLOCKS);
+    let sides =
+        |at: usize| mean(costs[..at].iter().copied()).zip(mean(costs[at..].iter().copied()));
+    let strength = |at: &usize| {
+        let (before, after) = sides(*at).unwrap_or_default();
+        (before - after) * ((at * (costs.len() - at)) as f64).sqrt()
+    };
+    let at = (2 * FEWEST_BLOCKS..costs.len()).max_by(|a, b| strength(a).total_cmp(&strength(b)))?;
+    let (before, after) = sides(at)?;
+
+    // A cost that has paused for nearly as long before will be back.
+    let pauses = costs[..at].split(|cost| *cost > before / 2.0).skip(1).map(<[f64]>::len);
+    let has_lasted = costs.len() - at >= shortest.max(2 * pauses.max().unwrap_or(0));
+    (has_lasted && before > tolerance && after < before / 2.0).then(|| columns[at] as u32)
+}

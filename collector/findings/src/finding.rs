@@ -1,0 +1,287 @@
+//! What a check found, as data. `sentences` puts it into words.
+
+use patchwatch_summary::Labels;
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+/// One thing that a check found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = GateFinding))]
+pub struct Finding {
+    pub check: CheckName,
+    pub decision: Decision,
+    /// Null for a finding about the whole rollout.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<BTreeMap<String, String>>))]
+    pub cohort: Option<Labels>,
+    /// Where the cohort has several roles.
+    pub role: Option<String>,
+    /// The hosts that it is about, if those are not all of the cohort's patched hosts.
+    pub hosts: Vec<String>,
+    /// Its `kind`, and the figures of that kind. Later releases may add kinds.
+    #[cfg_attr(feature = "openapi", schema(value_type = Object))]
+    pub fact: Fact,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Fact {
+    /// A metric moved in some slice of the data.
+    Moved(Box<Moved>),
+    /// The check looked at these hosts, and found nothing.
+    Fine {
+        patched: usize,
+        controls: usize,
+    },
+    /// The check had nothing to look at.
+    NotMeasured,
+    /// Nobody ran the check.
+    NotChecked,
+    NoRollout,
+    /// The cohort has no verdict yet.
+    TooLittleData,
+    /// A stream has no unpatched data to be compared with.
+    NoBaseline {
+        stream: String,
+    },
+    /// A gain this large suggests that something else changed too.
+    SuspectGain {
+        metric: String,
+        stream: Option<String>,
+        gain_pct: f64,
+    },
+    /// The hosts have not been through a daily peak. They should have by `until`.
+    BeforePeak {
+        #[serde(with = "crate::time")]
+        until: i64,
+    },
+    /// There is under a day of history.
+    PeakUnknown,
+    /// Rare events came too often. `counts` has one for each host.
+    Events {
+        what: String,
+        counts: Vec<usize>,
+        of: usize,
+    },
+    /// The hosts are silent, or have stopped timing requests, or have too little data since their patch.
+    Silent {
+        of: usize,
+    },
+    Untimed {
+        of: usize,
+    },
+    JustPatched {
+        of: usize,
+    },
+    /// The hosts dropped many of their reports.
+    LostReports {
+        of: usize,
+    },
+    AllRetired,
+    /// New machines took the hosts' places in their clusters.
+    Replaced,
+    /// Someone retired or deleted hosts. Each of `what` is an entry of the timeline.
+    Removed {
+        by: String,
+        what: Vec<String>,
+    },
+    RolledBack {
+        count: usize,
+    },
+    /// The watch for steps has an alert on the hosts.
+    Stepped,
+    Accepted {
+        by: String,
+        cost: String,
+        overridden_pct: Option<f64>,
+    },
+    Dismissed,
+    /// Hosts have changed, or are still being judged, and the verdict does not have that yet.
+    Unexamined,
+    /// Reports of the last `millis` are not in the verdict.
+    Lacking {
+        millis: i64,
+    },
+    Over,
+    JobBehind {
+        job: String,
+        millis: i64,
+    },
+    FollowProblem {
+        follow: String,
+        problem: String,
+    },
+    /// The follow does not read what the check needs.
+    FollowLacks {
+        follow: String,
+        reads_error_labels: bool,
+    },
+    /// No patched host has a label that the question requires.
+    Required {
+        label: String,
+        value: String,
+        exists: bool,
+    },
+    /// No host with these values of a label is patched yet.
+    Untested {
+        label: String,
+        values: Vec<String>,
+    },
+    /// This patch for another architecture was not asked about.
+    Sibling {
+        rollout: String,
+    },
+}
+
+/// How one metric moved in one slice, beside its limit. Changes are in the metric's own direction.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Moved {
+    pub metric: String,
+    pub stream: Option<String>,
+    pub unit: Option<String>,
+    pub higher_is_better: bool,
+    pub slice: Where,
+    pub before: f64,
+    pub after: f64,
+    pub change_pct: f64,
+    pub interval_pct: [f64; 2],
+    /// The worst value that is allowed, and the same as a cost in percent.
+    pub limit: f64,
+    pub limit_pct: f64,
+    /// How many stalls are in the change.
+    pub stalls: usize,
+    /// How many hosts were compared.
+    pub of: usize,
+    pub uncontrolled: bool,
+    /// Other rollouts that reached the hosts since, and may be the cause.
+    pub other_rollouts: Vec<String>,
+}
+
+/// A slice of the data.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Where {
+    /// All hosts, for all the time since their patch.
+    #[default]
+    All,
+    Busiest,
+    Latest {
+        millis: i64,
+    },
+    Wave {
+        #[serde(with = "crate::time")]
+        since: i64,
+    },
+    /// The hosts that share a label.
+    Group {
+        label: String,
+        value: String,
+    },
+    /// The half of the hosts that are noisier, and so weigh less in the verdict.
+    Noisy,
+    /// Single hosts.
+    Hosts,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    VariantArray,
+)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum CheckName {
+    Latency,
+    Failures,
+    Throughput,
+    Cpu,
+    Restarts,
+    Rollbacks,
+    Hosts,
+    Freshness,
+    Coverage,
+}
+
+/// Ordered from worst to best.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Decision {
+    Fail,
+    #[default]
+    Unknown,
+    Pass,
+}
+
+impl CheckName {
+    /// The checks that look at each cohort's measurements, if it has any of their kind.
+    pub const OF_MEASURES: [Self; 4] =
+        [Self::Failures, Self::Throughput, Self::Cpu, Self::Restarts];
+}
+
+impl Finding {
+    /// About the whole rollout, until a cohort or hosts are named.
+    pub fn new(check: CheckName, decision: Decision, fact: Fact) -> Self {
+        Self { check, decision, cohort: None, role: None, hosts: Vec::new(), fact }
+    }
+
+    /// The answer where there is no rollout to ask about.
+    pub fn no_rollout() -> Self {
+        Self::new(CheckName::Coverage, Decision::Unknown, Fact::NoRollout)
+    }
+
+    pub fn in_cohort(self, cohort: &Labels) -> Self {
+        Self { cohort: Some(cohort.clone()), ..self }
+    }
+
+    pub fn on_hosts(self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { hosts: hosts.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    pub fn moved(&self) -> Option<&Moved> {
+        match &self.fact {
+            Fact::Moved(moved) => Some(moved),
+            _ => None,
+        }
+    }
+
+    /// Whether every answer mentions it. A check that simply passed is not worth a line.
+    pub fn is_told(&self) -> bool {
+        self.decision != Decision::Pass || !matches!(self.fact, Fact::Fine { .. } | Fact::Over)
+    }
+}
+
+impl Moved {
+    /// The good end of the cost's interval.
+    pub fn least_cost_pct(&self) -> f64 {
+        if self.higher_is_better { -self.interval_pct[1] } else { self.interval_pct[0] }
+    }
+
+    /// Positive is worse.
+    pub fn cost_pct(&self) -> f64 {
+        if self.higher_is_better { -self.change_pct } else { self.change_pct }
+    }
+}

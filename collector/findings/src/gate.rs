@@ -1,0 +1,103 @@
+//! Whether a rollout may continue: the worst of what a list of checks found.
+
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+use crate::finding::{CheckName, Decision, Fact, Finding};
+
+/// The answer for a whole rollout.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Gate {
+    pub decision: Decision,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+}
+
+/// What one check decided.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Check {
+    /// `latency`, `failures`, `throughput`, `cpu`, `restarts`, `rollbacks`, `hosts`, `freshness` or
+    /// `coverage`. Later releases may add more.
+    pub name: String,
+    pub decision: Decision,
+    pub reason: String,
+}
+
+impl Gate {
+    /// A check that has no finding is unknown, so that no pass can leave one out.
+    pub fn of(mut findings: Vec<Finding>) -> Self {
+        for &check in CheckName::VARIANTS {
+            if findings.iter().all(|finding| finding.check != check) {
+                findings.push(Finding::new(check, Decision::Unknown, Fact::NotChecked));
+            }
+        }
+        // Each cohort says that it knows no peak, and once is enough.
+        if let Some(unknown) = findings.extract_if(.., |one| one.fact == Fact::PeakUnknown).last() {
+            findings.push(Finding { cohort: None, ..unknown });
+        }
+        // Among equals, what was measured says more than what is missing.
+        findings
+            .sort_by_key(|finding| (finding.decision, finding.moved().is_none(), finding.check));
+        Self { decision: findings[0].decision, findings }
+    }
+
+    /// The findings that every answer mentions, worst first.
+    pub fn told(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.is_told())
+    }
+
+    /// A sentence for each of those.
+    pub fn reasons(&self) -> Vec<String> {
+        self.told().map(Finding::to_string).collect()
+    }
+
+    /// Each check at its worst.
+    pub fn checks(&self) -> Vec<Check> {
+        let check = |name: &CheckName| {
+            let own = || self.findings.iter().filter(|finding| finding.check == *name);
+            let decision = own().map(|finding| finding.decision).min().unwrap_or_default();
+            let told =
+                own().filter(|one| one.decision != Decision::Pass || decision == Decision::Pass);
+            let reason = Vec::from_iter(told.map(Finding::to_string)).join(" ");
+            Check { name: name.to_string(), decision, reason }
+        };
+        CheckName::VARIANTS.iter().map(check).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fine(check: &CheckName) -> Finding {
+        Finding::new(*check, Decision::Pass, Fact::Fine { patched: 0, controls: 0 })
+    }
+
+    #[test]
+    fn a_check_that_nobody_ran_is_no_pass() {
+        assert_eq!(
+            Gate::of(CheckName::VARIANTS.iter().map(fine).collect()).decision,
+            Decision::Pass
+        );
+        let gate = Gate::of(CheckName::VARIANTS[1..].iter().map(fine).collect());
+        assert_eq!(
+            (gate.decision, gate.reasons()),
+            (Decision::Unknown, vec!["The latency check did not run.".into()])
+        );
+    }
+
+    #[test]
+    fn the_worst_finding_decides_and_comes_first() {
+        let mut findings = Vec::from_iter(CheckName::VARIANTS.iter().map(fine));
+        findings.push(Finding::new(CheckName::Latency, Decision::Unknown, Fact::TooLittleData));
+        findings.push(Finding::new(CheckName::Hosts, Decision::Fail, Fact::AllRetired));
+        let gate = Gate::of(findings);
+        assert_eq!(gate.decision, Decision::Fail);
+        assert_eq!(
+            gate.reasons(),
+            ["Every patched host has been retired.", "There is too little data to judge."]
+        );
+    }
+}

@@ -1,0 +1,101 @@
+//! Counts, lists and changes as every sentence writes them, stored or rendered.
+
+use patchwatch_summary::{Labels, label, names};
+
+/// How many names a sentence lists.
+const NAMES_SHOWN: usize = 5;
+
+/// "1,200".
+pub fn grouped(number: impl ToString) -> String {
+    let mut text = number.to_string();
+    let (start, mut at) = (usize::from(text.starts_with('-')), text.len());
+    while at > start + 3 {
+        at -= 3;
+        text.insert(at, ',');
+    }
+    text
+}
+
+/// "1 host", "1,200 hosts".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// "and 3 more", if a list of `all` was cut to `shown`.
+pub fn more(all: usize, shown: usize) -> Option<String> {
+    (all > shown).then(|| format!("and {} more", grouped(all - shown)))
+}
+
+/// The first `most` of `names`, which may themselves be only the first of `all`.
+pub fn list(names: &[impl AsRef<str>], most: usize, all: usize) -> String {
+    let shown: Vec<_> = names.iter().take(most).map(AsRef::as_ref).collect();
+    more(all, shown.len()).iter().fold(shown.join(", "), |text, more| text + " " + more)
+}
+
+/// The first few, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    some_among(names, names.len())
+}
+
+/// The same, where `names` may be only the first of `all`.
+pub fn some_among(names: &[impl AsRef<str>], all: usize) -> String {
+    list(names, NAMES_SHOWN, all)
+}
+
+/// A cohort for a person: its labels' values. Whether it is simulated is shown apart.
+pub fn cohort_name(labels: &Labels) -> String {
+    let named = labels.iter().filter(|(name, _)| *name != label::SIMULATED);
+    let values: Vec<_> = named.map(|(_, value)| value.as_str()).collect();
+    if values.is_empty() { "unlabelled hosts".into() } else { values.join(" / ") }
+}
+
+/// "mean latency of redis". A metric of the user's own keeps its name.
+pub fn metric_name(metric: &str, stream: Option<&str>) -> String {
+    let words = match metric {
+        names::LATENCY_MEAN => "mean latency",
+        names::LATENCY_P50 => "median latency",
+        names::LATENCY_P99 => "p99 latency",
+        names::CPU_BUSY => "CPU",
+        names::CPU_PER_REQUEST => "CPU per request",
+        names::FAILURE_SHARE => "the share of errors and timeouts",
+        own => own,
+    };
+    of_stream(words, stream)
+}
+
+/// "0.05%", "310 us": three digits or so, and the unit.
+pub fn amount(value: f64, unit: Option<&str>) -> String {
+    let digits = match value.abs() {
+        10.0.. | 0.0 => 0,
+        1.0.. => 1,
+        _ => 2,
+    };
+    let number = if digits == 0 { grouped(value.round()) } else { format!("{value:.digits$}") };
+    match unit {
+        Some("%") => number + "%",
+        Some(unit) => format!("{number} {unit}"),
+        None => number,
+    }
+}
+
+/// "latency_p50 of redis".
+pub fn of_stream(metric: &str, stream: Option<&str>) -> String {
+    stream.map_or_else(|| metric.to_owned(), |stream| format!("{metric} of {stream}"))
+}
+
+/// "latency_p50 of redis as primary".
+pub fn in_role(what: String, role: Option<&str>) -> String {
+    role.iter().fold(what, |what, role| format!("{what} as {role}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_list_says_how_much_is_missing() {
+        assert_eq!(list(&["a", "b", "c"], 2, 1203), "a, b and 1,201 more");
+        assert_eq!(some_of(&["a", "b"]), "a, b");
+        assert_eq!((grouped(-123_456), count(1, "host")), ("-123,456".into(), "1 host".into()));
+    }
+}

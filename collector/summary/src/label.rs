@@ -1,0 +1,24 @@
+//! Labels that mean something to patchwatch. Any other label only tells series apart.
+
+/// The machine: the unit of evidence, and what a patch event names.
+pub const HOST: &str = "host";
+/// What cohorts are formed by, unless the options say otherwise.
+pub const INSTANCE_TYPE: &str = "instance_type";
+/// A query or test case. A host's workloads are combined by geometric mean.
+pub const WORKLOAD: &str = "workload";
+/// The software under test. Each version is compared only with itself.
+pub const VERSION: &str = "version";
+/// A latency stream. Streams are judged apart and never pooled.
+pub const STREAM: &str = "stream";
+/// Who timed a stream: the text of a [`patchwatch_proto::Source`].
+pub const SOURCE: &str = "source";
+/// A host's job in its cluster, in the user's own words. Each role is compared only with itself.
+pub const ROLE: &str = "role";
+/// Stands for the role of a host that has none, among hosts that do.
+pub const NO_ROLE: &str = "no role";
+/// Hosts that hold the same data. One that takes over a role takes over its baseline.
+pub const CLUSTER: &str = "cluster";
+/// The application's host that recorded a stream about another.
+pub const OBSERVER: &str = "observer";
+/// `true` on whatever the demo made up.
+pub const SIMULATED: &str = "simulated";

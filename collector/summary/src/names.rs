@@ -1,0 +1,15 @@
+//! The names of the metrics that the analysis and the file formats speak of.
+
+use crate::{HostMetric, StreamMetric};
+
+pub const LATENCY_MEAN: &str = StreamMetric::LatencyMean.name();
+pub const LATENCY_P50: &str = StreamMetric::LatencyP50.name();
+pub const LATENCY_P99: &str = StreamMetric::LatencyP99.name();
+pub const CPU_PER_REQUEST: &str = StreamMetric::CpuPerRequest.name();
+pub const THROUGHPUT: &str = StreamMetric::Throughput.name();
+/// Errors and timeouts a second.
+pub const FAILURES: &str = StreamMetric::Failures.name();
+/// What a fleet with no latency stream is judged on.
+pub const CPU_BUSY: &str = HostMetric::CpuBusy.name();
+/// Errors and timeouts as a percentage of requests. It is derived for the gate, and not stored.
+pub const FAILURE_SHARE: &str = "failure_share";
