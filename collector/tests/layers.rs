@@ -92,3 +92,17 @@ fn the_service_knows_no_front_end_and_the_program_no_database() {
     let program = include_str!("../Cargo.toml");
     assert!(["patchwatch-store", "sqlx"].iter().all(|name| !program.contains(name)));
 }
+
+/// PgBouncer shares prepared statements by their text, so one whose columns a migration changes
+/// would fail until PgBouncer reconnects.
+#[test]
+fn every_statement_names_the_columns_that_it_takes_from_a_table() {
+    for file in files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("store/src")) {
+        let text = std::fs::read_to_string(&file).unwrap();
+        let words = Vec::from_iter(text.split_whitespace()).join(" ");
+        let words = words.replace("SELECT * FROM unnest", "");
+        for all_columns in ["SELECT *", "RETURNING *", ".* ", ".*,", "\"TABLE "] {
+            assert!(!words.contains(all_columns), "{} has {all_columns}", file.display());
+        }
+    }
+}

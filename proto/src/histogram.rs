@@ -30,6 +30,21 @@ impl Histogram {
     /// Longer timings (9.8 hours) are counted in the last bucket.
     pub const MAX_NANOS: u64 = (1 << 45) - 1;
 
+    pub const BUCKETS_AN_OCTAVE: usize = 1 << OCTAVE_BITS;
+
+    /// The reverse of [`Self::filled`]. `None` if there is no such bucket.
+    pub fn from_filled(filled: impl Iterator<Item = (usize, u64)>) -> Option<Self> {
+        let mut histogram = Self::default();
+        histogram.counts.reserve((2 * filled.size_hint().0).min(BUCKETS as usize));
+        for (bucket, count) in filled {
+            if bucket >= BUCKETS as usize {
+                return None;
+            }
+            histogram.add(bucket, count);
+        }
+        Some(histogram)
+    }
+
     /// Adds `count` timings of `nanos` each.
     pub fn record(&mut self, nanos: u64, count: u64) {
         self.add(bucket_of(nanos.min(Self::MAX_NANOS)), count);
@@ -114,7 +129,9 @@ impl Histogram {
         self.filled().map(|(bucket, count)| (middle_us(bucket), count))
     }
 
-    fn filled(&self) -> impl Iterator<Item = (usize, u64)> + '_ {
+    /// The number and the count of each bucket that is not empty, in rising order.
+    #[inline]
+    pub fn filled(&self) -> impl Iterator<Item = (usize, u64)> + '_ {
         (self.first..).zip(self.counts.iter().copied()).filter(|&(_, count)| count > 0)
     }
 

@@ -30,6 +30,11 @@ pub fn start(service: &Service) -> Result<JoinSet<()>> {
         let round = measurements::roll(&service.store, Tier::Minutes, async |_| Ok(())).await?;
         Ok(if round.hosts == 0 { Backlog::Empty } else { Backlog::More })
     });
+    jobs.repeat("instance_types", async |service| {
+        let kept_from = service.settings.retention.horizon(Tier::Minutes, Utc::now());
+        let has_more = service.store.merge_instance_types(kept_from).await?;
+        Ok(if has_more { Backlog::More } else { Backlog::Empty })
+    });
     jobs.repeat("verdicts", async |service| rollouts::judge_next(&service).await);
     jobs.repeat("alerts", async |service| alerts::reconcile(&service).await);
     jobs.repeat("lag", async |service| publish_lag(&service).await);

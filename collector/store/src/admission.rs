@@ -61,7 +61,7 @@ impl Store {
         let sender = &new.sender;
         // The commit of the reports that follow makes this one durable.
         let mut transaction =
-            self.begin_with(&format!("{BRIEF}; SET LOCAL synchronous_commit = off")).await?;
+            self.begin_with(&[BRIEF, &["synchronous_commit = off"]].concat()).await?;
         sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended($1, 7741))")
             .bind(&sender.name)
             .execute(&mut *transaction)

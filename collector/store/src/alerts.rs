@@ -42,7 +42,7 @@ impl Store {
     /// `None` while another collector has it.
     pub async fn begin_alerts(&self) -> Result<Option<AlertTransaction>> {
         let mut transaction =
-            self.begin_with("; SET LOCAL idle_in_transaction_session_timeout = '5min'").await?;
+            self.begin_with(&["idle_in_transaction_session_timeout = '5min'"]).await?;
         Ok(try_lock(&mut transaction, Lock::Alerts).await?.then_some(AlertTransaction(transaction)))
     }
 
@@ -54,7 +54,8 @@ impl Store {
         limit: i64,
     ) -> Result<Vec<AlertRow>> {
         let query = sqlx::query_as(
-            "SELECT * FROM alerts
+            "SELECT id, key, finding, started_at, updated_at, silenced_until, resolved_at, resolution
+             FROM alerts
              WHERE ($1::boolean IS NULL OR (resolved_at IS NULL) = $1)
                AND jsonb_build_object('rollout', finding -> 'rollout') || (finding -> 'labels') @> $2
                AND id < coalesce($3, 9223372036854775807)
@@ -83,14 +84,16 @@ impl Store {
 
 impl AlertTransaction {
     pub async fn firing(&mut self) -> Result<Vec<AlertRow>> {
-        let query = sqlx::query_as("SELECT * FROM alerts WHERE resolved_at IS NULL ORDER BY id");
+        let query = sqlx::query_as("SELECT id, key, finding, started_at, updated_at, silenced_until, resolved_at, resolution
+             FROM alerts WHERE resolved_at IS NULL ORDER BY id");
         Ok(query.fetch_all(&mut *self.0).await?)
     }
 
     pub async fn open(&mut self, key: &str, finding: &Value, now: Time) -> Result<AlertRow> {
         let query = sqlx::query_as(
             "INSERT INTO alerts (key, finding, started_at, updated_at)
-             VALUES ($1, $2, $3, $3) RETURNING *",
+             VALUES ($1, $2, $3, $3)
+             RETURNING id, key, finding, started_at, updated_at, silenced_until, resolved_at, resolution",
         );
         Ok(query.bind(key).bind(finding).bind(now).fetch_one(&mut *self.0).await?)
     }
@@ -116,7 +119,8 @@ impl AlertTransaction {
     /// The resolved alerts whose end some enabled webhook has yet to hear.
     pub async fn unclosed(&mut self) -> Result<Vec<AlertRow>> {
         let query = sqlx::query_as(
-            "SELECT * FROM alerts WHERE resolved_at IS NOT NULL AND id IN (
+            "SELECT id, key, finding, started_at, updated_at, silenced_until, resolved_at, resolution
+             FROM alerts WHERE resolved_at IS NOT NULL AND id IN (
                  SELECT alert_id FROM notices JOIN webhooks w ON w.id = webhook_id
                  WHERE NOT closed AND NOT disabled)
              ORDER BY id",
@@ -125,7 +129,10 @@ impl AlertTransaction {
     }
 
     pub async fn open_notices(&mut self) -> Result<Vec<Notice>> {
-        let query = sqlx::query_as("SELECT * FROM notices WHERE NOT closed");
+        let query = sqlx::query_as(
+            "SELECT webhook_id, alert_id, labels, told, told_at, closed
+             FROM notices WHERE NOT closed",
+        );
         Ok(query.fetch_all(&mut *self.0).await?)
     }
 

@@ -37,9 +37,12 @@ const OUTDATE: &str = concat!(
 impl Store {
     /// Oldest first.
     pub async fn allowances(&self) -> Result<Vec<AllowanceRow>> {
-        Ok(sqlx::query_as("SELECT * FROM allowances ORDER BY id")
-            .fetch_all(&self.pool.get())
-            .await?)
+        Ok(sqlx::query_as(
+            "SELECT id, rollout_id, selector, max_change_pct, floor_us, reason, actor, set_at
+             FROM allowances ORDER BY id",
+        )
+        .fetch_all(&self.pool.get())
+        .await?)
     }
 
     /// Replaces any that has the same rollout and labels.
@@ -54,7 +57,7 @@ impl Store {
              VALUES ($1, $2, $3, $4, $5, $6)
              ON CONFLICT (coalesce(rollout_id, ''), md5(selector::text)) DO UPDATE
              SET max_change_pct = $3, floor_us = $4, reason = $5, actor = $6, set_at = now()
-             RETURNING *",
+             RETURNING id, rollout_id, selector, max_change_pct, floor_us, reason, actor, set_at",
         )
         .bind(&new.rollout_id)
         .bind(Json(&new.selector))

@@ -36,6 +36,7 @@ impl Store {
         .fetch_all(&mut *transaction)
         .await?;
 
+        self.await_commits(&mut transaction).await?;
         let (mut earliest, mut reports, mut minutes) = (HashMap::new(), Vec::new(), Vec::new());
         for new in &marks {
             let old = hosts[&new.host_id].filter(|old| old.generation == new.generation);

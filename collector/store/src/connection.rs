@@ -26,25 +26,30 @@ pub(crate) enum Lock {
     Schema = 1,
     Alerts,
     HostHistory,
-    InstanceTypeHours,
+    InstanceTypes,
     Imports,
-    InstanceTypeMinutes,
+    Commits,
 }
 
 const LOCK_SPACE: i32 = 0x7077_0001;
 
 /// Behind a proxy that has stopped forwarding, Postgres would keep a transaction's locks for good.
-const BOUNDED: &str = "; SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL statement_timeout = '10min'";
-
+const BOUNDED: &[&str] =
+    &["idle_in_transaction_session_timeout = '1min'", "statement_timeout = '10min'"];
 /// For the transactions that lock what ingest needs.
-pub(crate) const BRIEF: &str =
-    "; SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL statement_timeout = '15s'";
-
+pub(crate) const BRIEF: &[&str] =
+    &["idle_in_transaction_session_timeout = '10s'", "statement_timeout = '15s'"];
 /// A new partition has no statistics, and the planner would scan it whole for every lookup.
 /// Without bitmap scans, an OR of two indexed columns reads the whole table, so write it as a UNION.
-const INDEXED: &str = "; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
-    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_material = off; \
-    SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0";
+const INDEXED: &[&str] = &[
+    "enable_seqscan = off",
+    "enable_bitmapscan = off",
+    "enable_hashjoin = off",
+    "enable_mergejoin = off",
+    "enable_material = off",
+    "jit = off",
+    "max_parallel_workers_per_gather = 0",
+];
 
 impl Store {
     /// Connects, brings the tables up to date, and distributes them if the database has Citus.
@@ -80,7 +85,10 @@ impl Store {
         let distributed = distribute(&mut setup).await?;
         setup.commit().await?;
         connection.close().await?;
-        Ok(Self { pool: Pool::new(options, connections), partitions: Arc::default(), distributed })
+        let pool = Pool::new(options, connections);
+        let store = Self { pool, partitions: Arc::default(), distributed };
+        store.pack_old_tables().await?;
+        Ok(store)
     }
 
     /// The same database through connections of its own, so that one kind of work cannot starve
@@ -91,29 +99,61 @@ impl Store {
     }
 
     pub(crate) async fn begin(&self) -> Result<Transaction> {
-        self.begin_with("").await
+        self.begin_with(&[]).await
     }
 
-    /// Each of `settings` follows a semicolon.
-    pub(crate) async fn begin_with(&self, settings: &str) -> Result<Transaction> {
-        Ok(self.pool.get().begin_with(AssertSqlSafe(format!("BEGIN{BOUNDED}{settings}"))).await?)
+    /// Each of `settings` is "NAME = VALUE".
+    pub(crate) async fn begin_with(&self, settings: &[&str]) -> Result<Transaction> {
+        let settings = BOUNDED.iter().chain(settings).map(|one| format!("SET LOCAL {one};"));
+        if !self.distributed {
+            let begin = format!("BEGIN; {}", String::from_iter(settings));
+            return Ok(self.pool.get().begin_with(AssertSqlSafe(begin)).await?);
+        }
+        // Citus passes settings on to its workers only on request, and only if each comes alone.
+        let begin = "BEGIN; SET LOCAL citus.propagate_set_commands = 'local'";
+        let mut transaction = self.pool.get().begin_with(begin).await?;
+        for setting in settings {
+            sqlx::raw_sql(AssertSqlSafe(setting)).execute(&mut *transaction).await?;
+        }
+        Ok(transaction)
     }
 
     /// All of its statements see the database as it was at the first.
     pub(crate) async fn begin_snapshot(&self) -> Result<Transaction> {
-        self.begin_with("; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ").await
+        self.begin_with(&["transaction_isolation = 'repeatable read'"]).await
     }
 
     /// A transaction for statements that look rows up by key.
     pub(crate) async fn begin_indexed(&self) -> Result<Transaction> {
-        self.begin_indexed_with("").await
+        self.begin_indexed_with(&[]).await
     }
 
-    pub(crate) async fn begin_indexed_with(&self, settings: &str) -> Result<Transaction> {
+    pub(crate) async fn begin_indexed_with(&self, settings: &[&str]) -> Result<Transaction> {
         // The plans never depend on the values, but Citus needs those to find the shards.
-        let plans =
-            if self.distributed { "" } else { "; SET LOCAL plan_cache_mode = force_generic_plan" };
-        self.begin_with(&format!("{INDEXED}{plans}{settings}")).await
+        let plans: &[_] =
+            if self.distributed { &[] } else { &["plan_cache_mode = force_generic_plan"] };
+        self.begin_with(&[INDEXED, plans, settings].concat()).await
+    }
+
+    /// Commits a transaction that has written to a tier, so that [`Self::await_commits`] can wait for it.
+    pub(crate) async fn commit_rows(&self, mut transaction: Transaction) -> Result<()> {
+        if self.distributed {
+            let query = sqlx::query("SELECT pg_advisory_xact_lock_shared($1, $2)");
+            query.bind(LOCK_SPACE).bind(Lock::Commits as i32).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// Waits until the tiers show every row that the cursors and ledgers read so far speak of.
+    ///
+    /// Citus commits on its coordinator first and on its workers after, and frees locks last of all.
+    pub(crate) async fn await_commits(&self, transaction: &mut Transaction) -> Result<()> {
+        if self.distributed {
+            let mut savepoint = transaction.begin().await?;
+            lock(&mut savepoint, Lock::Commits).await?;
+            savepoint.rollback().await?;
+        }
+        Ok(())
     }
 }
 

@@ -16,7 +16,7 @@ struct Ordinals {
 }
 
 const ROLLUP_COLUMNS: &str =
-    "start, written, millis, streams, host_metrics, stream_metrics, samples, totals";
+    "start, written, millis, streams, host_metrics, stream_metrics, samples, packed";
 
 impl Store {
     /// False if the name is taken. The host's agent may report under either name.
@@ -43,7 +43,7 @@ impl Store {
         // Rows that are rolled up go before the kept host's, and those that wait go after them,
         // as late reports would. They are copied, since Citus cannot move a row to another shard.
         let logs = [
-            ("reports", "start, written, sequence, totals", theirs.reports_rolled, own.stored),
+            ("reports", "start, written, sequence, packed", theirs.reports_rolled, own.stored),
             ("minutes", ROLLUP_COLUMNS, theirs.minutes_rolled, own.minutes_written),
             ("hours", ROLLUP_COLUMNS, theirs.minutes_rolled, 0),
         ];
@@ -64,7 +64,6 @@ impl Store {
             format!(
                 "UPDATE cursors SET reports_rolled = reports_rolled + {reports_rolled},
                      minutes_rolled = minutes_rolled + {minutes_rolled},
-                     minutes_merged = minutes_merged + {minutes_written},
                      minutes_written = minutes_written + {minutes_written}, minutes_due = now(), hours_due = now(),
                         generation = generation + 1
                  WHERE host_id = {to}"
@@ -93,7 +92,7 @@ impl Store {
         }
         rename_in_selectors(&mut transaction, &old.name, &kept.name).await?;
         delete_hosts(&mut transaction, &[from]).await?;
-        Ok(transaction.commit().await?)
+        self.commit_rows(transaction).await
     }
 
     /// Also deletes the rollouts that only this host showed.
@@ -130,8 +129,10 @@ impl Store {
 }
 
 async fn ordinals(connection: &mut PgConnection, host: HostId) -> Result<Ordinals> {
-    let query =
-        sqlx::query_as("SELECT * FROM cursors JOIN ledgers USING (host_id) WHERE host_id = $1");
+    let query = sqlx::query_as(
+        "SELECT reports_rolled, stored, minutes_rolled, minutes_written
+         FROM cursors JOIN ledgers USING (host_id) WHERE host_id = $1",
+    );
     Ok(query.bind(host).fetch_one(connection).await?)
 }
 

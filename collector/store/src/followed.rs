@@ -11,7 +11,8 @@ use sqlx::types::Json;
 
 use crate::admission::is_full;
 use crate::hosts::filter_labels;
-use crate::ingest::{RESUMES_AFTER, column, insert_reports, insert_states};
+use crate::ingest::{RESUMES_AFTER, column, insert_states};
+use crate::reports::{NewReport, insert_reports};
 use crate::{HostId, Result, Span, Store, Tier, Time, time_of};
 
 /// What Prometheus has of one host.
@@ -40,6 +41,7 @@ struct Ledger {
     stored: i64,
     scraped_until: Option<Time>,
     agent_since: Option<Time>,
+    instance_type: Option<String>,
 }
 
 impl Store {
@@ -97,27 +99,28 @@ impl Store {
                     until = end;
                     bytes.extend(stream);
                 }
-                ledger.stored += i64::from(!bytes.is_empty());
-                reports.extend((!bytes.is_empty()).then_some((
-                    ledger.host_id,
-                    ledger.stored,
-                    span.from,
-                    bytes,
-                )));
+                if !bytes.is_empty() {
+                    ledger.stored += 1;
+                    let scraped = own.as_ref().and_then(|(own, _)| own.instance_type.clone());
+                    let kind = scraped.filter(|_| is_open).or(ledger.instance_type.clone());
+                    reports.push((ledger.host_id, ledger.stored, span.from, kind, bytes));
+                }
             }
             moved.push((&*host.target, ledger.host_id, until));
         }
         update_marks(&mut transaction, stream, &ledgers, &moved).await?;
         insert_states(&mut transaction, &states).await?;
-        insert_reports(
-            &mut transaction,
-            &column(&reports, |(host, ordinal, time, bytes)| {
-                (*host, *ordinal, *time, 0, &bytes[..])
-            }),
-            now,
-        )
-        .await?;
-        transaction.commit().await?;
+        let reports = column(&reports, |(host, ordinal, start, kind, bytes)| NewReport {
+            host: *host,
+            ordinal: *ordinal,
+            start: *start,
+            written: now,
+            sequence: 0,
+            instance_type: kind.clone(),
+            measurements: bytes,
+        });
+        insert_reports(&mut transaction, reports).await?;
+        self.commit_rows(transaction).await?;
         Ok(hosts.len() - moved.len())
     }
 }
@@ -165,7 +168,7 @@ async fn create(
 /// In the order in which ingest locks them.
 async fn lock_ledgers(connection: &mut PgConnection, names: &[&str]) -> Result<Vec<Ledger>> {
     let query = sqlx::query_as(
-        "SELECT h.name, host_id, stored, scraped_until,
+        "SELECT h.name, h.instance_type, host_id, stored, scraped_until,
                 CASE WHEN NOT agentless THEN coalesce(agent_since, h.first_seen) END AS agent_since
          FROM hosts h JOIN ledgers l ON l.host_id = h.id WHERE h.name = ANY($1) ORDER BY holder FOR NO KEY UPDATE OF l",
     );

@@ -37,7 +37,8 @@ pub struct FollowedTarget {
 
 impl Store {
     pub async fn follows(&self) -> Result<Vec<FollowRow>> {
-        Ok(sqlx::query_as("SELECT * FROM follows ORDER BY name")
+        Ok(sqlx::query_as("SELECT name, settings, declared, stream, host_label, began, until, caught_up_at, problem, created_at
+             FROM follows ORDER BY name")
             .fetch_all(&self.pool.get())
             .await?)
     }
@@ -61,7 +62,9 @@ impl Store {
     /// By stream, of every follow that there ever was.
     pub async fn followed_meanings(&self) -> Result<BTreeMap<String, String>> {
         Ok(BTreeMap::from_iter(
-            sqlx::query_as("TABLE followed_meanings").fetch_all(&self.pool.get()).await?,
+            sqlx::query_as("SELECT stream, meaning FROM followed_meanings")
+                .fetch_all(&self.pool.get())
+                .await?,
         ))
     }
 
@@ -78,7 +81,7 @@ impl Store {
         let query = sqlx::query_as(
             "UPDATE follows SET due = now() + $1 * interval '1 second' WHERE name =
                  (SELECT name FROM follows WHERE due <= now() ORDER BY due LIMIT 1 FOR UPDATE SKIP LOCKED)
-             RETURNING *",
+             RETURNING name, settings, declared, stream, host_label, began, until, caught_up_at, problem, created_at",
         );
         Ok(query.bind(lease.as_secs_f64()).fetch_optional(&self.pool.get()).await?)
     }
@@ -117,7 +120,7 @@ impl Store {
             "WITH own AS (SELECT host_id FROM followed_streams WHERE stream = $1),
                   judged AS (UPDATE rollouts SET judge_due = now() WHERE $2 AND judge_due > now())
              UPDATE cursors SET minutes_due = least(minutes_due, now()), hours_due = least(hours_due, now())
-             WHERE host_id IN (SELECT host_id FROM cursors WHERE host_id IN (SELECT * FROM own) FOR NO KEY UPDATE SKIP LOCKED)",
+             WHERE host_id IN (SELECT host_id FROM cursors WHERE host_id IN (TABLE own) FOR NO KEY UPDATE SKIP LOCKED)",
         );
         query.bind(stream).bind(verdicts).execute(&self.pool.get()).await?;
         Ok(())

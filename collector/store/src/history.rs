@@ -124,7 +124,7 @@ impl Store {
                  SELECT host_id, time FROM host_states WHERE NOT examined AND host_id = ANY(ARRAY(
                      SELECT DISTINCT host_id FROM host_states WHERE NOT examined ORDER BY 1 LIMIT $1))
              ), touched AS (
-                 SELECT * FROM new UNION
+                 TABLE new UNION
                  SELECT host_id, (SELECT min(time) FROM host_states
                                   WHERE host_id = new.host_id AND time > new.time) FROM new
              ), settled AS (

@@ -58,9 +58,9 @@ impl Store {
                                  'UTF8')), $1, $2, $3, $4)
                      ON CONFLICT (identity) DO UPDATE SET higher_is_better = $4 RETURNING id
                  )
-                 INSERT INTO imported_points AS old (series_id, time, value, run, load, patch)
-                 SELECT * FROM series,
-                      unnest($5::timestamptz[], $6::float8[], $7::integer[], $8::float8[], $9::text[])
+                 INSERT INTO imported_points AS old (time, value, run, load, patch, series_id)
+                 SELECT * FROM unnest($5::timestamptz[], $6::float8[], $7::integer[], $8::float8[], $9::text[]),
+                               series
                  ON CONFLICT (series_id, time, value, run) DO UPDATE
                  SET load = coalesce(old.load, excluded.load), patch = coalesce(old.patch, excluded.patch)
                  WHERE old.load IS NULL AND excluded.load IS NOT NULL
@@ -129,7 +129,10 @@ impl Store {
     /// Everything imported, each series in time order.
     pub async fn imported(&self) -> Result<Vec<ImportedSeries>> {
         let mut snapshot = self.begin_snapshot().await?;
-        let series = sqlx::query_as("SELECT * FROM imported_series ORDER BY id");
+        let series = sqlx::query_as(
+            "SELECT id, labels, metric, unit, higher_is_better, imported_at
+             FROM imported_series ORDER BY id",
+        );
         let mut series: Vec<Keyed<ImportedSeries>> = series.fetch_all(&mut *snapshot).await?;
         let mut points = sqlx::query_as::<_, Keyed<ImportedPoint>>(
             "SELECT series_id AS id, time, value, load, patch FROM imported_points

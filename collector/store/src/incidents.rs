@@ -28,8 +28,10 @@ impl Store {
     /// In time order.
     pub async fn incidents(&self, hosts: &[HostId], from: Time) -> Result<Vec<IncidentRow>> {
         let query = sqlx::query_as(
-            "SELECT i.* FROM unnest($1::bigint[]) h (id),
-             LATERAL (SELECT * FROM incidents WHERE host_id = h.id AND time >= $2
+            "SELECT host_id, time, database_restarts, oom_kills, lost_reports
+             FROM unnest($1::bigint[]) h (id),
+             LATERAL (SELECT host_id, time, database_restarts, oom_kills, lost_reports
+             FROM incidents WHERE host_id = h.id AND time >= $2
                       ORDER BY time DESC LIMIT $3) i
              ORDER BY time",
         );
@@ -45,8 +47,8 @@ pub(crate) async fn insert_incidents(
         return Ok(());
     }
     sqlx::query(
-        "INSERT INTO incidents SELECT * FROM
-         unnest($1::bigint[], $2::timestamptz[], $3::integer[], $4::integer[], $5::integer[])",
+        "INSERT INTO incidents SELECT *
+         FROM         unnest($1::bigint[], $2::timestamptz[], $3::integer[], $4::integer[], $5::integer[])",
     )
     .bind(column(rows, |row| row.host_id))
     .bind(column(rows, |row| row.time))

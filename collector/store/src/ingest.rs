@@ -13,6 +13,7 @@ use crate::admission::admit_plain_cases;
 use crate::connection::BRIEF;
 use crate::incidents::{IncidentRow, Incidents, insert_incidents};
 use crate::profiles::{ProfileRow, insert_profiles};
+use crate::reports::{NewReport, insert_reports};
 use crate::sequences::Sequences;
 use crate::{HostId, Result, Span, Store, Tier, Time, time_of};
 
@@ -51,6 +52,7 @@ pub struct ValidReport {
 /// A valid host description, left encoded since it has seldom changed.
 pub struct Description {
     pub name: String,
+    pub instance_type: Option<String>,
     pub interval_ms: u32,
     pub digest: u128,
     /// A protobuf `Host`.
@@ -95,6 +97,7 @@ struct Ledger {
     newest: Option<Time>,
     interval_ms: i32,
     clock_skew_ms: Option<i64>,
+    instance_type: Option<String>,
 }
 
 /// A host that reports after a silence of this length has resumed.
@@ -135,10 +138,22 @@ impl Store {
         let states =
             column(&states, |(host, _, report)| (*host, report.time, report.description.host()));
         insert_states(&mut transaction, &states).await?;
-        let rows = column(&reports, |(host, ordinal, report)| {
-            (*host, *ordinal, report.time, report.sequence as i64, &*report.measurements)
+        let kinds =
+            HashMap::<_, _>::from_iter(ledgers.iter().map(|one| (one.host_id, &one.instance_type)));
+        let rows = column(&reports, |&(host, ordinal, report)| NewReport {
+            host,
+            ordinal,
+            start: report.time,
+            written: now,
+            sequence: report.sequence as i64,
+            instance_type: report
+                .description
+                .instance_type
+                .clone()
+                .or_else(|| kinds[&host].clone()),
+            measurements: &report.measurements,
         });
-        insert_reports(&mut transaction, &rows, now).await?;
+        insert_reports(&mut transaction, rows).await?;
         note_subjects(&mut transaction, &reports).await?;
         note_folded(&mut transaction, &reports).await?;
         let profiles = reports.iter().filter_map(|&(host_id, _, report)| {
@@ -154,7 +169,7 @@ impl Store {
             incidents: report.incidents,
         });
         insert_incidents(&mut transaction, &incidents).await?;
-        transaction.commit().await?;
+        self.commit_rows(transaction).await?;
         Ok(receipts)
     }
 }
@@ -216,7 +231,7 @@ async fn lock_ledgers(
 ) -> Result<Vec<Ledger>> {
     let query = sqlx::query_as(
         "SELECT host_id, holder, sequences, stored, digest, digest_since, newest, interval_ms,
-                clock_skew_ms
+                clock_skew_ms, (SELECT instance_type FROM hosts WHERE id = host_id)
          FROM ledgers WHERE holder = ANY($1) ORDER BY holder FOR NO KEY UPDATE",
     );
     Ok(query.bind(column(submissions, |one| &*one.sender.key)).fetch_all(connection).await?)
@@ -300,28 +315,6 @@ pub(crate) async fn insert_states(
     .bind(column(rows, |(host, ..)| *host))
     .bind(column(rows, |(_, time, _)| time_of(*time)))
     .bind(column(rows, |(.., description)| Json(description)))
-    .execute(connection)
-    .await?;
-    Ok(())
-}
-
-/// Each row is a host, an ordinal, a time, a sequence number and the measurements.
-pub(crate) async fn insert_reports(
-    connection: &mut PgConnection,
-    rows: &[(HostId, i64, i64, i64, &[u8])],
-    now: Time,
-) -> Result<()> {
-    sqlx::query(
-        "INSERT INTO reports (host_id, ordinal, start, sequence, totals, written)
-         SELECT *, $6::timestamptz
-         FROM unnest($1::bigint[], $2::bigint[], $3::timestamptz[], $4::bigint[], $5::bytea[])",
-    )
-    .bind(column(rows, |(host, ..)| *host))
-    .bind(column(rows, |(_, ordinal, ..)| *ordinal))
-    .bind(column(rows, |(_, _, time, ..)| time_of(*time)))
-    .bind(column(rows, |(.., sequence, _)| *sequence))
-    .bind(column(rows, |(.., measurements)| *measurements))
-    .bind(now)
     .execute(connection)
     .await?;
     Ok(())

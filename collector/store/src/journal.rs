@@ -29,8 +29,10 @@ impl Store {
     /// Oldest first: all that people did, and the latest `most` of the collector's own entries.
     pub async fn journal(&self, rollout: &str, most: i64) -> Result<Vec<EntryRow>> {
         let query = sqlx::query_as(
-            "SELECT * FROM journal WHERE rollout_id = $1 AND actor IS NOT NULL
-             UNION ALL (SELECT * FROM journal WHERE rollout_id = $1 AND actor IS NULL ORDER BY id DESC LIMIT $2)
+            "SELECT id, time, kind, actor, text
+             FROM journal WHERE rollout_id = $1 AND actor IS NOT NULL
+             UNION ALL (SELECT id, time, kind, actor, text
+             FROM journal WHERE rollout_id = $1 AND actor IS NULL ORDER BY id DESC LIMIT $2)
              ORDER BY id",
         );
         Ok(query.bind(rollout).bind(most).fetch_all(&self.pool.get()).await?)
@@ -39,7 +41,8 @@ impl Store {
     /// Newest first.
     pub async fn alerts_of(&self, rollout: &str, most: i64) -> Result<Vec<AlertRow>> {
         let query =
-            "SELECT * FROM alerts WHERE finding ->> 'rollout' = $1 ORDER BY id DESC LIMIT $2";
+            "SELECT id, key, finding, started_at, updated_at, silenced_until, resolved_at, resolution
+             FROM alerts WHERE finding ->> 'rollout' = $1 ORDER BY id DESC LIMIT $2";
         Ok(sqlx::query_as(query).bind(rollout).bind(most).fetch_all(&self.pool.get()).await?)
     }
 

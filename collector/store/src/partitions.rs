@@ -6,7 +6,6 @@ use patchwatch_summary::{DAY, HOUR, floor};
 use sqlx::AssertSqlSafe;
 
 use crate::connection::{Lock, lock};
-use crate::instance_types::MERGED_MINUTES_KEPT;
 use crate::{Result, Store, Time, time_of};
 
 /// A table of measurements.
@@ -38,8 +37,8 @@ impl Tier {
 
     fn partition_width(self) -> i64 {
         match self {
-            Self::Reports => HOUR,
-            Self::Minutes => 3 * HOUR,
+            Self::Reports => HOUR / 2,
+            Self::Minutes => HOUR,
             Self::Hours => 7 * DAY,
         }
     }
@@ -84,14 +83,14 @@ impl Store {
         let mut dropped = Vec::new();
         for tier in Tier::ALL {
             // Made ahead of need, so that ingest never waits for one.
-            self.ensure_partition(tier, now.timestamp_millis() + HOUR / 4).await?;
+            self.ensure_partition(tier, now.timestamp_millis() + HOUR / 6).await?;
             for start in self.partition_starts(tier).await? {
                 let end = start + tier.partition_width();
                 if end <= retention.horizon(tier, now) && !self.awaits_rollup(tier, end).await? {
                     let name = tier.partition_name(start);
                     // Dropping locks the whole tier. If it is busy, the next round tries again.
                     let drop = format!("DROP TABLE IF EXISTS {name}");
-                    let mut transaction = self.begin_with("; SET LOCAL lock_timeout = 300").await?;
+                    let mut transaction = self.begin_with(&["lock_timeout = 300"]).await?;
                     sqlx::raw_sql(AssertSqlSafe(drop)).execute(&mut *transaction).await?;
                     transaction.commit().await?;
                     dropped.push(name);
@@ -106,11 +105,8 @@ impl Store {
         ] {
             sqlx::query(statement).bind(oldest).execute(&self.pool.get()).await?;
         }
-        let merged =
-            retention.horizon(Tier::Minutes, now).min(now.timestamp_millis() - MERGED_MINUTES_KEPT)
-                - HOUR;
         sqlx::query("DELETE FROM instance_type_minutes WHERE start < $1")
-            .bind(time_of(merged))
+            .bind(time_of(retention.horizon(Tier::Minutes, now) - HOUR))
             .execute(&self.pool.get())
             .await?;
         // No verdict reads this far back, and no spool holds a late report that old.

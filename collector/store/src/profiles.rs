@@ -22,8 +22,10 @@ impl Store {
         most: i64,
     ) -> Result<Vec<ProfileRow>> {
         let query = sqlx::query_as(
-            "SELECT p.* FROM unnest($1::bigint[], $2::timestamptz[], $3::timestamptz[]) s (id, a, b),
-             LATERAL (SELECT * FROM profiles WHERE host_id = s.id AND start >= a AND finish <= b
+            "SELECT host_id, start, finish, profile
+             FROM unnest($1::bigint[], $2::timestamptz[], $3::timestamptz[]) s (id, a, b),
+             LATERAL (SELECT host_id, start, finish, profile
+             FROM profiles WHERE host_id = s.id AND start >= a AND finish <= b
                       ORDER BY level DESC, start DESC LIMIT $4) p",
         );
         let query = query
@@ -41,7 +43,8 @@ impl Store {
         most: i64,
     ) -> Result<Vec<ProfileRow>> {
         let query = sqlx::query_as(
-            "SELECT * FROM profiles WHERE host_id = $1 AND finish > $2 AND start < $3
+            "SELECT host_id, start, finish, profile
+             FROM profiles WHERE host_id = $1 AND finish > $2 AND start < $3
              ORDER BY start DESC LIMIT $4",
         );
         let query = query.bind(host).bind(time_of(span.from)).bind(time_of(span.to)).bind(most);
@@ -64,7 +67,7 @@ impl Store {
                  SELECT ctid FROM profiles WHERE level = $1 AND start < $2 AND host_id IN
                      (SELECT host_id FROM profiles WHERE level = $1 AND start < $2 ORDER BY start LIMIT 32)
                  ORDER BY host_id, start LIMIT $3 FOR UPDATE SKIP LOCKED))
-             RETURNING *",
+             RETURNING host_id, start, finish, profile",
         );
         let rows: Vec<_> =
             query.bind(level).bind(before).bind(most).fetch_all(&mut *transaction).await?;

@@ -7,11 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use patchwatch_proto::Measurements;
 use patchwatch_summary::{
-    FIVE_MINUTES, HOUR, Kept, MINUTE, Sample, StreamKey, Total, decode_samples, floor,
+    FIVE_MINUTES, HOUR, Kept, MINUTE, Sample, StreamKey, Total, floor, unpack_samples,
 };
-use prost::Message;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Row};
 
@@ -68,13 +66,11 @@ impl Span {
 }
 
 #[derive(sqlx::FromRow, Clone, Copy)]
-pub(crate) struct RollupCursor {
-    pub(crate) host_id: HostId,
-    pub(crate) reports_rolled: i64,
-    pub(crate) minutes_written: i64,
-    pub(crate) minutes_rolled: i64,
-    pub(crate) minutes_merged: i64,
-    pub(crate) hours_due: Time,
+struct RollupCursor {
+    host_id: HostId,
+    reports_rolled: i64,
+    minutes_written: i64,
+    minutes_rolled: i64,
 }
 
 impl RollupCursor {
@@ -96,10 +92,10 @@ impl Store {
         hosts: &[HostId],
         tier: Tier,
         span: Span,
-        mut visit: impl FnMut(i64, &Measurements),
+        mut visit: impl FnMut(i64, Total),
     ) -> Result<()> {
         let mut transaction = self.begin_indexed().await?;
-        let cursors = cursors(&mut transaction, hosts).await?;
+        let cursors = self.cursors(&mut transaction, hosts).await?;
         for part in Tier::ALL.into_iter().filter(|&part| part <= tier) {
             read_tier(
                 &mut transaction,
@@ -141,7 +137,7 @@ impl Store {
         mut visit: impl FnMut(HostId, Sample),
     ) -> Result<()> {
         let mut transaction = self.begin_indexed().await?;
-        let cursors = cursors(&mut transaction, hosts).await?;
+        let cursors = self.cursors(&mut transaction, hosts).await?;
         let reads = column(&cursors, |cursor| (cursor, span));
         read_rolled_samples(&mut transaction, &reads, Grain::Minute, &mut visit).await?;
         Ok(transaction.commit().await?)
@@ -159,7 +155,7 @@ impl Store {
             return Ok(());
         }
         let mut transaction = self.begin_indexed().await?;
-        let cursors = cursors(&mut transaction, &column(hosts, |(host, _)| *host)).await?;
+        let cursors = self.cursors(&mut transaction, &column(hosts, |(host, _)| *host)).await?;
         let cursors: BTreeMap<_, _> =
             cursors.iter().map(|cursor| (cursor.host_id, cursor)).collect();
         let reads: Vec<_> =
@@ -167,9 +163,9 @@ impl Store {
         read_rolled_samples(&mut transaction, &reads, grain, &mut visit).await?;
         // Rows come nearly in time order, so one open block for each host bounds the memory.
         let mut open = BTreeMap::<HostId, (i64, Total)>::new();
-        let mut add = |host, start, sums: &Measurements| {
+        let mut add = |host, start, sums: Total| {
             let Some(width) = grain.width() else {
-                return visit(host, Sample::of(start, &Total::of(sums), Kept::Report));
+                return visit(host, Sample::of(start, &sums, Kept::Report));
             };
             let (block, total) =
                 open.entry(host).or_insert_with(|| (floor(start, width), Total::default()));
@@ -177,7 +173,7 @@ impl Store {
                 visit(host, Sample::of(*block, &std::mem::take(total), Kept::Minute));
                 *block = floor(start, width);
             }
-            total.add(sums);
+            total.merge(&sums);
         };
         for part in [Tier::Minutes, Tier::Reports].into_iter().filter(|part| *part < grain.tier()) {
             read_tier(&mut transaction, &reads, (part, grain.tier()), &mut add).await?;
@@ -187,36 +183,40 @@ impl Store {
         });
         Ok(transaction.commit().await?)
     }
+
+    async fn cursors(
+        &self,
+        transaction: &mut Transaction,
+        hosts: &[HostId],
+    ) -> Result<Vec<RollupCursor>> {
+        let query = sqlx::query_as(
+            "SELECT host_id, reports_rolled, minutes_written, minutes_rolled
+             FROM cursors WHERE host_id = ANY($1)",
+        );
+        let cursors = query.bind(hosts).fetch_all(&mut **transaction).await?;
+        self.await_commits(transaction).await?;
+        Ok(cursors)
+    }
 }
 
-pub(crate) fn decode_totals(bytes: &[u8]) -> Result<Measurements> {
-    Measurements::decode(bytes).map_err(|_| Error::Damaged("measurement"))
-}
-
-pub(crate) async fn cursors(
-    transaction: &mut Transaction,
-    hosts: &[HostId],
-) -> Result<Vec<RollupCursor>> {
-    let query = sqlx::query_as(
-        "SELECT host_id, reports_rolled, minutes_written, minutes_rolled, minutes_merged, hours_due
-         FROM cursors WHERE host_id = ANY($1)",
-    );
-    Ok(query.bind(hosts).fetch_all(&mut **transaction).await?)
+/// A total that was stored.
+pub fn unpack(bytes: &[u8]) -> Result<Total> {
+    Total::unpack(bytes).ok_or(Error::Damaged("measurement"))
 }
 
 /// Reads the rows of `part` that belong to a read of `whole`, for each host over its own span.
-pub(crate) async fn read_tier(
+async fn read_tier(
     transaction: &mut Transaction,
     reads: &[(&RollupCursor, Span)],
     (part, whole): (Tier, Tier),
-    visit: &mut impl FnMut(HostId, i64, &Measurements),
+    visit: &mut impl FnMut(HostId, i64, Total),
 ) -> Result<()> {
     if reads.is_empty() {
         return Ok(());
     }
     let first = |cursor: &RollupCursor| if part == whole { 0 } else { cursor.ordinals(part).0 };
     let mut rows = sqlx::query(AssertSqlSafe(format!(
-        "SELECT r.start, r.totals, r.host_id
+        "SELECT r.start, r.packed, r.host_id
          FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::timestamptz[], $5::timestamptz[])
               c (host_id, after, last, since, until)
          JOIN {} r ON r.host_id = c.host_id AND r.ordinal > c.after AND r.ordinal <= c.last
@@ -234,7 +234,7 @@ pub(crate) async fn read_tier(
     .bind(written_after(around(reads).from))
     .fetch(&mut **transaction);
     while let Some(row) = rows.try_next().await? {
-        visit(row.try_get(2)?, start_of(&row)?, &decode_totals(row.try_get(1)?)?);
+        visit(row.try_get(2)?, start_of(&row)?, unpack(row.try_get(1)?)?);
     }
     Ok(())
 }
@@ -289,7 +289,7 @@ async fn read_rolled_samples(
         }
         if packed {
             let samples =
-                decode_samples(row.try_get(3)?, &streams).ok_or(Error::Damaged("sample"))?;
+                unpack_samples(row.try_get(3)?, &streams).ok_or(Error::Damaged("sample"))?;
             let inside = samples.into_iter().filter(|s| (span.from..span.to).contains(&s.start));
             inside.for_each(|sample| visit(host, sample));
         } else {

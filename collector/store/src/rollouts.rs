@@ -148,7 +148,12 @@ impl Store {
     }
 
     pub async fn marks(&self) -> Result<Vec<Mark>> {
-        Ok(sqlx::query_as("SELECT * FROM marks ORDER BY time").fetch_all(&self.pool.get()).await?)
+        Ok(sqlx::query_as(
+            "SELECT id, rollout_id, time, whole_day, selector, made_at
+             FROM marks ORDER BY time",
+        )
+        .fetch_all(&self.pool.get())
+        .await?)
     }
 
     /// Creates a rollout, or notes that there is news of it.
@@ -285,7 +290,8 @@ impl Store {
     /// Every host's changes of labels from `from` on, in time order.
     pub async fn label_events(&self, from: Time) -> Result<Vec<EventRow>> {
         let query = sqlx::query_as(
-            "SELECT * FROM patch_events WHERE kind IN ('role_changed', 'relabelled') AND time >= $1
+            "SELECT host_id, time, kind, rollout_id, changes
+             FROM patch_events WHERE kind IN ('role_changed', 'relabelled') AND time >= $1
              ORDER BY time",
         );
         Ok(query.bind(from).fetch_all(&self.pool.get()).await?)
@@ -308,8 +314,8 @@ impl Store {
 
     /// The events of `hosts` from `from` on, in time order.
     pub async fn host_events(&self, hosts: &[HostId], from: Time) -> Result<Vec<EventRow>> {
-        let query =
-            "SELECT * FROM patch_events WHERE host_id = ANY($1) AND time >= $2 ORDER BY time";
+        let query = "SELECT host_id, time, kind, rollout_id, changes
+             FROM patch_events WHERE host_id = ANY($1) AND time >= $2 ORDER BY time";
         Ok(sqlx::query_as(query).bind(hosts).bind(from).fetch_all(&self.pool.get()).await?)
     }
 }

@@ -8,13 +8,11 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use futures_util::TryStreamExt;
-use patchwatch_summary::{Sample, StreamKey, Total, encode_samples};
-use prost::Message;
+use patchwatch_summary::{Sample, StreamKey, Total, pack_samples};
 use sqlx::AssertSqlSafe;
 
 use crate::connection::Transaction;
 use crate::ingest::column;
-use crate::instance_types::TypeTotals;
 use crate::{HostId, Result, Store, Tier, Time, time_of};
 
 /// Hosts whose rows of one tier this collector alone is rolling up.
@@ -29,13 +27,10 @@ pub struct RollupTransaction {
 pub struct Pending {
     pub host_id: HostId,
     pub interval_ms: i32,
-    pub instance_type: Option<String>,
     rolled: i64,
     available: i64,
     minutes_written: i64,
-    /// An older release has written minutes that its instance type does not hold.
-    has_unmerged: bool,
-    /// Start and protobuf `Measurements` of each, in the order of their arrival.
+    /// Start and packed total of each, in the order of their arrival.
     #[sqlx(skip)]
     pub rows: Vec<(i64, Vec<u8>)>,
 }
@@ -52,13 +47,21 @@ pub struct Rolled {
 pub struct RollupRow {
     summary: Sample,
     samples: Vec<u8>,
-    totals: Vec<u8>,
+    pub(crate) packed: Vec<u8>,
+}
+
+/// Where a row goes in its tier.
+pub(crate) struct Placed {
+    pub(crate) host: HostId,
+    pub(crate) ordinal: i64,
+    pub(crate) written: Time,
+    pub(crate) row: RollupRow,
 }
 
 impl RollupRow {
     pub fn new(summary: Sample, samples: &[Sample], total: Total) -> Self {
-        let samples = encode_samples(samples, summary.streams());
-        Self { summary, samples, totals: total.into_measurements().encode_to_vec() }
+        let samples = pack_samples(samples, summary.streams());
+        Self { summary, samples, packed: total.pack() }
     }
 }
 
@@ -97,8 +100,7 @@ impl Store {
         let mut transaction = self.begin_indexed().await?;
         let mut hosts: Vec<Pending> = sqlx::query_as(AssertSqlSafe(format!(
             "SELECT host_id, l.interval_ms, {rolled} AS rolled, {available} AS available,
-                    c.minutes_written, c.minutes_merged < c.minutes_written AS has_unmerged,
-                    (SELECT instance_type FROM hosts WHERE id = host_id)
+                    c.minutes_written
              {waiting} AND c.host_id = ANY($2) ORDER BY {due} FOR NO KEY UPDATE OF c SKIP LOCKED"
         )))
         .bind(now)
@@ -125,7 +127,7 @@ async fn read_pending(
 ) -> Result<()> {
     let mut found = BTreeMap::new();
     let mut rows = sqlx::query_as::<_, (HostId, i64, Time, Vec<u8>)>(AssertSqlSafe(format!(
-        "SELECT r.host_id, r.ordinal, r.start, r.totals
+        "SELECT r.host_id, r.ordinal, r.start, r.packed
          FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) c (host_id, rolled, last)
          JOIN {} r ON r.host_id = c.host_id AND r.ordinal > c.rolled AND r.ordinal <= c.last",
         from.table()
@@ -135,13 +137,13 @@ async fn read_pending(
     .bind(column(hosts, |host| host.available.min(host.rolled + ROWS_A_HOST)))
     .fetch(&mut **transaction);
     let mut bytes = 0;
-    while let Some((host, ordinal, start, totals)) = rows.try_next().await? {
-        bytes += totals.len();
-        found.insert((host, ordinal), (start.timestamp_millis(), totals));
+    while let Some((host, ordinal, start, packed)) = rows.try_next().await? {
+        bytes += packed.len();
+        found.insert((host, ordinal), (start.timestamp_millis(), packed));
         while bytes > BYTES_A_BATCH
-            && let Some((_, (_, totals))) = found.pop_last()
+            && let Some((_, (_, packed))) = found.pop_last()
         {
-            bytes -= totals.len();
+            bytes -= packed.len();
         }
     }
     // Only an unbroken run counts: on Citus a worker shows its rows a moment after the ledger.
@@ -154,39 +156,27 @@ async fn read_pending(
 
 impl RollupTransaction {
     /// Appends the rows to the next tier and moves the cursors.
-    pub async fn commit(
-        mut self,
-        hosts: &[(Pending, Rolled)],
-        types: TypeTotals,
-        now: Time,
-    ) -> Result<()> {
+    pub async fn commit(mut self, mut hosts: Vec<(Pending, Rolled)>, now: Time) -> Result<()> {
         let to_minutes = self.from == Tier::Reports;
-        let mut rows = Vec::new();
-        for (pending, rolled) in hosts {
+        let oldest =
+            column(&hosts, |(_, rolled)| rolled.rows.first().map(|row| time_of(row.summary.start)));
+        let written = column(&hosts, |(_, rolled)| rolled.rows.len() as i64);
+        let (to, mut rows) = (if to_minutes { Tier::Minutes } else { Tier::Hours }, Vec::new());
+        for (pending, rolled) in &mut hosts {
             let through = pending.rolled + rolled.consumed as i64;
-            for (ordinal, row) in (pending.minutes_written + 1..).zip(&rolled.rows) {
-                rows.push((pending, if to_minutes { ordinal } else { through }, row));
+            for (next, row) in (pending.minutes_written + 1..).zip(rolled.rows.drain(..)) {
+                let (ordinal, time) = match to_minutes {
+                    true => (next, now.timestamp_millis()),
+                    false => (through, row.summary.start),
+                };
+                self.store.ensure_partition(to, time).await?;
+                rows.push(Placed { host: pending.host_id, ordinal, written: now, row });
             }
         }
-        if to_minutes {
-            self.store.ensure_partition(Tier::Minutes, now.timestamp_millis()).await?;
-            self.append(Tier::Minutes, &rows, now).await?;
-            if hosts.iter().any(|(pending, _)| pending.has_unmerged) {
-                let passed_over = "UPDATE merged_since SET time = now() + interval '10 minutes'";
-                sqlx::query(passed_over).execute(&mut *self.transaction).await?;
-            }
-            types.store(&mut self.transaction, Tier::Minutes).await?;
-        } else {
-            for (.., row) in &rows {
-                self.store.ensure_partition(Tier::Hours, row.summary.start).await?;
-            }
-            self.append(Tier::Hours, &rows, now).await?;
-            types.store(&mut self.transaction, Tier::Hours).await?;
-        }
+        append_rollups(&mut self.transaction, to, &rows).await?;
         // Minutes of an hour that is long over need not wait for the end of this one.
         let assignments = if to_minutes {
             "reports_rolled = n.rolled, minutes_written = minutes_written + n.written,
-             minutes_merged = minutes_written + n.written,
              minutes_due = n.due,
              hours_due = least(hours_due,
                  greatest(date_bin('1 hour', n.oldest, 'epoch') + interval '75 minutes', $6))"
@@ -200,50 +190,47 @@ impl RollupTransaction {
                                $5::timestamptz[]) u (host_id, rolled, written, due, oldest)) n
              WHERE c.host_id = n.host_id"
         )))
-        .bind(column(hosts, |(pending, _)| pending.host_id))
-        .bind(column(hosts, |(pending, rolled)| pending.rolled + rolled.consumed as i64))
-        .bind(column(hosts, |(_, rolled)| rolled.rows.len() as i64))
-        .bind(column(hosts, |(_, rolled)| rolled.due))
-        .bind(column(hosts, |(_, rolled)| {
-            rolled.rows.first().map(|row| time_of(row.summary.start))
-        }))
+        .bind(column(&hosts, |(pending, _)| pending.host_id))
+        .bind(column(&hosts, |(pending, rolled)| pending.rolled + rolled.consumed as i64))
+        .bind(written)
+        .bind(column(&hosts, |(_, rolled)| rolled.due))
+        .bind(oldest)
         .bind(now)
         .execute(&mut *self.transaction)
         .await?;
-        Ok(self.transaction.commit().await?)
+        self.store.commit_rows(self.transaction).await
     }
+}
 
-    async fn append(
-        &mut self,
-        to: Tier,
-        rows: &[(&Pending, i64, &RollupRow)],
-        now: Time,
-    ) -> Result<()> {
-        let joined = |keys: &[StreamKey]| column(keys, StreamKey::as_stored).join("\x1e");
-        sqlx::query(AssertSqlSafe(format!(
-            "INSERT INTO {} (host_id, ordinal, start, written, millis, streams, host_metrics,
-                             stream_metrics, samples, totals)
-             SELECT host_id, ordinal, start, $10::timestamptz, millis,
-                    string_to_array(streams, chr(30)), host::real[], per_stream::real[], samples, totals
-             FROM unnest($1::bigint[], $2::bigint[], $3::timestamptz[], $4::bigint[], $5::text[],
-                         $6::text[], $7::text[], $8::bytea[], $9::bytea[])
-                  n (host_id, ordinal, start, millis, streams, host, per_stream, samples, totals)",
-            to.table()
-        )))
-        .bind(column(rows, |(pending, ..)| pending.host_id))
-        .bind(column(rows, |(_, ordinal, _)| *ordinal))
-        .bind(column(rows, |(.., row)| time_of(row.summary.start)))
-        .bind(column(rows, |(.., row)| i64::from(row.summary.millis)))
-        .bind(column(rows, |(.., row)| joined(row.summary.streams())))
-        .bind(column(rows, |(.., row)| array_literal(row.summary.host_values())))
-        .bind(column(rows, |(.., row)| array_literal(row.summary.stream_values())))
-        .bind(column(rows, |(.., row)| &*row.samples))
-        .bind(column(rows, |(.., row)| &*row.totals))
-        .bind(now)
-        .execute(&mut *self.transaction)
-        .await?;
-        Ok(())
-    }
+pub(crate) async fn append_rollups(
+    transaction: &mut Transaction,
+    to: Tier,
+    rows: &[Placed],
+) -> Result<()> {
+    let joined = |keys: &[StreamKey]| column(keys, StreamKey::as_stored).join("\x1e");
+    sqlx::query(AssertSqlSafe(format!(
+        "INSERT INTO {} (host_id, ordinal, start, written, millis, streams, host_metrics,
+                         stream_metrics, samples, packed)
+         SELECT host_id, ordinal, start, written, millis, string_to_array(streams, chr(30)),
+                host::real[], per_stream::real[], samples, packed
+         FROM unnest($1::bigint[], $2::bigint[], $3::timestamptz[], $4::timestamptz[], $5::bigint[],
+                     $6::text[], $7::text[], $8::text[], $9::bytea[], $10::bytea[])
+              n (host_id, ordinal, start, written, millis, streams, host, per_stream, samples, packed)",
+        to.table()
+    )))
+    .bind(column(rows, |one| one.host))
+    .bind(column(rows, |one| one.ordinal))
+    .bind(column(rows, |one| time_of(one.row.summary.start)))
+    .bind(column(rows, |one| one.written))
+    .bind(column(rows, |one| i64::from(one.row.summary.millis)))
+    .bind(column(rows, |one| joined(one.row.summary.streams())))
+    .bind(column(rows, |one| array_literal(one.row.summary.host_values())))
+    .bind(column(rows, |one| array_literal(one.row.summary.stream_values())))
+    .bind(column(rows, |one| &*one.row.samples))
+    .bind(column(rows, |one| &*one.row.packed))
+    .execute(&mut **transaction)
+    .await?;
+    Ok(())
 }
 
 /// `unnest` cannot carry arrays of different lengths, so each travels as text.

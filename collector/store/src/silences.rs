@@ -27,7 +27,8 @@ impl Store {
         let query = sqlx::query_as(
             "WITH ended AS (DELETE FROM silences WHERE ends_at <= now())
              INSERT INTO silences (selector, comment, ends_at)
-             VALUES ($1, $2, now() + $3 * interval '1 second') RETURNING *",
+             VALUES ($1, $2, now() + $3 * interval '1 second')
+             RETURNING id, selector, comment, starts_at, ends_at",
         );
         let query = query.bind(Json(selector)).bind(comment).bind(length.as_secs_f64());
         Ok(query.fetch_one(&self.pool.get()).await?)
@@ -35,7 +36,8 @@ impl Store {
 
     /// Those in force, oldest first, from the one after `after`.
     pub async fn silences(&self, after: Option<i64>, limit: i64) -> Result<Vec<SilenceRow>> {
-        let query = "SELECT * FROM silences WHERE ends_at > now() AND id > $1 ORDER BY id LIMIT $2";
+        let query = "SELECT id, selector, comment, starts_at, ends_at
+             FROM silences WHERE ends_at > now() AND id > $1 ORDER BY id LIMIT $2";
         Ok(sqlx::query_as(query)
             .bind(after.unwrap_or(0))
             .bind(limit)

@@ -1,5 +1,6 @@
 //! Hurrying the demo's hosts along, and removing them. They are known by their agent's id.
 
+use crate::connection::{Lock, lock};
 use crate::corrections::delete_hosts;
 use crate::{HostId, Result, Store};
 
@@ -23,6 +24,7 @@ impl Store {
         if hosts.is_empty() {
             return Ok(());
         }
+        lock(&mut transaction, Lock::InstanceTypes).await?;
         let shared = [
             "WITH gone AS (
                  DELETE FROM rollouts r
@@ -33,10 +35,11 @@ impl Store {
                  RETURNING id)
              DELETE FROM alerts WHERE finding ->> 'rollout' IN (SELECT id FROM gone)
                 OR finding ->> 'instance_type' IN (SELECT instance_type FROM hosts WHERE id = ANY($1))",
-            "DELETE FROM instance_type_hours WHERE instance_type IN
-             (SELECT instance_type FROM hosts GROUP BY 1 HAVING bool_and(id = ANY($1)))",
-"DELETE FROM instance_type_minutes
-             WHERE instance_type IN (SELECT instance_type FROM hosts GROUP BY 1 HAVING bool_and(id = ANY($1)))",
+
+"WITH own AS (SELECT instance_type FROM hosts GROUP BY 1 HAVING bool_and(id = ANY($1))),
+                  parts AS (DELETE FROM instance_type_parts WHERE instance_type IN (TABLE own)),
+                  minutes AS (DELETE FROM instance_type_minutes WHERE instance_type IN (TABLE own))
+             DELETE FROM instance_type_hours WHERE instance_type IN (TABLE own)",
         ];
         for statement in shared {
             sqlx::query(statement).bind(&hosts).execute(&mut *transaction).await?;

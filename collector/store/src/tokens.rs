@@ -20,20 +20,26 @@ impl Store {
         scope: &str,
         host: Option<&str>,
     ) -> Result<TokenRow> {
-        let query =
-            "INSERT INTO tokens (name, hash, scope, host) VALUES ($1, $2, $3, $4) RETURNING *";
+        let query = "INSERT INTO tokens (name, hash, scope, host) VALUES ($1, $2, $3, $4)
+             RETURNING id, name, scope, host, created_at, revoked_at";
         let query = sqlx::query_as(query).bind(name).bind(hash).bind(scope).bind(host);
         Ok(query.fetch_one(&self.pool.get()).await?)
     }
 
     /// The token with this hash, unless it is revoked.
     pub async fn token(&self, hash: &[u8]) -> Result<Option<TokenRow>> {
-        let query = sqlx::query_as("SELECT * FROM tokens WHERE hash = $1 AND revoked_at IS NULL");
+        let query = sqlx::query_as(
+            "SELECT id, name, scope, host, created_at, revoked_at
+             FROM tokens WHERE hash = $1 AND revoked_at IS NULL",
+        );
         Ok(query.bind(hash).fetch_optional(&self.pool.get()).await?)
     }
 
     pub async fn tokens(&self, after: Option<i64>, limit: i64) -> Result<Vec<TokenRow>> {
-        let query = sqlx::query_as("SELECT * FROM tokens WHERE id > $1 ORDER BY id LIMIT $2");
+        let query = sqlx::query_as(
+            "SELECT id, name, scope, host, created_at, revoked_at
+             FROM tokens WHERE id > $1 ORDER BY id LIMIT $2",
+        );
         Ok(query.bind(after.unwrap_or(0)).bind(limit).fetch_all(&self.pool.get()).await?)
     }
 

@@ -1,7 +1,4 @@
 //! The kinds of event and of rollout. A variant's name in snake case is its stored text.
-//!
-//! During an upgrade, collectors of two releases share a database. A text that this release does
-//! not know therefore reads as `Unknown`, and fails nothing.
 
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
@@ -39,7 +36,6 @@ pub enum EventKind {
     Relabelled,
     /// Someone named a date for a patch that hosts cannot see.
     Declared,
-    Unknown,
 }
 
 /// What names a rollout.
@@ -55,8 +51,6 @@ pub enum RolloutKind {
     Declared,
     /// A patch level in imported files.
     Imported,
-    #[serde(other)]
-    Unknown,
 }
 
 impl EventKind {
@@ -81,14 +75,18 @@ impl RolloutKind {
     }
 }
 
-impl From<String> for EventKind {
-    fn from(stored: String) -> Self {
-        stored.parse().unwrap_or(Self::Unknown)
+impl TryFrom<String> for EventKind {
+    type Error = strum::ParseError;
+
+    fn try_from(stored: String) -> Result<Self, Self::Error> {
+        stored.parse()
     }
 }
 
-impl From<String> for RolloutKind {
-    fn from(stored: String) -> Self {
-        stored.parse().unwrap_or(Self::Unknown)
+impl TryFrom<String> for RolloutKind {
+    type Error = strum::ParseError;
+
+    fn try_from(stored: String) -> Result<Self, Self::Error> {
+        stored.parse()
     }
 }

@@ -4,6 +4,7 @@ mod kinds;
 pub mod label;
 mod metric;
 pub mod names;
+mod packed;
 mod percentiles;
 mod sample;
 mod stream_key;
@@ -12,8 +13,9 @@ mod total;
 
 pub use kinds::{EventKind, RolloutKind};
 pub use metric::{Better, HostMetric, Kept, Metric, Purpose, StreamMetric};
+pub use packed::{pack_samples, unpack_samples};
 pub use percentiles::{known_quantiles_us, percentile_error_pct};
-pub use sample::{Sample, decode_samples, encode_samples};
+pub use sample::Sample;
 pub use stream_key::StreamKey;
 pub use total::{OTHER_STREAMS, Total};
 

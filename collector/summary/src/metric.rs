@@ -151,7 +151,7 @@ impl Metric {
         host.chain(StreamMetric::ALL.iter().map(|metric| metric.row()))
     }
 
-    /// `None` for a name from a user's file, or from a newer release.
+    /// `None` for a name from a user's file.
     pub fn named(name: &str) -> Option<Self> {
         Self::all().find(|metric| metric.name == name)
     }

@@ -1,8 +1,4 @@
-//! Every metric's value over one stretch of time, and the stored form of a run of them.
-//!
-//! Stored, little-endian: two bytes give the number of host metrics and of stream metrics. Each
-//! sample is then its start (i64), its length (u32), the host metrics (f32), and the stream
-//! metrics of each stream of the row, in the row's order. NaN is a missing reading.
+//! Every metric's value over one stretch of time.
 
 use std::sync::Arc;
 
@@ -116,51 +112,14 @@ impl Sample {
         &self.values[self.host_width..]
     }
 
+    pub(crate) fn stream_width(&self) -> usize {
+        self.stream_width
+    }
+
     #[inline]
-    fn values_of(&self, stream: usize) -> Option<&[f32]> {
+    pub(crate) fn values_of(&self, stream: usize) -> Option<&[f32]> {
         self.stream_values().get(stream * self.stream_width..(stream + 1) * self.stream_width)
     }
-}
-
-/// Encodes samples that hold the same metrics. `streams` is the row's list; other streams are left out.
-pub fn encode_samples(samples: &[Sample], streams: &[StreamKey]) -> Vec<u8> {
-    let Some(first) = samples.first() else { return Vec::new() };
-    let missing = vec![f32::NAN; first.stream_width];
-    let mut bytes = vec![first.host_width as u8, first.stream_width as u8];
-    for sample in samples {
-        bytes.extend(sample.start.to_le_bytes());
-        bytes.extend(sample.millis.to_le_bytes());
-        let per_stream = streams.iter().flat_map(|key| {
-            let index = sample.streams.binary_search(key).ok();
-            index.and_then(|index| sample.values_of(index)).unwrap_or(&missing)
-        });
-        for value in sample.host_values().iter().chain(per_stream) {
-            bytes.extend(value.to_le_bytes());
-        }
-    }
-    bytes
-}
-
-/// The reverse of [`encode_samples`], or `None` if the bytes do not fit the streams.
-pub fn decode_samples(bytes: &[u8], streams: &Arc<[StreamKey]>) -> Option<Vec<Sample>> {
-    let Some((&[host_width, stream_width], rows)) = bytes.split_first_chunk() else {
-        return bytes.is_empty().then(Vec::new);
-    };
-    let (host_width, stream_width) = (usize::from(host_width), usize::from(stream_width));
-    let size = 12 + 4 * (host_width + stream_width * streams.len());
-    let decode = |row: &[u8]| {
-        let (start, row) = row.split_first_chunk().filter(|_| row.len() == size)?;
-        let (millis, row) = row.split_first_chunk()?;
-        Some(Sample {
-            start: i64::from_le_bytes(*start),
-            millis: u32::from_le_bytes(*millis),
-            streams: Arc::clone(streams),
-            host_width,
-            stream_width,
-            values: row.as_chunks().0.iter().map(|value| f32::from_le_bytes(*value)).collect(),
-        })
-    };
-    rows.chunks(size).map(decode).collect()
 }
 
 #[inline]
@@ -221,11 +180,12 @@ mod tests {
     fn samples_with_different_streams_share_a_row() {
         let both = sample(5, vec![stream("a", "statsd", 2), stream("b", "statsd", 4)]);
         let streams = Arc::clone(&both.streams);
-        let bytes = encode_samples(&[both, sample(9, vec![stream("b", "statsd", 8)])], &streams);
-        let read: Vec<_> = decode_samples(&bytes, &streams).unwrap();
+        let bytes =
+            crate::pack_samples(&[both, sample(9, vec![stream("b", "statsd", 8)])], &streams);
+        let read: Vec<_> = crate::unpack_samples(&bytes, &streams).unwrap();
         let rates = |s: &Sample| (s.start, [0, 1].map(|at| s.stream(at, StreamMetric::Throughput)));
         assert_eq!(rates(&read[0]), (5, [Some(1.0), Some(2.0)]));
         assert_eq!(rates(&read[1]), (9, [None, Some(4.0)]));
-        assert!(decode_samples(&bytes[..bytes.len() - 1], &streams).is_none());
+        assert!(crate::unpack_samples(&bytes[..bytes.len() - 16], &streams).is_none());
     }
 }

@@ -90,7 +90,7 @@ impl StreamKey {
         self.source == Some(Source::Prometheus)
     }
 
-    /// `None` for a source that only a newer release knows.
+    /// `None` for a source that only a newer agent knows.
     pub fn known_source(&self) -> Option<Source> {
         self.source
     }

@@ -12,11 +12,11 @@ use patchwatch_proto::{
 use crate::StreamKey;
 
 /// Measurements added up, with histograms kept decoded.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Total {
     /// Everything but the streams. Its lists are sorted by name or number.
-    rest: Measurements,
-    streams: BTreeMap<StreamKey, (Stream, Histogram)>,
+    pub(crate) rest: Measurements,
+    pub(crate) streams: BTreeMap<StreamKey, (Stream, Histogram)>,
 }
 
 /// Names can differ from report to report, so a total allows more than one report may hold.
@@ -47,9 +47,7 @@ impl Total {
     pub fn merge(&mut self, other: &Self) {
         self.add_rest(&other.rest);
         for (key, (stream, more)) in &other.streams {
-            let (sum, histogram) = self.stream_for(key.clone(), stream);
-            histogram.merge(more);
-            add_stream(sum, stream, stream.sum_us.unwrap_or(0.0), stream.millis);
+            self.merge_stream(key, stream, more);
         }
     }
 
@@ -63,12 +61,35 @@ impl Total {
         self.streams.iter().map(|(key, (stream, histogram))| (key, stream, histogram))
     }
 
+    pub fn retain_streams(&mut self, is_kept: impl Fn(&StreamKey) -> bool) {
+        self.streams.retain(|key, _| is_kept(key));
+    }
+
+    /// Only the streams that are about a host which `is_wanted`. With `as_one`, those that differ in
+    /// nothing but that host are added up.
+    pub fn about(self, is_wanted: impl Fn(&str) -> bool, as_one: bool) -> Self {
+        let mut total = Self::default();
+        for (mut stream, timings) in self.streams.into_values() {
+            if stream.about.as_deref().is_some_and(&is_wanted) {
+                stream.about.take_if(|_| as_one);
+                total.merge_stream(&StreamKey::of(&stream), &stream, &timings);
+            }
+        }
+        total
+    }
+
     pub fn into_measurements(self) -> Measurements {
         let encode = |(stream, histogram): (Stream, Histogram)| Stream {
             histogram: histogram.encode(),
             ..stream
         };
         Measurements { streams: self.streams.into_values().map(encode).collect(), ..self.rest }
+    }
+
+    fn merge_stream(&mut self, key: &StreamKey, stream: &Stream, timings: &Histogram) {
+        let (sum, histogram) = self.stream_for(key.clone(), stream);
+        histogram.merge(timings);
+        add_stream(sum, stream, stream.sum_us.unwrap_or(0.0), stream.millis);
     }
 
     fn stream_for(&mut self, key: StreamKey, like: &Stream) -> &mut (Stream, Histogram) {
@@ -95,10 +116,13 @@ impl Total {
         // Those about another host are not this one's own.
         for (stream, timings) in taken.iter().filter(|(stream, _)| stream.about.is_none()) {
             let source = Source::parse(&stream.source).unwrap_or(Source::Statsd).as_str().into();
-            let rest = Stream { name: OTHER_STREAMS.into(), source, ..Stream::default() };
-            let (sum, histogram) = self.stream_for(StreamKey::of(&rest), &rest);
-            histogram.merge(timings);
-            add_stream(sum, stream, stream.sum_us.unwrap_or(0.0), stream.millis);
+            let rest = Stream {
+                name: OTHER_STREAMS.into(),
+                source,
+                tags: BTreeMap::new(),
+                ..stream.clone()
+            };
+            self.merge_stream(&StreamKey::of(&rest), &rest, timings);
         }
     }
 

@@ -3,10 +3,10 @@
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::SimulatedHost;
-use patchwatch_tests::{DAY, HOUR, MINUTE, now, rfc3339};
+use patchwatch_tests::{DAY, HOUR, MINUTE, now, rfc3339, until};
 
 #[test]
-fn merged_minutes_and_hours_are_whole_through_late_reports_an_upgrade_and_an_older_collector() {
+fn merged_minutes_and_hours_are_whole_through_late_reports_and_a_deleted_host() {
     let database = Database::new();
     let collector = Collector::start(&database);
     let mut hosts = ["a", "b", "c"].map(|name| SimulatedHost::new(name, "i3", 60_000));
@@ -37,17 +37,20 @@ fn merged_minutes_and_hours_are_whole_through_late_reports_an_upgrade_and_an_old
     collector.await_rollups(&database, false);
     agree();
 
-    // As the migration leaves a database that had minutes.
-    database.sql("TRUNCATE instance_type_minutes; UPDATE merged_since SET time = now() - interval '50 minutes'");
     send(40 * MINUTE, 20 * MINUTE);
     send(5 * HOUR, 4 * HOUR);
-    collector.await_rollups(&database, false);
+    agree();
+    until("the parts are merged", || {
+        database.number("SELECT count(*) FROM instance_type_parts") == 0
+    });
     agree();
 
-    // As an older collector leaves the minutes that it rolls up.
-    database.sql("TRUNCATE instance_type_minutes; UPDATE cursors SET minutes_merged = 0");
-    agree();
-    send(20 * MINUTE, 5 * MINUTE);
-    collector.await_rollups(&database, false);
-    agree();
+    // A type keeps all that a deleted host measured, whether or not that was rolled up.
+    send(10 * MINUTE, 0);
+    let route = format!("instance-types/i3/latency?from={}", rfc3339(end - 3 * DAY));
+    let count = || collector.items(&route)[0]["count"].take();
+    let before = count();
+    collector.cli(&["retire", "a"]).ok();
+    collector.cli(&["host", "delete", "a"]).ok();
+    assert_eq!(count(), before);
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use patchwatch_proto::{Histogram, Measurements};
+use patchwatch_proto::Histogram;
+use patchwatch_summary::Total;
 use patchwatch_tests::database::Database;
-use prost::Message;
 
 /// The sequence numbers stored for a host. Fails if one is there twice.
 pub(crate) fn sequences(database: &Database, host: &str) -> BTreeSet<u64> {
@@ -46,21 +46,21 @@ pub(crate) fn assert_rollups_match(database: &Database) {
 
 fn sums(database: &Database, unit: &str, rows: &str) -> BTreeMap<String, Sums> {
     let query =
-        format!("SELECT date_trunc('{unit}', start, 'UTC'), encode(totals, 'hex') FROM {rows}");
+        format!("SELECT date_trunc('{unit}', start, 'UTC'), encode(packed, 'hex') FROM {rows}");
     let mut blocks = BTreeMap::<_, Sums>::new();
     for (start, hex) in database.sql(&query).lines().filter_map(|row| row.split_once('|')) {
         let bytes: Vec<_> = (0..hex.len())
             .step_by(2)
             .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
             .collect();
-        let (more, sums) =
-            (Measurements::decode(&*bytes).unwrap(), blocks.entry(start.to_owned()).or_default());
+        let total = Total::unpack(&bytes).unwrap();
+        let (more, sums) = (total.counters(), blocks.entry(start.to_owned()).or_default());
         sums.millis += more.millis;
         sums.ticks += more.cpus.iter().map(|cpu| cpu.user + cpu.system + cpu.idle).sum::<u64>();
-        for stream in more.streams {
+        for (_, stream, timings) in total.streams() {
             // Past the limit on streams in one row, the runaway ones lose their name but no timing.
             let name = stream.name.replace("other streams", "lookup");
-            sums.timings.entry(name).or_default().merge_encoded(&stream.histogram).unwrap();
+            sums.timings.entry(name).or_default().merge(timings);
         }
     }
     blocks

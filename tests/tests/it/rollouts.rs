@@ -278,27 +278,3 @@ fn a_verdict_takes_in_what_awaits_rollup() {
     assert_eq!(impact["patched_hosts"].as_array().unwrap().len(), 5);
     assert_near(&impact["change_pct"], 10.0, 1.0);
 }
-
-#[test]
-fn what_a_newer_release_stored_fails_nothing_else() {
-    let database = Database::new();
-    let collector = Collector::start(&database);
-    roll_out(&collector, &[("i3", 1.10)], -1);
-    judged_rollout(&collector, &database, NEW_KERNEL);
-    database.sql(
-        r#"INSERT INTO rollouts (id, name, kind, started_at) VALUES ('next', 'next', 'firmware', now());
-           INSERT INTO patch_events SELECT id, now() - interval '1 hour', 'migrated', 'next', '{}' FROM hosts;
-           INSERT INTO alerts (key, finding, started_at, updated_at) VALUES ('x', '{"kind": "new"}', now(), now())"#,
-    );
-    assert_eq!(
-        judged_rollout(&collector, &database, NEW_KERNEL)["impacts"][0]["verdict"],
-        "regression"
-    );
-    assert_eq!(collector.get("rollouts/next")["kind"], "unknown");
-    assert_eq!(collector.items("hosts/i3-9/events")[0]["kind"], "unknown");
-    until("the regression alerts", || collector.items("alerts?state=firing").len() == 1);
-    assert_eq!(
-        database.number("SELECT count(*) FROM alerts WHERE key = 'x' AND resolved_at IS NULL"),
-        1
-    );
-}

@@ -40,10 +40,8 @@ impl<'a> Announcer<'a> {
         now: Time,
     ) -> Result<Self> {
         let enabled = webhooks.iter().filter(|webhook| !webhook.disabled);
-        // A route that names a newer release's kind of alert is left to the collectors that know it.
-        let routes = enabled
-            .filter_map(|row| Some((row.id, Route::deserialize(&row.settings.route).ok()?)))
-            .collect();
+        let route = |row: &WebhookRow| Ok((row.id, Route::deserialize(&row.settings.route)?));
+        let routes = enabled.map(route).collect::<Result<_>>()?;
         let notices = transaction.open_notices().await?.into_iter();
         let heard = notices.map(|notice| ((notice.webhook_id, notice.alert_id), notice)).collect();
         Ok(Self { service, routes, heard, gates: Mutex::default(), now })
@@ -118,7 +116,7 @@ impl<'a> Announcer<'a> {
         alert: &AlertRow,
         event: MessageType,
     ) -> Result<()> {
-        let Some(data) = Alert::of(alert.clone()) else { return Ok(()) };
+        let data = Alert::of(alert.clone())?;
         let gate = match &data.finding.rollout {
             Some(id) => self.gate(id).await,
             None => None,

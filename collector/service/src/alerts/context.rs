@@ -12,9 +12,9 @@ use crate::links::{cohort_url, host_url, instance_type_url};
 use crate::rollouts::Standing;
 use crate::{Result, Service};
 
-/// With the gate's stored answers. Kinds that only a newer release knows are left out.
+/// With the gate's stored answers.
 pub(crate) async fn described(service: &Service, rows: Vec<AlertRow>) -> Result<Vec<Alert>> {
-    let alerts = Vec::from_iter(rows.into_iter().filter_map(Alert::of));
+    let alerts = rows.into_iter().map(Alert::of).collect::<Result<Vec<_>>>()?;
     let ids = Vec::from_iter(alerts.iter().filter_map(|alert| alert.finding.rollout.as_deref()));
     let stored = BTreeMap::from_iter(service.store.standings(&ids).await?);
     let described = |alert: Alert| {

@@ -216,14 +216,13 @@ pub(super) fn key(cohort: &Labels, rollout: Option<&str>) -> String {
 }
 
 impl Alert {
-    /// `None` for a kind of alert that only a newer release knows.
-    pub(crate) fn of(row: AlertRow) -> Option<Self> {
+    pub(crate) fn of(row: AlertRow) -> crate::Result<Self> {
         let AlertRow {
             id, started_at, updated_at, silenced_until, resolved_at, resolution, ..
         } = row;
         let state = if resolved_at.is_some() { AlertState::Resolved } else { AlertState::Firing };
-        let finding = serde_json::from_value(row.finding).ok()?;
-        Some(Self {
+        let finding = serde_json::from_value(row.finding)?;
+        Ok(Self {
             id,
             state,
             finding,

@@ -45,10 +45,6 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
         Some(format!("Its rollout was dismissed: {}", rollout.dismissed.as_ref()?))
     };
     let (mut alerts, mut firing) = (transaction.firing().await?, Vec::new());
-    // A newer release's kinds of alert are left to the collectors that know them.
-    for foreign in alerts.extract_if(.., |alert| Finding::deserialize(&alert.finding).is_err()) {
-        conclusions.remove(&foreign.key);
-    }
     adopt_causes(&mut alerts, &conclusions)?;
     for alert in alerts {
         let stored = Finding::deserialize(&alert.finding)?;

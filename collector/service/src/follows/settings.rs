@@ -143,8 +143,9 @@ impl NewFollow {
 impl Settings {
     pub(super) fn stored(value: &serde_json::Value) -> Result<Self> {
         // The parser's own words could repeat a secret.
-        let unread =
-            |_| Error::invalid("its settings are of a newer release; upgrade this collector");
+        let unread = |_| {
+            Error::invalid("its stored settings cannot be read; remove the follow and add it again")
+        };
         NewFollow::deserialize(value).map_err(unread)?.check()
     }
 

@@ -50,6 +50,8 @@ struct Envelope {
 struct Essentials {
     #[prost(string, tag = "1")]
     name: String,
+    #[prost(string, optional, tag = "2")]
+    instance_type: Option<String>,
     #[prost(string, tag = "4")]
     boot_id: String,
     #[prost(uint32, tag = "5")]
@@ -87,9 +89,9 @@ impl ReportReader {
         let known = || self.valid_descriptions.lock().unwrap_or_else(PoisonError::into_inner);
         let is_known = known().contains(&digest);
         let host = if is_known {
-            let Essentials { name, boot_id, interval_ms } =
+            let Essentials { name, instance_type, boot_id, interval_ms } =
                 Essentials::decode(&*encoded).map_err(garbled)?;
-            Host { name, boot_id, interval_ms, ..Host::default() }
+            Host { name, instance_type, boot_id, interval_ms, ..Host::default() }
         } else {
             Host::decode(&*encoded).map_err(garbled)?
         };
@@ -130,8 +132,9 @@ impl ReportReader {
             profile.zip(report.profile.map(|one| Span { from: to - one.millis as i64, to }));
         let streams = report.measurements.into_iter().flat_map(|sums| sums.streams);
         let subjects = streams.filter_map(|stream| stream.about).collect();
-        let Host { name, boot_id, interval_ms, .. } = report.host.unwrap_or_default();
-        let description = Description { name, interval_ms, digest, encoded };
+        let Host { name, instance_type, boot_id, interval_ms, .. } =
+            report.host.unwrap_or_default();
+        let description = Description { name, instance_type, interval_ms, digest, encoded };
         Ok(ParsedReport {
             report: ValidReport {
                 sequence,

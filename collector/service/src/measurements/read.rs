@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use patchwatch_proto::{Measurements, Stream};
 use patchwatch_store::{Grain, HostId, HostRow, Span, Tier, time_of};
 use patchwatch_summary::{HOUR, MINUTE, Total};
 use serde::Serialize;
@@ -134,21 +133,17 @@ impl<'a> RangeRead<'a> {
     }
 
     /// Visits measurements that add up to the subject's, each with its start.
-    pub(crate) async fn visit(&self, mut visit: impl FnMut(i64, &Measurements)) -> Result<()> {
+    pub(crate) async fn visit(&self, mut visit: impl FnMut(i64, Total)) -> Result<()> {
         let (store, ids) = (&self.service.store, self.subject.ids());
-        let mut narrowed = |start, sums: &Measurements| match self.stream {
-            None => visit(start, sums),
-            Some(name) => {
-                let mut sums = sums.clone();
-                sums.streams.retain(|stream| stream.name == name);
-                visit(start, &sums);
+        let mut narrowed = |start, mut sums: Total| {
+            if let Some(name) = self.stream {
+                sums.retain_streams(|key| key.name() == name);
             }
+            visit(start, sums);
         };
         match (&self.subject, self.tier) {
             (Subject::InstanceType(kind, _), Tier::Minutes | Tier::Hours) => {
-                store
-                    .read_instance_type((kind, &ids), (self.tier, self.span), &mut narrowed)
-                    .await?;
+                store.read_instance_type(kind, (self.tier, self.span), &mut narrowed).await?;
             }
             _ => store.read_totals(&ids, self.tier, self.span, &mut narrowed).await?,
         }
@@ -158,21 +153,9 @@ impl<'a> RangeRead<'a> {
             Subject::Host(_, observers) => (observers.clone(), true),
             _ => (store.observers(&Vec::from_iter(names.iter().copied())).await?, false),
         };
-        let about_subject = |start, sums: &Measurements| {
-            let streams = sums
-                .streams
-                .iter()
-                .filter(|s| s.about.as_deref().is_some_and(|host| names.contains(host)));
-            // What clients saw of each host of a type adds up to one stream.
-            let timed = |s: &Stream| Stream {
-                millis: if s.millis == 0 { sums.millis } else { s.millis },
-                about: s.about.clone().filter(|_| is_one_host),
-                ..s.clone()
-            };
-            narrowed(
-                start,
-                &Measurements { streams: streams.map(timed).collect(), ..Default::default() },
-            );
+        // What clients saw of each host of a type adds up to one stream.
+        let about_subject = |start, sums: Total| {
+            narrowed(start, sums.about(|host| names.contains(host), !is_one_host));
         };
         if !observers.is_empty() {
             store.read_totals(&observers, self.tier, self.span, about_subject).await?;
@@ -182,7 +165,7 @@ impl<'a> RangeRead<'a> {
 
     pub(crate) async fn total(&self) -> Result<Total> {
         let mut total = Total::default();
-        self.visit(|_, sums| total.add(sums)).await?;
+        self.visit(|_, sums| total.merge(&sums)).await?;
         Ok(total)
     }
 

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_proto::Measurements;
-use patchwatch_store::{HostId, Pending, Rolled, RollupRow, Store, Tier, TypeTotals, time_of};
+use patchwatch_store::{HostId, Pending, Rolled, RollupRow, Store, Tier, time_of, unpack};
 use patchwatch_summary::{FIVE_MINUTES, HOUR, Kept, MINUTE, Sample, Total, floor};
-use prost::Message;
 
 use crate::Result;
 use crate::service::compute;
@@ -48,29 +46,22 @@ pub(crate) async fn roll<F: Future<Output = Result<()>>>(
         has_more: hosts.iter().any(Pending::has_more),
     };
     let fold = if from == Tier::Reports { into_minutes } else { into_hours };
-    let ((hosts, fresh), types): ((Vec<_>, Vec<_>), _) = compute(move || {
-        let mut types = TypeTotals::default();
-        let folded = hosts.into_iter().map(|mut pending| {
-            let (rolled, samples) = fold(&pending, now.timestamp_millis(), &mut types)?;
-            let fresh = RolledUp {
-                host: pending.host_id,
-                interval_ms: pending.interval_ms.into(),
-                samples,
-            };
-            pending.rows.clear();
-            Ok(((pending, rolled), fresh))
-        });
-        Ok::<_, prost::DecodeError>((folded.collect::<Result<_, prost::DecodeError>>()?, types))
-    })
-    .await??;
+    let folded = hosts.into_iter().map(move |mut pending| {
+        let (rolled, samples) = fold(&pending, now.timestamp_millis())?;
+        let fresh =
+            RolledUp { host: pending.host_id, interval_ms: pending.interval_ms.into(), samples };
+        pending.rows.clear();
+        Ok(((pending, rolled), fresh))
+    });
+    let (hosts, fresh) = compute(|| folded.collect::<Result<_>>()).await??;
     look(fresh).await?;
-    batch.commit(&hosts, types, now).await?;
+    batch.commit(hosts, now).await?;
     Ok(round)
 }
 
-type Folded = Result<(Rolled, Vec<Sample>), prost::DecodeError>;
+type Folded = Result<(Rolled, Vec<Sample>)>;
 
-fn into_minutes(pending: &Pending, now: i64, types: &mut TypeTotals) -> Folded {
+fn into_minutes(pending: &Pending, now: i64) -> Folded {
     let round = (INTERVALS_A_ROUND * i64::from(pending.interval_ms)).min(10 * MINUTE);
     // A fast agent's verdicts cannot wait for the minute to end.
     let unfinished =
@@ -79,7 +70,7 @@ fn into_minutes(pending: &Pending, now: i64, types: &mut TypeTotals) -> Folded {
     let mut minutes = BTreeMap::<i64, (Total, Vec<Sample>)>::new();
     let mut samples = Vec::new();
     for (index, (start, bytes)) in pending.rows.iter().enumerate() {
-        let report = Total::of(&Measurements::decode(&**bytes)?);
+        let report = unpack(bytes)?;
         let sample = Sample::of(*start, &report, Kept::Report);
         if index < consumed {
             let (total, samples) = minutes.entry(floor(*start, MINUTE)).or_default();
@@ -89,17 +80,14 @@ fn into_minutes(pending: &Pending, now: i64, types: &mut TypeTotals) -> Folded {
         samples.push(sample);
     }
     let due = time_of(if pending.has_more() { now } else { now + round });
-    Ok((Rolled { consumed, rows: rows(pending, minutes, types), due }, samples))
+    Ok((Rolled { consumed, rows: rows(minutes), due }, samples))
 }
 
-fn into_hours(pending: &Pending, now: i64, types: &mut TypeTotals) -> Folded {
+fn into_hours(pending: &Pending, now: i64) -> Folded {
     let consumed = consumable(pending, floor(now, HOUR));
     let mut blocks = BTreeMap::<i64, Total>::new();
     for (start, bytes) in &pending.rows[..consumed] {
-        blocks
-            .entry(floor(*start, FIVE_MINUTES))
-            .or_default()
-            .add(&Measurements::decode(&**bytes)?);
+        blocks.entry(floor(*start, FIVE_MINUTES)).or_default().merge(&unpack(bytes)?);
     }
     let mut hours = BTreeMap::<i64, (Total, Vec<Sample>)>::new();
     for (start, block) in blocks {
@@ -110,7 +98,7 @@ fn into_hours(pending: &Pending, now: i64, types: &mut TypeTotals) -> Folded {
     // Hosts take their turns over ten minutes, once the hour's last minutes are written.
     let turn = 4 * MINUTE + pending.host_id % 10 * MINUTE;
     let due = time_of(if pending.has_more() { now } else { floor(now, HOUR) + HOUR + turn });
-    Ok((Rolled { consumed, rows: rows(pending, hours, types), due }, Vec::new()))
+    Ok((Rolled { consumed, rows: rows(hours), due }, Vec::new()))
 }
 
 /// How many rows to take. Those at the end that belong to an unfinished block wait for the rest of
@@ -122,13 +110,8 @@ fn consumable(pending: &Pending, unfinished: i64) -> usize {
     pending.rows.iter().rposition(|(start, _)| *start < unfinished).map_or(0, |last| last + 1)
 }
 
-fn rows(
-    pending: &Pending,
-    blocks: BTreeMap<i64, (Total, Vec<Sample>)>,
-    types: &mut TypeTotals,
-) -> Vec<RollupRow> {
+fn rows(blocks: BTreeMap<i64, (Total, Vec<Sample>)>) -> Vec<RollupRow> {
     let row = |(start, (total, samples)): (i64, (Total, Vec<Sample>))| {
-        pending.instance_type.iter().for_each(|kind| types.add(kind, start, &total));
         RollupRow::new(Sample::of(start, &total, Kept::Minute), &samples, total)
     };
     blocks.into_iter().map(row).collect()

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use patchwatch_proto::Measurements;
 use patchwatch_store::{Grain, Tier, time_of};
 use patchwatch_summary::{
     DAY, FIVE_MINUTES, HostMetric, Kept, Sample, StreamKey, StreamMetric, Total, floor,
@@ -134,10 +133,7 @@ pub(crate) async fn merged_samples(
     match (alone, read.tier) {
         // Reports drift against any grid, so one host's keep their own times.
         (Some(_), Tier::Reports) if read.span.length() / read.interval_ms <= 3600 => {
-            read.visit(|start, sums| {
-                samples.push(Sample::of(start, &Total::of(sums), Kept::Minute))
-            })
-            .await?;
+            read.visit(|start, sums| samples.push(Sample::of(start, &sums, Kept::Minute))).await?;
         }
         (Some(host), Tier::Hours) if read.span.length() <= 3 * DAY => {
             blocks = Blocks::new(FIVE_MINUTES);
@@ -165,10 +161,10 @@ impl Blocks {
         Self { width, totals: BTreeMap::new(), histograms: 0 }
     }
 
-    fn add(&mut self, start: i64, sums: &Measurements) {
+    fn add(&mut self, start: i64, sums: Total) {
         let total = self.totals.entry(floor(start, self.width)).or_default();
         self.histograms -= total.streams().len();
-        total.add(sums);
+        total.merge(&sums);
         self.histograms += total.streams().len();
         while self.totals.len() > MOST_POINTS || self.histograms > MOST_HISTOGRAMS {
             self.width *= 2;

@@ -95,9 +95,9 @@ async fn whole_rows(service: &Service, host: &HostRow, span: Span) -> Result<Tot
         RangeRead::over(service, Subject::find(service, Whose::Host(&host.name), &[]).await?, span)
             .await?;
     let (mut total, inside) = (Total::default(), span.from..=span.to - read.row_ms);
-    let add = |start, sums: &_| {
+    let add = |start, sums| {
         if inside.contains(&start) {
-            total.add(sums);
+            total.merge(&sums);
         }
     };
     read.visit(add).await?;

@@ -80,9 +80,9 @@ pub(super) async fn activity(
     let (samples, width) = merged_samples(service, &read).await?;
     let (mut total, mut cores) =
         (Total::default(), CoreLoad::new(read.span, read.row_ms, is_one_host));
-    let add = |start, sums: &_| {
-        total.add(sums);
-        cores.add(start, sums);
+    let add = |start, sums: Total| {
+        total.merge(&sums);
+        cores.add(start, sums.counters());
     };
     read.visit(add).await?;
     let (total, covered) = whole.unwrap_or((total, read.span));

@@ -27,15 +27,9 @@ pub(crate) async fn events_of(
 ) -> Result<Vec<(PatchEvent, Vec<Change>)>> {
     let names: BTreeMap<_, _> = hosts.iter().map(|host| (host.id, &host.name)).collect();
     let own = |row: EventRow| {
-        // All that is sure of a newer release's event is that it may have emptied the caches.
-        let rollout = row.rollout_id.filter(|_| row.kind != EventKind::Unknown);
         let event = PatchEvent {
-            kind: if rollout.is_some() || row.kind == EventKind::RoleChanged {
-                row.kind
-            } else {
-                EventKind::Restarted
-            },
-            rollout: rollout.unwrap_or_default(),
+            kind: row.kind,
+            rollout: row.rollout_id.unwrap_or_default(),
             time: row.time.timestamp_millis(),
             host: names.get(&row.host_id).map(|name| (*name).clone()),
             ..PatchEvent::default()

@@ -60,8 +60,9 @@ impl Store {
         limit: i64,
     ) -> Result<Vec<DeliveryRow>> {
         let query = sqlx::query_as(
-            "SELECT *, body::json ->> 'type' AS event FROM deliveries
-             WHERE webhook_id = $1 AND id < $2 ORDER BY id DESC LIMIT $3",
+            "SELECT id, message_id, alert_id, state, attempts, repeats, due, last_outcome, created_at,
+                    body::json ->> 'type' AS event
+             FROM deliveries WHERE webhook_id = $1 AND id < $2 ORDER BY id DESC LIMIT $3",
         );
         let query = query.bind(webhook).bind(after.unwrap_or(i64::MAX));
         Ok(query.bind(limit).fetch_all(&self.pool.get()).await?)
@@ -95,7 +96,8 @@ impl Store {
                  LIMIT 100 FOR NO KEY UPDATE OF w SKIP LOCKED),
              taken AS (
                  UPDATE deliveries d SET attempts = attempts + 1 FROM next
-                 WHERE d.id = next.id AND d.state = 'pending' AND d.due <= now() RETURNING d.*)
+                 WHERE d.id = next.id AND d.state = 'pending' AND d.due <= now()
+                 RETURNING d.id, message_id, d.webhook_id, alert_id, body, attempts)
              UPDATE webhooks w SET busy_until = now() + $1 * interval '1 second'
              FROM taken d LEFT JOIN notices n USING (webhook_id, alert_id)
              WHERE w.id = d.webhook_id
@@ -149,7 +151,9 @@ impl Store {
     ) -> Result<DeliveryRow> {
         let query = sqlx::query_as(
             "INSERT INTO deliveries (webhook_id, message_id, body, state, attempts, last_outcome)
-             VALUES ($1, $2, $3, $4, 1, $5) RETURNING *, body::json ->> 'type' AS event",
+             VALUES ($1, $2, $3, $4, 1, $5)
+             RETURNING id, message_id, alert_id, state, attempts, repeats, due, last_outcome, created_at,
+                       body::json ->> 'type' AS event",
         );
         let state = if delivered { "delivered" } else { "failed" };
         let query = query.bind(webhook).bind(message_id).bind(body).bind(state).bind(words);

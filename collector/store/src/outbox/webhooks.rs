@@ -60,12 +60,18 @@ impl Store {
 
     /// Oldest first, from the one after `after`.
     pub async fn webhooks(&self, after: Option<i64>, limit: i64) -> Result<Vec<WebhookRow>> {
-        let query = sqlx::query_as("SELECT * FROM webhooks WHERE id > $1 ORDER BY id LIMIT $2");
+        let query = sqlx::query_as(
+            "SELECT id, name, format, url, secret, severity, route, declared, disabled, created_at
+             FROM webhooks WHERE id > $1 ORDER BY id LIMIT $2",
+        );
         Ok(query.bind(after.unwrap_or(0)).bind(limit).fetch_all(&self.pool.get()).await?)
     }
 
     pub async fn webhook(&self, id: i64) -> Result<Option<WebhookRow>> {
-        let query = sqlx::query_as("SELECT * FROM webhooks WHERE id = $1");
+        let query = sqlx::query_as(
+            "SELECT id, name, format, url, secret, severity, route, declared, disabled, created_at
+             FROM webhooks WHERE id = $1",
+        );
         Ok(query.bind(id).fetch_optional(&self.pool.get()).await?)
     }
 
@@ -101,7 +107,7 @@ async fn save(
          VALUES ($1, $2, $3, $4, $5, $6, $7)
          ON CONFLICT (name) WHERE declared DO UPDATE
          SET format = $2, url = $3, secret = $4, severity = $5, route = $6, disabled = false
-         RETURNING *",
+         RETURNING id, name, format, url, secret, severity, route, declared, disabled, created_at",
     );
     let WebhookSettings { name, format, url, secret, severity, route } = settings;
     let query = query.bind(name).bind(format).bind(url).bind(secret).bind(severity).bind(route);

@@ -12,7 +12,7 @@ use patchwatch_tests::agent::Agent;
 use patchwatch_tests::collector::{Collector, run};
 use patchwatch_tests::database::{Database, postgres_program};
 use patchwatch_tests::http::Client;
-use patchwatch_tests::process::program;
+use patchwatch_tests::process::{Process, Signal, program};
 use patchwatch_tests::until;
 use serde_json::Value;
 
@@ -129,15 +129,62 @@ fn an_old_spool_is_delivered_whole() {
     }
 }
 
+fn restored(release: &Path) -> Database {
+    let (database, mut restore) =
+        (Database::own(&[]), Command::new(postgres_program("pg_restore")));
+    restore.args(["--exit-on-error", "--no-owner", "--dbname", &database.url]);
+    run(restore.arg(release.join("database.dump"))).ok();
+    database
+}
+
+#[test]
+fn an_upgrade_that_is_killed_in_any_tier_resumes_and_loses_nothing() {
+    for release in releases() {
+        let database = restored(&release);
+        let tiers = ["hours", "minutes", "reports"];
+        let contents = || {
+            let counts = tiers.map(|tier| database.number(&format!("SELECT count(*) FROM {tier}")));
+            let digest = |view| {
+                format!("SELECT md5(string_agg(v::text, '' ORDER BY v::text)) FROM {view} v")
+            };
+            (counts, ["host_metrics", "stream_metrics"].map(|view| database.sql(&digest(view))))
+        };
+        let before = contents();
+        database.sql(
+            "CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END'",
+        );
+        for (tier, _) in tiers.iter().zip(before.0).filter(|(_, rows)| *rows > 0) {
+            database.sql(&format!(
+                "CREATE TRIGGER hang AFTER INSERT ON {tier} EXECUTE FUNCTION hang()"
+            ));
+            let (home, hanging) = (
+                tempfile::tempdir().unwrap(),
+                "FROM pg_stat_activity WHERE wait_event = 'PgSleep'",
+            );
+            let mut serve = program("patchwatch", home.path());
+            let mut upgrade =
+                Process::spawn(serve.args(["serve", "--database-url", &database.url]));
+            until("it is in the middle", || {
+                database.number(&format!("SELECT count(*) {hanging}")) == 1
+            });
+            upgrade.stop(Signal::SIGKILL);
+            database.sql(&format!(
+                "SELECT pg_terminate_backend(pid) {hanging}; DROP TRIGGER hang ON {tier}"
+            ));
+        }
+        // With no host due, no rollup changes the tiers before they are compared.
+        database
+            .sql("UPDATE cursors SET minutes_due = now() + '10 min', hours_due = now() + '1 hour'");
+        let collector = collector(&database);
+        assert_eq!(contents(), before);
+        assert_answers(&collector, release.join("database-answers.json"));
+    }
+}
+
 #[test]
 fn an_old_database_opens_whole() {
     for release in releases() {
-        let database = Database::own(&[]);
-        let mut restore = Command::new(postgres_program("pg_restore"));
-        run(restore
-            .args(["--exit-on-error", "--no-owner", "--dbname", &database.url])
-            .arg(release.join("database.dump")))
-        .ok();
+        let database = restored(&release);
         let collector = collector(&database);
         assert_answers(&collector, release.join("database-answers.json"));
         let token = std::fs::read_to_string(release.join("read-token.txt")).unwrap();

@@ -249,6 +249,6 @@ async fn overloaded_cores(service: &Service, host: &Patched<'_>, tier: Tier) -> 
     let width = if tier == Tier::Minutes { MINUTE } else { HOUR };
     let (span, mut total) =
         (Span { from: block.start, to: block.start + 1 }.widened(width), Total::default());
-    service.store.read_totals(&[host.row.id], tier, span, |_, sums| total.add(sums)).await?;
+    service.store.read_totals(&[host.row.id], tier, span, |_, sums| total.merge(&sums)).await?;
     Ok(total.counters().cpus.clone())
 }
