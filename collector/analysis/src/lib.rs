@@ -4,17 +4,16 @@
 //! input gives the same findings. `docs/method.md` explains the method.
 
 mod blocks;
+mod calibration;
 mod checks;
 mod compare;
 mod comparison;
-mod cost;
 mod data;
 mod distributions;
 mod events;
 mod forecast;
 mod functions;
 mod history;
-mod impact;
 mod judge;
 mod levels;
 mod load;
@@ -22,7 +21,6 @@ mod measure;
 mod noise;
 mod panel;
 mod peak;
-mod plan;
 mod pooled;
 mod separate;
 mod spikes;
@@ -34,27 +32,28 @@ mod warm_up;
 mod zeros;
 
 pub use blocks::{MOST_BLOCKS, SHORTEST_UNCONTROLLED_BASELINE, measures_of};
+pub use calibration::{Calibration, UsualHost};
 pub use checks::{EventLog, check_restarts, waves};
 pub use compare::{CaseChange, Comparison, RunChange, RunResult, UnmatchedCase, compare_runs};
-pub use cost::worst_first;
 pub use data::{Dataset, Point, Series};
 pub use events::{LevelReading, PatchEvent, events_from_levels, role_changes, rollouts};
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use functions::{
     Family, FlameFrame, FunctionCost, FunctionCosts, HostBlocks, dearer_functions, folded_stacks,
 };
-pub use impact::{Impact, Outlier, Part, PartKind, Pooled, Shape, Verdict};
 pub use judge::{
     Assessment, JudgedPoint, JudgedSeries, Options, assess, cohort_measures, judge, judge_within,
-    judged_series,
+    judged_series, ranked,
 };
 pub use levels::{LevelChange, PatchLog};
 pub use measure::{Grid, Measure, Track};
+pub use panel::FEWEST_BLOCKS;
 pub use patchwatch_findings::time::{clock_time, span_in_words};
 pub use patchwatch_findings::words::{self, cohort_name};
 pub use patchwatch_findings::{
-    AllowedCost, CPU_LIMIT_PCT, Check, CheckName, Decision, Fact, Finding, Gate, Limits, Moved,
-    Payer, USUAL_COST_PCT, Where, latency_us,
+    AllowedCost, CPU_LIMIT_PCT, Check, CheckName, Decision, Fact, Finding, Gate, Impact, Limits,
+    Moved, Outlier, Part, PartKind, Payer, Pooled, Shape, USUAL_COST_PCT, Verdict, Where,
+    latency_us, worst_first,
 };
 pub use patchwatch_summary::names::{
     self as metric, CPU_BUSY, CPU_PER_REQUEST, FAILURE_SHARE, FAILURES, LATENCY_MEAN, LATENCY_P50,
@@ -62,7 +61,6 @@ pub use patchwatch_summary::names::{
 };
 pub use patchwatch_summary::{EventKind, Labels, label};
 pub use peak::check_peak;
-pub use plan::{Outlook, PlanHost, Stage, Wave, clusters_without_primary, hosts_of, plan};
 pub use pooled::pool;
 pub use separate::{Separation, separations};
 pub use stats::{mean, median};

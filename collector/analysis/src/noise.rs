@@ -136,8 +136,9 @@ impl Tests {
 }
 
 impl Noise {
-    /// `None` if the history, of this many blocks, allowed too few tests.
-    pub(crate) fn fit(tests: &Tests, blocks: usize) -> Option<Self> {
+    /// `None` if the history, of this many blocks, allowed too few tests. The prior weights of the
+    /// three large drifts are multiplied by `restless`.
+    pub(crate) fn fit(tests: &Tests, blocks: usize, restless: f64) -> Option<Self> {
         let mut results = Vec::new();
         for (&(square, count), length) in tests.0.iter().zip(LENGTHS.map(|length| length as f64)) {
             // Tests that overlap say about twice as much as those that lie end to end.
@@ -148,7 +149,7 @@ impl Noise {
             return None;
         }
         let mut fits = Vec::new();
-        for (prior, mix) in mixes(blocks as f64) {
+        for (prior, mix) in mixes(blocks as f64, restless) {
             let (mut scale, mut log_expected) = (0.0, 0.0);
             for (terms, square, count) in &results {
                 let expected = mix.dot(terms);
@@ -207,7 +208,7 @@ fn without_spikes(values: &[f64]) -> Vec<f64> {
 }
 
 /// Every mix for a history of this many blocks, with its prior probability. The jitter is 1.
-fn mixes(blocks: f64) -> Vec<(f64, Terms)> {
+fn mixes(blocks: f64, restless: f64) -> Vec<(f64, Terms)> {
     // A memory is considered only if the history is long enough to see it fade.
     let memories = MEMORIES.iter().filter(|memory| 4.0 * **memory <= blocks).count();
     let mut wanders = vec![(1.0, 0, 0.0)];
@@ -217,7 +218,8 @@ fn mixes(blocks: f64) -> Vec<(f64, Terms)> {
     }
     let mut mixes = Vec::new();
     for (prior, memory, size) in wanders {
-        for (drift, drift_prior) in DRIFTS {
+        for (at, (drift, weight)) in DRIFTS.into_iter().enumerate() {
+            let drift_prior = if 2 * at < DRIFTS.len() { weight } else { weight * restless };
             let mut mix = Terms::default();
             mix.0[0] = 1.0;
             mix.0[1 + memory] = size;
@@ -272,7 +274,7 @@ mod tests {
         let steps = Vec::from_iter((0..2000).map(|_| random.f64() - 0.5));
         let walk = Vec::from_iter((0..2000).map(|at| steps[..at].iter().sum::<f64>()));
         for (series, exact) in [(steps, 2.0 / 24.0 / 12.0), (walk, 16.0 / 12.0)] {
-            let noise = Noise::fit(&Tests::on(&series), 2000).unwrap();
+            let noise = Noise::fit(&Tests::on(&series), 2000, 1.0).unwrap();
             let ratio = noise.variance(&Terms::of(24.0, 24.0, 24.0)) / exact;
             assert!((0.7..1.4).contains(&ratio), "{ratio}");
         }

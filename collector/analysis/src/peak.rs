@@ -30,7 +30,7 @@ pub(crate) fn usual_peak(measure: &Measure, track: &Track, until: i64) -> Option
 }
 
 /// No pass before the patched hosts have been through a daily peak. `patched` says since when each
-/// host has had the patch, and `measure` is the cohort's headline, with all of its history.
+/// host's blocks count, which is after its patch and its warm-up. `measure` is the cohort's headline, with all of its history.
 pub fn check_peak(measure: &Measure, patched: &BTreeMap<&str, i64>, limits: Limits) -> Finding {
     let found = |decision, fact| Finding::new(CheckName::Latency, decision, fact);
     let first = patched.values().min();

@@ -72,7 +72,18 @@ impl<'a> Study<'a> {
         // The fall is a step in the same hosts, so their distant baseline adds nothing to its noise.
         let is_gone = now.change() < tolerance.max(LARGEST_REMAINDER * cost.change());
         let fell = now.change() < least && now.interval(TAIL)[1] < cost.change();
-        (least > 0.0 && is_gone && fell).then_some((cost.change(), split))
+        // Stalls have lulls, and a cost that load brings waits for the load.
+        let load = |is_later: bool| {
+            let cells =
+                self.panel.patched_cells().filter(|cell| (cell.column >= split) == is_later);
+            let mut demands = Vec::from_iter(cells.map(|cell| cell.demand));
+            let rank = demands.len() * 9 / 10;
+            *demands.select_nth_unstable_by(rank, f32::total_cmp).1
+        };
+        let is_level = cost.level > cost.change() / 2.0;
+        let has_ended =
+            least > 0.0 && is_gone && fell && is_level && load(true) > 0.9 * load(false);
+        has_ended.then_some((cost.change(), split))
     }
 }
 
@@ -102,9 +113,10 @@ fn likeliest_fall(panel: &Panel, tolerance: f64) -> Option<u32> {
     let (columns, costs): (Vec<_>, Vec<_>) =
         seen.map(|(at, (sum, total))| (at, sum / total)).unzip();
 
-    // A cost that comes only by day must not end each night.
+    // A cost that comes only by day, or only on weekdays, must not end each night or weekend.
     let history = panel.grid.starts[*columns.first()?] - panel.grid.starts[0];
-    let shortest = (DAY.min(history / 4) / panel.grid.width) as usize;
+    let shortest =
+        (if history < DAY { history / 4 } else { 5 * DAY / 2 } / panel.grid.width) as usize;
     let shortest = shortest.max(panel.fewest_patched()).max(2 * FEWEST_BLOCKS);
     let sides =
         |at: usize| mean(costs[..at].iter().copied()).zip(mean(costs[at..].iter().copied()));

@@ -43,6 +43,10 @@ pub enum Fact {
     NoBaseline {
         stream: String,
     },
+    /// There was a cost, and it is no longer there.
+    Ended {
+        how: String,
+    },
     /// A gain this large suggests that something else changed too.
     SuspectGain {
         metric: String,
@@ -165,6 +169,11 @@ pub enum Where {
     #[default]
     All,
     Busiest,
+    /// The same `hours` of each day, from this `hour` (UTC).
+    Daily {
+        hour: i64,
+        hours: i64,
+    },
     Latest {
         millis: i64,
     },

@@ -60,10 +60,15 @@ impl Finding {
                     "The stream {stream} cannot be judged on {hosts}: it has too little unpatched data."
                 )
             }
+            Fact::Ended { how } => how.clone(),
             Fact::SuspectGain { metric, stream, gain_pct } => format!(
                 "{} improved by {gain_pct:.1}%, so something else may have changed and hidden a cost. \
                  Find out what, or allow a change of that size.",
                 capitalised(metric_name(metric, stream.as_deref()))
+            ),
+            Fact::BeforePeak { .. } if self.decision == Decision::Pass => format!(
+                "{} not been through a daily peak ({hosts}), but the others have.",
+                have(self.hosts.len())
             ),
             Fact::BeforePeak { until } => format!(
                 "{} not been through a daily peak ({hosts}). Ask again after {}.",
@@ -185,6 +190,9 @@ impl Finding {
         let place = match &moved.slice {
             Where::All => String::new(),
             Where::Busiest => " at peak load".into(),
+            Where::Daily { hour, hours } => {
+                format!(" from {hour:02}:00 to {:02}:00 UTC", (hour + hours) % 24)
+            }
             Where::Latest { millis } => format!(" in the last {}", span_in_words(*millis)),
             Where::Wave { since } => format!(" in the wave that began at {}", clock_time(*since)),
             Where::Group { label, value } => format!(" where {label} is {value}"),
@@ -201,11 +209,15 @@ impl Finding {
         let limit = moved.limit_in_words();
         text += &match self.decision {
             Decision::Pass => format!(". That is within the limit of {limit}."),
+            Decision::Fail => format!(". The limit is {limit}."),
             _ if moved.least_cost_pct() > moved.limit_pct || moved.stalls > 0 => {
                 format!(". The limit is {limit}.")
             }
             _ if moved.cost_pct() > 2.0 * moved.limit_pct => {
                 format!(". The limit is {limit}, but it is too early to rule out warm-up or noise.")
+            }
+            _ if moved.interval_pct[1] - moved.interval_pct[0] > 2.0 * moved.limit_pct => {
+                format!(". That is too uncertain to hold against the limit of {limit} yet.")
             }
             _ => format!(". That is too close to the limit of {limit} to decide."),
         };

@@ -1,6 +1,6 @@
 //! What a plan says in words, in a terminal and on a page alike.
 
-use patchwatch_analysis::Outlook;
+use patchwatch_plan::Outlook;
 use patchwatch_service::rollouts::{Floor, HostFloor, Plan};
 
 use super::words::{self, NONE};

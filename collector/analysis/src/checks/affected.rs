@@ -28,7 +28,8 @@ pub(super) fn decide(patched: &Affected, controls: &Affected) -> Decision {
         return Decision::Pass;
     }
     let share = patched.of as f64 / (patched.of + controls.of) as f64;
-    let is_common = count > 1 && 3 * count >= patched.of && alike == 0 || 2 * count > patched.of;
+    let is_common = count > 1 && 3 * count >= patched.of && alike == 0
+        || 2 * count > patched.of && count as f64 >= 4.0 * expected;
     if is_common || binomial_tail(count, count + alike, share) < SIGNIFICANT {
         Decision::Fail
     } else {
@@ -56,6 +57,7 @@ mod tests {
         assert_eq!(of((3, 420), (0, 120), 1.0), Decision::Unknown);
         assert_eq!(of((10, 100), (0, 100), 1.0), Decision::Fail);
         assert_eq!(of((4, 8), (3, 6), 1.0), Decision::Pass);
+        assert_eq!(of((3, 4), (1, 4), 1.0), Decision::Unknown);
         assert_eq!(of((4, 8), (3, 6), 0.1), Decision::Fail);
     }
 }

@@ -12,7 +12,7 @@ use patchwatch_findings::{CheckName, Decision, Fact, Finding};
 const SIGNIFICANT: f64 = 0.002;
 /// One host adds at most this many events to what is expected of the others.
 const MOST_FROM_ONE: usize = 2;
-/// A loop fails the gate once one patched host in this many is in one, and no control is.
+/// A loop fails the gate once one patched host in this many is in one, and that is more than among the controls.
 const HOSTS_PER_LOOP: usize = 10;
 
 /// When one kind of event happened on one host.
@@ -53,7 +53,8 @@ pub fn check_restarts(logs: &[EventLog]) -> Finding {
         (count as f64 + 0.5) / past.iter().map(|(_, time)| time).sum::<f64>().max(DAY as f64);
     let is_control = |log: &&EventLog| log.patched_since.is_none() && log.span.1 > now - DAY;
     let controls = Vec::from_iter(logs.iter().filter(is_control));
-    let troubled = Vec::from_iter(controls.iter().filter(|log| !log.times.is_empty()));
+    // A few hundred controls show what is typical as well as thousands do.
+    let sample = Vec::from_iter(controls.iter().step_by(controls.len() / 256 + 1));
 
     let (mut more, mut looping) = (Vec::new(), Vec::new());
     let (mut patched, mut expected_in_all, mut seen_in_all) = (0, 0.0, 0);
@@ -69,8 +70,8 @@ pub fn check_restarts(logs: &[EventLog]) -> Finding {
         let own_rate = count as f64 / time.max(start_up as f64);
         let mut expected = own_rate.max(usual_rate) * (log.span.1 - from).max(0) as f64;
         if seen > 0 {
-            let beside = troubled.iter().map(|control| control.between(from, i64::MAX).len());
-            expected = expected.max(typical(beside.collect(), controls.len()));
+            let beside = sample.iter().map(|control| control.between(from, i64::MAX).len());
+            expected = expected.max(typical(beside.collect()));
         }
         patched += 1;
         expected_in_all += expected.min(seen.max(1) as f64);
@@ -110,8 +111,9 @@ pub fn check_restarts(logs: &[EventLog]) -> Finding {
 }
 
 /// What a control had: their mean, or their upper quartile if an outage hit many of them again and
-/// again. `counts` leaves out controls that had none.
-fn typical(mut counts: Vec<usize>, controls: usize) -> f64 {
+/// again.
+fn typical(mut counts: Vec<usize>) -> f64 {
+    let controls = counts.len();
     counts.sort_unstable_by(|a, b| b.cmp(a));
     let upper = counts.get(controls / 4).copied().unwrap_or(0);
     let capped: usize = counts.iter().map(|count| MOST_FROM_ONE.min(*count)).sum();

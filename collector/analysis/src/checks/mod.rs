@@ -9,7 +9,8 @@ mod events;
 mod slices;
 mod table;
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
 
 use self::affected::Affected;
 pub use self::events::{EventLog, check_restarts};
@@ -19,7 +20,8 @@ use crate::comparison::{Change, Comparer, Comparison, Estimate, Slice};
 use crate::distributions::{normal_quantile, poisson_tail, t_quantile};
 use crate::stats::{mean, median, percent};
 use crate::study::{Study, look_tail};
-use crate::{Labels, Measure, peak};
+use crate::time::DAY;
+use crate::{Labels, Measure, Options, peak};
 use patchwatch_findings::{CheckName, Decision, Fact, Finding, Limits, Moved, Payer, Where};
 
 /// One rule, applied to one measure of a cohort.
@@ -32,8 +34,9 @@ pub(crate) struct Examination<'e> {
     pub(crate) role: Option<&'e str>,
     /// This measure's share of the cohort's error rate.
     pub(crate) budget: f64,
-    /// How long a database may take to start, in milliseconds.
-    pub(crate) start_up: i64,
+    pub(crate) options: &'e Options,
+    /// Each host's usual daily peak, once it has been asked for.
+    pub(crate) peaks: OnceCell<BTreeMap<Option<&'e str>, f64>>,
 }
 
 /// One slice of time.
@@ -54,7 +57,7 @@ struct Limit {
     value: f64,
 }
 
-impl Examination<'_> {
+impl<'e> Examination<'e> {
     /// The most telling finding in the comparer's cells, if there is any. `whole` is of all of them.
     pub(crate) fn run(
         &self,
@@ -68,7 +71,9 @@ impl Examination<'_> {
         let is_doubtful = is_doubtful || began_late(comparer, whole);
         let view = |comparison, slice| {
             let worst = self.worst(comparison, slice, is_doubtful);
-            View { comparison, slice, tail, worst, is_doubtful }
+            // The worst hours of the day were picked from among all of them.
+            let picked_from = if matches!(slice, Where::Daily { .. }) { 24.0 } else { 1.0 };
+            View { comparison, slice, tail: tail / picked_from, worst, is_doubtful }
         };
         let others = Vec::from_iter(
             slices.iter().filter_map(|(slice, name)| Some((comparer.compare(*slice)?, name))),
@@ -95,13 +100,16 @@ impl Examination<'_> {
         let (first, last) = comparison.columns;
         let mut lasted = i64::from(last + 1 - first) * self.measure.grid.width;
         let is_late = matches!(slice, Where::Latest { .. });
-        if !is_late {
+        if !is_late && !matches!(slice, Where::Daily { .. }) {
             lasted += self.study.warm_up.cut;
         }
-        let is_starting = self.rule.waits_for_start_up && lasted < self.start_up;
+        let is_starting = self.rule.waits_for_start_up && lasted < self.options.start_up_ms;
         // One host has its bad moments with no patch too.
         let is_lone = *slice != Where::All && comparison.patched.len() == 1;
-        match is_doubtful || is_starting || is_lone || is_late && comparison.uncontrolled > 0.5 {
+        let is_daily = matches!(slice, Where::Daily { .. });
+        let is_once = is_daily && lasted < DAY;
+        let is_unchecked = (is_late || is_daily) && comparison.uncontrolled > 0.5;
+        match is_doubtful || is_starting || is_lone || is_once || is_unchecked {
             true => Decision::Unknown,
             false => self.rule.worst,
         }
@@ -145,11 +153,13 @@ impl Examination<'_> {
         estimate: Estimate,
         tail: f64,
     ) -> Option<Finding> {
-        // The latest blocks are few, and one spike would fill them.
-        let is_late = matches!(view.slice, Where::Latest { .. });
+        // These blocks are few, and one spike would fill them.
+        let is_brief = matches!(view.slice, Where::Latest { .. } | Where::Daily { .. });
         let change =
-            if is_late { estimate.change() } else { estimate.change().max(estimate.untrimmed()) };
-        if change <= estimate.margin(1.0) {
+            if is_brief { estimate.change() } else { estimate.change().max(estimate.untrimmed()) };
+        if change <= estimate.margin(1.0)
+            || *view.slice != Where::All && hosts.iter().all(|host| self.is_retired(host))
+        {
             return None;
         }
         let (limit, sds) = (
@@ -163,6 +173,8 @@ impl Examination<'_> {
         let leans =
             change > limit.cost && change > estimate.margin(if is_whole { sds / 2.0 } else { sds });
         let decision = match estimate.reaching(sds)[0] > limit.cost {
+            // A weekly job makes such a spell with no patch too.
+            true if is_brief && view.comparison.is_familiar(hosts) => Decision::Unknown,
             true => view.worst,
             false if leans => Decision::Unknown,
             false => return None,
@@ -200,7 +212,12 @@ impl Examination<'_> {
             (estimate.reaching(sds)[0] > limit.cost).then_some(estimate.change())
         };
         let over = Vec::from_iter(
-            comparison.patched.iter().enumerate().filter_map(|one| Some((one.1, is_over(one)?))),
+            comparison
+                .patched
+                .iter()
+                .enumerate()
+                .filter(|(_, host)| !self.is_retired(host))
+                .filter_map(|one| Some((one.1, is_over(one)?))),
         );
         if over.is_empty()
             || self.rule.tolerates_few
@@ -233,7 +250,8 @@ impl Examination<'_> {
         let interval = estimate.interval(look_tail(comparison));
         let slice = if *view.slice == Where::All { &Where::Hosts } else { view.slice };
         let moved = self.moved(&View { slice, ..*view }, &limit, estimate.change(), interval);
-        let decision = if hosts.len() == 1 { Decision::Unknown } else { decision.max(view.worst) };
+        let is_excused = hosts.len() == 1 || is_part && comparison.is_familiar(&hosts);
+        let decision = if is_excused { Decision::Unknown } else { decision.max(view.worst) };
         let is_lone_latency = self.rule.check == CheckName::Latency
             && decision != Decision::Fail
             && !self.rule.tolerates_few;
@@ -247,10 +265,12 @@ impl Examination<'_> {
         let before = panel.value_at(mean(rows().map(|row| row.level)).unwrap_or(0.0));
         let peak = || {
             let until = panel.arrival.unwrap_or(i64::MAX);
-            let of_track = |track: &crate::Track<'_>| peak::usual_peak(measure, track, until);
-            let names = BTreeSet::from_iter(rows().map(|row| row.host));
-            let own = measure.tracks.iter().filter(|track| names.contains(&track.host()));
-            median(own.filter_map(of_track)).unwrap_or(before)
+            let of_track = |track: &crate::Track<'e>| {
+                Some((track.host(), peak::usual_peak(measure, track, until)?))
+            };
+            let peaks =
+                self.peaks.get_or_init(|| measure.tracks.iter().filter_map(of_track).collect());
+            median(rows().filter_map(|row| peaks.get(&row.host).copied())).unwrap_or(before)
         };
         let seconds = measure.grid.width as f64 / 1e3;
         let requests = hosts.iter().zip(rows()).map(|(host, row)| {
@@ -295,6 +315,10 @@ impl Examination<'_> {
             uncontrolled: view.comparison.uncontrolled > 0.5,
             other_rollouts: since.map(|(name, _)| (*name).to_owned()).collect(),
         }
+    }
+
+    fn is_retired(&self, host: &Change) -> bool {
+        self.study.panel.rows[host.row].host.is_some_and(|name| self.options.retired.contains(name))
     }
 
     fn names(&self, hosts: &[&Change]) -> Vec<&str> {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::comparison::{Change, Comparer, Comparison, Slice};
+use crate::comparison::{Change, Comparer, Comparison, DAILY_HOURS, Slice};
 use crate::label;
-use crate::time::MINUTE;
+use crate::time::{DAY, HOUR, MINUTE};
 use patchwatch_findings::Where;
 
 /// A rollout is cut into no more waves than this.
@@ -18,7 +18,8 @@ pub fn waves<T>(hosts: &[T], time: fn(&T) -> i64) -> impl Iterator<Item = &[T]> 
     hosts.chunk_by(move |earlier, later| time(later) - time(earlier) <= pause)
 }
 
-/// Each wave, the busiest hours, and the latest hours at several lengths. `whole` is of all the time.
+/// Each wave, the busiest hours, the worst hours of the day, and the latest hours at several lengths.
+/// `whole` is of all the time.
 pub(super) fn of_time(comparer: &Comparer, whole: &Comparison) -> Vec<(Slice, Where)> {
     let (panel, mut slices) = (comparer.panel, Vec::new());
     let mut arrivals =
@@ -31,6 +32,9 @@ pub(super) fn of_time(comparer: &Comparer, whole: &Comparison) -> Vec<(Slice, Wh
         slices.push((Slice::Wave(wave[0], wave[wave.len() - 1]), Where::Wave { since: wave[0] }));
     }
     slices.push((Slice::Busiest, Where::Busiest));
+    if let Some(hour) = worst_hour(comparer, whole) {
+        slices.push((Slice::Daily(hour), Where::Daily { hour, hours: DAILY_HOURS }));
+    }
 
     let (first, last) = whole.columns;
     let lengths =
@@ -41,6 +45,24 @@ pub(super) fn of_time(comparer: &Comparer, whole: &Comparison) -> Vec<(Slice, Wh
         slices.push((Slice::Columns(last + 1 - length, u32::MAX), Where::Latest { millis }));
     }
     slices
+}
+
+/// Where the worst hours of the day begin. A nightly job, or a stream with a peak of its own, pays there.
+fn worst_hour(comparer: &Comparer, whole: &Comparison) -> Option<i64> {
+    let (panel, mut by_hour) = (comparer.panel, [(0.0, 0.0); 24]);
+    let lasted = i64::from(whole.columns.1 - whole.columns.0) * panel.grid.width;
+    if panel.grid.width > HOUR || lasted < DAY / 2 {
+        return None;
+    }
+    for cell in whole.patched.iter().flat_map(|host| comparer.cells(&panel.rows[host.row])) {
+        let (sum, count) = &mut by_hour[panel.hour_of(cell) as usize];
+        (*sum, *count) = (*sum + cell.value, *count + 1.0);
+    }
+    let cost = |first: &i64| {
+        let hours = (*first..first + DAILY_HOURS).map(|hour| by_hour[hour as usize % 24]);
+        hours.map(|(sum, count)| sum / f32::max(count, 1.0)).sum::<f32>()
+    };
+    (0..24).max_by(|a, b| cost(a).total_cmp(&cost(b)))
 }
 
 /// Some patched hosts, and the controls that are like them. If there are none, all controls serve.

@@ -23,6 +23,8 @@ use crate::time::HOUR;
 
 /// The busiest hours are this part of a host's time: a tenth, or two to three hours a day.
 const BUSIEST_PART: usize = 10;
+/// The worst part of the day is this many hours long, as a nightly job may be.
+pub(crate) const DAILY_HOURS: i64 = 3;
 /// The A/A tests at earlier dates weigh as much as this many controls, when the controls' own
 /// changes are used to correct the width of the interval.
 const WEIGHT_OF_EARLIER_DATES: f64 = 6.0;
@@ -38,6 +40,8 @@ pub(crate) enum Slice {
     All,
     /// Each host's busiest blocks, against the blocks of its past that were as busy.
     Busiest,
+    /// The blocks from this hour of each day, against the same hours of each host's past.
+    Daily(i64),
     /// The blocks from the first column up to, but not including, the second.
     Columns(u32, u32),
     /// The hosts that were patched between these two times, both included.
@@ -165,7 +169,7 @@ impl<'p, 'a> Comparer<'p, 'a> {
         }
         let mut least_demand = 0.0;
         match slice {
-            Slice::All => {}
+            Slice::All | Slice::Daily(_) => {}
             Slice::Wave(from, to) if (from..=to).contains(&row.arrival?) => {}
             Slice::Wave(..) => return None,
             Slice::Columns(from, to) => {
@@ -181,24 +185,25 @@ impl<'p, 'a> Comparer<'p, 'a> {
                 least_demand = *demands.select_nth_unstable_by(rank, f32::total_cmp).1;
             }
         }
-        let chosen = cells.iter().filter(|cell| cell.demand >= least_demand);
+        let is_chosen = |cell: &&Cell| match slice {
+            Slice::Daily(hour) => (panel.hour_of(cell) - hour).rem_euclid(24) < DAILY_HOURS,
+            _ => cell.demand >= least_demand,
+        };
+        let chosen = cells.iter().filter(is_chosen);
         let weighted = chosen.clone().map(|cell| (self.weight(row, cell), cell));
         let is_alone = |cell: &Cell| panel.masses[cell.column as usize] == 0.0;
         let shared = if cells.last().is_some_and(is_alone) { self.common_scatter } else { 0.0 };
         let after = Level::of(panel, weighted.clone(), row.scatter.hypot(shared))?;
 
-        let as_busy = row.past().iter().filter(|cell| cell.demand >= least_demand);
-        let busy_baseline = match slice == Slice::Busiest
-            && as_busy.clone().count() >= FEWEST_BLOCKS
-        {
-            true => {
-                Level::of(panel, as_busy.map(|cell| (self.weight(row, cell), cell)), row.scatter)
-            }
+        let alike = row.past().iter().filter(is_chosen).map(|cell| (self.weight(row, cell), cell));
+        let is_part = matches!(slice, Slice::Busiest | Slice::Daily(_));
+        let like_baseline = match is_part && alike.clone().count() >= FEWEST_BLOCKS {
+            true => Level::of(panel, alike, row.scatter),
             false => None,
         };
         let baseline =
             || self.baselines[at].get_or_init(|| self.baseline(row, row.past())).as_ref();
-        let mut change = self.change(at, after, busy_baseline.as_ref().or_else(baseline));
+        let mut change = self.change(at, after, like_baseline.as_ref().or_else(baseline));
 
         let slowest = panel.slowest_warm_up as f32;
         let cold =
@@ -381,9 +386,20 @@ impl Comparison<'_> {
     /// How many of the patched hosts would have a spell like this one's in the slice, going by the
     /// unpatched history. A spell that is half as bad counts.
     pub(crate) fn usual_spells(&self, host: &Change) -> f64 {
-        let size = (self.comparer.panel.sign * host.value).exp_m1() * host.after.cells as f64;
-        self.usual_spikes()
-            .expected(size / 2.0, self.patched.iter().map(|one| one.after.cells).sum())
+        let cells = self.patched.iter().map(|one| one.after.cells).sum();
+        self.usual_spikes().expected(self.half_of_spell(host), cells)
+    }
+
+    /// Whether most of these hosts had a spell of their own before the patch, a quarter as bad or more.
+    pub(crate) fn is_familiar(&self, hosts: &[&Change]) -> bool {
+        let had_one = |host: &&&Change| {
+            self.usual_spikes().worst_spells[host.row] > self.half_of_spell(host).abs() / 2.0
+        };
+        2 * hosts.iter().filter(had_one).count() > hosts.len()
+    }
+
+    fn half_of_spell(&self, host: &Change) -> f64 {
+        (self.comparer.panel.sign * host.value).exp_m1() * host.after.cells as f64 / 2.0
     }
 
     fn usual_spikes(&self) -> &UsualSpikes {

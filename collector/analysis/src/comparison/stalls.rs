@@ -45,6 +45,8 @@ pub(super) struct UsualSpikes {
     /// Each row's own.
     rows: Vec<SpikeRate>,
     all: SpikeRate,
+    /// For each row, the size of its largest harmful spike that lasted for several blocks.
+    pub(super) worst_spells: Vec<f64>,
 }
 
 /// The sizes of some spikes in rising order, and how many cells they came in.
@@ -104,7 +106,12 @@ impl UsualSpikes {
             Level::of(panel, cells.iter().map(|cell| (1.0, cell)), row.scatter.hypot(shared))
         }));
         let rows = levels.iter().map(SpikeRate::of).collect();
-        Self { rows, all: SpikeRate::of(levels.iter().flatten()) }
+        let worst_spell = |level: &Option<Level>| {
+            let spells = level.iter().flat_map(|level| &level.spikes).filter(|one| one.length > 1);
+            spells.map(|spell| panel.sign * spell.size).fold(0.0, f64::max)
+        };
+        let worst_spells = levels.iter().map(worst_spell).collect();
+        Self { rows, all: SpikeRate::of(levels.iter().flatten()), worst_spells }
     }
 }
 

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::evidence::lacks_baseline;
 use super::headline::{self, fallback_rank, stream};
 use super::line::{Line, Question};
-use super::roles::Roles;
+use super::roles::{Roles, usual};
 use crate::checks::{Standing, is_latency};
 use crate::comparison::Slice;
 use crate::metric::{FAILURE_SHARE, LATENCY_MEAN};
 use crate::{Impact, Measure, Part, PartKind, label};
 use patchwatch_findings::{CheckName, Decision, Fact, Finding};
 
-/// A stream with no baseline holds the gate if it has this share of the cohort's requests.
+/// A stream with no baseline holds the gate if it has this share of the cohort's requests, or if
+/// this share of its own fail.
 const NOTABLE_SHARE: f64 = 0.1;
 
 /// What is known of one cohort.
@@ -21,14 +22,24 @@ pub struct Assessment {
     pub impact: Impact,
     /// The patched hosts that the headline of their role speaks for.
     pub judged_hosts: BTreeSet<String>,
+    /// The most that was left out of a latency after each host's patch, in milliseconds.
+    pub warm_up_ms: i64,
 }
 
 impl Assessment {
-    /// Adds what another view of the same cohort found. The verdict stays.
+    /// Adds what another view of the same cohort found. The verdict stays, and what the other view saw
+    /// with no controls can only hold the gate.
     pub fn take_in(&mut self, other: Self) {
         self.judged_hosts.extend(other.judged_hosts);
+        self.warm_up_ms = self.warm_up_ms.max(other.warm_up_ms);
         let mut findings = std::mem::take(&mut self.impact.findings);
-        findings.extend(other.impact.findings.into_iter().filter(|one| one.moved().is_some()));
+        for mut finding in other.impact.findings {
+            let Some(moved) = finding.moved() else { continue };
+            if moved.uncontrolled {
+                finding.decision = finding.decision.max(Decision::Unknown);
+            }
+            findings.push(finding);
+        }
         self.impact.findings = without_repeats(findings);
     }
 }
@@ -84,6 +95,9 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
         let part = line
             .part(whole.as_ref(), if is_headline { roles.current.max(1) } else { verdicts.max(1) });
         let [judged, without_baseline] = line.hosts();
+        if is_headline || is_latency(&measure.metric) && measure.is_traffic() {
+            assessment.warm_up_ms = assessment.warm_up_ms.max(line.study.warm_up.cut);
+        }
         if is_headline {
             preferred.insert(rank, at);
             assessment.judged_hosts.extend(judged.into_iter().map(str::to_owned));
@@ -100,8 +114,14 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
             f64::midpoint(share, (traffic.len() as f64).recip()) / roles.current.max(1) as f64;
         let is_main = busiest.is_none_or(|(busiest, _)| *busiest == stream(measure));
         let mut found = line.findings(whole.as_ref(), Standing { is_headline, is_main }, budget);
-        if measure.metric == LATENCY_MEAN && measure.is_traffic() && !without_baseline.is_empty() {
-            let decision = if share >= NOTABLE_SHARE { Decision::Unknown } else { Decision::Pass };
+        let is_failing = measure.metric == FAILURE_SHARE && fails_often(measure, &without_baseline);
+        let is_timed = measure.metric == LATENCY_MEAN && measure.is_traffic();
+        if (is_timed || is_failing) && !without_baseline.is_empty() {
+            let decision = if share >= NOTABLE_SHARE || is_failing {
+                Decision::Unknown
+            } else {
+                Decision::Pass
+            };
             let fact = Fact::NoBaseline {
                 stream: measure.stream.clone().unwrap_or_else(|| measure.metric.clone()),
             };
@@ -138,11 +158,27 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
             line.details(line.study.comparer(false).compare(Slice::All).as_ref(), &parts[lead])
         }
     };
+    // A rival may lead a verdict, but the preferred line must pass all the same.
+    let displaced = preferred
+        .iter()
+        .filter(|(rank, at)| **at != lead && lead_of(&|own| own == ***rank) != Some(**at));
+    let displaced = Vec::from_iter(displaced.map(|(_, at)| parts[*at].clone()));
     parts[..=lead].rotate_right(1);
     parts.retain(|part| part.metric != FAILURE_SHARE);
     assessment.impact = impact_of(measures, question, parts, by_role, details)?;
+    let owed =
+        displaced.iter().map(|part| assessment.impact.against_limit(part, question.limits.cost));
+    findings.extend(owed.filter(|finding| finding.decision != Decision::Pass));
     assessment.impact.findings = without_repeats(findings);
     Some(assessment)
+}
+
+fn fails_often(failure_share: &Measure, hosts: &BTreeSet<&str>) -> bool {
+    let own = failure_share
+        .tracks
+        .iter()
+        .filter(|one| one.host().is_some_and(|host| hosts.contains(host)));
+    own.filter_map(|track| usual(&track.values)).any(|pct| pct >= 100.0 * NOTABLE_SHARE)
 }
 
 /// `parts` begin with the headline, whose `details` are given.

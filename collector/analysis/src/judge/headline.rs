@@ -35,7 +35,7 @@ pub(super) fn traffic<'m>(measures: &'m [Measure]) -> BTreeMap<Stream<'m>, f64> 
 }
 
 /// The measures in the order in which they would lead a verdict. No result is looked at.
-pub(crate) fn ranked<'m, 'a>(measures: &'m [Measure<'a>]) -> Vec<&'m Measure<'a>> {
+pub fn ranked<'m, 'a>(measures: &'m [Measure<'a>]) -> Vec<&'m Measure<'a>> {
     let (traffic, mut ranked) = (traffic(measures), Vec::from_iter(measures));
     ranked.sort_by_key(|one| {
         // Among the metrics of a file, a time leads.

@@ -128,10 +128,10 @@ impl<'l> Line<'l> {
         let (mut findings, doubtful) = (Vec::new(), self.study.comparer(true));
         let later = doubtful.compare(Slice::All);
         for rule in checks::rules_for(self.measure, standing) {
-            let (measure, study, role, start_up) =
-                (self.measure, &self.study, self.role, options.start_up_ms);
+            let (measure, study, role, peaks) =
+                (self.measure, &self.study, self.role, Default::default());
             let examination =
-                Examination { rule, measure, study, limits, cohort, role, budget, start_up };
+                Examination { rule, measure, study, limits, cohort, role, budget, options, peaks };
             let found = [(whole, false), (later.as_ref(), true)].into_iter().filter_map(
                 |(comparison, is_doubtful)| {
                     let comparison = comparison?;

@@ -4,17 +4,16 @@
 //! The checks then look at its slices. One line leads, and gives the cohort's verdict.
 
 mod cohort;
-mod decide;
 mod evidence;
 mod headline;
 mod judged;
 mod line;
 mod roles;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::cohort::Assessment;
-pub(crate) use self::headline::ranked;
+pub use self::headline::ranked;
 pub use self::judged::{JudgedPoint, JudgedSeries, judged_series};
 use self::line::Question;
 use crate::history::PatchHistory;
@@ -35,6 +34,8 @@ pub struct Options {
     pub window_ms: Option<i64>,
     /// How long a database may take to start. Failures that have not lasted longer fail nothing.
     pub start_up_ms: i64,
+    /// Hosts that a person has retired. They count in the verdict, but are no finding of their own.
+    pub retired: BTreeSet<String>,
 }
 
 impl Default for Options {
@@ -45,6 +46,7 @@ impl Default for Options {
             tolerance_pct: 2.0,
             window_ms: None,
             start_up_ms: 0,
+            retired: BTreeSet::new(),
         }
     }
 }
@@ -67,9 +69,10 @@ pub fn judge_within(
     for (cohort, series) in cohorts(dataset, options) {
         let measures = blocks::measures(&series, &history, (options.window_ms, true));
         let question = Question { cohort: &cohort, history: &history, options, limits };
-        if let Some(Assessment { mut impact, .. }) = cohort::assess(&measures, question) {
+        if let Some(Assessment { mut impact, warm_up_ms, .. }) = cohort::assess(&measures, question)
+        {
             zeros::explain(&mut impact, &series);
-            impact.findings.extend(peak_of(&impact, &series, question));
+            impact.findings.extend(peak_of((&impact, warm_up_ms), &series, question));
             impacts.push(impact);
         }
     }
@@ -101,13 +104,17 @@ pub fn assess(
 }
 
 /// The peak is looked for in all of the headline's history, which a young rollout's blocks leave out.
-fn peak_of(impact: &Impact, series: &[&Series], question: Question) -> Option<Finding> {
+fn peak_of(
+    (impact, warm_up_ms): (&Impact, i64),
+    series: &[&Series],
+    question: Question,
+) -> Option<Finding> {
     let history = question.history;
     let mut series = series.to_vec();
     series.retain(|one| {
         one.metric == impact.metric && one.label(label::STREAM) == impact.stream.as_deref()
     });
-    let since = |one: &&Series| history.arrival(&one.labels).map(|event| event.time);
+    let since = |one: &&Series| history.arrival(&one.labels).map(|event| event.time + warm_up_ms);
     let hosts = series.iter().map(|one| (one.label(label::HOST).unwrap_or_default(), since(one)));
     let patched = hosts.filter_map(|(host, since)| Some((host, since?))).collect();
     let measure = blocks::measures(&series, history, (None, false)).pop()?;

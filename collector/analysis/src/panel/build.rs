@@ -111,7 +111,9 @@ pub(super) fn load_curve<'r>(
             let known = run.iter().filter(|cell| !cell.demand.is_nan());
             pairs.clear();
             pairs.extend(
-                known.map(|cell| ((f64::from(cell.demand) / usual).ln(), f64::from(cell.value))),
+                known.map(|cell| {
+                    (f64::from(demand(cell, usual as f32)).ln(), f64::from(cell.value))
+                }),
             );
             let at = (run[0].column / period) as usize;
             fit.get_or_insert_with(LoadFit::default).add(at, pairs.iter().copied());
@@ -120,13 +122,18 @@ pub(super) fn load_curve<'r>(
     fit.map(|fit| fit.curve())
 }
 
+/// A cell's load as a multiple of the usual one. It is bounded, so that no sum of weights is zero or endless.
+fn demand(cell: &Cell, usual: f32) -> f32 {
+    (cell.demand / usual).clamp(1e-6, 1e6)
+}
+
 /// Counts each cell from the row's level, and takes out what its load explains.
 pub(super) fn centre(row: &mut Row, curve: Option<&LoadCurve>) {
     let (level, usual) = (row.level as f32, row.load.map(|load| load as f32));
     for cell in row.cells_mut() {
         cell.value -= level;
         cell.demand =
-            usual.map(|usual| cell.demand / usual).filter(|one| one.is_finite()).unwrap_or(1.0);
+            usual.map(|usual| demand(cell, usual)).filter(|one| !one.is_nan()).unwrap_or(1.0);
         if let Some(curve) = curve {
             cell.value -= curve.at_ratio(cell.demand);
         }

@@ -1,6 +1,8 @@
 //! The daily cycle of a series, such as that of a host's backup or of its users' time zone.
 
-use super::row::{Cell, middle_and_scatter};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::row::{Cell, middle_and_scatter, middle_of};
 use crate::Grid;
 use crate::stats::SPIKE_SDS;
 use crate::time::DAY;
@@ -8,8 +10,7 @@ use crate::time::DAY;
 /// Each block's time of day, numbered from midnight.
 pub(super) struct Clock {
     slots: Vec<usize>,
-    slots_a_day: usize,
-    /// Fewer than the slots where only part of each day is measured.
+    /// How many times of day there are. Only part of each day may be measured.
     blocks_a_day: usize,
 }
 
@@ -18,12 +19,10 @@ pub(super) struct Cycle(Vec<f32>);
 
 impl Clock {
     pub(super) fn of(grid: &Grid) -> Self {
-        let slots_a_day = (DAY / grid.width).clamp(1, grid.starts.len().max(1) as i64);
-        let slot =
-            |start: &i64| ((start + grid.width / 2).rem_euclid(DAY) * slots_a_day / DAY) as usize;
-        let slots = Vec::from_iter(grid.starts.iter().map(slot));
-        let blocks_a_day = std::collections::BTreeSet::from_iter(&slots).len();
-        Self { slots, slots_a_day: slots_a_day as usize, blocks_a_day }
+        let time_of_day = |start: &i64| (start + grid.width / 2).rem_euclid(DAY) / grid.width;
+        let times = Vec::from_iter(BTreeSet::from_iter(grid.starts.iter().map(time_of_day)));
+        let slot = |start: &i64| times.partition_point(|time| *time < time_of_day(start));
+        Self { slots: grid.starts.iter().map(slot).collect(), blocks_a_day: times.len() }
     }
 
     /// Learns the cycle from `cells`, and takes it out of them. Each cell is predicted from the other
@@ -33,7 +32,7 @@ impl Clock {
             return None;
         }
         let swings = self.swings(cells);
-        let mut totals = vec![(0.0, 0.0); self.slots_a_day];
+        let mut totals = vec![(0.0, 0.0); self.blocks_a_day];
         for (cell, swing) in cells.iter().zip(&swings) {
             let (sum, days) = &mut totals[self.slots[cell.column as usize]];
             *sum += swing;
@@ -73,8 +72,20 @@ impl Clock {
             cell.value - (totals[from + day] - totals[from]) / day as f32
         }));
         let reach = SPIKE_SDS * middle_and_scatter(swings.iter().copied()).1;
-        for swing in &mut swings {
-            *swing = swing.clamp(-reach, reach);
+        // What comes at the same time on most days, as a backup does, is no spike however large it is.
+        let mut large = BTreeMap::<usize, Vec<f32>>::new();
+        let slot = |cell: &Cell| self.slots[cell.column as usize];
+        for (cell, swing) in cells.iter().zip(&swings).filter(|(_, swing)| swing.abs() > reach) {
+            large.entry(slot(cell)).or_default().push(*swing);
+        }
+        let mut usual = vec![0.0; self.blocks_a_day];
+        for (at, mut sizes) in
+            large.into_iter().filter(|(_, all)| 2 * all.len() > cells.len().div_ceil(day))
+        {
+            usual[at] = middle_of(&mut sizes);
+        }
+        for (cell, swing) in cells.iter().zip(&mut swings) {
+            *swing = swing.clamp(usual[slot(cell)] - reach, usual[slot(cell)] + reach);
         }
         swings
     }

@@ -81,7 +81,7 @@ impl Panel<'_> {
             row.tests = Tests::on(&values);
         }
         self.typical = Tests::typical(&Vec::from_iter(self.rows.iter().map(|row| &row.tests)));
-        self.noise = Noise::fit(&self.typical, before);
+        self.noise = Noise::fit(&self.typical, before, 1.0);
     }
 
     /// Runs the A/A tests on the common movement, and keeps it without its cycle.
@@ -99,7 +99,9 @@ impl Panel<'_> {
             tests.add(&Tests::on(&Vec::from_iter(columns.into_values().filter_map(mean))), 1.0);
         }
         let is_enough = self.common.len() > FEWEST_BLOCKS + 1;
-        self.common_noise = Noise::fit(&tests, before).filter(|_| is_enough);
+        // One host may drift far with no warning. The mean of all seldom does, after a long calm history.
+        let restless = (SHORT_HISTORY as f64 / (3 * before.max(1)) as f64).min(1.0);
+        self.common_noise = Noise::fit(&tests, before, restless).filter(|_| is_enough);
         cycle
     }
 

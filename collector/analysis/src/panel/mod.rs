@@ -2,7 +2,7 @@
 //!
 //! Each cell says how far a host was from what was expected of it without the patch. That is its own
 //! recent level, plus the effect of its load, plus its own daily cycle, plus what the unpatched hosts
-//! did in the same block. Where no host was unpatched, their recent level and daily cycle stand in.
+//! did in the same block. Where no host was unpatched, all hosts' earlier level and daily cycle stand in.
 //!
 //! Cells are logarithms, so a cost of 10% is the same distance on a fast host and on a slow one.
 
@@ -22,11 +22,12 @@ pub(crate) use self::build::Treatment;
 pub(crate) use self::common::LARGEST_WEIGHT;
 pub(crate) use self::loans::machine_variance;
 use self::periods::Timeline;
-pub(crate) use self::row::{Cell, FEWEST_BLOCKS, Row, middle_and_scatter, middle_of};
+pub use self::row::FEWEST_BLOCKS;
+pub(crate) use self::row::{Cell, Row, middle_and_scatter, middle_of};
 use crate::history::PatchHistory;
 use crate::load::LoadCurve;
 use crate::noise::{Noise, Terms, Tests};
-use crate::time::{HOUR, MINUTE};
+use crate::time::{DAY, HOUR, MINUTE};
 use crate::{Grid, Measure};
 
 /// Caches are taken to warm up with a time constant of at most this long, and at most this part of
@@ -141,6 +142,11 @@ impl<'a> Panel<'a> {
     /// The usual value of a row, in the metric's own unit.
     pub(crate) fn value_at(&self, level: f64) -> f64 {
         ((self.sign * level).exp() - self.treatment.floor).max(0.0)
+    }
+
+    /// The hour of the day (UTC) that holds the middle of the cell's block.
+    pub(crate) fn hour_of(&self, cell: &Cell) -> i64 {
+        (self.grid.starts[cell.column as usize] + self.grid.width / 2).rem_euclid(DAY) / HOUR
     }
 
     /// Whether any host was unpatched in the cell's block.

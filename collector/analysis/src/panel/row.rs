@@ -5,7 +5,7 @@ use crate::noise::Tests;
 use crate::stats::{MAD_TO_SD, SMALLEST_NOISE};
 
 /// A host needs this many blocks on each side of its patch. Fewer have no majority to outvote a spike.
-pub(crate) const FEWEST_BLOCKS: usize = 3;
+pub const FEWEST_BLOCKS: usize = 3;
 
 /// One host in one block of time.
 #[derive(Clone, Copy, Debug, Default)]

@@ -93,7 +93,7 @@ fn health_seldom_holds_and_hardly_ever_fails_a_harmless_rollout() {
         }
     }
     println!("health, harmless: failed {failed}");
-    for (kind, name, limit) in [(0, "stable", 0.03), (1, "noisy", 0.15)] {
+    for (kind, name, limit) in [(0, "stable", 0.03), (1, "noisy", 0.10)] {
         println!("  {name} hosts: held {}, and at later looks {}", held[kind], held_later[kind]);
         assert!(held[kind].at_most(limit) && held_later[kind].at_most(limit));
     }

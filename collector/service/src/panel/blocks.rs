@@ -44,12 +44,19 @@ struct Run<const N: usize> {
 }
 
 impl Blocks {
-    pub(crate) fn streams(&self) -> impl Iterator<Item = &StreamKey> {
-        self.streams.keys()
+    /// Those that have any block in `span`.
+    pub(crate) fn streams(&self, span: Span) -> impl Iterator<Item = &StreamKey> {
+        let is_there = move |run: &Run<_>| {
+            run.index_of(span.from / self.width) < run.index_of(span.to / self.width)
+        };
+        self.streams.iter().filter(move |(_, run)| is_there(run)).map(|(key, _)| key)
     }
 
     /// Appends a value for each block of `span`. NaN is a gap.
     pub(crate) fn read(&self, column: Column, span: Span, values: &mut Vec<f32>) {
+        if span.length() == 0 {
+            return;
+        }
         let (blocks, start) = (span.from / self.width..span.to / self.width, values.len());
         values.resize(start + (blocks.end - blocks.start) as usize, f32::NAN);
         let values = &mut values[start..];

@@ -62,6 +62,9 @@ pub(super) async fn judge(
         let since = exposure.patched_since(host).filter(|_| !host.retired)?.timestamp_millis();
         Some(PatchedHost { name: host.name.clone(), since, interval: host.interval_ms.into() })
     };
+    // Retiring a host is a person's word that what it showed no longer matters.
+    let retired = cohort.hosts.iter().filter(|host| host.retired).map(|host| host.name.clone());
+    let retired = BTreeSet::from_iter(retired);
     let inputs = Inputs {
         rollout: exposure.rollout.clone(),
         cohort: cohort.labels.clone(),
@@ -73,7 +76,11 @@ pub(super) async fn judge(
         is_young: views.is_young,
         events: events.into_iter().map(|(event, _)| event).collect(),
         patched: cohort.hosts.iter().filter_map(patched).collect(),
-        options: Options { start_up_ms: START_UP_POINTS * views.interval, ..options.clone() },
+        options: Options {
+            start_up_ms: START_UP_POINTS * views.interval,
+            retired: retired.clone(),
+            ..options.clone()
+        },
         allowed: Arc::clone(allowed),
     };
     let (restarts, lossy) = incidents::read(&service.store, exposure, cohort, from).await?;
@@ -100,20 +107,14 @@ pub(super) async fn judge(
         && impact.verdict.is_open()
         && !earlier.verdict.is_open()
     {
-        impact = Impact { ended: impact.ended.or(earlier.ended.clone()), ..earlier.clone() };
-        impact.evidence.retain(|line| line != OUTLIVES_DATA);
-        impact.evidence.push(OUTLIVES_DATA.into());
-    } else {
-        impact.findings.push(restarts.in_cohort(&cohort.labels));
-        if allowed.limits().is_too_many(lossy.len(), of) {
-            let fact = Fact::LostReports { of };
-            let finding = Finding::new(analysis::CheckName::Freshness, Decision::Unknown, fact);
-            impact.findings.push(finding.in_cohort(&cohort.labels).on_hosts(lossy));
-        }
+        impact = outliving_its_data(earlier, impact);
     }
-    // Retiring a host is a person's word that what it showed no longer matters.
-    let retired = cohort.hosts.iter().filter(|host| host.retired).map(|host| &host.name);
-    let retired = BTreeSet::from_iter(retired);
+    impact.findings.push(restarts.in_cohort(&cohort.labels));
+    if allowed.limits().is_too_many(lossy.len(), of) {
+        let fact = Fact::LostReports { of };
+        let finding = Finding::new(analysis::CheckName::Freshness, Decision::Unknown, fact);
+        impact.findings.push(finding.in_cohort(&cohort.labels).on_hosts(lossy));
+    }
     impact
         .findings
         .retain(|one| one.hosts.is_empty() || one.hosts.iter().any(|host| !retired.contains(host)));
@@ -122,9 +123,26 @@ pub(super) async fn judge(
     Ok(LiveVerdict { impact, recency, good_for })
 }
 
+/// The earlier verdict and the harm that it found, with any further harm that shows now.
+fn outliving_its_data(earlier: &Impact, mut new: Impact) -> Impact {
+    let mut impact = Impact { ended: new.ended.or(earlier.ended.clone()), ..earlier.clone() };
+    impact.evidence.retain(|line| line != OUTLIVES_DATA);
+    impact.evidence.push(OUTLIVES_DATA.into());
+    impact.findings.append(&mut new.findings);
+    impact.findings.sort_by_key(|finding| finding.decision);
+    let mut seen = BTreeSet::new();
+    impact.findings.retain(|one| {
+        one.moved().is_some_and(|moved| {
+            seen.insert((one.role.clone(), moved.metric.clone(), moved.stream.clone()))
+        })
+    });
+    impact
+}
+
 impl Inputs {
     /// The verdict comes from one view, and the checks look at both.
     fn assess(&self, service: &Service) -> (Option<Impact>, Recency) {
+        CohortData::agree_on_streams(&Vec::from_iter(self.short.iter().chain([&self.long])));
         let finest = self.short.as_ref().unwrap_or(&self.long);
         let long = match self.short {
             Some(_) if !self.is_young => self.of_closed_blocks(service),
@@ -142,7 +160,7 @@ impl Inputs {
         if let Some((lead, other)) = lead.as_mut().zip(other) {
             lead.take_in(other);
         }
-        let Assessment { impact, judged_hosts } = lead.clone().unwrap_or_default();
+        let Assessment { impact, judged_hosts, warm_up_ms } = lead.clone().unwrap_or_default();
         let ends = finest.ends();
         let recency = Recency::of(
             &self.patched,
@@ -153,8 +171,13 @@ impl Inputs {
 
         let mut headline = self.long.measures(|metric| metric == impact.metric);
         headline.retain(|measure| measure.stream == impact.stream);
-        let patched =
-            BTreeMap::from_iter(self.patched.iter().map(|host| (&*host.name, host.since)));
+        if headline.is_empty() {
+            // A stream that is too new for the long view follows its hosts' load.
+            headline = self.long.measures(|metric| metric == analysis::CPU_BUSY);
+        }
+        let patched = BTreeMap::from_iter(
+            self.patched.iter().map(|host| (&*host.name, host.since + warm_up_ms)),
+        );
         let mut impact = lead.map(|_| impact);
         if let Some(impact) = &mut impact {
             let headline = headline.into_iter().max_by_key(|measure| measure.tracks.len());
@@ -169,9 +192,9 @@ impl Inputs {
         let end = self.long.grid.starts.last()? + HOUR;
         let events = Vec::from_iter(self.events.iter().filter(|event| event.time < end).cloned());
         let (mut question, mut data) = (DefaultHasher::new(), DefaultHasher::new());
-        let Options { by, start_up_ms, .. } = &self.options;
+        let Options { by, start_up_ms, retired, .. } = &self.options;
         (&self.rollout, &self.cohort, by, &self.allowed).hash(&mut question);
-        (&self.long, &events, start_up_ms).hash(&mut data);
+        (&self.long, &events, start_up_ms, retired).hash(&mut data);
         service.assessments.get_or(question.finish(), data.finish(), || {
             self.of_measures(&self.long.measures(|_| true), &events)
         })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use patchwatch_analysis::{FAILURE_SHARE, Grid, Labels, Measure, Track, label, median};
 use patchwatch_store::{HostId, HostRow};
@@ -25,6 +25,7 @@ pub(super) struct CohortData {
     /// Each host's labels over time, while it was in the cohort.
     subjects: BTreeMap<String, Vec<(i64, Option<Labels>)>>,
     reporters: Vec<Reporter>,
+    changing: OnceLock<ChangingTags>,
 }
 
 /// A stream with its source, and a metric.
@@ -65,12 +66,20 @@ impl CohortData {
             Some(Reporter { name: host.name.clone(), parts: parts.collect::<Option<_>>()? })
         };
         let reporters = hosts.into_iter().filter_map(reporter).collect();
-        Ok(Self { grid: Arc::new(view.grid()), subjects, reporters })
+        Ok(Self { grid: Arc::new(view.grid()), subjects, reporters, changing: OnceLock::new() })
+    }
+
+    /// Makes the views name each stream alike, though only one of them may have seen its tags change.
+    pub(super) fn agree_on_streams(views: &[&Self]) {
+        let changing = ChangingTags::learn(views.iter().flat_map(|view| &view.reporters));
+        for view in views {
+            view.changing.get_or_init(|| changing.clone());
+        }
     }
 
     /// One for each stream and `wanted` metric.
     pub(super) fn measures(&self, wanted: impl Fn(&str) -> bool) -> Vec<Measure<'_>> {
-        let changing = ChangingTags::learn(&self.reporters);
+        let changing = self.changing.get_or_init(|| ChangingTags::learn(&self.reporters));
         let mut gathered = Gathered { data: self, all: BTreeMap::new() };
         for reporter in &self.reporters {
             let (load, reported) = (reporter.read(Column::Load), reporter.read(Column::Reported));
@@ -105,7 +114,7 @@ impl CohortData {
 
 impl Hash for CohortData {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (&self.grid.starts, self.grid.since, &self.subjects).hash(hasher);
+        (&self.grid.starts, self.grid.since, &self.subjects, self.changing.get()).hash(hasher);
         for reporter in &self.reporters {
             reporter.name.hash(hasher);
             reporter.parts.iter().for_each(|(blocks, _)| blocks.digest.hash(hasher));

@@ -16,7 +16,7 @@ pub(super) struct Reporter {
 
 /// Tags such as a process id, whose values are all replaced at a restart or a deploy. They would
 /// leave each stream with a past or a present, but never both. Each is a source, a name and a tag.
-#[derive(Default)]
+#[derive(Clone, Default, Hash)]
 pub(super) struct ChangingTags(BTreeSet<[String; 3]>);
 
 impl Reporter {
@@ -53,7 +53,7 @@ impl Reporter {
     }
 
     fn streams(&self) -> BTreeSet<&StreamKey> {
-        self.parts.iter().flat_map(|(blocks, _)| blocks.streams()).collect()
+        self.parts.iter().flat_map(|(blocks, span)| blocks.streams(*span)).collect()
     }
 
     /// The first and the last block in which a stream was there.
@@ -64,7 +64,7 @@ impl Reporter {
 }
 
 impl ChangingTags {
-    pub(super) fn learn(reporters: &[Reporter]) -> Self {
+    pub(super) fn learn<'r>(reporters: impl IntoIterator<Item = &'r Reporter>) -> Self {
         let mut changing = Self::default();
         for reporter in reporters {
             let streams = reporter.streams().into_iter().filter(|key| key.has_tags());

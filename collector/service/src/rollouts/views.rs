@@ -67,10 +67,14 @@ impl Views {
         let widths = widths(interval, to - since);
         let fits = |width: &i64| (to - since) / width <= MOST_BLOCKS && is_kept(*width, since);
         let width = widths.iter().copied().find(fits).unwrap_or(HOUR);
+        let horizon = retention.horizon(Tier::Hours, now);
         let view = |width: i64, early: Span, latest: Span| {
+            // What is kept in memory may reach further back than what is stored, and must not count.
+            let stored = |time: i64| time.max(floor(horizon, HOUR) + HOUR).min(latest.to);
+            let early = Span { from: stored(early.from.max(since)), to: stored(early.to) };
             View::new(
                 width,
-                [Span { from: early.from.max(since), ..early }, latest],
+                [early, Span { from: stored(latest.from), ..latest }],
                 typically_born.max(since),
                 end == now,
             )
@@ -102,7 +106,7 @@ impl Views {
             Some(view(FIVE_MINUTES, early, latest)).filter(|_| width == HOUR && end == now)
         };
         let short = if is_young { young() } else { old() };
-        let has_expired = since < retention.horizon(Tier::Hours, now);
+        let has_expired = since < horizon;
         Self { is_young: is_young && short.is_some(), long, short, interval, has_expired }
     }
 

@@ -145,7 +145,13 @@ async fn answer(
         Ok(judged) => judged??,
         Err(_) => {
             let outdated = RolloutRow { judged_revision: 0, ..stored };
-            Judged::stored(service, outdated, &question.terms).await?
+            let mut judged = Judged::stored(service, outdated, &question.terms).await?;
+            // Its findings are at the usual limits, so they fail no question that gives others.
+            let findings = judged.judgement.impacts.iter_mut().flat_map(|one| &mut one.findings);
+            for finding in findings.filter(|_| question.terms != Terms::default()) {
+                finding.decision = finding.decision.max(Decision::Unknown);
+            }
+            judged
         }
     };
     let gate = decide(&service.store, &judged, question).await?;

@@ -8,9 +8,9 @@ use chrono::Utc;
 use patchwatch_analysis::words::{count, some_of};
 use patchwatch_analysis::{
     self as analysis, AllowedCost, CPU_BUSY, CPU_LIMIT_PCT, CPU_PER_REQUEST, DailyPeak, Dataset,
-    Decision, LATENCY_MEAN, Measure, Outlook, PatchEvent, Payer, PlanHost, THROUGHPUT,
-    USUAL_COST_PCT, Usage, Wave, label,
+    Decision, LATENCY_MEAN, Measure, PatchEvent, Payer, THROUGHPUT, USUAL_COST_PCT, Usage, label,
 };
+use patchwatch_plan::{Outlook, PlanHost, Wave};
 use patchwatch_store::{BusiestHour, HostFilter, HostRow, RolloutRow, Store, time_of};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -166,7 +166,7 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
 /// A plan for the hosts of a file, as if none were patched.
 pub fn plan_history(history: &Dataset, query: &PlanQuery) -> Result<Plan> {
     let selector = labels::parse(&query.label)?;
-    let mut hosts = analysis::hosts_of(history);
+    let mut hosts = patchwatch_plan::hosts_of(history);
     require(!hosts.is_empty(), "no series names a host; give the files a column called host")?;
     hosts.retain(|host| labels::matches(&host.labels, &selector));
     require(!hosts.is_empty(), NO_MATCH)?;
@@ -196,7 +196,7 @@ impl Plan {
         max_change_pct: f64,
         seed: u64,
     ) -> Self {
-        let (waves, cohorts) = analysis::plan(hosts, history, max_change_pct, seed);
+        let (waves, cohorts) = patchwatch_plan::plan(hosts, history, max_change_pct, seed);
         let named = |is: fn(&PlanHost) -> bool| -> Vec<_> {
             hosts
                 .iter()
@@ -212,8 +212,10 @@ impl Plan {
         let down =
             hosts.iter().filter(|host| host.is_silent && host.labels.contains_key(label::CLUSTER));
         let down = down.map(|host| host.name.clone()).collect();
-        let leaderless =
-            analysis::clusters_without_primary(hosts).into_iter().map(str::to_owned).collect();
+        let leaderless = patchwatch_plan::clusters_without_primary(hosts)
+            .into_iter()
+            .map(str::to_owned)
+            .collect();
         let lists = [
             (format!("Last, since they would pass {CPU_LIMIT_PCT}% CPU, or {CORE_LIMIT_PCT}% on one core, at their daily peak"), &short),
             ("Last, since they are silent".to_owned(), &silent),

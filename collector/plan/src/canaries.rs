@@ -1,12 +1,10 @@
 //! Which hosts make good canaries: stable ones, whose change can be seen, that are like the rest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::noise::Calibration;
-use super::{PlanHost, lot};
-use crate::panel::Row;
-use crate::stats::median;
-use crate::time::DAY;
+use patchwatch_analysis::{Calibration, UsualHost, median};
+
+use crate::{PlanHost, lot};
 
 /// Canaries are drawn from the most stable third. Taking the very best would favour a lucky week.
 const STABLE_PART: usize = 3;
@@ -25,11 +23,8 @@ pub(super) fn in_order<'a>(
     seed: u64,
 ) -> Vec<&'a PlanHost> {
     let rows = headline.map(Calibration::hosts).unwrap_or_default();
-    let unusual = unusual(&Vec::from_iter(rows.values().copied()));
-    let noise = |host: &PlanHost| {
-        let day = DAY / headline?.measure.grid.width;
-        headline?.factor(rows.get(host.name.as_str())?, day.max(1) as usize)
-    };
+    let unusual = unusual(&rows);
+    let noise = |host: &PlanHost| rows.get(host.name.as_str())?.noise;
     let mut hosts: Vec<_> =
         hosts.iter().copied().filter(|host| !host.is_patched && !host.must_wait()).collect();
     hosts.sort_by_cached_key(|host| lot(seed, &host.name));
@@ -46,9 +41,10 @@ pub(super) fn in_order<'a>(
     hosts
 }
 
-fn unusual<'a>(rows: &[&Row<'a>]) -> BTreeSet<&'a str> {
-    let sorted = |read: fn(&Row) -> Option<f64>| {
-        let mut usual = Vec::from_iter(rows.iter().filter_map(|row| row.host.zip(read(row))));
+fn unusual<'a>(rows: &BTreeMap<&'a str, UsualHost>) -> BTreeSet<&'a str> {
+    let sorted = |read: fn(&UsualHost) -> Option<f64>| {
+        let mut usual =
+            Vec::from_iter(rows.iter().filter_map(|(host, row)| Some((*host, read(row)?))));
         usual.sort_by(|a, b| a.1.total_cmp(&b.1));
         usual
     };

@@ -2,12 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Group;
-use super::noise::Calibration;
-use crate::Labels;
-use crate::panel::FEWEST_BLOCKS;
-use crate::time::{DAY, span_in_words};
-use crate::words::count;
+use crate::Group;
+use patchwatch_analysis::words::count;
+use patchwatch_analysis::{Calibration, FEWEST_BLOCKS, Labels, span_in_words};
+use patchwatch_summary::DAY;
 
 /// What the gate can be expected to do with the canaries of one instance type and role.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,6 @@
 //! The order in which to patch a fleet so that the gate can decide, and how long it will need.
 
 mod canaries;
-mod noise;
 mod outlook;
 mod waves;
 
@@ -9,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use self::noise::Calibration;
 pub use self::outlook::Outlook;
 pub use self::waves::clusters_without_primary;
-use crate::{Dataset, Labels, Measure, PatchEvent, Track, judge, label};
+use patchwatch_analysis::{
+    Calibration, Dataset, Labels, Measure, PatchEvent, Track, label, ranked,
+};
 
 /// A host that is in service.
 #[derive(Clone, Debug, Default)]
@@ -88,7 +88,7 @@ pub fn plan(
     }
     members.retain(|_, hosts| hosts.iter().any(|host| !host.is_patched));
     let planned = BTreeSet::from_iter(hosts.iter().map(|host| host.name.as_str()));
-    let ranked = judge::ranked(measures);
+    let ranked = ranked(measures);
     let headlines = Vec::from_iter(members.keys().map(|cohort| {
         let is_member = |track: &Track| {
             track.host().is_some_and(|host| planned.contains(host))

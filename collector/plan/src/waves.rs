@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Group, PlanHost, Stage, Wave, lot};
-use crate::label;
+use patchwatch_summary::label;
 
 /// Fewer cannot show which of them is the odd one.
 const CANARIES: usize = 3;

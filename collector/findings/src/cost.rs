@@ -1,6 +1,6 @@
 //! A change seen as a cost: positive is worse, whichever way its metric improves.
 
-use crate::{Impact, Verdict};
+use crate::impact::{Impact, Verdict};
 
 impl Impact {
     pub fn cost_pct(&self) -> Option<f64> {

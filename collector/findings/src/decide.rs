@@ -1,9 +1,8 @@
 //! What an impact means for the gate.
 
-use crate::{Impact, Part, PartKind, Verdict};
-use patchwatch_findings::{
-    AllowedCost, CheckName, Decision, Fact, Finding, Moved, Payer, Where, latency_us,
-};
+use crate::finding::{CheckName, Decision, Fact, Finding, Moved, Where};
+use crate::impact::{Impact, Part, PartKind, Verdict};
+use crate::limits::{AllowedCost, Payer, latency_us};
 
 /// No patch gains more than this. It means that something else is timed now, such as quick errors.
 const LARGEST_GAIN_PCT: f64 = 60.0;
@@ -14,7 +13,7 @@ impl Impact {
     pub fn gate_findings(&self, allowed: &dyn AllowedCost) -> Vec<Finding> {
         let mut findings = self.findings.clone();
         for line in self.leading_lines() {
-            let own = Finding { role: line.role.clone(), ..self.against_limit(&line, allowed) };
+            let own = self.against_limit(&line, allowed);
             let is_about_it = |other: &Finding| {
                 let moved = other.moved().filter(|_| other.role == line.role);
                 moved.is_some_and(|moved| {
@@ -28,9 +27,13 @@ impl Impact {
                 !(is_about_it(other) && is_whole(other) && own.decision <= other.decision)
             });
             if !findings.iter().any(|other| is_about_it(other) && other.decision < own.decision) {
-                findings.insert(0, own.in_cohort(&self.cohort));
+                findings.insert(0, own);
             }
         }
+        let ended = |how: &String| {
+            Finding::new(CheckName::Latency, Decision::Pass, Fact::Ended { how: how.clone() })
+        };
+        findings.extend(self.ended.iter().map(|how| ended(how).in_cohort(&self.cohort)));
         findings.sort_by_key(|finding| finding.decision);
         findings
     }
@@ -48,8 +51,12 @@ impl Impact {
         self.breakdown.iter().filter(is_other_role).cloned().chain([self.headline()]).collect()
     }
 
-    fn against_limit(&self, line: &Part, allowed: &dyn AllowedCost) -> Finding {
-        let found = |decision, fact| Finding::new(CheckName::Latency, decision, fact);
+    /// One line of the breakdown beside its limit.
+    pub fn against_limit(&self, line: &Part, allowed: &dyn AllowedCost) -> Finding {
+        let found = |decision, fact| Finding {
+            role: line.role.clone(),
+            ..Finding::new(CheckName::Latency, decision, fact).in_cohort(&self.cohort)
+        };
         let Some((change_pct, [low, high])) = line.change_pct.zip(line.interval_pct) else {
             return found(Decision::Unknown, Fact::TooLittleData);
         };

@@ -2,25 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use patchwatch_analysis::{Outlook, PlanHost, Stage, hosts_of, measures_of, plan};
+use fastrand::Rng;
+use patchwatch_analysis::{Dataset, Labels, Point, Series, measures_of};
+use patchwatch_plan::{Outlook, PlanHost, Stage, hosts_of, plan};
+use patchwatch_summary::HOUR;
 
-use crate::fleet::{SimFleet, labels};
-use crate::noise::{Random, runs};
-use crate::{DAY, HOUR};
+fn labels(pairs: &[(&str, &str)]) -> Labels {
+    pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
+}
 
 /// Clusters of one to four, whose members may be of different instance types.
-fn any_fleet(random: &mut Random) -> Vec<PlanHost> {
+fn any_fleet(random: &mut Rng) -> Vec<PlanHost> {
     let mut hosts = Vec::new();
-    for cluster in 0..random.below(30) {
-        let size = 1 + random.below(4);
-        let primary = random.below(size);
+    for cluster in 0..random.i64(0..30) {
+        let size = 1 + random.i64(0..4);
+        let primary = random.i64(0..size);
         for member in 0..size {
             let role = if member == primary { "Leader" } else { "active-standby" };
-            let kind = ["a", "b"][random.below(2) as usize];
+            let kind = ["a", "b"][random.i64(0..2) as usize];
             let mut labels = labels(&[("instance_type", kind), ("role", role)]);
             labels.extend((size > 1).then(|| ("cluster".to_owned(), cluster.to_string())));
             let [is_patched, is_short_of_headroom, is_silent] =
-                [0.1, 0.05, 0.02].map(|share| random.chance(share));
+                [0.1, 0.05, 0.02].map(|share| random.f64() < share);
             hosts.push(PlanHost {
                 name: format!("{cluster}-{member}"),
                 labels,
@@ -35,7 +38,7 @@ fn any_fleet(random: &mut Random) -> Vec<PlanHost> {
 
 #[test]
 fn any_fleet_is_patched_once_and_one_node_of_a_cluster_at_a_time() {
-    for (seed, mut random) in (0..).zip(runs("waves", 300)) {
+    for (seed, mut random) in (0..).zip((0..300).map(Rng::with_seed)) {
         let hosts = any_fleet(&mut random);
         let (waves, outlooks) = plan(&hosts, (&[], &[]), 5.0, seed);
         let places = waves
@@ -70,15 +73,21 @@ fn any_fleet_is_patched_once_and_one_node_of_a_cluster_at_a_time() {
 }
 
 fn outlook(restlessness: fn(usize) -> f64, seed: u64) -> Outlook {
-    let fleet = SimFleet {
-        hosts: 24,
-        waves: Vec::new(),
-        span: (-7 * DAY, 0),
-        spacing: HOUR,
-        restlessness,
-        ..SimFleet::default()
+    let mut random = Rng::with_seed(1);
+    let series = |host: usize| {
+        let point = |hour| {
+            let value = 350.0 * (0.09 * restlessness(host) * (random.f64() - 0.5)).exp();
+            Point { time: hour * HOUR, value, load: None }
+        };
+        let labels = labels(&[("host", &format!("db-{host:02}"))]);
+        Series {
+            labels,
+            metric: "latency".into(),
+            points: (0..7 * 24).map(point).collect(),
+            ..Series::default()
+        }
     };
-    let history = fleet.run(&mut runs("history", 1).next().expect("one run"));
+    let history = Dataset { series: (0..24).map(series).collect(), events: Vec::new() };
     plan(&hosts_of(&history), (&measures_of(&history), &[]), 5.0, seed).1.remove(0)
 }
 
@@ -97,7 +106,7 @@ fn a_calm_cohort_gets_a_time_and_a_wild_one_gets_advice() {
         calm.needs_seconds.is_some_and(|seconds| seconds <= 6 * 3600) && calm.help.is_empty(),
         "{calm:?}"
     );
-    let wild = outlook(|_| 20.0, 0);
+    let wild = outlook(|_| 40.0, 0);
     assert!(wild.never && wild.needs_seconds.is_none(), "{wild:?}");
     assert!(wild.help.last().unwrap().starts_with("A limit of"), "{wild:?}");
 }

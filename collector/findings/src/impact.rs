@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Labels;
-use patchwatch_findings::Finding;
+use crate::finding::Finding;
+use patchwatch_summary::Labels;
 
 /// What a rollout did to one cohort. The top-level figures are those of the headline metric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -247,7 +247,8 @@ impl Verdict {
         }
     }
 
-    pub(crate) fn of([low, high]: [f64; 2], tolerance_pct: f64, higher_is_better: bool) -> Self {
+    /// By where an interval of the change lies.
+    pub fn of([low, high]: [f64; 2], tolerance_pct: f64, higher_is_better: bool) -> Self {
         if low >= -tolerance_pct && high <= tolerance_pct {
             Self::NoChange
         } else if low <= 0.0 && high >= 0.0 {

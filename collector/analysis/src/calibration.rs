@@ -1,4 +1,4 @@
-//! How noisy a cohort's hosts are, from the A/A tests of the metric that would lead its verdict.
+//! How noisy a cohort's hosts are, and so what a verdict could show, before any of them is patched.
 
 use std::collections::BTreeMap;
 
@@ -9,38 +9,58 @@ use crate::panel::{LARGEST_WEIGHT, Panel, Row};
 use crate::study::tail_after;
 use crate::{Measure, PatchEvent, checks};
 
-pub(super) struct Calibration<'a> {
-    pub(super) measure: &'a Measure<'a>,
+/// The A/A tests of one measure.
+pub struct Calibration<'a> {
+    pub measure: &'a Measure<'a>,
     panel: Panel<'a>,
 }
 
+/// What one host is usually like.
+pub struct UsualHost {
+    /// Higher is worse. It serves only to compare hosts.
+    pub level: f64,
+    pub load: Option<f64>,
+    /// How many times as noisy as a typical host it is, over a day.
+    pub noise: Option<f64>,
+}
+
 impl<'a> Calibration<'a> {
-    pub(super) fn of(measure: &'a Measure<'a>, events: &'a [PatchEvent]) -> Self {
+    pub fn of(measure: &'a Measure<'a>, events: &'a [PatchEvent]) -> Self {
         // No real rollout has this name, so every host counts as unpatched.
         let history = PatchHistory::new(events, "\0");
         Self { measure, panel: Panel::new(measure, &history, checks::treatment(measure), || 0.0) }
     }
 
+    pub fn hosts(&self) -> BTreeMap<&'a str, UsualHost> {
+        let day = (crate::time::DAY / self.measure.grid.width).max(1) as usize;
+        let usual = |row: &Row| UsualHost {
+            level: row.level,
+            load: row.load,
+            noise: self.factor(row, day),
+        };
+        self.rows().into_iter().map(|(host, row)| (host, usual(row))).collect()
+    }
+
     /// Where other rollouts cut a host's history, its longest stretch speaks for it.
-    pub(super) fn hosts(&self) -> BTreeMap<&'a str, &Row<'a>> {
+    fn rows(&self) -> BTreeMap<&'a str, &Row<'a>> {
         let mut rows = Vec::from_iter(&self.panel.rows);
         rows.sort_by_key(|row| row.unpatched.len());
         rows.into_iter().filter_map(|row| Some((row.host?, row))).collect()
     }
 
     /// How many times as noisy as a typical host this one is, over `blocks` blocks.
-    pub(super) fn factor(&self, row: &Row, blocks: usize) -> Option<f64> {
+    fn factor(&self, row: &Row, blocks: usize) -> Option<f64> {
         row.tests.factor(&self.panel.typical, blocks as f64)
     }
 
     /// The least limit, in percent, that a harmless patch on `canaries` would more likely pass than not
     /// after `blocks` blocks. The other hosts are the controls.
-    pub(super) fn least_limit_pct(&self, canaries: &[&str], blocks: usize) -> Option<f64> {
+    pub fn least_limit_pct(&self, canaries: &[&str], blocks: usize) -> Option<f64> {
         let panel = &self.panel;
         let terms = Terms::of(blocks as f64, panel.memory as f64, 0.0);
         // For each side: the sum of the weights, and of their squares times the noise.
         let mut sides = [(0.0, 0.0); 2];
-        for (host, row) in self.hosts() {
+        for (host, row) in self.rows() {
             let factor = self.factor(row, blocks).unwrap_or(1.0);
             let (weight, side) = (
                 factor.recip().min(LARGEST_WEIGHT),
