@@ -25,6 +25,7 @@ mod identity;
 mod imports;
 mod ingest;
 mod instance_types;
+mod kept;
 mod limits;
 mod never_opens;
 mod on_call;

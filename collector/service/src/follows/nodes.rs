@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use patchwatch_analysis::label;
 use patchwatch_proto::{Cpu, Fingerprint, Host, limits};
 use patchwatch_store::Labels;
-use patchwatch_summary::MINUTE;
 
 use super::latency::MOST_SAMPLES;
-use super::queries::{Selector, Window};
+use super::queries::Selector;
 use super::settings::NewFollow;
 use crate::promql::{Matrix, Prometheus, QueryError, Steps, TYPE_LABELS, without_port};
 
@@ -81,9 +80,18 @@ impl NodeSeries {
         }
         read.boots =
             ask(format!("max by ({label}) ({})", series("node_boot_time_seconds"))).await?;
-        let changes = Window { width_ms: steps.step, lookback_ms: 5 * MINUTE }
-            .change(&series("node_cpu_seconds_total"));
-        read.cpus = ask(format!("max by ({label}, cpu, mode) ({changes} != 0)")).await?;
+        // These are most of the series. Subtracting here costs far less than it would cost Prometheus.
+        let from_earlier = Steps { first: steps.first - steps.step, ..steps };
+        read.cpus = server
+            .range(&series("node_cpu_seconds_total"), from_earlier, MOST_SAMPLES, |_| {})
+            .await?;
+        for samples in read.cpus.values_mut() {
+            let change = |pair: &[(i64, f64)]| (pair[1].0, pair[1].1 - pair[0].1);
+            let neighbours =
+                samples.values.windows(2).filter(|pair| pair[1].0 - pair[0].0 == steps.step);
+            samples.values =
+                neighbours.map(change).filter(|(_, seconds)| *seconds != 0.0).collect();
+        }
         Ok(read)
     }
 

@@ -24,7 +24,8 @@ const RETRY: Duration = Duration::from_secs(5);
 const SLICE_WINDOWS: i64 = 96;
 /// How far back a host is read again while its stream lags.
 const MISSED_WINDOWS: i64 = 120;
-const HOSTS_A_BATCH: usize = 25;
+/// For a whole slice of history, and for the few windows of a live round.
+const HOSTS_A_BATCH: [usize; 2] = [25, 100];
 const MOST_TARGETS: usize = 20_000;
 /// Samples may arrive this many steps late, as by remote write.
 pub(super) const LATE_STEPS: i64 = 10;
@@ -208,7 +209,9 @@ impl Round<'_> {
                 store.hosts(&HostFilter::default()).await?.into_iter().map(|host| host.name),
             );
         }
-        let mut batches = Vec::from_iter(targets.chunks(HOSTS_A_BATCH));
+        let mut batches = Vec::from_iter(targets.chunks(
+            HOSTS_A_BATCH[usize::from(self.row.caught_up_at.is_some() && self.slice.is_last)],
+        ));
         while let Some(batch) = batches.pop() {
             match self.read(&found, &machines, batch).await {
                 Err(QueryError::MayBeTooMuch(_)) if batch.len() > 1 => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use patchwatch_analysis::{Options, Verdict};
 use patchwatch_store::RolloutRow;
 
@@ -16,6 +17,9 @@ use crate::{Error, Result, patches};
 
 /// How long a rollout rests if it has no live cohort.
 const LONGEST_REST: Duration = Duration::from_secs(150);
+
+/// One is read from the database while another is analysed.
+const COHORTS_AT_ONCE: usize = 2;
 
 /// How to judge, where that is not as usual. Such a judgement is not stored.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,11 +85,19 @@ impl Judged {
         let (progress, simulated) = (exposure.progress(), exposure.simulated);
         let mut new = Judgement { progress, simulated, ..Judgement::default() };
         let mut good_for = LONGEST_REST;
-        for cohort in exposure.cohorts(&options.by) {
+        let (cohorts, mut judging) = (exposure.cohorts(&options.by), Vec::new());
+        for cohort in &cohorts {
             let earlier = self.judgement.impacts.iter().find(|one| one.cohort == cohort.labels);
-            let live =
-                live::judge(service, (exposure, &cohort), (&options, &self.allowed), earlier)
-                    .await?;
+            judging.push(live::judge(
+                service,
+                (exposure, cohort),
+                (&options, &self.allowed),
+                earlier,
+            ));
+        }
+        let verdicts: Vec<_> =
+            stream::iter(judging).buffered(COHORTS_AT_ONCE).try_collect().await?;
+        for (cohort, live) in cohorts.into_iter().zip(verdicts) {
             new.cohort_progress
                 .push((cohort.labels, exposure.progress_of(cohort.hosts.into_iter())));
             new.impacts.push(live.impact);

@@ -4,16 +4,17 @@
 //! five-minute reports, the hourly rows that the collector makes of them are copied to all hosts,
 //! and then all send the last minutes at full rate.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
-use patchwatch_tests::{DAY, HOUR, MINUTE, StopOnDrop, now, rfc3339};
+use patchwatch_tests::{DAY, HOUR, MINUTE, StopOnDrop, now};
 
-use crate::usage::{peak_megabytes, percentiles};
-use crate::{INSTANCE_TYPES, POSTGRES_SETTINGS, standard_host};
+use crate::usage::peak_megabytes;
+use crate::{INSTANCE_TYPES, POSTGRES_SETTINGS, questions, standard_host};
 
 const TEMPLATES: usize = 40;
 /// Each waits for its acknowledgement, so it takes this many to keep up.
@@ -21,22 +22,29 @@ const SENDERS: usize = 200;
 const BACKLOG_SENDERS: usize = 16;
 const COSTS: [f64; 4] = [1.05, 1.03, 1.0, 1.0];
 
-pub(crate) fn run(hosts: usize, at_full_rate: i64) {
+/// A host, and the time of its next report.
+type Live = Mutex<(SimulatedHost, i64)>;
+
+pub(crate) fn run(hosts: usize, at_full_rate: i64, is_mixed: bool) {
     let database = Database::own(&POSTGRES_SETTINGS);
-    let collector = Collector::start(&database);
+    let mut collector = Collector::start(&database);
+    let host = |number| if is_mixed { mixed_host(number) } else { standard_host(number) };
     let end = (now() - at_full_rate) / HOUR * HOUR;
     let start = end - 14 * DAY;
     // The templates come first and in turn, so that each one's id follows from its number.
-    let mut fleet = Vec::from_iter((0..hosts).map(|number| (number, standard_host(number))));
-    let (templates, copies) = fleet.split_at_mut(TEMPLATES);
+    let mut fleet = Vec::from_iter((0..hosts).map(|number| (number, host(number))));
+    let (templates, copies) = fleet.split_at_mut(TEMPLATES.min(hosts));
     let send_past = |(number, host): &mut (usize, _)| past(&collector, *number, host, (start, end));
     templates.iter_mut().for_each(send_past);
     side_by_side(copies, SENDERS, send_past);
     let mut fleet = Vec::from_iter(fleet.into_iter().map(|(_, host)| host));
     catch_up(&collector, &database, true);
+    // Another release's programs may have another name for the last column.
+    let last = database.sql("SELECT attname FROM pg_attribute WHERE attrelid = 'hours'::regclass ORDER BY attnum DESC LIMIT 1");
+    let last = last.trim();
     database.sql(&format!(
         "DELETE FROM hours WHERE host_id > {TEMPLATES};
-         INSERT INTO hours SELECT h.id, 1, start, written, millis, streams, host_metrics, stream_metrics, samples, totals
+         INSERT INTO hours SELECT h.id, 1, start, written, millis, streams, host_metrics, stream_metrics, samples, {last}
          FROM hours r JOIN hosts h ON h.id > {TEMPLATES} AND substr(h.name, 4)::int % {TEMPLATES} = r.host_id - 1 ORDER BY start;
          TRUNCATE reports, minutes; ANALYZE"
     ));
@@ -52,13 +60,63 @@ pub(crate) fn run(hosts: usize, at_full_rate: i64) {
     println!("{hosts} simulated hosts, 14 days");
     disk(&database, hosts as f64);
     let running = &AtomicBool::new(true);
+    let fleet =
+        &Vec::from_iter(fleet.into_iter().map(|host| Mutex::new((host, recent + at_full_rate))));
+    // Each call reboots one more host into the new kernel, as a rollout does.
+    let mut waiting = (0..hosts).rev().filter(|number| wave_of(*number) >= 3);
+    let patch_next = |collector: &Collector, number: Option<usize>| {
+        let Some(number) = number else { return };
+        let (host, next) = &mut *fleet[number].lock().unwrap();
+        host.install(NEW_KERNEL, COSTS[number % COSTS.len()]);
+        let report = host.report(*next);
+        *next += 10_000;
+        host.send(collector, &[report]);
+    };
     std::thread::scope(|scope| {
-        scope.spawn(|| keep_reporting(&collector, fleet, recent + at_full_rate, running));
+        scope.spawn(|| keep_reporting(&collector, fleet, running));
         let _stop = StopOnDrop(running);
         await_live(&database);
-        queries(&collector, &database, hosts, start);
+        questions::gate_after_patches(&collector, || patch_next(&collector, waiting.next()));
+        questions::measurements(&collector, hosts, start);
+        questions::everything_else(&collector);
+        questions::gate_beside_dashboards(&collector);
     });
+    println!(
+        "{}",
+        database.sql(
+            "SELECT instance_type, verdict, round(change_pct::numeric, 2) FROM rollout_impacts"
+        )
+    );
     println!("collector: peak {:.0} MB resident", peak_megabytes(collector.process.pid()));
+    collector.restart();
+    questions::first_gate(&collector);
+}
+
+/// Hosts of 2 to 64 cores with 1 to 9 streams, from idle to busy, and in types of very unequal size.
+fn mixed_host(number: usize) -> SimulatedHost {
+    let (mut rng, mut host) =
+        (fastrand::Rng::with_seed((number % TEMPLATES) as u64), standard_host(number));
+    if number % TEMPLATES >= INSTANCE_TYPES.len() {
+        host.host.instance_type = Some(match rng.usize(..3) {
+            0 => format!("rare-{}", rng.usize(..9)),
+            _ => INSTANCE_TYPES[0].into(),
+        });
+    }
+    host.cores = 2 << rng.u32(..6);
+    host.streams = (0..rng.usize(1..10)).map(|at| format!("query-{at}")).collect();
+    host.requests_per_second = 10_f64.powf(4.0 * rng.f64());
+    host.noise = 0.01 + 0.2 * rng.f64();
+    host.host.labels.insert("team".into(), format!("team-{}", number % 7));
+    host.host.labels.insert("cluster".into(), format!("cluster-{}", number / 3));
+    host.host
+        .labels
+        .insert("role".into(), if number.is_multiple_of(3) { "primary" } else { "replica" }.into());
+    host
+}
+
+/// The first three waves have been patched.
+fn wave_of(number: usize) -> i64 {
+    (number % TEMPLATES / INSTANCE_TYPES.len() / 2) as i64
 }
 
 fn side_by_side<T: Send>(all: &mut [T], threads: usize, work: impl Fn(&mut T) + Sync) {
@@ -72,8 +130,7 @@ fn side_by_side<T: Send>(all: &mut [T], threads: usize, work: impl Fn(&mut T) + 
 /// Sends a template's whole history, or just the first report of each boot for a host that gets a
 /// copy. Six templates in ten are patched, in three waves.
 fn past(collector: &Collector, number: usize, host: &mut SimulatedHost, (start, end): (i64, i64)) {
-    let template = number % TEMPLATES;
-    let wave = (template / INSTANCE_TYPES.len() / 2) as i64;
+    let (template, wave) = (number % TEMPLATES, wave_of(number));
     let patched_at = if wave < 3 { start + (7 + 2 * wave) * DAY } else { end };
     let mut reports = Vec::new();
     (host.median_us, host.host.interval_ms) = (standard_host(template).median_us, 300_000);
@@ -101,23 +158,15 @@ fn catch_up(collector: &Collector, database: &Database, hours: bool) {
     collector.await_rollups(database, hours);
 }
 
-/// Sends each report once it is due, from `from` on, so that queries find some not yet rolled up.
-fn keep_reporting(
-    collector: &Collector,
-    fleet: Vec<SimulatedHost>,
-    from: i64,
-    running: &AtomicBool,
-) {
-    let share = fleet.len().div_ceil(SENDERS);
-    let mut fleet = Vec::from_iter(fleet.into_iter().map(|host| (host, from)));
+/// Sends each report once it is due, so that queries find some not yet rolled up.
+fn keep_reporting(collector: &Collector, fleet: &[Live], running: &AtomicBool) {
     std::thread::scope(|scope| {
-        for some in fleet.chunks_mut(share) {
+        for some in fleet.chunks(fleet.len().div_ceil(SENDERS)) {
             scope.spawn(move || {
                 while running.load(Ordering::Relaxed) {
                     let round = Instant::now();
-                    for (host, next) in
-                        some.iter_mut().take_while(|_| running.load(Ordering::Relaxed))
-                    {
+                    for live in some.iter().take_while(|_| running.load(Ordering::Relaxed)) {
+                        let (host, next) = &mut *live.lock().unwrap();
                         let reports = host.reports(*next, now() - 10_000);
                         *next += 10_000 * reports.len() as i64;
                         host.send(collector, &reports);
@@ -141,7 +190,7 @@ fn await_live(database: &Database) {
 fn disk(database: &Database, hosts: f64) {
     let mut total = 0.0;
     for (table, rows_a_host) in
-        [("reports", 5.0 * 360.0), ("minutes", 27.0 * 60.0), ("hours", 14.0 * 24.0)]
+        [("reports", 4.5 * 360.0), ("minutes", 25.0 * 60.0), ("hours", 14.0 * 24.0)]
     {
         let bytes =
             format!("SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree('{table}')");
@@ -151,61 +200,10 @@ fn disk(database: &Database, hosts: f64) {
         println!("{table}: {each:.0} bytes a row with indexes, {gigabytes:.2} GB at most");
         total += gigabytes;
     }
+    let rest = "SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+        WHERE relkind = 'r' AND NOT relispartition AND relnamespace = 'public'::regnamespace";
+    let rest = database.number(rest) as f64 / 1e9;
+    println!("all other tables: {rest:.2} GB");
+    total += rest;
     println!("projected for 14 days: {total:.1} GB");
-}
-
-fn queries(collector: &Collector, database: &Database, hosts: usize, start: i64) {
-    let timed = |path: &str| {
-        let started = Instant::now();
-        let reply = collector.send("GET", path, &serde_json::Value::Null);
-        assert_eq!(reply.status, 200, "{}", reply.text);
-        started.elapsed()
-    };
-    let mut rng = fastrand::Rng::with_seed(1);
-    for (range, query) in
-        [("14 days", format!("from={}", rfc3339(start))), ("the last hour", String::new())]
-    {
-        for route in ["latency", "series"] {
-            let host = (0..200)
-                .map(|_| timed(&format!("hosts/db-{:05}/{route}?{query}", rng.usize(..hosts))));
-            println!("host {route}, {range}: {}", percentiles(host.collect()));
-            let kinds = INSTANCE_TYPES.iter().cycle().take(100);
-            let kind = kinds.map(|kind| timed(&format!("instance-types/{kind}/{route}?{query}")));
-            println!("instance type {route}, {range}: {}", percentiles(kind.collect()));
-        }
-    }
-    let verdict = (0..5).map(|_| {
-        database.sql("UPDATE rollouts SET revision = revision + 1");
-        timed(&format!("rollouts/{NEW_KERNEL}"))
-    });
-    println!("verdict after new data: {}", percentiles(verdict.collect()));
-    let busy = &AtomicBool::new(true);
-    let gates = std::thread::scope(|scope| {
-        for page in [
-            "/".into(),
-            format!("/rollouts/{NEW_KERNEL}"),
-            format!("/rollouts/{NEW_KERNEL}?by=host"),
-            format!("/instance-types/{}", INSTANCE_TYPES[0]),
-        ] {
-            scope.spawn(move || {
-                while busy.load(Ordering::Relaxed) {
-                    let _ = collector.try_send("GET", &page, &[], b"");
-                    std::thread::sleep(Duration::from_secs(1));
-                }
-            });
-        }
-        let (_stop, started) = (StopOnDrop(busy), Instant::now());
-        let gate = |_| {
-            std::thread::sleep(Duration::from_millis(500));
-            timed(&format!("rollouts/{NEW_KERNEL}/gate"))
-        };
-        (0..).take_while(|_| started.elapsed().as_secs() < 60).map(gate).collect()
-    });
-    println!("gate, while four dashboards reload: {}", percentiles(gates));
-    println!(
-        "{}",
-        database.sql(
-            "SELECT instance_type, verdict, round(change_pct::numeric, 2) FROM rollout_impacts"
-        )
-    );
 }

@@ -8,6 +8,7 @@ mod hold;
 mod load;
 mod profiles;
 mod prometheus;
+mod questions;
 mod scaling;
 mod usage;
 
@@ -45,6 +46,9 @@ enum Benchmark {
         /// How many of the last minutes every host sends at full rate
         #[arg(long, default_value_t = 70)]
         minutes: i64,
+        /// Hosts of many sizes, types, roles and loads, in place of standard ones
+        #[arg(long)]
+        mixed: bool,
     },
 }
 
@@ -63,8 +67,8 @@ fn main() {
         Benchmark::Follow { hosts } => follow::run(hosts),
         Benchmark::Scaling => scaling::run(),
         Benchmark::Profiles => profiles::run(),
-        Benchmark::History { hosts, minutes } => {
-            history::run(hosts, minutes * patchwatch_tests::MINUTE)
+        Benchmark::History { hosts, minutes, mixed } => {
+            history::run(hosts, minutes * patchwatch_tests::MINUTE, mixed)
         }
     }
 }

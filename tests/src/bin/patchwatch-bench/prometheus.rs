@@ -85,7 +85,7 @@ pub(crate) fn run(hosts: usize, seconds: u64) {
     std::thread::sleep(WARM_UP);
     let before = reading();
     // An hour's rollup is measured apart, so that it counts once wherever the hour ends.
-    database.sql("UPDATE cursors SET hours_due = now() + interval '1 day'");
+    database.sql("UPDATE cursors SET hours_due = now() + interval '110 minutes'");
     std::thread::sleep(Duration::from_secs(seconds));
     let [own, postgres, peer, reports, scrapes, samples] = since(before);
     running.join().unwrap();
