@@ -48,7 +48,7 @@ pub(crate) async fn insert_incidents(
     }
     sqlx::query(
         "INSERT INTO incidents SELECT *
-         FROM         unnest($1::bigint[], $2::timestamptz[], $3::integer[], $4::integer[], $5::integer[])",
+         FROM unnest($1::bigint[], $2::timestamptz[], $3::integer[], $4::integer[], $5::integer[])",
     )
     .bind(column(rows, |row| row.host_id))
     .bind(column(rows, |row| row.time))

@@ -41,8 +41,8 @@ pub struct StepRow {
 macro_rules! select_steps {
     ($rest:literal) => {
         concat!(
-            "SELECT s.id, host_id, subject_id, metric, stream, time, onset_end, point_ms, before, after,
-                    canaries, alerting, ended_at, h.name AS host, h.instance_type
+            "SELECT s.id, s.host_id, s.subject_id, s.metric, s.stream, s.time, s.onset_end, s.point_ms,
+                    s.before, s.after, s.canaries, s.alerting, s.ended_at, h.name AS host, h.instance_type
              FROM steps s JOIN hosts h ON h.id = s.subject_id ",
             $rest
         )
