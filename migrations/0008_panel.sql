@@ -11,8 +11,8 @@ UPDATE rollouts SET
                    WHERE key IN ('explanations', 'call_trees', 'forecast', 'advice')),
     explained_at = judged_at,
     judgement = judgement - '{explanations,call_trees,forecast,advice,health,coverage,read}'::text[];
--- Verdicts that may still change are reached again, with every check.
-UPDATE rollouts SET revision = revision + 1 WHERE awaited OR active_at > now() - interval '14 days';
+-- Each verdict is reached again, with every check, before the gate next answers for it.
+UPDATE rollouts SET revision = revision + 1;
 
 -- The name of the token that retired a host. Null if it was retired for being silent.
 ALTER TABLE hosts ADD retired_by text;

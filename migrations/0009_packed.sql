@@ -44,10 +44,24 @@ CREATE TABLE instance_type_parts (
     instance_type text COLLATE "C" NOT NULL,
     start         timestamptz NOT NULL,
     packed        bytea NOT NULL
-) WITH (toast_tuple_target = 8160);
+);
 ALTER TABLE instance_type_parts ALTER packed SET STORAGE EXTERNAL;
 CREATE INDEX ON instance_type_parts (instance_type, start);
 
-CREATE TABLE instance_type_minutes (LIKE instance_type_parts INCLUDING STORAGE, PRIMARY KEY (instance_type, start))
-    WITH (toast_tuple_target = 8160);
-CREATE TABLE instance_type_hours (LIKE instance_type_minutes INCLUDING ALL) WITH (toast_tuple_target = 8160);
+CREATE TABLE instance_type_minutes (LIKE instance_type_parts INCLUDING STORAGE, PRIMARY KEY (instance_type, start));
+CREATE TABLE instance_type_hours (LIKE instance_type_minutes INCLUDING ALL);
+
+-- Their latest rows are replaced all the time. By default, vacuum would wait until a fifth of all were dead.
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY ARRAY['instance_type_parts', 'instance_type_minutes', 'instance_type_hours'] LOOP
+        EXECUTE format('ALTER TABLE %I SET (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0,
+                                            autovacuum_vacuum_threshold = 500)', name);
+    END LOOP;
+END $$;
+
+-- Verdicts read these, so they stay in the row however many streams a host has.
+ALTER TABLE hours ALTER streams SET STORAGE MAIN, ALTER host_metrics SET STORAGE MAIN,
+    ALTER stream_metrics SET STORAGE MAIN;

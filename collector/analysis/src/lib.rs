@@ -33,7 +33,7 @@ mod zeros;
 
 pub use blocks::{MOST_BLOCKS, SHORTEST_UNCONTROLLED_BASELINE, measures_of};
 pub use calibration::{Calibration, UsualHost};
-pub use checks::{EventLog, check_restarts, waves};
+pub use checks::{EventLog, check_restarts, may_show_harm, waves};
 pub use compare::{CaseChange, Comparison, RunChange, RunResult, UnmatchedCase, compare_runs};
 pub use data::{Dataset, Point, Series};
 pub use events::{LevelReading, PatchEvent, events_from_levels, role_changes, rollouts};

@@ -39,8 +39,8 @@ pub struct Track<'a> {
     pub first: usize,
     /// One for each block from the first. NaN is a gap.
     pub values: Cow<'a, [f32]>,
-    /// Requests a second in the same blocks. Empty if that is not known.
-    pub loads: Cow<'a, [f32]>,
+    /// Requests a second in the same blocks. Empty if that is not known. A host's tracks mostly share them.
+    pub loads: Arc<[f32]>,
     /// The first and last time that each value covers. Empty if each covers its whole block.
     pub spans: Cow<'a, [(i64, i64)]>,
     /// How far off the values may all be in one direction, in percent, as sampled percentiles may.
@@ -98,7 +98,7 @@ impl<'a> Track<'a> {
     fn borrowed(&self) -> Track<'_> {
         Track {
             values: Cow::Borrowed(&self.values),
-            loads: Cow::Borrowed(&self.loads),
+            loads: Arc::clone(&self.loads),
             spans: Cow::Borrowed(&self.spans),
             ..*self
         }

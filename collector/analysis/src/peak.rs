@@ -37,7 +37,7 @@ pub fn check_peak(measure: &Measure, patched: &BTreeMap<&str, i64>, limits: Limi
     let mut cycles = BTreeMap::new();
     for track in &measure.tracks {
         // Where load is not known, the value's own cycle stands for it.
-        let loads = if track.loads.is_empty() { &track.values } else { &track.loads };
+        let loads: &[f32] = if track.loads.is_empty() { &track.values } else { &track.loads };
         let hours = hourly(measure, track, loads);
         let until = track.host().and_then(|host| patched.get(host)).or(first);
         let past = &hours[..hours.partition_point(|(start, _)| Some(&(start + HOUR)) <= until)];

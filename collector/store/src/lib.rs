@@ -19,6 +19,7 @@ mod incidents;
 mod ingest;
 mod instance_types;
 mod journal;
+mod open_blocks;
 mod outbox;
 mod partitions;
 mod pool;

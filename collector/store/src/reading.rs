@@ -15,6 +15,7 @@ use sqlx::{AssertSqlSafe, Row};
 
 use crate::connection::Transaction;
 use crate::ingest::column;
+use crate::open_blocks::OpenBlocks;
 use crate::reals::append_reals;
 use crate::{Error, HostId, Result, Store, Tier, Time, time_of};
 
@@ -161,26 +162,17 @@ impl Store {
         let reads: Vec<_> =
             hosts.iter().filter_map(|(host, span)| Some((*cursors.get(host)?, *span))).collect();
         read_rolled_samples(&mut transaction, &reads, grain, &mut visit).await?;
-        // Rows come nearly in time order, so one open block for each host bounds the memory.
-        let mut open = BTreeMap::<HostId, (i64, Total)>::new();
-        let mut add = |host, start, sums: Total| {
-            let Some(width) = grain.width() else {
-                return visit(host, Sample::of(start, &sums, Kept::Report));
-            };
-            let (block, total) =
-                open.entry(host).or_insert_with(|| (floor(start, width), Total::default()));
-            if *block != floor(start, width) {
-                visit(host, Sample::of(*block, &std::mem::take(total), Kept::Minute));
-                *block = floor(start, width);
-            }
-            total.merge(&sums);
+        let mut blocks = OpenBlocks::default();
+        let mut add = |host, start, sums: Total| match grain.width() {
+            Some(width) => blocks.add(host, floor(start, width), sums),
+            None => visit(host, Sample::of(start, &sums, Kept::Report)),
         };
         for part in [Tier::Minutes, Tier::Reports].into_iter().filter(|part| *part < grain.tier()) {
             read_tier(&mut transaction, &reads, (part, grain.tier()), &mut add).await?;
         }
-        open.into_iter().for_each(|(host, (block, total))| {
-            visit(host, Sample::of(block, &total, Kept::Minute))
-        });
+        for (host, block, total) in blocks.finish() {
+            visit(host, Sample::of(block, &total, Kept::Minute));
+        }
         Ok(transaction.commit().await?)
     }
 

@@ -13,7 +13,7 @@ use crate::connection::Transaction;
 use crate::instance_types::{TypeRow, add_to_types};
 use crate::reports::{NewReport, insert_reports, total_of};
 use crate::rollups::{Placed, RollupRow, append_rollups};
-use crate::{Error, HostId, Result, Store, Tier, Time};
+use crate::{HostId, Result, Store, Tier, Time};
 
 #[derive(sqlx::FromRow)]
 struct Unpacked {
@@ -65,7 +65,7 @@ impl Store {
                 Some(tier) => self.move_hosts(&mut transaction, table, tier).await?,
                 None => move_types(&mut transaction, table).await?,
             };
-            if rows == 0 {
+            if rows.is_none() {
                 let name = &table.name;
                 sqlx::raw_sql(AssertSqlSafe(format!("DROP TABLE {name}")))
                     .execute(&mut *transaction)
@@ -76,7 +76,7 @@ impl Store {
                     .await?;
             }
             self.commit_rows(transaction).await?;
-            moved += rows;
+            moved += rows.unwrap_or(0);
             if moved > 0 && told.is_none_or(|at| at.elapsed() > PROGRESS_EVERY) {
                 tracing::info!(
                     "upgrading the stored measurements: {moved} rows done, {} tables to go. Agents keep \
@@ -92,16 +92,16 @@ impl Store {
         Ok(())
     }
 
-    /// Moves the rows of the next few hosts, and returns how many those were.
+    /// Moves the rows of the next few hosts, and returns how many those were. `None` if no host is left.
     async fn move_hosts(
         &self,
         transaction: &mut Transaction,
         table: &Unpacked,
         tier: Tier,
-    ) -> Result<usize> {
+    ) -> Result<Option<usize>> {
         let owners: Vec<Owner> = sqlx::query_as(
             "SELECT host_id, instance_type, reports_rolled, minutes_rolled
-             FROM cursors JOIN hosts ON id = host_id WHERE host_id > $1 ORDER BY host_id",
+             FROM cursors JOIN hosts ON id = host_id WHERE host_id > $1 ORDER BY host_id LIMIT 200",
         )
         .bind(table.done_through)
         .fetch_all(&mut **transaction)
@@ -117,9 +117,8 @@ impl Store {
         );
         for owner in &owners {
             let query = sqlx::query_as::<_, OldRow>(AssertSqlSafe(&*read)).bind(owner.host_id);
-            rows.extend(
-                query.fetch_all(&mut **transaction).await?.into_iter().map(|row| (owner, row)),
-            );
+            let own = query.fetch_all(&mut **transaction).await?;
+            rows.extend(own.into_iter().map(|row| (owner, row)));
             through = owner.host_id;
             if rows.len() >= ROWS_A_COMMIT {
                 break;
@@ -130,17 +129,21 @@ impl Store {
             self.ensure_partition(tier, time.timestamp_millis()).await?;
         }
         match tier {
-            Tier::Reports => move_reports(transaction, &rows).await?,
+            Tier::Reports => move_reports(transaction, table, &rows).await?,
             _ => move_rollups(transaction, (table, tier), &rows).await?,
         }
         let note = sqlx::query("UPDATE unpacked SET done_through = $2 WHERE name = $1");
         note.bind(&table.name).bind(through).execute(&mut **transaction).await?;
-        Ok(rows.len())
+        Ok(owners.first().map(|_| rows.len()))
     }
 }
 
 /// An instance type's rows held only what had been rolled up, so the rest is added to them.
-async fn move_reports(transaction: &mut Transaction, rows: &[(&Owner, OldRow)]) -> Result<()> {
+async fn move_reports(
+    transaction: &mut Transaction,
+    table: &Unpacked,
+    rows: &[(&Owner, OldRow)],
+) -> Result<()> {
     let reports = rows.iter().map(|(owner, row)| NewReport {
         host: owner.host_id,
         ordinal: row.ordinal,
@@ -148,7 +151,11 @@ async fn move_reports(transaction: &mut Transaction, rows: &[(&Owner, OldRow)]) 
         written: row.written,
         sequence: row.sequence,
         instance_type: owner.instance_type.clone().filter(|_| row.ordinal > owner.reports_rolled),
-        measurements: &row.totals,
+        measurements: readable(
+            &table.name,
+            row.start,
+            total_of(&row.totals).ok().map(|_| &row.totals[..]),
+        ),
     });
     insert_reports(transaction, reports.collect()).await
 }
@@ -160,7 +167,7 @@ async fn move_rollups(
 ) -> Result<()> {
     let (mut placed, mut minutes, mut hours) = (Vec::new(), Vec::new(), Vec::new());
     for (owner, old) in rows {
-        let row = old.packed()?;
+        let row = old.packed(&table.name);
         if let Some(kind) = owner.instance_type.as_ref().filter(|_| tier == Tier::Minutes) {
             let part = || TypeRow {
                 instance_type: kind.clone(),
@@ -186,8 +193,8 @@ async fn move_rollups(
     add_to_types(transaction, Tier::Hours, hours).await
 }
 
-/// Moves some of the instance types' rows, and returns how many.
-async fn move_types(transaction: &mut Transaction, table: &Unpacked) -> Result<usize> {
+/// Moves some of the instance types' rows, and returns how many. `None` if none is left.
+async fn move_types(transaction: &mut Transaction, table: &Unpacked) -> Result<Option<usize>> {
     let name = &table.name;
     let mut rows: Vec<TypeRow> = sqlx::query_as(AssertSqlSafe(format!(
         "DELETE FROM {name} WHERE ctid = ANY(ARRAY(SELECT ctid FROM {name} LIMIT {ROWS_A_COMMIT}))
@@ -196,24 +203,34 @@ async fn move_types(transaction: &mut Transaction, table: &Unpacked) -> Result<u
     .fetch_all(&mut **transaction)
     .await?;
     for row in &mut rows {
-        row.packed = total_of(&row.packed)?.pack();
+        row.packed = readable(name, row.start, total_of(&row.packed).ok()).pack();
     }
     let (tier, count) =
         (if name.ends_with("hours") { Tier::Hours } else { Tier::Minutes }, rows.len());
     add_to_types(transaction, tier, rows).await?;
-    Ok(count)
+    Ok(Some(count).filter(|count| *count > 0))
 }
 
 impl OldRow {
-    fn packed(&self) -> Result<RollupRow> {
+    fn packed(&self, table: &str) -> RollupRow {
         let streams: Arc<[_]> = self.streams.iter().cloned().map(StreamKey::from_stored).collect();
-        let samples = old_samples(&self.samples, &streams).ok_or(Error::Damaged("sample"))?;
+        let samples = readable(table, self.start, old_samples(&self.samples, &streams));
         let values = self.host_metrics.iter().chain(&self.stream_metrics);
         let values = values.map(|value| value.unwrap_or(f32::NAN)).collect();
         let (start, millis) = (self.start.timestamp_millis(), self.millis as u32);
         let summary = Sample::from_values(start, millis, streams, values, self.host_metrics.len());
-        Ok(RollupRow::new(summary, &samples, total_of(&self.totals)?))
+        RollupRow::new(summary, &samples, readable(table, self.start, total_of(&self.totals).ok()))
     }
+}
+
+/// Bytes that no release could read cost only their own row, and do not stop the upgrade.
+fn readable<T: Default>(table: &str, start: Time, decoded: Option<T>) -> T {
+    decoded.unwrap_or_else(|| {
+        tracing::warn!(
+            "a row of {table} at {start} is damaged, and is kept without its measurements"
+        );
+        T::default()
+    })
 }
 
 /// Two bytes gave the number of host metrics and of stream metrics. Each sample was then its start (i64),

@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use self::affected::Affected;
 pub use self::events::{EventLog, check_restarts};
 pub use self::slices::waves;
+pub use self::table::may_show_harm;
 pub(crate) use self::table::{Rule, Standing, is_latency, rules_for, treatment};
 use crate::comparison::{Change, Comparer, Comparison, Estimate, Slice};
 use crate::distributions::{normal_quantile, poisson_tail, t_quantile};

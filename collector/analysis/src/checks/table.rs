@@ -107,6 +107,14 @@ pub(crate) fn rules_for(measure: &Measure, standing: Standing) -> Vec<&'static R
     RULES.iter().filter(|rule| (rule.covers)(measure, standing)).collect()
 }
 
+/// Whether any check could find harm in a measure that does not lead the verdict.
+pub fn may_show_harm(measure: &Measure) -> bool {
+    let mut values = measure.tracks.iter().flat_map(|track| track.values.iter());
+    let is_checked =
+        is_latency(&measure.metric) || !rules_for(measure, Standing::default()).is_empty();
+    is_checked && (measure.higher_is_better || values.any(|value| *value > 0.0))
+}
+
 pub(crate) fn is_latency(metric: &str) -> bool {
     Metric::named(metric).is_some_and(|metric| matches!(metric.purpose, Purpose::Latency(_)))
 }

@@ -34,9 +34,9 @@ impl Level {
         cells: impl Iterator<Item = (f32, &'c Cell)> + Clone,
         scatter: f32,
     ) -> Option<Self> {
-        let mut values = Vec::from_iter(cells.clone().map(|(_, cell)| cell.value));
+        let values = Vec::from_iter(cells.clone().map(|(_, cell)| cell.value));
         let mut level = Self { cells: values.len(), ..Self::default() };
-        let (middle, reach) = (middle_of(&mut values), SPIKE_SDS * scatter);
+        let (middle, reach) = (middle_of(&values), SPIKE_SDS * scatter);
         let (mut total, mut squares, mut previous) = (0.0, 0.0, 0.0);
         for (weight, cell) in cells {
             let (weight, kept) =

@@ -159,7 +159,7 @@ fn merged(mut parts: Vec<Row<'_>>) -> Option<Row<'_>> {
         let (_, scatter) = middle_and_scatter(part.unpatched.iter().map(|cell| cell.value));
         let reach = if part.loan.is_some() { f32::MAX } else { SPIKE_SDS * scatter };
         for cells in [&mut part.unpatched, &mut part.patched, &mut part.doubtful] {
-            let middle = middle_of(&mut Vec::from_iter(cells.iter().map(|cell| cell.value)));
+            let middle = middle_of(&Vec::from_iter(cells.iter().map(|cell| cell.value)));
             for cell in cells {
                 let kept = cell.value.clamp(middle - reach, middle + reach);
                 (cell.value, cell.trimmed) = (kept, cell.value - kept);

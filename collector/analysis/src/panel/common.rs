@@ -24,7 +24,7 @@ pub(super) fn take_out(rows: &mut [Row], common: &mut [f32]) -> Vec<f32> {
     for cell in rows.iter().flat_map(|row| &row.unpatched) {
         columns[cell.column as usize].push(cell.value);
     }
-    let middles = Vec::from_iter(columns.iter_mut().map(|values| middle_of(values)));
+    let middles = Vec::from_iter(columns.iter().map(|values| middle_of(values)));
     let typical = median(rows.iter().map(|row| row.scatter.into())).unwrap_or(0.0) as f32;
 
     // A weighted mean, in which one host's spike counts only up to a limit.

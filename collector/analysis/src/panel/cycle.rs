@@ -79,10 +79,10 @@ impl Clock {
             large.entry(slot(cell)).or_default().push(*swing);
         }
         let mut usual = vec![0.0; self.blocks_a_day];
-        for (at, mut sizes) in
+        for (at, sizes) in
             large.into_iter().filter(|(_, all)| 2 * all.len() > cells.len().div_ceil(day))
         {
-            usual[at] = middle_of(&mut sizes);
+            usual[at] = middle_of(&sizes);
         }
         for (cell, swing) in cells.iter().zip(&mut swings) {
             *swing = swing.clamp(usual[slot(cell)] - reach, usual[slot(cell)] + reach);

@@ -131,7 +131,7 @@ impl Panel<'_> {
         for row in self.rows.iter_mut().filter(|row| row.loan.is_none()) {
             let end = row.unpatched.partition_point(|cell| (cell.column as usize) < before);
             let recent = row.unpatched[end.saturating_sub(self.memory)..].iter().take(self.memory);
-            let shift = middle_of(&mut Vec::from_iter(recent.map(|cell| cell.value)));
+            let shift = middle_of(&Vec::from_iter(recent.map(|cell| cell.value)));
             row.cells_mut().for_each(|cell| cell.value -= shift);
             if row.before > 0 {
                 shifts.insert(row.host, shift);

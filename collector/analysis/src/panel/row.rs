@@ -77,22 +77,38 @@ impl Row<'_> {
 /// The median of some values, and the standard deviation that their distances from it imply.
 pub(crate) fn middle_and_scatter(values: impl Iterator<Item = f32>) -> (f32, f32) {
     let mut values = Vec::from_iter(values);
-    let middle = middle_of(&mut values);
+    let middle = middle_of(&values);
     for value in &mut values {
         *value = (*value - middle).abs();
     }
-    (middle, (MAD_TO_SD as f32 * middle_of(&mut values)).max(SMALLEST_NOISE as f32))
+    (middle, (MAD_TO_SD as f32 * middle_of(&values)).max(SMALLEST_NOISE as f32))
 }
 
-/// The median, or 0 if there are no values. It reorders them.
-pub(crate) fn middle_of(values: &mut [f32]) -> f32 {
-    let count = values.len();
-    if count == 0 {
+/// The median, or 0 if there are no values.
+pub(crate) fn middle_of(values: &[f32]) -> f32 {
+    // Most of a verdict's time goes here, and whole numbers compare faster. Flipping the lower bits
+    // of a negative float puts its bits in the order of its value, and flipping again undoes that.
+    let flip = |bits: i32| bits ^ ((bits >> 31) & i32::MAX);
+    let value = |key: i32| f32::from_bits(flip(key) as u32);
+    let mut keys = Vec::from_iter(values.iter().map(|value| flip(value.to_bits() as i32)));
+    if keys.is_empty() {
         return 0.0;
     }
-    let (below, &mut upper, _) = values.select_nth_unstable_by(count / 2, f32::total_cmp);
-    if count % 2 == 1 {
-        return upper;
+    let (below, &mut upper, _) = keys.select_nth_unstable(values.len() / 2);
+    match below.iter().max().filter(|_| values.len().is_multiple_of(2)) {
+        Some(lower) => f32::midpoint(value(*lower), value(upper)),
+        None => value(upper),
     }
-    f32::midpoint(below.iter().copied().fold(f32::MIN, f32::max), upper)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_of_any_signs() {
+        assert_eq!(middle_of(&[-3.0, 2.0, -0.5]), -0.5);
+        assert_eq!(middle_of(&[-1.0, -4.0, 7.0, -2.0]), -1.5);
+        assert_eq!(middle_of(&[]), 0.0);
+    }
 }

@@ -185,3 +185,17 @@ impl<const N: usize> Run<N> {
         (block - self.first).clamp(0, self.codes.len() as i64) as usize
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use patchwatch_summary::Purpose;
+
+    use super::*;
+
+    #[test]
+    fn every_judged_metric_has_a_column() {
+        assert!(StreamMetric::with(Purpose::is_judged).all(|one| STREAM_METRICS.contains(&one)));
+        let mut of_hosts = HostMetric::with(Purpose::is_judged).map(Column::Host);
+        assert!(of_hosts.all(|one| HOST_COLUMNS.contains(&one)));
+    }
+}

@@ -6,7 +6,7 @@
 mod blocks;
 mod code;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -20,8 +20,11 @@ use crate::Result;
 const MOST_BYTES: usize = 384 << 20;
 /// What no question has used for this long is forgotten.
 const KEPT_UNUSED: Duration = Duration::from_secs(20 * 60);
-/// About this many samples are in memory at once while they are read.
+/// The same once it is full. A rollout in progress is judged more often than this.
+const KEPT_UNUSED_WHEN_FULL: Duration = Duration::from_secs(5 * 60);
+/// About this many samples, of at most this many hosts, are in memory at once while they are read.
 const SAMPLES_A_READ: i64 = 30_000;
+const HOSTS_A_READ: usize = 250;
 
 #[derive(Default)]
 pub(crate) struct KeptPanel(Mutex<Entries>);
@@ -30,6 +33,8 @@ pub(crate) struct KeptPanel(Mutex<Entries>);
 struct Entries {
     all: HashMap<Key, Entry>,
     bytes: usize,
+    /// By the width of its blocks and its start, when each stretch up to the present was last asked for.
+    asked: BTreeMap<(i64, i64), Instant>,
 }
 
 /// A host, the width of its blocks and, for a stretch that stays where it is, its end.
@@ -39,8 +44,6 @@ type Key = (HostId, i64, Option<i64>);
 struct Entry {
     blocks: Arc<Blocks>,
     bookmark: Bookmark,
-    /// The longest span that was asked of it, which is how much it keeps.
-    length: i64,
     used: Instant,
 }
 
@@ -62,7 +65,7 @@ impl KeptPanel {
         stretch: Stretch,
     ) -> Result<HashMap<HostId, Arc<Blocks>>> {
         let (Stretch { span, width, .. }, grain) = (stretch, stretch.grain());
-        let mut known = HashMap::new();
+        let (wanted_from, mut known) = (self.entries().wanted_from(stretch), HashMap::new());
         for &host in hosts {
             let entry = self.entries().all.get(&stretch.key(host)).cloned();
             known.extend(
@@ -74,31 +77,31 @@ impl KeptPanel {
 
         // What each host will keep, and what must be read for it.
         let plan = |known: Option<&Entry>, changed: i64| {
-            let length = known.map_or(0, |one| one.length).max(span.length());
             let held = known.map_or(Span { to: span.from, ..span }, |one| one.blocks.span);
             let to = held.to.max(span.to);
-            let from = held.from.max(to - length).min(span.from);
+            let from = held.from.max(wanted_from);
             let unread = Span { from: changed.min(held.to).max(from), to }.widened(width);
-            (Span { from, to }, unread, length)
+            (Span { from, to }, unread)
         };
         let mut found = HashMap::new();
         while !changes.is_empty() {
             let (mut some, mut reads, mut samples) = (Vec::new(), Vec::new(), 0);
             while samples < SAMPLES_A_READ
+                && reads.len() < HOSTS_A_READ
                 && let Some((bookmark, changed)) = changes.pop()
             {
-                let (kept, unread, length) = plan(known.get(&bookmark.host_id), changed);
+                let (kept, unread) = plan(known.get(&bookmark.host_id), changed);
                 if unread.length() > 0 {
                     reads.push((bookmark.host_id, unread));
                     samples += unread.length() / width;
                 }
-                some.push((bookmark, kept, unread, length));
+                some.push((bookmark, kept, unread));
             }
             let mut samples = HashMap::<_, Vec<_>>::new();
             store
                 .read_samples(&reads, grain, |host, one| samples.entry(host).or_default().push(one))
                 .await?;
-            for (bookmark, kept, unread, length) in some {
+            for (bookmark, kept, unread) in some {
                 let host = bookmark.host_id;
                 let mut blocks = known.remove(&host).map(|one| one.blocks).unwrap_or_default();
                 if unread.length() > 0 {
@@ -106,10 +109,7 @@ impl KeptPanel {
                     blocks = Arc::new(blocks.updated((kept, width), unread.from, samples));
                 }
                 found.insert(host, Arc::clone(&blocks));
-                self.keep(
-                    stretch.key(host),
-                    Entry { blocks, bookmark, length, used: Instant::now() },
-                );
+                self.keep(stretch.key(host), Entry { blocks, bookmark, used: Instant::now() });
             }
         }
         Ok(found)
@@ -117,7 +117,9 @@ impl KeptPanel {
 
     pub(crate) fn forget_unused(&self) {
         let mut entries = self.entries();
-        entries.all.retain(|_, entry| entry.used.elapsed() < KEPT_UNUSED);
+        let kept = if entries.bytes < MOST_BYTES { KEPT_UNUSED } else { KEPT_UNUSED_WHEN_FULL };
+        entries.asked.retain(|_, asked| asked.elapsed() < kept);
+        entries.all.retain(|_, entry| entry.used.elapsed() < kept);
         entries.bytes = entries.all.values().map(|entry| entry.blocks.bytes()).sum();
     }
 
@@ -135,6 +137,17 @@ impl KeptPanel {
     }
 }
 
+impl Entries {
+    /// The earliest time that is worth keeping, since this question or a recent one asked for it.
+    fn wanted_from(&mut self, Stretch { span, width, is_latest }: Stretch) -> i64 {
+        if !is_latest {
+            return i64::MIN;
+        }
+        self.asked.insert((width, span.from), Instant::now());
+        self.asked.range((width, i64::MIN)..).next().map_or(span.from, |((_, from), _)| *from)
+    }
+}
+
 impl Stretch {
     fn key(self, host: HostId) -> Key {
         (host, self.width, Some(self.span.to).filter(|_| !self.is_latest))
@@ -147,5 +160,20 @@ impl Stretch {
             MINUTE => Grain::Minute,
             _ => Grain::Report,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_question_does_not_cut_off_what_a_long_one_needs() {
+        let mut entries = Entries::default();
+        let mut ask = |from: i64, width| {
+            let span = Span { from: from * HOUR, to: 100 * HOUR };
+            entries.wanted_from(Stretch { span, width, is_latest: true }) / HOUR
+        };
+        assert_eq!([ask(10, HOUR), ask(90, HOUR), ask(95, MINUTE), ask(5, HOUR)], [10, 10, 95, 5]);
     }
 }

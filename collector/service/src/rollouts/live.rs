@@ -148,9 +148,12 @@ impl Inputs {
             Some(_) if !self.is_young => self.of_closed_blocks(service),
             _ => None,
         };
-        let measures = finest.measures(|_| true);
-        let latest = self.of_measures(&measures, &self.events);
         let has_verdict = |one: &Assessment| one.impact.verdict != Verdict::InsufficientData;
+        let mut measures = finest.measures(|_| true);
+        if let Some(long) = long.as_ref().filter(|long| has_verdict(long)) {
+            measures.retain(|one| one.metric == long.impact.metric || analysis::may_show_harm(one));
+        }
+        let latest = self.of_measures(&measures, &self.events);
         let (mut lead, other) = match long {
             Some(long) if has_verdict(&long) || !latest.as_ref().is_some_and(has_verdict) => {
                 (Some(long), latest)

@@ -35,6 +35,8 @@ type Name<'d> = (Option<(String, &'d str)>, &'static str);
 struct Gathered<'d> {
     data: &'d CohortData,
     all: BTreeMap<Name<'d>, Vec<Track<'d>>>,
+    /// Those of the current reporter's tracks, which mostly are the same.
+    loads: Vec<Arc<[f32]>>,
 }
 
 impl CohortData {
@@ -80,8 +82,9 @@ impl CohortData {
     /// One for each stream and `wanted` metric.
     pub(super) fn measures(&self, wanted: impl Fn(&str) -> bool) -> Vec<Measure<'_>> {
         let changing = self.changing.get_or_init(|| ChangingTags::learn(&self.reporters));
-        let mut gathered = Gathered { data: self, all: BTreeMap::new() };
+        let mut gathered = Gathered { data: self, all: BTreeMap::new(), loads: Vec::new() };
         for reporter in &self.reporters {
+            gathered.loads.clear();
             let (load, reported) = (reporter.read(Column::Load), reporter.read(Column::Reported));
             for metric in HostMetric::with(Purpose::is_judged).filter(|one| wanted(one.name())) {
                 let values = reporter.read(Column::Host(metric));
@@ -215,11 +218,21 @@ impl<'d> Gathered<'d> {
             values.truncate(last + 1);
             values.drain(..first);
             let loads = loads.get(first..=last).filter(|all| all.iter().any(|load| *load > 0.0));
-            let (values, loads) = (values.into(), loads.unwrap_or_default().to_vec().into());
+            let (values, loads) = (values.into(), self.shared(loads.unwrap_or_default()));
             let track = Track { labels, first, values, loads, spans: Vec::new().into(), error_pct };
             let stream = stream.map(|(name, source)| (name.to_owned(), source));
             self.all.entry((stream, metric)).or_default().push(track);
         }
+    }
+
+    fn shared(&mut self, loads: &[f32]) -> Arc<[f32]> {
+        let bits = |load: &f32| load.to_bits();
+        let is_same = |known: &&Arc<[f32]>| known.iter().map(bits).eq(loads.iter().map(bits));
+        self.loads.iter().rev().find(is_same).cloned().unwrap_or_else(|| {
+            let new = Arc::from(loads);
+            self.loads.push(Arc::clone(&new));
+            new
+        })
     }
 
     fn finish(self) -> Vec<Measure<'d>> {

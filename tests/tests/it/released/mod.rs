@@ -175,9 +175,27 @@ fn an_upgrade_that_is_killed_in_any_tier_resumes_and_loses_nothing() {
         // With no host due, no rollup changes the tiers before they are compared.
         database
             .sql("UPDATE cursors SET minutes_due = now() + '10 min', hours_due = now() + '1 hour'");
-        let collector = collector(&database);
+        // Two that start together take turns.
+        let collectors = std::thread::scope(|scope| {
+            [(); 2].map(|()| scope.spawn(|| collector(&database))).map(|one| one.join().unwrap())
+        });
         assert_eq!(contents(), before);
-        assert_answers(&collector, release.join("database-answers.json"));
+        assert_answers(&collectors[0], release.join("database-answers.json"));
+    }
+}
+
+#[test]
+fn a_damaged_row_does_not_stop_an_upgrade() {
+    for release in releases() {
+        let database = restored(&release);
+        let rows = database.number("SELECT count(*) FROM minutes");
+        database.sql(
+            r"UPDATE minutes SET totals = '\xff', samples = '\x010101' WHERE ordinal = 1;
+              UPDATE reports SET totals = '\xff' WHERE ordinal = 1",
+        );
+        let collector = collector(&database);
+        assert!(database.number("SELECT count(*) FROM minutes") >= rows);
+        assert!(collector.process.log().contains("is damaged"));
     }
 }
 
