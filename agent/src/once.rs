@@ -35,6 +35,10 @@ fn view(report: Report) -> anyhow::Result<Value> {
         "network": all.network,
         "pressure": all.pressure,
         "oom_kills": all.oom_kills,
+        "memory": all.memory,
+        "tcp": all.tcp,
+        "kernel_faults": all.kernel_faults,
+        "faulting_functions": all.faulting_functions,
         "canaries": all.canaries,
         "profile": report.profile.map(|profile| json!({
             "user_samples": profile.user,
@@ -94,6 +98,8 @@ fn database(database: &Database) -> Value {
     json!({
         "name": database.name,
         "restarts": database.restarts,
+        "replicating": database.replicating,
+        "replication_lag_ms": database.replication_lag_ms,
         "cpu_us": database.cpu_us.map(rate),
         "requests": database.requests.map(rate),
         "syscalls": database.syscalls.and_then(syscalls),

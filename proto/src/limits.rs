@@ -16,6 +16,8 @@ pub const DATABASES: usize = 64;
 pub const DISKS: usize = 256;
 /// Labels of a host, and tags of a stream.
 pub const LABELS: usize = 64;
+/// Kinds of kernel fault in one report.
+pub const FAULT_KINDS: usize = 16;
 /// Entries in any other map or list: mitigations, context, boot options.
 pub const ENTRIES: usize = 256;
 /// Bytes in a name, label or tag.

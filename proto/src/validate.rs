@@ -72,6 +72,18 @@ impl Measurements {
         check_unique("disks", self.disks.iter().map(|disk| &disk.name), limits::DISKS)?;
         check_length("dropped", self.dropped.len(), limits::ENTRIES)?;
         self.dropped.keys().try_for_each(|key| check_name("a key of dropped", key))?;
+        check_length("kernel_faults", self.kernel_faults.len(), limits::FAULT_KINDS)?;
+        self.kernel_faults
+            .keys()
+            .try_for_each(|kind| check_name("a kind of kernel_faults", kind))?;
+        check_map(
+            "faulting_functions",
+            &self.faulting_functions,
+            limits::FAULT_KINDS,
+            limits::NAME_BYTES,
+        )?;
+        let mut lags = self.databases.iter().filter_map(|database| database.replication_lag_ms);
+        lags.try_for_each(|lag| check_number("a database's replication_lag_ms", lag))?;
         self.disks.iter().try_for_each(|disk| check_name("a disk's name", &disk.name))?;
         self.databases.iter().try_for_each(|d| check_name("a database's name", &d.name))?;
         self.streams.iter().try_for_each(|stream| stream.validate(self.millis))?;

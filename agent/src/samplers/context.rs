@@ -87,7 +87,7 @@ fn operating_system(host: &Root) -> Option<String> {
 }
 
 fn settings(root: &Root) -> Facts {
-    let chosen = |path| Some(between(&root.value(path)?, '[', ']')?.to_owned());
+    let chosen = |path: &str| Some(between(&root.value(path)?, '[', ']')?.to_owned());
     let smt = root.value("sys/devices/system/cpu/smt/active");
     let mut all = facts([
         ("smt", smt.map(|active| if active == "1" { "on" } else { "off" }.into())),
@@ -98,6 +98,8 @@ fn settings(root: &Root) -> Facts {
             root.value("sys/devices/system/clocksource/clocksource0/current_clocksource"),
         ),
         ("preemption", preemption(root)),
+        ("governor", root.value("sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
+        ("mglru", root.value("sys/kernel/mm/lru_gen/enabled")),
     ]);
     for card in network::cards(root).into_iter().take(DEVICES) {
         let path = |file| format!("sys/class/net/{card}/{file}");
@@ -110,13 +112,20 @@ fn settings(root: &Root) -> Facts {
         ];
         all.extend(facts(found.map(|(fact, value)| (format!("nic.{card}.{fact}"), value))));
     }
-    let disks = root.list("sys/block").unwrap_or_default().into_iter().filter_map(|disk| {
+    let disks = root.list("sys/block").unwrap_or_default();
+    for disk in disks.iter().filter(|disk| disks::is_measured(disk)).take(DEVICES) {
+        let path = |file| format!("sys/block/{disk}/{file}");
         // An NVMe disk's device is its controller, whose own device has the driver.
-        let at = |device| driver(root, &format!("sys/block/{disk}/{device}"));
-        let found = at("device").or_else(|| at("device/device"))?;
-        Some((format!("disk.{disk}.driver"), Some(found))).filter(|_| disks::is_measured(&disk))
-    });
-    all.extend(facts(disks.take(DEVICES)));
+        let found = [
+            (
+                "driver",
+                driver(root, &path("device")).or_else(|| driver(root, &path("device/device"))),
+            ),
+            ("scheduler", chosen(&path("queue/scheduler"))),
+            ("readahead_kb", root.value(&path("queue/read_ahead_kb"))),
+        ];
+        all.extend(facts(found.map(|(fact, value)| (format!("disk.{disk}.{fact}"), value))));
+    }
     // These switches can contradict sysfs, so they count only on a kernel without it.
     if !root.path("sys/devices/system/cpu/vulnerabilities/spectre_v2").exists() {
         let switch = |name| {

@@ -12,7 +12,9 @@ mod fingerprint;
 mod hdr_log;
 mod hooks;
 mod instance;
+mod kernel_log;
 mod live_patches;
+mod memory;
 mod network;
 mod oom_kills;
 mod otlp;
@@ -22,6 +24,7 @@ mod profile;
 mod roles;
 mod statsd;
 mod stream_filter;
+mod tcp;
 mod timings;
 
 use std::fmt::Display;
@@ -91,6 +94,9 @@ pub(crate) fn start(
         Box::new(network::Interfaces::new(&root)),
         Box::new(pressure::Stalls::new(&root)),
         Box::new(oom_kills::OomKills::new(&root)),
+        Box::new(memory::MemoryUse::new(&root)),
+        Box::new(tcp::Segments::new(&root)),
+        Box::new(kernel_log::KernelLog::new(&root)),
         Box::new(fingerprint::Fingerprinter::new(&root)),
         Box::new(instance::InstanceTypeSampler::new(&root)),
         Box::new(context::ContextSampler::new(&root)),

@@ -1,9 +1,9 @@
-//! The host's `role` and `cluster` labels, from what its databases show or tell a probe.
+//! The host's `role` and `cluster` labels, and how its replicas keep up, from what its databases show or tell a probe.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use patchwatch_proto::{Unavailable, limits};
+use patchwatch_proto::{Database, Unavailable, limits};
 
 use super::{HostSample, Sampler};
 use crate::text;
@@ -14,6 +14,9 @@ pub(crate) struct Replication {
     pub(super) role: Option<Role>,
     pub(super) cluster: Option<String>,
     pub(super) replicas: Vec<Replica>,
+    /// On a replica: whether it receives and applies changes, and how far behind it is.
+    pub(super) is_running: Option<bool>,
+    pub(super) lag_ms: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +58,9 @@ impl Sampler for Roles {
     }
 
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
-        for (name, Replication { role, cluster, .. }) in std::mem::take(&mut sample.replication) {
+        for (name, found) in std::mem::take(&mut sample.replication) {
+            report_progress(&mut sample.measurements.databases, &name, &found);
+            let Replication { role, cluster, .. } = found;
             if self.roles.len() < limits::ENTRIES || self.roles.contains_key(&name) {
                 self.roles.extend(role.map(|role| (name.clone(), role)));
                 self.clusters.extend(cluster.map(|cluster| (name, cluster)));
@@ -75,6 +80,20 @@ impl Sampler for Roles {
             }
         }
         Ok(())
+    }
+}
+
+/// A database that only a probe knows gets an entry of its own.
+fn report_progress(databases: &mut Vec<Database>, name: &str, found: &Replication) {
+    if found.is_running.is_none() {
+        return;
+    }
+    if databases.iter().all(|one| one.name != name) && databases.len() < limits::DATABASES {
+        databases.push(Database { name: name.into(), ..Database::default() });
+    }
+    if let Some(own) = databases.iter_mut().find(|one| one.name == name) {
+        let lag_ms = found.lag_ms.filter(|lag| *lag < 1e15).map(|lag| lag.max(0.0));
+        (own.replicating, own.replication_lag_ms) = (found.is_running, lag_ms);
     }
 }
 

@@ -11,6 +11,7 @@ mod otlp;
 mod privileges;
 mod probes;
 mod replicas;
+mod replication;
 mod restarts;
 mod settings;
 mod speculation;

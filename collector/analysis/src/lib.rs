@@ -33,7 +33,7 @@ mod zeros;
 
 pub use blocks::{MOST_BLOCKS, SHORTEST_UNCONTROLLED_BASELINE, measures_of};
 pub use calibration::{Calibration, UsualHost};
-pub use checks::{EventLog, check_restarts, may_show_harm, waves};
+pub use checks::{EventLog, check_faults, check_leaks, check_restarts, may_show_harm, waves};
 pub use compare::{CaseChange, Comparison, RunChange, RunResult, UnmatchedCase, compare_runs};
 pub use data::{Dataset, Point, Series};
 pub use events::{LevelReading, PatchEvent, events_from_levels, role_changes, rollouts};
@@ -42,8 +42,8 @@ pub use functions::{
     Family, FlameFrame, FunctionCost, FunctionCosts, HostBlocks, dearer_functions, folded_stacks,
 };
 pub use judge::{
-    Assessment, JudgedPoint, JudgedSeries, Options, assess, cohort_measures, judge, judge_within,
-    judged_series, ranked,
+    Assessment, JudgedPoint, JudgedSeries, Options, assess, check_signals, cohort_measures, judge,
+    judge_within, judged_series, ranked,
 };
 pub use levels::{LevelChange, PatchLog};
 pub use measure::{Grid, Measure, Track};

@@ -34,6 +34,10 @@ pub enum Fact {
     },
     /// The check had nothing to look at.
     NotMeasured,
+    /// These checks had nothing to look at.
+    Unseen {
+        checks: Vec<CheckName>,
+    },
     /// Nobody ran the check.
     NotChecked,
     NoRollout,
@@ -64,6 +68,19 @@ pub enum Fact {
     Events {
         what: String,
         counts: Vec<usize>,
+        of: usize,
+    },
+    /// The kernel logged faults of one kind since the patch, in these functions among others.
+    KernelFaults {
+        fault: String,
+        functions: Vec<String>,
+        of: usize,
+    },
+    /// Memory goes at a steady rate. The figures are of the first host, which runs out soonest.
+    Leak {
+        in_kernel: bool,
+        bytes_an_hour: f64,
+        runs_out_in_ms: i64,
         of: usize,
     },
     /// The hosts are silent, or have stopped timing requests, or have too little data since their patch.
@@ -219,6 +236,11 @@ pub enum CheckName {
     Hosts,
     Freshness,
     Coverage,
+    Replication,
+    Kernel,
+    Memory,
+    Disk,
+    Network,
 }
 
 /// Ordered from worst to best.
@@ -249,6 +271,9 @@ impl CheckName {
     /// The checks that look at each cohort's measurements, if it has any of their kind.
     pub const OF_MEASURES: [Self; 4] =
         [Self::Failures, Self::Throughput, Self::Cpu, Self::Restarts];
+    /// The same for harm that latency does not show.
+    pub const OF_SIGNALS: [Self; 5] =
+        [Self::Replication, Self::Kernel, Self::Memory, Self::Disk, Self::Network];
 }
 
 impl Finding {
@@ -279,7 +304,13 @@ impl Finding {
 
     /// Whether every answer mentions it. A check that simply passed is not worth a line.
     pub fn is_told(&self) -> bool {
-        self.decision != Decision::Pass || !matches!(self.fact, Fact::Fine { .. } | Fact::Over)
+        let is_simple = match self.fact {
+            Fact::Fine { .. } | Fact::Over => true,
+            // One finding names all of these.
+            Fact::NotMeasured => CheckName::OF_SIGNALS.contains(&self.check),
+            _ => false,
+        };
+        self.decision != Decision::Pass || !is_simple
     }
 }
 

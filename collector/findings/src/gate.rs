@@ -18,8 +18,8 @@ pub struct Gate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Check {
-    /// `latency`, `failures`, `throughput`, `cpu`, `restarts`, `rollbacks`, `hosts`, `freshness` or
-    /// `coverage`. Later releases may add more.
+    /// `latency`, `failures`, `throughput`, `cpu`, `restarts`, `rollbacks`, `hosts`, `freshness`,
+    /// `coverage`, `replication`, `kernel`, `memory`, `disk` or `network`. Later releases may add more.
     pub name: String,
     pub decision: Decision,
     pub reason: String,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use patchwatch_summary::label;
-use patchwatch_summary::names::FAILURE_SHARE;
+use patchwatch_summary::names::{FAILURE_SHARE, REPLICATION_LAG};
 
 use crate::finding::{CheckName, Decision, Fact, Finding, Moved, Where};
 use crate::time::{clock_time, span_in_words};
@@ -49,6 +49,10 @@ impl Finding {
             Fact::Moved(moved) => self.of_change(moved),
             Fact::Fine { patched, controls } => fine(check, *patched, *controls),
             Fact::NotMeasured => format!("Nothing was measured that the {check} check could use."),
+            Fact::Unseen { checks } => format!(
+                "These checks had no readings to look at: {}.",
+                some_of(&Vec::from_iter(checks.iter().map(CheckName::to_string)))
+            ),
             Fact::NotChecked => format!("The {check} check did not run."),
             Fact::NoRollout => {
                 "No rollout is in progress. `patchwatch rollouts` lists past and simulated ones."
@@ -91,6 +95,24 @@ impl Finding {
                     some_of(&Vec::from_iter(each))
                 )
             }
+            Fact::KernelFaults { fault, functions, of } => {
+                let place = match functions.is_empty() {
+                    true => String::new(),
+                    false => format!(", in {}", some_of(functions)),
+                };
+                format!(
+                    "The kernel has logged more faults than usual since the patch on {}: {}{place}. See its log.",
+                    some(of),
+                    fault.replace('_', " ")
+                )
+            }
+            Fact::Leak { in_kernel, bytes_an_hour, runs_out_in_ms, of } => format!(
+                "{} steadily on {}. At {} an hour, the first runs out of memory in {}.",
+                if *in_kernel { "The kernel's own memory grows" } else { "Available memory falls" },
+                some(of),
+                amount(bytes_an_hour / 1e6, Some("MB")),
+                span_in_words(*runs_out_in_ms)
+            ),
             Fact::Silent { of } => format!(
                 "{} of {} went silent during the rollout ({hosts}). Bring them back, or retire those that were removed.",
                 self.hosts.len(),
@@ -236,7 +258,8 @@ impl Finding {
 impl Moved {
     /// Whether percentages would mislead, as they do for a share that was nearly zero.
     fn is_absolute(&self) -> bool {
-        self.metric == FAILURE_SHARE || self.unit.as_deref() == Some("%")
+        [FAILURE_SHARE, REPLICATION_LAG].contains(&&*self.metric)
+            || self.unit.as_deref() == Some("%")
     }
 
     /// "is up 5.2% (4.8 to 5.6)".
@@ -286,6 +309,11 @@ fn fine(check: CheckName, patched: usize, controls: usize) -> String {
         CheckName::Hosts => "No single host stands out",
         CheckName::Freshness => "Every report acknowledged before the question is in the verdict",
         CheckName::Coverage => "Every instance type and role has a patched host",
+        CheckName::Replication => "Replication keeps up",
+        CheckName::Kernel => "The kernel logged no unusual fault",
+        CheckName::Memory => "No memory leaks",
+        CheckName::Disk => "Disk latency did not double",
+        CheckName::Network => "TCP retransmits did not rise",
     };
     match patched {
         0 => format!("{what}."),
@@ -305,7 +333,7 @@ fn have(hosts: usize) -> String {
 /// Only a word of the product's own gets a capital: "Mean latency", but "p99" and a file's "runtime_s".
 fn capitalised(mut words: String) -> String {
     let first = words.split(' ').next().unwrap_or_default();
-    if ["mean", "median", "the", "throughput"].contains(&first) {
+    if ["mean", "median", "the", "throughput", "replication", "disk"].contains(&first) {
         words[..1].make_ascii_uppercase();
     }
     words

@@ -58,6 +58,10 @@ pub fn metric_name(metric: &str, stream: Option<&str>) -> String {
         names::CPU_BUSY => "CPU",
         names::CPU_PER_REQUEST => "CPU per request",
         names::FAILURE_SHARE => "the share of errors and timeouts",
+        names::DISK_LATENCY => "disk latency",
+        names::TCP_RETRANSMITS => "the share of TCP segments retransmitted",
+        names::REPLICATION_LAG => "replication lag",
+        names::REPLICATION_STOPPED => "the share of time with replication stopped",
         own => own,
     };
     of_stream(words, stream)

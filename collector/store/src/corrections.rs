@@ -77,6 +77,10 @@ impl Store {
                 "INSERT INTO patch_events SELECT {to}, time, kind, rollout_id, changes
                  FROM patch_events WHERE host_id = {from}"
             ),
+            format!(
+                "INSERT INTO kernel_faults SELECT {to}, hour, kind, time, function
+                 FROM kernel_faults WHERE host_id = {from} ON CONFLICT DO NOTHING"
+            ),
             format!("UPDATE host_states SET examined = false WHERE host_id = {to}"),
             format!("UPDATE steps SET subject_id = {to} WHERE subject_id = {from}"),
         ]);
@@ -160,6 +164,7 @@ pub(crate) async fn delete_hosts(connection: &mut PgConnection, hosts: &[HostId]
         "hours",
         "host_states",
         "incidents",
+        "kernel_faults",
         "profiles",
         "patch_events",
         "steps",

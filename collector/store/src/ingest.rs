@@ -11,6 +11,7 @@ use sqlx::types::Json;
 
 use crate::admission::admit_plain_cases;
 use crate::connection::BRIEF;
+use crate::faults::{Fault, FaultRow, insert_faults};
 use crate::incidents::{IncidentRow, Incidents, insert_incidents};
 use crate::profiles::{ProfileRow, insert_profiles};
 use crate::reports::{NewReport, insert_reports};
@@ -41,6 +42,7 @@ pub struct ValidReport {
     /// A protobuf `Measurements`.
     pub measurements: Bytes,
     pub incidents: Incidents,
+    pub faults: Vec<Fault>,
     /// A protobuf `Profile`, and when it began and ended in milliseconds after `time`.
     pub profile: Option<(Bytes, Span)>,
     /// The other hosts that its streams are about.
@@ -162,6 +164,11 @@ impl Store {
             Some(ProfileRow { host_id, start, finish, profile: profile.to_vec() })
         });
         insert_profiles(&mut transaction, 0, &Vec::from_iter(profiles)).await?;
+        let faults = reports.iter().flat_map(|&(host_id, _, report)| {
+            let time = time_of(report.time);
+            report.faults.iter().map(move |fault| FaultRow { host_id, time, fault: fault.clone() })
+        });
+        insert_faults(&mut transaction, &Vec::from_iter(faults)).await?;
         reports.retain(|(.., report)| report.incidents != Incidents::default());
         let incidents = column(&reports, |&(host_id, _, report)| IncidentRow {
             host_id,

@@ -112,6 +112,7 @@ impl Store {
         // No verdict reads this far back, and no spool holds a late report that old.
         for statement in [
             "DELETE FROM incidents WHERE time < $1",
+            "DELETE FROM kernel_faults WHERE time < $1",
             "DELETE FROM host_states s WHERE repeats AND time < $1
              AND EXISTS (SELECT FROM host_states WHERE host_id = s.host_id AND time > s.time)",
         ] {

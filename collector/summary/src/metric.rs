@@ -126,6 +126,14 @@ metrics! {
         SyscallsSync "syscalls_sync" "1/s" Lower Minute Shown => |h| h.syscalls(|class| class.sync);
         SyscallsMemory "syscalls_memory" "1/s" Lower Minute Shown => |h| h.syscalls(|class| class.memory);
         SyscallsOther "syscalls_other" "1/s" Lower Minute Shown => |h| h.syscalls(|class| class.other);
+        MemoryAvailable "memory_available" "B" Higher Minute Shown => |h| Some(h.all.memory?.available_bytes? as f64);
+        MemoryKernel "memory_kernel" "B" Lower Minute Shown => |h| Some(h.all.memory?.kernel_bytes? as f64);
+        MajorFaults "major_faults" "1/s" Lower Minute Clue => |h| h.all.memory?.major_faults?.per_second();
+        ReclaimedPages "reclaimed_pages" "1/s" Lower Minute Clue => |h| h.all.memory?.reclaimed_pages?.per_second();
+        TcpRetransmits "tcp_retransmits" "%" Lower Minute Clue => |h| h.retransmitted_pct();
+        ReplicationLag "replication_lag" "ms" Lower Minute Shown => |h| h.worst_database(|one| one.replication_lag_ms);
+        ReplicationStopped "replication_stopped" "%" Lower Minute Shown => |h| h.worst_database(|one| Some(one.stopped_ms?.per_second()? / 10.0));
+        KernelFaults "kernel_faults" "1/s" Lower Minute Shown => |h| h.kernel_faults();
     }
 }
 
@@ -142,6 +150,19 @@ metrics! {
         SetAside "set_aside" "1/s" Lower Report Shown => |s| per_second(s.stream.set_aside? as f64, s.stream.millis);
         PercentileError "percentile_error" "%" Lower Report Shown => |s| percentile_error_pct(s.stream, s.timed);
     }
+}
+
+impl HostMetric {
+    /// Those that the gate checks for harm which latency does not show.
+    pub const SIGNALS: [Self; 7] = [
+        Self::DiskLatency,
+        Self::TcpRetransmits,
+        Self::ReplicationLag,
+        Self::ReplicationStopped,
+        Self::MemoryAvailable,
+        Self::MemoryKernel,
+        Self::KernelFaults,
+    ];
 }
 
 impl Metric {

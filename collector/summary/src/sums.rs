@@ -1,7 +1,8 @@
 //! A total, prepared so that each metric's formula is one line.
 
 use patchwatch_proto::{
-    Count, Cpu, CpuShares, Disk, Histogram, Measurements, Pressure, Stream, SyscallClasses,
+    Count, Cpu, CpuShares, Database, Disk, Histogram, Measurements, Pressure, Stream,
+    SyscallClasses,
 };
 
 use crate::{StreamKey, Total, known_quantiles_us};
@@ -45,6 +46,19 @@ impl<'a> HostSums<'a> {
     pub(crate) fn disk_latency(&self) -> Option<f64> {
         let waited_ms = self.all.disks.iter().map(|d| d.read_ms as f64 + d.write_ms as f64);
         ratio(1000.0 * waited_ms.sum::<f64>(), self.all.disks.iter().map(operations).sum())
+    }
+
+    pub(crate) fn retransmitted_pct(&self) -> Option<f64> {
+        self.all.tcp.and_then(|tcp| ratio(100.0 * tcp.retransmits as f64, tcp.segments as f64))
+    }
+
+    pub(crate) fn worst_database(&self, read: fn(&Database) -> Option<f64>) -> Option<f64> {
+        self.all.databases.iter().filter_map(read).reduce(f64::max)
+    }
+
+    pub(crate) fn kernel_faults(&self) -> Option<f64> {
+        let counts = self.all.kernel_faults.values().map(|count| *count as f64);
+        per_second(counts.reduce(|a, b| a + b)?, self.all.millis)
     }
 
     /// The percentage of time in which some task waited for a resource.

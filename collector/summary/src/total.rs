@@ -2,11 +2,12 @@
 //!
 //! Counts and histograms add exactly, in any order and any grouping.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use patchwatch_proto::{
-    Buckets, Canaries, Count, Cpu, Database, Disk, Histogram, Measurements, Network, Pressure,
-    Source, Stream, SyscallClasses, Syscalls, limits,
+    Buckets, Canaries, Count, Cpu, Database, Disk, Histogram, Measurements, Memory, Network,
+    Pressure, Source, Stream, SyscallClasses, Syscalls, Tcp, limits,
 };
 
 use crate::StreamKey;
@@ -137,22 +138,19 @@ impl Total {
         either(&mut sum.network, more.network, add_network);
         either(&mut sum.pressure, more.pressure, add_pressure);
         either(&mut sum.canaries, more.canaries, least_canaries);
+        either(&mut sum.memory, more.memory, add_memory);
+        either(&mut sum.tcp, more.tcp, add_tcp);
         let mut lost = keyed(&mut sum.cpus, &more.cpus, limits::CPUS, |cpu| &cpu.cpu, add_cpu);
         lost += keyed(&mut sum.disks, &more.disks, limits::DISKS, |disk| &disk.name, add_disk);
         lost += keyed(
             &mut sum.databases,
-            &more.databases,
+            &with_time_stopped(more),
             limits::DATABASES,
             |d| &d.name,
             add_database,
         );
-        for (reason, &count) in &more.dropped {
-            if sum.dropped.len() < limits::ENTRIES || sum.dropped.contains_key(reason) {
-                add(sum.dropped.entry(reason.clone()).or_default(), count);
-            } else {
-                lost += 1;
-            }
-        }
+        lost += add_counts(&mut sum.dropped, &more.dropped);
+        lost += add_counts(&mut sum.kernel_faults, &more.kernel_faults);
         if lost > 0 {
             add(sum.dropped.entry(OVERFLOW.into()).or_default(), lost);
         }
@@ -163,6 +161,32 @@ const OVERFLOW: &str = "too_many_names_to_merge";
 
 fn add(sum: &mut u64, more: u64) {
     *sum = sum.saturating_add(more);
+}
+
+/// Returns how many names found no room.
+fn add_counts(sums: &mut BTreeMap<String, u64>, more: &BTreeMap<String, u64>) -> u64 {
+    let mut lost = 0;
+    for (name, &count) in more {
+        if sums.len() < limits::ENTRIES || sums.contains_key(name) {
+            add(sums.entry(name.clone()).or_default(), count);
+        } else {
+            lost += 1;
+        }
+    }
+    lost
+}
+
+/// The databases, with a replica's yes or no turned into a time, which adds up.
+fn with_time_stopped(sums: &Measurements) -> Cow<'_, [Database]> {
+    let mut databases = Cow::from(&sums.databases);
+    for (at, database) in sums.databases.iter().enumerate() {
+        if let Some(is_running) = database.replicating {
+            let stopped = if is_running { 0 } else { sums.millis };
+            let own = &mut databases.to_mut()[at];
+            (own.replicating, own.stopped_ms) = (None, Some(Count::exact(stopped, sums.millis)));
+        }
+    }
+    databases
 }
 
 /// Combines two readings, or keeps the one that exists.
@@ -239,6 +263,21 @@ fn add_database(sum: &mut Database, more: &Database) {
     either(&mut sum.requests, more.requests, add_count);
     either(&mut sum.restarts, more.restarts, add);
     either(&mut sum.syscalls, more.syscalls, add_syscalls);
+    either(&mut sum.stopped_ms, more.stopped_ms, add_count);
+    either(&mut sum.replication_lag_ms, more.replication_lag_ms, |sum, more| *sum = sum.max(more));
+}
+
+fn add_memory(sum: &mut Memory, more: Memory) {
+    sum.total_bytes = sum.total_bytes.max(more.total_bytes);
+    sum.kernel_bytes = sum.kernel_bytes.max(more.kernel_bytes);
+    either(&mut sum.available_bytes, more.available_bytes, |sum, more| *sum = more.min(*sum));
+    either(&mut sum.major_faults, more.major_faults, add_count);
+    either(&mut sum.reclaimed_pages, more.reclaimed_pages, add_count);
+}
+
+fn add_tcp(sum: &mut Tcp, more: Tcp) {
+    add(&mut sum.segments, more.segments);
+    add(&mut sum.retransmits, more.retransmits);
 }
 
 fn add_disk(sum: &mut Disk, more: &Disk) {
@@ -292,6 +331,15 @@ mod tests {
             cpus: vec![Cpu { cpu: rng.u32(..4), user: rng.u64(..99), steal, ..Cpu::default() }],
             interrupts: rng.bool().then(|| Count::exact(rng.u64(..999), 1000)),
             streams: vec![stream],
+            memory: Some(Memory {
+                available_bytes: rng.bool().then(|| rng.u64(..)),
+                ..Memory::default()
+            }),
+            databases: vec![Database {
+                replicating: rng.choice([None, Some(false), Some(true)]).unwrap(),
+                replication_lag_ms: rng.bool().then(|| rng.f64()),
+                ..Database::default()
+            }],
             ..Measurements::default()
         }
     }

@@ -13,16 +13,16 @@ use serde_json::{Value, json};
 use crate::alerts::speed_up_jobs;
 
 const MINUTES: i64 = 200;
-const PATCH: i64 = 120;
+pub(crate) const PATCH: i64 = 120;
 
 /// What a test may change in each minute. Hosts `db-0` to `db-3` of eight are patched.
-struct Moment<'a> {
-    number: usize,
-    minute: i64,
-    is_patched: bool,
-    host: &'a mut SimulatedHost,
-    sums: &'a mut Measurements,
-    is_up: bool,
+pub(crate) struct Moment<'a> {
+    pub(crate) number: usize,
+    pub(crate) minute: i64,
+    pub(crate) is_patched: bool,
+    pub(crate) host: &'a mut SimulatedHost,
+    pub(crate) sums: &'a mut Measurements,
+    pub(crate) is_up: bool,
 }
 
 fn send_fleet(collector: &Collector, twist: impl Fn(&mut Moment)) {
@@ -53,7 +53,7 @@ fn send_fleet(collector: &Collector, twist: impl Fn(&mut Moment)) {
     }
 }
 
-fn fleet(twist: impl Fn(&mut Moment)) -> (Collector, Database) {
+pub(crate) fn fleet(twist: impl Fn(&mut Moment)) -> (Collector, Database) {
     let database = Database::new();
     let collector = Collector::start(&database);
     send_fleet(&collector, twist);
@@ -62,7 +62,7 @@ fn fleet(twist: impl Fn(&mut Moment)) -> (Collector, Database) {
 
 /// Asserts one check's decision and words, and that it is the gate's.
 #[track_caller]
-fn expect(collector: &Collector, name: &str, decision: &str, words: &str) -> Value {
+pub(crate) fn expect(collector: &Collector, name: &str, decision: &str, words: &str) -> Value {
     let gate = collector.get(&format!("rollouts/{NEW_KERNEL}/gate"));
     let check =
         gate["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap();
@@ -105,7 +105,12 @@ fn a_pass_lists_every_check_and_what_is_untested_which_can_be_required() {
             "rollbacks",
             "hosts",
             "freshness",
-            "coverage"
+            "coverage",
+            "replication",
+            "kernel",
+            "memory",
+            "disk",
+            "network"
         ]
     );
     assert!(gate["reasons"].to_string().contains("role primary"), "{gate}");

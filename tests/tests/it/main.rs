@@ -38,6 +38,7 @@ mod receivers;
 mod recount;
 mod released;
 mod rollouts;
+mod signals;
 mod up;
 mod waves;
 

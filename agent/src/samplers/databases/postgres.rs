@@ -18,6 +18,8 @@ enum Job {
     /// Only a primary has a WAL writer, and only a standby a WAL receiver.
     Shows(Role),
     Feeds(Replica),
+    /// It applies WAL, as a standby's startup process does for as long as it runs.
+    Replays,
     Other,
 }
 
@@ -44,10 +46,23 @@ impl Workers {
             match *job {
                 Job::Shows(role) => found.role = Some(role),
                 Job::Feeds(replica) => found.replicas.push(replica),
-                Job::Other => {}
+                Job::Replays | Job::Other => {}
             }
         }
-        found
+        Replication { is_running: self.is_streaming(proc), ..found }
+    }
+
+    /// A WAL receiver also runs while it only tries to connect, so its present title is read.
+    fn is_streaming(&self, proc: &Root) -> Option<bool> {
+        let title = |wanted: Job| {
+            let (pid, _) = self.jobs.iter().find(|(_, job)| **job == wanted)?;
+            proc.read(&format!("{pid}/cmdline")).ok()
+        };
+        let replay = title(Job::Replays)?;
+        // Where `update_process_title` is off, titles name the job and no more.
+        let shows_work = replay.contains(" recovering ") || replay.contains(" waiting ");
+        let receiver = title(Job::Shows(Role::Replica));
+        Some(receiver.is_some_and(|title| !shows_work || title.contains(" streaming")))
     }
 }
 
@@ -62,6 +77,7 @@ fn job(title: &str) -> Option<Job> {
     Some(match (&words[..], port) {
         (["walwriter"], _) => Job::Shows(Role::Primary),
         (["walreceiver", ..], None) if !words.contains(&"[local]") => Job::Shows(Role::Replica),
+        (["startup", ..], None) if !words.contains(&"[local]") => Job::Replays,
         (["walsender", ..], Some(port)) => Job::Feeds(Replica::ClientPort(port)),
         _ => Job::Other,
     })
@@ -91,6 +107,7 @@ mod tests {
             ("postgres: walreceiver streaming 0/3000148", Job::Shows(Role::Replica)),
             ("postgres: walsender rep ::1(40112) streaming 0/3000148", feeds),
             ("postgres: wal sender process rep db-2.internal(40112) streaming", feeds),
+            ("postgres: 15/main: startup recovering 000000010000000000000003", Job::Replays),
             ("postgres: walreceiver orders [local] idle", Job::Other),
             ("postgres: app orders 10.0.0.7(40112) idle", Job::Other),
         ] {

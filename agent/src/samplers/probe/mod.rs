@@ -109,6 +109,12 @@ impl Sampler for Probe {
             .or_default();
         known.role = known.role.or(results.replication.role);
         known.cluster = known.cluster.take().or(results.replication.cluster.clone());
+        // What a server said before it stopped answering is no reading of the present.
+        if results.failure.is_some() {
+            (results.replication.is_running, results.replication.lag_ms) = (None, None);
+        }
+        known.is_running = known.is_running.or(results.replication.is_running);
+        known.lag_ms = results.replication.lag_ms;
         let remedy = "check that the database runs, and the probe's address and login; a refused \
                       login is seldom tried again, so restart the agent once it is mended";
         results.failure.as_ref().map_or(Ok(()), |failure| Err(unavailable(failure, remedy)))

@@ -10,6 +10,8 @@ use crate::samplers::roles::{Replication, Role};
 const OP_MSG: u32 = 2013;
 /// The message header, the flags and the kind of the first section.
 const HEAD_BYTES: usize = 21;
+/// An idle primary writes an empty entry to its log at least this often.
+const IDLE_WRITES_MS: f64 = 20_000.0;
 
 pub(super) struct MongodbSession {
     connection: Connection,
@@ -66,11 +68,17 @@ impl Session for MongodbSession {
             .find(|(flag, _)| element(&reply, flag) == Some(&[1]))
             .map(|(_, role)| role);
         let cluster = text(&reply, "setName").map(|name| String::from_utf8_lossy(name).into());
+        let is_follower = cluster.is_some() && matches!(role, Some(Role::Replica) | None);
+        let is_running = is_follower.then(|| role.is_some() && text(&reply, "primary").is_some());
+        let last_write = element(&reply, "lastWrite").and_then(|last| date(last, "lastWriteDate"));
+        let age = date(&reply, "localTime").zip(last_write).map(|(now, last)| now - last);
         // A router says that it takes writes, but has no role in any replica set.
         Ok(Replication {
             role: role.filter(|_| text(&reply, "msg") != Some(b"isdbgrid")),
             cluster,
             replicas: Vec::new(),
+            is_running,
+            lag_ms: age.filter(|_| is_follower).map(|age| (age - IDLE_WRITES_MS).max(0.0)),
         })
     }
 
@@ -86,6 +94,11 @@ fn is_ok(document: &[u8]) -> bool {
 
 fn text<'a>(document: &'a [u8], key: &str) -> Option<&'a [u8]> {
     element(document, key)?.get(4..)?.strip_suffix(&[0])
+}
+
+/// In Unix milliseconds.
+fn date(document: &[u8], key: &str) -> Option<f64> {
+    Some(i64::from_le_bytes(element(document, key)?.try_into().ok()?) as f64)
 }
 
 /// The bytes of a top-level value in a BSON document.

@@ -26,7 +26,12 @@ pub(super) struct MysqlSession {
     /// The number of the next packet in this exchange.
     sequence: u8,
     version: String,
+    /// The ways of asking for a replica's status that the server has not refused, best last.
+    status_queries: Vec<&'static str>,
 }
+
+/// Each column's name and value.
+type Row = Vec<(String, String)>;
 
 struct Greeting<'a> {
     version: &'a [u8],
@@ -39,8 +44,9 @@ impl MysqlSession {
     pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
         // Read first, so that an unreadable file leaves no handshake unfinished.
         let password = target.password()?.unwrap_or_default();
-        let mut session =
-            Self { connection: Connection::open(target)?, sequence: 0, version: String::new() };
+        let (connection, status_queries) =
+            (Connection::open(target)?, vec!["SHOW SLAVE STATUS", "SHOW REPLICA STATUS"]);
+        let mut session = Self { connection, sequence: 0, version: String::new(), status_queries };
         let packet = session.receive()?;
         let greeting = Greeting::parse(&packet).ok_or_else(garbled)?;
         // MariaDB 10 prefixes its version with "5.5.5-", for the sake of old replicas.
@@ -89,22 +95,43 @@ impl MysqlSession {
         }
     }
 
-    /// The text of each row, with its values' lengths left between them.
-    fn rows(&mut self, query: &str) -> io::Result<Vec<String>> {
+    fn rows(&mut self, query: &str) -> io::Result<Vec<Row>> {
         self.sequence = 0;
         self.send(&[&[0x03], query.as_bytes()].concat())?;
         // The columns' descriptions end with an EOF packet, and so do the rows.
-        let (mut rows, mut ends) = (Vec::new(), 0);
+        let (mut names, mut rows, mut ends) = (Vec::new(), Vec::new(), 0);
         while ends < 2 {
             match &self.receive()?[..] {
                 [0xFE, rest @ ..] if rest.len() < 8 => ends += 1,
-                [_, text @ ..] if ends == 1 && rows.len() < MOST_ROWS => {
-                    rows.push(String::from_utf8_lossy(text).into())
+                // A column's name follows those of its catalog, schema and two tables.
+                column if ends == 0 && names.len() < MOST_ROWS => {
+                    names.extend(texts(column).nth(4))
+                }
+                row if ends == 1 && rows.len() < MOST_ROWS => {
+                    rows.push(names.iter().cloned().zip(texts(row)).collect())
                 }
                 _ => {}
             }
         }
         Ok(rows)
+    }
+
+    /// The last column of each row.
+    fn values(&mut self, query: &str) -> io::Result<Vec<String>> {
+        Ok(self.rows(query)?.into_iter().filter_map(|mut row| Some(row.pop()?.1)).collect())
+    }
+
+    /// A row for each of its sources. There is none without the privilege to see them.
+    fn replica_status(&mut self) -> io::Result<Vec<Row>> {
+        while let Some(&query) = self.status_queries.last() {
+            match self.rows(query) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    self.status_queries.pop()
+                }
+                rows => return rows,
+            };
+        }
+        Ok(Vec::new())
     }
 
     fn send(&mut self, payload: &[u8]) -> io::Result<()> {
@@ -138,16 +165,31 @@ impl Session for MysqlSession {
 
     fn replication(&mut self) -> io::Result<Replication> {
         // MySQL 8 has no Slave_running, but its replicas are read-only as a rule.
-        let mut signs = self.rows("SHOW GLOBAL VARIABLES LIKE 'read_only'")?;
-        signs.extend(self.rows("SHOW GLOBAL STATUS LIKE 'Slave_running'")?);
-        let role =
-            if signs.iter().any(|row| row.ends_with("ON")) { Role::Replica } else { Role::Primary };
+        let mut signs = self.values("SHOW GLOBAL VARIABLES LIKE 'read_only'")?;
+        signs.extend(self.values("SHOW GLOBAL STATUS LIKE 'Slave_running'")?);
+        let status = self.replica_status()?;
+        let of_sources = |is_wanted: fn(&str) -> bool| {
+            status.iter().flatten().filter(move |(name, _)| is_wanted(name)).map(|(_, value)| value)
+        };
+        let threads =
+            || of_sources(|name| name.ends_with("_IO_Running") || name.ends_with("_SQL_Running"));
+        // A replica that was promoted may keep its stopped threads, but takes writes.
+        let is_replica =
+            signs.iter().any(|sign| sign == "ON") || threads().any(|runs| runs != "No");
+        let role = if is_replica { Role::Replica } else { Role::Primary };
+        let is_running =
+            (is_replica && !status.is_empty()).then(|| threads().all(|runs| runs == "Yes"));
+        let behind = of_sources(|name| name.starts_with("Seconds_Behind_"));
+        let lag_ms = behind
+            .filter_map(|seconds| seconds.parse::<u32>().ok())
+            .max()
+            .map(|seconds| 1e3 * f64::from(seconds));
         // Only a semi-synchronous replica answers what it is sent. Listing threads is dear on a busy
         // server, so it is done only for those. Without the PROCESS privilege the list is empty.
-        let semi_sync = self.rows("SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_clients'")?;
+        let semi_sync = self.values("SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_clients'")?;
         let mut replicas = Vec::new();
-        if semi_sync.iter().any(|row| !row.ends_with("\x010")) {
-            let hosts = self.rows(
+        if semi_sync.iter().any(|row| row != "0") {
+            let hosts = self.values(
                 "SELECT host FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'",
             )?;
             replicas.extend(
@@ -157,7 +199,7 @@ impl Session for MysqlSession {
                     .map(Replica::ClientPort),
             );
         }
-        Ok(Replication { role: Some(role), cluster: None, replicas })
+        Ok(Replication { role: Some(role), cluster: None, replicas, is_running, lag_ms })
     }
 
     fn version(&self) -> Option<&str> {
@@ -181,6 +223,22 @@ impl<'a> Greeting<'a> {
         let plugin = rest.get(44..).and_then(until_nul).unwrap_or_default().0;
         Some(Self { version, offers_tls: u32::from(capabilities) & SSL != 0, salt, plugin })
     }
+}
+
+/// The texts in a packet, each of which follows its length. NULL is an empty one.
+fn texts(mut packet: &[u8]) -> impl Iterator<Item = String> {
+    std::iter::from_fn(move || {
+        let (length, rest) = match *packet {
+            [0xFB, ref rest @ ..] => (0, rest),
+            [0xFC, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]), rest),
+            [0xFD, a, b, c, ref rest @ ..] => (u32::from_le_bytes([a, b, c, 0]), rest),
+            [length @ ..0xFB, ref rest @ ..] => (length.into(), rest),
+            _ => return None,
+        };
+        let (text, rest) = rest.split_at_checked(length as usize)?;
+        packet = rest;
+        Some(String::from_utf8_lossy(text).into())
+    })
 }
 
 /// The proof of knowing `password` that an authentication plugin expects.

@@ -1,6 +1,7 @@
 //! Probes Postgres with the empty query, after a trust, password, MD5 or SCRAM login.
 
 use std::io;
+use std::time::Instant;
 
 use bytes::BytesMut;
 use postgres_protocol::authentication::{md5_hash, sasl};
@@ -16,6 +17,35 @@ pub(super) struct PostgresSession {
     version: Option<String>,
     /// `None` until it has been asked for.
     system_identifier: Option<Option<String>>,
+    last_progress: Option<Progress>,
+}
+
+/// How far a standby had come at one time.
+struct Progress {
+    asked: Instant,
+    /// Places in the WAL.
+    received: f64,
+    replayed: f64,
+    /// When the primary committed the last transaction that was replayed, and how long ago that is.
+    committed: f64,
+    age_ms: f64,
+}
+
+/// A login that may not see the receiver's status still sees whether there is one.
+const PROGRESS: &str = "SELECT concat_ws(' ',
+    (SELECT count(*) FROM pg_stat_wal_receiver WHERE coalesce(status = 'streaming', true)),
+    pg_last_wal_receive_lsn() - '0/0', pg_last_wal_replay_lsn() - '0/0',
+    extract(epoch FROM pg_last_xact_replay_timestamp()),
+    1000 * extract(epoch FROM now() - pg_last_xact_replay_timestamp()))";
+
+impl Progress {
+    /// The last commit also ages while the primary is idle. So that age is a lag only if commits still
+    /// come, or if WAL has waited since the `earlier` question. Either may have been just after it.
+    fn lag_ms(&self, earlier: &Self) -> f64 {
+        let is_busy = self.committed != earlier.committed || self.replayed < earlier.received;
+        let between = (self.asked - earlier.asked).as_secs_f64() * 1e3;
+        if is_busy { (self.age_ms - between).max(0.0) } else { 0.0 }
+    }
 }
 
 impl PostgresSession {
@@ -32,7 +62,8 @@ impl PostgresSession {
             }
         }
         connection.start_tls(target)?;
-        let mut session = Self { connection, version: None, system_identifier: None };
+        let mut session =
+            Self { connection, version: None, system_identifier: None, last_progress: None };
         let user = target.user.as_deref().unwrap_or("postgres");
         let database = target.database.as_deref().unwrap_or("postgres");
         let startup = [("user", user), ("database", database), ("application_name", "patchwatch")];
@@ -149,11 +180,22 @@ impl Session for PostgresSession {
         let role = self
             .value("SELECT pg_is_in_recovery()")?
             .map(|value| if value == "t" { Role::Replica } else { Role::Primary });
-        Ok(Replication {
-            role,
-            cluster: self.system_identifier.clone().flatten(),
-            replicas: Vec::new(),
-        })
+        let cluster = self.system_identifier.clone().flatten();
+        let mut found = Replication { role, cluster, ..Replication::default() };
+        if role == Some(Role::Replica) {
+            let row = self.value(PROGRESS)?.unwrap_or_default();
+            let numbers = Vec::from_iter(row.split(' ').filter_map(|one| one.parse::<f64>().ok()));
+            found.is_running = numbers.first().map(|receivers| *receivers > 0.0);
+            if let [_, received, replayed, committed, age_ms] = numbers[..] {
+                let now = Progress { asked: Instant::now(), received, replayed, committed, age_ms };
+                // With nothing coming in, there is no telling how far the primary has gone.
+                let earlier =
+                    self.last_progress.as_ref().filter(|_| found.is_running == Some(true));
+                found.lag_ms = earlier.map(|earlier| now.lag_ms(earlier));
+                self.last_progress = Some(now);
+            }
+        }
+        Ok(found)
     }
 
     fn version(&self) -> Option<&str> {

@@ -9,6 +9,8 @@ use crate::root::field;
 use crate::samplers::roles::{Replica, Replication, Role};
 
 const LINE_BYTES: usize = 1024;
+/// By default, an idle primary pings its replicas this often.
+const PING_SECONDS: u32 = 10;
 
 pub(super) struct RedisSession {
     connection: Connection,
@@ -80,7 +82,18 @@ impl Session for RedisSession {
             self.replicas = (count, ports.map(Replica::ClientPort).collect());
         }
         // Its replication id changes at each failover and restart, so it names no cluster.
-        Ok(Replication { role, cluster: None, replicas: self.replicas.1.clone() })
+        let is_running = field(&info, "master_link_status").map(|status| status == "up");
+        // A replica cannot see what it has not been sent. It sees only that the primary's pings are late.
+        let silent =
+            field(&info, "master_last_io_seconds_ago").and_then(|ago| ago.parse::<u32>().ok());
+        let lag_ms = silent.map(|seconds| 1e3 * f64::from(seconds.saturating_sub(PING_SECONDS)));
+        Ok(Replication {
+            role,
+            cluster: None,
+            replicas: self.replicas.1.clone(),
+            is_running,
+            lag_ms,
+        })
     }
 
     fn version(&self) -> Option<&str> {

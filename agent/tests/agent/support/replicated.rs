@@ -106,6 +106,32 @@ impl Replicated {
         assert!(self.client.output.read_line(&mut String::new()).unwrap() > 0, "{statement}");
     }
 
+    /// Makes the replica apply each change two minutes late. Redis cannot.
+    pub(crate) fn delay_replica(&mut self) {
+        let Some(replica) = &self.replica else { return };
+        match self.engine {
+            Engine::Postgres => {
+                let delay = ["-c", "ALTER SYSTEM SET recovery_min_apply_delay = '2min'", "-c", "SELECT pg_reload_conf()"];
+                run(replica.postgres_client("psql", "-XAtq").unwrap().args(delay));
+            }
+            Engine::Mariadb => {
+                let mut client = Command::new(program("mariadb").unwrap());
+                client.args(["--no-defaults", "-S"]).arg(replica.path().join("sock"));
+                run(client.args(["-e", "STOP SLAVE; CHANGE MASTER TO master_delay = 120; START SLAVE"]));
+            }
+            Engine::Mongodb => self.ask(&format!(
+                "pymongo.MongoClient('127.0.0.1:{}', directConnection=True).admin.command('fsync', lock=True)",
+                replica.port
+            )),
+            Engine::Redis => {}
+        }
+    }
+
+    /// Leaves the replica with no primary.
+    pub(crate) fn into_replica(self) -> Option<DatabaseServer> {
+        self.replica
+    }
+
     /// An agent's flags for one of the servers. Only Postgres shows its role without a probe.
     pub(crate) fn flags(&self, server: &DatabaseServer) -> String {
         let port = server.port;
@@ -190,6 +216,7 @@ fn mariadb(with_replica: bool) -> Started {
     let replica = with_replica.then(|| {
         let replica = DatabaseServer::mariadb_with(&format!("{fast} --server-id=2 --rpl-semi-sync-slave-enabled")).unwrap();
         let source = format!("master_host = '127.0.0.1', master_port = {}, master_user = 'probe', master_password = '{PASSWORD}'", primary.port);
+        sql(&replica, "GRANT SLAVE MONITOR ON *.* TO probe@'%'; SET GLOBAL read_only = 1");
         sql(&replica, &format!("CHANGE MASTER TO {source}; START SLAVE"));
         eventually("the replica", || sql(&replica, "SHOW DATABASES LIKE 'd'").contains("\nd").then_some(()));
         replica

@@ -30,19 +30,19 @@ pub struct EventLog {
 }
 
 impl EventLog {
-    fn between(&self, from: i64, to: i64) -> &[i64] {
+    pub(super) fn between(&self, from: i64, to: i64) -> &[i64] {
         let after = &self.times[self.times.partition_point(|time| *time < from)..];
         &after[..after.partition_point(|time| *time < to)]
     }
 
     /// How many events it had until then, and in how much time.
-    fn until(&self, time: i64) -> (usize, f64) {
+    pub(super) fn until(&self, time: i64) -> (usize, f64) {
         let end = time.min(self.span.1);
         (self.between(self.span.0, end).len(), (end - self.span.0).max(0) as f64)
     }
 }
 
-/// Reboots, database restarts and OOM kills. Only those of the last day count, so that a host that has
+/// Reboots, database restarts and OOM kills, or any other events that a fleet always has. Only those of the last day count, so that a host that has
 /// settled is forgiven.
 pub fn check_restarts(logs: &[EventLog]) -> Finding {
     let now = logs.iter().map(|log| log.span.1).max().unwrap_or(0);

@@ -6,6 +6,8 @@
 
 mod affected;
 mod events;
+mod faults;
+mod leaks;
 mod slices;
 mod table;
 
@@ -14,9 +16,11 @@ use std::collections::BTreeMap;
 
 use self::affected::Affected;
 pub use self::events::{EventLog, check_restarts};
+pub use self::faults::check_faults;
+pub use self::leaks::check_leaks;
 pub use self::slices::waves;
 pub use self::table::may_show_harm;
-pub(crate) use self::table::{Rule, Standing, is_latency, rules_for, treatment};
+pub(crate) use self::table::{Rule, Standing, is_latency, negligible, rules_for, treatment};
 use crate::comparison::{Change, Comparer, Comparison, Estimate, Slice};
 use crate::distributions::{normal_quantile, poisson_tail, t_quantile};
 use crate::stats::{mean, median, percent};

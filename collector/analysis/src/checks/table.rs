@@ -2,7 +2,10 @@
 
 use patchwatch_summary::{Metric, Purpose};
 
-use crate::metric::{CPU_BUSY, FAILURE_SHARE, THROUGHPUT};
+use crate::metric::{
+    CPU_BUSY, DISK_LATENCY, FAILURE_SHARE, REPLICATION_LAG, REPLICATION_STOPPED, TCP_RETRANSMITS,
+    THROUGHPUT,
+};
 use crate::panel::Treatment;
 use crate::stats::{mean, median};
 use crate::{Measure, zeros};
@@ -17,6 +20,10 @@ const STOPPED: f64 = 0.02;
 /// CPU may rise by this factor, or by this many points, if that leaves the host its headroom. A host
 /// that has none is not blamed on a patch that adds under half as many points.
 const TOLERABLE_CPU_RISE: (f64, f64) = (1.25, 10.0);
+
+/// Below these, a signal's changes mean nothing. Each is in its metric's own unit.
+const NEGLIGIBLE_SIGNALS: [(&str, f64); 3] =
+    [(REPLICATION_LAG, 1000.0), (REPLICATION_STOPPED, 1.0), (TCP_RETRANSMITS, 0.05)];
 
 /// One row of the table.
 pub(crate) struct Rule {
@@ -39,6 +46,8 @@ pub(crate) struct Standing {
     pub(crate) is_headline: bool,
     /// Its stream is the busiest.
     pub(crate) is_main: bool,
+    /// It gets no verdict, and is only checked for harm that latency does not show.
+    pub(crate) is_signal: bool,
 }
 
 /// What some hosts showed without the patch, from which their limit follows.
@@ -53,7 +62,7 @@ pub(crate) struct Before<'b> {
     pub(crate) requests: f64,
 }
 
-const RULES: [Rule; 5] = [
+const RULES: [Rule; 9] = [
     Rule {
         check: CheckName::Latency,
         // A probe's request does no work, so a fixed cost is a far larger share of it than of a real one.
@@ -101,6 +110,39 @@ const RULES: [Rule; 5] = [
         waits_for_start_up: false,
         tolerates_few: false,
     },
+    Rule {
+        check: CheckName::Replication,
+        covers: |measure, standing| standing.is_signal && measure.metric == REPLICATION_LAG,
+        // A replica that is delayed on purpose is held against its own delay.
+        limit: |before| 1.25 * before.value + 5000.0,
+        worst: Decision::Fail,
+        waits_for_start_up: true,
+        tolerates_few: false,
+    },
+    Rule {
+        check: CheckName::Replication,
+        covers: |measure, standing| standing.is_signal && measure.metric == REPLICATION_STOPPED,
+        limit: |before| 2.0 * before.value + 5.0,
+        worst: Decision::Fail,
+        waits_for_start_up: true,
+        tolerates_few: false,
+    },
+    Rule {
+        check: CheckName::Disk,
+        covers: |measure, standing| standing.is_signal && measure.metric == DISK_LATENCY,
+        limit: |before| 2.0 * before.value + 100.0,
+        worst: Decision::Unknown,
+        waits_for_start_up: false,
+        tolerates_few: true,
+    },
+    Rule {
+        check: CheckName::Network,
+        covers: |measure, standing| standing.is_signal && measure.metric == TCP_RETRANSMITS,
+        limit: |before| 2.0 * before.value + 0.25,
+        worst: Decision::Unknown,
+        waits_for_start_up: false,
+        tolerates_few: true,
+    },
 ];
 
 pub(crate) fn rules_for(measure: &Measure, standing: Standing) -> Vec<&'static Rule> {
@@ -140,6 +182,9 @@ pub(crate) fn treatment(measure: &Measure) -> Treatment {
             by_requests: true,
         };
     }
+    if let Some(floor) = negligible(&measure.metric) {
+        return Treatment { floor, at_equal_load: false, by_requests: false };
+    }
     let mut floor = 0.0;
     if measure.tracks.iter().any(|track| track.values.contains(&0.0)) {
         let usual = |track| mean(values(track).into_iter().filter(|value| *value > 0.0));
@@ -150,6 +195,10 @@ pub(crate) fn treatment(measure: &Measure) -> Treatment {
         at_equal_load: measure.metric != THROUGHPUT,
         by_requests: !measure.higher_is_better && zeros::is_timing(&measure.metric),
     }
+}
+
+pub(crate) fn negligible(signal: &str) -> Option<f64> {
+    NEGLIGIBLE_SIGNALS.iter().find(|(name, _)| *name == signal).map(|(_, size)| *size)
 }
 
 fn allowed_cost(before: &Before) -> f64 {

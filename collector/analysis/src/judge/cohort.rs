@@ -113,7 +113,11 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
         let budget =
             f64::midpoint(share, (traffic.len() as f64).recip()) / roles.current.max(1) as f64;
         let is_main = busiest.is_none_or(|(busiest, _)| *busiest == stream(measure));
-        let mut found = line.findings(whole.as_ref(), Standing { is_headline, is_main }, budget);
+        let mut found = line.findings(
+            whole.as_ref(),
+            Standing { is_headline, is_main, is_signal: false },
+            budget,
+        );
         let is_failing = measure.metric == FAILURE_SHARE && fails_often(measure, &without_baseline);
         let is_timed = measure.metric == LATENCY_MEAN && measure.is_traffic();
         if (is_timed || is_failing) && !without_baseline.is_empty() {
@@ -224,7 +228,7 @@ fn impact_of(
 
 /// Worst first. The mean and the percentiles of one stream mostly tell one story, so only the first of
 /// them is kept, and only one finding that a check is fine.
-fn without_repeats(mut findings: Vec<Finding>) -> Vec<Finding> {
+pub(super) fn without_repeats(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.sort_by_key(|finding| finding.decision);
     let mut seen = BTreeSet::new();
     findings.retain(|finding| match &finding.fact {

@@ -9,6 +9,7 @@ mod headline;
 mod judged;
 mod line;
 mod roles;
+mod signals;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -101,6 +102,17 @@ pub fn assess(
 ) -> Option<Assessment> {
     let history = PatchHistory::new(events, rollout);
     cohort::assess(measures, Question { cohort, history: &history, options, limits })
+}
+
+/// What the checks find in a cohort's signals, which are measures that get no verdict.
+pub fn check_signals(
+    (cohort, signals): (&Labels, &[Measure]),
+    (rollout, events): (&str, &[PatchEvent]),
+    options: &Options,
+    limits: Limits,
+) -> Vec<Finding> {
+    let history = PatchHistory::new(events, rollout);
+    signals::check(signals, Question { cohort, history: &history, options, limits })
 }
 
 /// The peak is looked for in all of the headline's history, which a young rollout's blocks leave out.

@@ -112,8 +112,9 @@ impl Cohort<'_> {
     /// cost near the limit from paging again and again.
     fn of_cost(&self, found: &[&analysis::Finding], allowed: &Allowed, is_back: bool) -> Evidence {
         let impact = self.impact;
-        let is_cost =
-            |one: &&analysis::Finding| !matches!(one.check, CheckName::Cpu | CheckName::Throughput);
+        let is_cost = |one: &&analysis::Finding| {
+            matches!(one.check, CheckName::Latency | CheckName::Hosts | CheckName::Replication)
+        };
         let is_over = |one: &&analysis::Finding| {
             one.decision != Decision::Pass
                 && one.moved().is_some_and(|moved| moved.cost_pct() > moved.limit_pct)

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 use patchwatch_proto::{Host, Measurements, Profile, Report, Source, limits};
-use patchwatch_store::{Description, Incidents, Span, ValidReport};
+use patchwatch_store::{Description, Fault, Incidents, Span, ValidReport};
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use ring::digest::{SHA256, digest};
@@ -126,6 +126,7 @@ impl ReportReader {
             self.folded.inc_by(count);
             (measurements, folded) = (sums.encode_to_vec().into(), Some(stream));
         }
+        let faults = report.measurements.as_ref().map(faults).unwrap_or_default();
         let incidents = report.measurements.as_ref().map(incidents).unwrap_or_default();
         let to = report.measurements.as_ref().map_or(0, |sums| sums.millis as i64);
         let profile =
@@ -142,6 +143,7 @@ impl ReportReader {
                 description,
                 measurements,
                 incidents,
+                faults,
                 profile,
                 subjects,
                 folded,
@@ -150,6 +152,15 @@ impl ReportReader {
             uptime_ms,
         })
     }
+}
+
+fn faults(sums: &Measurements) -> Vec<Fault> {
+    let kinds = sums.kernel_faults.iter().filter(|(_, count)| **count > 0).map(|(kind, _)| kind);
+    let fault = |kind: &String| Fault {
+        kind: kind.clone(),
+        function: sums.faulting_functions.get(kind).cloned(),
+    };
+    kinds.map(fault).collect()
 }
 
 fn incidents(sums: &Measurements) -> Incidents {

@@ -31,6 +31,7 @@ pub(crate) struct Blocks {
     pub(super) span: Span,
     width: i64,
     host: Run<{ HOST_COLUMNS.len() }>,
+    signals: Run<{ HostMetric::SIGNALS.len() }>,
     streams: BTreeMap<StreamKey, Run<{ STREAM_METRICS.len() }>>,
     /// Equal for equal blocks.
     pub(crate) digest: u64,
@@ -67,6 +68,10 @@ impl Blocks {
             }
         } else if let Some(at) = HOST_COLUMNS.iter().position(|one| *one == column) {
             self.host.read(at, blocks.start, values);
+        } else if let Some(at) =
+            HostMetric::SIGNALS.iter().position(|one| Column::Host(*one) == column)
+        {
+            self.signals.read(at, blocks.start, values);
         }
     }
 
@@ -78,7 +83,8 @@ impl Blocks {
         mut samples: Vec<Sample>,
     ) -> Self {
         let kept = span.from / width..from / width;
-        let mut new = Self { span, width, host: self.host.part(&kept), ..Self::default() };
+        let (host, signals) = (self.host.part(&kept), self.signals.part(&kept));
+        let mut new = Self { span, width, host, signals, ..Self::default() };
         new.streams.extend(self.streams.iter().map(|(key, run)| (key.clone(), run.part(&kept))));
         samples.sort_by_key(|sample| (sample.start, sample.millis));
         for parts in samples.chunk_by(|a, b| floor(a.start, width) == floor(b.start, width)) {
@@ -87,8 +93,9 @@ impl Blocks {
         new.streams.retain(|_, run| !run.codes.is_empty());
         new.streams.values_mut().for_each(|run| run.codes.shrink_to_fit());
         new.host.codes.shrink_to_fit();
+        new.signals.codes.shrink_to_fit();
         let mut hasher = DefaultHasher::new();
-        (&new.host, &new.streams).hash(&mut hasher);
+        (&new.host, &new.signals, &new.streams).hash(&mut hasher);
         Self { digest: hasher.finish(), ..new }
     }
 
@@ -98,6 +105,7 @@ impl Blocks {
         };
         size_of::<Self>()
             + size_of_val(&self.host.codes[..])
+            + size_of_val(&self.signals.codes[..])
             + self.streams.iter().map(of_stream).sum::<usize>()
     }
 
@@ -114,6 +122,7 @@ impl Blocks {
             blended(parts, width, |sample| Some((read(sample)?, 1.0)))
         };
         self.host.push(block, HOST_COLUMNS.map(of_host));
+        self.signals.push(block, HostMetric::SIGNALS.map(Column::Host).map(of_host));
 
         let mut keys = Vec::from_iter(parts.iter().flat_map(Sample::streams));
         keys.sort_unstable();

@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use patchwatch_analysis::{
     self as analysis, Assessment, Decision, Fact, Finding, Impact, Labels, Options, PatchEvent,
-    START_UP_POINTS, Verdict, check_peak, check_restarts, label,
+    START_UP_POINTS, Verdict, check_leaks, check_peak, check_restarts, check_signals, label,
 };
 use patchwatch_store::{HostRow, time_of};
 use patchwatch_summary::{HOUR, MINUTE};
 
 use super::exposure::{Exposure, LiveCohort};
-use super::incidents;
 use super::measures::CohortData;
 use super::recency::{PatchedHost, Recency};
 use super::views::Views;
+use super::{faults, incidents};
 use crate::policy::Allowed;
 use crate::service::{Service, compute};
 use crate::{Result, patches};
@@ -84,6 +84,7 @@ pub(super) async fn judge(
         allowed: Arc::clone(allowed),
     };
     let (restarts, lossy) = incidents::read(&service.store, exposure, cohort, from).await?;
+    let faults = faults::check(&service.store, cohort, &restarts).await?;
     let (own, of) = (service.clone(), inputs.patched.len());
     let (impact, recency, restarts) = compute(move || {
         let (impact, recency) = inputs.assess(&own);
@@ -109,7 +110,9 @@ pub(super) async fn judge(
     {
         impact = outliving_its_data(earlier, impact);
     }
-    impact.findings.push(restarts.in_cohort(&cohort.labels));
+    impact
+        .findings
+        .extend(faults.into_iter().chain([restarts]).map(|one| one.in_cohort(&cohort.labels)));
     if allowed.limits().is_too_many(lossy.len(), of) {
         let fact = Fact::LostReports { of };
         let finding = Finding::new(analysis::CheckName::Freshness, Decision::Unknown, fact);
@@ -153,7 +156,7 @@ impl Inputs {
         if let Some(long) = long.as_ref().filter(|long| has_verdict(long)) {
             measures.retain(|one| one.metric == long.impact.metric || analysis::may_show_harm(one));
         }
-        let latest = self.of_measures(&measures, &self.events);
+        let latest = self.of_view(finest, &measures, &self.events);
         let (mut lead, other) = match long {
             Some(long) if has_verdict(&long) || !latest.as_ref().is_some_and(has_verdict) => {
                 (Some(long), latest)
@@ -185,7 +188,11 @@ impl Inputs {
         if let Some(impact) = &mut impact {
             let headline = headline.into_iter().max_by_key(|measure| measure.tracks.len());
             let peak = check_peak(&headline.unwrap_or_default(), &patched, self.allowed.limits());
-            impact.findings.push(peak.in_cohort(&self.cohort));
+            let since = self.patched.iter().map(|host| (&*host.name, host.since)).collect();
+            let leaks = check_leaks(&self.long.signals(), &since);
+            impact
+                .findings
+                .extend(leaks.into_iter().chain([peak]).map(|one| one.in_cohort(&self.cohort)));
         }
         (impact, recency)
     }
@@ -199,16 +206,26 @@ impl Inputs {
         (&self.rollout, &self.cohort, by, &self.allowed).hash(&mut question);
         (&self.long, &events, start_up_ms, retired).hash(&mut data);
         service.assessments.get_or(question.finish(), data.finish(), || {
-            self.of_measures(&self.long.measures(|_| true), &events)
+            self.of_view(&self.long, &self.long.measures(|_| true), &events)
         })
     }
 
-    fn of_measures(
+    /// `measures` are those of the `view`.
+    fn of_view(
         &self,
+        view: &CohortData,
         measures: &[analysis::Measure],
         events: &[PatchEvent],
     ) -> Option<Assessment> {
-        let limits = self.allowed.limits();
-        analysis::assess((&self.cohort, measures), (&self.rollout, events), &self.options, limits)
+        let (limits, rollout) = (self.allowed.limits(), (&*self.rollout, events));
+        let mut found = analysis::assess((&self.cohort, measures), rollout, &self.options, limits)?;
+        let signals = view.signals();
+        let findings = &mut found.impact.findings;
+        findings.extend(check_signals((&self.cohort, &signals), rollout, &self.options, limits));
+        if signals.iter().any(|one| one.metric == analysis::metric::KERNEL_FAULTS) {
+            let fine = Fact::Fine { patched: 0, controls: 0 };
+            findings.push(Finding::new(analysis::CheckName::Kernel, Decision::Pass, fine));
+        }
+        Some(found)
     }
 }

@@ -105,6 +105,20 @@ impl CohortData {
         gathered.finish()
     }
 
+    /// One for each signal that any host has.
+    pub(super) fn signals(&self) -> Vec<Measure<'_>> {
+        let mut gathered = Gathered { data: self, all: BTreeMap::new(), loads: Vec::new() };
+        for reporter in &self.reporters {
+            gathered.loads.clear();
+            let load = reporter.read(Column::Load);
+            for metric in HostMetric::SIGNALS {
+                let values = reporter.read(Column::Host(metric));
+                gathered.add((&reporter.name, None), metric.name(), (&values, &load), 0.0);
+            }
+        }
+        gathered.finish()
+    }
+
     /// For each host, the end of the last block in which it reported.
     pub(super) fn ends(&self) -> BTreeMap<&str, i64> {
         let end = |reporter: &Reporter| {

@@ -3,6 +3,7 @@
 pub mod decisions;
 pub(crate) mod explain;
 mod exposure;
+mod faults;
 mod gate;
 mod history;
 mod imported;

@@ -96,6 +96,9 @@ fn with_every_field(mut report: Report) -> Report {
     sums.streams[0].buckets =
         Some(Buckets { ratio: 1.25, lowest_us: Some(1.0), highest_us: Some(1e7) });
     sums.databases = vec![Watched {
+        replicating: Some(true),
+        replication_lag_ms: Some(12.0),
+        stopped_ms: None,
         restarts: Some(1),
         name: "query".into(),
         cpu_us: count(900_000),

@@ -40,10 +40,13 @@ pub(super) async fn decide(store: &Store, judged: &Judged, question: &Question) 
     }
     findings.extend(coverage::check(store, judged, question).await?);
     // Every cohort went through these checks. One that found nothing to look at says so.
-    for check in CheckName::OF_MEASURES {
-        if findings.iter().all(|finding| finding.check != check) {
-            findings.push(Finding::new(check, Pass, Fact::NotMeasured));
-        }
+    let mut unseen =
+        Vec::from_iter(CheckName::OF_MEASURES.into_iter().chain(CheckName::OF_SIGNALS));
+    unseen.retain(|check| findings.iter().all(|finding| finding.check != *check));
+    findings.extend(unseen.iter().map(|check| Finding::new(*check, Pass, Fact::NotMeasured)));
+    unseen.retain(|check| CheckName::OF_SIGNALS.contains(check));
+    if !unseen.is_empty() {
+        findings.push(Finding::new(CheckName::Coverage, Pass, Fact::Unseen { checks: unseen }));
     }
     Ok(Gate::of(findings))
 }

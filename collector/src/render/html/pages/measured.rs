@@ -47,7 +47,7 @@ pub(super) fn sections(activity: &Activity, view: &View, url: &str) -> Markup {
     html! {
         section.card { div.figures {
             (drawing.latency()) (drawing.throughput()) (drawing.cpu()) (cores::figure(&activity.cores))
-            (drawing.syscalls()) (drawing.disks())
+            (drawing.syscalls()) (drawing.disks()) (drawing.signals())
             // Merged, canaries keep only the cheapest host's reading.
             @if activity.is_one_host { (drawing.canaries()) }
         } (downloads(activity, view, url)) }
@@ -159,6 +159,28 @@ impl Drawing<'_> {
             "Of a read or write, over all disks.",
             "No disk was used in this range.",
         )
+    }
+
+    /// Only those that the hosts have.
+    fn signals(&self) -> Markup {
+        use HostMetric::{MemoryAvailable, MemoryKernel, ReplicationLag, TcpRetransmits};
+        let all = [
+            (
+                "Memory",
+                "Bytes, at their worst.",
+                &[("available", MemoryAvailable), ("the kernel's own", MemoryKernel)][..],
+            ),
+            (
+                "TCP retransmits",
+                "Share of the segments sent.",
+                &[("retransmitted", TcpRetransmits)],
+            ),
+            ("Replication lag", "At its worst.", &[("lag", ReplicationLag)]),
+        ];
+        html! { @for (title, note, lines) in all {
+            @let chart = self.of_host(lines).set("yaxis.rangemode", "tozero");
+            @if !chart.is_empty() { (chart.figure(title, note, NO_REPORT)) }
+        } }
     }
 
     fn canaries(&self) -> Markup {

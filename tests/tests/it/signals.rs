@@ -1,0 +1,103 @@
+//! Harm that latency does not show, on simulated fleets.
+
+use patchwatch_proto::{Database as Watched, Disk, Memory, Tcp};
+use patchwatch_tests::collector::Collector;
+use patchwatch_tests::database::Database;
+use patchwatch_tests::until;
+
+use crate::gate::{Moment, PATCH, expect};
+
+const GB: u64 = 1_000_000_000;
+
+/// Replicas with every signal. After the patch's reboot they catch up for half an hour, and their caches fill.
+fn fleet(twist: impl Fn(&mut Moment, u64)) -> (Collector, Database) {
+    crate::gate::fleet(|m| {
+        // A shorter interval, so that harm outlasts any start-up.
+        m.host.host.interval_ms = 30_000;
+        let age = if m.is_patched { (m.minute - PATCH) as u64 } else { 10_000 };
+        let lag = 200.0 * m.host.rng.f64() + 10_000.0 * 30_u64.saturating_sub(age) as f64;
+        let kernel = 2 * GB - GB / (1 + age / 5) + m.host.rng.u64(..GB / 100);
+        m.sums.databases = vec![Watched {
+            name: "postgres".into(),
+            replicating: Some(age > 1),
+            replication_lag_ms: Some(lag),
+            ..Watched::default()
+        }];
+        let (available_bytes, kernel_bytes) = (Some(20 * GB - kernel), Some(kernel));
+        m.sums.memory = Some(Memory { available_bytes, kernel_bytes, ..Memory::default() });
+        m.sums.tcp = Some(Tcp { segments: 100_000, retransmits: m.host.rng.u64(..80) });
+        let (writes, write_ms) = (1000, m.host.rng.u64(700..1100));
+        m.sums.disks =
+            vec![Disk { name: "sda".into(), millis: 60_000, writes, write_ms, ..Disk::default() }];
+        m.sums.kernel_faults.insert("warning".into(), u64::from(m.host.rng.u8(..50) == 0));
+        if m.is_patched {
+            twist(m, age);
+        }
+    })
+}
+
+#[test]
+fn catching_up_filling_caches_and_usual_warnings_hold_nothing() {
+    let (collector, _database) = fleet(|_, _| ());
+    let gate = expect(&collector, "replication", "pass", "keeps up on 4 patched hosts");
+    assert!(!gate["reasons"].to_string().contains("no readings"), "{gate:#}");
+}
+
+#[test]
+fn a_pass_names_the_signals_that_it_could_not_see() {
+    let (collector, _database) = crate::gate::fleet(|_| ());
+    expect(
+        &collector,
+        "coverage",
+        "pass",
+        "no readings to look at: replication, kernel, memory, disk, network",
+    );
+}
+
+#[test]
+fn replicas_that_fall_behind_fail_and_alert() {
+    let (collector, _database) =
+        fleet(|m, age| m.sums.databases[0].replication_lag_ms = Some(4000.0 * age as f64));
+    expect(&collector, "replication", "fail", "Replication lag is up");
+    until("it alerts", || collector.get("alerts").to_string().contains("Replication lag"));
+}
+
+#[test]
+fn replicas_that_never_resume_fail() {
+    let (collector, _database) = fleet(|m, _| {
+        (m.sums.databases[0].replicating, m.sums.databases[0].replication_lag_ms) =
+            (Some(false), None);
+    });
+    expect(&collector, "replication", "fail", "replication stopped is up from 0% to 100%");
+}
+
+#[test]
+fn one_lockup_holds_and_names_its_function() {
+    let (collector, _database) = fleet(|m, age| {
+        if (m.number, age) == (2, 40) {
+            m.sums.kernel_faults.insert("soft_lockup".into(), 1);
+            m.sums.faulting_functions.insert("soft_lockup".into(), "wb_writeback".into());
+        }
+    });
+    expect(&collector, "kernel", "unknown", "(db-2): soft lockup, in wb_writeback");
+}
+
+#[test]
+fn a_leak_holds_and_says_when_memory_runs_out() {
+    let (collector, _database) = fleet(|m, age| {
+        let kernel = 2 * GB + age * GB / 60;
+        let (available_bytes, kernel_bytes) = (Some(20 * GB - kernel), Some(kernel));
+        m.sums.memory = Some(Memory { available_bytes, kernel_bytes, ..Memory::default() });
+    });
+    expect(&collector, "memory", "unknown", "MB an hour, the first runs out of memory in 1");
+}
+
+#[test]
+fn slow_disks_and_retransmits_hold() {
+    let (collector, _database) = fleet(|m, _| {
+        m.sums.disks[0].write_ms *= 3;
+        m.sums.tcp = Some(Tcp { segments: 100_000, retransmits: 1500 });
+    });
+    expect(&collector, "disk", "unknown", "Disk latency is up");
+    expect(&collector, "network", "unknown", "to 1.5%");
+}
