@@ -49,7 +49,8 @@ fn measure<'a>(
     // The order in which series arrive must not change a digit.
     group.sort_by_key(|one| &one.labels);
     let mut points = Vec::from_iter(group.iter().map(|one| usable_points(one)));
-    let spacing = usual_spacing(&points);
+    let arrivals = group.iter().filter_map(|one| Some(history.arrival(&one.labels)?.time));
+    let spacing = usual_spacing(&points, arrivals.min().unwrap_or(i64::MAX));
     let window = window.or((spacing >= DAY).then_some(NIGHTS * spacing));
     let (arrival, is_staged) = keep_near_rollout(&group, &mut points, history, window);
 
@@ -111,11 +112,14 @@ fn usable_points(series: &Series) -> Vec<Point> {
     points
 }
 
-/// The median spacing of the series. Runs that start at about the same hour each day are daily,
-/// unless they go on for hours.
-fn usual_spacing(series: &[Vec<Point>]) -> i64 {
+/// The median spacing of the series `near` a time. Runs that start at about the same hour each day are
+/// daily, unless they go on for hours.
+fn usual_spacing(series: &[Vec<Point>], near: i64) -> i64 {
     let of_series = |points: &Vec<Point>| {
-        let times = points.iter().map(|point| point.time);
+        let (at, reach) = (points.partition_point(|point| point.time < near), MOST_BLOCKS as usize);
+        let times = points[at.saturating_sub(reach)..points.len().min(at + reach)]
+            .iter()
+            .map(|point| point.time);
         let usual = spacing(times.clone())?;
         let is_part_of_day = (2 * HOUR..DAY - 2 * HOUR).contains(&usual);
         if is_part_of_day { median_gap(times) } else { Some(usual) }

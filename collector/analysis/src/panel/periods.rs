@@ -74,7 +74,7 @@ impl<'h, 'a> Timeline<'h, 'a> {
 
     /// The periods of a track that has these `events`, in time order. The first begins before all.
     pub(super) fn periods(&self, events: &[&PatchEvent]) -> Vec<Period> {
-        let ours = || events.iter().filter(|event| self.history.is_ours(event));
+        let ours = Vec::from_iter(events.iter().filter(|event| self.history.is_ours(event)));
         let mut now = Period {
             begins: i64::MIN,
             counts_from: i64::MIN,
@@ -94,10 +94,11 @@ impl<'h, 'a> Timeline<'h, 'a> {
                     if event.kind.applies_patch() { State::Patched } else { State::Unpatched };
             } else if self.shared.contains(&(&event.rollout, event.time)) {
                 continue;
-            } else if event.kind.has_rollout() && !ours().any(|own| self.coincide(own, event)) {
+            } else if event.kind.has_rollout() && !ours.iter().any(|own| self.coincide(own, event))
+            {
                 match now.state {
                     State::Patched | State::Confounded => now.state = State::Confounded,
-                    _ if ours().next().is_none() && self.history.supersedes(event) => {
+                    _ if ours.is_empty() && self.history.supersedes(event) => {
                         now.state = State::Superseded;
                     }
                     _ => now.stretch += 1,
