@@ -23,7 +23,7 @@ groups:
         annotations:
           summary: Alerts of kind {{ $labels.kind }} are firing; `patchwatch api alerts` lists them
       - alert: PatchwatchRolloutUnhealthy
-        expr: max by (kind) (patchwatch_alerts_firing{kind=~"failures|crash_loop", simulated="false"}) > 0
+        expr: max by (kind) (patchwatch_alerts_firing{kind=~"failures|crash_loop|down", simulated="false"}) > 0
         labels:
           severity: critical
         annotations:

@@ -83,6 +83,12 @@ pub enum Fact {
         runs_out_in_ms: i64,
         of: usize,
     },
+    /// The hosts, or only their databases, went down with the patch and have not come back.
+    Down {
+        only_databases: bool,
+        allowed_ms: i64,
+        of: usize,
+    },
     /// The hosts are silent, or have stopped timing requests, or have too little data since their patch.
     Silent {
         of: usize,
@@ -174,6 +180,8 @@ pub struct Moved {
     /// How many hosts were compared.
     pub of: usize,
     pub uncontrolled: bool,
+    /// The hosts are not patched themselves, but share a cluster with one that is.
+    pub of_neighbours: bool,
     /// Other rollouts that reached the hosts since, and may be the cause.
     pub other_rollouts: Vec<String>,
 }

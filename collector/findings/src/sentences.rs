@@ -113,6 +113,13 @@ impl Finding {
                 amount(bytes_an_hour / 1e6, Some("MB")),
                 span_in_words(*runs_out_in_ms)
             ),
+            Fact::Down { only_databases, allowed_ms, of } => format!(
+                "{} of {} ({hosts}) went down with the patch, and {} not come back within {}. Bring them back, or retire those that were removed.",
+                self.hosts.len(),
+                count(*of, "host"),
+                if *only_databases { "their databases did" } else { "did" },
+                span_in_words(*allowed_ms)
+            ),
             Fact::Silent { of } => format!(
                 "{} of {} went silent during the rollout ({hosts}). Bring them back, or retire those that were removed.",
                 self.hosts.len(),
@@ -206,7 +213,7 @@ impl Finding {
         let on_hosts = format!(
             "on {} of {} ({})",
             self.hosts.len(),
-            count(moved.of, "patched host"),
+            count(moved.of, if moved.of_neighbours { "host" } else { "patched host" }),
             some_of(&self.hosts)
         );
         let place = match &moved.slice {
@@ -243,6 +250,10 @@ impl Finding {
             }
             _ => format!(". That is too close to the limit of {limit} to decide."),
         };
+        if moved.of_neighbours {
+            text +=
+                " These hosts are not patched. It began when another member of their cluster was.";
+        }
         if !moved.other_rollouts.is_empty() {
             text += &format!(
                 " The cause may also be {}, which came since.",

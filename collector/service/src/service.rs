@@ -37,6 +37,8 @@ pub struct Service {
 pub struct Settings {
     pub retention: Retention,
     pub retire_after: Duration,
+    /// How long a host and its database may take to come back from a patch.
+    pub boot_time: Duration,
     pub max_hosts: i64,
     /// The price of an hour of each instance type.
     pub prices: BTreeMap<String, f64>,

@@ -42,6 +42,9 @@ pub(crate) struct ServeArgs {
     /// Retire a host that has been silent this long
     #[arg(long, value_name = "TIME", env = "PATCHWATCH_RETIRE_AFTER", default_value = "7d", value_parser = keep)]
     retire_after: Duration,
+    /// How long a host and its database may take to come back from a patch
+    #[arg(long, value_name = "TIME", env = "PATCHWATCH_BOOT_TIME", default_value = "15m", value_parser = humantime::parse_duration)]
+    boot_time: Duration,
     /// The most hosts in service
     #[arg(long, value_name = "N", env = "PATCHWATCH_MAX_HOSTS", default_value_t = 200_000)]
     max_hosts: u32,
@@ -79,6 +82,7 @@ impl ServeArgs {
         Settings {
             retention,
             retire_after: self.retire_after,
+            boot_time: self.boot_time,
             max_hosts: self.max_hosts.into(),
             prices,
             public_url: self.public_url.clone().unwrap_or(own_url),

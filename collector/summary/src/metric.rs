@@ -134,6 +134,7 @@ metrics! {
         ReplicationLag "replication_lag" "ms" Lower Minute Shown => |h| h.worst_database(|one| one.replication_lag_ms);
         ReplicationStopped "replication_stopped" "%" Lower Minute Shown => |h| h.worst_database(|one| Some(one.stopped_ms?.per_second()? / 10.0));
         KernelFaults "kernel_faults" "1/s" Lower Minute Shown => |h| h.kernel_faults();
+        Databases "databases" "1" Higher Minute Shown => |h| Some(h.all.databases.len() as f64).filter(|found| *found > 0.0);
     }
 }
 
@@ -154,7 +155,7 @@ metrics! {
 
 impl HostMetric {
     /// Those that the gate checks for harm which latency does not show.
-    pub const SIGNALS: [Self; 7] = [
+    pub const SIGNALS: [Self; 8] = [
         Self::DiskLatency,
         Self::TcpRetransmits,
         Self::ReplicationLag,
@@ -162,6 +163,7 @@ impl HostMetric {
         Self::MemoryAvailable,
         Self::MemoryKernel,
         Self::KernelFaults,
+        Self::Databases,
     ];
 }
 

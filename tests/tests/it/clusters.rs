@@ -186,7 +186,7 @@ fn one_question_covers_a_campaign_and_a_sibling_is_named() {
     let answer = collector.cli(&lenient).json();
     assert_eq!(
         (answer["rollouts"].as_array().unwrap().len(), answer["checks"].as_array().unwrap().len()),
-        (2, 9)
+        (2, 14)
     );
     assert!(answer["reasons"].to_string().contains("instance type c5."), "{answer:#}");
     assert_eq!(collector.get("rollouts/6.1.0-50-amd64/gate?all=true")["decision"], "fail");

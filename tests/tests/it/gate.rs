@@ -251,7 +251,7 @@ fn only_a_person_can_take_dead_canaries_out_of_the_gate_and_that_is_on_record() 
         "UPDATE hosts SET retired_at = now() WHERE name IN ('db-1', 'db-2', 'db-3');
          UPDATE ledgers SET last_seen = newest WHERE newest < now() - interval '30 minutes'",
     );
-    collector.cli(&["gate"]).ends(3, "(db-1, db-2, db-3)");
+    collector.cli(&["gate"]).ends(1, "(db-1, db-2, db-3) went down with the patch");
     collector.cli(&["retire", "db-1", "db-2"]).ok();
     collector.cli(&["host", "delete", "db-3"]).ok();
     collector.cli(&["gate"]).ends(0, "local admin: Retired db-1, Retired db-2, Deleted db-3");

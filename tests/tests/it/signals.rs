@@ -3,8 +3,10 @@
 use patchwatch_proto::{Database as Watched, Disk, Memory, Tcp};
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
-use patchwatch_tests::until;
+use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
+use patchwatch_tests::{MINUTE, now, until};
 
+use crate::alerts::speed_up_jobs;
 use crate::gate::{Moment, PATCH, expect};
 
 const GB: u64 = 1_000_000_000;
@@ -100,4 +102,58 @@ fn slow_disks_and_retransmits_hold() {
     });
     expect(&collector, "disk", "unknown", "Disk latency is up");
     expect(&collector, "network", "unknown", "to 1.5%");
+}
+
+#[test]
+fn a_database_that_never_starts_fails_and_alerts_until_it_is_back() {
+    let (collector, database) = fleet(|m, _| {
+        if m.number == 0 {
+            (m.sums.databases, m.sums.streams) = (Vec::new(), Vec::new());
+            m.host.host.boot_id = "second".into();
+        }
+    });
+    speed_up_jobs(&collector, &database);
+    expect(
+        &collector,
+        "hosts",
+        "fail",
+        "(db-0) went down with the patch, and their databases did not",
+    );
+    let firing = || collector.items("alerts?state=firing");
+    until("it alerts", || firing().iter().any(|alert| alert["kind"] == "down"));
+
+    let mut host = SimulatedHost::new("db-0", "i3", 30_000);
+    host.install(NEW_KERNEL, 1.0);
+    host.host.boot_id = "second".into();
+    let reports = host.reports(now() - MINUTE, now());
+    host.send(&collector, &reports);
+    until("the alert clears", || {
+        collector.get(&format!("rollouts/{NEW_KERNEL}/gate"));
+        firing().iter().all(|alert| alert["kind"] != "down")
+    });
+}
+
+/// Each patched host is the standby of a primary, whose requests become `factor` times as slow.
+fn primaries_beside_standbys(factor: f64) -> (Collector, Database) {
+    crate::gate::fleet(|m| {
+        let role = if m.number < 4 { "replica" } else { "primary" };
+        let labels = [("role", role.into()), ("cluster", format!("orders-{}", m.number % 4))];
+        m.host.host.labels.extend(labels.map(|(name, value)| (name.into(), value)));
+        if m.number >= 4 && m.minute >= PATCH {
+            m.sums.streams[0].sum_us = m.sums.streams[0].sum_us.map(|sum| sum * factor);
+        }
+    })
+}
+
+#[test]
+fn a_standby_that_slows_its_unpatched_primary_fails() {
+    let (collector, _database) = primaries_beside_standbys(3.0);
+    expect(
+        &collector,
+        "latency",
+        "fail",
+        "(db-4, db-5, db-6, db-7). The limit is 5%. These hosts are not patched",
+    );
+    let (collector, _database) = primaries_beside_standbys(1.0);
+    expect(&collector, "latency", "pass", "");
 }

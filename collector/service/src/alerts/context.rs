@@ -67,6 +67,7 @@ fn next_step(finding: &Finding, gate: Option<&Standing>) -> String {
     match (finding.kind, gate.map(|gate| gate.decision)) {
         (AlertKind::Failures, _) => format!("{hold} Take {host} out of service or roll it back, and read its database's log."),
         (AlertKind::CrashLoop, _) => format!("{hold} Roll {host} back, and read its kernel log from the last boot."),
+        (AlertKind::Down, _) => format!("{hold} Open the console of {host}, and see whether it boots and its database starts."),
         (_, Some(Decision::Pass)) => "The cost is within the limit, so the rollout may go on. Check the capacity that it needs.".into(),
         (_, Some(Decision::Fail)) => format!("{hold} Read why it costs, and then roll back or run `patchwatch accept {rollout} --up-to PCT --reason WHY`."),
         _ => format!("{hold} Wait for the gate to decide, or roll {host} back if clients suffer."),

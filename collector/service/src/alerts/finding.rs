@@ -65,7 +65,7 @@ pub enum AlertState {
 pub struct Finding {
     /// The gravest that holds.
     pub kind: AlertKind,
-    /// The lesser kinds that hold too, for `failures` and `crash_loop`.
+    /// The lesser kinds that hold too, for `failures`, `crash_loop` and `down`.
     pub also: Vec<AlertKind>,
     /// One sentence for a person.
     pub summary: String,
@@ -125,11 +125,13 @@ pub enum AlertKind {
     Failures,
     /// A rollout's hosts, or their databases, keep restarting.
     CrashLoop,
+    /// A rollout's hosts, or their databases, did not come back from the patch.
+    Down,
 }
 
 impl AlertKind {
     pub(super) fn is_health(self) -> bool {
-        matches!(self, Self::Failures | Self::CrashLoop)
+        matches!(self, Self::Failures | Self::CrashLoop | Self::Down)
     }
 }
 
@@ -183,10 +185,10 @@ impl Finding {
     /// grounds, or it is materially worse.
     pub(super) fn is_news_after(&self, told: &Self) -> bool {
         let (size, told_size) = (self.size_pct(), told.size_pct());
-        self.kind as u8 > told.kind as u8
-            || self.rollout != told.rollout
-            // A count of restarts grows for as long as the loop runs.
-|| self.kind != AlertKind::CrashLoop && size >= 1.5 * told_size && size >= told_size + 2.0
+        let is_worse = size >= 1.5 * told_size && size >= told_size + 2.0;
+        // A count of restarts grows for as long as the loop runs.
+        let has_grown = is_worse && self.kind != AlertKind::CrashLoop;
+        self.kind as u8 > told.kind as u8 || self.rollout != told.rollout || has_grown
     }
 
     pub(super) fn has_spread_since(&self, told: &Self) -> bool {

@@ -79,6 +79,7 @@ fn kind_of(finding: &analysis::Finding) -> AlertKind {
     match finding.check {
         CheckName::Failures => AlertKind::Failures,
         CheckName::Restarts => AlertKind::CrashLoop,
+        _ if matches!(finding.fact, Fact::Down { .. }) => AlertKind::Down,
         _ => AlertKind::Regression,
     }
 }

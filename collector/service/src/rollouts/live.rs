@@ -5,18 +5,19 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use patchwatch_analysis::{
     self as analysis, Assessment, Decision, Fact, Finding, Impact, Labels, Options, PatchEvent,
     START_UP_POINTS, Verdict, check_leaks, check_peak, check_restarts, check_signals, label,
 };
-use patchwatch_store::{HostRow, time_of};
+use patchwatch_store::{HostRow, Span, time_of};
 use patchwatch_summary::{HOUR, MINUTE};
 
-use super::exposure::{Exposure, LiveCohort};
+use super::exposure::{Exposure, LiveCohort, WATCHED_FOR};
 use super::measures::CohortData;
 use super::recency::{PatchedHost, Recency};
 use super::views::Views;
-use super::{faults, incidents};
+use super::{down, faults, incidents, neighbours};
 use crate::policy::Allowed;
 use crate::service::{Service, compute};
 use crate::{Result, patches};
@@ -42,6 +43,8 @@ struct Inputs {
     short: Option<CohortData>,
     is_young: bool,
     events: Vec<PatchEvent>,
+    /// For the unpatched members of clusters that the rollout has touched.
+    imagined: Vec<PatchEvent>,
     patched: Vec<PatchedHost>,
     options: Options,
     allowed: Arc<Allowed>,
@@ -75,6 +78,7 @@ pub(super) async fn judge(
         },
         is_young: views.is_young,
         events: events.into_iter().map(|(event, _)| event).collect(),
+        imagined: neighbours::events(exposure, cohort),
         patched: cohort.hosts.iter().filter_map(patched).collect(),
         options: Options {
             start_up_ms: START_UP_POINTS * views.interval,
@@ -86,9 +90,9 @@ pub(super) async fn judge(
     let (restarts, lossy) = incidents::read(&service.store, exposure, cohort, from).await?;
     let faults = faults::check(&service.store, cohort, &restarts).await?;
     let (own, of) = (service.clone(), inputs.patched.len());
-    let (impact, recency, restarts) = compute(move || {
+    let (impact, recency, restarts, served) = compute(move || {
         let (impact, recency) = inputs.assess(&own);
-        (impact, recency, check_restarts(&restarts))
+        (impact, recency, check_restarts(&restarts), inputs.last_served())
     })
     .await?;
 
@@ -110,9 +114,11 @@ pub(super) async fn judge(
     {
         impact = outliving_its_data(earlier, impact);
     }
-    impact
-        .findings
-        .extend(faults.into_iter().chain([restarts]).map(|one| one.in_cohort(&cohort.labels)));
+    let boot_time =
+        TimeDelta::from_std(service.settings.boot_time).unwrap_or(WATCHED_FOR).min(WATCHED_FOR);
+    let down = down::check((exposure, cohort), &served, (boot_time, allowed.limits()));
+    let more = faults.into_iter().chain(down).chain([restarts]);
+    impact.findings.extend(more.map(|one| one.in_cohort(&cohort.labels)));
     if allowed.limits().is_too_many(lossy.len(), of) {
         let fact = Fact::LostReports { of };
         let finding = Finding::new(analysis::CheckName::Freshness, Decision::Unknown, fact);
@@ -156,7 +162,7 @@ impl Inputs {
         if let Some(long) = long.as_ref().filter(|long| has_verdict(long)) {
             measures.retain(|one| one.metric == long.impact.metric || analysis::may_show_harm(one));
         }
-        let latest = self.of_view(finest, &measures, &self.events);
+        let latest = self.of_view(finest, &measures, (&self.events, &self.imagined));
         let (mut lead, other) = match long {
             Some(long) if has_verdict(&long) || !latest.as_ref().is_some_and(has_verdict) => {
                 (Some(long), latest)
@@ -197,16 +203,24 @@ impl Inputs {
         (impact, recency)
     }
 
+    fn last_served(&self) -> BTreeMap<String, Span> {
+        let mut all =
+            Vec::from_iter(self.short.iter().chain([&self.long]).flat_map(CohortData::last_served));
+        all.sort_by_key(|(_, block)| block.from);
+        all.into_iter().map(|(host, block)| (host.clone(), block)).collect()
+    }
+
     /// The long view changes only when an hour closes, or when something turns up late.
     fn of_closed_blocks(&self, service: &Service) -> Option<Assessment> {
         let end = self.long.grid.starts.last()? + HOUR;
-        let events = Vec::from_iter(self.events.iter().filter(|event| event.time < end).cloned());
+        let [events, imagined] = [&self.events, &self.imagined]
+            .map(|all| Vec::from_iter(all.iter().filter(|event| event.time < end).cloned()));
         let (mut question, mut data) = (DefaultHasher::new(), DefaultHasher::new());
         let Options { by, start_up_ms, retired, .. } = &self.options;
         (&self.rollout, &self.cohort, by, &self.allowed).hash(&mut question);
-        (&self.long, &events, start_up_ms, retired).hash(&mut data);
+        (&self.long, &events, &imagined, start_up_ms, retired).hash(&mut data);
         service.assessments.get_or(question.finish(), data.finish(), || {
-            self.of_view(&self.long, &self.long.measures(|_| true), &events)
+            self.of_view(&self.long, &self.long.measures(|_| true), (&events, &imagined))
         })
     }
 
@@ -215,12 +229,18 @@ impl Inputs {
         &self,
         view: &CohortData,
         measures: &[analysis::Measure],
-        events: &[PatchEvent],
+        (events, imagined): (&[PatchEvent], &[PatchEvent]),
     ) -> Option<Assessment> {
         let (limits, rollout) = (self.allowed.limits(), (&*self.rollout, events));
         let mut found = analysis::assess((&self.cohort, measures), rollout, &self.options, limits)?;
         let signals = view.signals();
-        let findings = &mut found.impact.findings;
+        let Impact { findings, patched_hosts, .. } = &mut found.impact;
+        findings.extend(neighbours::check(
+            (&self.cohort, measures),
+            (events, imagined),
+            (&self.options, limits),
+            patched_hosts,
+        ));
         findings.extend(check_signals((&self.cohort, &signals), rollout, &self.options, limits));
         if signals.iter().any(|one| one.metric == analysis::metric::KERNEL_FAULTS) {
             let fine = Fact::Fine { patched: 0, controls: 0 };

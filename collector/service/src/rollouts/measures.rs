@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use patchwatch_analysis::{FAILURE_SHARE, Grid, Labels, Measure, Track, label, median};
-use patchwatch_store::{HostId, HostRow};
+use patchwatch_store::{HostId, HostRow, Span};
 use patchwatch_summary::{Better, HostMetric, Metric, Purpose, StreamKey, StreamMetric};
 
 use super::exposure::{Exposure, LiveCohort};
@@ -117,6 +117,17 @@ impl CohortData {
             }
         }
         gathered.finish()
+    }
+
+    /// For each host that ever ran a database, the last block in which it had one or served requests.
+    pub(super) fn last_served(&self) -> impl Iterator<Item = (&String, Span)> {
+        self.reporters.iter().filter_map(|reporter| {
+            let last = |column| reporter.read(column).iter().rposition(|one| *one > 0.0);
+            let at =
+                last(Column::Host(HostMetric::Databases))?.max(last(Column::Load).unwrap_or(0));
+            let from = self.grid.starts[at];
+            Some((&reporter.name, Span { from, to: from + self.grid.width }))
+        })
     }
 
     /// For each host, the end of the last block in which it reported.

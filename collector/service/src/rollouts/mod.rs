@@ -1,6 +1,7 @@
 //! Rollouts: whom they have reached, what they cost and why, and whether they may continue.
 
 pub mod decisions;
+mod down;
 pub(crate) mod explain;
 mod exposure;
 mod faults;
@@ -13,6 +14,7 @@ mod judgement;
 mod live;
 mod marks;
 mod measures;
+mod neighbours;
 mod observed;
 mod plan;
 mod recency;
