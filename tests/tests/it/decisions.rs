@@ -246,12 +246,12 @@ fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_rec
     collector.cli(&["report", NEW_KERNEL]).ends(0, "[local admin] Asked the vendor. Ticket 7.");
     assert!(deploys.messages().iter().all(|message| message.event == "gate.changed"));
     assert!(alerts.messages().iter().all(|message| message.event.starts_with("alert.")));
-    assert!(
+    until("Slack hears of the pass", || {
         slack
             .accepted()
             .iter()
             .any(|body| body["text"].as_str().unwrap().contains("patched.\nThe gate passes"))
-    );
+    });
     let paging = json!({"url": pager.url, "routing_key": ROUTING_KEY, "events": ["gate"]});
     collector.send("POST", "webhooks", &paging).is_problem(400, "only json and slack");
 }
