@@ -15,6 +15,7 @@ pub(super) struct Writer {
 pub(super) struct Reader {
     bits: BufBitReader<LE, MemWordReader<u32, Vec<u32>>>,
     scale: u64,
+    length_bits: u64,
 }
 
 const GROUP: usize = 16;
@@ -68,7 +69,13 @@ impl Reader {
     pub(super) fn new(bytes: &[u8]) -> Self {
         // The library looks ahead of what it reads, so a spare word follows the last.
         let words = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).chain([0]);
-        Self { bits: BufBitReader::new(MemWordReader::new(Vec::from_iter(words))), scale: 0 }
+        let bits = BufBitReader::new(MemWordReader::new(Vec::from_iter(words)));
+        Self { bits, scale: 0, length_bits: 32 * (bytes.len() / 4) as u64 }
+    }
+
+    /// Whether all that was read came from the bytes, and none from the spare word.
+    pub(super) fn was_whole(mut self) -> bool {
+        self.bits.bit_pos().is_ok_and(|read| read <= self.length_bits)
     }
 
     pub(super) fn number(&mut self) -> Option<u64> {

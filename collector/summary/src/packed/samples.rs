@@ -47,7 +47,7 @@ pub fn unpack_samples(bytes: &[u8], streams: &Arc<[StreamKey]>) -> Option<Vec<Sa
         let (start, millis) = (starts[at] as i64, lengths[at] as u32);
         Sample::from_values(start, millis, Arc::clone(streams), values, host_width)
     };
-    Some((0..count).map(sample).collect())
+    reader.was_whole().then(|| (0..count).map(sample).collect())
 }
 
 fn number_of(value: Option<&f32>) -> u64 {

@@ -39,7 +39,8 @@ impl Total {
         let streams = std::mem::take(&mut rest.streams).into_iter();
         let streams = streams
             .map(|stream| Some((StreamKey::of(&stream), (stream, read_histogram(&mut reader)?))));
-        Some(Self { rest, streams: streams.collect::<Option<_>>()? })
+        let streams = streams.collect::<Option<_>>()?;
+        reader.was_whole().then_some(Self { rest, streams })
     }
 }
 
