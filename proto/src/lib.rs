@@ -6,6 +6,7 @@ pub mod hdr_log;
 mod histogram;
 mod json;
 pub mod limits;
+mod linux;
 mod mitigation;
 mod profile;
 mod rates;

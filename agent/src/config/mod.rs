@@ -177,6 +177,12 @@ impl AgentConfig {
         values::host_name(&name).ok().context("this host has no usable hostname; pass --name")
     }
 
+    /// A file in the state folder. `None` in a run that reports to no collector, and so keeps nothing.
+    pub(crate) fn state_file(&self, name: &str) -> Option<PathBuf> {
+        let is_reporting = !self.once && self.command.is_none();
+        self.state_dir().ok().filter(|_| is_reporting).map(|dir| dir.join(name))
+    }
+
     pub(crate) fn state_dir(&self) -> anyhow::Result<PathBuf> {
         let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
         if let Some(dir) = &self.state_dir {

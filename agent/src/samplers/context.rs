@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use patchwatch_proto::Unavailable;
+use patchwatch_proto::{Disk, Unavailable};
 use sysinfo::{MemoryRefreshKind, System};
 
 use super::fingerprint::{first_core, has_flag};
-use super::{Cached, HostSample, Sampler, disks, network, unavailable};
+use super::{Cached, HostSample, Sampler, network, unavailable};
 use crate::root::{Root, field};
 use crate::text;
 
@@ -113,7 +113,7 @@ fn settings(root: &Root) -> Facts {
         all.extend(facts(found.map(|(fact, value)| (format!("nic.{card}.{fact}"), value))));
     }
     let disks = root.list("sys/block").unwrap_or_default();
-    for disk in disks.iter().filter(|disk| disks::is_measured(disk)).take(DEVICES) {
+    for disk in disks.iter().filter(|disk| Disk::is_real(disk)).take(DEVICES) {
         let path = |file| format!("sys/block/{disk}/{file}");
         // An NVMe disk's device is its controller, whose own device has the driver.
         let found = [

@@ -1,4 +1,4 @@
-//! Completed reads and writes of each disk, and the time that they took.
+//! Completed reads, writes and flushes of each disk, and the time that they took.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use super::{Baseline, HostSample, Sampler, read};
 use crate::root::Root;
 use crate::text;
 
-/// Reads, milliseconds reading, writes and milliseconds writing, by device.
-type DiskCounters = BTreeMap<String, [u64; 4]>;
+/// By device: a count and its milliseconds for reads, for writes, and from Linux 5.5 for flushes.
+type DiskCounters = BTreeMap<String, [Option<(u64, u64)>; 3]>;
 
 pub(super) struct Disks {
     root: Root,
@@ -37,11 +37,15 @@ impl Sampler for Disks {
         let mut went_back = 0;
         let mut disks = now.into_iter().filter_map(|(name, now)| {
             let before = before.get(&name)?;
-            let (reads, writes) = (now[0].checked_sub(before[0])?, now[2].checked_sub(before[2])?);
-            let times = time(now[1], before[1]).zip(time(now[3], before[3]));
-            went_back += u64::from(times.is_none());
-            let (read_ms, write_ms) = times?;
-            Some(Disk { name, millis, reads, writes, read_ms, write_ms })
+            let mut rise = |at: usize| {
+                let (now, before) = now[at].zip(before[at])?;
+                let (count, took) = (now.0.checked_sub(before.0)?, time(now.1, before.1));
+                went_back += u64::from(took.is_none());
+                Some((count, took?))
+            };
+            let ((reads, read_ms), (writes, write_ms)) = (rise(0)?, rise(1)?);
+            let (flushes, flush_ms) = rise(2).unzip();
+            Some(Disk { name, millis, reads, writes, read_ms, write_ms, flushes, flush_ms })
         });
         sample.measurements.disks = disks.by_ref().take(limits::DISKS).collect();
         sample.dropped("disks_over_report_limit", disks.count() as u64);
@@ -50,35 +54,27 @@ impl Sampler for Disks {
     }
 }
 
-/// Whether a device is a real disk, and not virtual or stacked on other devices.
-pub(super) fn is_measured(name: &str) -> bool {
-    let others =
-        ["loop", "ram", "zram", "dm-", "md", "sr", "fd", "bcache", "zd", "drbd", "emcpower"];
-    !others.iter().any(|kind| name.starts_with(kind))
-}
-
 /// Leaves out partitions and stacked devices, so that nothing counts twice.
 fn parse(text: &str) -> DiskCounters {
     let mut disks = DiskCounters::new();
     let mut disk = "";
     for line in text.lines() {
-        let fields: Vec<_> = line.split_ascii_whitespace().take(11).collect();
-        let [_, _, name, reads, _, _, read_ms, writes, _, _, write_ms] = fields[..] else {
-            continue;
-        };
-        if !is_measured(name) || is_partition(name, disk) {
+        let fields: Vec<_> = line.split_ascii_whitespace().collect();
+        let Some(&name) = fields.get(2) else { continue };
+        if !Disk::is_real(name) || is_partition(name, disk) {
             continue;
         }
         disk = name;
-        if let [Ok(a), Ok(b), Ok(c), Ok(d)] = [reads, read_ms, writes, write_ms].map(str::parse) {
-            disks.insert(text::name(name), [a, b, c, d]);
-        }
+        let number = |at: usize| fields.get(at)?.parse().ok();
+        let pairs = [(3, 6), (7, 10), (18, 19)].map(|(count, ms)| number(count).zip(number(ms)));
+        disks.insert(text::name(name), pairs);
     }
     disks.remove("");
     // Older kernels count a multipath NVMe disk's I/O on its paths alone, and newer ones on both.
     for (path, head) in Vec::from_iter(disks.keys().filter_map(|n| Some((n.clone(), head_of(n)?))))
     {
-        let is_counted = disks.get(&head).is_some_and(|counters| *counters != [0; 4]);
+        let is_counted =
+            disks.get(&head).is_some_and(|all| all.iter().flatten().any(|one| one.0 > 0));
         disks.remove(if is_counted { &path } else { &head });
     }
     disks
@@ -118,6 +114,18 @@ mod tests {
         write(&root, "proc/diskstats", "8 0 sda 30 0 0 4 6 0 0 9 0 0 0");
         let disk = sampled(&mut disks).measurements.disks.remove(0);
         assert_eq!((disk.reads, disk.read_ms, disk.writes, disk.write_ms), (20, 10, 1, 2));
+    }
+
+    #[test]
+    fn flushes_are_counted_where_the_kernel_has_them() {
+        let lines =
+            |n| format!("8 0 sda 1 0 0 1 1 0 0 1 0 0 0 0 0 0 0 {n} {n}0\n8 9 sdb 1 0 0 1 1 0 0 1");
+        let (_dir, root) = tree(&[("proc/diskstats", &lines(2))]);
+        let mut disks = Disks::new(&root);
+        write(&root, "proc/diskstats", &lines(5));
+        let all = sampled(&mut disks).measurements.disks;
+        let flushes = Vec::from_iter(all.iter().map(|disk| disk.flushes.zip(disk.flush_ms)));
+        assert_eq!(flushes, [Some((3, 30)), None]);
     }
 
     #[test]

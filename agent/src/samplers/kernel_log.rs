@@ -4,17 +4,14 @@ use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use patchwatch_proto::Unavailable;
 
-use super::{HostSample, Sampler, unavailable};
+use super::{HostSample, Sampler, last_boot, unavailable};
 use crate::root::Root;
-use crate::sys::clock;
 use crate::text;
 
-/// An agent that starts this soon after the boot also reads what was logged before it. A later one would
-/// count again what the agent before it has sent.
-const BOOT_MS: u64 = 120_000;
 /// A kernel that logs without end gets no more of the agent's time than this many lines a second.
 const LINES_A_READ: usize = 5000;
 /// A fault's function is looked for in this many lines from its first.
@@ -36,17 +33,22 @@ struct Faults {
 }
 
 impl KernelLog {
-    pub(super) fn new(root: &Root) -> Self {
+    /// The first run after a reboot also reads what was logged before it. A later one would count again
+    /// what the run before it has sent.
+    pub(super) fn new(root: &Root, marker: Option<&Path>) -> Self {
+        let new_boot = marker.and_then(|marker| last_boot::since_last_run(root, marker));
         let open = || {
             let mut options = OpenOptions::new();
             let mut file =
                 options.read(true).custom_flags(libc::O_NONBLOCK).open(root.path("dev/kmsg"))?;
-            if root.is_live() && clock::uptime_ms() > BOOT_MS {
+            if root.is_live() && new_boot.is_none() {
                 file.seek(SeekFrom::End(0))?;
             }
             Ok(BufReader::new(file))
         };
-        Self { log: open(), found: Faults::default() }
+        let (log, mut found) = (open(), Faults::default());
+        found.counts.extend(new_boot.filter(|boot| boot.after_panic).map(|_| ("panic".into(), 1)));
+        Self { log, found }
     }
 }
 
@@ -57,6 +59,7 @@ impl Sampler for KernelLog {
 
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         if let Err(error) = &self.log {
+            sample.measurements.kernel_faults = std::mem::take(&mut self.found.counts);
             let remedy = "give the agent CAP_SYSLOG, and in a container the device /dev/kmsg";
             return Err(unavailable(format!("cannot read /dev/kmsg: {error}"), remedy));
         }
@@ -165,7 +168,7 @@ mod tests {
     #[test]
     fn each_fault_counts_once_and_only_a_functions_name_is_kept() {
         let (_dir, root) = tree(&[("dev/kmsg", LOG)]);
-        let mut sampler = KernelLog::new(&root);
+        let mut sampler = KernelLog::new(&root, None);
         let sums = sampled(&mut sampler).measurements;
         let kinds = ["filesystem_error", "hung_task", "io_error", "oops", "soft_lockup", "warning"];
         assert_eq!(sums.kernel_faults, kinds.map(|kind| (kind.to_owned(), 1)).into());

@@ -34,6 +34,10 @@ pub(super) fn read(root: &Root) -> Option<String> {
             listed => listed.ok()?,
         };
         for name in listed.into_iter().filter(|name| name.starts_with(start)) {
+            // A patch that is being loaded or removed is in force for only some tasks, and may stall.
+            if root.value(&format!("{folder}/{name}/transition")).is_some_and(|one| one == "1") {
+                return None;
+            }
             let applies = match root.read(&format!("{folder}/{name}/{file}")) {
                 Ok(state) => state.trim() == in_force,
                 // Only root may read Ksplice's state, and it unloads an update that it has undone.
@@ -70,6 +74,10 @@ mod tests {
             ("sys/module/ksplice_8f2a_vmlinux_new/refcnt", "1\n"),
         ]);
         assert_eq!(read(&root).unwrap(), "kpatch_5_14_0_1_2 ksplice_8f2a");
+        for (state, is_known) in [("1\n", false), ("0\n", true)] {
+            write(&root, "sys/kernel/livepatch/kpatch_5_14_0_1_2/transition", state);
+            assert_eq!(read(&root).is_some(), is_known);
+        }
         write(&root, "proc/uptime", "41.20 70.11\n");
         assert_eq!(read(&root), None);
         assert_eq!(read(&tree(&[]).1).unwrap(), "");

@@ -34,18 +34,11 @@ impl Sampler for MemoryUse {
 }
 
 fn sizes(meminfo: &str) -> Memory {
-    let number = |name| field(meminfo, name)?.trim_end_matches(" kB").parse::<u64>().ok();
-    let bytes = |name| number(name)?.checked_mul(1024);
-    // A driver that leaks whole pages shows in no line of its own, only in what the lines leave over.
-    let kernel = || {
-        let huge = number("HugePages_Total").zip(bytes("Hugepagesize"));
-        let others = ["MemFree", "Active", "Inactive", "Unevictable", "SReclaimable"].map(bytes);
-        let left = bytes("MemTotal")?
-            .checked_sub(huge.map_or(0, |(pages, size)| pages.saturating_mul(size)))?;
-        others.into_iter().try_fold(left, |left, bytes| left.checked_sub(bytes?))
-    };
-    let (total_bytes, available_bytes) = (bytes("MemTotal"), bytes("MemAvailable"));
-    Memory { total_bytes, available_bytes, kernel_bytes: kernel(), ..Memory::default() }
+    Memory::of_meminfo(|name| {
+        let text = field(meminfo, name)?;
+        let (number, unit) = text.strip_suffix(" kB").map_or((text, 1), |number| (number, 1024));
+        number.parse::<u64>().ok()?.checked_mul(unit)
+    })
 }
 
 /// Old kernels count reclaim for each zone, as in `pgsteal_kswapd_normal`.

@@ -13,6 +13,7 @@ mod hdr_log;
 mod hooks;
 mod instance;
 mod kernel_log;
+mod last_boot;
 mod live_patches;
 mod memory;
 mod network;
@@ -96,7 +97,7 @@ pub(crate) fn start(
         Box::new(oom_kills::OomKills::new(&root)),
         Box::new(memory::MemoryUse::new(&root)),
         Box::new(tcp::Segments::new(&root)),
-        Box::new(kernel_log::KernelLog::new(&root)),
+        Box::new(kernel_log::KernelLog::new(&root, config.state_file("last-boot").as_deref())),
         Box::new(fingerprint::Fingerprinter::new(&root)),
         Box::new(instance::InstanceTypeSampler::new(&root)),
         Box::new(context::ContextSampler::new(&root)),

@@ -12,7 +12,9 @@ use crate::text;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Replication {
     pub(super) role: Option<Role>,
+    /// What all members share, and what people call them. Two clusters may have one name.
     pub(super) cluster: Option<String>,
+    pub(super) cluster_name: Option<String>,
     pub(super) replicas: Vec<Replica>,
     /// On a replica: whether it receives and applies changes, and how far behind it is.
     pub(super) is_running: Option<bool>,
@@ -40,6 +42,7 @@ pub(crate) enum Replica {
 pub(super) struct Roles {
     roles: BTreeMap<String, Role>,
     clusters: BTreeMap<String, String>,
+    cluster_names: BTreeMap<String, String>,
 }
 
 impl Role {
@@ -60,9 +63,10 @@ impl Sampler for Roles {
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         for (name, found) in std::mem::take(&mut sample.replication) {
             report_progress(&mut sample.measurements.databases, &name, &found);
-            let Replication { role, cluster, .. } = found;
+            let Replication { role, cluster, cluster_name, .. } = found;
             if self.roles.len() < limits::ENTRIES || self.roles.contains_key(&name) {
                 self.roles.extend(role.map(|role| (name.clone(), role)));
+                self.cluster_names.extend(cluster_name.map(|called| (name.clone(), called)));
                 self.clusters.extend(cluster.map(|cluster| (name, cluster)));
             }
         }
@@ -73,6 +77,7 @@ impl Sampler for Roles {
         let found = [
             ("role", role),
             ("cluster", only(self.clusters.values()).cloned().unwrap_or_default()),
+            ("cluster_name", only(self.cluster_names.values()).cloned().unwrap_or_default()),
         ];
         for (label, value) in found.into_iter().filter(|(_, value)| !value.is_empty()) {
             if sample.host.labels.len() < limits::LABELS {

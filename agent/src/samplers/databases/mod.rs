@@ -84,12 +84,7 @@ struct Details {
 
 impl Databases {
     pub(super) fn new(config: &AgentConfig) -> Self {
-        let is_reporting = !config.once && config.command.is_none();
-        let names = config
-            .state_dir()
-            .ok()
-            .filter(|_| is_reporting)
-            .map(|dir| dir.join("database-names.json"));
+        let names = config.state_file("database-names.json");
         let mut databases = Self {
             proc: Root::new("/proc"),
             discover: !config.no_discovery,

@@ -11,6 +11,9 @@ use crate::samplers::roles::{Replica, Replication, Role};
 pub(super) struct Workers {
     jobs: BTreeMap<u32, Job>,
     system_identifier: Option<String>,
+    cluster_name: Option<String>,
+    /// How many times running the replay of WAL has been found idle.
+    idle_looks: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +23,7 @@ enum Job {
     Feeds(Replica),
     /// It applies WAL, as a standby's startup process does for as long as it runs.
     Replays,
+    Checkpoints,
     Other,
 }
 
@@ -37,33 +41,59 @@ impl Workers {
         for &child in children {
             if !self.jobs.contains_key(&child) {
                 let title = proc.read(&format!("{child}/cmdline")).unwrap_or_default();
+                if job(&title) == Some(Job::Checkpoints) {
+                    self.cluster_name = cluster_name(&title).map(Into::into);
+                }
                 self.jobs.extend(job(&title).map(|job| (child, job)));
             }
         }
-        let mut found =
-            Replication { cluster: self.system_identifier.clone(), ..Replication::default() };
+        let (cluster, cluster_name) = (self.system_identifier.clone(), self.cluster_name.clone());
+        let mut found = Replication { cluster, cluster_name, ..Replication::default() };
         for job in self.jobs.values() {
             match *job {
                 Job::Shows(role) => found.role = Some(role),
                 Job::Feeds(replica) => found.replicas.push(replica),
-                Job::Replays | Job::Other => {}
+                Job::Replays | Job::Checkpoints | Job::Other => {}
             }
         }
-        Replication { is_running: self.is_streaming(proc), ..found }
+        let is_idle = found.role.is_none() && self.awaits_wal(proc) == Some(true);
+        self.idle_looks = if is_idle { self.idle_looks.saturating_add(1) } else { 0 };
+        found.role = found.role.or((self.idle_looks > 1).then_some(Role::Replica));
+        let is_running = self.is_streaming(proc).filter(|_| found.role == Some(Role::Replica));
+        Replication { is_running, ..found }
+    }
+
+    /// A primary that recovers from a crash replays WAL too, but rests only for its last checkpoint.
+    fn awaits_wal(&self, proc: &Root) -> Option<bool> {
+        let state = self.read(proc, Job::Replays, "stat")?;
+        let checkpointer = self.read(proc, Job::Checkpoints, "cmdline")?;
+        Some(
+            state.rsplit_once(") ")?.1.starts_with('S')
+                && !checkpointer.contains("end-of-recovery"),
+        )
     }
 
     /// A WAL receiver also runs while it only tries to connect, so its present title is read.
     fn is_streaming(&self, proc: &Root) -> Option<bool> {
-        let title = |wanted: Job| {
-            let (pid, _) = self.jobs.iter().find(|(_, job)| **job == wanted)?;
-            proc.read(&format!("{pid}/cmdline")).ok()
-        };
-        let replay = title(Job::Replays)?;
+        let replay = self.read(proc, Job::Replays, "cmdline")?;
         // Where `update_process_title` is off, titles name the job and no more.
         let shows_work = replay.contains(" recovering ") || replay.contains(" waiting ");
-        let receiver = title(Job::Shows(Role::Replica));
+        let receiver = self.read(proc, Job::Shows(Role::Replica), "cmdline");
         Some(receiver.is_some_and(|title| !shows_work || title.contains(" streaming")))
     }
+
+    /// A file of the process that has a job.
+    fn read(&self, proc: &Root, wanted: Job, file: &str) -> Option<String> {
+        let (pid, _) = self.jobs.iter().find(|(_, job)| **job == wanted)?;
+        proc.read(&format!("{pid}/{file}")).ok()
+    }
+}
+
+/// Debian calls every server `VERSION/main`, which names no cluster.
+fn cluster_name(title: &str) -> Option<&str> {
+    let (name, _) = title.strip_prefix("postgres: ")?.rsplit_once(": ")?;
+    let is_debians = name.split_once('/').is_some_and(|(first, _)| first.parse::<f32>().is_ok());
+    (!is_debians).then_some(name)
 }
 
 /// A title is `postgres: [CLUSTER: ]JOB ...`, where a backend's job is its user. Before version 11
@@ -78,6 +108,7 @@ fn job(title: &str) -> Option<Job> {
         (["walwriter"], _) => Job::Shows(Role::Primary),
         (["walreceiver", ..], None) if !words.contains(&"[local]") => Job::Shows(Role::Replica),
         (["startup", ..], None) if !words.contains(&"[local]") => Job::Replays,
+        (["checkpointer", ..], None) if !words.contains(&"[local]") => Job::Checkpoints,
         (["walsender", ..], Some(port)) => Job::Feeds(Replica::ClientPort(port)),
         _ => Job::Other,
     })
@@ -97,6 +128,29 @@ fn system_identifier(pid: u32) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// What the second look at a server with these children finds.
+    fn found(checkpointer: &str, state: &str) -> Replication {
+        let (_dir, proc) = crate::root::testing::tree(&[
+            ("2/cmdline", checkpointer),
+            ("3/cmdline", "postgres: startup recovering 000000010000000000000003"),
+            ("3/stat", &format!("3 (postgres) {state} 1")),
+        ]);
+        let mut workers = Workers::default();
+        assert_eq!(workers.replication(&proc, 0, &[2, 3].into()).role, None);
+        workers.replication(&proc, 0, &[2, 3].into())
+    }
+
+    #[test]
+    fn a_standby_with_no_receiver_is_a_stopped_replica_and_a_recovering_primary_is_not() {
+        let standby = found("postgres: orders: checkpointer", "S");
+        assert_eq!((standby.role, standby.is_running), (Some(Role::Replica), Some(false)));
+        assert_eq!(standby.cluster_name.unwrap(), "orders");
+        let ending = "postgres: checkpointer performing end-of-recovery checkpoint";
+        for primary in [found("postgres: 15/main: checkpointer", "D"), found(ending, "S")] {
+            assert_eq!(primary, Replication::default());
+        }
+    }
 
     #[test]
     fn titles_of_every_version_give_their_job() {

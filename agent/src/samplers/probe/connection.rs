@@ -63,6 +63,13 @@ impl Connection {
         self.socket.get_mut().flush()
     }
 
+    /// Waits for one more timeout, and reads nothing.
+    pub(super) fn await_first_byte(&mut self) -> io::Result<()> {
+        self.socket.fill_buf()?;
+        self.deadline = Instant::now() + self.timeout;
+        Ok(())
+    }
+
     pub(super) fn receive(&mut self, length: usize) -> io::Result<Vec<u8>> {
         if length > REPLY_BYTES {
             return Err(garbled());
@@ -104,6 +111,10 @@ pub(super) fn is_unreachable(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<Unreachable>())
 }
 
+pub(super) fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
+}
+
 pub(super) fn garbled() -> io::Error {
     let problem = "the reply is not in the protocol that the probe's URL names";
     io::Error::new(io::ErrorKind::InvalidData, problem)
@@ -143,6 +154,9 @@ fn connect(host: &str, target: &ProbeTarget) -> io::Result<Box<dyn ProbeSocket>>
     }
     let socket = socket?;
     socket.set_nodelay(true)?;
+    // Only this ends the wait for a machine that was reset before it spoke.
+    rustix::net::sockopt::set_socket_keepalive(&socket, true)?;
+    rustix::net::sockopt::set_tcp_keepidle(&socket, Duration::from_secs(30))?;
     socket.set_read_timeout(timeout)?;
     socket.set_write_timeout(timeout)?;
     Ok(Box::new(socket))

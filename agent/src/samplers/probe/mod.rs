@@ -15,6 +15,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use connection::{Connection, is_timeout};
 use parking_lot::Mutex;
 use patchwatch_proto::{Source, Unavailable};
 use retry::{LONGEST_AFTER_STALL, Retry, SOON};
@@ -192,12 +193,21 @@ struct Login<'a> {
     next: Instant,
     tried_at: Instant,
     tried_password: Option<String>,
+    /// A connection that a hung server has not yet greeted.
+    waiting: Option<Connection>,
 }
 
 impl<'a> Login<'a> {
     fn new(target: &'a ProbeTarget) -> Self {
         let now = Instant::now();
-        Self { target, retry: Retry::default(), next: now, tried_at: now, tried_password: None }
+        Self {
+            target,
+            retry: Retry::default(),
+            next: now,
+            tried_at: now,
+            tried_password: None,
+            waiting: None,
+        }
     }
 
     /// The last attempt failed, and the next is far off.
@@ -216,22 +226,20 @@ impl<'a> Login<'a> {
         (self.tried_at, self.tried_password) =
             (Instant::now(), self.target.password().unwrap_or_default());
         // Some servers refuse only the first request.
-        let session = self.target.connect().and_then(|mut new| new.ping().map(|()| new));
+        let session =
+            self.target.connect(&mut self.waiting).and_then(|mut new| new.ping().map(|()| new));
         self.next = match &session {
             Ok(_) => {
                 self.retry = Retry::default();
                 self.tried_at + SOON
             }
+            Err(_) if self.waiting.is_some() => self.tried_at,
             Err(error) => {
                 self.tried_at + self.retry.wait_after(error, self.target.counts_handshakes())
             }
         };
         session
     }
-}
-
-fn is_timeout(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
 }
 
 impl Results {
@@ -261,6 +269,19 @@ mod tests {
     use patchwatch_proto::Histogram;
 
     use super::*;
+
+    #[test]
+    fn a_hung_mysql_times_out_at_every_try_on_one_connection() {
+        let hung = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("mysql://probe@{}", hung.local_addr().unwrap());
+        let target = ProbeTarget::parse(&url, Duration::from_millis(5)).unwrap();
+        let mut login = Login::new(&target);
+        for _ in 0..20 {
+            assert!(login.is_due() && login.attempt().is_err_and(|error| is_timeout(&error)));
+        }
+        hung.set_nonblocking(true).unwrap();
+        assert_eq!(hung.incoming().map_while(Result::ok).count(), 1);
+    }
 
     #[test]
     fn a_stall_counts_for_every_request_that_it_held_up() {

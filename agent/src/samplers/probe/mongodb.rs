@@ -76,9 +76,9 @@ impl Session for MongodbSession {
         Ok(Replication {
             role: role.filter(|_| text(&reply, "msg") != Some(b"isdbgrid")),
             cluster,
-            replicas: Vec::new(),
             is_running,
             lag_ms: age.filter(|_| is_follower).map(|age| (age - IDLE_WRITES_MS).max(0.0)),
+            ..Replication::default()
         })
     }
 

@@ -7,7 +7,7 @@ use ring::digest::{self, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use rsa::pkcs8::DecodePublicKey;
 
 use super::Session;
-use super::connection::{Connection, busy, garbled, refused, unsupported};
+use super::connection::{Connection, busy, garbled, is_timeout, refused, unsupported};
 use super::target::ProbeTarget;
 use crate::samplers::roles::{Replica, Replication, Role};
 
@@ -41,11 +41,14 @@ struct Greeting<'a> {
 }
 
 impl MysqlSession {
-    pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
+    pub(super) fn connect(
+        target: &ProbeTarget,
+        waiting: &mut Option<Connection>,
+    ) -> io::Result<Self> {
         // Read first, so that an unreadable file leaves no handshake unfinished.
         let password = target.password()?.unwrap_or_default();
-        let (connection, status_queries) =
-            (Connection::open(target)?, vec!["SHOW SLAVE STATUS", "SHOW REPLICA STATUS"]);
+        let connection = greeted(target, waiting)?;
+        let status_queries = vec!["SHOW SLAVE STATUS", "SHOW REPLICA STATUS"];
         let mut session = Self { connection, sequence: 0, version: String::new(), status_queries };
         let packet = session.receive()?;
         let greeting = Greeting::parse(&packet).ok_or_else(garbled)?;
@@ -164,7 +167,8 @@ impl Session for MysqlSession {
     }
 
     fn replication(&mut self) -> io::Result<Replication> {
-        // MySQL 8 has no Slave_running, but its replicas are read-only as a rule.
+        // MySQL 8 has no Slave_running, but its replicas are read-only as a rule. MariaDB 12 has
+        // several kinds of read-only, such as NO_LOCK.
         let mut signs = self.values("SHOW GLOBAL VARIABLES LIKE 'read_only'")?;
         signs.extend(self.values("SHOW GLOBAL STATUS LIKE 'Slave_running'")?);
         let status = self.replica_status()?;
@@ -175,7 +179,7 @@ impl Session for MysqlSession {
             || of_sources(|name| name.ends_with("_IO_Running") || name.ends_with("_SQL_Running"));
         // A replica that was promoted may keep its stopped threads, but takes writes.
         let is_replica =
-            signs.iter().any(|sign| sign == "ON") || threads().any(|runs| runs != "No");
+            signs.iter().any(|sign| sign != "OFF") || threads().any(|runs| runs != "No");
         let role = if is_replica { Role::Replica } else { Role::Primary };
         let is_running =
             (is_replica && !status.is_empty()).then(|| threads().all(|runs| runs == "Yes"));
@@ -199,7 +203,7 @@ impl Session for MysqlSession {
                     .map(Replica::ClientPort),
             );
         }
-        Ok(Replication { role: Some(role), cluster: None, replicas, is_running, lag_ms })
+        Ok(Replication { role: Some(role), replicas, is_running, lag_ms, ..Replication::default() })
     }
 
     fn version(&self) -> Option<&str> {
@@ -212,6 +216,19 @@ impl Drop for MysqlSession {
         // COM_QUIT keeps an "Aborted connection" out of the server's log.
         self.sequence = 0;
         let _ = self.send(&[0x01]);
+    }
+}
+
+/// A connection on which the server has begun to speak. One that a hung server has not greeted is left
+/// `waiting` for the next try, since closing it would count against this host.
+fn greeted(target: &ProbeTarget, waiting: &mut Option<Connection>) -> io::Result<Connection> {
+    let mut connection = waiting.take().map_or_else(|| Connection::open(target), Ok)?;
+    match connection.await_first_byte() {
+        Err(error) if is_timeout(&error) => {
+            *waiting = Some(connection);
+            Err(error)
+        }
+        spoken => spoken.map(|()| connection),
     }
 }
 

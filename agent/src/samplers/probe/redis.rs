@@ -89,10 +89,10 @@ impl Session for RedisSession {
         let lag_ms = silent.map(|seconds| 1e3 * f64::from(seconds.saturating_sub(PING_SECONDS)));
         Ok(Replication {
             role,
-            cluster: None,
             replicas: self.replicas.1.clone(),
             is_running,
             lag_ms,
+            ..Replication::default()
         })
     }
 

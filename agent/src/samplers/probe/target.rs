@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 
+use super::connection::Connection;
 use super::{Session, aerospike, http, mongodb, mysql, postgres, redis};
 use crate::{text, tls};
 
@@ -110,10 +111,11 @@ impl ProbeTarget {
         Ok(target)
     }
 
-    pub(super) fn connect(&self) -> io::Result<Box<dyn Session>> {
+    /// A connection that is left `waiting` must be given to the next call.
+    pub(super) fn connect(&self, waiting: &mut Option<Connection>) -> io::Result<Box<dyn Session>> {
         Ok(match &self.protocol {
             Protocol::Postgres => Box::new(postgres::PostgresSession::connect(self)?),
-            Protocol::Mysql => Box::new(mysql::MysqlSession::connect(self)?),
+            Protocol::Mysql => Box::new(mysql::MysqlSession::connect(self, waiting)?),
             Protocol::Redis => Box::new(redis::RedisSession::connect(self)?),
             Protocol::Mongodb => Box::new(mongodb::MongodbSession::connect(self)?),
             Protocol::Aerospike => Box::new(aerospike::AerospikeSession::connect(self)?),

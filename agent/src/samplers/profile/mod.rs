@@ -5,12 +5,12 @@
 
 mod symbols;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::time::{Duration, Instant};
 
-use patchwatch_proto::{Count, INTERRUPTS, ProfileSums, SAMPLE_US, Unavailable};
+use patchwatch_proto::{Count, Cpu, INTERRUPTS, ProfileSums, SAMPLE_US, Unavailable};
 use symbols::{Symbols, runs_softirqs};
 
 use super::cpu::stat::Stat;
@@ -31,12 +31,16 @@ const FORGET_EVERY: Duration = Duration::from_secs(6 * 3600);
 const MOST_SYMBOLS: usize = 4096;
 /// Processes whose parent is looked up in one interval.
 const MOST_STRANGERS: usize = 512;
+/// A core that worked for this many hundredths of a second has given several samples.
+const BUSY_TICKS: u64 = 20;
 
 pub(super) struct Profiler(Result<Running, Unavailable>);
 
 struct Running {
     /// By core. Empty until a database has been seen.
     samplers: BTreeMap<u32, ClockSampler>,
+    /// The cores that gave a sample in this interval.
+    heard: BTreeSet<u32>,
     owners: Owners,
     chains: Chains,
     intervals: u32,
@@ -94,6 +98,7 @@ impl Running {
         let (sums, unnamed, now) = (ProfileSums::default(), Vec::new(), Instant::now());
         Ok(Self {
             samplers: open(online.into_keys().filter(|_| !databases.is_empty()))?,
+            heard: BTreeSet::new(),
             owners: Owners::of(databases),
             chains: Chains { sums, symbols, unnamed, looked_up: now, forgotten: now },
             intervals: 0,
@@ -112,20 +117,29 @@ impl Running {
             self.intervals = self.intervals.wrapping_add(1);
         }
         sample.dropped("profile_samples", std::mem::take(&mut self.lost));
-        // Cores come and go with SMT. A sampler does not outlive its core's going offline.
-        let online = sample.measurements.cpus.iter().map(|cpu| cpu.cpu);
-        let is_wanted = !self.samplers.is_empty() || !sample.databases.is_empty();
-        if is_wanted && online.len() > 0 && !online.clone().eq(self.samplers.keys().copied()) {
-            self.samplers = open(online)?;
+        // Cores come and go with SMT. A sampler does not outlive its core's going offline, however
+        // briefly, and only its silence shows that.
+        let (online, heard) = (&sample.measurements.cpus, std::mem::take(&mut self.heard));
+        if !online.is_empty() && (!self.samplers.is_empty() || !sample.databases.is_empty()) {
+            let is_alive =
+                |core: &&Cpu| heard.contains(&core.cpu) || core.user + core.system < BUSY_TICKS;
+            let alive = BTreeSet::from_iter(online.iter().filter(is_alive).map(|core| core.cpu));
+            self.samplers.retain(|core, _| alive.contains(core));
+            let lacking = online.iter().map(|core| core.cpu);
+            let new = open(lacking.filter(|core| !self.samplers.contains_key(core)))?;
+            self.samplers.extend(new);
         }
         Ok(())
     }
 
     fn drain(&mut self) {
-        for sampler in self.samplers.values_mut() {
-            self.lost += sampler.drain(|ClockSample { pid, kernel_chain }| match kernel_chain {
-                Some(chain) => self.chains.add(self.owners.has(pid), chain),
-                None => self.chains.sums.add_user(self.owners.has(pid).into()),
+        for (&core, sampler) in &mut self.samplers {
+            self.lost += sampler.drain(|ClockSample { pid, kernel_chain }| {
+                self.heard.insert(core);
+                match kernel_chain {
+                    Some(chain) => self.chains.add(self.owners.has(pid), chain),
+                    None => self.chains.sums.add_user(self.owners.has(pid).into()),
+                }
             });
         }
     }

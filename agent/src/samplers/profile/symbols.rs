@@ -64,7 +64,7 @@ impl Symbols {
         each_symbol(list, |address, name| {
             let (first, last) = &mut gaps[wanted.partition_point(|one| *one < address)];
             *first = address.min(*first);
-            if address > last.address {
+            if address > last.address || address == last.address && is_marker(&last.name) {
                 last.address = address;
                 last.name.replace_range(.., name);
             }
@@ -82,6 +82,12 @@ impl Symbols {
 
 pub(super) fn runs_softirqs(name: &str) -> bool {
     SOFTIRQ_RUNNERS.contains(&name)
+}
+
+/// The edge of a section has a symbol too, at the address of the function that lies there.
+fn is_marker(name: &str) -> bool {
+    ["", "_text", "_stext", "_etext"].contains(&name)
+        || ["_text_start", "_text_end"].iter().any(|end| name.ends_with(end))
 }
 
 fn extent(address: u64, below: &Symbol, next: u64) -> (Range<u64>, Option<Box<str>>) {
@@ -141,6 +147,14 @@ mod tests {
             assert_eq!(symbols.name(address), Some(name), "{address:x}");
         }
         assert_eq!(symbols.name(0xffff_c100), None);
+    }
+
+    #[test]
+    fn a_sections_edge_hides_no_function() {
+        let list =
+            "ffff1000 T _stext\nffff1000 T __do_softirq\nffff1000 T __softirqentry_text_start\n";
+        let symbols = Symbols::start(|| Ok(list.as_bytes())).unwrap();
+        assert_eq!(symbols.name(0xffff_1010), Some(Some("__do_softirq")));
     }
 
     #[test]
