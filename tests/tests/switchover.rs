@@ -1,4 +1,4 @@
-//! A real Postgres cluster is patched standby first and switched over, under load.
+//! Real Postgres clusters are patched standby first, under load.
 //!
 //! It times real requests, so it is a program of its own, which Cargo runs apart from the rest.
 
@@ -18,13 +18,54 @@ use patchwatch_tests::{cannot_run, until};
 const QUERY: &str = "SELECT pg_sleep(CASE WHEN pg_is_in_recovery() THEN 0.02 ELSE 0.06 END),
     (SELECT count(pg_stat_file('PG_VERSION' || left('', n))) FROM generate_series(1, 200) n);";
 
-fn load(collector: &Collector, node: &Node) -> Process {
+/// Each commits, and so waits for a synchronous standby.
+const WRITE: &str = "SELECT pg_sleep(0.005), pg_logical_emit_message(true, 'test', '');";
+
+fn load(collector: &Collector, node: &Node, query: &str) -> Process {
     let script = collector.home.path().join("query.sql");
-    std::fs::write(&script, QUERY).unwrap();
+    std::fs::write(&script, query).unwrap();
     let mut pgbench = Command::new(postgres_program("pgbench"));
     Process::spawn(
         pgbench.args(["-n", "-c", "4", "-R", "40", "-T", "600", "-f"]).arg(script).arg(node.url()),
     )
+}
+
+fn agent(collector: &Collector, name: &str, node: &Node) -> Agent {
+    let flags = format!(
+        "--interval 400ms --watch-port postgres={} --no-canaries --overhead-budget off",
+        node.port
+    );
+    Agent::start(name, &collector.url, &Vec::from_iter(flags.split(' ')))
+}
+
+fn wait(collector: &Collector, intervals: i64) {
+    let reports =
+        || collector.items("hosts").iter().filter_map(|host| host["reports"].as_i64()).min();
+    let later = reports().unwrap_or(0) + intervals;
+    until("enough reports have come", || reports() >= Some(later));
+}
+
+#[test]
+fn a_synchronous_standby_with_slow_fsync_fails_the_gate_and_its_plain_restart_pages_nobody() {
+    if !nix::unistd::Uid::effective().is_root() {
+        return cannot_run("server-side latency needs root");
+    }
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let primary = Node::start(None);
+    let mut standby = Node::start(Some(&primary));
+    primary.wait_for_standby();
+    let _load = load(&collector, &primary, WRITE);
+    let _agents =
+        [("a", &primary), ("b", &standby)].map(|(name, node)| agent(&collector, name, node));
+    wait(&collector, 40);
+    standby.restart(false);
+    wait(&collector, 50);
+    assert_eq!(collector.items("alerts"), Vec::<serde_json::Value>::new());
+
+    standby.restart_with_slow_fsync();
+    collector.cli(&["mark", "patch", "--at", "now", "--where", "host=b"]).ok();
+    collector.cli(&["gate", "patch", "--wait", "3m"]).ends(1, "These hosts are not patched");
 }
 
 #[test]
@@ -37,35 +78,9 @@ fn a_promotion_pages_nobody_and_a_slowed_node_fails_the_gate() {
     let receiver = Receiver::register(&collector, &[]);
     let mut a = Node::start(None);
     let b = Node::start(Some(&a));
-    let mut loads = [&a, &b].map(|node| load(&collector, node));
-    let _agents = [("a", &a), ("b", &b)].map(|(name, node)| {
-        let watch = format!("postgres={}", node.port);
-        Agent::start(
-            name,
-            &collector.url,
-            &[
-                "--interval",
-                "400ms",
-                "--watch-port",
-                &watch,
-                "--no-canaries",
-                "--overhead-budget",
-                "off",
-            ],
-        )
-    });
-    let wait = |intervals: i64| {
-        let reports = || {
-            collector
-                .items("hosts")
-                .iter()
-                .filter_map(|host| host["reports"].as_i64())
-                .min()
-                .unwrap_or(0)
-        };
-        let later = reports() + intervals;
-        until("enough reports have come", || reports() >= later);
-    };
+    let mut loads = [&a, &b].map(|node| load(&collector, node, QUERY));
+    let _agents = [("a", &a), ("b", &b)].map(|(name, node)| agent(&collector, name, node));
+    let wait = |intervals| wait(&collector, intervals);
     let labels = |name: &str| {
         ["a", "b"].map(|host| collector.get(&format!("hosts/{host}"))["labels"][name].clone())
     };
@@ -76,7 +91,7 @@ fn a_promotion_pages_nobody_and_a_slowed_node_fails_the_gate() {
     wait(15);
 
     a.hand_over(&b);
-    loads[0] = load(&collector, &a);
+    loads[0] = load(&collector, &a, QUERY);
     until("the roles follow", || labels("role") == ["replica", "primary"]);
     assert_eq!(collector.items("hosts/b/events")[0]["kind"], "role_changed");
     until("the promotion shows as a step", || {
@@ -92,7 +107,7 @@ fn a_promotion_pages_nobody_and_a_slowed_node_fails_the_gate() {
 
     a.restart(true);
     collector.cli(&["mark", "patch", "--at", "now", "--where", "host=a"]).ok();
-    loads[0] = load(&collector, &a);
+    loads[0] = load(&collector, &a, QUERY);
     wait(20);
     collector.cli(&["gate", "--wait", "3m"]).ends(1, "(replica): Mean latency of postgres is up");
 }

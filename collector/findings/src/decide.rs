@@ -1,5 +1,7 @@
 //! What an impact means for the gate.
 
+use patchwatch_summary::names::{CPU_BUSY, PROBE};
+
 use crate::finding::{CheckName, Decision, Fact, Finding, Moved, Where};
 use crate::impact::{Impact, Part, PartKind, Verdict};
 use crate::limits::{AllowedCost, Payer, latency_us};
@@ -14,6 +16,11 @@ impl Impact {
         let mut findings = self.findings.clone();
         for line in self.leading_lines() {
             let own = self.against_limit(&line, allowed);
+            findings.extend(line.stand_in().map(|fact| Finding {
+                decision: Decision::Pass,
+                fact,
+                ..own.clone()
+            }));
             let is_about_it = |other: &Finding| {
                 let moved = other.moved().filter(|_| other.role == line.role);
                 moved.is_some_and(|moved| {
@@ -92,8 +99,22 @@ impl Impact {
             limit_pct,
             of: self.patched_hosts.len(),
             uncontrolled: line.uncontrolled,
+            of_probe: line.is_of_probe(),
             ..Moved::default()
         };
         found(decision, Fact::Moved(moved.into()))
+    }
+}
+
+impl Part {
+    fn is_of_probe(&self) -> bool {
+        self.source.as_deref() == Some(PROBE)
+    }
+
+    /// What a verdict rests on, if that is no real request.
+    fn stand_in(&self) -> Option<Fact> {
+        let of_probe = self.is_of_probe();
+        let is_stand_in = self.change_pct.is_some() && (of_probe || self.metric == CPU_BUSY);
+        is_stand_in.then(|| Fact::NoRequests { metric: self.metric.clone(), of_probe })
     }
 }

@@ -38,6 +38,19 @@ pub enum Fact {
     Unseen {
         checks: Vec<CheckName>,
     },
+    /// No real request was timed, so the verdict is on `metric`, or on a probe's pings.
+    NoRequests {
+        metric: String,
+        of_probe: bool,
+    },
+    /// A person set the check aside. `found` is what would have held the gate.
+    Waived {
+        by: String,
+        reason: String,
+        #[serde(with = "crate::time")]
+        until: i64,
+        found: String,
+    },
     /// Nobody ran the check.
     NotChecked,
     NoRollout,
@@ -180,6 +193,8 @@ pub struct Moved {
     /// How many hosts were compared.
     pub of: usize,
     pub uncontrolled: bool,
+    /// The stream is a probe's pings, and no real requests.
+    pub of_probe: bool,
     /// The hosts are not patched themselves, but share a cluster with one that is.
     pub of_neighbours: bool,
     /// Other rollouts that reached the hosts since, and may be the cause.
@@ -229,6 +244,7 @@ pub enum Where {
     Deserialize,
     strum::Display,
     strum::EnumString,
+    strum::EnumMessage,
     VariantArray,
 )]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

@@ -173,7 +173,10 @@ impl Impact {
             uncontrolled,
             ..
         } = *self;
+        let of_stream =
+            self.breakdown.iter().find(|part| part.stream == stream && part.source.is_some());
         Part {
+            source: of_stream.and_then(|part| part.source.clone()),
             metric,
             stream,
             role,

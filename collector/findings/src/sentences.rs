@@ -53,6 +53,14 @@ impl Finding {
                 "These checks had no readings to look at: {}.",
                 some_of(&Vec::from_iter(checks.iter().map(CheckName::to_string)))
             ),
+            Fact::NoRequests { metric, of_probe } => format!(
+                "No real request is timed here, so the verdict rests on {} alone.",
+                if *of_probe { "the agent's own pings".into() } else { metric_name(metric, None) }
+            ),
+            Fact::Waived { by, reason, until, found } => format!(
+                "{by} waived the {check} check until {} ({reason}). It found: {found}",
+                clock_time(*until)
+            ),
             Fact::NotChecked => format!("The {check} check did not run."),
             Fact::NoRollout => {
                 "No rollout is in progress. `patchwatch rollouts` lists past and simulated ones."
@@ -209,7 +217,10 @@ impl Finding {
     }
 
     fn of_change(&self, moved: &Moved) -> String {
-        let metric = capitalised(metric_name(&moved.metric, moved.stream.as_deref()));
+        let mut metric = capitalised(metric_name(&moved.metric, moved.stream.as_deref()));
+        if moved.of_probe {
+            metric = metric.replacen("latency", "ping time", 1);
+        }
         let on_hosts = format!(
             "on {} of {} ({})",
             self.hosts.len(),
@@ -311,7 +322,7 @@ impl Moved {
 
 fn fine(check: CheckName, patched: usize, controls: usize) -> String {
     let what = match check {
-        CheckName::Latency => "No latency is over its limit",
+        CheckName::Latency => "Nothing is over the allowed cost",
         CheckName::Failures => "Errors and timeouts did not rise",
         CheckName::Throughput => "Over half of the expected load is served",
         CheckName::Cpu => "CPU did not rise past its headroom",
@@ -322,8 +333,8 @@ fn fine(check: CheckName, patched: usize, controls: usize) -> String {
         CheckName::Coverage => "Every instance type and role has a patched host",
         CheckName::Replication => "Replication keeps up",
         CheckName::Kernel => "The kernel logged no unusual fault",
-        CheckName::Memory => "No memory leaks",
-        CheckName::Disk => "Disk latency did not double",
+        CheckName::Memory => "Memory is not running short",
+        CheckName::Disk => "Waits for disks did not double",
         CheckName::Network => "TCP retransmits did not rise",
     };
     match patched {

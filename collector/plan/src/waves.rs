@@ -141,14 +141,15 @@ fn is_primary(host: &PlanHost) -> bool {
 
 /// The clusters with several unpatched members, whose roles name no primary or more than one.
 pub fn clusters_without_primary(hosts: &[PlanHost]) -> Vec<&str> {
-    let mut clusters = BTreeMap::<_, (usize, usize)>::new();
+    let mut clusters = BTreeMap::<_, (&String, usize, usize)>::new();
     for host in hosts {
-        if let Some(cluster) = host.label(label::CLUSTER) {
-            let (unpatched, primaries) = clusters.entry(cluster).or_default();
+        if let Some(cluster) = host.label(label::CLUSTER).zip(label::cluster_in_words(&host.labels))
+        {
+            let (_, unpatched, primaries) = clusters.entry(cluster.0).or_insert((cluster.1, 0, 0));
             *unpatched += usize::from(!host.is_patched);
             *primaries += usize::from(is_primary(host));
         }
     }
-    clusters.retain(|_, (unpatched, primaries)| *unpatched > 1 && *primaries != 1);
-    clusters.into_keys().collect()
+    clusters.retain(|_, (_, unpatched, primaries)| *unpatched > 1 && *primaries != 1);
+    clusters.into_values().map(|(name, ..)| name.as_str()).collect()
 }

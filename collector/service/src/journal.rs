@@ -12,6 +12,7 @@ pub(crate) enum EntryKind {
     Resolved,
     Accepted,
     Withdrawn,
+    Waived,
     Dismissed,
     Restored,
     Marked,

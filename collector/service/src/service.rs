@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use chrono::TimeDelta;
 use patchwatch_store::{Retention, Store};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 use crate::assessments::Assessments;
 use crate::import_cache::ImportCache;
@@ -29,6 +30,8 @@ pub struct Service {
     pub(crate) import_cache: Arc<ImportCache>,
     pub(crate) panel: Arc<KeptPanel>,
     pub(crate) assessments: Arc<Assessments>,
+    /// Since when this collector has missed each member of a cluster while hearing from another.
+    pub(crate) missed: Arc<Mutex<BTreeMap<String, Instant>>>,
     /// The gate's own connections and turns: one for the usual cohorts, and one for any others.
     gates: (Store, [Arc<Semaphore>; 2]),
     regrouped_gates_queue: Arc<Semaphore>,
@@ -44,6 +47,13 @@ pub struct Settings {
     pub prices: BTreeMap<String, f64>,
     /// Where people reach the dashboard, with no slash at its end.
     pub public_url: String,
+}
+
+impl Settings {
+    pub(crate) fn boot_time(&self) -> TimeDelta {
+        let longest = TimeDelta::days(patchwatch_store::WATCHED_DAYS);
+        TimeDelta::from_std(self.boot_time).unwrap_or(longest).min(longest)
+    }
 }
 
 /// Whether a job left work undone, and should run again at once.
@@ -79,6 +89,7 @@ impl Service {
             import_cache: Arc::default(),
             panel: Arc::default(),
             assessments: Arc::default(),
+            missed: Arc::default(),
         })
     }
 

@@ -1,16 +1,19 @@
-//! The commands that decide: `policy`, `accept`, `dismiss`, `restore` and `note`.
+//! The commands that decide: `policy`, `accept`, `waive`, `dismiss`, `restore` and `note`.
+
+use std::time::Duration;
 
 use anyhow::ensure;
-use patchwatch_analysis::{Gate, USUAL_COST_PCT};
+use patchwatch_analysis::{CheckName, Gate, USUAL_COST_PCT};
 use patchwatch_service::labels;
 use patchwatch_service::policy::{Allowance, NewRule};
 use patchwatch_service::rollouts::decisions::{Dismissal, NewAcceptance, Note};
+use patchwatch_service::rollouts::waivers::{NewWaiver, Waiver};
 use reqwest::Method;
 
-use super::client::ClientArgs;
+use super::client::{Client, ClientArgs};
 use super::gate::percent;
 use super::webhook::selector;
-use super::{inert, key_value, print, print_json};
+use super::{inert, key_value, one_of, print, print_json};
 use crate::render::text;
 
 #[derive(Debug, clap::Args)]
@@ -63,6 +66,24 @@ pub(super) struct AcceptArgs {
     withdraw: bool,
     #[command(flatten)]
     client: ClientArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct WaiveArgs {
+    #[command(flatten)]
+    target: RolloutArgs,
+    /// The check to set aside
+    #[arg(long, value_name = "NAME", value_parser = one_of::<CheckName>())]
+    check: CheckName,
+    /// Only for what it finds on hosts with this label. May be repeated
+    #[arg(long = "where", value_name = "K=V", value_parser = key_value)]
+    selector: Vec<(String, String)>,
+    /// How long, such as 24h. 0s ends a waiver
+    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
+    length: Duration,
+    /// Why, for the timeline
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
 }
 
 #[derive(Debug, clap::Args)]
@@ -157,9 +178,24 @@ pub(super) async fn accept(args: AcceptArgs) -> anyhow::Result<()> {
             print(&inert(&format!("Withdrew {}.", one.in_words())))?;
         }
     }
+    print_gate(&client, &args.rollout).await
+}
+
+/// Ends with the gate's answer too.
+pub(super) async fn waive(args: WaiveArgs) -> anyhow::Result<()> {
+    let WaiveArgs { target, check, selector: pairs, length, reason } = args;
+    let (client, seconds) =
+        (target.client.connect()?, length.as_secs().try_into().unwrap_or(u32::MAX));
+    let new = NewWaiver { check, selector: selector(pairs)?, seconds, reason };
+    let request = client.request(Method::POST, &["rollouts", &target.rollout, "waivers"]);
+    client.call::<Waiver>(request.json(&new)).await?;
+    print_gate(&client, &target.rollout).await
+}
+
+async fn print_gate(client: &Client, rollout: &str) -> anyhow::Result<()> {
     let gate: Gate =
-        client.call(client.request(Method::GET, &["rollouts", &args.rollout, "gate"])).await?;
-    print(&text::gate(Some(&args.rollout), &gate))
+        client.call(client.request(Method::GET, &["rollouts", rollout, "gate"])).await?;
+    print(&text::gate(Some(rollout), &gate))
 }
 
 pub(super) async fn dismiss(DismissArgs { target, reason }: DismissArgs) -> anyhow::Result<()> {

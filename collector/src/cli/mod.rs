@@ -72,6 +72,8 @@ enum Command {
     Policy(decide::PolicyArgs),
     /// Allow one rollout's cost up to a size, which opens its gate and resolves its alert
     Accept(decide::AcceptArgs),
+    /// Set one check of a rollout's gate aside for a time
+    Waive(decide::WaiveArgs),
     /// Stop watching a rollout that is of no interest
     Dismiss(decide::DismissArgs),
     /// Watch a dismissed rollout again
@@ -150,6 +152,7 @@ fn execute((command, config): (Command, Config)) -> anyhow::Result<ExitCode> {
             Command::Rollouts(args) => rollouts::rollouts(args).await,
             Command::Policy(args) => decide::policy(args).await,
             Command::Accept(args) => decide::accept(args).await,
+            Command::Waive(args) => decide::waive(args).await,
             Command::Dismiss(args) => decide::dismiss(args).await,
             Command::Restore(args) => decide::restore(args).await,
             Command::Note(args) => decide::note(args).await,

@@ -27,7 +27,7 @@ pub struct AllowanceRow {
 }
 
 /// Every stored finding of the gate may now be wrong.
-const OUTDATE: &str = concat!(
+pub(crate) const OUTDATE: &str = concat!(
     "UPDATE rollouts SET revision = revision + 1, standing = NULL, standing_at = clock_timestamp()
      WHERE id IN (SELECT id FROM rollouts WHERE id = $1 OR $1 IS NULL AND ",
     is_watched!(),

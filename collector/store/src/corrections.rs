@@ -140,13 +140,14 @@ async fn ordinals(connection: &mut PgConnection, host: HostId) -> Result<Ordinal
     Ok(query.bind(host).fetch_one(connection).await?)
 }
 
-/// Marks, silences and allowances that name a host follow it. A twin of one that exists is left.
+/// Marks, silences, allowances and waivers that name a host follow it. A twin of one that exists is left.
 async fn rename_in_selectors(connection: &mut PgConnection, old: &str, new: &str) -> Result<()> {
     const RENAMED: &str = "t.selector || jsonb_build_object('host', $2::text)";
     for (table, key) in [
         ("marks", "(o.rollout_id, o.time) = (t.rollout_id, t.time)"),
         ("allowances", "o.rollout_id IS NOT DISTINCT FROM t.rollout_id"),
         ("silences", "false"),
+        ("waivers", "false"),
     ] {
         let statement = format!(
             "UPDATE {table} t SET selector = {RENAMED} WHERE selector ->> 'host' = $1

@@ -34,6 +34,15 @@ pub struct HostRow {
     pub folded_stream: Option<String>,
 }
 
+impl HostRow {
+    /// Whether another member of its cluster came late enough to be its successor. A new machine may run
+    /// beside the old one for a day, while it copies the data. Those that began with it are its peers.
+    pub fn may_be_replaced_by(&self, new: &Self) -> bool {
+        let midlife = self.first_seen + (self.newest - self.first_seen) / 2;
+        new.first_seen > midlife.max(self.newest - chrono::TimeDelta::days(1))
+    }
+}
+
 /// How many hosts run one kernel, microcode and PTI setting.
 #[derive(sqlx::FromRow)]
 pub struct LevelCount {
@@ -88,6 +97,13 @@ impl Store {
         ));
         let query = query.bind(Json(&filter.labels)).bind(filter.after.unwrap_or(""));
         Ok(query.bind(filter.limit).fetch_all(&self.pool.get()).await?)
+    }
+
+    /// Whether any host in service that has a `cluster` label has not been heard from `since`.
+    pub async fn has_silent_member(&self, since: Time) -> Result<bool> {
+        let query = "SELECT EXISTS (SELECT FROM hosts h JOIN ledgers l ON l.host_id = h.id
+            WHERE l.last_seen < $1 AND h.labels ? 'cluster' AND (h.retired_at >= l.last_seen) IS NOT TRUE)";
+        Ok(sqlx::query_scalar(query).bind(since).fetch_one(&self.pool.get()).await?)
     }
 
     pub async fn hosts_by_id(&self, ids: &[HostId]) -> Result<Vec<HostRow>> {

@@ -38,6 +38,7 @@ mod steps;
 mod survey;
 mod tokens;
 mod upgrade;
+mod waivers;
 
 use std::collections::BTreeMap;
 
@@ -67,6 +68,7 @@ pub use silences::SilenceRow;
 pub use steps::{NewStep, StepRow};
 pub use survey::BusiestHour;
 pub use tokens::TokenRow;
+pub use waivers::WaiverRow;
 
 pub type HostId = i64;
 pub type Labels = BTreeMap<String, String>;

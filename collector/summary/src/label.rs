@@ -18,7 +18,14 @@ pub const ROLE: &str = "role";
 pub const NO_ROLE: &str = "no role";
 /// Hosts that hold the same data. One that takes over a role takes over its baseline.
 pub const CLUSTER: &str = "cluster";
+/// What people call a cluster whose `cluster` label is a number.
+pub const CLUSTER_NAME: &str = "cluster_name";
 /// The application's host that recorded a stream about another.
 pub const OBSERVER: &str = "observer";
 /// `true` on whatever the demo made up.
 pub const SIMULATED: &str = "simulated";
+
+/// A host's cluster, by its own name if it has one.
+pub fn cluster_in_words(labels: &crate::Labels) -> Option<&String> {
+    labels.get(CLUSTER_NAME).or(labels.get(CLUSTER))
+}

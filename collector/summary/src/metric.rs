@@ -135,6 +135,8 @@ metrics! {
         ReplicationStopped "replication_stopped" "%" Lower Minute Shown => |h| h.worst_database(|one| Some(one.stopped_ms?.per_second()? / 10.0));
         KernelFaults "kernel_faults" "1/s" Lower Minute Shown => |h| h.kernel_faults();
         Databases "databases" "1" Higher Minute Shown => |h| Some(h.all.databases.len() as f64).filter(|found| *found > 0.0);
+        DiskFlushLatency "disk_flush_latency" "us" Lower Minute Clue => |h| h.flush_latency();
+        DiskStall "disk_stall" "%" Lower Minute Clue => |h| h.disk_stall();
     }
 }
 
@@ -155,8 +157,12 @@ metrics! {
 
 impl HostMetric {
     /// Those that the gate checks for harm which latency does not show.
-    pub const SIGNALS: [Self; 8] = [
+    pub const SIGNALS: [Self; 12] = [
         Self::DiskLatency,
+        Self::DiskFlushLatency,
+        Self::DiskStall,
+        Self::MajorFaults,
+        Self::ReclaimedPages,
         Self::TcpRetransmits,
         Self::ReplicationLag,
         Self::ReplicationStopped,

@@ -48,6 +48,22 @@ impl<'a> HostSums<'a> {
         ratio(1000.0 * waited_ms.sum::<f64>(), self.all.disks.iter().map(operations).sum())
     }
 
+    pub(crate) fn flush_latency(&self) -> Option<f64> {
+        let all = || self.all.disks.iter().filter_map(|disk| disk.flushes.zip(disk.flush_ms));
+        let waited_ms: f64 = all().map(|(_, millis)| millis as f64).sum();
+        ratio(1000.0 * waited_ms, all().map(|(count, _)| count as f64).sum())
+    }
+
+    /// The percentage of time in which some task waited for I/O, as far as the disks were at work.
+    /// From Linux 6.1.39, an idle io_uring counts as waiting too.
+    pub(crate) fn disk_stall(&self) -> Option<f64> {
+        let busy = |disk: &Disk| {
+            ratio(100.0 * (disk.read_ms as f64 + disk.write_ms as f64), disk.millis as f64)
+        };
+        let busy_pct = self.all.disks.iter().filter_map(busy).reduce(|a, b| a + b)?;
+        Some(self.stalled(|on| on.io)?.min(busy_pct))
+    }
+
     pub(crate) fn retransmitted_pct(&self) -> Option<f64> {
         self.all.tcp.and_then(|tcp| ratio(100.0 * tcp.retransmits as f64, tcp.segments as f64))
     }

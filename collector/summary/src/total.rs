@@ -286,6 +286,8 @@ fn add_disk(sum: &mut Disk, more: &Disk) {
     add(&mut sum.writes, more.writes);
     add(&mut sum.read_ms, more.read_ms);
     add(&mut sum.write_ms, more.write_ms);
+    either(&mut sum.flushes, more.flushes, add);
+    either(&mut sum.flush_ms, more.flush_ms, add);
 }
 
 fn add_network(sum: &mut Network, more: Network) {

@@ -42,12 +42,35 @@ impl Node {
     }
 
     pub fn restart(&mut self, slowed: bool) {
+        self.restart_with(|postgres| {
+            if slowed {
+                crate::seccomp::slow_down(postgres);
+            }
+        });
+    }
+
+    /// From now on each fsync takes 60 ms, and writes nothing.
+    pub fn restart_with_slow_fsync(&mut self) {
+        let [source, library] = ["slow.c", "slow.so"].map(|name| self.folder.path().join(name));
+        let code = "int usleep(unsigned); int fdatasync(int file) { return usleep(60000); }";
+        std::fs::write(&source, code).unwrap();
+        run(Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source])).ok();
+        self.restart_with(|postgres| {
+            postgres.args(["-c", "fsync=on"]).env("LD_PRELOAD", &library);
+        });
+    }
+
+    /// Makes each commit wait for a standby.
+    pub fn wait_for_standby(&self) {
+        psql(&self.url(), "ALTER SYSTEM SET synchronous_standby_names = '*'").unwrap();
+        psql(&self.url(), "SELECT pg_reload_conf()").unwrap();
+    }
+
+    fn restart_with(&mut self, change: impl FnOnce(&mut Command)) {
         self.stop();
         let mut postgres = self.program("postgres");
         postgres.args(["-F", "-h", "127.0.0.1", "-k", "", "-p", &self.port.to_string()]);
-        if slowed {
-            crate::seccomp::slow_down(&mut postgres);
-        }
+        change(&mut postgres);
         self.server = Some(Process::spawn(&mut postgres));
         until("Postgres answers", || psql(&self.url(), "SELECT 1").is_ok());
     }

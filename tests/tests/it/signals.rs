@@ -5,6 +5,7 @@ use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
 use patchwatch_tests::{MINUTE, now, until};
+use serde_json::json;
 
 use crate::alerts::speed_up_jobs;
 use crate::gate::{Moment, PATCH, expect};
@@ -134,11 +135,14 @@ fn a_database_that_never_starts_fails_and_alerts_until_it_is_back() {
 }
 
 /// Each patched host is the standby of a primary, whose requests become `factor` times as slow.
-fn primaries_beside_standbys(factor: f64) -> (Collector, Database) {
+fn primaries_beside_standbys(factor: f64, their_type: &str) -> (Collector, Database) {
     crate::gate::fleet(|m| {
         let role = if m.number < 4 { "replica" } else { "primary" };
         let labels = [("role", role.into()), ("cluster", format!("orders-{}", m.number % 4))];
         m.host.host.labels.extend(labels.map(|(name, value)| (name.into(), value)));
+        if m.number >= 4 {
+            m.host.host.instance_type = Some(their_type.into());
+        }
         if m.number >= 4 && m.minute >= PATCH {
             m.sums.streams[0].sum_us = m.sums.streams[0].sum_us.map(|sum| sum * factor);
         }
@@ -147,13 +151,71 @@ fn primaries_beside_standbys(factor: f64) -> (Collector, Database) {
 
 #[test]
 fn a_standby_that_slows_its_unpatched_primary_fails() {
-    let (collector, _database) = primaries_beside_standbys(3.0);
-    expect(
-        &collector,
-        "latency",
-        "fail",
-        "(db-4, db-5, db-6, db-7). The limit is 5%. These hosts are not patched",
-    );
-    let (collector, _database) = primaries_beside_standbys(1.0);
-    expect(&collector, "latency", "pass", "");
+    for their_type in ["i3", "r5"] {
+        let (collector, _database) = primaries_beside_standbys(3.0, their_type);
+        expect(
+            &collector,
+            "latency",
+            "fail",
+            "(db-4, db-5, db-6, db-7). The limit is 5%. These hosts are not patched",
+        );
+        let (collector, _database) = primaries_beside_standbys(1.0, their_type);
+        expect(&collector, "latency", "pass", "");
+    }
+}
+
+#[test]
+fn a_pass_on_idle_cpu_or_on_pings_says_so() {
+    let (collector, _database) = crate::gate::fleet(|m| m.sums.streams.clear());
+    expect(&collector, "latency", "pass", "the verdict rests on CPU alone");
+    let (collector, _database) = crate::gate::fleet(|m| m.sums.streams[0].source = "probe".into());
+    let gate = expect(&collector, "latency", "pass", "the verdict rests on the agent's own pings");
+    assert!(!gate["reasons"].to_string().contains("latency"), "{gate:#}");
+}
+
+#[test]
+fn a_waiver_sets_one_check_aside_for_its_hosts_and_its_time() {
+    let (collector, database) = fleet(|m, age| {
+        if m.number < 2 && age == 40 {
+            m.sums.kernel_faults.insert("oops".into(), 1);
+        }
+    });
+    let waive = |check: &str, selector: &str| {
+        let flags = ["--check", check, "--where", selector, "--for", "1h", "--reason", "a drill"];
+        collector.cli(&[&["waive", NEW_KERNEL], &flags[..]].concat())
+    };
+    waive("kernel", "host=db-9").ends(2, "no host has host=db-9");
+    waive("restarts", "instance_type=i3").ok();
+    waive("kernel", "host=db-0").ok();
+    expect(&collector, "kernel", "unknown", "oops");
+    waive("kernel", "host=db-1").ok();
+    expect(&collector, "kernel", "pass", "(a drill). It found: The kernel has logged");
+    collector.cli(&["report", NEW_KERNEL]).ends(0, "Waived the kernel check");
+    assert_eq!(collector.items(&format!("rollouts/{NEW_KERNEL}/waivers")).len(), 3);
+    database.sql("UPDATE waivers SET until = now()");
+    expect(&collector, "kernel", "unknown", "oops");
+}
+
+#[test]
+fn a_first_canary_that_never_boots_alerts_with_no_rollout() {
+    let database = Database::new();
+    let collector =
+        Collector::start_with(&["serve", "--database-url", &database.url, "--boot-time", "2s"]);
+    let member = |name: &str, cluster: &str, interval_ms| {
+        let mut host = SimulatedHost::new(name, "i3", interval_ms);
+        host.host.labels.insert("cluster".into(), cluster.into());
+        let reports = host.reports(now() - 2 * MINUTE, now());
+        host.send(&collector, &reports[reports.len().saturating_sub(50)..]);
+    };
+    // Those that report seldom are not missed before the test ends.
+    member("primary", "orders", 60_000);
+    member("canary", "orders", 200);
+    member("removed-with-its-cluster", "carts", 200);
+    speed_up_jobs(&collector, &database);
+    let firing = || collector.items("alerts?state=firing");
+    until("it alerts", || !firing().is_empty());
+    let alert = firing().remove(0);
+    assert_eq!((&alert["kind"], &alert["hosts"]), (&json!("down"), &json!(["canary"])));
+    collector.cli(&["retire", "canary"]).ok();
+    until("the alert clears", || firing().is_empty());
 }

@@ -318,6 +318,7 @@ impl<'e> Examination<'e> {
             stalls: 0,
             of: view.comparison.patched.len(),
             uncontrolled: view.comparison.uncontrolled > 0.5,
+            of_probe: !measure.is_traffic(),
             of_neighbours: false,
             other_rollouts: since.map(|(name, _)| (*name).to_owned()).collect(),
         }

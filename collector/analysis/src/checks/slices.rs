@@ -77,19 +77,22 @@ pub(super) fn of_hosts<'c>(comparer: &Comparer, whole: &'c Comparison) -> Vec<Gr
     let mut labelled = BTreeMap::<_, [Vec<&Change>; 2]>::new();
     for (side, hosts) in [&whole.patched, &whole.controls].into_iter().enumerate() {
         for host in hosts {
-            for pair in
-                comparer.panel.rows[host.row].labels.iter().filter(|(name, _)| *name != label::HOST)
-            {
-                labelled.entry(pair).or_default()[side].push(host);
+            let labels = comparer.panel.rows[host.row].labels;
+            // A cluster's name comes first, so that a finding gives that and not its number.
+            for (name, value) in labels.iter().filter(|(name, _)| *name != label::HOST) {
+                let key = (name != label::CLUSTER_NAME, name, value);
+                labelled.entry(key).or_default()[side].push(host);
             }
         }
     }
     labelled.retain(|_, [patched, _]| (2..whole.patched.len()).contains(&patched.len()));
     let mut groups =
-        Vec::from_iter(labelled.into_iter().map(|((label, value), [patched, controls])| Group {
-            name: Where::Group { label: label.clone(), value: value.clone() },
-            patched,
-            controls,
+        Vec::from_iter(labelled.into_iter().map(|((_, label, value), [patched, controls])| {
+            Group {
+                name: Where::Group { label: label.clone(), value: value.clone() },
+                patched,
+                controls,
+            }
         }));
     // The largest group that is over the limit explains the most.
     groups.sort_by_key(|group| std::cmp::Reverse(group.patched.len()));

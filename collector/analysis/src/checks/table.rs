@@ -3,8 +3,8 @@
 use patchwatch_summary::{Metric, Purpose};
 
 use crate::metric::{
-    CPU_BUSY, DISK_LATENCY, FAILURE_SHARE, REPLICATION_LAG, REPLICATION_STOPPED, TCP_RETRANSMITS,
-    THROUGHPUT,
+    CPU_BUSY, DISK_FLUSH_LATENCY, DISK_LATENCY, DISK_STALL, FAILURE_SHARE, MAJOR_FAULTS,
+    RECLAIMED_PAGES, REPLICATION_LAG, REPLICATION_STOPPED, TCP_RETRANSMITS, THROUGHPUT,
 };
 use crate::panel::Treatment;
 use crate::stats::{mean, median};
@@ -22,8 +22,14 @@ const STOPPED: f64 = 0.02;
 const TOLERABLE_CPU_RISE: (f64, f64) = (1.25, 10.0);
 
 /// Below these, a signal's changes mean nothing. Each is in its metric's own unit.
-const NEGLIGIBLE_SIGNALS: [(&str, f64); 3] =
-    [(REPLICATION_LAG, 1000.0), (REPLICATION_STOPPED, 1.0), (TCP_RETRANSMITS, 0.05)];
+const NEGLIGIBLE_SIGNALS: [(&str, f64); 6] = [
+    (REPLICATION_LAG, 1000.0),
+    (REPLICATION_STOPPED, 1.0),
+    (TCP_RETRANSMITS, 0.05),
+    (DISK_STALL, 1.0),
+    (MAJOR_FAULTS, 10.0),
+    (RECLAIMED_PAGES, 1000.0),
+];
 
 /// One row of the table.
 pub(crate) struct Rule {
@@ -62,7 +68,7 @@ pub(crate) struct Before<'b> {
     pub(crate) requests: f64,
 }
 
-const RULES: [Rule; 9] = [
+const RULES: [Rule; 13] = [
     Rule {
         check: CheckName::Latency,
         // A probe's request does no work, so a fixed cost is a far larger share of it than of a real one.
@@ -110,40 +116,64 @@ const RULES: [Rule; 9] = [
         waits_for_start_up: false,
         tolerates_few: false,
     },
-    Rule {
-        check: CheckName::Replication,
-        covers: |measure, standing| standing.is_signal && measure.metric == REPLICATION_LAG,
-        // A replica that is delayed on purpose is held against its own delay.
-        limit: |before| 1.25 * before.value + 5000.0,
-        worst: Decision::Fail,
-        waits_for_start_up: true,
-        tolerates_few: false,
-    },
-    Rule {
-        check: CheckName::Replication,
-        covers: |measure, standing| standing.is_signal && measure.metric == REPLICATION_STOPPED,
-        limit: |before| 2.0 * before.value + 5.0,
-        worst: Decision::Fail,
-        waits_for_start_up: true,
-        tolerates_few: false,
-    },
-    Rule {
-        check: CheckName::Disk,
-        covers: |measure, standing| standing.is_signal && measure.metric == DISK_LATENCY,
-        limit: |before| 2.0 * before.value + 100.0,
-        worst: Decision::Unknown,
-        waits_for_start_up: false,
-        tolerates_few: true,
-    },
-    Rule {
-        check: CheckName::Network,
-        covers: |measure, standing| standing.is_signal && measure.metric == TCP_RETRANSMITS,
-        limit: |before| 2.0 * before.value + 0.25,
-        worst: Decision::Unknown,
-        waits_for_start_up: false,
-        tolerates_few: true,
-    },
+    // A replica that is delayed on purpose is held against its own delay.
+    Rule::failing(
+        |measure, is| is.signal(measure, REPLICATION_LAG),
+        |before| 1.25 * before.value + 5000.0,
+    ),
+    Rule::failing(|measure, is| is.signal(measure, REPLICATION_STOPPED), doubled::<5>),
+    Rule::holding(CheckName::Disk, |measure, is| is.signal(measure, DISK_LATENCY), doubled::<100>),
+    Rule::holding(
+        CheckName::Disk,
+        |measure, is| is.signal(measure, DISK_FLUSH_LATENCY),
+        doubled::<500>,
+    ),
+    Rule::holding(CheckName::Disk, |measure, is| is.signal(measure, DISK_STALL), doubled::<5>),
+    Rule::holding(
+        CheckName::Memory,
+        |measure, is| is.signal(measure, MAJOR_FAULTS),
+        doubled::<100>,
+    ),
+    Rule::holding(
+        CheckName::Memory,
+        |measure, is| is.signal(measure, RECLAIMED_PAGES),
+        doubled::<20_000>,
+    ),
+    Rule::holding(
+        CheckName::Network,
+        |measure, is| is.signal(measure, TCP_RETRANSMITS),
+        |before| 2.0 * before.value + 0.25,
+    ),
 ];
+
+impl Rule {
+    /// A signal of replication, which fails the gate once a replica has had time to catch up.
+    const fn failing(covers: fn(&Measure, Standing) -> bool, limit: fn(&Before) -> f64) -> Self {
+        let (check, worst) = (CheckName::Replication, Decision::Fail);
+        Self { check, covers, limit, worst, waits_for_start_up: true, tolerates_few: false }
+    }
+
+    /// A signal that may do no harm by itself, and so only holds the gate.
+    const fn holding(
+        check: CheckName,
+        covers: fn(&Measure, Standing) -> bool,
+        limit: fn(&Before) -> f64,
+    ) -> Self {
+        let worst = Decision::Unknown;
+        Self { check, covers, limit, worst, waits_for_start_up: false, tolerates_few: true }
+    }
+}
+
+impl Standing {
+    fn signal(self, measure: &Measure, metric: &str) -> bool {
+        self.is_signal && measure.metric == metric
+    }
+}
+
+/// Twice as much as before, and `MORE` in the metric's own unit.
+fn doubled<const MORE: u32>(before: &Before) -> f64 {
+    2.0 * before.value + f64::from(MORE)
+}
 
 pub(crate) fn rules_for(measure: &Measure, standing: Standing) -> Vec<&'static Rule> {
     RULES.iter().filter(|rule| (rule.covers)(measure, standing)).collect()

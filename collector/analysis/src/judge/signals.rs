@@ -1,4 +1,4 @@
-//! Checks the measures that get no verdict: replication, disks and the network.
+//! Checks the measures that get no verdict: replication, disks, memory and the network.
 
 use patchwatch_findings::Finding;
 
@@ -8,12 +8,14 @@ use super::roles::Roles;
 use crate::Measure;
 use crate::checks::{Standing, negligible, rules_for};
 use crate::comparison::Slice;
+use crate::history::PatchHistory;
 use crate::metric::REPLICATION_LAG;
+use crate::stats::median;
 
 pub(super) fn check(signals: &[Measure], question: Question) -> Vec<Finding> {
     let standing = Standing { is_signal: true, ..Standing::default() };
     let checked = signals.iter().filter(|one| !rules_for(one, standing).is_empty());
-    let checked = Vec::from_iter(checked.map(without_catching_up));
+    let checked = Vec::from_iter(checked.map(|one| without_settling(one, question.history)));
     let (roles, mut findings) = (Roles::of(&checked, question.history), Vec::new());
     // They share one error rate.
     let budget = ((checked.len() * roles.current.max(1)) as f64).recip();
@@ -30,21 +32,36 @@ pub(super) fn check(signals: &[Measure], question: Question) -> Vec<Finding> {
     without_repeats(findings)
 }
 
-/// A lag that falls is being worked off, as after any restart. Those blocks are left out, with and
-/// without the patch. A lag that a patch causes still shows while it rises or stays.
-fn without_catching_up<'m>(measure: &'m Measure) -> Measure<'m> {
-    let mut measure = measure.only(|_| true);
-    let Some(small) = negligible(&measure.metric).filter(|_| measure.metric == REPLICATION_LAG)
-    else {
-        return measure;
-    };
-    for track in &mut measure.tracks {
-        let mut last = f32::NAN;
-        for lag in track.values.to_mut().iter_mut().filter(|lag| !lag.is_nan()) {
-            if *lag < std::mem::replace(&mut last, *lag) && f64::from(*lag) > small {
-                *lag = f32::NAN;
-            }
+/// After any reboot, replicas catch up and caches fill from the disk, whatever the patch.
+fn without_settling<'m>(measure: &'m Measure, history: &PatchHistory) -> Measure<'m> {
+    let (mut settled, small) = (measure.only(|_| true), negligible(&measure.metric).unwrap_or(0.0));
+    for track in &mut settled.tracks {
+        if measure.metric == REPLICATION_LAG {
+            leave_out_catching_up(track.values.to_mut(), small);
+        } else if let Some(patch) = history.arrival(track.labels) {
+            let starts = &measure.grid.starts[track.first..][..track.values.len()];
+            let from = starts.partition_point(|start| *start < patch.time);
+            leave_out_filling(&mut track.values.to_mut()[from..], small);
         }
     }
-    measure
+    settled
+}
+
+/// A lag that falls is being worked off. One that a patch causes still shows while it rises or stays.
+fn leave_out_catching_up(lags: &mut [f32], small: f64) {
+    let mut last = f32::NAN;
+    for lag in lags.iter_mut().filter(|lag| !lag.is_nan()) {
+        if *lag < std::mem::replace(&mut last, *lag) && f64::from(*lag) > small {
+            *lag = f32::NAN;
+        }
+    }
+}
+
+/// Leaves out the time from the patch until a signal first came down to where it has settled.
+fn leave_out_filling(since_patch: &mut [f32], small: f64) {
+    let latest = since_patch[2 * since_patch.len() / 3..].iter().filter(|value| !value.is_nan());
+    let Some(settled) = median(latest.map(|value| f64::from(*value))) else { return };
+    let is_down = |value: &f32| f64::from(*value) <= 1.25 * settled + small;
+    let filling = since_patch.iter().position(is_down).unwrap_or(0);
+    since_patch[..filling].fill(f32::NAN);
 }

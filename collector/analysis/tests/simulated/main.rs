@@ -22,6 +22,7 @@ mod properties;
 mod restless;
 mod rollouts;
 mod score;
+mod signals;
 mod steps;
 mod watched;
 

@@ -61,6 +61,7 @@ fn next_step(finding: &Finding, gate: Option<&Standing>) -> String {
     let Some(rollout) = &finding.rollout else {
         return match finding.kind {
             AlertKind::FleetChange => "Ask your provider whether it patched its hypervisors. If so, declare the date with `patchwatch mark`.".into(),
+            AlertKind::Down => format!("Reboot no other member of its cluster. Open the console of {host}: if it was being patched, the patch may keep it from booting. If it was removed, run `patchwatch retire {host}`."),
             _ => format!("Find what changed on {host} then, such as a deploy or its load. No patch was seen."),
         };
     };

@@ -125,7 +125,7 @@ pub enum AlertKind {
     Failures,
     /// A rollout's hosts, or their databases, keep restarting.
     CrashLoop,
-    /// A rollout's hosts, or their databases, did not come back from the patch.
+    /// A rollout's hosts or their databases, or members of a cluster, did not come back.
     Down,
 }
 

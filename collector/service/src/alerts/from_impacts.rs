@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use patchwatch_analysis::{
     self as analysis, CheckName, Decision, FAILURES, Fact, Impact, Payer, Verdict, label, median,
 };
-use patchwatch_store::{RolloutRow, Store};
+use patchwatch_store::{HostFilter, RolloutRow, Store};
 
 use super::finding::{AlertKind, Evidence, Finding, key};
 use crate::Result;
 use crate::patches::typical_changes;
 use crate::policy::Allowed;
-use crate::rollouts::Judgement;
+use crate::rollouts::{Judgement, waivers};
 
 /// The rollouts that are still judged, but for those that are only history.
 pub(super) async fn watched(store: &Store) -> Result<Vec<(RolloutRow, Judgement)>> {
@@ -32,11 +32,15 @@ pub(super) async fn conclusions(
     allowed: &BTreeMap<&str, Allowed>,
 ) -> Result<(BTreeMap<String, Evidence>, BTreeSet<String>)> {
     let (mut conclusions, mut suspects) = (BTreeMap::new(), BTreeSet::new());
+    let waivers = store.waivers().await?;
+    let hosts =
+        if waivers.is_empty() { Vec::new() } else { store.hosts(&HostFilter::default()).await? };
     for (rollout, judgement) in watched {
         let allowed = &allowed[rollout.id.as_str()];
         for impact in &judgement.impacts {
-            let (key, found) =
+            let (key, mut found) =
                 (key(&impact.cohort, Some(&rollout.id)), impact.gate_findings(allowed));
+            waivers::apply(&waivers, (&rollout.id, &hosts), &mut found);
             let mut cohort =
                 Cohort { name: &rollout.name, impact, about: about(rollout, judgement, impact) };
             let is_back = judgement

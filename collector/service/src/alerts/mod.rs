@@ -7,6 +7,7 @@ mod from_impacts;
 mod from_steps;
 mod gate_changes;
 mod gauges;
+mod lost_members;
 mod reconcile;
 mod route;
 mod scoped;

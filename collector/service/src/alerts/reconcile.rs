@@ -7,10 +7,10 @@ use patchwatch_store::{AlertRow, AlertTransaction, FollowedTarget, RolloutRow, S
 use serde::Deserialize;
 
 use super::announce::Announcer;
-use super::finding::{Evidence, Finding};
+use super::finding::{AlertKind, Evidence, Finding};
 use super::gauges::FindingGauges;
 use super::scoped::ScopedFinding;
-use super::{from_impacts, from_steps};
+use super::{from_impacts, from_steps, lost_members};
 use crate::Result;
 use crate::follows::{self, Follow};
 use crate::policy::Policy;
@@ -38,13 +38,30 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
             conclusions.insert(finding.key(), Evidence::Firing(finding.into()));
         }
     }
+    let told = conclusions.values().filter_map(|evidence| match evidence {
+        Evidence::Firing(finding) if finding.kind == AlertKind::Down => Some(&finding.hosts),
+        _ => None,
+    });
+    let (lost, mut alerts) = (
+        lost_members::findings(service, &told.flatten().collect()).await?,
+        transaction.firing().await?,
+    );
+    for (mut finding, has_lasted) in lost {
+        let key = finding.key();
+        if has_lasted || alerts.iter().any(|alert| alert.key == key) {
+            if let Some(Evidence::Firing(step)) = conclusions.get(&key) {
+                finding.absorb(step);
+            }
+            conclusions.insert(key, Evidence::Firing(finding.into()));
+        }
+    }
 
     let dismissal = |finding: &Finding| {
         let (rollout, _) =
             watched.iter().find(|(rollout, _)| finding.rollout.as_ref() == Some(&rollout.id))?;
         Some(format!("Its rollout was dismissed: {}", rollout.dismissed.as_ref()?))
     };
-    let (mut alerts, mut firing) = (transaction.firing().await?, Vec::new());
+    let mut firing = Vec::new();
     adopt_causes(&mut alerts, &conclusions)?;
     for alert in alerts {
         let stored = Finding::deserialize(&alert.finding)?;

@@ -11,6 +11,7 @@ mod queries;
 mod reports;
 mod round;
 mod settings;
+mod signals;
 mod status;
 
 pub use self::manage::{add, declare, remove};

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use patchwatch_analysis::label;
-use patchwatch_proto::{Cpu, Fingerprint, Host, limits};
+use patchwatch_proto::{Cpu, Fingerprint, Host, Measurements, limits};
 use patchwatch_store::Labels;
 
 use super::latency::MOST_SAMPLES;
 use super::queries::Selector;
 use super::settings::NewFollow;
-use crate::promql::{Matrix, Prometheus, QueryError, Steps, TYPE_LABELS, without_port};
+use super::signals::{COUNTERS, GAUGES, Signals};
+use crate::promql::{Matrix, NAME, Prometheus, QueryError, Steps, TYPE_LABELS, without_port};
 
 pub(super) const UNAME: &str = "node_uname_info";
+const BOOT_TIME: &str = "node_boot_time_seconds";
+const CPU_TIME: &str = "node_cpu_seconds_total";
 /// Each boot's time wavers with the clock by less than this many seconds.
 const SAME_BOOT: f64 = 30.0;
 const TICKS_A_SECOND: f64 = 100.0;
@@ -24,8 +27,9 @@ pub(super) type Nodes<'a> = BTreeMap<&'a str, BTreeMap<i64, Scraped<'a>>>;
 pub(super) struct NodeSeries {
     /// For each info series, the time of its latest sample at each step.
     facts: Vec<Matrix>,
-    boots: Matrix,
-    cpus: Matrix,
+    /// The counters hold their rise in each window.
+    counters: Matrix,
+    gauges: Matrix,
 }
 
 #[derive(Default)]
@@ -35,6 +39,7 @@ pub(super) struct Scraped<'a> {
     facts: BTreeMap<(Fact, &'a str), (f64, &'a Labels)>,
     boot: Option<f64>,
     cpus: BTreeMap<u32, Cpu>,
+    signals: Signals<'a>,
     was_reset: bool,
 }
 
@@ -78,19 +83,20 @@ impl NodeSeries {
                 .await?,
             );
         }
-        read.boots =
-            ask(format!("max by ({label}) ({})", series("node_boot_time_seconds"))).await?;
+        let matching = |first: &str, others: &str| {
+            let named = Selector::named("").and(&format!("{NAME}=~\"{first}|{others}\""));
+            named.of_hosts(label, machines.iter().copied()).text("")
+        };
+        read.gauges = ask(matching(BOOT_TIME, GAUGES)).await?;
         // These are most of the series. Subtracting here costs far less than it would cost Prometheus.
         let from_earlier = Steps { first: steps.first - steps.step, ..steps };
-        read.cpus = server
-            .range(&series("node_cpu_seconds_total"), from_earlier, MOST_SAMPLES, |_| {})
-            .await?;
-        for samples in read.cpus.values_mut() {
+        read.counters =
+            server.range(&matching(CPU_TIME, COUNTERS), from_earlier, MOST_SAMPLES, |_| {}).await?;
+        for samples in read.counters.values_mut() {
             let change = |pair: &[(i64, f64)]| (pair[1].0, pair[1].1 - pair[0].1);
             let neighbours =
                 samples.values.windows(2).filter(|pair| pair[1].0 - pair[0].0 == steps.step);
-            samples.values =
-                neighbours.map(change).filter(|(_, seconds)| *seconds != 0.0).collect();
+            samples.values = neighbours.map(change).collect();
         }
         Ok(read)
     }
@@ -107,8 +113,9 @@ impl NodeSeries {
                 *known = if time > known.0 { (time, labels) } else { *known };
             });
         }
-        each(&mut nodes, label, &self.boots, |scraped, _, time| scraped.boot = Some(time));
-        each(&mut nodes, label, &self.cpus, Scraped::add_cpu_time);
+        for matrix in [&self.gauges, &self.counters] {
+            each(&mut nodes, label, matrix, Scraped::add);
+        }
         nodes
     }
 }
@@ -128,7 +135,17 @@ fn each<'a>(
     }
 }
 
-impl Scraped<'_> {
+impl<'a> Scraped<'a> {
+    fn add(&mut self, labels: &'a Labels, value: f64) {
+        let text = |name| labels.get(name).map_or("", String::as_str);
+        match text(NAME) {
+            BOOT_TIME => self.boot = Some(self.boot.map_or(value, |other| other.max(value))),
+            CPU_TIME if value == 0.0 => {}
+            CPU_TIME => self.add_cpu_time(labels, value),
+            name => self.signals.add(name, text("device"), value),
+        }
+    }
+
     fn add_cpu_time(&mut self, labels: &Labels, seconds: f64) {
         // iowait may go back a little. More than that is a reboot.
         self.was_reset |= seconds < -1.0;
@@ -155,8 +172,10 @@ impl Scraped<'_> {
             || self.facts.values().any(|(seconds, _)| seconds * 1e3 > millis as f64)
     }
 
-    pub(super) fn cpus(&self) -> Vec<Cpu> {
-        self.cpus.values().copied().filter(|_| !self.was_reset).collect()
+    /// Of a window that is `millis` long. One with a reboot in it has none.
+    pub(super) fn measurements(&self, millis: u64) -> Option<Measurements> {
+        let cpus = self.cpus.values().copied().collect();
+        (!self.was_reset).then(|| Measurements { cpus, ..self.signals.measurements(millis) })
     }
 
     /// Brings a host's description up to date. What is not known here stays as it was.

@@ -60,11 +60,11 @@ impl Reporter<'_> {
             let is_up =
                 node.is_some() || is_serving && (read.node.is_none() || end <= self.final_until);
             let own = is_up.then(|| {
-                let cpus = node.map(|node| node.cpus()).unwrap_or_default();
+                let (millis, none) = (width as u64, Measurements::default());
+                let measured = node.and_then(|node| node.measurements(millis));
                 (
                     description.clone(),
-                    Measurements { millis: width as u64, cpus, ..Measurements::default() }
-                        .encode_to_vec(),
+                    measured.unwrap_or(Measurements { millis, ..none }).encode_to_vec(),
                 )
             });
             // After a gap, a counter's rise is that of the whole gap.

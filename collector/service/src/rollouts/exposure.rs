@@ -239,8 +239,6 @@ async fn went_down(store: &Store, events: &[EventRow]) -> Result<Time> {
 
 /// A patched host that vanishes is never taken for replaced, since the patch may have killed it.
 fn retire_replaced(hosts: &mut [HostRow], reached: &BTreeMap<HostId, Reach>) -> Vec<String> {
-    /// A new machine may run beside the old one for this long while it copies the data.
-    const OVERLAP: TimeDelta = TimeDelta::days(1);
     let (now, mut clusters) = (Utc::now(), BTreeMap::<_, Vec<_>>::new());
     for host in hosts.iter_mut().filter(|host| !host.retired) {
         if let Some(cluster) = host.labels.get(label::CLUSTER) {
@@ -253,11 +251,8 @@ fn retire_replaced(hosts: &mut [HostRow], reached: &BTreeMap<HostId, Reach>) -> 
             members.into_iter().partition(|host| has_stopped(host, now));
         gone.sort_by_key(|host| host.newest);
         for old in gone.into_iter().filter(|host| !reached.contains_key(&host.id)) {
-            // Members that first reported about when it did are its peers, not its successors.
-            let earliest =
-                (old.newest - OVERLAP).max(old.first_seen + (old.newest - old.first_seen) / 2);
             let is_successor = |new: &&mut HostRow| {
-                new.first_seen > earliest
+                old.may_be_replaced_by(new)
                     && reached.get(&new.id).is_some_and(|reach| reach.first <= new.first_seen)
             };
             if let Some(at) = running.iter().position(is_successor) {

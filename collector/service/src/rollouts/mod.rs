@@ -9,6 +9,7 @@ mod gate;
 mod history;
 mod imported;
 mod incidents;
+mod inputs;
 mod judge;
 mod judgement;
 mod live;
@@ -22,6 +23,7 @@ mod streams;
 mod timeline;
 mod view;
 mod views;
+pub mod waivers;
 mod watch;
 
 pub use self::explain::{

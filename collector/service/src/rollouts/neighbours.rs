@@ -6,24 +6,49 @@ use std::collections::{BTreeMap, BTreeSet};
 use patchwatch_analysis::{
     Decision, EventKind, Fact, Finding, Labels, Limits, Measure, Options, PatchEvent, assess, label,
 };
+use patchwatch_store::{HostId, Time};
 
 use super::exposure::{Exposure, LiveCohort};
 
 /// With no untouched cluster to compare with, only a cost of surely this many percent counts.
 const UNMISTAKABLE_PCT: f64 = 50.0;
 
-/// For each unpatched host of the cohort whose cluster has a patched member: an event, as if it had been
-/// patched when the first of those was.
-pub(super) fn events(exposure: &Exposure, cohort: &LiveCohort) -> Vec<PatchEvent> {
+/// The member of each cluster that was patched first, and when.
+fn first_patched(exposure: &Exposure) -> BTreeMap<&String, (Time, HostId)> {
     let mut touched = BTreeMap::new();
     for host in exposure.hosts.iter().filter(|host| !host.retired) {
         if let Some((cluster, time)) =
             host.labels.get(label::CLUSTER).zip(exposure.patched_since(host))
         {
-            let first = touched.entry(cluster).or_insert(time);
-            *first = time.min(*first);
+            let first = touched.entry(cluster).or_insert((time, host.id));
+            *first = (time, host.id).min(*first);
         }
     }
+    touched
+}
+
+/// The instance types that have no patched host, but whose first touched cluster was touched in `cohort`.
+pub(super) fn elsewhere<'e>(exposure: &'e Exposure, cohort: &LiveCohort) -> Vec<LiveCohort<'e>> {
+    let (touched, mut kinds) = (first_patched(exposure), BTreeMap::<_, Vec<_>>::new());
+    for host in exposure.hosts.iter().filter(|_| !touched.is_empty()) {
+        kinds.entry(&host.instance_type).or_default().push(host);
+    }
+    kinds.retain(|_, hosts| {
+        let touches = hosts.iter().filter_map(|host| touched.get(host.labels.get(label::CLUSTER)?));
+        hosts.iter().all(|host| !exposure.reached.contains_key(&host.id))
+            && touches.min().is_some_and(|(_, by)| cohort.hosts.iter().any(|host| host.id == *by))
+    });
+    let cohort = |(kind, hosts): (&Option<String>, _)| {
+        let labels = kind.iter().map(|kind| (label::INSTANCE_TYPE.into(), kind.clone())).collect();
+        LiveCohort { labels, hosts }
+    };
+    kinds.into_iter().map(cohort).collect()
+}
+
+/// For each unpatched host of the cohort whose cluster has a patched member: an event, as if it had been
+/// patched when the first of those was.
+pub(super) fn events(exposure: &Exposure, cohort: &LiveCohort) -> Vec<PatchEvent> {
+    let touched = first_patched(exposure);
     let unpatched = cohort
         .hosts
         .iter()
@@ -31,7 +56,7 @@ pub(super) fn events(exposure: &Exposure, cohort: &LiveCohort) -> Vec<PatchEvent
     let events = unpatched.filter_map(|host| {
         Some(PatchEvent {
             rollout: exposure.rollout.clone(),
-            time: touched.get(host.labels.get(label::CLUSTER)?)?.timestamp_millis(),
+            time: touched.get(host.labels.get(label::CLUSTER)?)?.0.timestamp_millis(),
             kind: EventKind::Patched,
             host: Some(host.name.clone()),
             ..PatchEvent::default()

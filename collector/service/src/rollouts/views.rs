@@ -32,6 +32,8 @@ pub(super) struct View {
 pub(super) struct Views {
     pub(super) long: View,
     pub(super) short: Option<View>,
+    /// The long view by the minute, if it is finer than that. Signals are kept no finer.
+    pub(super) by_minute: Option<View>,
     pub(super) is_young: bool,
     /// The median of the hosts', in milliseconds.
     pub(super) interval: i64,
@@ -83,6 +85,7 @@ impl Views {
         let closed = if width == HOUR { floor(to - CLOSES_AFTER, HOUR) } else { to };
         let latest = Span { from: closed - WATCHED_FOR.num_milliseconds(), to: closed };
         let long = view(width, Span { from: since, to: first + DAY }, latest);
+        let by_minute = (width < MINUTE).then(|| view(MINUTE, long.span(), long.span()));
 
         let is_young = age < YOUNG.1.min(YOUNG.0 * width);
         let young = || {
@@ -107,7 +110,14 @@ impl Views {
         };
         let short = if is_young { young() } else { old() };
         let has_expired = since < horizon;
-        Self { is_young: is_young && short.is_some(), long, short, interval, has_expired }
+        Self {
+            is_young: is_young && short.is_some(),
+            long,
+            short,
+            by_minute,
+            interval,
+            has_expired,
+        }
     }
 
     /// The view that reaches the present.

@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use patchwatch_service::page::{Page, PageQuery};
 use patchwatch_service::policy::{self, Allowance, NewRule};
 use patchwatch_service::rollouts::decisions::{self, Dismissal, NewAcceptance, Note};
+use patchwatch_service::rollouts::waivers::{self, NewWaiver, Waiver};
 use patchwatch_service::rollouts::{self, Entry};
 use utoipa_axum::routes;
 
@@ -20,6 +21,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(remove_rule))
         .routes(routes!(list_acceptances, accept))
         .routes(routes!(withdraw))
+        .routes(routes!(list_waivers, waive))
         .routes(routes!(dismiss, restore))
         .routes(routes!(get_timeline, add_note))
 }
@@ -100,6 +102,32 @@ async fn withdraw(
 ) -> Result<StatusCode, Problem> {
     decisions::withdraw(&app.service, &actor, &id, acceptance).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Lists the checks that are set aside for a rollout.
+#[utoipa::path(get, path = "/api/v1/rollouts/{id}/waivers", tag = "decisions",
+    params(("id" = String, Path), PageQuery),
+    responses((status = OK, body = Page<Waiver>)))]
+async fn list_waivers(
+    _: ReadAccess,
+    app: State,
+    Path(id): Path<String>,
+    Query(query): Query<PageQuery>,
+) -> Reply<Page<Waiver>> {
+    Ok(Json(query.slice(waivers::list(&app.service, &id).await?)?))
+}
+
+/// Sets one check aside for a time. The gate still says what that check finds.
+#[utoipa::path(post, path = "/api/v1/rollouts/{id}/waivers", tag = "decisions",
+    params(("id" = String, Path)), request_body = NewWaiver,
+    responses((status = CREATED, body = Waiver)))]
+async fn waive(
+    AdminAccess(actor): AdminAccess,
+    app: State,
+    Path(id): Path<String>,
+    JsonBody(new): JsonBody<NewWaiver>,
+) -> Result<(StatusCode, Json<Waiver>), Problem> {
+    Ok((StatusCode::CREATED, Json(waivers::waive(&app.service, &actor, &id, new).await?)))
 }
 
 /// Dismisses a rollout. It raises no alert and is not in progress, until its hosts have doubled.

@@ -6,6 +6,7 @@ mod checks;
 mod guest;
 mod lab;
 mod profiles;
+mod signals;
 mod verdicts;
 
 use std::path::PathBuf;
@@ -26,28 +27,35 @@ struct Options {
     /// Where the downloaded kernels are kept
     #[arg(long, value_name = "DIR", default_value = "target/lab")]
     images: PathBuf,
-    /// Run only the last part, which compares kernel profiles
+    /// Run only the part that compares kernel profiles
     #[arg(long, conflicts_with = "short")]
     profiles: bool,
+    /// Run only the part with a hung task and a leak
+    #[arg(long, conflicts_with_all = ["short", "profiles"])]
+    signals: bool,
 }
 
 const UNPATCHED: Level = Level { series: "6.1", option: "nopti" };
 const PTI: Level = Level { series: "6.1", option: "pti=on" };
 const NEW_KERNEL: Level = Level { series: "6.12", option: "nopti" };
+const HARMFUL: Level = Level { series: "6.12", option: "nopti LAB_HARM=1" };
 
 /// These take PTI, one in each wave. The fourth guest is the control, and never reboots.
 const PATCHED: [usize; 2] = [0, 1];
 const UPGRADED: usize = 2;
 
 fn main() {
-    let Options { short, agent, images, profiles } = Options::parse();
+    let Options { short, agent, images, profiles, signals } = Options::parse();
     let images = std::path::absolute(images).unwrap();
     guest::build_images(&images, agent);
-    if !profiles {
+    if !profiles && !signals {
         roll_out(images.clone(), short);
     }
-    if !short {
-        profiles::compare(images, UNPATCHED, [PTI, NEW_KERNEL]);
+    if !short && !signals {
+        profiles::compare(images.clone(), UNPATCHED, [PTI, NEW_KERNEL]);
+    }
+    if !short && !profiles {
+        signals::reach_the_gate(images, [UNPATCHED, HARMFUL]);
     }
 }
 

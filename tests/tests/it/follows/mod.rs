@@ -2,6 +2,7 @@
 
 mod history;
 mod live;
+mod signals;
 
 use patchwatch_tests::collector::{Collector, Run};
 use patchwatch_tests::prometheus::Prometheus;

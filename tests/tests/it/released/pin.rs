@@ -112,6 +112,8 @@ fn with_every_field(mut report: Report) -> Report {
         writes: 50,
         read_ms: 30,
         write_ms: 45,
+        flushes: Some(20),
+        flush_ms: Some(25),
     }];
     sums.network = Some(Network {
         millis: 10_000,

@@ -13,6 +13,7 @@ use crate::journal::EntryKind;
 use crate::policy::{Allowance, Policy};
 use crate::rollouts::judge::Judged;
 use crate::rollouts::judgement::is_watched;
+use crate::rollouts::waivers;
 use crate::{Result, follows, steps};
 
 /// A judgement that lacks the reports of more time than this passes nothing.
@@ -39,6 +40,8 @@ pub(super) async fn decide(store: &Store, judged: &Judged, question: &Question) 
         findings.extend(jobs(store).await?);
     }
     findings.extend(coverage::check(store, judged, question).await?);
+    let rollout = (&*judged.row.id, &judged.exposure.hosts[..]);
+    waivers::apply(&store.waivers().await?, rollout, &mut findings);
     // Every cohort went through these checks. One that found nothing to look at says so.
     let mut unseen =
         Vec::from_iter(CheckName::OF_MEASURES.into_iter().chain(CheckName::OF_SIGNALS));

@@ -234,10 +234,13 @@ impl Plan {
 
 /// Warns of the clusters that a filter takes only a part of.
 fn split_clusters(hosts: &[HostRow], passed_over: &[HostRow]) -> Option<String> {
-    let clusters = |hosts: &[HostRow]| -> BTreeSet<_> {
-        hosts.iter().filter_map(|host| host.labels.get(label::CLUSTER).cloned()).collect()
-    };
-    let split: Vec<_> = (&clusters(hosts) & &clusters(passed_over)).into_iter().collect();
+    let others =
+        BTreeSet::from_iter(passed_over.iter().filter_map(|host| host.labels.get(label::CLUSTER)));
+    let is_split =
+        |host: &&HostRow| host.labels.get(label::CLUSTER).is_some_and(|one| others.contains(one));
+    let names =
+        hosts.iter().filter(is_split).filter_map(|host| label::cluster_in_words(&host.labels));
+    let split = Vec::from_iter(BTreeSet::from_iter(names));
     (!split.is_empty()).then(|| format!("The filter leaves out members of these clusters, so a primary may come before its replicas: {}.", some_of(&split)))
 }
 

@@ -151,7 +151,8 @@ impl<'a> CohortCharts<'a> {
         for series in &self.series {
             let mut labels = series.labels.clone();
             labels.retain(|name, _| {
-                ![label::HOST, label::WORKLOAD, label::CLUSTER].contains(&name.as_str())
+                ![label::HOST, label::WORKLOAD, label::CLUSTER, label::CLUSTER_NAME]
+                    .contains(&name.as_str())
             });
             groups.entry(labels).or_default().push(series);
         }

@@ -163,13 +163,23 @@ impl Drawing<'_> {
 
     /// Only those that the hosts have.
     fn signals(&self) -> Markup {
-        use HostMetric::{MemoryAvailable, MemoryKernel, ReplicationLag, TcpRetransmits};
+        use HostMetric::{
+            DiskFlushLatency, DiskStall, MajorFaults, MemoryAvailable, MemoryKernel,
+            ReclaimedPages, ReplicationLag, TcpRetransmits,
+        };
         let all = [
             (
                 "Memory",
                 "Bytes, at their worst.",
                 &[("available", MemoryAvailable), ("the kernel's own", MemoryKernel)][..],
             ),
+            (
+                "Memory shortage",
+                "Pages a second.",
+                &[("major faults", MajorFaults), ("reclaimed", ReclaimedPages)],
+            ),
+            ("Disk flushes", "The mean time of one.", &[("flush", DiskFlushLatency)]),
+            ("Disk stalls", "Share of the time in which a task waited.", &[("stalled", DiskStall)]),
             (
                 "TCP retransmits",
                 "Share of the segments sent.",
