@@ -38,6 +38,12 @@ pub enum Fact {
     Unseen {
         checks: Vec<CheckName>,
     },
+    /// The replicas show whether they replicate, but not how far behind they are.
+    LagUnseen,
+    /// The replicas' clusters are not known, so their other members cannot be looked at.
+    ClusterUnknown,
+    /// The hosts were replicas before the patch. Now they take writes, and so does their old primary.
+    SecondPrimary,
     /// No real request was timed, so the verdict is on `metric`, or on a probe's pings.
     NoRequests {
         metric: String,

@@ -53,6 +53,15 @@ impl Finding {
                 "These checks had no readings to look at: {}.",
                 some_of(&Vec::from_iter(checks.iter().map(CheckName::to_string)))
             ),
+            Fact::LagUnseen => {
+                format!("Replication lag cannot be seen on {hosts}. Give their agents a probe.")
+            }
+            Fact::ClusterUnknown => format!(
+                "Harm to the rest of their cluster cannot be seen for {hosts}. Give them a cluster label."
+            ),
+            Fact::SecondPrimary => format!(
+                "Replicas came back from the patch as a second primary ({hosts}). Check that they replicate, and are read-only."
+            ),
             Fact::NoRequests { metric, of_probe } => format!(
                 "No real request is timed here, so the verdict rests on {} alone.",
                 if *of_probe { "the agent's own pings".into() } else { metric_name(metric, None) }

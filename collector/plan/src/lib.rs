@@ -138,10 +138,6 @@ fn lot(seed: u64, name: &str) -> u64 {
 }
 
 impl PlanHost {
-    fn label(&self, name: &str) -> Option<&str> {
-        self.labels.get(name).map(String::as_str)
-    }
-
     fn must_wait(&self) -> bool {
         self.is_short_of_headroom || self.is_silent
     }

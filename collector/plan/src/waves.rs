@@ -18,12 +18,6 @@ const FEWEST_CONTROLS: usize = 3;
 /// The early stage takes one in this many of the clusters that are neither first nor last.
 const EARLY_PART: usize = 3;
 
-/// A role with one of these words in it takes the writes.
-const PRIMARY_WORDS: [&str; 6] = ["primary", "master", "leader", "writer", "source", "active"];
-
-/// Unless it has one of these too, as `active-standby` and Patroni's `standby_leader` do.
-const REPLICA_WORDS: [&str; 5] = ["replica", "standby", "secondary", "follower", "reader"];
-
 /// A cluster, or a host that is in none. The flag keeps a host from being taken for a cluster of
 /// the same name.
 type Unit<'a> = (bool, &'a str);
@@ -127,23 +121,22 @@ impl<'a> Schedule<'a> {
 }
 
 fn unit_of(host: &PlanHost) -> Unit<'_> {
-    host.label(label::CLUSTER).map_or((false, &host.name), |cluster| (true, cluster))
+    label::cluster_of(&host.labels)
+        .map(String::as_str)
+        .map_or((false, &host.name), |cluster| (true, cluster))
 }
 
-/// Whether the host's role is known to take the writes.
 fn is_primary(host: &PlanHost) -> bool {
-    let role = host.label(label::ROLE).unwrap_or_default().to_lowercase();
-    let has = |words: &[&str]| {
-        role.split(|letter: char| !letter.is_alphanumeric()).any(|word| words.contains(&word))
-    };
-    has(&PRIMARY_WORDS) && !has(&REPLICA_WORDS)
+    label::is_primary(&host.labels)
 }
 
 /// The clusters with several unpatched members, whose roles name no primary or more than one.
 pub fn clusters_without_primary(hosts: &[PlanHost]) -> Vec<&str> {
     let mut clusters = BTreeMap::<_, (&String, usize, usize)>::new();
     for host in hosts {
-        if let Some(cluster) = host.label(label::CLUSTER).zip(label::cluster_in_words(&host.labels))
+        if let Some(cluster) = label::cluster_of(&host.labels)
+            .map(String::as_str)
+            .zip(label::cluster_in_words(&host.labels))
         {
             let (_, unpatched, primaries) = clusters.entry(cluster.0).or_insert((cluster.1, 0, 0));
             *unpatched += usize::from(!host.is_patched);

@@ -99,10 +99,10 @@ impl Store {
         Ok(query.bind(filter.limit).fetch_all(&self.pool.get()).await?)
     }
 
-    /// Whether any host in service that has a `cluster` label has not been heard from `since`.
+    /// Whether any host in service that is in a cluster has not been heard from `since`.
     pub async fn has_silent_member(&self, since: Time) -> Result<bool> {
         let query = "SELECT EXISTS (SELECT FROM hosts h JOIN ledgers l ON l.host_id = h.id
-            WHERE l.last_seen < $1 AND h.labels ? 'cluster' AND (h.retired_at >= l.last_seen) IS NOT TRUE)";
+            WHERE l.last_seen < $1 AND h.labels ?| '{cluster,cluster_name}' AND (h.retired_at >= l.last_seen) IS NOT TRUE)";
         Ok(sqlx::query_scalar(query).bind(since).fetch_one(&self.pool.get()).await?)
     }
 

@@ -25,6 +25,32 @@ pub const OBSERVER: &str = "observer";
 /// `true` on whatever the demo made up.
 pub const SIMULATED: &str = "simulated";
 
+/// A role with one of these words in it takes the writes.
+const PRIMARY_WORDS: [&str; 6] = ["primary", "master", "leader", "writer", "source", "active"];
+/// Unless it has one of these too, as `active-standby` and Patroni's `standby_leader` do.
+const REPLICA_WORDS: [&str; 5] = ["replica", "standby", "secondary", "follower", "reader"];
+
+/// Whether a host's role is known to take the writes. One with several databases has a role for each.
+pub fn is_primary(labels: &crate::Labels) -> bool {
+    let mut roles = labels.get(ROLE).into_iter().flat_map(|all| all.split('+'));
+    roles.any(|role| has_word(role, &PRIMARY_WORDS) && !has_word(role, &REPLICA_WORDS))
+}
+
+/// Whether a host's role is known to follow another.
+pub fn is_replica(labels: &crate::Labels) -> bool {
+    labels.get(ROLE).is_some_and(|role| has_word(role, &REPLICA_WORDS))
+}
+
+fn has_word(role: &str, words: &[&str]) -> bool {
+    let mut own = role.split(|letter: char| !letter.is_alphanumeric());
+    own.any(|one| words.iter().any(|word| word.eq_ignore_ascii_case(one)))
+}
+
+/// What all members of a host's cluster share. An agent with no login may know only its name.
+pub fn cluster_of(labels: &crate::Labels) -> Option<&String> {
+    labels.get(CLUSTER).or(labels.get(CLUSTER_NAME))
+}
+
 /// A host's cluster, by its own name if it has one.
 pub fn cluster_in_words(labels: &crate::Labels) -> Option<&String> {
     labels.get(CLUSTER_NAME).or(labels.get(CLUSTER))

@@ -66,6 +66,56 @@ fn replicas_that_fall_behind_fail_and_alert() {
 }
 
 #[test]
+fn replicas_that_hardly_catch_up_fail() {
+    let (collector, _database) = fleet(|m, age| {
+        m.sums.databases[0].replication_lag_ms = Some(1000.0 * (1200 - age) as f64);
+    });
+    expect(&collector, "replication", "fail", "Replication lag is up");
+}
+
+#[test]
+fn a_waiver_for_one_replica_hides_no_smaller_lag_on_others() {
+    let (collector, _database) = fleet(|m, _| {
+        m.sums.databases[0].replication_lag_ms = [9e6, 6e4, 6e4, 1e2].get(m.number).copied();
+    });
+    let flags = "--check replication --where host=db-0 --for 1h --reason migrating";
+    collector.cli(&Vec::from_iter(["waive", NEW_KERNEL].into_iter().chain(flags.split(' ')))).ok();
+    assert_ne!(collector.get(&format!("rollouts/{NEW_KERNEL}/gate"))["decision"], "pass");
+}
+
+#[test]
+fn a_pass_says_where_lag_and_clusters_cannot_be_seen() {
+    let (collector, _database) = crate::gate::fleet(|m| {
+        m.host.host.labels.insert("role".into(), "replica".into());
+        let replicating = Some(true);
+        m.sums.databases = vec![Watched { name: "pg".into(), replicating, ..Watched::default() }];
+    });
+    expect(&collector, "replication", "pass", "lag cannot be seen on db-0, db-1");
+    expect(&collector, "replication", "pass", "Give them a cluster label");
+}
+
+#[test]
+fn a_replica_that_comes_back_as_a_second_primary_holds() {
+    let (collector, _database) = crate::gate::fleet(|m| {
+        let takes_writes = m.number >= 4 || m.number == 0 && m.is_patched;
+        let role = if takes_writes { "primary" } else { "replica" };
+        let labels = [("role", role.into()), ("cluster_name", format!("orders-{}", m.number % 4))];
+        m.host.host.labels.extend(labels.map(|(name, value)| (name.into(), value)));
+    });
+    expect(&collector, "replication", "unknown", "as a second primary (db-0)");
+}
+
+#[test]
+fn a_database_that_dies_soon_after_its_start_fails() {
+    let (collector, _database) = fleet(|m, age| {
+        if m.number == 0 && age > 10 {
+            (m.sums.databases, m.sums.streams) = (Vec::new(), Vec::new());
+        }
+    });
+    expect(&collector, "hosts", "fail", "(db-0) went down with the patch, and their databases");
+}
+
+#[test]
 fn replicas_that_never_resume_fail() {
     let (collector, _database) = fleet(|m, _| {
         (m.sums.databases[0].replicating, m.sums.databases[0].replication_lag_ms) =

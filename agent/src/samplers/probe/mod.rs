@@ -135,7 +135,7 @@ fn run(
 ) {
     let mut session: Option<Box<dyn Session>> = None;
     let mut due = Instant::now();
-    let (mut login, mut ask_at) = (Login::new(target), due);
+    let (mut login, mut ask_at, mut blocked) = (Login::new(target), due, 0);
     loop {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
         let Some(results) = results.upgrade() else { return };
@@ -166,7 +166,7 @@ fn run(
         if let Some((open, every)) = session.as_mut().zip(ask_every).filter(|_| began >= ask_at) {
             match open.replication() {
                 Ok(replication) => {
-                    (results.lock().replication, ask_at) = (replication, began + every)
+                    (results.lock().replication, ask_at, blocked) = (replication, began + every, 0)
                 }
                 Err(error) => {
                     tracing::debug!(
@@ -177,7 +177,12 @@ fn run(
                     // A server that went away, as in a switchover, is asked as soon as it is back.
                     let is_refusal = error.kind() == io::ErrorKind::PermissionDenied;
                     (session, login.next) = (None, began);
-                    ask_at = began + if is_refusal { ASK_AGAIN } else { every };
+                    // A question that blocks may keep one of the server's connections for good, so
+                    // each doubles the wait for the next.
+                    blocked = (blocked + u32::from(is_timeout(&error))).min(16);
+                    ask_at = began + if is_refusal { ASK_AGAIN } else { every * (1 << blocked) };
+                    let known = &mut results.lock().replication;
+                    (known.is_running, known.lag_ms) = (None, None);
                 }
             }
         }

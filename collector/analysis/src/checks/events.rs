@@ -11,7 +11,7 @@ use patchwatch_findings::{CheckName, Decision, Fact, Finding};
 /// there because they come in clusters.
 const SIGNIFICANT: f64 = 0.002;
 /// One host adds at most this many events to what is expected of the others.
-const MOST_FROM_ONE: usize = 2;
+pub(super) const MOST_FROM_ONE: usize = 2;
 /// A loop fails the gate once one patched host in this many is in one, and that is more than among the controls.
 const HOSTS_PER_LOOP: usize = 10;
 

@@ -2,7 +2,7 @@
 
 use patchwatch_findings::{CheckName, Decision, Fact, Finding};
 
-use super::events::{EventLog, check_restarts};
+use super::events::{EventLog, MOST_FROM_ONE, check_restarts};
 
 /// Kinds that healthy fleets have now and then, so that only a rise counts.
 const EVERYDAY: [&str; 2] = ["warning", "io_error"];
@@ -18,7 +18,7 @@ pub fn check_faults(
     let (mut unpatched, mut patched_time, mut hosts) = ((0, 0.0), 0.0, Vec::new());
     for log in logs {
         let (count, time) = log.until(log.patched_since.unwrap_or(i64::MAX));
-        unpatched = (unpatched.0 + count, unpatched.1 + time);
+        unpatched = (unpatched.0 + count.min(MOST_FROM_ONE), unpatched.1 + time);
         let Some(since) = log.patched_since else { continue };
         patched_time += (log.span.1 - since).max(0) as f64;
         if !log.between(since, i64::MAX).is_empty() {
@@ -62,6 +62,16 @@ mod tests {
         assert_eq!(held("oops", once), ["db-1"]);
         assert!(held("warning", once).is_empty());
         assert!(held("oops", |host| if host == 6 { vec![150] } else { vec![] }).is_empty());
+    }
+
+    #[test]
+    fn one_sick_control_excuses_no_lockup() {
+        let lockups = |host| match host {
+            1 => vec![150],
+            6 => Vec::from_iter(0..168),
+            _ => Vec::new(),
+        };
+        assert_eq!(held("soft_lockup", lockups), ["db-1"]);
     }
 
     #[test]

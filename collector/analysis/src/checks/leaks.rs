@@ -29,10 +29,18 @@ pub fn check_leaks(signals: &[Measure], patched: &BTreeMap<&str, i64>) -> Option
     let (mut counts, mut leaks) = ([0; 2], [Vec::new(), Vec::new()]);
     for (&host, available) in &available {
         let since = patched.get(host).copied();
+        // Each quarter of the time since the patch needs a reading.
+        let from = since.unwrap_or(first);
+        if available.iter().filter(|(time, _)| *time >= from).count() < 4 {
+            continue;
+        }
+        // A new machine has no past, so its kernel is held against its first reading. Its database's
+        // caches have yet to fill.
+        let from = [from.max(available[0].0 + 1), from];
         let taken = Vec::from_iter(available.iter().map(|(time, bytes)| (*time, -bytes)));
         let used = [kernel.get(host).map_or(&[][..], Vec::as_slice), &taken];
         let found = (0..2).find_map(|at| {
-            let (pace, left) = leak(used[at], available, since.unwrap_or(first), ALARMING[at])?;
+            let (pace, left) = leak(used[at], available, from[at], ALARMING[at])?;
             Some((left, host, pace, at == 0))
         });
         counts[usize::from(since.is_none())] += 1;

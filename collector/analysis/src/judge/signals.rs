@@ -11,6 +11,10 @@ use crate::comparison::Slice;
 use crate::history::PatchHistory;
 use crate::metric::REPLICATION_LAG;
 use crate::stats::median;
+use crate::time::HOUR;
+
+/// A replica that would need longer than this, at its present pace, is hardly catching up.
+const CATCHES_UP_WITHIN: i64 = 6 * HOUR;
 
 pub(super) fn check(signals: &[Measure], question: Question) -> Vec<Finding> {
     let standing = Standing { is_signal: true, ..Standing::default() };
@@ -37,7 +41,8 @@ fn without_settling<'m>(measure: &'m Measure, history: &PatchHistory) -> Measure
     let (mut settled, small) = (measure.only(|_| true), negligible(&measure.metric).unwrap_or(0.0));
     for track in &mut settled.tracks {
         if measure.metric == REPLICATION_LAG {
-            leave_out_catching_up(track.values.to_mut(), small);
+            let blocks = (CATCHES_UP_WITHIN / measure.grid.width).max(1) as f32;
+            leave_out_catching_up(track.values.to_mut(), small, blocks);
         } else if let Some(patch) = history.arrival(track.labels) {
             let starts = &measure.grid.starts[track.first..][..track.values.len()];
             let from = starts.partition_point(|start| *start < patch.time);
@@ -47,11 +52,12 @@ fn without_settling<'m>(measure: &'m Measure, history: &PatchHistory) -> Measure
     settled
 }
 
-/// A lag that falls is being worked off. One that a patch causes still shows while it rises or stays.
-fn leave_out_catching_up(lags: &mut [f32], small: f64) {
+/// Leaves out a lag that will be worked off within so many `blocks`.
+fn leave_out_catching_up(lags: &mut [f32], small: f64, blocks: f32) {
     let mut last = f32::NAN;
     for lag in lags.iter_mut().filter(|lag| !lag.is_nan()) {
-        if *lag < std::mem::replace(&mut last, *lag) && f64::from(*lag) > small {
+        let fall = std::mem::replace(&mut last, *lag) - *lag;
+        if fall * blocks > *lag && f64::from(*lag) > small {
             *lag = f32::NAN;
         }
     }

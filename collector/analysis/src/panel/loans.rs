@@ -17,11 +17,12 @@ const MACHINE_SD: f64 = 0.05;
 /// The variance between machines that had one cluster and role while unpatched.
 pub(crate) fn machine_variance(measure: &Measure, history: &PatchHistory) -> f64 {
     let mut places = BTreeMap::<_, Vec<_>>::new();
-    for track in measure.tracks.iter().filter(|one| one.label(label::CLUSTER).is_some()) {
+    for track in measure.tracks.iter().filter(|one| label::cluster_of(one.labels).is_some()) {
         let patch = history.arrival(track.labels).map_or(i64::MAX, |event| event.time);
         let before = measure.grid.starts[track.first..].partition_point(|start| *start < patch);
         let values = track.values.iter().take(before).filter(|value| **value > 0.0);
-        let place = [label::CLUSTER, label::ROLE, label::WORKLOAD].map(|name| track.label(name));
+        let cluster = label::cluster_of(track.labels).map(String::as_str);
+        let place = [cluster, track.label(label::ROLE), track.label(label::WORKLOAD)];
         places.entry(place).or_default().extend(median(values.map(|value| f64::from(*value))));
     }
     let pairs = places.values().flat_map(|levels| levels.windows(2));
@@ -77,7 +78,7 @@ pub(super) fn lend<'a>(rows: &mut [(u32, Row<'a>)], machine_variance: impl Fn() 
 
 /// A host's cluster. A host that has none can still lend to a new application that times it.
 fn place_of<'a>(row: &Row<'a>) -> Option<&'a str> {
-    row.labels.get(label::CLUSTER).map(String::as_str).or(row.host)
+    label::cluster_of(row.labels).map(String::as_str).or(row.host)
 }
 
 /// The mean level and load of the lenders, with how much they differ.

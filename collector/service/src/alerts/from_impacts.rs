@@ -57,13 +57,15 @@ pub(super) async fn conclusions(
                     typical_changes(store, &rollout.id, kind).await?;
             }
             let mut evidence = cohort.of_cost(&costs, allowed, is_back);
-            let mut grave = Vec::from_iter(
-                grave.into_iter().filter(|one| one.decision != Decision::Pass && !is_back),
-            );
+            // A database that stays down pages, also where too few do to fail the gate.
+            let is_down = |one: &analysis::Finding| kind_of(one) == AlertKind::Down;
+            let is_harm = |one: &&analysis::Finding| one.decision != Decision::Pass || is_down(one);
+            let mut grave =
+                Vec::from_iter(grave.into_iter().filter(|one| is_harm(one) && !is_back));
             if !grave.is_empty() {
                 suspects.insert(key.clone());
             }
-            grave.retain(|one| one.decision == Decision::Fail);
+            grave.retain(|one| one.decision == Decision::Fail || is_down(one));
             grave.sort_by_key(|one| kind_of(one) as u8);
             grave.dedup_by_key(|one| kind_of(one));
             for one in grave {

@@ -65,18 +65,22 @@ pub(super) async fn findings(
 fn lost(hosts: &[HostRow], boot_time: TimeDelta) -> Vec<&HostRow> {
     let (now, mut clusters) = (Utc::now(), BTreeMap::<_, Vec<_>>::new());
     for host in hosts.iter().filter(|host| !host.retired) {
-        if let Some(cluster) = host.labels.get(label::CLUSTER) {
+        if let Some(cluster) = label::cluster_of(&host.labels) {
             clusters.entry(cluster).or_default().push(host);
         }
     }
     let mut lost = Vec::new();
     for members in clusters.into_values() {
-        let (gone, running): (Vec<_>, Vec<_>) =
+        let (mut gone, mut running): (Vec<_>, Vec<_>) =
             members.into_iter().partition(|host| has_stopped(host, now));
-        lost.extend(gone.into_iter().filter(|old| {
-            let is_replaced = running.iter().any(|new| old.may_be_replaced_by(new));
-            !running.is_empty() && !is_replaced && now - old.newest.max(old.last_seen) > boot_time
-        }));
+        gone.retain(|old| !running.is_empty() && now - old.newest.max(old.last_seen) > boot_time);
+        gone.sort_by_key(|host| host.newest);
+        for old in gone {
+            match running.iter().position(|new| old.may_be_replaced_by(new)) {
+                Some(successor) => _ = running.swap_remove(successor),
+                None => lost.push(old),
+            }
+        }
     }
     lost
 }

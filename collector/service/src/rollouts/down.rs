@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::{CheckName, Decision, Fact, Finding, Limits};
-use patchwatch_store::{HostRow, Span, Time};
+use patchwatch_store::{HostRow, Span, Time, time_of};
 
 use super::exposure::{Exposure, LiveCohort, SAME_WAVE};
 use crate::fleet::has_stopped;
@@ -37,8 +37,10 @@ pub(super) fn check(
         let Some((patch, last)) = exposure.patched_since(host).zip(served.get(&host.name)) else {
             return false;
         };
-        let until_patch = last.from..=last.to + SAME_WAVE.num_milliseconds();
-        until_patch.contains(&patch.timestamp_millis()) && host.newest - patch > boot_time
+        // It may also have started on the new kernel, and then died.
+        let (from, to) = (time_of(last.from), time_of(last.to));
+        let gone_since = if from <= patch { patch } else { to };
+        (from - SAME_WAVE..=to + SAME_WAVE).contains(&patch) && host.newest - gone_since > boot_time
     };
     let dead = Vec::from_iter(hosts().filter(is_dead));
     let idle = Vec::from_iter(hosts().filter(lacks_database).filter(|host| !is_dead(host)));

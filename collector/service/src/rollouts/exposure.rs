@@ -241,7 +241,7 @@ async fn went_down(store: &Store, events: &[EventRow]) -> Result<Time> {
 fn retire_replaced(hosts: &mut [HostRow], reached: &BTreeMap<HostId, Reach>) -> Vec<String> {
     let (now, mut clusters) = (Utc::now(), BTreeMap::<_, Vec<_>>::new());
     for host in hosts.iter_mut().filter(|host| !host.retired) {
-        if let Some(cluster) = host.labels.get(label::CLUSTER) {
+        if let Some(cluster) = label::cluster_of(&host.labels) {
             clusters.entry(cluster.clone()).or_default().push(host);
         }
     }

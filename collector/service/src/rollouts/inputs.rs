@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use patchwatch_analysis::{
-    self as analysis, Assessment, Decision, Fact, Finding, Impact, Labels, Options, PatchEvent,
+    self as analysis, Assessment, Decision, Finding, Impact, Labels, Options, PatchEvent,
     START_UP_POINTS, Verdict, check_leaks, check_peak, check_signals,
 };
 use patchwatch_store::{HostRow, Span, time_of};
@@ -13,9 +13,9 @@ use patchwatch_summary::HOUR;
 
 use super::exposure::{Exposure, LiveCohort};
 use super::measures::CohortData;
-use super::neighbours;
 use super::recency::{PatchedHost, Recency};
 use super::views::Views;
+use super::{neighbours, readings};
 use crate::policy::Allowed;
 use crate::{Result, Service, patches};
 
@@ -86,6 +86,16 @@ impl Inputs {
             .flat_map(|impact| impact.findings)
             .filter(|one| one.moved().is_some())
             .collect()
+    }
+
+    /// What one check holds against these hosts. Each finding names its hosts.
+    pub(super) fn harm_found_by(&self, service: &Service, check: &str) -> Vec<Finding> {
+        let mut findings = self.assess(service).0.map(|one| one.findings).unwrap_or_default();
+        findings.retain(|one| one.decision != Decision::Pass && one.check.to_string() == check);
+        for finding in findings.iter_mut().filter(|one| one.hosts.is_empty()) {
+            finding.hosts.extend(self.patched.iter().map(|host| host.name.clone()));
+        }
+        findings
     }
 
     /// The verdict comes from one view, and the checks look at both.
@@ -178,16 +188,15 @@ impl Inputs {
         let signals = self.by_minute.as_ref().unwrap_or(view).signals();
         let Impact { findings, patched_hosts, .. } = &mut found.impact;
         findings.extend(neighbours::check(
-            (&self.cohort, measures),
+            (&self.cohort, measures, &signals),
             (events, imagined),
             (&self.options, limits),
             patched_hosts,
         ));
         findings.extend(check_signals((&self.cohort, &signals), rollout, &self.options, limits));
-        if signals.iter().any(|one| one.metric == analysis::metric::KERNEL_FAULTS) {
-            let fine = Fact::Fine { patched: 0, controls: 0 };
-            findings.push(Finding::new(analysis::CheckName::Kernel, Decision::Pass, fine));
-        }
+        let patched = self.patched.iter().map(|host| &*host.name).collect();
+        let seen = readings::check(&signals, &patched);
+        findings.extend(seen.into_iter().map(|one| one.in_cohort(&self.cohort)));
         Some(found)
     }
 }

@@ -13,7 +13,7 @@ use super::exposure::{Exposure, LiveCohort};
 use super::inputs::Inputs;
 use super::recency::Recency;
 use super::views::Views;
-use super::{down, faults, incidents, neighbours};
+use super::{down, faults, incidents, neighbours, waivers};
 use crate::Result;
 use crate::policy::Allowed;
 use crate::service::{Service, compute};
@@ -47,6 +47,13 @@ pub(super) async fn judge(
         let inputs = Inputs::read(service, (exposure, &other), terms, &views).await?;
         elsewhere.extend(compute(move || inputs.of_neighbours(&own)).await?);
     }
+    // A check tells only its most telling finding, so harm on waived hosts could hide harm on others.
+    let mut unwaived = Vec::new();
+    for (check, rest) in waivers::rests(&service.store.waivers().await?, exposure, cohort) {
+        let inputs = Inputs::read(service, (exposure, &rest), (options, allowed), &views).await?;
+        let own = service.clone();
+        unwaived.extend(compute(move || inputs.harm_found_by(&own, &check)).await?);
+    }
     let (restarts, lossy) = incidents::read(&service.store, exposure, cohort, from).await?;
     let faults = faults::check(&service.store, cohort, &restarts).await?;
     let (own, of) = (service.clone(), inputs.patched.len());
@@ -76,9 +83,14 @@ pub(super) async fn judge(
     }
     let boot_time = service.settings.boot_time();
     let down = down::check((exposure, cohort), &served, (boot_time, allowed.limits()));
-    let more = faults.into_iter().chain(down).chain([restarts]);
+    let roles = neighbours::of_roles(exposure, cohort, boot_time);
+    let more = faults.into_iter().chain(down).chain(roles).chain([restarts]);
     impact.findings.extend(more.map(|one| one.in_cohort(&cohort.labels)));
     impact.findings.extend(elsewhere);
+    unwaived.retain(|new| {
+        impact.findings.iter().all(|old| (old.check, &old.hosts) != (new.check, &new.hosts))
+    });
+    impact.findings.extend(unwaived);
     if allowed.limits().is_too_many(lossy.len(), of) {
         let fact = Fact::LostReports { of };
         let finding = Finding::new(analysis::CheckName::Freshness, Decision::Unknown, fact);

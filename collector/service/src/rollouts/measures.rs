@@ -158,7 +158,7 @@ fn labels_of(
     cohort: &LiveCohort,
     by: &[String],
 ) -> Vec<(i64, Option<Labels>)> {
-    let meaningful = [label::INSTANCE_TYPE, label::ROLE, label::CLUSTER];
+    let meaningful = [label::INSTANCE_TYPE, label::ROLE, label::CLUSTER, label::CLUSTER_NAME];
     let splits = |name: &str| meaningful.contains(&name) || by.iter().any(|one| one == name);
     let stretch = |(since, own): (i64, Labels)| {
         let is_member = by.iter().all(|name| own.get(name) == cohort.labels.get(name));

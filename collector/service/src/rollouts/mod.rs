@@ -18,6 +18,7 @@ mod measures;
 mod neighbours;
 mod observed;
 mod plan;
+mod readings;
 mod recency;
 mod streams;
 mod timeline;

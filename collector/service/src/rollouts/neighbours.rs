@@ -3,12 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::{
-    Decision, EventKind, Fact, Finding, Labels, Limits, Measure, Options, PatchEvent, assess, label,
+    CheckName, Decision, EventKind, Fact, Finding, Labels, Limits, Measure, Options, PatchEvent,
+    assess, check_signals, label,
 };
-use patchwatch_store::{HostId, Time};
+use patchwatch_store::{HostId, HostRow, Time};
 
 use super::exposure::{Exposure, LiveCohort};
+use crate::fleet::has_stopped;
 
 /// With no untouched cluster to compare with, only a cost of surely this many percent counts.
 const UNMISTAKABLE_PCT: f64 = 50.0;
@@ -18,7 +21,7 @@ fn first_patched(exposure: &Exposure) -> BTreeMap<&String, (Time, HostId)> {
     let mut touched = BTreeMap::new();
     for host in exposure.hosts.iter().filter(|host| !host.retired) {
         if let Some((cluster, time)) =
-            host.labels.get(label::CLUSTER).zip(exposure.patched_since(host))
+            label::cluster_of(&host.labels).zip(exposure.patched_since(host))
         {
             let first = touched.entry(cluster).or_insert((time, host.id));
             *first = (time, host.id).min(*first);
@@ -34,7 +37,7 @@ pub(super) fn elsewhere<'e>(exposure: &'e Exposure, cohort: &LiveCohort) -> Vec<
         kinds.entry(&host.instance_type).or_default().push(host);
     }
     kinds.retain(|_, hosts| {
-        let touches = hosts.iter().filter_map(|host| touched.get(host.labels.get(label::CLUSTER)?));
+        let touches = hosts.iter().filter_map(|host| touched.get(label::cluster_of(&host.labels)?));
         hosts.iter().all(|host| !exposure.reached.contains_key(&host.id))
             && touches.min().is_some_and(|(_, by)| cohort.hosts.iter().any(|host| host.id == *by))
     });
@@ -56,7 +59,7 @@ pub(super) fn events(exposure: &Exposure, cohort: &LiveCohort) -> Vec<PatchEvent
     let events = unpatched.filter_map(|host| {
         Some(PatchEvent {
             rollout: exposure.rollout.clone(),
-            time: touched.get(host.labels.get(label::CLUSTER)?)?.0.timestamp_millis(),
+            time: touched.get(label::cluster_of(&host.labels)?)?.0.timestamp_millis(),
             kind: EventKind::Patched,
             host: Some(host.name.clone()),
             ..PatchEvent::default()
@@ -67,7 +70,7 @@ pub(super) fn events(exposure: &Exposure, cohort: &LiveCohort) -> Vec<PatchEvent
 
 /// Judges the hosts of the `imagined` events against untouched clusters, and returns the clear harm.
 pub(super) fn check(
-    (cohort, measures): (&Labels, &[Measure]),
+    (cohort, measures, signals): (&Labels, &[Measure], &[Measure]),
     (events, imagined): (&[PatchEvent], &[PatchEvent]),
     (options, limits): (&Options, Limits),
     patched: &[String],
@@ -79,18 +82,61 @@ pub(super) fn check(
         |one| Measure::only(one, |track| track.host().is_none_or(|host| !patched.contains(host)));
     let (measures, events) =
         (Vec::from_iter(of_requests.map(unpatched)), [events, imagined].concat());
-    let Some(found) = assess((cohort, &measures), (rollout, &events), options, limits) else {
-        return Vec::new();
-    };
+    let found = assess((cohort, &measures), (rollout, &events), options, limits);
+    let mut findings = found.map(|one| one.impact.findings).unwrap_or_default();
+    let signals = Vec::from_iter(signals.iter().map(unpatched));
+    findings.extend(check_signals((cohort, &signals), (rollout, &events), options, limits));
     let harm = |mut finding: Finding| {
         let Fact::Moved(moved) = &mut finding.fact else { return None };
         moved.of_neighbours = true;
         let bar = moved.limit_pct.max(if moved.uncontrolled { UNMISTAKABLE_PCT } else { 0.0 });
         let is_clear = !moved.higher_is_better && moved.least_cost_pct() > bar;
         if finding.hosts.is_empty() {
-            finding.hosts.clone_from(&found.impact.patched_hosts);
+            finding.hosts.extend(imagined.iter().filter_map(|event| event.host.clone()));
         }
         (is_clear && finding.decision != Decision::Pass).then_some(finding)
     };
-    found.impact.findings.iter().cloned().filter_map(harm).collect()
+    findings.into_iter().filter_map(harm).collect()
+}
+
+/// Patched replicas whose cluster is unknown, and those that became a second primary of theirs.
+pub(super) fn of_roles(
+    exposure: &Exposure,
+    cohort: &LiveCohort,
+    settled: TimeDelta,
+) -> Vec<Finding> {
+    let now = Utc::now();
+    // Since when a host has been a primary.
+    let promoted = |host: &HostRow| {
+        let (since, role) = exposure.labels.stretches(host, |name| name == label::ROLE).pop()?;
+        label::is_primary(&role).then_some(since)
+    };
+    let mut longest = BTreeMap::new();
+    for host in exposure.hosts.iter().filter(|host| !host.retired && !has_stopped(host, now)) {
+        if let Some((cluster, since)) = label::cluster_of(&host.labels).zip(promoted(host)) {
+            longest.entry(cluster).and_modify(|old| *old = since.min(*old)).or_insert(since);
+        }
+    }
+    let (mut unknown, mut second) = (Vec::new(), Vec::new());
+    for host in cohort.hosts.iter().filter(|host| !host.retired) {
+        let Some(patch) = exposure.patched_since(host) else { continue };
+        let Some(cluster) = label::cluster_of(&host.labels) else {
+            unknown.extend(label::is_replica(&host.labels).then_some(&host.name));
+            continue;
+        };
+        let with_patch = patch.timestamp_millis()..(now - settled).timestamp_millis();
+        let is_second = promoted(host).is_some_and(|since| {
+            with_patch.contains(&since) && longest.get(cluster).is_some_and(|first| *first < since)
+        });
+        second.extend(is_second.then_some(&host.name));
+    }
+    let all = [
+        (Decision::Pass, Fact::ClusterUnknown, unknown),
+        (Decision::Unknown, Fact::SecondPrimary, second),
+    ];
+    let found = all.into_iter().filter(|(.., hosts)| !hosts.is_empty());
+    let finding = |(decision, fact, hosts): (_, _, Vec<_>)| {
+        Finding::new(CheckName::Replication, decision, fact).on_hosts(hosts)
+    };
+    found.map(finding).collect()
 }

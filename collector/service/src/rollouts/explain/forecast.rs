@@ -61,14 +61,12 @@ impl Forecast {
         let mut refused = BTreeMap::<_, Vec<_>>::new();
         let mut clusters = BTreeMap::<_, Vec<_>>::new();
         for (host, _) in study.hosts.iter().filter(|(host, _)| !host.retired) {
-            if let Some(cluster) = host.labels.get(label::CLUSTER) {
+            if let Some(cluster) = label::cluster_of(&host.labels) {
                 clusters.entry(cluster.as_str()).or_default().push(*host);
             }
         }
         let mates = |host: &HostRow| -> Vec<&HostRow> {
-            let members = host
-                .labels
-                .get(label::CLUSTER)
+            let members = label::cluster_of(&host.labels)
                 .and_then(|name| clusters.get(name.as_str()))
                 .into_iter()
                 .flatten()

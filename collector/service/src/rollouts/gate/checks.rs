@@ -48,9 +48,15 @@ pub(super) async fn decide(store: &Store, judged: &Judged, question: &Question) 
     unseen.retain(|check| findings.iter().all(|finding| finding.check != *check));
     findings.extend(unseen.iter().map(|check| Finding::new(*check, Pass, Fact::NotMeasured)));
     unseen.retain(|check| CheckName::OF_SIGNALS.contains(check));
-    if !unseen.is_empty() {
-        findings.push(Finding::new(CheckName::Coverage, Pass, Fact::Unseen { checks: unseen }));
+    let of_coverage = |checks| Finding::new(CheckName::Coverage, Pass, Fact::Unseen { checks });
+    for impact in impacts {
+        let mut own = Vec::from(CheckName::OF_SIGNALS);
+        own.retain(|check| {
+            !unseen.contains(check) && impact.findings.iter().all(|one| one.check != *check)
+        });
+        findings.extend((!own.is_empty()).then(|| of_coverage(own).in_cohort(&impact.cohort)));
     }
+    findings.extend((!unseen.is_empty()).then(|| of_coverage(unseen)));
     Ok(Gate::of(findings))
 }
 

@@ -207,10 +207,10 @@ impl Plan {
         let (short, silent) =
             (named(|host| host.is_short_of_headroom), named(|host| host.is_silent));
         let unclustered = named(|host| {
-            host.labels.contains_key(label::ROLE) && !host.labels.contains_key(label::CLUSTER)
+            host.labels.contains_key(label::ROLE) && label::cluster_of(&host.labels).is_none()
         });
         let down =
-            hosts.iter().filter(|host| host.is_silent && host.labels.contains_key(label::CLUSTER));
+            hosts.iter().filter(|host| host.is_silent && label::cluster_of(&host.labels).is_some());
         let down = down.map(|host| host.name.clone()).collect();
         let leaderless = patchwatch_plan::clusters_without_primary(hosts)
             .into_iter()
@@ -235,9 +235,9 @@ impl Plan {
 /// Warns of the clusters that a filter takes only a part of.
 fn split_clusters(hosts: &[HostRow], passed_over: &[HostRow]) -> Option<String> {
     let others =
-        BTreeSet::from_iter(passed_over.iter().filter_map(|host| host.labels.get(label::CLUSTER)));
+        BTreeSet::from_iter(passed_over.iter().filter_map(|host| label::cluster_of(&host.labels)));
     let is_split =
-        |host: &&HostRow| host.labels.get(label::CLUSTER).is_some_and(|one| others.contains(one));
+        |host: &&HostRow| label::cluster_of(&host.labels).is_some_and(|one| others.contains(one));
     let names =
         hosts.iter().filter(is_split).filter_map(|host| label::cluster_in_words(&host.labels));
     let split = Vec::from_iter(BTreeSet::from_iter(names));
