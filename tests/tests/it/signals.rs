@@ -78,6 +78,7 @@ fn a_waiver_for_one_replica_hides_no_smaller_lag_on_others() {
     let (collector, _database) = fleet(|m, _| {
         m.sums.databases[0].replication_lag_ms = [9e6, 6e4, 6e4, 1e2].get(m.number).copied();
     });
+    expect(&collector, "replication", "fail", "Replication lag is up");
     let flags = "--check replication --where host=db-0 --for 1h --reason migrating";
     collector.cli(&Vec::from_iter(["waive", NEW_KERNEL].into_iter().chain(flags.split(' ')))).ok();
     assert_ne!(collector.get(&format!("rollouts/{NEW_KERNEL}/gate"))["decision"], "pass");
