@@ -20,6 +20,8 @@ const ODDS_OF_SLOW: f64 = 0.4;
 pub(crate) struct WarmUp {
     /// Patched blocks that are younger than this, in milliseconds, were left out.
     pub(crate) cut: i64,
+    /// Whether there were any. A view of the latest hours alone may have none that young.
+    pub(crate) was_seen: bool,
     /// What is left may hold a slow warm-up. This is its expected height, and the variance of that.
     pub(crate) height: (f64, f64),
 }
@@ -50,6 +52,7 @@ pub(crate) fn remove(panel: &mut Panel) -> WarmUp {
         cut = longest.min(2 * cut);
     }
     let is_warm = |cell: &Cell| cell.age >= cut as f32;
+    let was_seen = !panel.rows.iter().flat_map(|row| &row.patched).all(is_warm);
     for row in &mut panel.rows {
         row.patched.retain(is_warm);
         row.doubtful.retain(is_warm);
@@ -59,7 +62,7 @@ pub(crate) fn remove(panel: &mut Panel) -> WarmUp {
     let middle = oldest.midpoint(cut as f32).min((cut + 3 * panel.slowest_warm_up / 2) as f32);
     let found = contrast(panel, |cell| cell.age < middle, |cell| cell.age >= middle);
     let unknown = (0.0, PLAUSIBLE_HEIGHT.powi(2));
-    WarmUp { cut, height: found.map_or(unknown, |found| slow_height(&found, is_young)) }
+    WarmUp { cut, was_seen, height: found.map_or(unknown, |found| slow_height(&found, is_young)) }
 }
 
 /// The expected height of a slow warm-up and its variance, given the gap that it would leave between
