@@ -1,18 +1,31 @@
-//! The order in which to patch a fleet so that the gate can decide, and how long it will need.
+//! The order in which to patch a fleet so that the gate can decide, and which host may go next.
 
 mod canaries;
+mod cluster;
+mod course;
+mod evidence;
+mod next;
 mod outlook;
+mod pace;
 mod waves;
+mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::cluster::{Health, Member, Request, Ruling};
+pub use self::course::Course;
+pub use self::next::{CohortStep, Next, Step, next, next_back};
 pub use self::outlook::Outlook;
 pub use self::waves::clusters_without_primary;
+pub use self::window::Window;
 use patchwatch_analysis::{
     Calibration, Dataset, Labels, Measure, PatchEvent, Track, label, ranked,
 };
+
+/// Fewer cannot show which of them is the odd one.
+const CANARIES: usize = 3;
 
 /// A host that is in service.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +37,12 @@ pub struct PlanHost {
     pub is_short_of_headroom: bool,
     /// It can be neither a canary nor a control.
     pub is_silent: bool,
+    /// From when a patched host's data tell of the patch in its present role.
+    pub counts_from: i64,
+    /// When it got the permit that it holds.
+    pub leased_at: Option<i64>,
+    /// Why it cannot go now, whatever the evidence.
+    pub held: Option<String>,
 }
 
 /// Hosts that may be patched at the same time.
@@ -138,6 +157,10 @@ fn lot(seed: u64, name: &str) -> u64 {
 }
 
 impl PlanHost {
+    fn cluster(&self) -> Option<&String> {
+        label::cluster_of(&self.labels)
+    }
+
     fn must_wait(&self) -> bool {
         self.is_short_of_headroom || self.is_silent
     }

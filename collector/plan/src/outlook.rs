@@ -25,6 +25,10 @@ pub struct Outlook {
     /// About how long after the canaries' patch a harmless one would pass. Null if that is not known,
     /// or it `never` would.
     pub needs_seconds: Option<u64>,
+    /// The same once half of the hosts are patched.
+    pub half_needs_seconds: Option<u64>,
+    /// How much history that is drawn from.
+    pub history_seconds: u64,
     /// It would not pass in the longest time that the history can show.
     pub never: bool,
     /// The same in a sentence.
@@ -47,6 +51,15 @@ impl Outlook {
             stream: headline.and_then(|one| one.measure.stream.clone()),
             ..Self::default()
         };
+        if let Some(headline) = headline {
+            let grid = &headline.measure.grid;
+            let span =
+                grid.starts.last().zip(grid.starts.first()).map(|(last, first)| last - first);
+            outlook.history_seconds = (span.unwrap_or(0) + grid.width).unsigned_abs() / 1000;
+            let half = group.hosts.iter().step_by(2).map(|host| host.name.as_str());
+            let needed = blocks_to_pass(headline, &Vec::from_iter(half), limit_pct);
+            outlook.half_needs_seconds = needed.map(|blocks| seconds(headline, blocks));
+        }
         outlook.text = match headline {
             _ if canaries.is_empty() && outlook.patched > 0 => {
                 "Its canaries are patched, so ask the gate.".to_owned()
@@ -72,7 +85,6 @@ impl Outlook {
         limit_pct: f64,
     ) -> String {
         let grid = &headline.measure.grid;
-        // The A/A tests reach to half of the history.
         let longest = grid.starts.len() / 2;
         let day = ((DAY / grid.width) as usize).min(longest).max(FEWEST_BLOCKS);
         let Some(least) =
@@ -83,13 +95,9 @@ impl Outlook {
         let passes = |canaries: &[&str], blocks| {
             headline.least_limit_pct(canaries, blocks) < Some(limit_pct)
         };
-        // The first block after the patch is left out, as warm-up.
-        let time = |blocks: usize| (blocks as i64 + 1) * grid.width;
-        let lengths = std::iter::successors(Some(FEWEST_BLOCKS), |blocks| Some(blocks * 3 / 2));
-        let needed = lengths
-            .take_while(|blocks| *blocks <= longest)
-            .find(|blocks| passes(canaries, *blocks));
-        self.needs_seconds = needed.map(|blocks| time(blocks).unsigned_abs().div_ceil(1000));
+        let time = |blocks: usize| 1000 * seconds(headline, blocks) as i64;
+        let needed = blocks_to_pass(headline, canaries, limit_pct);
+        self.needs_seconds = needed.map(|blocks| seconds(headline, blocks));
         self.never = needed.is_none();
 
         if needed.is_none_or(|blocks| blocks > day) {
@@ -123,4 +131,19 @@ impl Outlook {
             ),
         }
     }
+}
+
+/// The A/A tests reach to half of the history.
+fn blocks_to_pass(headline: &Calibration, patched: &[&str], limit_pct: f64) -> Option<usize> {
+    let lengths = std::iter::successors(Some(FEWEST_BLOCKS), |blocks| Some(blocks * 3 / 2));
+    let mut lengths =
+        lengths.take_while(|blocks| *blocks <= headline.measure.grid.starts.len() / 2);
+    lengths.find(|blocks| {
+        headline.least_limit_pct(patched, *blocks).is_some_and(|least| least < limit_pct)
+    })
+}
+
+/// The first block after the patch is left out, as warm-up.
+fn seconds(headline: &Calibration, blocks: usize) -> u64 {
+    ((blocks as u64 + 1) * headline.measure.grid.width.unsigned_abs()).div_ceil(1000)
 }

@@ -3,11 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Group, PlanHost, Stage, Wave, lot};
+use super::{CANARIES, Group, PlanHost, Stage, Wave, lot};
 use patchwatch_summary::label;
-
-/// Fewer cannot show which of them is the odd one.
-const CANARIES: usize = 3;
 
 /// A quarter of each instance type and role is held back as controls.
 const CONTROL_PART: usize = 4;

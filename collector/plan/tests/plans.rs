@@ -30,6 +30,7 @@ fn any_fleet(random: &mut Rng) -> Vec<PlanHost> {
                 is_patched,
                 is_short_of_headroom,
                 is_silent,
+                ..PlanHost::default()
             });
         }
     }

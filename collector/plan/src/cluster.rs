@@ -1,0 +1,135 @@
+//! Whether a cluster can do without one of its members just now.
+
+use patchwatch_analysis::span_in_words;
+
+/// Fewer members have no majority left while one is down, and may have only a synchronous standby.
+const FEWEST_MEMBERS: usize = 3;
+
+/// What a host's latest reports show.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Health {
+    Well,
+    #[default]
+    Silent,
+    /// Its database is gone, has just restarted, or does not answer.
+    Down,
+    NotReplicating,
+    /// By this many milliseconds.
+    Behind(i64),
+    /// It runs, but nothing shows whether it has caught up.
+    LagUnseen,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    pub name: String,
+    pub health: Health,
+    pub is_primary: bool,
+    pub is_replica: bool,
+    /// It is known to have replicas, whether or not they report.
+    pub has_replicas: bool,
+    /// The primary's commits would wait without it.
+    pub is_needed_standby: bool,
+    pub is_leased: bool,
+}
+
+/// One host's question, with the rules that were given to `start`.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub host: &'a Member,
+    /// The other members of its cluster, in the rollout or not.
+    pub others: &'a [Member],
+    /// It may go with no other member, although its database is then down.
+    pub may_stand_alone: bool,
+    /// It may go where nothing shows that its cluster can do without it.
+    pub is_unchecked: bool,
+    pub rolls_back: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ruling {
+    Go,
+    SwitchOver(String),
+    Wait(String),
+}
+
+impl Health {
+    /// What follows the host's name.
+    pub fn in_words(self) -> String {
+        match self {
+            Self::Well => "is well".into(),
+            Self::Silent => "is not reporting".into(),
+            Self::Down => "has no database that answers".into(),
+            Self::NotReplicating => "is not replicating".into(),
+            Self::Behind(millis) => format!("is {} behind", span_in_words(millis)),
+            Self::LagUnseen => "does not show its replication lag; give its agent a probe".into(),
+        }
+    }
+}
+
+impl Request<'_> {
+    pub fn rule(self) -> Ruling {
+        let Self { host, others, .. } = self;
+        let (name, primaries) = (&host.name, others.iter().filter(|one| one.is_primary).count());
+        let is_well = |one: &Member| match one.health {
+            Health::LagUnseen => self.is_unchecked,
+            health => health == Health::Well,
+        };
+        if let Some(other) = others.iter().find(|one| one.is_leased) {
+            return Ruling::Wait(format!("{} of its cluster has a permit", other.name));
+        }
+        if let Some(why) = self.lasting_refusal() {
+            return Ruling::Wait(why);
+        }
+        // A member that is already out of service costs its cluster nothing more.
+        let is_out = matches!(host.health, Health::Silent | Health::Down | Health::NotReplicating);
+        let is_led = !host.is_primary && others.iter().any(|one| one.is_primary && is_well(one));
+        if self.rolls_back && is_out && (is_led || others.is_empty()) {
+            return Ruling::Go;
+        }
+        // Its own patch may have stopped its database, and a rollback is meant for a host that ails.
+        let is_excused = host.is_leased || self.rolls_back || others.is_empty();
+        let own = (host.health == Health::Silent || !is_excused).then_some(host);
+        if let Some(ill) = own.into_iter().chain(others).find(|one| !is_well(one)) {
+            let is_worse = self.rolls_back && is_led && matches!(host.health, Health::Behind(_));
+            if !(is_worse && matches!(ill.health, Health::Behind(_))) {
+                return Ruling::Wait(format!("{} {}", ill.name, ill.health.in_words()));
+            }
+        }
+        match (host.is_primary, primaries) {
+            _ if others.is_empty() => Ruling::Go,
+            (true, 0) => Ruling::SwitchOver(format!("{name} is the primary")),
+            _ if self.is_unchecked
+                && !others.iter().any(|one| host.is_primary && one.is_replica) =>
+            {
+                Ruling::Go
+            }
+            (false, 1) if host.is_needed_standby => {
+                Ruling::SwitchOver(format!("{name} is a synchronous standby that commits need"))
+            }
+            (false, 1) => Ruling::Go,
+            (false, 0) => Ruling::Wait(
+                "its cluster has no primary; start with --unchecked if it never has".into(),
+            ),
+            _ => Ruling::Wait("its cluster has several primaries".into()),
+        }
+    }
+
+    /// What no waiting will mend. It needs no member's health.
+    pub fn lasting_refusal(self) -> Option<String> {
+        let why = match self.others.len() + 1 {
+            1 if self.host.is_replica || self.host.has_replicas => {
+                "it replicates, but no other member of its cluster is known; give each an agent and a cluster label"
+            }
+            _ if self.is_unchecked => return None,
+            1 if !self.may_stand_alone => {
+                "no other host holds its data; start with --standalone to allow that downtime"
+            }
+            2..FEWEST_MEMBERS => {
+                "its cluster has only two members; start with --unchecked if one can serve alone"
+            }
+            _ => return None,
+        };
+        Some(why.into())
+    }
+}

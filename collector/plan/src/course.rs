@@ -1,0 +1,114 @@
+//! What a rollout keeps to once it has started: its order, its windows and its deadline.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use patchwatch_analysis::Labels;
+use patchwatch_summary::{DAY, HOUR, MINUTE};
+use serde::{Deserialize, Serialize};
+
+use crate::pace::Hurry;
+use crate::window::after_work;
+use crate::{Outlook, PlanHost, Stage, Wave, Window};
+
+/// About how long a host takes to be patched, to boot and to catch up.
+const ONE_HOST: i64 = 10 * MINUTE;
+/// This part of a rollout's time, and at most a day, is kept in hand before its deadline.
+const SPARE_PART: i64 = 5;
+/// Stands for the time to a pass where the history is too short to tell.
+const UNKNOWN_NEEDS: i64 = HOUR;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Course {
+    /// The planned hosts. Those that appear later go before the controls.
+    order: Vec<String>,
+    pub(crate) controls: BTreeSet<String>,
+    /// How many milliseconds half of each cohort need to pass, where that is known. `None` for never.
+    needs: Vec<(Labels, Option<i64>)>,
+    pub(crate) has_a_day: bool,
+    /// Hosts with the first of these labels go before all others, then those with the second.
+    pub first: Vec<Labels>,
+    pub windows: Vec<Window>,
+    pub finish_by: Option<i64>,
+    /// The most hosts that may be away together.
+    pub at_once: Option<usize>,
+}
+
+impl Course {
+    pub fn of(waves: &[Wave], outlooks: &[Outlook]) -> Self {
+        let names = |waves: &mut dyn Iterator<Item = &Wave>| {
+            Vec::from_iter(waves.flat_map(|wave| wave.hosts.clone()))
+        };
+        let needs = |one: &Outlook| {
+            let millis = one.half_needs_seconds.map(|seconds| 1000 * seconds as i64);
+            (millis.is_some() || one.never).then(|| (one.cohort.clone(), millis))
+        };
+        let last = names(&mut waves.iter().filter(|wave| wave.stage == Stage::Last));
+        Self {
+            order: names(&mut waves.iter()),
+            controls: last.into_iter().collect(),
+            needs: outlooks.iter().filter_map(needs).collect(),
+            has_a_day: outlooks.iter().any(|one| one.history_seconds >= DAY as u64 / 1000),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn in_order<'h>(&self, hosts: &'h [PlanHost]) -> Vec<&'h PlanHost> {
+        let places = BTreeMap::from_iter(self.order.iter().zip(0..));
+        let mut hosts = Vec::from_iter(hosts);
+        hosts.sort_by_cached_key(|host| {
+            (self.controls.contains(&host.name), *places.get(&host.name).unwrap_or(&usize::MAX))
+        });
+        hosts
+    }
+
+    pub(crate) fn tier(&self, labels: &Labels) -> usize {
+        let has =
+            |first: &Labels| first.iter().all(|(name, value)| labels.get(name) == Some(value));
+        self.first.iter().position(has).unwrap_or(self.first.len())
+    }
+
+    pub(crate) fn needs(&self, cohort: &Labels) -> Option<i64> {
+        let known = self.needs.iter().find(|(own, _)| own == cohort);
+        known.map_or(Some(UNKNOWN_NEEDS), |(_, needs)| *needs)
+    }
+
+    /// How long the restarts that are left will take, with no waiting between them.
+    pub(crate) fn work(&self, hosts: &[PlanHost]) -> i64 {
+        let waiting = hosts.iter().filter(|host| !host.is_patched);
+        let mut clusters = BTreeMap::<_, usize>::new();
+        for cluster in waiting.clone().filter_map(PlanHost::cluster) {
+            *clusters.entry(cluster).or_default() += 1;
+        }
+        let rounds = waiting.count().div_ceil(self.at_once.unwrap_or(usize::MAX).max(1));
+        ONE_HOST * clusters.into_values().fold(rounds, usize::max) as i64
+    }
+
+    /// The latest time to go on that still meets the deadline, with some to spare.
+    pub(crate) fn last_safe_time(&self, hosts: &[PlanHost], now: i64) -> Option<i64> {
+        let (deadline, work) = (self.finish_by?, self.work(hosts));
+        let (mut early, mut late) = (deadline - 30 * DAY, deadline);
+        while late - early > MINUTE {
+            let middle = early.midpoint(late);
+            match after_work(&self.windows, middle, work) <= deadline {
+                true => early = middle,
+                false => late = middle,
+            }
+        }
+        Some(early - self.spare(hosts, now)?)
+    }
+
+    pub(crate) fn hurry(&self, hosts: &[PlanHost], now: i64) -> Hurry {
+        match self.last_safe_time(hosts, now).zip(self.spare(hosts, now)) {
+            Some((last, _)) if now >= last => Hurry::ToFinish,
+            Some((last, spare)) if now >= last - spare => Hurry::ToHalf,
+            _ => Hurry::None,
+        }
+    }
+
+    fn spare(&self, hosts: &[PlanHost], now: i64) -> Option<i64> {
+        let patched = hosts.iter().filter(|host| host.is_patched);
+        let began = patched.map(|host| host.counts_from).min().unwrap_or(now);
+        Some(((self.finish_by? - began) / SPARE_PART).clamp(0, DAY))
+    }
+}

@@ -1,0 +1,82 @@
+//! What the gate's findings mean for one instance type and role.
+
+use std::collections::BTreeSet;
+
+use patchwatch_analysis::{CheckName, Decision, Fact, Finding, Labels, Moved, Where, label};
+
+/// Where the gate cannot pass in time, the cost's interval must still end under this many limits.
+pub(crate) const WIDER_LIMIT: f64 = 3.0;
+
+#[derive(Default)]
+pub(crate) struct Evidence<'f> {
+    /// A sign of harm, or of something that hides it, on any role of the instance type.
+    pub(crate) hold: Option<&'f Finding>,
+    /// The role's verdicts beside their limits.
+    verdicts: Vec<&'f Moved>,
+    /// Something of this role keeps the gate from passing, for want of data or precision.
+    pub(crate) doubt: Option<&'f Finding>,
+    pub(crate) too_fresh: BTreeSet<&'f str>,
+    pub(crate) before_peak: BTreeSet<&'f str>,
+    pub(crate) lacks_a_day: bool,
+    /// No real request is timed.
+    pub(crate) is_idle: bool,
+    is_unjudged: bool,
+    is_waived: bool,
+}
+
+impl<'f> Evidence<'f> {
+    /// `leased` hosts are expected to be away.
+    pub(crate) fn of(findings: &'f [Finding], cohort: &Labels, leased: &BTreeSet<&str>) -> Self {
+        let mut evidence = Self::default();
+        let kind = |labels: &Labels| labels.get(label::INSTANCE_TYPE).cloned();
+        let is_of_type =
+            |one: &&Finding| one.cohort.as_ref().is_none_or(|own| kind(own) == kind(cohort));
+        for finding in findings.iter().filter(is_of_type) {
+            let is_open = finding.decision != Decision::Pass;
+            let role = finding.role.as_ref().filter(|role| *role != label::NO_ROLE);
+            let is_own = finding.role.is_none() || role == cohort.get(label::ROLE);
+            let hosts = finding.hosts.iter().map(String::as_str);
+            match &finding.fact {
+                Fact::Moved(moved) if is_verdict(finding, moved) && !(is_open && leans(moved)) => {
+                    evidence.verdicts.extend(is_own.then_some(&**moved));
+                }
+                Fact::JustPatched { .. } => evidence.too_fresh.extend(hosts),
+                Fact::BeforePeak { .. } => evidence.before_peak.extend(hosts),
+                Fact::PeakUnknown => evidence.lacks_a_day = true,
+                Fact::NoRequests { .. } => evidence.is_idle |= is_own,
+                Fact::Waived { .. } => {
+                    evidence.is_waived |= is_own && finding.check == CheckName::Latency;
+                }
+                Fact::TooLittleData => evidence.is_unjudged |= is_own,
+                Fact::Silent { .. } | Fact::Untimed { .. }
+                    if hosts.clone().all(|host| leased.contains(host)) => {}
+                _ => evidence.hold = evidence.hold.or(is_open.then_some(finding)),
+            }
+            evidence.doubt = evidence.doubt.or((is_open && is_own).then_some(finding));
+        }
+        evidence
+    }
+
+    pub(crate) fn has_verdict(&self) -> bool {
+        !self.is_unjudged && (self.is_waived || !self.verdicts.is_empty())
+    }
+
+    /// Whether the cost is surely under so many times its limit.
+    pub(crate) fn is_under(&self, limits: f64) -> bool {
+        let is_under = |moved: &&Moved| most_cost_pct(moved) < limits * moved.limit_pct;
+        self.has_verdict() && self.verdicts.iter().all(is_under)
+    }
+}
+
+fn is_verdict(finding: &Finding, moved: &Moved) -> bool {
+    finding.check == CheckName::Latency && moved.slice == Where::All && finding.hosts.is_empty()
+}
+
+/// Whether an estimate suggests harm, however wide its interval.
+fn leans(moved: &Moved) -> bool {
+    moved.cost_pct() > moved.limit_pct
+}
+
+fn most_cost_pct(moved: &Moved) -> f64 {
+    if moved.higher_is_better { -moved.interval_pct[0] } else { moved.interval_pct[1] }
+}

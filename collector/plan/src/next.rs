@@ -1,0 +1,290 @@
+//! The next step of a rollout: a pure function of its hosts, its course and the gate's findings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, Utc};
+use patchwatch_analysis::words::{cohort_name, count, some_of};
+use patchwatch_analysis::{Decision, Finding, Labels, clock_time, label};
+use patchwatch_summary::{DAY, HOUR};
+use serde::{Deserialize, Serialize};
+
+use crate::course::Course;
+use crate::evidence::Evidence;
+use crate::pace::{Hurry, Pace};
+use crate::{PlanHost, cohort_of, window};
+
+/// A permit that was given in a window may be used for this long after it.
+const OVERRUN: i64 = HOUR;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::VariantArray,
+)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Step {
+    Go,
+    #[default]
+    Wait,
+    Stop,
+    Done,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Next {
+    pub decision: Step,
+    /// Those that may go now, together. A primary among them must be switched over first.
+    pub hosts: Vec<String>,
+    pub reason: String,
+    /// If the patch is harmless. Null while something holds the rollout, or if it may never pass.
+    pub expected_finish: Option<DateTime<Utc>>,
+    /// It is not expected to meet its deadline.
+    pub is_late: bool,
+    /// Only the next maintenance window is awaited.
+    pub awaits_window: bool,
+    /// Each instance type and role that has hosts to patch.
+    pub cohorts: Vec<CohortStep>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = NextForCohort))]
+pub struct CohortStep {
+    #[cfg_attr(feature = "openapi", schema(value_type = BTreeMap<String, String>))]
+    pub cohort: Labels,
+    pub hosts: usize,
+    pub patched: usize,
+    /// How many may have the patch by now.
+    pub allowed: usize,
+    pub reason: String,
+}
+
+impl Next {
+    pub fn without_hosts(decision: Step, reason: impl Into<String>) -> Self {
+        Self { decision, reason: reason.into(), ..Self::default() }
+    }
+
+    /// Why a host that is in `hosts` may go.
+    pub fn grounds_for(&self, labels: &Labels) -> &str {
+        let own = self.cohorts.iter().find(|one| one.cohort == cohort_of(labels));
+        own.map_or(&self.reason, |own| &own.reason)
+    }
+
+    /// Why a host that is not in `hosts` has to wait.
+    pub fn reason_for(&self, labels: &Labels) -> String {
+        let own = self.cohorts.iter().find(|one| one.cohort == cohort_of(labels));
+        match own.filter(|own| own.allowed <= own.patched) {
+            Some(own) => own.reason.clone(),
+            None if self.hosts.is_empty() => self.reason.clone(),
+            None => format!("Other hosts go first: {}.", some_of(&self.hosts)),
+        }
+    }
+}
+
+/// `hosts` are those in the rollout's scope.
+pub fn next(hosts: &[PlanHost], course: &Course, findings: &[Finding], now: i64) -> Next {
+    let leased = hosts.iter().filter(|host| host.leased_at.is_some());
+    let leased = BTreeSet::from_iter(leased.map(|host| host.name.as_str()));
+    if leased.is_empty() && hosts.iter().all(|host| host.is_patched) {
+        return Next::without_hosts(Step::Done, "Every host is patched.");
+    }
+    if let Some(failure) = findings.iter().find(|one| one.decision == Decision::Fail) {
+        return Next::without_hosts(Step::Stop, format!("The gate fails. {failure}"));
+    }
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for host in course.in_order(hosts) {
+        groups.entry((course.tier(&host.labels), cohort_of(&host.labels))).or_default().push(host);
+    }
+    let hurry = course.hurry(hosts, now);
+    let paces = Vec::from_iter(groups.iter().map(|((tier, cohort), hosts)| {
+        let evidence = Evidence::of(findings, cohort, &leased);
+        (*tier, cohort, Pace { hosts, evidence, is_replica: label::is_replica(cohort), hurry, now })
+    }));
+
+    let (mut step, mut allowed) = (Next::default(), Vec::new());
+    let (turn, members) = (whose_turn(&paces), Members::of(hosts, &paces));
+    for (_, cohort, pace) in paces.iter().filter(|(tier, ..)| *tier <= turn) {
+        let (quota, all) = (pace.quota(), pace.hosts.len());
+        let patched = pace.hosts.iter().filter(|host| host.is_patched).count();
+        let is_taken = |host: &&&PlanHost| host.is_patched || host.leased_at.is_some();
+        let room = quota.hosts.saturating_sub(pace.hosts.iter().filter(is_taken).count());
+        let (kept, new): (Vec<_>, Vec<_>) =
+            members.ready(pace, course).into_iter().partition(|host| host.leased_at.is_some());
+        allowed.extend(kept.into_iter().filter(|_| pace.evidence.hold.is_none()));
+        allowed.extend(new.into_iter().take(room));
+        if patched < all || pace.evidence.hold.is_some() {
+            let (cohort, allowed, reason) = ((*cohort).clone(), quota.hosts, quota.reason);
+            step.cohorts.push(CohortStep { cohort, hosts: all, patched, allowed, reason });
+        }
+    }
+    step.hosts = at_once(allowed, hosts, course);
+    if !step.hosts.is_empty() && !window::is_open(&course.windows, now) {
+        let is_under_way = |host: &PlanHost| host.leased_at.is_some_and(|at| now < at + OVERRUN);
+        step.hosts.retain(|name| hosts.iter().any(|one| one.name == *name && is_under_way(one)));
+        step.awaits_window = step.hosts.is_empty();
+    }
+    step.decision = if step.hosts.is_empty() { Step::Wait } else { Step::Go };
+    step.reason = match step.awaits_window {
+        true => {
+            let opens = window::after_work(&course.windows, now, 0);
+            format!("The next maintenance window opens at {}.", clock_time(opens))
+        }
+        false => reason(&step, hosts, &leased),
+    };
+    let finish = expected_finish(&paces, hosts, course, now);
+    step.expected_finish = finish.and_then(DateTime::from_timestamp_millis);
+    step.is_late = course.finish_by.is_some_and(|deadline| {
+        finish.map_or(hurry == Hurry::ToFinish, |finish| finish > deadline)
+    });
+    step
+}
+
+/// The same for going back to the earlier level, which needs no evidence and no window. Here a host
+/// `is_patched` once it is back. Those that `ail` go first.
+pub fn next_back(hosts: &[PlanHost], course: &Course, ails: impl Fn(&PlanHost) -> bool) -> Next {
+    let leased = hosts.iter().filter(|host| host.leased_at.is_some());
+    let leased = BTreeSet::from_iter(leased.map(|host| host.name.as_str()));
+    if leased.is_empty() && hosts.iter().all(|host| host.is_patched) {
+        return Next::without_hosts(Step::Done, "Every host is back on its earlier level.");
+    }
+    let members = Members::of(hosts, &[]);
+    let mut ready = Vec::from_iter(hosts.iter().filter(|host| members.is_ready(host)));
+    ready.sort_by_key(|host| !ails(host));
+    let mut step = Next::without_hosts(Step::Go, "The patch is being rolled back.");
+    step.hosts = at_once(ready, hosts, course);
+    if step.hosts.is_empty() {
+        (step.decision, step.reason) = (Step::Wait, reason(&step, hosts, &leased));
+    }
+    step
+}
+
+type Group<'a> = (usize, &'a Labels, Pace<'a>);
+
+/// A tier begins once all hosts of those before it are patched, and have shown no harm.
+fn whose_turn(paces: &[Group]) -> usize {
+    let is_open = |(.., pace): &&Group| {
+        let is_done = |host: &&PlanHost| pace.has_data(host) || host.is_silent;
+        pace.evidence.hold.is_some() || !pace.hosts.iter().all(is_done)
+    };
+    paces.iter().find(is_open).map_or(usize::MAX, |(tier, ..)| *tier)
+}
+
+/// What each cluster still has to do.
+struct Members<'a> {
+    /// How many of its members are not yet patched.
+    waiting: BTreeMap<&'a String, usize>,
+    /// Those whose patched primary has not been watched yet.
+    on_trial: BTreeSet<&'a String>,
+}
+
+impl<'a> Members<'a> {
+    fn of(hosts: &'a [PlanHost], paces: &[Group<'a>]) -> Self {
+        let mut members = Self { waiting: BTreeMap::new(), on_trial: BTreeSet::new() };
+        for cluster in hosts.iter().filter(|host| !host.is_patched).filter_map(PlanHost::cluster) {
+            *members.waiting.entry(cluster).or_default() += 1;
+        }
+        for (.., pace) in paces.iter().filter(|(_, cohort, _)| label::is_primary(cohort)) {
+            let patched = pace.hosts.iter().filter(|host| host.is_patched);
+            // Once primaries have shown that they bear the patch, no further one is on trial.
+            if !patched.clone().any(|host| pace.is_watched(host)) {
+                members.on_trial.extend(patched.filter_map(|host| host.cluster()));
+            }
+        }
+        members
+    }
+
+    /// A primary goes last. Once it has handed over, it stays unpatched for a while, as the way back.
+    fn is_ready(&self, host: &PlanHost) -> bool {
+        let is_last = host.cluster().is_none_or(|cluster| self.waiting.get(cluster) == Some(&1));
+        let is_way_back = is_last && host.cluster().is_some_and(|own| self.on_trial.contains(own));
+        !host.is_patched
+            && host.held.is_none()
+            && (is_last || !label::is_primary(&host.labels))
+            && (!is_way_back || host.leased_at.is_some())
+    }
+
+    /// A group's hosts that could go, in order. The controls wait for all others.
+    fn ready(&self, pace: &Pace<'a>, course: &Course) -> Vec<&'a PlanHost> {
+        let is_control = |host: &PlanHost| course.controls.contains(&host.name);
+        let mut ready = Vec::from_iter(pace.hosts.iter().copied().filter(|one| self.is_ready(one)));
+        let patched = pace.hosts.iter().filter(|host| host.is_patched).count();
+        let is_under_way = |host: &&PlanHost| match host.is_patched {
+            true => !pace.has_data(host) && !host.is_silent,
+            false => self.is_ready(host),
+        };
+        let mut others = pace.hosts.iter().copied().filter(|host| !is_control(host));
+        if 2 * patched >= pace.hosts.len()
+            && pace.hurry != Hurry::ToFinish
+            && others.any(|host| is_under_way(&host))
+        {
+            ready.retain(|host| !is_control(host) || host.leased_at.is_some());
+        }
+        ready
+    }
+}
+
+/// Those of the `allowed` that can be away together: one of a cluster, and few of the fleet.
+fn at_once(allowed: Vec<&PlanHost>, hosts: &[PlanHost], course: &Course) -> Vec<String> {
+    let leased = hosts.iter().filter(|host| host.leased_at.is_some());
+    let mut busy = BTreeSet::from_iter(leased.clone().filter_map(PlanHost::cluster));
+    let (kept, new): (Vec<_>, Vec<_>) =
+        allowed.into_iter().partition(|one| one.leased_at.is_some());
+    let new = new.into_iter().filter(|host| host.cluster().is_none_or(|own| busy.insert(own)));
+    let room = course.at_once.map_or(usize::MAX, |most| most.saturating_sub(leased.count()));
+    kept.into_iter().chain(new.take(room)).map(|host| host.name.clone()).collect()
+}
+
+fn reason(step: &Next, hosts: &[PlanHost], leased: &BTreeSet<&str>) -> String {
+    let goes = step.decision == Step::Go;
+    let own = step.cohorts.iter().filter(|one| (one.allowed > one.patched) == goes);
+    let mut reasons = Vec::new();
+    if !goes && !leased.is_empty() {
+        reasons.push(format!("Waiting for {} to return.", some_of(&Vec::from_iter(leased))));
+    }
+    reasons.extend(own.take(3).map(|one| format!("{}: {}", cohort_name(&one.cohort), one.reason)));
+    let mut held = hosts.iter().filter(|host| !host.is_patched && host.held.is_some());
+    if let Some(PlanHost { name, held: Some(why), .. }) = held.next().filter(|_| !goes) {
+        reasons.push(format!("{name} cannot go: {why}."));
+        reasons.extend(match held.count() {
+            0 => None,
+            more => Some(format!("Nor can {}.", count(more, "other host"))),
+        });
+    }
+    if reasons.is_empty() {
+        return "The hosts that were patched last have yet to show enough.".into();
+    }
+    reasons.join(" ")
+}
+
+fn expected_finish(paces: &[Group], hosts: &[PlanHost], course: &Course, now: i64) -> Option<i64> {
+    let mut from = now;
+    for tier in paces.chunk_by(|a, b| a.0 == b.0) {
+        let mut end = from;
+        for (_, cohort, pace) in tier {
+            if pace.evidence.hold.is_some() {
+                return None;
+            }
+            let needs = course.needs(cohort).or(pace.cannot_prove().then_some(DAY));
+            let is_open =
+                !pace.evidence.is_under(1.0) && pace.hosts.iter().any(|one| !one.is_patched);
+            end = end.max(match needs {
+                None if is_open => course.finish_by?,
+                needs => pace.expected_end(from, (course.has_a_day, needs.unwrap_or(0))),
+            });
+        }
+        from = end;
+    }
+    let work = course.work(hosts);
+    let hurried = course.last_safe_time(hosts, now).map(|time| time.max(now));
+    Some(window::after_work(&course.windows, from.min(hurried.unwrap_or(from)), work))
+}

@@ -1,0 +1,173 @@
+//! How many hosts of one instance type and role may have the patch by now.
+//!
+//! Canaries go first. Exposure then grows to half while nothing suggests harm, since more hosts are what
+//! narrows the interval. The second half needs a pass.
+
+use patchwatch_analysis::clock_time;
+use patchwatch_analysis::words::count;
+use patchwatch_summary::{DAY, HOUR};
+
+use crate::evidence::{Evidence, WIDER_LIMIT};
+use crate::{CANARIES, PlanHost};
+
+/// Each wave brings the patched hosts to this many times those that have been watched.
+const GROWTH: usize = 4;
+/// Or to one in this many of the group, so that a large one takes no more waves than a small one.
+const FIRST_PART: usize = 10;
+/// Without a pass, a wave is watched for at least this long.
+const WATCH: i64 = 10 * HOUR;
+/// Reports and blocks lag the clock, so this much counts as a whole day.
+const NEARLY_A_DAY: i64 = DAY - 2 * HOUR;
+
+/// How near a deadline is.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(crate) enum Hurry {
+    #[default]
+    None,
+    /// It is the last safe time to reach half of the hosts.
+    ToHalf,
+    ToFinish,
+}
+
+pub(crate) struct Pace<'a> {
+    pub(crate) hosts: &'a [&'a PlanHost],
+    pub(crate) evidence: Evidence<'a>,
+    pub(crate) is_replica: bool,
+    pub(crate) hurry: Hurry,
+    pub(crate) now: i64,
+}
+
+pub(crate) struct Quota {
+    pub(crate) hosts: usize,
+    /// Why the hosts up to that many may go, or why no more may.
+    pub(crate) reason: String,
+}
+
+impl Pace<'_> {
+    pub(crate) fn quota(&self) -> Quota {
+        let quota = |hosts, reason: &str| Quota { hosts, reason: reason.into() };
+        if let Some(hold) = self.evidence.hold {
+            return quota(0, &hold.sentence());
+        }
+        let (patched, watched) = (self.patched().count(), self.watched());
+        if patched < self.canaries() {
+            return quota(self.canaries(), "The canaries go first.");
+        }
+        let wave = self.after(watched);
+        if patched < wave {
+            let reason = format!("Nothing suggests harm on {}.", count(watched, "patched host"));
+            return quota(wave, &reason);
+        }
+        let may_finish = watched >= self.half() && (self.has_had_a_day() || self.is_late());
+        match self.grounds().filter(|_| may_finish) {
+            Some(grounds) => quota(self.hosts.len(), &grounds),
+            None => quota(patched, &self.why_wait()),
+        }
+    }
+
+    /// Whether a patched host has shown enough for others to follow it.
+    pub(crate) fn is_watched(&self, host: &PlanHost) -> bool {
+        let (evidence, name) = (&self.evidence, host.name.as_str());
+        let is_hurried = self.hurry != Hurry::None;
+        let needs_time = !is_hurried && !evidence.lacks_a_day && !evidence.is_under(1.0);
+        self.has_data(host)
+            && (is_hurried || !evidence.before_peak.contains(name))
+            && (!needs_time || host.counts_from + WATCH <= self.now)
+    }
+
+    pub(crate) fn has_data(&self, host: &PlanHost) -> bool {
+        host.is_patched
+            && host.counts_from <= self.now
+            && self.evidence.has_verdict()
+            && !self.evidence.too_fresh.contains(host.name.as_str())
+    }
+
+    /// When the last of these hosts can be expected to get their turn, if the patch is harmless and none
+    /// goes before `from`. `needs` is how long half of them take to pass.
+    pub(crate) fn expected_end(&self, from: i64, (has_a_day, needs): (bool, i64)) -> i64 {
+        let watch = if has_a_day { DAY } else { needs };
+        let times = || self.patched().map(|host| host.counts_from);
+        let (mut patched, mut last) = (times().count(), times().max().unwrap_or(from));
+        if patched < self.canaries() {
+            (patched, last) = (self.canaries(), from);
+        }
+        while patched < self.half() {
+            (patched, last) = (self.after(patched), from.max(last + watch));
+        }
+        if patched > self.half() || patched == self.hosts.len() {
+            return from;
+        }
+        from.max(last + watch.max(needs))
+    }
+
+    /// So few hosts, or idle ones, can show a large cost, but never that there is none.
+    pub(crate) fn cannot_prove(&self) -> bool {
+        self.hosts.len() < 2 * CANARIES || self.is_replica && self.evidence.is_idle
+    }
+
+    /// On what evidence the second half may go.
+    fn grounds(&self) -> Option<String> {
+        let has_begun = self.patched().count() > self.half();
+        if self.evidence.is_under(1.0) {
+            Some("The cost is within the limit.".into())
+        } else if self.cannot_prove() && self.evidence.has_verdict() {
+            Some(
+                "Nothing suggests harm, and these hosts are too few or too idle to prove more."
+                    .into(),
+            )
+        } else if self.evidence.is_under(WIDER_LIMIT) && (has_begun || self.is_late()) {
+            let cause = if has_begun { "Over half are patched" } else { "The deadline is near" };
+            Some(format!(
+                "{cause}, so it goes on weaker evidence: nothing suggests harm, and the cost is under {WIDER_LIMIT} times the limit."
+            ))
+        } else {
+            None
+        }
+    }
+
+    fn why_wait(&self) -> String {
+        let newest = self.patched().map(|host| host.counts_from).max().unwrap_or(self.now);
+        match self.evidence.doubt {
+            Some(doubt) => doubt.sentence(),
+            None if !self.has_had_a_day() => format!(
+                "The patched hosts are watched for a day, so that nightly jobs have run. That ends by {}.",
+                clock_time(newest + NEARLY_A_DAY)
+            ),
+            None => "The hosts that were patched last have yet to show enough.".into(),
+        }
+    }
+
+    fn has_had_a_day(&self) -> bool {
+        let old = self.patched().filter(|host| host.counts_from + NEARLY_A_DAY <= self.now);
+        self.evidence.lacks_a_day || old.count() >= self.canaries()
+    }
+
+    fn is_late(&self) -> bool {
+        self.hurry == Hurry::ToFinish
+    }
+
+    /// How many may be patched once so many have been watched.
+    fn after(&self, watched: usize) -> usize {
+        match watched < self.canaries() {
+            true => self.canaries(),
+            false if self.hurry != Hurry::None => self.half(),
+            false => (GROWTH * watched).max(self.hosts.len() / FIRST_PART).min(self.half()),
+        }
+    }
+
+    fn watched(&self) -> usize {
+        self.hosts.iter().filter(|host| self.is_watched(host)).count()
+    }
+
+    fn patched(&self) -> impl Iterator<Item = &&PlanHost> {
+        self.hosts.iter().filter(|host| host.is_patched)
+    }
+
+    fn canaries(&self) -> usize {
+        CANARIES.min(self.half())
+    }
+
+    fn half(&self) -> usize {
+        (self.hosts.len() / 2).max(1)
+    }
+}
