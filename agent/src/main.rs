@@ -8,6 +8,7 @@ mod http;
 mod manual;
 mod metrics;
 mod once;
+mod permit;
 mod reporter;
 mod root;
 mod run;
@@ -46,6 +47,9 @@ fn start() -> anyhow::Result<ExitCode> {
     match &config.command {
         Some(AgentCommand::Manual { dir }) => manual::write(dir)?,
         Some(AgentCommand::Check) => return check::run(config, &signals),
+        Some(AgentCommand::Permit { wait, back }) => {
+            return permit::run(&config, (*wait, *back), &signals);
+        }
         None if config.once => once::run(&config, &signals)?,
         None => run::run(&config, &signals)?,
     }

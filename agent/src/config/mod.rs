@@ -145,6 +145,16 @@ pub(crate) struct AgentConfig {
 pub(crate) enum AgentCommand {
     /// Say what works on this host, and why the rest does not
     Check,
+    /// Ask whether this host may be patched now: exit 0 go, 1 stopped, 3 not now, 4 already patched,
+    /// 5 switch over first, 2 error
+    Permit {
+        /// Keep asking this long while the answer is "not now"
+        #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+        wait: Duration,
+        /// Ask for a permit to roll back
+        #[arg(long)]
+        back: bool,
+    },
     /// Write man pages and shell completions into a folder
     #[command(hide = true)]
     Manual { dir: PathBuf },

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use patchwatch_proto::{Database, Unavailable, limits};
+use patchwatch_proto::{Database, HAS_REPLICAS, NEEDED_STANDBYS, Unavailable, limits};
 
 use super::{HostSample, Sampler};
 use crate::text;
@@ -16,6 +16,8 @@ pub(crate) struct Replication {
     pub(super) cluster: Option<String>,
     pub(super) cluster_name: Option<String>,
     pub(super) replicas: Vec<Replica>,
+    /// On a primary: the names of the standbys without which its commits would wait.
+    pub(super) needed_standbys: Vec<String>,
     /// On a replica: whether it receives and applies changes, and how far behind it is.
     pub(super) is_running: Option<bool>,
     pub(super) lag_ms: Option<f64>,
@@ -43,6 +45,7 @@ pub(super) struct Roles {
     roles: BTreeMap<String, Role>,
     clusters: BTreeMap<String, String>,
     cluster_names: BTreeMap<String, String>,
+    has_had_replicas: bool,
 }
 
 impl Role {
@@ -61,14 +64,22 @@ impl Sampler for Roles {
     }
 
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
-        for (name, found) in std::mem::take(&mut sample.replication) {
+        let mut needed = Vec::new();
+        for (name, mut found) in std::mem::take(&mut sample.replication) {
             report_progress(&mut sample.measurements.databases, &name, &found);
+            self.has_had_replicas |= !found.replicas.is_empty();
+            needed.append(&mut found.needed_standbys);
             let Replication { role, cluster, cluster_name, .. } = found;
             if self.roles.len() < limits::ENTRIES || self.roles.contains_key(&name) {
                 self.roles.extend(role.map(|role| (name.clone(), role)));
                 self.cluster_names.extend(cluster_name.map(|called| (name.clone(), called)));
                 self.clusters.extend(cluster.map(|cluster| (name, cluster)));
             }
+        }
+        let context = &mut sample.host.context;
+        context.extend(self.has_had_replicas.then(|| (HAS_REPLICAS.into(), "yes".into())));
+        if !needed.is_empty() {
+            context.insert(NEEDED_STANDBYS.into(), text::name(&needed.join(",")));
         }
         // Where databases differ, a change in any of them is a change of the host's role.
         let each: Vec<_> =

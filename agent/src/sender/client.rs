@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
-use patchwatch_proto::{Ack, Batch, PROTOBUF};
+use patchwatch_proto::{Ack, Batch, PROTOBUF, Permit};
 use prost::Message;
 use url::Url;
 
@@ -15,6 +15,9 @@ use crate::{http, text};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const REPLY_BYTES: u64 = 2 << 20;
+
+/// The status, any Retry-After, and the body.
+type Answer = (u16, Option<Duration>, Vec<u8>);
 
 pub(crate) struct CollectorClient {
     http: ureq::Agent,
@@ -43,6 +46,13 @@ pub(super) enum FailureKind {
     /// 400 or 413: a smaller batch may pass.
     Refused,
     Collector,
+}
+
+impl SendError {
+    /// Whether asking again later may help.
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(self.cause, FailureKind::Unreachable | FailureKind::Busy)
+    }
 }
 
 impl FailureKind {
@@ -92,7 +102,7 @@ impl CollectorClient {
             uptime_ms: Some(clock::uptime_ms()),
             reports,
         };
-        let (status, retry_after, reply) = self.post(body).map_err(|error| {
+        let (status, retry_after, reply) = self.post_batch(body).map_err(|error| {
             let remedy = if is_certificate_error(&error) {
                 "pass its CA's certificate as --ca-file, and use a name that its own covers"
             } else {
@@ -119,14 +129,44 @@ impl CollectorClient {
         Err(SendError { retry_after, ..self.error(cause, &problem) })
     }
 
-    fn post(&self, batch: Batch) -> Result<(u16, Option<Duration>, Vec<u8>), ureq::Error> {
+    /// Asks each collector in turn, until one answers.
+    pub(crate) fn ask_permit(&mut self, host: &str, back: bool) -> Result<Permit, SendError> {
+        for _ in 1..self.collectors() {
+            match self.ask_one(host, back) {
+                Err(error) if error.may_pass() => self.fail_over(),
+                answer => return answer,
+            }
+        }
+        self.ask_one(host, back)
+    }
+
+    fn ask_one(&self, host: &str, back: bool) -> Result<Permit, SendError> {
+        let mut url = self.collectors[0].clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(["api", "v1", "hosts", host, "permit"]);
+        }
+        url.set_query(back.then_some("back=true"));
+        let (status, _, reply) = self.post(url.into(), &[]).map_err(|error| {
+            self.error(FailureKind::Unreachable, &format!("cannot be reached: {error}"))
+        })?;
+        let cause =
+            if status == 429 || status >= 500 { FailureKind::Busy } else { FailureKind::Refused };
+        let permit = serde_json::from_slice(&reply).ok().filter(|_| status == 200);
+        permit.ok_or_else(|| self.error(cause, &format!("answered {status}{}", detail(&reply))))
+    }
+
+    fn post_batch(&self, batch: Batch) -> Result<Answer, ureq::Error> {
         let body = batch.encode_to_vec();
         drop(batch);
-        let mut request = self.http.post(format!("{}/api/v1/reports", self.collector()));
+        self.post(format!("{}/api/v1/reports", self.collector()), &body)
+    }
+
+    fn post(&self, url: String, body: &[u8]) -> Result<Answer, ureq::Error> {
+        let mut request = self.http.post(url);
         if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
-        let mut response = request.content_type(PROTOBUF).send(&body)?;
+        let mut response = request.content_type(PROTOBUF).send(body)?;
         let retry_after = response.headers().get("Retry-After");
         let retry_after = retry_after.and_then(|value| value.to_str().ok()?.parse().ok());
         let reply = response.body_mut().with_config().limit(REPLY_BYTES).read_to_vec()?;

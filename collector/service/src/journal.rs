@@ -21,6 +21,15 @@ pub(crate) enum EntryKind {
     /// A host was retired or deleted.
     Removed,
     Note,
+    Started,
+    Paused,
+    Resumed,
+    Permit,
+    /// A lease ended by itself.
+    Returned,
+    Released,
+    Stopped,
+    Finished,
 }
 
 impl EntryKind {

@@ -2,7 +2,7 @@
 
 use patchwatch_analysis::label;
 use patchwatch_proto::{check_name, limits};
-use patchwatch_store::Labels;
+use patchwatch_store::{HostFilter, Labels, Store};
 
 use crate::error::require;
 use crate::{Error, Result};
@@ -31,6 +31,15 @@ pub(crate) fn check_selector(selector: &Labels) -> Result<()> {
         check_name("a value in where", value)?;
     }
     Ok(())
+}
+
+/// Refuses labels that no host has, since a misspelt one would quietly select nothing.
+pub(crate) async fn check_in_use(store: &Store, selector: &Labels) -> Result<()> {
+    let filter = HostFilter { labels: selector.clone(), limit: Some(1), ..HostFilter::default() };
+    require(
+        selector.is_empty() || !store.hosts(&filter).await?.is_empty(),
+        format!("no host has {}; check its spelling", in_words(selector)),
+    )
 }
 
 /// "role=db, team=a".

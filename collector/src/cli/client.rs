@@ -1,7 +1,7 @@
 //! Finding a collector, and calling its API.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use patchwatch_service::rollouts::Rollout;
@@ -170,6 +170,35 @@ impl Client {
             );
         }
         Ok(ids.pop())
+    }
+}
+
+/// Asks again, for as long as `wait`, while the answer `is_open` or the collector is away.
+pub(super) async fn keep_asking<T>(
+    wait: Duration,
+    ask: impl AsyncFn() -> anyhow::Result<T>,
+    is_open: impl Fn(&T) -> bool,
+) -> anyhow::Result<T> {
+    let started = Instant::now();
+    loop {
+        let (asked, left) = (ask().await, wait.saturating_sub(started.elapsed()));
+        if left.is_zero() || !asked.as_ref().map_or_else(is_transient, &is_open) {
+            return asked;
+        }
+        tokio::time::sleep(patchwatch_proto::pause_after(started.elapsed()).min(left)).await;
+    }
+}
+
+/// A collector that is restarting, or a rollout whose first host is still rebooting, is worth
+/// waiting for.
+fn is_transient(error: &anyhow::Error) -> bool {
+    match error.downcast_ref() {
+        Some(CallError::Unreachable { .. }) => true,
+        Some(CallError::Refused { status, .. }) => {
+            status.is_server_error()
+                || [StatusCode::NOT_FOUND, StatusCode::TOO_MANY_REQUESTS].contains(status)
+        }
+        _ => false,
     }
 }
 

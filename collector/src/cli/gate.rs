@@ -1,14 +1,14 @@
 //! `patchwatch gate`: whether a rollout may continue, as an exit status.
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use patchwatch_analysis::{Decision, Finding, Gate};
-use reqwest::{Method, StatusCode};
+use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::client::{CallError, Client, ClientArgs};
+use super::client::{Client, ClientArgs, keep_asking};
 use super::{print, print_json};
 use crate::render::text;
 
@@ -32,6 +32,9 @@ pub(super) struct GateArgs {
     /// Form cohorts by this label. May be repeated [default: instance_type]
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     by: Vec<String>,
+    /// Ask only about hosts with this label, such as env=staging. May be repeated
+    #[arg(long = "where", value_name = "K=V", value_parser = super::key_value)]
+    selector: Vec<(String, String)>,
     /// No pass until a patched host has this label, such as role=primary. May be repeated
     #[arg(long, value_name = "LABEL=VALUE", value_parser = super::key_value)]
     require: Vec<(String, String)>,
@@ -53,22 +56,9 @@ struct GateReply {
 }
 
 pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
-    let (client, started) = (args.client.connect()?, Instant::now());
-    let json = loop {
-        let asked = ask(&client, &args).await;
-        let left = args.wait.saturating_sub(started.elapsed());
-        let may_change =
-            asked.as_ref().map_or_else(is_transient, |json| json["decision"] == "unknown");
-        if !may_change || left.is_zero() {
-            break asked?;
-        }
-        tokio::time::sleep(
-            (started.elapsed() / 20)
-                .clamp(Duration::from_secs(1), Duration::from_secs(30))
-                .min(left),
-        )
-        .await;
-    };
+    let client = args.client.connect()?;
+    let is_open = |json: &Value| json["decision"] == "unknown";
+    let json = keep_asking(args.wait, async || ask(&client, &args).await, is_open).await?;
     let answer = GateReply::deserialize(&json)?;
     let code = match answer.gate.decision {
         Decision::Pass => 0,
@@ -113,23 +103,11 @@ async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
             .query(&Vec::from_iter(ids.iter().map(|id| ("rollout", id)))),
     };
     let required = args.require.iter().map(|(name, value)| ("require", format!("{name}={value}")));
+    let only = args.selector.iter().map(|(name, value)| ("label", format!("{name}={value}")));
     let labels: Vec<_> =
-        args.by.iter().map(|label| ("by", label.clone())).chain(required).collect();
+        args.by.iter().map(|label| ("by", label.clone())).chain(required).chain(only).collect();
     let limits = [("max_change_pct", args.max_change), ("max_silent_pct", Some(args.max_silent))];
     Ok(client.call(request.query(&limits).query(&labels)).await?)
-}
-
-/// A collector that is restarting, or a rollout whose first host is still rebooting, is worth
-/// waiting for.
-fn is_transient(error: &anyhow::Error) -> bool {
-    match error.downcast_ref() {
-        Some(CallError::Unreachable { .. }) => true,
-        Some(CallError::Refused { status, .. }) => {
-            status.is_server_error()
-                || [StatusCode::NOT_FOUND, StatusCode::TOO_MANY_REQUESTS].contains(status)
-        }
-        _ => false,
-    }
 }
 
 pub(super) fn percent(text: &str) -> Result<f64, &'static str> {

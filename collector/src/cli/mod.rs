@@ -12,12 +12,14 @@ mod host;
 mod import;
 mod manual;
 mod mark;
+mod permit;
 mod plan;
 mod prometheus_access;
 mod read;
 mod report;
 mod rollouts;
 mod silence;
+mod start;
 mod variables;
 mod webhook;
 
@@ -62,6 +64,16 @@ enum Command {
     Mark(mark::MarkArgs),
     /// Order the fleet into waves, and say how long the gate will need
     Plan(plan::PlanArgs),
+    /// Start a rollout that hands out permits, or turn it round
+    Start(start::StartArgs),
+    /// Say which hosts may go next: exit 0 some may, 1 stopped, 3 none yet, 4 done, 2 error
+    Next(start::NextArgs),
+    /// Lease one host: exit 0 go, 1 stopped, 3 not now, 4 already patched, 5 switch over first, 2 error
+    Permit(permit::PermitArgs),
+    /// Give no more permits for a rollout
+    Pause(start::PauseArgs),
+    /// Give permits again
+    Resume(start::ResumeArgs),
     /// Show what a rollout costs each cohort
     Report(report::ReportArgs),
     /// Say whether a rollout may continue: exit 0 pass, 1 fail, 3 not yet known, 2 error
@@ -141,6 +153,11 @@ fn execute((command, config): (Command, Config)) -> anyhow::Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Gate(args) => return gate::gate(args).await,
+            Command::Next(args) => return start::next(args).await,
+            Command::Permit(args) => return permit::permit(args).await,
+            Command::Start(args) => start::start(args).await,
+            Command::Pause(args) => start::pause(args).await,
+            Command::Resume(args) => start::resume(args).await,
             Command::Up(args) => server::run(args.serve, config, Some(args.local)).await,
             Command::Serve(args) => server::run(args, config, None).await,
             Command::Analyze(args) => analyze::analyze(args),

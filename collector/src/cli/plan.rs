@@ -31,8 +31,11 @@ pub(super) struct PlanArgs {
     /// Another number draws other canaries
     #[arg(long, value_name = "NUMBER", default_value_t = 0)]
     seed: u64,
+    /// A deadline for the next step, as a time or a length such as 5d. A started rollout has its own
+    #[arg(long, value_name = "WHEN", value_parser = super::start::deadline)]
+    finish_by: Option<chrono::DateTime<chrono::Utc>>,
     /// Plan from the history in these files, with no server
-    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["rollout", "like"])]
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "like")]
     from: Vec<PathBuf>,
     /// Print JSON
     #[arg(long)]
@@ -52,6 +55,7 @@ pub(super) async fn plan(args: PlanArgs) -> anyhow::Result<()> {
         like: args.like,
         label: args.selector.iter().map(|(name, value)| format!("{name}={value}")).collect(),
         seed: args.seed,
+        finish_by: args.finish_by,
     };
     let plan: Plan = if args.from.is_empty() {
         let client = args.client.connect()?;
@@ -59,9 +63,10 @@ pub(super) async fn plan(args: PlanArgs) -> anyhow::Result<()> {
         let request = client.request(Method::GET, &["plan"]).query(&labels);
         let request = request.query(&[("rollout", &query.rollout), ("like", &query.like)]);
         let request = request.query(&[("new", query.new)]).query(&[("seed", query.seed)]);
+        let request = request.query(&[("finish_by", query.finish_by)]);
         client.call(request.query(&[("max_change_pct", args.max_change)])).await?
     } else {
-        plan_history(&read_all(&args.from, &ReadOptions::default(), false)?.to_dataset(), &query)?
+        plan_history(read_all(&args.from, &ReadOptions::default(), false)?.to_dataset(), &query)?
     };
     match (args.json, args.ansible) {
         (true, _) => print_json(&plan),

@@ -15,6 +15,28 @@ pub(super) struct IngestAccess(pub(super) Grant);
 pub(super) struct ReadAccess;
 /// With the token's name.
 pub(super) struct AdminAccess(pub(super) Arc<str>);
+pub(super) struct RolloutAccess(pub(super) Grant);
+/// A deploy tool's rights, or an agent's.
+pub(super) struct PermitAccess(pub(super) Grant);
+
+impl FromRequestParts<Arc<App>> for RolloutAccess {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+        require(parts, app, Scope::Rollout).await.map(Self)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for PermitAccess {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+        match app.access.check(bearer(parts).as_ref(), Scope::Ingest).await? {
+            Ok(grant) => Ok(Self(grant)),
+            Err(_) => require(parts, app, Scope::Rollout).await.map(Self),
+        }
+    }
+}
 
 impl FromRequestParts<Arc<App>> for IngestAccess {
     type Rejection = Problem;

@@ -1,10 +1,14 @@
 //! What a plan says in words, in a terminal and on a page alike.
 
-use patchwatch_plan::Outlook;
+use std::collections::BTreeMap;
+
+use patchwatch_plan::{Next, Outlook, Step};
+use patchwatch_service::rollouts::steer::Started;
 use patchwatch_service::rollouts::{Floor, HostFloor, Plan};
 
 use super::words::{self, NONE};
 
+const NAMES_SHOWN: usize = 8;
 /// A floor lists this many of the dearest hosts.
 pub(super) const FLOORS_SHOWN: usize = 10;
 pub(super) const FLOOR_COLUMNS: [&str; 4] =
@@ -25,6 +29,54 @@ pub(super) fn summary(plan: &Plan) -> String {
             plan.max_change_pct
         ),
     }
+}
+
+pub(super) fn next_title(next: &Next) -> &'static str {
+    match next.decision {
+        Step::Go => "Go",
+        Step::Wait => "Wait",
+        Step::Stop => "Stopped",
+        Step::Done => "Done",
+    }
+}
+
+pub(super) fn next(next: &Next) -> Vec<String> {
+    let mut lines =
+        Vec::from_iter((!next.hosts.is_empty()).then(|| format!("Next: {}.", names(&next.hosts))));
+    lines.push(next.reason.clone());
+    let finish = next.expected_finish.map(words::stamp);
+    lines.extend(
+        finish.map(|time| format!("If the patch is harmless, it should finish by {time} UTC.")),
+    );
+    lines.extend(next.is_late.then(|| "It will miss its deadline.".into()));
+    lines
+}
+
+pub(super) fn started(started: &Started) -> Vec<String> {
+    let mut lines = next(started.step());
+    let (done, all) = (started.total - started.waiting.len(), words::count(started.total, "host"));
+    let level = if started.back.is_some() { "without the patch" } else { "patched" };
+    let simulated = if started.simulated { ", all simulated" } else { "" };
+    lines.push(format!("{} of {all} {level}{simulated}.", words::grouped(done)));
+    lines.extend(started.leases.iter().take(NAMES_SHOWN).map(|lease| lease.state.clone()));
+    if !started.by_rule.is_empty() {
+        lines.push(format!(
+            "These go by your rule, and may cause downtime: {}.",
+            names(&started.by_rule)
+        ));
+    }
+    for (lead, whys) in [("Held", &started.held), ("Left out", &started.left_out)] {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        whys.iter().for_each(|(host, why)| by_reason.entry(why).or_default().push(host.clone()));
+        let each =
+            by_reason.iter().map(|(why, hosts)| format!("{lead}: {} ({why}).", names(hosts)));
+        lines.extend(each.take(NAMES_SHOWN));
+    }
+    lines
+}
+
+pub(super) fn names(hosts: &[String]) -> String {
+    words::list(hosts, NAMES_SHOWN, hosts.len())
 }
 
 pub(super) fn judged_on(outlook: &Outlook) -> String {

@@ -29,6 +29,7 @@ pub(crate) enum Lock {
     InstanceTypes,
     Imports,
     Commits,
+    Leases,
 }
 
 const LOCK_SPACE: i32 = 0x7077_0001;

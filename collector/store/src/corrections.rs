@@ -106,6 +106,7 @@ impl Store {
             "DELETE FROM rollouts r WHERE id IN (SELECT rollout_id FROM patch_events WHERE host_id = $1)
                AND NOT EXISTS (SELECT FROM patch_events WHERE rollout_id = r.id AND host_id <> $1)
                AND NOT EXISTS (SELECT FROM marks WHERE rollout_id = r.id)
+               AND NOT EXISTS (SELECT FROM starts WHERE rollout_id = r.id)
                AND NOT EXISTS (SELECT FROM imported_points WHERE patch = r.name)",
         );
         query.bind(host).execute(&mut *transaction).await?;

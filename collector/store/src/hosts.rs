@@ -106,6 +106,12 @@ impl Store {
         Ok(sqlx::query_scalar(query).bind(since).fetch_one(&self.pool.get()).await?)
     }
 
+    /// The hosts whose agents give this name.
+    pub async fn hosts_claiming(&self, name: &str) -> Result<Vec<HostRow>> {
+        let query = sqlx::query_as(select_hosts!("WHERE h.claimed_name = $1"));
+        Ok(query.bind(name).fetch_all(&self.pool.get()).await?)
+    }
+
     pub async fn hosts_by_id(&self, ids: &[HostId]) -> Result<Vec<HostRow>> {
         let query = sqlx::query_as(select_hosts!("WHERE h.id = ANY($1)"));
         Ok(query.bind(ids).fetch_all(&self.pool.get()).await?)

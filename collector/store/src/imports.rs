@@ -102,6 +102,7 @@ impl Store {
             "DELETE FROM rollouts r WHERE kind = 'imported'
              AND NOT EXISTS (SELECT FROM imported_points WHERE patch = r.name)
              AND NOT EXISTS (SELECT FROM patch_events WHERE rollout_id = r.id)
+             AND NOT EXISTS (SELECT FROM starts WHERE rollout_id = r.id)
              AND NOT EXISTS (SELECT FROM marks WHERE rollout_id = r.id)",
         ] {
             sqlx::query(statement).execute(&mut *transaction).await?;

@@ -109,6 +109,20 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
+    /// Visits, in no order, each report that a host made in its own span.
+    pub async fn read_reports(
+        &self,
+        hosts: &[(HostId, Span)],
+        mut visit: impl FnMut(HostId, i64, Total),
+    ) -> Result<()> {
+        let mut transaction = self.begin_indexed().await?;
+        let spans = BTreeMap::from_iter(hosts.iter().copied());
+        let cursors = self.cursors(&mut transaction, &column(hosts, |(host, _)| *host)).await?;
+        let reads = column(&cursors, |cursor| (cursor, spans[&cursor.host_id]));
+        read_tier(&mut transaction, &reads, (Tier::Reports, Tier::Reports), &mut visit).await?;
+        Ok(transaction.commit().await?)
+    }
+
     /// For each host and time, the start of its last minute before then, if there is one in `reach_ms`.
     pub async fn last_minutes_before(
         &self,

@@ -140,6 +140,7 @@ impl Store {
              WHERE id = $1",
             "DELETE FROM rollouts WHERE id = $1 AND kind = 'declared'
              AND NOT EXISTS (SELECT FROM patch_events WHERE rollout_id = $1)
+               AND NOT EXISTS (SELECT FROM starts WHERE rollout_id = $1)
                AND NOT EXISTS (SELECT FROM marks WHERE rollout_id = $1)",
         ] {
             sqlx::query(statement).bind(rollout).execute(&mut *transaction).await?;

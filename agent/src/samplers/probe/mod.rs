@@ -8,6 +8,7 @@ mod mysql;
 mod postgres;
 mod redis;
 mod retry;
+mod synchronous;
 mod target;
 
 use std::io;
@@ -115,6 +116,7 @@ impl Sampler for Probe {
             (results.replication.is_running, results.replication.lag_ms) = (None, None);
         }
         known.is_running = known.is_running.or(results.replication.is_running);
+        known.needed_standbys.clone_from(&results.replication.needed_standbys);
         known.lag_ms = results.replication.lag_ms;
         let remedy = "check that the database runs, and the probe's address and login; a refused \
                       login is seldom tried again, so restart the agent once it is mended";

@@ -9,6 +9,7 @@ use postgres_protocol::message::frontend;
 
 use super::Session;
 use super::connection::{Connection, busy, garbled, refused, unsupported};
+use super::synchronous;
 use super::target::ProbeTarget;
 use crate::samplers::roles::{Replication, Role};
 
@@ -37,6 +38,11 @@ const PROGRESS: &str = "SELECT concat_ws(' ',
     pg_last_wal_receive_lsn() - '0/0', pg_last_wal_replay_lsn() - '0/0',
     extract(epoch FROM pg_last_xact_replay_timestamp()),
     1000 * extract(epoch FROM now() - pg_last_xact_replay_timestamp()))";
+
+/// The setting, and then a line for each standby. Any user may read these.
+const STANDBYS: &str = "SELECT current_setting('synchronous_standby_names') || chr(10) || \
+    (SELECT string_agg(application_name, chr(10) ORDER BY application_name) FROM pg_stat_replication) \
+    WHERE current_setting('synchronous_standby_names') <> ''";
 
 impl Progress {
     /// The last commit also ages while the primary is idle. So that age is a lag only if commits still
@@ -194,6 +200,9 @@ impl Session for PostgresSession {
                 found.lag_ms = earlier.map(|earlier| now.lag_ms(earlier));
                 self.last_progress = Some(now);
             }
+        } else if let Some(row) = self.value(STANDBYS)? {
+            let (setting, connected) = row.split_once('\n').unwrap_or_default();
+            found.needed_standbys = synchronous::needed(setting, connected.lines());
         }
         Ok(found)
     }

@@ -35,8 +35,16 @@ pub enum Scope {
     Ingest,
     /// Read hosts, rollouts and alerts
     Read,
+    /// Read, and start, pause and mark rollouts and ask for permits
+    Rollout,
     /// Everything
     Admin,
+}
+
+impl Scope {
+    fn covers(self, needed: Self) -> bool {
+        self == needed || self == Self::Admin || (self, needed) == (Self::Rollout, Self::Read)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -115,7 +123,7 @@ impl Access {
     ) -> Result<Result<Grant, Denied>> {
         let Some(token) = token else { return Ok(Err(Denied::NoToken)) };
         Ok(match within(LOOKUP_DEADLINE, self.grant(token)).await? {
-            Some(grant) if [needed, Scope::Admin].contains(&grant.scope) => Ok(grant),
+            Some(grant) if grant.scope.covers(needed) => Ok(grant),
             Some(grant) => Err(Denied::OnlyHas(grant.scope)),
             None => Err(Denied::Unknown),
         })

@@ -119,6 +119,8 @@ pub enum AlertKind {
     Step,
     /// Much of a cohort stepped together with no patch event: a candidate hypervisor patch.
     FleetChange,
+    /// A started rollout makes no progress, or will miss its deadline.
+    Stuck,
     /// A rollout's verdict.
     Regression,
     /// Errors and timeouts rose on a rollout's hosts.

@@ -1,13 +1,16 @@
 //! Verdicts, alerts and the outbox as Prometheus gauges.
 
-use patchwatch_analysis::{Impact, Verdict};
-use patchwatch_store::WebhookRow;
+use patchwatch_analysis::{Decision, Impact, Verdict};
+use patchwatch_plan::Step;
+use patchwatch_store::{RolloutRow, WebhookRow};
 use prometheus::{GaugeVec, IntGauge, Opts, Registry};
+use serde::Deserialize;
 use strum::VariantArray;
 
 use super::finding::AlertKind;
 use super::scoped::ScopedFinding;
-use crate::rollouts::{Judgement, Progress};
+use crate::rollouts::steer::Started;
+use crate::rollouts::{Judgement, Progress, Standing};
 use crate::telemetry::{Telemetry, add, new_registry};
 
 const VERDICTS: [Verdict; 5] = [
@@ -26,6 +29,8 @@ pub(super) struct FindingGauges {
     cost: [GaugeVec; 3],
     ended: GaugeVec,
     hosts: GaugeVec,
+    gate: GaugeVec,
+    next: GaugeVec,
     firing: GaugeVec,
     pending: IntGauge,
     disabled: IntGauge,
@@ -59,6 +64,16 @@ impl FindingGauges {
                 "Hosts of the instance types that a rollout has reached.",
                 &["rollout", "simulated", "state"],
             )?,
+            gate: family(
+                "gate_decision",
+                "1 for the answer that holds.",
+                &["rollout", "decision"],
+            )?,
+            next: family(
+                "next_step",
+                "1 for the next step of a started rollout.",
+                &["rollout", "simulated", "decision"],
+            )?,
             firing,
             pending: single("deliveries_pending", "Messages that wait for a webhook.")?,
             disabled: single("webhooks_disabled", "Webhooks whose receiver answered 410.")?,
@@ -66,7 +81,20 @@ impl FindingGauges {
         })
     }
 
-    pub(super) fn note_rollout(&self, rollout: &str, judgement: &Judgement) {
+    pub(super) fn note_start(&self, started: &Started) {
+        for step in Step::VARIANTS {
+            let labels = [started.rollout.clone(), started.simulated.to_string(), step.to_string()];
+            self.next.with_label_values(&labels).set((*step == started.next.decision).into());
+        }
+    }
+
+    pub(super) fn note_rollout(&self, row: &RolloutRow, judgement: &Judgement) {
+        let standing = row.standing.as_ref().and_then(|stored| Standing::deserialize(stored).ok());
+        let (rollout, holds) = (row.id.as_str(), standing.unwrap_or_default().decision);
+        for decision in [Decision::Pass, Decision::Unknown, Decision::Fail] {
+            let labels = [rollout, &decision.to_string()];
+            self.gate.with_label_values(&labels).set((decision == holds).into());
+        }
         let simulated = judgement.simulated.to_string();
         judgement.impacts.iter().for_each(|impact| self.note_impact(rollout, impact, &simulated));
         let Progress { patched, rolled_back, total } = judgement.progress;

@@ -15,7 +15,7 @@ use crate::fleet::has_stopped;
 use crate::{Result, Service};
 
 /// After an outage of the collector or of the network, agents return within this time of each other.
-const RETURN_WITHIN: TimeDelta = TimeDelta::minutes(2);
+pub(super) const RETURN_WITHIN: TimeDelta = TimeDelta::minutes(2);
 
 /// One for each instance type, but for the hosts that another alert has `told` of. Each comes with
 /// whether it has lasted long enough to be announced.

@@ -4,6 +4,7 @@ mod announce;
 mod context;
 mod finding;
 mod from_impacts;
+mod from_starts;
 mod from_steps;
 mod gate_changes;
 mod gauges;

@@ -10,11 +10,12 @@ use super::announce::Announcer;
 use super::finding::{AlertKind, Evidence, Finding};
 use super::gauges::FindingGauges;
 use super::scoped::ScopedFinding;
-use super::{from_impacts, from_steps, lost_members};
+use super::{from_impacts, from_starts, from_steps, lost_members};
 use crate::Result;
 use crate::follows::{self, Follow};
 use crate::policy::Policy;
 use crate::rollouts::Judgement;
+use crate::rollouts::steer::Started;
 use crate::service::{Backlog, Service};
 
 /// Brings the alerts in line with the steps and verdicts, and the receivers with the alerts.
@@ -23,7 +24,7 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
     let Some(mut transaction) = store.begin_alerts().await? else { return Ok(Backlog::Empty) };
     let (now, watched) = (Utc::now(), from_impacts::watched(store).await?);
     let gauges = FindingGauges::new()?;
-    watched.iter().for_each(|(rollout, judgement)| gauges.note_rollout(&rollout.id, judgement));
+    watched.iter().for_each(|(rollout, judgement)| gauges.note_rollout(rollout, judgement));
     let policy = Policy::load(store).await?;
     let hosts = policy.hosts(store).await?;
     let allowed = watched
@@ -38,6 +39,10 @@ pub(crate) async fn reconcile(service: &Service) -> Result<Backlog> {
             conclusions.insert(finding.key(), Evidence::Firing(finding.into()));
         }
     }
+    let starts = store.starts().await?;
+    let starts = Vec::from_iter(starts.iter().filter_map(Started::stored));
+    starts.iter().for_each(|started| gauges.note_start(started));
+    from_starts::conclude(service, &starts, &mut conclusions).await?;
     let told = conclusions.values().filter_map(|evidence| match evidence {
         Evidence::Firing(finding) if finding.kind == AlertKind::Down => Some(&finding.hosts),
         _ => None,

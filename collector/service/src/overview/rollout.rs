@@ -11,12 +11,15 @@ use super::distribution::{BeforeAndAfter, before_and_after};
 use super::search::offered_labels;
 use crate::alerts::{self, Alert};
 use crate::policy::{Allowance, Policy};
+use crate::rollouts::steer::Started;
 use crate::rollouts::{self, DeclaredDate, Entry, Observed, PlanQuery, Rollout};
 use crate::{Error, Result, Service, compute};
 
 pub struct RolloutOverview {
     pub rollout: Rollout,
     pub gate: Gate,
+    /// Where it stands, if it was started.
+    pub started: Option<Started>,
     /// What each cohort's headline may cost, in percent.
     pub limits: BTreeMap<Labels, f64>,
     pub accepted: Vec<Allowance>,
@@ -171,7 +174,12 @@ pub async fn rollout(
         }
         .push(host.name.clone());
     }
+    let started = match store.start_of(&rollout.id).await? {
+        Some(_) => Some(rollouts::steer::started(service, &rollout.id).await?),
+        None => None,
+    };
     if let Detailed::Named { with_plan, .. } = detailed
+        && started.is_none()
         && !hosts.waiting.is_empty()
         && (with_plan || rollout.in_progress && observed.fleet().len() <= PLANNED_UNASKED)
     {
@@ -192,6 +200,7 @@ pub async fn rollout(
         limits: rollout.impacts.iter().map(limit).collect(),
         accepted: policy.accepted_for(&rollout.id).map(Allowance::from).collect(),
         alerts: alerts::described(service, alerts).await?,
+        started,
         timeline: rollouts::timeline(service, &rollout.id).await?,
         marks: rollouts::marks(service, &rollout.id).await?,
         labels: offered_labels(observed.concerned().map(|(host, _)| host)).into_keys().collect(),

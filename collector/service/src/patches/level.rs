@@ -42,6 +42,19 @@ pub(crate) fn rollout_named(name: String, kind: RolloutKind) -> NewRollout {
     NewRollout { id: rollout_id(&name), name, kind }
 }
 
+/// A rollout that no host has yet, of the kind that its name suggests.
+pub(crate) fn rollout_awaited(name: &str) -> NewRollout {
+    let kind = match name {
+        _ if name.starts_with(|first: char| first.is_ascii_digit()) && name.contains('.') => {
+            RolloutKind::Kernel
+        }
+        _ if name.starts_with("microcode-") => RolloutKind::Microcode,
+        _ if name.contains('=') || name.starts_with("without-") => RolloutKind::Setting,
+        _ => RolloutKind::Declared,
+    };
+    rollout_named(name.into(), kind)
+}
+
 /// The name itself where it is safe in a URL and a shell, else a safe form of it with a digest.
 pub(crate) fn rollout_id(name: &str) -> String {
     let is_safe = |c: char| c.is_ascii_alphanumeric() || "._-+=:".contains(c);

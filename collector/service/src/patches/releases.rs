@@ -40,6 +40,25 @@ fn pieces(mut text: &str) -> Vec<Piece<'_>> {
     pieces
 }
 
+/// Whether a rollout's name is that of a kernel release, and not of one build of it.
+pub(crate) fn is_release(name: &str) -> bool {
+    let numbers = name.split('.').take(2).filter(|part| part.parse::<u32>().is_ok()).count();
+    let (_, build) = name.split_once('+').unwrap_or_default();
+    let is_build = build.starts_with("build.") || build.starts_with(|c: char| c.is_ascii_digit());
+    numbers == 2 && !is_build
+}
+
+/// Whether one release could follow the other on a host. Their words name the distribution, the
+/// flavour and the architecture. Debian adds its own to some releases only.
+pub(crate) fn is_same_flavour(a: &str, b: &str) -> bool {
+    let words = |release| {
+        let all = str::split(release, |c: char| !c.is_ascii_alphanumeric());
+        all.filter(|word| word.starts_with(char::is_alphabetic))
+            .filter(|word| !["deb", "bpo", "rc"].iter().any(|start| word.starts_with(start)))
+    };
+    words(a).eq(words(b))
+}
+
 /// One build of a release: `6.1.0-10-amd64+6.1.38-2` where Debian names its package's version, and
 /// otherwise `RELEASE+build.NUMBER:DIGEST`.
 pub(super) fn build_of(print: &Fingerprint) -> Option<String> {
@@ -63,6 +82,20 @@ pub(super) fn compare_builds(a: &str, b: &str) -> Ordering {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_release_of_the_same_flavour_can_follow() {
+        for (a, b, expected) in [
+            ("6.1.0-47-cloud-amd64", "6.12.107+deb12-cloud-amd64", true),
+            ("4.18.0-553.el8_10.x86_64", "4.18.0-553.8.1.el8_9.x86_64", true),
+            ("6.1.0-47-amd64", "6.1.0-50-arm64", false),
+            ("5.15.0-91-generic", "6.1.0-50-amd64", false),
+            ("4.18.0-553.el8_10.x86_64", "5.14.0-503.el9.x86_64", false),
+        ] {
+            assert!(is_release(b) && is_same_flavour(a, b) == expected, "{a} {b}");
+        }
+        assert!(!is_release("6.1.0-10-amd64+6.1.38-2") && !is_release("pti=on"));
+    }
 
     #[test]
     fn releases_are_ordered_as_their_distributions_order_them() {

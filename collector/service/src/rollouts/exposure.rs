@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::words::{count, grouped};
 use patchwatch_analysis::{EventKind, label};
+use patchwatch_plan::PlanHost;
 use patchwatch_store::{
     EventRow, Grain, HostFilter, HostId, HostRow, Labels, Mark, RolloutRow, Span, Store, Time,
     WATCHED_DAYS, time_of,
@@ -12,9 +13,10 @@ use patchwatch_store::{
 use patchwatch_summary::{DAY, FIVE_MINUTES, Sample};
 use serde::{Deserialize, Serialize};
 
+use super::recency::SEASONED_INTERVALS;
 use crate::Result;
 use crate::fleet::has_stopped;
-use crate::labels::is_simulated;
+use crate::labels::{is_simulated, matches};
 use crate::patches::{LabelHistory, is_marked};
 
 /// Once no host waits for a rollout, it is judged until this long after the last news of it.
@@ -51,6 +53,8 @@ pub(super) struct Exposure {
     pub(super) simulated: bool,
     /// All real hosts, or else all simulated ones.
     pub(super) hosts: Vec<HostRow>,
+    /// Those that a question has left out. They may still time its hosts.
+    pub(super) outside: Vec<HostRow>,
     pub(super) reached: BTreeMap<HostId, Reach>,
     pub(super) labels: LabelHistory,
     /// Unpatched hosts whose place in a cluster a new machine has taken. They count as retired.
@@ -117,6 +121,15 @@ impl Exposure {
         for host in hosts.iter_mut().filter(|host| !host.retired_by_hand) {
             host.retired &= !(began..ended).contains(&Some(host.newest));
         }
+        // The silence of a host that a started rollout is not about says nothing of the patch.
+        let scope = store.scope_of(&rollout.id).await?;
+        let touched = hosts.iter().filter(|host| matches(&host.labels, &scope));
+        let touched = BTreeSet::from_iter(touched.filter_map(cluster).cloned());
+        for host in hosts.iter_mut().filter(|host| !matches(&host.labels, &scope)) {
+            host.retired |= has_stopped(host, Utc::now())
+                && !reached.contains_key(&host.id)
+                && cluster(host).is_none_or(|own| !touched.contains(own));
+        }
         let replaced = retire_replaced(&mut hosts, &reached);
         let labels =
             LabelHistory::load(store, rollout.started_at - TimeDelta::milliseconds(BASELINE))
@@ -127,6 +140,7 @@ impl Exposure {
             rollout: id,
             simulated,
             hosts,
+            outside: Vec::new(),
             reached,
             labels,
             replaced,
@@ -155,6 +169,7 @@ impl Exposure {
             rollout: String::new(),
             simulated: hosts.iter().any(|host| is_simulated(&host.labels)),
             hosts,
+            outside: Vec::new(),
             reached: BTreeMap::new(),
             labels: LabelHistory::load(store, since).await?,
             replaced: Vec::new(),
@@ -162,6 +177,34 @@ impl Exposure {
             is_awaited: false,
             marks: Vec::new(),
         })
+    }
+
+    /// Keeps only the hosts with these labels, and the unpatched members of their clusters.
+    pub(super) fn narrow(&mut self, selector: &Labels) {
+        let selected = self.hosts.iter().filter(|host| matches(&host.labels, selector));
+        let clusters = BTreeSet::from_iter(selected.filter_map(cluster).cloned());
+        let is_kept = |host: &HostRow| {
+            let is_member = cluster(host).is_some_and(|own| clusters.contains(own));
+            matches(&host.labels, selector) || is_member && !self.reached.contains_key(&host.id)
+        };
+        (self.hosts, self.outside) = std::mem::take(&mut self.hosts).into_iter().partition(is_kept);
+        self.outside.iter().for_each(|host| _ = self.reached.remove(&host.id));
+    }
+
+    /// A host as the plan sees it.
+    pub(super) fn planned(&self, host: &HostRow) -> PlanHost {
+        let (now, patch) = (Utc::now(), self.patched_since(host));
+        let roles = self.labels.stretches(host, |name| name == label::ROLE);
+        let in_role = roles.last().map_or(i64::MIN, |(since, _)| *since);
+        let settling = SEASONED_INTERVALS * i64::from(host.interval_ms);
+        PlanHost {
+            name: host.name.clone(),
+            labels: host.labels.clone(),
+            is_patched: patch.is_some(),
+            is_silent: has_stopped(host, now),
+            counts_from: patch.unwrap_or(now).timestamp_millis().max(in_role) + settling,
+            ..PlanHost::default()
+        }
     }
 
     /// When a host got the patch, if it has it now.
@@ -223,6 +266,10 @@ impl Exposure {
         }
         progress
     }
+}
+
+pub(super) fn cluster(host: &HostRow) -> Option<&String> {
+    label::cluster_of(&host.labels)
 }
 
 /// When the first host to be patched last reported before that. A host may be down for hours.

@@ -23,6 +23,8 @@ use crate::{Result, Service, patches};
 pub(super) struct Inputs {
     rollout: String,
     cohort: Labels,
+    /// How many hosts the question has left out, which tells its answers from another's.
+    outside: usize,
     long: CohortData,
     short: Option<CohortData>,
     /// Where the long view is finer than signals are kept.
@@ -56,6 +58,7 @@ impl Inputs {
         Ok(Self {
             rollout: exposure.rollout.clone(),
             cohort: cohort.labels.clone(),
+            outside: exposure.outside.len(),
             long: read(&views.long).await?,
             short: match &views.short {
                 Some(view) => Some(read(view).await?),
@@ -167,7 +170,7 @@ impl Inputs {
             .map(|all| Vec::from_iter(all.iter().filter(|event| event.time < end).cloned()));
         let (mut question, mut data) = (DefaultHasher::new(), DefaultHasher::new());
         let Options { by, start_up_ms, retired, .. } = &self.options;
-        (&self.rollout, &self.cohort, by, &self.allowed).hash(&mut question);
+        (&self.rollout, &self.cohort, self.outside, by, &self.allowed).hash(&mut question);
         (&self.long, &events, &imagined, start_up_ms, retired).hash(&mut data);
         service.assessments.get_or(question.finish(), data.finish(), || {
             self.of_view(&self.long, &self.long.measures(|_| true), (&events, &imagined))

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use patchwatch_analysis::{Options, Verdict};
-use patchwatch_store::RolloutRow;
+use patchwatch_store::{Labels, RolloutRow};
 
 use super::exposure::{Exposure, WATCHED_FOR};
 use super::judgement::{Judgement, is_watched};
 use super::{imported, live};
+use crate::labels::matches;
 use crate::policy::{Allowed, Policy};
 use crate::service::Service;
 use crate::{Error, Result, patches};
@@ -26,6 +27,8 @@ const COHORTS_AT_ONCE: usize = 2;
 pub(crate) struct Terms {
     /// The labels that form the cohorts, if not the instance type.
     pub(crate) by: Vec<String>,
+    /// Only hosts with these labels.
+    pub(crate) selector: Labels,
     /// Overrides the stored policy.
     pub(crate) max_change_pct: Option<f64>,
     pub(crate) max_silent_pct: Option<f64>,
@@ -42,7 +45,8 @@ pub(crate) struct Judged {
 impl Judged {
     /// As it was last stored.
     pub(crate) async fn stored(service: &Service, row: RolloutRow, terms: &Terms) -> Result<Self> {
-        let exposure = Exposure::load(&service.store, &row).await?;
+        let mut exposure = Exposure::load(&service.store, &row).await?;
+        exposure.narrow(&terms.selector);
         let policy = Policy::load(&service.store).await?;
         let allowed = policy.allowed(&row.id, exposure.concerned(), &terms.by);
         let allowed = Arc::new(allowed.overridden(terms.max_change_pct, terms.max_silent_pct));
@@ -118,7 +122,7 @@ impl Judged {
             new.progress = progress;
         }
         // Imported history is never spliced onto agents' series. It speaks where they cannot.
-        for mut impact in impacts {
+        for mut impact in impacts.into_iter().filter(|one| matches(&one.cohort, &terms.selector)) {
             match new.impacts.iter_mut().find(|live| live.cohort == impact.cohort) {
                 Some(live) if live.verdict == Verdict::InsufficientData => {
                     impact.findings.append(&mut live.findings);

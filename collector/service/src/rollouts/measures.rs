@@ -54,8 +54,8 @@ impl CohortData {
         let is_member = |name: &String| subjects.contains_key(name);
         let is_observer =
             |host: &&HostRow| !is_member(&host.name) && host.observes.iter().any(is_member);
-        let hosts =
-            Vec::from_iter(members.into_iter().chain(exposure.hosts.iter().filter(is_observer)));
+        let observers = exposure.hosts.iter().chain(&exposure.outside).filter(is_observer);
+        let hosts = Vec::from_iter(members.into_iter().chain(observers));
 
         let ids: Vec<HostId> = hosts.iter().map(|host| host.id).collect();
         let mut read: Vec<HashMap<_, _>> = Vec::new();

@@ -20,6 +20,7 @@ mod observed;
 mod plan;
 mod readings;
 mod recency;
+pub mod steer;
 mod streams;
 mod timeline;
 mod view;
@@ -35,7 +36,7 @@ pub(crate) use self::exposure::WATCHED_FOR;
 pub use self::gate::{
     CampaignAnswer, CampaignQuery, CohortLimit, GateAnswer, GateQuery, Standing, campaign, gate,
 };
-pub(crate) use self::gate::{fresh_standing, gate_of, standing, stored_gate};
+pub(crate) use self::gate::{fresh_standing, gate_of, standing};
 pub(crate) use self::history::compound;
 pub(crate) use self::history::line;
 pub use self::history::{CostStep, CumulativeCost, History, HistoryQuery, RolloutLine, history};
@@ -43,7 +44,8 @@ pub(crate) use self::judge::{current, judged};
 pub(crate) use self::judgement::Judgement;
 pub use self::marks::{DeclaredDate, NewMark, mark, marks, unmark};
 pub(crate) use self::observed::Observed;
-pub use self::plan::{Floor, HostFloor, Plan, PlanQuery, Shortfall, plan, plan_history};
+pub use self::plan::{Floor, HostFloor, Plan, PlanQuery, Shortfall, plan_history};
+pub use self::steer::plan;
 pub use self::timeline::{Entry, timeline};
 pub(crate) use self::view::view;
 pub use self::view::{Grouping, Rollout, forecast, list, rollout, stacks};

@@ -6,7 +6,7 @@ use patchwatch_analysis::{LATENCY_MEAN, Measure};
 use serde::{Deserialize, Serialize};
 
 /// By then the watch for steps has seen a patched host too.
-const SEASONED_INTERVALS: i64 = 45;
+pub(super) const SEASONED_INTERVALS: i64 = 45;
 /// A stream has stopped once it is missing from this many reports.
 const QUIET_INTERVALS: i64 = 30;
 

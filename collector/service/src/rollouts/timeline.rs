@@ -17,7 +17,8 @@ use crate::{Result, Service};
 pub struct Entry {
     pub time: DateTime<Utc>,
     /// `wave`, `rollback`, `gate`, `alert`, `resolved`, `accepted`, `withdrawn`, `dismissed`,
-    /// `restored`, `marked`, `unmarked`, `silenced`, `removed` or `note`. Later releases may add more.
+    /// `restored`, `marked`, `unmarked`, `silenced`, `removed`, `note`, `waived`, `started`, `paused`,
+    /// `resumed`, `permit`, `returned`, `released`, `stopped` or `finished`. Later releases may add more.
     pub kind: String,
     /// The name of the token that did it. Null for what the collector saw.
     pub by: Option<String>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use patchwatch_analysis::{CheckName, Decision, Fact, Finding, clock_time, label};
-use patchwatch_store::{HostFilter, HostRow, Labels, WaiverRow};
+use patchwatch_store::{HostRow, Labels, WaiverRow};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -12,7 +12,7 @@ use super::exposure::{Exposure, LiveCohort};
 use super::judge::find;
 use crate::error::require;
 use crate::journal::EntryKind;
-use crate::labels::{check_selector, in_words, matches, narrowing};
+use crate::labels::{check_in_use, check_selector, matches, narrowing};
 use crate::policy::check_text;
 use crate::{Result, Service};
 
@@ -50,11 +50,7 @@ pub async fn waive(service: &Service, actor: &str, id: &str, new: NewWaiver) -> 
         format!("a waiver lasts at most {LONGEST_DAYS} days; give a shorter time, and renew it"),
     )?;
     let (reason, rollout_id) = (check_text("reason", &reason)?, find(service, id).await?.id);
-    let filter = HostFilter { labels: selector.clone(), limit: Some(1), ..HostFilter::default() };
-    require(
-        selector.is_empty() || !service.store.hosts(&filter).await?.is_empty(),
-        format!("no host has {}; check its spelling", in_words(&selector)),
-    )?;
+    check_in_use(&service.store, &selector).await?;
     let (until, hosts) = (Utc::now() + TimeDelta::seconds(seconds.into()), narrowing(&selector));
     let text = match seconds {
         0 => format!("Ended the waiver of the {check} check{hosts}: {reason}"),

@@ -9,6 +9,7 @@ mod hosts;
 mod imports;
 mod instance_types;
 mod no_query;
+mod permits;
 mod range;
 mod reports;
 mod rollouts;
@@ -38,6 +39,7 @@ pub(super) fn routes() -> (Router<Arc<App>>, OpenApi) {
         instance_types::routes,
         rollouts::routes,
         decisions::routes,
+        permits::routes,
         corrections::routes,
         imports::routes,
         follows::routes,

@@ -10,7 +10,7 @@ use patchwatch_service::rollouts::{
 };
 use utoipa_axum::routes;
 
-use crate::http::access::{AdminAccess, ReadAccess};
+use crate::http::access::{AdminAccess, ReadAccess, RolloutAccess};
 use crate::http::api::{Reply, Routes};
 use crate::http::app::State;
 use crate::http::downloads::{Download, folded_stacks, saved_report};
@@ -45,11 +45,11 @@ async fn list_rollouts(
 /// Declares the date of a patch that hosts cannot see.
 #[utoipa::path(post, path = "/api/v1/rollouts", tag = "rollouts", request_body = NewMark, responses((status = CREATED, body = Rollout)))]
 async fn mark(
-    AdminAccess(actor): AdminAccess,
+    RolloutAccess(grant): RolloutAccess,
     app: State,
     JsonBody(new): JsonBody<NewMark>,
 ) -> Result<(StatusCode, Json<Rollout>), Problem> {
-    Ok((StatusCode::CREATED, Json(rollouts::mark(&app.service, &actor, new).await?)))
+    Ok((StatusCode::CREATED, Json(rollouts::mark(&app.service, &grant.name, new).await?)))
 }
 
 /// Takes back a rollout's declared dates. A rollout that was only declared goes with them.

@@ -110,7 +110,7 @@ impl View {
                 .map_err(wrong)?,
             like: given(&self.like),
             label: self.label.clone(),
-            seed: 0,
+            ..PlanQuery::default()
         })
     }
 

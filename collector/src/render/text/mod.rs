@@ -6,6 +6,7 @@ mod gate;
 mod history;
 mod plan;
 mod report;
+mod started;
 mod style;
 mod verdicts;
 
@@ -15,4 +16,5 @@ pub(crate) use self::gate::gate;
 pub(crate) use self::history::history;
 pub(crate) use self::plan::{inventory, plan};
 pub(crate) use self::report::report;
+pub(crate) use self::started::started;
 pub(crate) use self::style::Style;

@@ -4,14 +4,14 @@ use anyhow::ensure;
 use patchwatch_service::rollouts::Plan;
 
 use super::style::Style;
-use crate::render::plan_words::{self, FLOOR_COLUMNS, FLOORS_SHOWN};
+use crate::render::plan_words::{self, FLOOR_COLUMNS, FLOORS_SHOWN, names};
 use crate::render::words;
 
-const NAMES_SHOWN: usize = 8;
-
 pub(crate) fn plan(plan: &Plan, style: Style) -> String {
-    let names = |hosts: &[String]| words::list(hosts, NAMES_SHOWN, hosts.len());
     let mut blocks = vec![style.list(&plan_words::summary(plan), &plan.notes)];
+    if !plan.waves.is_empty() {
+        blocks.push(style.list(plan_words::next_title(&plan.next), &plan_words::next(&plan.next)));
+    }
     let rows = (1..).zip(&plan.waves).map(|(number, wave): (u32, _)| {
         [
             number.to_string(),
@@ -54,7 +54,7 @@ pub(crate) fn plan(plan: &Plan, style: Style) -> String {
     blocks.join("\n")
 }
 
-/// A group for each wave. The play runs the groups in the order of their names.
+/// A group for each wave, and `databases` for all of them.
 pub(crate) fn inventory(plan: &Plan) -> anyhow::Result<String> {
     ensure!(!plan.waves.is_empty(), "{}", plan_words::summary(plan));
     let comments = [plan_words::summary(plan)].into_iter().chain(plan.notes.clone());

@@ -251,7 +251,7 @@ pub(super) const GROUPS: &[HostGroup] = &[
             primary(6, None), replica(6, None), replica(6, None),
         ],
         patches: &[Patch {
-            level: Level::Kernel("4.17.3-simulated"),
+            level: Level::Kernel(CLUSTERS_KERNEL),
             ago: &[
                 FIRST, FIRST, FIRST, FIRST, FIRST, FIRST, SECOND, SECOND, SECOND, SECOND, SECOND,
             ],
@@ -261,6 +261,9 @@ pub(super) const GROUPS: &[HostGroup] = &[
         ..PLAIN
     },
 ];
+
+/// The rollout that the demo starts.
+pub(super) const CLUSTERS_KERNEL: &str = "4.17.3-simulated";
 
 pub(super) const USUAL_CONTEXT: [(&str, &str); 11] = [
     ("cpu_model", "Simulated CPU"),

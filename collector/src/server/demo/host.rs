@@ -4,8 +4,8 @@ use std::f64::consts::TAU;
 
 use patchwatch_analysis::label;
 use patchwatch_proto::{
-    Canaries, Count, Cpu, Disk, Fingerprint, Histogram, Host, Measurements, Network, Report,
-    Stream, SyscallClasses, Syscalls,
+    Canaries, Count, Cpu, Database, Disk, Fingerprint, Histogram, Host, Measurements, Network,
+    Report, Stream, SyscallClasses, Syscalls,
 };
 use patchwatch_summary::{DAY, FIVE_MINUTES, MINUTE};
 
@@ -53,6 +53,10 @@ impl SimulatedHost {
         format!("sim-{}", self.group.instance_type)
     }
 
+    pub(super) fn member_name(&self) -> Option<&str> {
+        self.group.members.get(self.number).map(|_| self.name.as_str())
+    }
+
     /// A label by which a wave of the hypervisor's patch can be declared.
     pub(super) fn wave(&self) -> String {
         (self.number / 3 + 1).to_string()
@@ -84,6 +88,16 @@ impl SimulatedHost {
             host,
             measurements: Some(measurements),
             profile,
+        })
+    }
+
+    fn replication(&self, time: i64) -> Option<Database> {
+        let is_replica = self.number < self.group.members.len() && !self.is_primary(time);
+        is_replica.then(|| Database {
+            name: "db".into(),
+            replicating: Some(true),
+            replication_lag_ms: Some(40.0),
+            ..Database::default()
         })
     }
 
@@ -243,6 +257,7 @@ impl SimulatedHost {
                 tx_bytes: 900 * packets,
             }),
             canaries: Some(canaries),
+            databases: self.replication(time).into_iter().collect(),
             ..Measurements::default()
         }
     }

@@ -24,7 +24,7 @@ use prost::Message;
 use serde_json::{Value, json};
 
 pub(crate) use self::accounts::MAIN_KERNEL;
-use self::accounts::{GROUPS, Level};
+use self::accounts::{CLUSTERS_KERNEL, GROUPS, Level};
 use self::host::{INTERVAL, SimulatedHost};
 
 /// No real agent has this id, so it tells what the demo may remove.
@@ -78,6 +78,10 @@ impl Demo {
         demo.send_reports(epoch, &bar).await?;
         demo.declare(epoch).await?;
         simulation::catch_up(service, AGENT_ID, time_of(epoch), |done| bar.inc(done as u64))
+            .await?;
+        // Its primaries pay 25%, which this start allows. Nothing asks for its permits.
+        let terms = json!({"hosts": demo.members(), "max_change_pct": 40});
+        demo.post_json(&format!("rollouts/{CLUSTERS_KERNEL}/start"), &json!({"terms": terms}))
             .await?;
         bar.finish_and_clear();
         Ok(demo)
@@ -138,6 +142,11 @@ impl Demo {
                 .await?;
         }
         Ok(())
+    }
+
+    /// The names of the hosts that are in clusters.
+    fn members(&self) -> Vec<&str> {
+        self.hosts.iter().filter_map(SimulatedHost::member_name).collect()
     }
 
     async fn post_json(&self, route: &str, body: &Value) -> anyhow::Result<()> {

@@ -30,6 +30,8 @@ pub struct CampaignQuery {
     #[serde(default)]
     by: Vec<String>,
     #[serde(default)]
+    label: Vec<String>,
+    #[serde(default)]
     require: Vec<String>,
 }
 
@@ -54,12 +56,17 @@ pub async fn campaign(service: &Service, query: CampaignQuery) -> Result<Campaig
         max_change_pct,
         max_silent_pct,
         by,
+        label,
         require: required,
     } = query;
     require(all || !named.is_empty(), "name a rollout, or give all=true")?;
     require(named.len() <= MOST_ROLLOUTS, format!("name at most {MOST_ROLLOUTS} rollouts"))?;
-    ask(service, &named, &GateQuery { max_change_pct, max_silent_pct, by, require: required, all })
-        .await
+    ask(
+        service,
+        &named,
+        &GateQuery { max_change_pct, max_silent_pct, by, label, require: required, all },
+    )
+    .await
 }
 
 pub(super) async fn ask(

@@ -86,8 +86,11 @@ async fn decisions(store: &Store, judged: &Judged, question: &Question) -> Resul
 /// The watch for steps sees a large change within minutes, before a host has enough blocks.
 async fn steps(store: &Store, judged: &Judged) -> Result<Vec<Finding>> {
     let mut own = steps::alerting(store).await?;
+    let outside = BTreeSet::from_iter(judged.exposure.outside.iter().map(|host| &host.name));
     own.retain(|one| {
-        one.rollout.as_ref() == Some(&judged.row.id) && !one.is_within(&*judged.allowed)
+        one.rollout.as_ref() == Some(&judged.row.id)
+            && !outside.contains(&one.row.host)
+            && !one.is_within(&*judged.allowed)
     });
     let found = |check: CheckName| {
         let of_check =

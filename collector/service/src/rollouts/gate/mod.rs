@@ -68,6 +68,9 @@ pub struct GateQuery {
     /// Form cohorts by this label, not by instance type. May be repeated.
     #[serde(default)]
     by: Vec<String>,
+    /// Ask only about hosts with this label, as NAME=VALUE. May be repeated.
+    #[serde(default)]
+    label: Vec<String>,
     /// No pass until a patched host has this label, as NAME=VALUE. May be repeated.
     #[serde(default)]
     require: Vec<String>,
@@ -118,9 +121,12 @@ impl GateQuery {
             .iter()
             .map(|pair| labels::parse(std::slice::from_ref(pair)))
             .collect::<Result<Vec<_>>>()?;
+        let selector = labels::parse(&self.label)?;
+        labels::check_in_use(&service.store, &selector).await?;
         let service = service.for_gates(!self.by.is_empty());
         let terms = Terms {
             by: self.by.clone(),
+            selector,
             max_change_pct: self.max_change_pct,
             max_silent_pct: Some(max_silent_pct).filter(|pct| *pct != usual.max_silent_pct),
         };

@@ -1,27 +1,29 @@
 //! The waves in which to patch the fleet, before a rollout or during one.
 
+mod file;
 mod floor;
 
 use std::collections::BTreeSet;
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use patchwatch_analysis::words::{count, some_of};
 use patchwatch_analysis::{
-    self as analysis, AllowedCost, CPU_BUSY, CPU_LIMIT_PCT, CPU_PER_REQUEST, DailyPeak, Dataset,
-    Decision, LATENCY_MEAN, Measure, PatchEvent, Payer, THROUGHPUT, USUAL_COST_PCT, Usage, label,
+    AllowedCost, CPU_BUSY, CPU_LIMIT_PCT, CPU_PER_REQUEST, DailyPeak, Decision, Finding,
+    LATENCY_MEAN, Measure, PatchEvent, Payer, THROUGHPUT, Usage, label,
 };
-use patchwatch_plan::{Outlook, PlanHost, Wave};
+use patchwatch_plan::{Course, Next, Outlook, PlanHost, Wave};
 use patchwatch_store::{BusiestHour, HostFilter, HostRow, RolloutRow, Store, time_of};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+pub use self::file::plan_history;
 pub use self::floor::{Floor, HostFloor, Shortfall};
 use super::explain::CORE_LIMIT_PCT;
 use super::exposure::{Exposure, LiveCohort};
-use super::judge::{ever_judged, find};
+use super::judge::{Judged, Terms, ever_judged, find};
 use super::measures::CohortData;
 use super::views::Views;
-use super::{Judgement, explain, stored_gate};
+use super::{Judgement, explain, gate_of};
 use crate::error::require;
 use crate::fleet::has_stopped;
 use crate::labels::{self, is_simulated};
@@ -48,6 +50,8 @@ pub struct PlanQuery {
     pub label: Vec<String>,
     /// Another number draws other canaries.
     pub seed: u64,
+    /// A deadline for `next`, as an RFC 3339 time. A started rollout has its own.
+    pub finish_by: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -57,6 +61,8 @@ pub struct Plan {
     pub rollout: Option<String>,
     pub max_change_pct: f64,
     pub simulated: bool,
+    /// The hosts that may go now, or why none may.
+    pub next: Next,
     /// In order. Every unpatched host is in one.
     pub waves: Vec<Wave>,
     /// One for each instance type and role that has hosts to patch.
@@ -68,7 +74,7 @@ pub struct Plan {
     pub floor: Option<Floor>,
 }
 
-pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
+pub(super) async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
     let store = &service.store;
     require(
         !query.new || query.rollout.is_none(),
@@ -105,9 +111,12 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
         hosts.iter().map(|host| allowed.limit_pct(Payer::Host(&host.name), None)).reduce(f64::min);
     let limit_pct = query.limit_pct(stored.unwrap_or(allowed.general_pct()))?;
     let mut short = short_of_headroom(store, &hosts, limit_pct).await?;
-    let mut patched = BTreeSet::new();
+    let (mut patched, mut findings) = (BTreeSet::new(), Vec::new());
+    let exposure = match &rollout {
+        Some(row) => Exposure::load(store, row).await?,
+        None => Exposure::unpatched(store, Vec::new()).await?,
+    };
     if let Some(row) = &rollout {
-        let exposure = Exposure::load(store, row).await?;
         hosts.retain(|host| !exposure.replaced.contains(&host.name));
         if !exposure.replaced.is_empty() {
             notes.push(format!(
@@ -129,17 +138,17 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
         );
         let reached = count(exposure.progress().patched, "host");
         notes.push(format!("This is the rest of rollout {}, which has reached {reached}. It takes in every other host, whatever kernel that runs.", row.id));
-        if stored_gate(service, row).await?.decision == Decision::Fail {
+        let terms = Terms { selector, max_change_pct: query.max_change_pct, ..Terms::default() };
+        let gate = gate_of(store, &Judged::now(service, &row.id, &terms).await?).await?;
+        if gate.decision == Decision::Fail {
             notes.push("Its gate fails, so read its report before you patch more.".into());
         }
+        findings = gate.findings;
     }
-    let now = Utc::now();
     let planned = |host: &HostRow| PlanHost {
-        name: host.name.clone(),
-        labels: host.labels.clone(),
-        is_patched: patched.contains(&host.id),
         is_short_of_headroom: !patched.contains(&host.id) && short.contains(&host.name),
-        is_silent: has_stopped(host, now),
+        held: has_stopped(host, Utc::now()).then(|| "it is not reporting".into()),
+        ..exposure.planned(host)
     };
     let planned: Vec<_> = hosts.iter().map(planned).collect();
 
@@ -151,34 +160,17 @@ pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
         }
         None => None,
     };
-    let ((data, events), seed) = (history(service, &hosts).await?, query.seed);
+    let ((data, events), query) = (history(service, &hosts).await?, query.clone());
     let mut plan = compute(move || {
         let measures = data.measures(|metric| {
             [LATENCY_MEAN, THROUGHPUT, CPU_PER_REQUEST, CPU_BUSY].contains(&metric)
         });
-        Plan::new(&planned, (&measures, &events), limit_pct, seed)
+        let plan = Plan::new(&planned, (&measures, &events), limit_pct, query.seed);
+        plan.with_next(&planned, (&findings, Utc::now().timestamp_millis()), &query)
     })
     .await?;
     plan.notes.splice(0..0, notes);
     Ok(Plan { rollout: rollout.map(|row| row.id), simulated, floor, ..plan })
-}
-
-/// A plan for the hosts of a file, as if none were patched.
-pub fn plan_history(history: &Dataset, query: &PlanQuery) -> Result<Plan> {
-    let selector = labels::parse(&query.label)?;
-    let mut hosts = patchwatch_plan::hosts_of(history);
-    require(!hosts.is_empty(), "no series names a host; give the files a column called host")?;
-    hosts.retain(|host| labels::matches(&host.labels, &selector));
-    require(!hosts.is_empty(), NO_MATCH)?;
-    let measures = analysis::measures_of(history);
-    let mut plan = Plan::new(
-        &hosts,
-        (&measures, &history.events),
-        query.limit_pct(USUAL_COST_PCT)?,
-        query.seed,
-    );
-    plan.notes.push("Files show no host's headroom, so none is held back for it.".into());
-    Ok(plan)
 }
 
 impl PlanQuery {
@@ -190,6 +182,18 @@ impl PlanQuery {
 }
 
 impl Plan {
+    /// Adds the next step, given the gate's findings at some time.
+    fn with_next(
+        self,
+        hosts: &[PlanHost],
+        (found, now): (&[Finding], i64),
+        query: &PlanQuery,
+    ) -> Self {
+        let mut course = Course::of(&self.waves, &self.cohorts);
+        course.finish_by = query.finish_by.map(|time| time.timestamp_millis());
+        Self { next: patchwatch_plan::next(hosts, &course, found, now), ..self }
+    }
+
     fn new(
         hosts: &[PlanHost],
         history: (&[Measure], &[PatchEvent]),

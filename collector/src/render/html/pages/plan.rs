@@ -29,6 +29,10 @@ pub(crate) fn page(plan: &Plan, view: &View) -> HtmlPage {
         @for note in &plan.notes { p.notice { (note) } }
         @if !plan.waves.is_empty() {
             section.card {
+                h2 { "Next step: " (plan_words::next_title(&plan.next)) }
+                ul { @for line in plan_words::next(&plan.next) { li { (line) } } }
+            }
+            section.card {
                 h2 { "What the gate will need" }
                 div.scroll { table.lines {
                     thead { tr { th { "Cohort" } th.number.wide { "Hosts" } th { "Canaries" } th.number.wide { "Controls" } th { "Outlook" } } }

@@ -1,0 +1,211 @@
+//! The hosts that a started rollout is about, their clusters, and their state just now.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use patchwatch_analysis::label;
+use patchwatch_plan::{Health, Member, PlanHost, Request};
+use patchwatch_store::{HostFacts, HostId, HostRow, LeaseRow, RolloutRow, Store};
+
+use super::health::{self, Reading};
+use super::terms::StartTerms;
+use crate::Result;
+use crate::labels::matches;
+use crate::patches::{compare_releases, is_release, is_same_flavour};
+use crate::rollouts::exposure::{Exposure, cluster};
+
+pub(super) struct Fleet {
+    /// Each member of a cluster has its `cluster` label here, also if it cannot tell just now.
+    pub(super) exposure: Exposure,
+    pub(super) terms: StartTerms,
+    pub(super) rolls_back: bool,
+    /// Those of every rollout.
+    pub(super) leases: BTreeMap<HostId, LeaseRow>,
+    /// The kernel release that the rollout leads to, if it is one of kernels.
+    pub(super) release: Option<String>,
+    facts: BTreeMap<HostId, HostFacts>,
+    /// Places in the exposure's hosts.
+    clusters: BTreeMap<String, Vec<usize>>,
+    listed: BTreeSet<String>,
+    /// Some replica's primary is unknown, and may be any primary that seems to stand alone.
+    has_strays: bool,
+}
+
+pub(super) type Readings = BTreeMap<HostId, Reading>;
+
+impl Fleet {
+    pub(super) async fn load(
+        store: &Store,
+        rollout: &RolloutRow,
+        (terms, rolls_back): (StartTerms, bool),
+    ) -> Result<Self> {
+        let mut exposure = Exposure::load(store, rollout).await?;
+        let facts = store.host_facts().await?.into_iter().map(|one| (one.id, one)).collect();
+        let clusters = find_clusters(&mut exposure.hosts, &facts);
+        let is_stray = |host: &HostRow| {
+            !host.retired && label::is_replica(&host.labels) && cluster(host).is_none()
+        };
+        Ok(Self {
+            has_strays: exposure.hosts.iter().any(is_stray),
+            leases: store.leases().await?.into_iter().map(|one| (one.host_id, one)).collect(),
+            release: is_release(&rollout.name).then(|| rollout.name.clone()),
+            listed: terms.hosts.iter().cloned().collect(),
+            exposure,
+            terms,
+            rolls_back,
+            facts,
+            clusters,
+        })
+    }
+
+    /// Those in service that the terms select, or that hold one of the rollout's leases.
+    pub(super) fn selected(&self) -> impl Iterator<Item = &HostRow> {
+        self.exposure.hosts.iter().filter(|host| {
+            let is_listed = self.listed.is_empty() || self.listed.contains(&host.name);
+            let is_selected = is_listed && matches(&host.labels, &self.terms.selector);
+            !host.retired && (is_selected || self.lease(host).is_some())
+        })
+    }
+
+    /// Why the patch is not for a host that has never had it.
+    pub(super) fn left_out(&self, host: &HostRow) -> Option<String> {
+        let (target, own) = self.release.as_ref().zip(self.kernel(host))?;
+        let why = match compare_releases(own, target) {
+            _ if self.exposure.reached.contains_key(&host.id) || self.lease(host).is_some() => {
+                return None;
+            }
+            _ if own == target => "which it had from the first",
+            _ if !self.terms.any_kernel && !is_same_flavour(own, target) => {
+                "of another distribution or flavour"
+            }
+            order if order.is_gt() => "which is newer",
+            _ => return None,
+        };
+        Some(format!("it runs {own}, {why}"))
+    }
+
+    /// Whether a host is where the rollout is heading: patched, or in a rollback unpatched.
+    pub(super) fn is_done(&self, host: &HostRow) -> bool {
+        let runs_it = self.release.is_some() && self.kernel(host) == self.release.as_ref();
+        (runs_it || self.exposure.patched_since(host).is_some()) != self.rolls_back
+    }
+
+    /// Its lease in this rollout.
+    pub(super) fn lease(&self, host: &HostRow) -> Option<&LeaseRow> {
+        self.leases.get(&host.id).filter(|lease| lease.rollout_id == self.exposure.rollout)
+    }
+
+    pub(super) fn boot_id(&self, host: &HostRow) -> &str {
+        self.facts.get(&host.id).map_or("", |facts| &facts.boot_id)
+    }
+
+    pub(super) fn planned(&self, host: &HostRow) -> PlanHost {
+        let (is_patched, lease) = (self.is_done(host), self.lease(host));
+        let held = match (is_patched, self.leases.get(&host.id)) {
+            (true, _) => None,
+            (_, Some(other)) if lease.is_none() => {
+                Some(format!("it has a permit for rollout {}", other.rollout_id))
+            }
+            _ if !self.rolls_back && !health::is_reporting(host) => {
+                Some(format!("it {}", Health::Silent.in_words()))
+            }
+            _ => self.ask(host, &Readings::new(), |request| request.lasting_refusal()),
+        };
+        let leased_at = lease.map(|lease| lease.granted_at.timestamp_millis());
+        PlanHost { is_patched, leased_at, held, ..self.exposure.planned(host) }
+    }
+
+    /// The other members of its cluster that are in service.
+    pub(super) fn others(&self, host: &HostRow) -> impl Iterator<Item = &HostRow> {
+        let places = cluster(host).and_then(|own| self.clusters.get(own)).into_iter().flatten();
+        let id = host.id;
+        places.map(|at| &self.exposure.hosts[*at]).filter(move |other| other.id != id)
+    }
+
+    /// Adds what is lacking of these hosts and their clusters.
+    pub(super) async fn read_health(
+        &self,
+        store: &Store,
+        hosts: &[&HostRow],
+        readings: &mut Readings,
+    ) -> Result<()> {
+        let all = hosts.iter().flat_map(|host| self.others(host).chain([*host]));
+        let new = all.filter(|host| !readings.contains_key(&host.id));
+        let new = new.map(|host| (host.id, (host, self.terms.most_lag_ms(&host.labels))));
+        let new = Vec::from_iter(BTreeMap::from_iter(new).into_values());
+        if !new.is_empty() {
+            readings.extend(health::read(store, &new).await?);
+        }
+        Ok(())
+    }
+
+    /// Puts a question about a host's request for a permit.
+    pub(super) fn ask<T>(
+        &self,
+        host: &HostRow,
+        readings: &Readings,
+        question: impl FnOnce(Request) -> T,
+    ) -> T {
+        let member = |one: &HostRow| Member {
+            name: one.name.clone(),
+            health: readings.get(&one.id).copied().unwrap_or_default().health,
+            is_primary: label::is_primary(&one.labels),
+            is_replica: label::is_replica(&one.labels),
+            is_leased: self.leases.contains_key(&one.id),
+            ..Member::default()
+        };
+        let own = Member {
+            has_replicas: self.facts.get(&host.id).is_some_and(|facts| facts.has_replicas)
+                || self.has_strays && cluster(host).is_none() && label::is_primary(&host.labels),
+            is_needed_standby: self.is_needed_standby(host),
+            ..member(host)
+        };
+        question(Request {
+            host: &own,
+            others: &Vec::from_iter(self.others(host).map(member)),
+            may_stand_alone: self.terms.standalone,
+            is_unchecked: self.terms.is_unchecked(&host.labels),
+            rolls_back: self.rolls_back,
+        })
+    }
+
+    /// A standby that goes by no member's name may be any of them.
+    fn is_needed_standby(&self, host: &HostRow) -> bool {
+        let is_called = |host: &HostRow, name: &str| {
+            let short = host.name.split('.').next().unwrap_or_default();
+            host.name.eq_ignore_ascii_case(name) || short.eq_ignore_ascii_case(name)
+        };
+        let lists = self.others(host).filter_map(|one| self.facts.get(&one.id));
+        let lists = lists.filter_map(|facts| facts.needed_standbys.as_deref());
+        let mut needed = lists.flat_map(|list| list.split(','));
+        needed
+            .any(|name| is_called(host, name) || !self.others(host).any(|one| is_called(one, name)))
+    }
+
+    fn kernel(&self, host: &HostRow) -> Option<&String> {
+        self.facts.get(&host.id)?.kernel.as_ref()
+    }
+}
+
+/// Completes the `cluster` labels, and lists the places of each cluster's members.
+fn find_clusters(
+    hosts: &mut [HostRow],
+    facts: &BTreeMap<HostId, HostFacts>,
+) -> BTreeMap<String, Vec<usize>> {
+    let pair = |host: &HostRow| {
+        let [name, id] = [label::CLUSTER_NAME, label::CLUSTER].map(|one| host.labels.get(one));
+        Some((name?.clone(), id?.clone()))
+    };
+    let by_name = BTreeMap::from_iter(hosts.iter().filter(|host| !host.retired).filter_map(pair));
+    let mut clusters = BTreeMap::<_, Vec<_>>::new();
+    for (at, host) in hosts.iter_mut().enumerate().filter(|(_, host)| !host.retired) {
+        let last = facts.get(&host.id).and_then(|facts| facts.last_cluster.as_ref());
+        let named = host.labels.get(label::CLUSTER_NAME).and_then(|name| by_name.get(name));
+        if let Some(id) = last.or(named) {
+            host.labels.entry(label::CLUSTER.into()).or_insert_with(|| id.clone());
+        }
+        if let Some(own) = cluster(host) {
+            clusters.entry(own.clone()).or_default().push(at);
+        }
+    }
+    clusters
+}
