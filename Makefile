@@ -7,7 +7,7 @@ TEST_TOOLS := postgresql redis-server sysstat sysbench openssl chromium chromium
 	prometheus-alertmanager ansible-core pgbouncer
 LAB_TOOLS := postgresql redis-server qemu-system-x86 busybox-static cpio e2fsprogs xz-utils
 
-.PHONY: run build test lint bench lab lab-short package
+.PHONY: run build test test-play lint bench lab lab-short package
 
 run: build
 	@scripts/install postgresql
@@ -23,6 +23,12 @@ test:
 	@scripts/install $(BUILD_TOOLS) $(TEST_TOOLS)
 	cargo build --locked --workspace --bins --tests
 	cargo test --locked --workspace
+
+# The shipped play on real Patroni clusters. It needs root.
+test-play:
+	@scripts/install $(BUILD_TOOLS) postgresql ansible-core patroni etcd-server python3-etcd curl
+	cargo build --locked --workspace --bins --tests
+	cargo test --locked --workspace --test patroni -- --ignored --nocapture
 
 lint:
 	cargo fmt --all --check

@@ -1,6 +1,16 @@
 # promtool test rules rules.test.yml
-rule_files: [rules.yml]
+rule_files: [rules.yml, kured.yml]
 tests:
+  - name: kured is held unless a host may go, and when the collector is away
+    interval: 1m
+    input_series:
+      - series: 'patchwatch_next_step{rollout="6.1", simulated="false", decision="go"}'
+        values: 0x4 1x4 stale
+    alert_rule_test:
+      - {eval_time: 2m, alertname: PatchwatchHoldsReboots, exp_alerts: [exp_labels: {severity: none}]}
+      - {eval_time: 7m, alertname: PatchwatchHoldsReboots}
+      - {eval_time: 12m, alertname: PatchwatchHoldsReboots, exp_alerts: [exp_labels: {severity: none}]}
+
   - name: Two collectors give one alert, until the patch is rolled back
     interval: 1m
     input_series:

@@ -28,6 +28,12 @@ groups:
           severity: critical
         annotations:
           summary: A rollout has alerts of kind {{ $labels.kind }}; `patchwatch gate` says where
+      - alert: PatchwatchRolloutStuck
+        expr: max(patchwatch_alerts_firing{kind="stuck", simulated="false"}) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A started rollout is stuck or late; `patchwatch api alerts` says which
 
   - name: patchwatch-collector
     rules:

@@ -9,6 +9,7 @@ pub mod collector;
 pub mod database;
 pub mod fleet;
 pub mod http;
+pub mod play;
 pub mod process;
 pub mod prometheus;
 pub mod proxy;

@@ -207,10 +207,8 @@ impl<'a> Members<'a> {
     fn is_ready(&self, host: &PlanHost) -> bool {
         let is_last = host.cluster().is_none_or(|cluster| self.waiting.get(cluster) == Some(&1));
         let is_way_back = is_last && host.cluster().is_some_and(|own| self.on_trial.contains(own));
-        !host.is_patched
-            && host.held.is_none()
-            && (is_last || !label::is_primary(&host.labels))
-            && (!is_way_back || host.leased_at.is_some())
+        let goes_now = (is_last || !label::is_primary(&host.labels)) && !is_way_back;
+        !host.is_patched && host.held.is_none() && (host.leased_at.is_some() || goes_now)
     }
 
     /// A group's hosts that could go, in order. The controls wait for all others.

@@ -5,6 +5,7 @@
 //! database instead.
 
 pub mod node;
+pub mod patroni;
 mod relay;
 mod shared;
 

@@ -23,21 +23,26 @@ fn every_route_answers_only_the_tokens_that_it_should() {
         ("none", Client::new(&collector.url, None)),
         ("wrong", Client::new(&collector.url, Some("x"))),
     ];
-    clients.extend(["ingest", "read", "admin"].map(|scope| (scope, token(&collector, &[scope]))));
+    clients.extend(
+        ["ingest", "read", "rollout", "admin"].map(|scope| (scope, token(&collector, &[scope]))),
+    );
     let mut walked = 0;
     for (method, path) in collector.routes() {
         let needs = match (method.as_str(), path.trim_start_matches("/api/v1")) {
             (_, "/healthz" | "/readyz" | "/metrics" | "/openapi.json") => "nothing",
             (_, "/reports") => "ingest",
             ("GET", path) if !path.starts_with("/tokens") && !path.starts_with("/webhooks") => {
-                "read"
+                "read rollout"
             }
+            ("POST", "/hosts/999/permit") => "ingest rollout",
+            ("POST", "/rollouts" | "/rollouts/999/start" | "/rollouts/999/pause")
+            | ("DELETE", "/hosts/999/permit") => "rollout",
             _ => "admin",
         };
         for (scope, client) in &clients {
             let status = client.send(&method, &path, &Value::Null).status;
             let expected = match *scope {
-                _ if needs == "nothing" || [needs, "admin"].contains(scope) => None,
+                _ if needs == "nothing" || needs.contains(scope) || *scope == "admin" => None,
                 "none" | "wrong" => Some(401),
                 _ => Some(403),
             };

@@ -30,6 +30,7 @@ mod limits;
 mod never_opens;
 mod on_call;
 mod pages;
+mod permits;
 mod plan;
 mod profiles;
 mod prometheus;

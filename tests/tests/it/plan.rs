@@ -1,9 +1,7 @@
 //! Planning a rollout, and judging its first minutes against a week of baseline.
 
-use std::process::Command;
-
 use patchwatch_proto::{Canaries, Count, Syscalls};
-use patchwatch_tests::collector::{ADMIN_TOKEN, Collector};
+use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, SimulatedHost};
 use patchwatch_tests::{DAY, HOUR, MINUTE, now, until};
@@ -12,11 +10,9 @@ use serde_json::{Value, json};
 use crate::alerts::judge_now;
 use crate::assert_near;
 
-const PLAY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/ansible/patch-in-waves.yml");
-
 /// Three hours of six pairs, in which `db-5a` is nearly out of CPU and `db-4a` has a watched
-/// database. With `test_host`, `db-0b` was patched an hour ago, which made a syscall 500 ns dearer.
-fn pairs(collector: &Collector, test_host: bool) {
+/// database. `db-0b` was patched an hour ago, which made a syscall 500 ns dearer.
+fn pairs(collector: &Collector) {
     let end = now();
     for (cluster, (member, role)) in
         (0..6).flat_map(|cluster| [(cluster, ("a", "primary")), (cluster, ("b", "replica"))])
@@ -27,7 +23,7 @@ fn pairs(collector: &Collector, test_host: bool) {
             .extend([("role".into(), role.into()), ("cluster".into(), cluster.to_string())]);
         let (mut reports, mut syscall_ns) = (Vec::new(), 100.0);
         for time in (end - 3 * HOUR..end).step_by(MINUTE as usize) {
-            if test_host && host.name() == "db-0b" && time == end - HOUR {
+            if host.name() == "db-0b" && time == end - HOUR {
                 host.install(NEW_KERNEL, 1.0);
                 syscall_ns += 500.0;
             }
@@ -68,7 +64,7 @@ fn a_plan_during_a_rollout_leaves_out_the_patched_host_and_gives_a_floor() {
     let database = Database::new();
     let collector = Collector::start(&database);
     collector.cli(&["plan", "--ansible"]).ends(2, "no host to patch");
-    pairs(&collector, true);
+    pairs(&collector);
     collector.await_rollups(&database, false);
     until("the hours that are over are rolled up", || {
         database.number("SELECT count(*) FROM cursors WHERE minutes_rolled < 120") == 0
@@ -100,57 +96,6 @@ fn a_plan_during_a_rollout_leaves_out_the_patched_host_and_gives_a_floor() {
         collector.cli(&["plan", "--where", "role=primary"]).ok().contains("leaves out members")
     );
     collector.cli(&["plan", "--like", "nobody"]).ends(2, "there is no host");
-}
-
-#[test]
-fn the_play_runs_a_planned_inventory_wave_by_wave() {
-    if Command::new("ansible-playbook").arg("--version").output().is_err() {
-        return patchwatch_tests::cannot_run("ansible-core is not installed");
-    }
-    let database = Database::new();
-    let collector = Collector::start(&database);
-    pairs(&collector, false);
-    let home = collector.home.path();
-    std::fs::write(home.join("waves.ini"), collector.cli(&["plan", "--ansible"]).ok()).unwrap();
-    let variables = json!({
-        "ansible_connection": "local",
-        "ansible_python_interpreter": "{{ ansible_playbook_python }}",
-        "patch_command": "true",
-        "patch_reboot": false,
-        "patchwatch_rollout": NEW_KERNEL,
-    });
-    let play = |more: &[&str]| {
-        let mut ansible = Command::new("ansible-playbook");
-        ansible.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", home);
-        ansible.env("LC_ALL", "C.UTF-8").env("ANSIBLE_REMOTE_TMP", home.join("remote"));
-        ansible.env("PATCHWATCH_URL", &collector.url).env("PATCHWATCH_TOKEN", ADMIN_TOKEN);
-        ansible.current_dir(home).args([
-            PLAY,
-            "-i",
-            "waves.ini",
-            "--check",
-            "-e",
-            &variables.to_string(),
-        ]);
-        String::from_utf8(
-            ansible.args(more).stdin(std::process::Stdio::null()).output().unwrap().stdout,
-        )
-        .unwrap()
-    };
-    let log = play(&[]);
-    let noted = |batch: &str| {
-        let task = batch.split("TASK [").find(|task| task.starts_with("Note the rollout")).unwrap();
-        let mut hosts: Vec<_> = task
-            .lines()
-            .filter_map(|line| Some(line.strip_prefix("ok: [")?.strip_suffix(']')?.to_owned()))
-            .collect();
-        hosts.sort();
-        hosts
-    };
-    let planned = waves(&collector.get("plan"));
-    assert_eq!(Vec::from_iter(log.split("PLAY [").skip(1).map(noted)), planned, "{log}");
-    let log = play(&["--limit", &format!("!{}", planned[0][0])]);
-    assert!(log.contains("The batch mixes waves"), "{log}");
 }
 
 #[test]

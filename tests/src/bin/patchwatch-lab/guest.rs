@@ -72,8 +72,12 @@ impl Guest {
         self.machine = Some(Process::spawn(&mut qemu));
     }
 
+    pub(crate) fn is_off(&mut self) -> bool {
+        self.machine.as_mut().unwrap().has_exited()
+    }
+
     pub(crate) fn assert_running(&mut self) {
-        assert!(!self.machine.as_mut().unwrap().has_exited(), "{} has stopped", self.name);
+        assert!(!self.is_off(), "{} has stopped", self.name);
     }
 
     /// Gives the guest's `init` a command, and waits until the machine is off.

@@ -5,6 +5,7 @@
 mod checks;
 mod guest;
 mod lab;
+mod permits;
 mod profiles;
 mod signals;
 mod verdicts;
@@ -33,11 +34,15 @@ struct Options {
     /// Run only the part with a hung task and a leak
     #[arg(long, conflicts_with_all = ["short", "profiles"])]
     signals: bool,
+    /// Run only the part in which guests reboot on their own permits
+    #[arg(long, conflicts_with_all = ["short", "profiles", "signals"])]
+    permits: bool,
 }
 
 const UNPATCHED: Level = Level { series: "6.1", option: "nopti" };
 const PTI: Level = Level { series: "6.1", option: "pti=on" };
 const NEW_KERNEL: Level = Level { series: "6.12", option: "nopti" };
+const ASKING: Level = Level { series: "6.1", option: "nopti LAB_PERMIT=1" };
 const HARMFUL: Level = Level { series: "6.12", option: "nopti LAB_HARM=1" };
 
 /// These take PTI, one in each wave. The fourth guest is the control, and never reboots.
@@ -45,17 +50,21 @@ const PATCHED: [usize; 2] = [0, 1];
 const UPGRADED: usize = 2;
 
 fn main() {
-    let Options { short, agent, images, profiles, signals } = Options::parse();
+    let Options { short, agent, images, profiles, signals, permits } = Options::parse();
     let images = std::path::absolute(images).unwrap();
     guest::build_images(&images, agent);
-    if !profiles && !signals {
+    let all = !(short || profiles || signals || permits);
+    if all || short {
         roll_out(images.clone(), short);
     }
-    if !short && !signals {
+    if all || profiles {
         profiles::compare(images.clone(), UNPATCHED, [PTI, NEW_KERNEL]);
     }
-    if !short && !profiles {
-        signals::reach_the_gate(images, [UNPATCHED, HARMFUL]);
+    if all || signals {
+        signals::reach_the_gate(images.clone(), [UNPATCHED, HARMFUL]);
+    }
+    if all || permits {
+        permits::roll_out(images, [ASKING, NEW_KERNEL]);
     }
 }
 
