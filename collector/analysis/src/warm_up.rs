@@ -20,8 +20,6 @@ const ODDS_OF_SLOW: f64 = 0.4;
 pub(crate) struct WarmUp {
     /// Patched blocks that are younger than this, in milliseconds, were left out.
     pub(crate) cut: i64,
-    /// Whether there were any. A view of the latest hours alone may have none that young.
-    pub(crate) was_seen: bool,
     /// What is left may hold a slow warm-up. This is its expected height, and the variance of that.
     pub(crate) height: (f64, f64),
 }
@@ -44,6 +42,8 @@ pub(crate) fn remove(panel: &mut Panel) -> WarmUp {
         let young = |cell: &Cell| (cut as f32..next as f32).contains(&cell.age);
         match contrast(panel, young, |cell| cell.age >= longest as f32) {
             Some(found) if found.gap <= WARMING_SDS * found.variance.sqrt() => break,
+            // A view of the latest hours alone shows no host's start, and so no warm-up.
+            None if !has_young => break,
             _ => cut = next,
         }
     }
@@ -52,7 +52,6 @@ pub(crate) fn remove(panel: &mut Panel) -> WarmUp {
         cut = longest.min(2 * cut);
     }
     let is_warm = |cell: &Cell| cell.age >= cut as f32;
-    let was_seen = !panel.rows.iter().flat_map(|row| &row.patched).all(is_warm);
     for row in &mut panel.rows {
         row.patched.retain(is_warm);
         row.doubtful.retain(is_warm);
@@ -62,7 +61,7 @@ pub(crate) fn remove(panel: &mut Panel) -> WarmUp {
     let middle = oldest.midpoint(cut as f32).min((cut + 3 * panel.slowest_warm_up / 2) as f32);
     let found = contrast(panel, |cell| cell.age < middle, |cell| cell.age >= middle);
     let unknown = (0.0, PLAUSIBLE_HEIGHT.powi(2));
-    WarmUp { cut, was_seen, height: found.map_or(unknown, |found| slow_height(&found, is_young)) }
+    WarmUp { cut, height: found.map_or(unknown, |found| slow_height(&found, is_young)) }
 }
 
 /// The expected height of a slow warm-up and its variance, given the gap that it would leave between

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::pace::Hurry;
 use crate::window::after_work;
-use crate::{Outlook, PlanHost, Stage, Wave, Window};
+use crate::{Outlook, PlanHost, Stage, Wave, Window, lot};
 
 /// About how long a host takes to be patched, to boot and to catch up.
 const ONE_HOST: i64 = 10 * MINUTE;
@@ -36,17 +36,20 @@ pub struct Course {
 
 impl Course {
     pub fn of(waves: &[Wave], outlooks: &[Outlook]) -> Self {
-        let names = |waves: &mut dyn Iterator<Item = &Wave>| {
-            Vec::from_iter(waves.flat_map(|wave| wave.hosts.clone()))
+        // Hosts with like names are often alike, so part of a wave is drawn by lot.
+        let shuffled = |wave: &Wave| {
+            let mut hosts = wave.hosts.clone();
+            hosts.sort_by_cached_key(|name| lot(0, name));
+            hosts
         };
         let needs = |one: &Outlook| {
             let millis = one.half_needs_seconds.map(|seconds| 1000 * seconds as i64);
             (millis.is_some() || one.never).then(|| (one.cohort.clone(), millis))
         };
-        let last = names(&mut waves.iter().filter(|wave| wave.stage == Stage::Last));
+        let last = waves.iter().filter(|wave| wave.stage == Stage::Last);
         Self {
-            order: names(&mut waves.iter()),
-            controls: last.into_iter().collect(),
+            order: waves.iter().flat_map(shuffled).collect(),
+            controls: last.flat_map(|wave| wave.hosts.clone()).collect(),
             needs: outlooks.iter().filter_map(needs).collect(),
             has_a_day: outlooks.iter().any(|one| one.history_seconds >= DAY as u64 / 1000),
             ..Self::default()

@@ -7,6 +7,10 @@ use patchwatch_analysis::{CheckName, Decision, Fact, Finding, Labels, Moved, Whe
 /// Where the gate cannot pass in time, the cost's interval must still end under this many limits.
 pub(crate) const WIDER_LIMIT: f64 = 3.0;
 
+/// The gate's interval is wide enough to be looked at all the time, and on both sides. A bound that is 95%
+/// sure for one look, after days, needs about this share of its margin.
+const ONE_LOOK: f64 = 0.65;
+
 #[derive(Default)]
 pub(crate) struct Evidence<'f> {
     /// A sign of harm, or of something that hides it, on any role of the instance type.
@@ -41,7 +45,7 @@ impl<'f> Evidence<'f> {
                     evidence.verdicts.extend(is_own.then_some(&**moved));
                 }
                 Fact::JustPatched { .. } => evidence.too_fresh.extend(hosts),
-                Fact::BeforePeak { .. } => evidence.before_peak.extend(hosts),
+                Fact::BeforePeak { .. } => evidence.before_peak.extend(hosts.filter(|_| is_open)),
                 Fact::PeakUnknown => evidence.lacks_a_day = true,
                 Fact::NoRequests { .. } => evidence.is_idle |= is_own,
                 Fact::Waived { .. } => {
@@ -61,9 +65,19 @@ impl<'f> Evidence<'f> {
         !self.is_unjudged && (self.is_waived || !self.verdicts.is_empty())
     }
 
-    /// Whether the cost is surely under so many times its limit.
+    pub(crate) fn passes_one_look(&self) -> bool {
+        let passes = |moved: &&Moved| {
+            let cost = moved.cost_pct();
+            !moved.uncontrolled && cost + ONE_LOOK * (most_cost_pct(moved) - cost) < moved.limit_pct
+        };
+        self.has_verdict() && self.verdicts.iter().all(passes)
+    }
+
+    /// Whether the estimate is within its limit, and the cost surely under so many times that.
     pub(crate) fn is_under(&self, limits: f64) -> bool {
-        let is_under = |moved: &&Moved| most_cost_pct(moved) < limits * moved.limit_pct;
+        let is_under = |moved: &&Moved| {
+            moved.cost_pct() <= moved.limit_pct && most_cost_pct(moved) / limits < moved.limit_pct
+        };
         self.has_verdict() && self.verdicts.iter().all(is_under)
     }
 }
@@ -72,9 +86,10 @@ fn is_verdict(finding: &Finding, moved: &Moved) -> bool {
     finding.check == CheckName::Latency && moved.slice == Where::All && finding.hosts.is_empty()
 }
 
-/// Whether an estimate suggests harm, however wide its interval.
+/// Whether an estimate is over its limit, and more than half as large as its margin of error.
 fn leans(moved: &Moved) -> bool {
-    moved.cost_pct() > moved.limit_pct
+    let (cost, margin) = (moved.cost_pct(), moved.cost_pct() - moved.least_cost_pct());
+    cost > moved.limit_pct && (cost > margin / 2.0 || moved.stalls > 0)
 }
 
 fn most_cost_pct(moved: &Moved) -> f64 {

@@ -75,9 +75,9 @@ pub enum Stage {
     /// The canaries, with the rest of their clusters.
     #[default]
     Canaries,
-    /// A third of the hosts that are neither first nor last.
+    /// Those that make up the first half, with the canaries.
     Early,
-    /// The others of those.
+    /// The others that are not last.
     Main,
     /// The controls, and the hosts that are silent or short of headroom, with their clusters.
     Last,

@@ -244,12 +244,21 @@ fn at_once(allowed: Vec<&PlanHost>, hosts: &[PlanHost], course: &Course) -> Vec<
 
 fn reason(step: &Next, hosts: &[PlanHost], leased: &BTreeSet<&str>) -> String {
     let goes = step.decision == Step::Go;
-    let own = step.cohorts.iter().filter(|one| (one.allowed > one.patched) == goes);
+    let names = BTreeSet::from_iter(&step.hosts);
+    let going = hosts.iter().filter(|host| names.contains(&host.name));
+    let going = BTreeSet::from_iter(going.map(|host| cohort_of(&host.labels)));
+    let is_told = |one: &&CohortStep| {
+        if goes { going.contains(&one.cohort) } else { one.allowed <= one.patched }
+    };
+    let mut own = Vec::from_iter(step.cohorts.iter().filter(is_told));
+    own.dedup_by_key(|one| &one.reason);
     let mut reasons = Vec::new();
     if !goes && !leased.is_empty() {
         reasons.push(format!("Waiting for {} to return.", some_of(&Vec::from_iter(leased))));
     }
-    reasons.extend(own.take(3).map(|one| format!("{}: {}", cohort_name(&one.cohort), one.reason)));
+    reasons.extend(
+        own.iter().take(3).map(|one| format!("{}: {}", cohort_name(&one.cohort), one.reason)),
+    );
     let mut held = hosts.iter().filter(|host| !host.is_patched && host.held.is_some());
     if let Some(PlanHost { name, held: Some(why), .. }) = held.next().filter(|_| !goes) {
         reasons.push(format!("{name} cannot go: {why}."));

@@ -18,6 +18,8 @@ const FIRST_PART: usize = 10;
 const WATCH: i64 = 10 * HOUR;
 /// Reports and blocks lag the clock, so this much counts as a whole day.
 const NEARLY_A_DAY: i64 = DAY - 2 * HOUR;
+/// By then more time hardly narrows the interval, since hosts differ from day to day.
+const SETTLED: i64 = 2 * DAY + NEARLY_A_DAY;
 
 /// How near a deadline is.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -58,7 +60,9 @@ impl Pace<'_> {
             let reason = format!("Nothing suggests harm on {}.", count(watched, "patched host"));
             return quota(wave, &reason);
         }
-        let may_finish = watched >= self.half() && (self.has_had_a_day() || self.is_late());
+        let peaks_are_seen = self.evidence.before_peak.is_empty() || self.has_passed_half();
+        let has_seen_all = self.has_had_a_day() && peaks_are_seen;
+        let may_finish = watched >= self.half() && (has_seen_all || self.is_late());
         match self.grounds().filter(|_| may_finish) {
             Some(grounds) => quota(self.hosts.len(), &grounds),
             None => quota(patched, &self.why_wait()),
@@ -70,8 +74,11 @@ impl Pace<'_> {
         let (evidence, name) = (&self.evidence, host.name.as_str());
         let is_hurried = self.hurry != Hurry::None;
         let needs_time = !is_hurried && !evidence.lacks_a_day && !evidence.is_under(1.0);
+        // A quiet day may bring no peak. That holds the second half, and not the first.
+        let awaits_peak =
+            evidence.before_peak.contains(name) && self.now < host.counts_from + NEARLY_A_DAY;
         self.has_data(host)
-            && (is_hurried || !evidence.before_peak.contains(name))
+            && (is_hurried || !awaits_peak)
             && (!needs_time || host.counts_from + WATCH <= self.now)
     }
 
@@ -107,10 +114,13 @@ impl Pace<'_> {
 
     /// On what evidence the second half may go.
     fn grounds(&self) -> Option<String> {
-        let has_begun = self.patched().count() > self.half();
+        let has_begun = self.has_passed_half();
+        let settled = self.patched().filter(|host| host.counts_from + SETTLED <= self.now).count();
         if self.evidence.is_under(1.0) {
             Some("The cost is within the limit.".into())
-        } else if self.cannot_prove() && self.evidence.has_verdict() {
+        } else if settled >= self.half() && self.evidence.passes_one_look() {
+            Some("After three days on half of the hosts, the cost is 95% sure to be within the limit.".into())
+        } else if self.cannot_prove() && self.evidence.is_under(f64::INFINITY) {
             Some(
                 "Nothing suggests harm, and these hosts are too few or too idle to prove more."
                     .into(),
@@ -140,6 +150,10 @@ impl Pace<'_> {
     fn has_had_a_day(&self) -> bool {
         let old = self.patched().filter(|host| host.counts_from + NEARLY_A_DAY <= self.now);
         self.evidence.lacks_a_day || old.count() >= self.canaries()
+    }
+
+    fn has_passed_half(&self) -> bool {
+        self.patched().count() > self.half()
     }
 
     fn is_late(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Puts each cluster in a stage, and then its members in that stage's waves, one to a wave.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{CANARIES, Group, PlanHost, Stage, Wave, lot};
 use patchwatch_summary::label;
@@ -11,9 +11,6 @@ const CONTROL_PART: usize = 4;
 
 /// But at least this many, or half of a smaller group.
 const FEWEST_CONTROLS: usize = 3;
-
-/// The early stage takes one in this many of the clusters that are neither first nor last.
-const EARLY_PART: usize = 3;
 
 /// A cluster, or a host that is in none. The flag keeps a host from being taken for a cluster of
 /// the same name.
@@ -40,12 +37,12 @@ impl<'a> Schedule<'a> {
                 (is_primary(host), !host.is_silent, host.is_short_of_headroom, &host.name)
             });
         }
+        let patched = |group: &Group| group.hosts.iter().filter(|host| host.is_patched).count();
         // A primary brings its replicas along, which then count as their role's canaries.
         let mut groups: Vec<_> = groups.iter().collect();
         groups.sort_by_key(|group| (!is_primary(group.hosts[0]), group.hosts.len()));
         for group in &groups {
-            let patched = group.hosts.iter().filter(|host| host.is_patched).count();
-            let wanted = CANARIES.min(group.hosts.len() / 2).max(1).saturating_sub(patched);
+            let wanted = CANARIES.min(group.hosts.len() / 2).max(1).saturating_sub(patched(group));
             schedule.fill(group, Stage::Canaries, wanted, group.candidates.iter().copied());
         }
         for group in &groups {
@@ -57,15 +54,21 @@ impl<'a> Schedule<'a> {
             schedule.fill(group, Stage::Last, wanted, drawn.into_iter());
         }
         for group in &groups {
-            let mut open: Vec<_> = group.candidates.iter().map(|host| unit_of(host)).collect();
-            open.retain(|unit| !schedule.stages.contains_key(unit));
-            open.sort_by_cached_key(|(_, name)| lot(seed, name));
-            open.dedup();
-            let early = open.len().div_ceil(EARLY_PART);
-            let stage = |at: usize| if at < early { Stage::Early } else { Stage::Main };
-            schedule
-                .stages
-                .extend(open.into_iter().enumerate().map(|(at, unit)| (unit, stage(at))));
+            let mut seen = BTreeSet::new();
+            let open = group.candidates.iter().map(|host| unit_of(host));
+            let open = Vec::from_iter(
+                open.filter(|unit| !schedule.stages.contains_key(unit) && seen.insert(*unit)),
+            );
+            let staged = |stage| schedule.members(group, stage).len();
+            let first = staged(Stage::Canaries) + staged(Stage::Early) + patched(group);
+            let wanted = (group.hosts.len() / 2).saturating_sub(first);
+            let left = group.hosts.len().saturating_sub(first + staged(Stage::Last)).max(1);
+            // Evenly from the stable to the noisy, so that both halves have hosts of each kind.
+            let is_early =
+                |at: usize| ((at + 1) * wanted).div_ceil(left) > (at * wanted).div_ceil(left);
+            for (at, unit) in open.into_iter().enumerate() {
+                schedule.stages.insert(unit, if is_early(at) { Stage::Early } else { Stage::Main });
+            }
         }
         schedule
     }

@@ -80,14 +80,15 @@ fn exposure_follows_the_evidence() {
         assert_eq!(ends(&oops, by), (3, Step::Wait));
         assert_eq!(ends(&[], by), (3, Step::Wait));
     }
-    assert_eq!(ends(&[verdict(0.0, 8.0)], None), (20, Step::Wait));
+    assert_eq!(ends(&[verdict(2.0, 8.0)], None), (20, Step::Wait));
+    assert_eq!(ends(&[verdict(0.0, 8.0)], None), (40, Step::Done));
 }
 
 #[test]
 fn the_second_half_waits_for_a_day_and_weaker_evidence_for_the_deadline() {
     let (.., hour) = roll_out(forty(), &[verdict(0.0, 1.0)], None);
     assert!((22..30).contains(&hour), "{hour}");
-    let (_, step, hour) = roll_out(forty(), &[verdict(0.0, 8.0)], Some(4 * DAY));
+    let (_, step, hour) = roll_out(forty(), &[verdict(2.0, 8.0)], Some(4 * DAY));
     assert!(step == Step::Done && (72..96).contains(&hour), "{hour}");
 }
 

@@ -93,7 +93,10 @@ impl Member {
 
     fn watch_and_load(&mut self, folder: &Path, collector: &Collector) {
         let mut agent = Command::new("unshare");
-        let script = r#"mount --bind "$0" /proc/sys/kernel/osrelease && exec "$@""#;
+        // What the whole machine does is no reading of one member.
+        let script = r#"mount --bind "$0" /proc/sys/kernel/osrelease &&
+            for file in stat diskstats meminfo vmstat pressure/io; do mount --bind /dev/null /proc/$file; done
+            exec "$@""#;
         agent.args(["-m", "sh", "-c", script]).arg(&self.release);
         agent.arg(program("patchwatch-agent", folder).get_program());
         let flags = format!(

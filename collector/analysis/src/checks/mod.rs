@@ -44,6 +44,9 @@ pub(crate) struct Examination<'e> {
     pub(crate) peaks: OnceCell<BTreeMap<Option<&'e str>, f64>>,
 }
 
+/// A spell on some hosts that is shorter than this holds the gate, and does not fail it yet.
+const LONGEST_EPISODE: i64 = 12 * crate::time::HOUR;
+
 /// One slice of time.
 struct View<'v> {
     comparison: &'v Comparison<'v>,
@@ -139,9 +142,10 @@ impl<'e> Examination<'e> {
                 self.test(&View { slice: &group.name, ..*view }, &group.patched, estimate, tail)?;
             Some(finding.on_hosts(self.names(&group.patched)))
         });
-        // Two or three hosts that share a label may also share an accident.
+        // Two or three hosts that share a label may also share an accident, and one stall is one.
         let is_small = |finding: &Finding| {
             finding.hosts.len() < 3 && 3 * finding.hosts.len() < view.comparison.patched.len()
+                || finding.moved().is_some_and(|moved| moved.stalls == 1)
         };
         let capped = findings.map(|finding| match is_small(&finding) {
             true => Finding { decision: Decision::Unknown, ..finding },
@@ -255,7 +259,13 @@ impl<'e> Examination<'e> {
         let interval = estimate.interval(look_tail(comparison));
         let slice = if *view.slice == Where::All { &Where::Hosts } else { view.slice };
         let moved = self.moved(&View { slice, ..*view }, &limit, estimate.change(), interval);
-        let is_excused = hosts.len() == 1 || is_part && comparison.is_familiar(&hosts);
+        // Some hosts may share an outage of their own, such as a dependency's. Harm outlasts that.
+        let is_episode = matches!(slice, Where::Latest { millis } if *millis < LONGEST_EPISODE)
+            && 2 * hosts.len() <= comparison.patched.len() + 1;
+        let is_excused = hosts.len() == 1
+            || is_episode
+            || interval[0] <= limit.cost
+            || is_part && comparison.is_familiar(&hosts);
         let decision = if is_excused { Decision::Unknown } else { decision.max(view.worst) };
         let is_lone_latency = self.rule.check == CheckName::Latency
             && decision != Decision::Fail

@@ -95,8 +95,7 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
         let part = line
             .part(whole.as_ref(), if is_headline { roles.current.max(1) } else { verdicts.max(1) });
         let [judged, without_baseline] = line.hosts();
-        let is_judged = is_headline || is_latency(&measure.metric) && measure.is_traffic();
-        if is_judged && line.study.warm_up.was_seen {
+        if is_headline || is_latency(&measure.metric) && measure.is_traffic() {
             assessment.warm_up_ms = assessment.warm_up_ms.max(line.study.warm_up.cut);
         }
         if is_headline {

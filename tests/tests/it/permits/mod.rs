@@ -125,12 +125,12 @@ fn a_host_that_does_not_return_stops_the_rollout_pages_and_is_rolled_back_first(
     let fleet = Fleet::of("a0 a1 a2 b0 b1 b2");
     fleet.report_during(std::slice::from_ref(&collector), || {
         cli(&collector, "start NEW --max-change 50").ok();
-        let pair = || Some(next_hosts(&collector)).filter(|hosts| hosts.len() == 2);
-        let [lost, other] = eventually("two may go", pair).try_into().unwrap();
+        let lost = next_hosts(&collector).remove(0);
+        let other = if lost.starts_with('a') { "b1" } else { "a1" };
         comes(&collector, &format!("permit {lost}"), 0, "Go");
         fleet.get(&lost).host.install(NEW_KERNEL, 1.0);
         fleet.get(&lost).lag_ms = 60_000.0;
-        comes(&collector, "next NEW", 0, "1 of 6 hosts patched");
+        comes(&collector, "next NEW", 3, "1 of 6 hosts patched");
         fleet.get(&lost).is_up = false;
         comes(&collector, &format!("permit {other}"), 1, &format!("{lost} is not reporting"));
         let firing = || collector.items("alerts?state=firing");
