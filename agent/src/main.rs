@@ -47,8 +47,8 @@ fn start() -> anyhow::Result<ExitCode> {
     match &config.command {
         Some(AgentCommand::Manual { dir }) => manual::write(dir)?,
         Some(AgentCommand::Check) => return check::run(config, &signals),
-        Some(AgentCommand::Permit { wait, back }) => {
-            return permit::run(&config, (*wait, *back), &signals);
+        Some(AgentCommand::Permit { wait, rollout, back }) => {
+            return permit::run(&config, (*wait, rollout.as_deref(), *back), &signals);
         }
         None if config.once => once::run(&config, &signals)?,
         None => run::run(&config, &signals)?,

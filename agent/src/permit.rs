@@ -13,13 +13,15 @@ use crate::text;
 
 pub(crate) fn run(
     config: &AgentConfig,
-    (wait, back): (Duration, bool),
+    (wait, rollout, back): (Duration, Option<&str>, bool),
     signals: &Signals,
 ) -> anyhow::Result<ExitCode> {
     let (mut client, name, began) =
         (CollectorClient::new(config)?, config.host_name()?, Instant::now());
+    let query = [rollout.map(|id| ("rollout", id)), back.then_some(("back", "true"))];
+    let query = Vec::from_iter(query.into_iter().flatten());
     let permit = loop {
-        let asked = client.ask_permit(&name, back);
+        let asked = client.ask_permit(&name, &query);
         let is_open = match &asked {
             Ok(permit) => permit.decision == PermitDecision::Wait,
             Err(error) => error.may_pass(),

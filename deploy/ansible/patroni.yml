@@ -5,6 +5,9 @@
 #
 # Set patroni_api and patroni_name where they are not as below. Where the API wants a login or a
 # certificate, put curl's flags for that in patroni_curl_flags.
+#
+# In synchronous_mode, Patroni replaces a synchronous standby that goes down, which patchwatch cannot
+# know. Start such clusters with --unchecked, as in patchwatch_start_flags: [--unchecked=team=orders].
 wave_patroni: "{{ patroni_api | default('http://127.0.0.1:8008') }}"
 wave_curl: "curl --silent --show-error --fail --max-time 120 {{ patroni_curl_flags | default('') }}"
 

@@ -151,6 +151,9 @@ pub(crate) enum AgentCommand {
         /// Keep asking this long while the answer is "not now"
         #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
         wait: Duration,
+        /// The rollout's id or name [default: the latest started one that has this host still to patch]
+        #[arg(long)]
+        rollout: Option<String>,
         /// Ask for a permit to roll back
         #[arg(long)]
         back: bool,

@@ -130,22 +130,26 @@ impl CollectorClient {
     }
 
     /// Asks each collector in turn, until one answers.
-    pub(crate) fn ask_permit(&mut self, host: &str, back: bool) -> Result<Permit, SendError> {
+    pub(crate) fn ask_permit(
+        &mut self,
+        host: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Permit, SendError> {
         for _ in 1..self.collectors() {
-            match self.ask_one(host, back) {
+            match self.ask_one(host, query) {
                 Err(error) if error.may_pass() => self.fail_over(),
                 answer => return answer,
             }
         }
-        self.ask_one(host, back)
+        self.ask_one(host, query)
     }
 
-    fn ask_one(&self, host: &str, back: bool) -> Result<Permit, SendError> {
+    fn ask_one(&self, host: &str, query: &[(&str, &str)]) -> Result<Permit, SendError> {
         let mut url = self.collectors[0].clone();
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(["api", "v1", "hosts", host, "permit"]);
         }
-        url.set_query(back.then_some("back=true"));
+        url.query_pairs_mut().extend_pairs(query);
         let (status, _, reply) = self.post(url.into(), &[]).map_err(|error| {
             self.error(FailureKind::Unreachable, &format!("cannot be reached: {error}"))
         })?;

@@ -33,9 +33,13 @@ impl Gate {
                 findings.push(Finding::new(check, Decision::Unknown, Fact::NotChecked));
             }
         }
-        // Each cohort says that it knows no peak, and once is enough.
-        if let Some(unknown) = findings.extract_if(.., |one| one.fact == Fact::PeakUnknown).last() {
-            findings.push(Finding { cohort: None, ..unknown });
+        // Where no cohort knows a peak, once is enough to say so.
+        let lacks_peak = |one: &Finding| one.fact == Fact::PeakUnknown;
+        let young = Vec::from_iter(findings.iter().filter(|one| lacks_peak(one)).cloned());
+        let is_young = |one: &Finding| young.iter().any(|other| other.cohort == one.cohort);
+        if findings.iter().filter(|one| one.moved().is_some()).all(is_young) {
+            findings.retain(|one| !lacks_peak(one));
+            findings.extend(young.first().map(|one| Finding { cohort: None, ..one.clone() }));
         }
         // Among equals, what was measured says more than what is missing.
         findings

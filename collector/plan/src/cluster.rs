@@ -81,20 +81,25 @@ impl Request<'_> {
         if let Some(why) = self.lasting_refusal() {
             return Ruling::Wait(why);
         }
-        // A member that is already out of service costs its cluster nothing more.
-        let is_out = matches!(host.health, Health::Silent | Health::Down | Health::NotReplicating);
+        // A member that is already out of service costs its cluster nothing more. A silent one may
+        // still serve, unless it went down for its patch.
+        let is_out = match host.health {
+            Health::Down | Health::NotReplicating => true,
+            health => health == Health::Silent && host.is_leased,
+        };
         let is_led = !host.is_primary && others.iter().any(|one| one.is_primary && is_well(one));
-        if self.rolls_back && is_out && (is_led || others.is_empty()) {
+        if self.rolls_back && is_out && is_led {
             return Ruling::Go;
         }
         // Its own patch may have stopped its database, and a rollback is meant for a host that ails.
-        let is_excused = host.is_leased || self.rolls_back || others.is_empty();
-        let own = (host.health == Health::Silent || !is_excused).then_some(host);
-        if let Some(ill) = own.into_iter().chain(others).find(|one| !is_well(one)) {
-            let is_worse = self.rolls_back && is_led && matches!(host.health, Health::Behind(_));
-            if !(is_worse && matches!(ill.health, Health::Behind(_))) {
-                return Ruling::Wait(format!("{} {}", ill.name, ill.health.in_words()));
-            }
+        let is_excused = (host.is_leased || others.is_empty()) && host.health != Health::Silent;
+        let own = (!is_excused && !self.rolls_back).then_some(host);
+        let is_behind = |one: &Member| matches!(one.health, Health::Behind(_));
+        let lags_too =
+            |one: &Member| self.rolls_back && is_led && is_behind(host) && is_behind(one);
+        if let Some(ill) = own.into_iter().chain(others).find(|one| !is_well(one) && !lags_too(one))
+        {
+            return Ruling::Wait(format!("{} {}", ill.name, ill.health.in_words()));
         }
         match (host.is_primary, primaries) {
             _ if others.is_empty() => Ruling::Go,

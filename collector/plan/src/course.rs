@@ -6,7 +6,7 @@ use patchwatch_analysis::Labels;
 use patchwatch_summary::{DAY, HOUR, MINUTE};
 use serde::{Deserialize, Serialize};
 
-use crate::pace::Hurry;
+use crate::pace::{Hurry, SETTLED};
 use crate::window::after_work;
 use crate::{Outlook, PlanHost, Stage, Wave, Window, lot};
 
@@ -53,6 +53,15 @@ impl Course {
             needs: outlooks.iter().filter_map(needs).collect(),
             has_a_day: outlooks.iter().any(|one| one.history_seconds >= DAY as u64 / 1000),
             ..Self::default()
+        }
+    }
+
+    /// When a rollout that has not moved `since` is stuck. If it `may_go`, even a tool that asks once a
+    /// day has missed its turn by then. Otherwise even noisy hosts have had their time.
+    pub fn stuck_at(&self, since: i64, may_go: bool) -> i64 {
+        match may_go {
+            true => after_work(&self.windows, since, 0) + 2 * DAY,
+            false => since + SETTLED + DAY,
         }
     }
 

@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 
 use patchwatch_analysis::{CheckName, Decision, Fact, Finding, Labels, Moved, Where, label};
 
-/// Where the gate cannot pass in time, the cost's interval must still end under this many limits.
-pub(crate) const WIDER_LIMIT: f64 = 3.0;
+/// How high a cost's estimate and the end of its interval may be, each as a multiple of its limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Bar(f64, f64);
 
-/// The gate's interval is wide enough to be looked at all the time, and on both sides. A bound that is 95%
-/// sure for one look, after days, needs about this share of its margin.
-const ONE_LOOK: f64 = 0.65;
+impl Bar {
+    pub(crate) const PASS: Self = Self(1.0, 1.0);
+    /// Where more time would not narrow the interval.
+    pub(crate) const SETTLED: Self = Self(0.5, 2.0);
+    pub(crate) const DEADLINE: Self = Self(1.0, 3.0);
+    pub(crate) const NO_SIGN_OF_HARM: Self = Self(1.0, f64::INFINITY);
+}
 
 #[derive(Default)]
 pub(crate) struct Evidence<'f> {
@@ -65,18 +70,10 @@ impl<'f> Evidence<'f> {
         !self.is_unjudged && (self.is_waived || !self.verdicts.is_empty())
     }
 
-    pub(crate) fn passes_one_look(&self) -> bool {
-        let passes = |moved: &&Moved| {
-            let cost = moved.cost_pct();
-            !moved.uncontrolled && cost + ONE_LOOK * (most_cost_pct(moved) - cost) < moved.limit_pct
-        };
-        self.has_verdict() && self.verdicts.iter().all(passes)
-    }
-
-    /// Whether the estimate is within its limit, and the cost surely under so many times that.
-    pub(crate) fn is_under(&self, limits: f64) -> bool {
+    pub(crate) fn clears(&self, Bar(estimate, end): Bar) -> bool {
         let is_under = |moved: &&Moved| {
-            moved.cost_pct() <= moved.limit_pct && most_cost_pct(moved) / limits < moved.limit_pct
+            moved.cost_pct() <= estimate * moved.limit_pct
+                && most_cost_pct(moved) / end < moved.limit_pct
         };
         self.has_verdict() && self.verdicts.iter().all(is_under)
     }

@@ -43,6 +43,8 @@ pub struct PlanHost {
     pub leased_at: Option<i64>,
     /// Why it cannot go now, whatever the evidence.
     pub held: Option<String>,
+    /// No waiting will mend that.
+    pub is_barred: bool,
 }
 
 /// Hosts that may be patched at the same time.

@@ -9,7 +9,7 @@ use patchwatch_summary::{DAY, HOUR};
 use serde::{Deserialize, Serialize};
 
 use crate::course::Course;
-use crate::evidence::Evidence;
+use crate::evidence::{Bar, Evidence};
 use crate::pace::{Hurry, Pace};
 use crate::{PlanHost, cohort_of, window};
 
@@ -158,7 +158,10 @@ pub fn next_back(hosts: &[PlanHost], course: &Course, ails: impl Fn(&PlanHost) -
         return Next::without_hosts(Step::Done, "Every host is back on its earlier level.");
     }
     let members = Members::of(hosts, &[]);
-    let mut ready = Vec::from_iter(hosts.iter().filter(|host| members.is_ready(host)));
+    // A primary that ails must hand over before its replicas can go.
+    let is_urgent = |host: &PlanHost| !host.is_patched && host.held.is_none() && ails(host);
+    let mut ready =
+        Vec::from_iter(hosts.iter().filter(|one| members.is_ready(one) || is_urgent(one)));
     ready.sort_by_key(|host| !ails(host));
     let mut step = Next::without_hosts(Step::Go, "The patch is being rolled back.");
     step.hosts = at_once(ready, hosts, course);
@@ -170,13 +173,26 @@ pub fn next_back(hosts: &[PlanHost], course: &Course, ails: impl Fn(&PlanHost) -
 
 type Group<'a> = (usize, &'a Labels, Pace<'a>);
 
-/// A tier begins once all hosts of those before it are patched, and have shown no harm.
+/// A tier begins once those before it have shown no harm, and are patched as far as they can be.
 fn whose_turn(paces: &[Group]) -> usize {
-    let is_open = |(.., pace): &&Group| {
-        let is_done = |host: &&PlanHost| pace.has_data(host) || host.is_silent;
-        pace.evidence.hold.is_some() || !pace.hosts.iter().all(is_done)
+    let mut last_tier = BTreeMap::new();
+    for (tier, _, pace) in paces {
+        let waiting = pace.hosts.iter().filter(|host| !host.is_patched);
+        last_tier.extend(waiting.filter_map(|host| Some((host.cluster()?, *tier))));
+    }
+    let is_done = |(tier, _, pace): &Group| {
+        let awaits_later = |host: &PlanHost| {
+            label::is_primary(&host.labels)
+                && host.cluster().is_some_and(|own| last_tier.get(own) > Some(tier))
+        };
+        let cannot_go = |host: &PlanHost| host.is_silent || host.is_barred || awaits_later(host);
+        pace.evidence.hold.is_none()
+            && pace.hosts.iter().all(|host| pace.has_data(host) || cannot_go(host))
     };
-    paces.iter().find(is_open).map_or(usize::MAX, |(tier, ..)| *tier)
+    let has_data = |(.., pace): &Group| pace.hosts.iter().any(|host| pace.has_data(host));
+    let mut tiers = paces.chunk_by(|a, b| a.0 == b.0);
+    let open = tiers.find(|tier| !(tier.iter().all(is_done) && tier.iter().any(has_data)));
+    open.map_or(usize::MAX, |tier| tier[0].0)
 }
 
 /// What each cluster still has to do.
@@ -283,7 +299,7 @@ fn expected_finish(paces: &[Group], hosts: &[PlanHost], course: &Course, now: i6
             }
             let needs = course.needs(cohort).or(pace.cannot_prove().then_some(DAY));
             let is_open =
-                !pace.evidence.is_under(1.0) && pace.hosts.iter().any(|one| !one.is_patched);
+                !pace.evidence.clears(Bar::PASS) && pace.hosts.iter().any(|one| !one.is_patched);
             end = end.max(match needs {
                 None if is_open => course.finish_by?,
                 needs => pace.expected_end(from, (course.has_a_day, needs.unwrap_or(0))),

@@ -7,7 +7,7 @@ use patchwatch_analysis::clock_time;
 use patchwatch_analysis::words::count;
 use patchwatch_summary::{DAY, HOUR};
 
-use crate::evidence::{Evidence, WIDER_LIMIT};
+use crate::evidence::{Bar, Evidence};
 use crate::{CANARIES, PlanHost};
 
 /// Each wave brings the patched hosts to this many times those that have been watched.
@@ -19,7 +19,7 @@ const WATCH: i64 = 10 * HOUR;
 /// Reports and blocks lag the clock, so this much counts as a whole day.
 const NEARLY_A_DAY: i64 = DAY - 2 * HOUR;
 /// By then more time hardly narrows the interval, since hosts differ from day to day.
-const SETTLED: i64 = 2 * DAY + NEARLY_A_DAY;
+pub(crate) const SETTLED: i64 = 2 * DAY + NEARLY_A_DAY;
 
 /// How near a deadline is.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -60,7 +60,10 @@ impl Pace<'_> {
             let reason = format!("Nothing suggests harm on {}.", count(watched, "patched host"));
             return quota(wave, &reason);
         }
-        let peaks_are_seen = self.evidence.before_peak.is_empty() || self.has_passed_half();
+        // A few hosts whose peak has not come in three days may not have one.
+        let lacking = self.evidence.before_peak.len();
+        let peaks_are_seen =
+            lacking == 0 || self.has_passed_half() || self.has_settled() && 3 * lacking <= patched;
         let has_seen_all = self.has_had_a_day() && peaks_are_seen;
         let may_finish = watched >= self.half() && (has_seen_all || self.is_late());
         match self.grounds().filter(|_| may_finish) {
@@ -73,7 +76,7 @@ impl Pace<'_> {
     pub(crate) fn is_watched(&self, host: &PlanHost) -> bool {
         let (evidence, name) = (&self.evidence, host.name.as_str());
         let is_hurried = self.hurry != Hurry::None;
-        let needs_time = !is_hurried && !evidence.lacks_a_day && !evidence.is_under(1.0);
+        let needs_time = !is_hurried && !evidence.lacks_a_day && !evidence.clears(Bar::PASS);
         // A quiet day may bring no peak. That holds the second half, and not the first.
         let awaits_peak =
             evidence.before_peak.contains(name) && self.now < host.counts_from + NEARLY_A_DAY;
@@ -115,20 +118,20 @@ impl Pace<'_> {
     /// On what evidence the second half may go.
     fn grounds(&self) -> Option<String> {
         let has_begun = self.has_passed_half();
-        let settled = self.patched().filter(|host| host.counts_from + SETTLED <= self.now).count();
-        if self.evidence.is_under(1.0) {
+        if self.evidence.clears(Bar::PASS) {
             Some("The cost is within the limit.".into())
-        } else if settled >= self.half() && self.evidence.passes_one_look() {
-            Some("After three days on half of the hosts, the cost is 95% sure to be within the limit.".into())
-        } else if self.cannot_prove() && self.evidence.is_under(f64::INFINITY) {
+        } else if self.has_settled() && self.evidence.clears(Bar::SETTLED) {
+            Some("After three days on half of the hosts, it goes on weaker evidence: the estimate is under half of the limit, and the cost under twice the limit.".into())
+        } else if self.cannot_prove() && self.evidence.clears(Bar::NO_SIGN_OF_HARM) {
             Some(
                 "Nothing suggests harm, and these hosts are too few or too idle to prove more."
                     .into(),
             )
-        } else if self.evidence.is_under(WIDER_LIMIT) && (has_begun || self.is_late()) {
-            let cause = if has_begun { "Over half are patched" } else { "The deadline is near" };
+        } else if self.evidence.clears(Bar::DEADLINE) && (has_begun || self.is_late()) {
+            let cause =
+                if has_begun { "Well over half are patched" } else { "The deadline is near" };
             Some(format!(
-                "{cause}, so it goes on weaker evidence: nothing suggests harm, and the cost is under {WIDER_LIMIT} times the limit."
+                "{cause}, so it goes on weaker evidence: nothing suggests harm, and the cost is under three times the limit."
             ))
         } else {
             None
@@ -152,8 +155,13 @@ impl Pace<'_> {
         self.evidence.lacks_a_day || old.count() >= self.canaries()
     }
 
+    fn has_settled(&self) -> bool {
+        self.patched().filter(|host| host.counts_from + SETTLED <= self.now).count() >= self.half()
+    }
+
+    /// By more than a failover or a retired host would bring about.
     fn has_passed_half(&self) -> bool {
-        self.patched().count() > self.half()
+        self.patched().count() > self.half() + self.hosts.len().div_ceil(20)
     }
 
     fn is_late(&self) -> bool {

@@ -63,9 +63,11 @@ impl<'a> Schedule<'a> {
             let first = staged(Stage::Canaries) + staged(Stage::Early) + patched(group);
             let wanted = (group.hosts.len() / 2).saturating_sub(first);
             let left = group.hosts.len().saturating_sub(first + staged(Stage::Last)).max(1);
-            // Evenly from the stable to the noisy, so that both halves have hosts of each kind.
-            let is_early =
-                |at: usize| ((at + 1) * wanted).div_ceil(left) > (at * wanted).div_ceil(left);
+            // The stablest go to the other half, to match the canaries. After them it is evenly from the
+            // stable to the noisy, so that both halves have hosts of each kind.
+            let skipped = first.min(left.saturating_sub(wanted) / 2);
+            let taken = |at: usize| (at.saturating_sub(skipped) * wanted).div_ceil(left - skipped);
+            let is_early = |at: usize| taken(at + 1) > taken(at);
             for (at, unit) in open.into_iter().enumerate() {
                 schedule.stages.insert(unit, if is_early(at) { Stage::Early } else { Stage::Main });
             }

@@ -80,7 +80,7 @@ fn exposure_follows_the_evidence() {
         assert_eq!(ends(&oops, by), (3, Step::Wait));
         assert_eq!(ends(&[], by), (3, Step::Wait));
     }
-    assert_eq!(ends(&[verdict(2.0, 8.0)], None), (20, Step::Wait));
+    assert_eq!(ends(&[verdict(3.0, 8.0)], None), (20, Step::Wait));
     assert_eq!(ends(&[verdict(0.0, 8.0)], None), (40, Step::Done));
 }
 
@@ -88,8 +88,31 @@ fn exposure_follows_the_evidence() {
 fn the_second_half_waits_for_a_day_and_weaker_evidence_for_the_deadline() {
     let (.., hour) = roll_out(forty(), &[verdict(0.0, 1.0)], None);
     assert!((22..30).contains(&hour), "{hour}");
-    let (_, step, hour) = roll_out(forty(), &[verdict(2.0, 8.0)], Some(4 * DAY));
+    let (_, step, hour) = roll_out(forty(), &[verdict(3.0, 8.0)], Some(4 * DAY));
     assert!(step == Step::Done && (72..96).contains(&hour), "{hour}");
+}
+
+#[test]
+fn a_first_tier_goes_first_and_holds_up_no_cluster_that_reaches_beyond_it() {
+    let member = |at: usize| {
+        let (cluster, zone) = ((at / 3).to_string(), ["a", "b", "c"][(at + at / 3) % 3]);
+        let role = if at.is_multiple_of(3) { "primary" } else { "replica" };
+        host(format!("db-{at}"), &[("cluster", &cluster), ("zone", zone), ("role", role)])
+    };
+    let mut hosts = Vec::from_iter((0..9).map(member));
+    let mut course = Course::default();
+    course.first = vec![Labels::from([("zone".into(), "a".into())])];
+    let mut zones = Vec::new();
+    for hour in 0..200 {
+        let step = next(&hosts, &course, &[verdict(0.0, 1.0)], hour * HOUR);
+        let goes =
+            |one: &&mut PlanHost| step.hosts.contains(&one.name) && one.labels["role"] == "replica";
+        for host in hosts.iter_mut().filter(goes) {
+            (host.is_patched, host.counts_from) = (true, hour * HOUR);
+            zones.push(host.labels["zone"] == "a");
+        }
+    }
+    assert_eq!(zones, [true, true, false, false, false, false]);
 }
 
 #[test]

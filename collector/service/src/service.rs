@@ -32,9 +32,19 @@ pub struct Service {
     pub(crate) assessments: Arc<Assessments>,
     /// Since when this collector has missed each member of a cluster while hearing from another.
     pub(crate) missed: Arc<Mutex<BTreeMap<String, Instant>>>,
+    /// By started rollout.
+    pub(crate) last_gates: Arc<Mutex<BTreeMap<String, LastGate>>>,
     /// The gate's own connections and turns: one for the usual cohorts, and one for any others.
     gates: (Store, [Arc<Semaphore>; 2]),
     regrouped_gates_queue: Arc<Semaphore>,
+}
+
+/// The gate's answer at a start's terms. A change of those raises the rollout's revision.
+pub(crate) struct LastGate {
+    pub(crate) gate: patchwatch_analysis::Gate,
+    pub(crate) revision: i64,
+    pub(crate) began: Instant,
+    pub(crate) good_until: Instant,
 }
 
 pub struct Settings {
@@ -90,6 +100,7 @@ impl Service {
             panel: Arc::default(),
             assessments: Arc::default(),
             missed: Arc::default(),
+            last_gates: Arc::default(),
         })
     }
 

@@ -43,7 +43,7 @@ pub(super) struct StartArgs {
     /// How far a replica may be behind and count as caught up [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     max_lag: Option<Duration>,
-    /// The most hosts that may be away together [default: a tenth, and at least 3]
+    /// The most hosts that may be away together [default: a tenth and at least 3, or 1 where a standalone host has no role]
     #[arg(long, value_name = "COUNT")]
     at_once: Option<u32>,
     /// Let hosts that are in no cluster go, although their databases are then down

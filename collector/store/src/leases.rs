@@ -25,7 +25,7 @@ pub struct NewLease<'a> {
     pub boot_id: &'a str,
     pub was_serving: bool,
     pub rolls_back: bool,
-    /// The most leases that the whole fleet may hold.
+    /// The most leases that its rollout may hold.
     pub at_once: i64,
 }
 
@@ -66,7 +66,8 @@ impl Store {
             "INSERT INTO leases AS old (host_id, rollout_id, cluster, boot_id, was_serving, rolls_back)
              SELECT $1, $2, $3, $4, $5, $8
              WHERE NOT EXISTS (SELECT FROM leases WHERE host_id <> $1 AND (cluster = $3 OR host_id = ANY($6)))
-               AND (EXISTS (SELECT FROM leases WHERE host_id = $1) OR (SELECT count(*) FROM leases) < $7)
+               AND (EXISTS (SELECT FROM leases WHERE host_id = $1) OR
+                    (SELECT count(*) FROM leases WHERE rollout_id = $2) < $7)
              ON CONFLICT (host_id) DO UPDATE SET asked_at = now(), up_at = now(), boot_id = $4, rolls_back = $8
              WHERE old.rollout_id = $2
              RETURNING granted_at = asked_at",

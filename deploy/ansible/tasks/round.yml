@@ -36,6 +36,7 @@
   ansible.builtin.meta: end_play
   when: wave_step.rc == 4
 
+# No more than Ansible works on at once, so that each restart follows straight on its last question.
 - name: Take these hosts through the patch
   ansible.builtin.include_tasks: host.yml
-  when: wave.host in (wave_step.stdout | from_json).hosts
+  when: wave.host in (wave_step.stdout | from_json).hosts[:ansible_forks]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{TimeDelta, Utc};
+use chrono::Utc;
 use patchwatch_analysis::{label, span_in_words};
 use patchwatch_plan::Step;
 use patchwatch_store::Labels;
@@ -11,9 +11,6 @@ use super::finding::{AlertKind, Evidence, Finding};
 use super::lost_members::RETURN_WITHIN;
 use crate::rollouts::steer::Started;
 use crate::{Result, Service};
-
-/// A healthy rollout may wait for a day and for a peak, and a timer may ask once a day.
-const STUCK_AFTER: TimeDelta = TimeDelta::days(2);
 
 /// Adds to the `conclusions` of the verdicts, so that one harm is one alert.
 pub(super) async fn conclude(
@@ -72,16 +69,15 @@ pub(super) async fn conclude(
 
 /// A rollout that is stopped has its own alert, and one that is paused has its person.
 fn trouble(started: &Started) -> Option<String> {
-    let (step, still) = (started.step(), Utc::now() - started.unchanged_since);
+    let step = started.step();
+    let still = span_in_words((Utc::now() - started.unchanged_since).num_milliseconds());
     let what = match step.decision {
         Step::Stop | Step::Done => return None,
         _ if started.paused.is_some() => return None,
         _ if step.is_late => "will miss its deadline".into(),
-        _ if still < STUCK_AFTER || step.awaits_window => return None,
-        Step::Go => "has hosts that may go, and nothing has patched them for 2 days".into(),
-        Step::Wait => {
-            format!("has not moved for {}", span_in_words(STUCK_AFTER.num_milliseconds()))
-        }
+        _ if Utc::now() < started.stuck_at => return None,
+        _ if started.may_go() => format!("has had hosts that may go for {still}, and none went"),
+        _ => format!("has not moved for {still}"),
     };
     Some(format!("Rollout {} {what}. {}", started.rollout, step.reason.trim_end_matches('.')))
 }

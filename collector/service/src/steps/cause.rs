@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use patchwatch_analysis::{AllowedCost, CPU_BUSY, Onset, Payer};
+use patchwatch_analysis::{AllowedCost, CPU_BUSY, EventKind, Onset, Payer, START_UP_POINTS};
 use patchwatch_store::{StepRow, Store, time_of};
 use patchwatch_summary::DAY;
 
@@ -19,6 +19,8 @@ pub(crate) struct AttributedStep {
     pub(crate) changes: Vec<Change>,
     /// Its host took another role then, which explains it and leaves the patch to the verdict.
     pub(crate) role_changed: bool,
+    /// Its patch was rolled back too lately for the end of the step to have been seen.
+    is_just_undone: bool,
 }
 
 impl AttributedStep {
@@ -41,7 +43,7 @@ pub(super) const STEP_LIFETIME: i64 = 7 * DAY;
 pub(crate) async fn alerting(store: &Store) -> Result<Vec<AttributedStep>> {
     let from = time_of(Utc::now().timestamp_millis() - STEP_LIFETIME);
     let mut steps = attribute(store, store.alerting_steps(from).await?).await?;
-    steps.retain(|step| !step.role_changed);
+    steps.retain(|step| !step.role_changed && !step.is_just_undone);
     Ok(steps)
 }
 
@@ -64,10 +66,17 @@ pub(super) async fn attribute(store: &Store, rows: Vec<StepRow>) -> Result<Vec<A
         let own = by_host.get(&Some(row.host.as_str())).into_iter().flatten().copied();
         let onset = Onset::live(time, begun_by, row.step.point_ms);
         let role_changed = onset.follows_role_change(own.clone().map(|(event, _)| event));
-        let cause = onset.cause(own).filter(|_| !role_changed);
+        let cause = onset.cause(own.clone()).filter(|_| !role_changed);
         let (rollout, changes) =
             cause.map(|(event, changes)| (event.rollout.clone(), changes.clone())).unzip();
-        AttributedStep { row, rollout, changes: changes.unwrap_or_default(), role_changed }
+        let lately = time.max(Utc::now().timestamp_millis() - START_UP_POINTS * row.step.point_ms);
+        let is_just_undone = own.clone().any(|(event, _)| {
+            event.kind == EventKind::RolledBack
+                && Some(&event.rollout) == rollout.as_ref()
+                && event.time > lately
+        });
+        let changes = changes.unwrap_or_default();
+        AttributedStep { row, rollout, changes, role_changed, is_just_undone }
     };
     Ok(rows.into_iter().map(attributed).collect())
 }

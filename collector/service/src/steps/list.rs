@@ -67,7 +67,7 @@ pub(crate) async fn steps_about(
     Ok(attribute(store, rows).await?.into_iter().map(view).collect())
 }
 
-fn view(AttributedStep { row, rollout, changes, role_changed }: AttributedStep) -> StepView {
+fn view(AttributedStep { row, rollout, changes, role_changed, .. }: AttributedStep) -> StepView {
     let StepRow { id, step, ended_at, host, instance_type, .. } = row;
     StepView {
         id,

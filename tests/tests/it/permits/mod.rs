@@ -108,12 +108,17 @@ fn a_start_keeps_to_its_scope_its_order_its_windows_and_its_rules() {
         cli(&collector, "permit a1").ends(4, "not in the rollout");
         cli(&collector, "start NEW --first env=stagign").ends(2, "no host has env=stagign");
 
+        until("it is stuck", || {
+            database.sql("UPDATE starts SET step = step || '{\"unchanged_since\": \"2026-01-01T00:00:00Z\"}'");
+            collector.get("alerts").to_string().contains("and none went")
+        });
+
         let day = (chrono::Utc::now() + chrono::Days::new(3)).format("%a 02:00-04:00 UTC");
         let flags = ["start", NEW_KERNEL, "--window", &day.to_string(), "--finish-by", "1d"];
         collector.cli(&flags).ends(0, "The next maintenance window opens");
-        let alert = eventually("it is late", || collector.items("alerts").pop());
+        let is_late = |alert: &Value| alert["summary"].to_string().contains("will miss its deadline");
+        let alert = eventually("it is late", || collector.items("alerts").into_iter().find(is_late));
         assert_eq!(alert["kind"], "stuck");
-        assert!(alert["summary"].as_str().unwrap().contains("will miss its deadline"), "{alert}");
     });
 }
 

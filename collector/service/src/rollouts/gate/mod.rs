@@ -29,7 +29,7 @@ use crate::policy::check_limit;
 use crate::{Result, Service, labels, patches, with_deadline};
 
 /// Past this a judgement's connection is taken for dead, and the next question may try again.
-const LONGEST_JUDGEMENT: Duration = Duration::from_secs(120);
+pub(super) const LONGEST_JUDGEMENT: Duration = Duration::from_secs(120);
 /// How long a question waits for its judgement: well under the minute after which clients give up.
 const PATIENCE: Duration = Duration::from_secs(25);
 

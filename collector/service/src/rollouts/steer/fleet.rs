@@ -100,6 +100,8 @@ impl Fleet {
 
     pub(super) fn planned(&self, host: &HostRow) -> PlanHost {
         let (is_patched, lease) = (self.is_done(host), self.lease(host));
+        let barred = self.ask(host, &Readings::new(), |request| request.lasting_refusal());
+        let is_barred = !is_patched && barred.is_some();
         let held = match (is_patched, self.leases.get(&host.id)) {
             (true, _) => None,
             (_, Some(other)) if lease.is_none() => {
@@ -108,10 +110,25 @@ impl Fleet {
             _ if !self.rolls_back && !health::is_reporting(host) => {
                 Some(format!("it {}", Health::Silent.in_words()))
             }
-            _ => self.ask(host, &Readings::new(), |request| request.lasting_refusal()),
+            _ => barred,
         };
         let leased_at = lease.map(|lease| lease.granted_at.timestamp_millis());
-        PlanHost { is_patched, leased_at, held, ..self.exposure.planned(host) }
+        PlanHost { is_patched, leased_at, held, is_barred, ..self.exposure.planned(host) }
+    }
+
+    /// The most of these hosts that may be away together. Hosts with no role and no cluster may well be
+    /// members of one that nobody has named, so by default they make it one.
+    pub(super) fn at_once(&self, hosts: &[&HostRow]) -> usize {
+        let is_unknown = |host: &&HostRow| {
+            !self.is_done(host) && cluster(host).is_none() && !host.labels.contains_key(label::ROLE)
+        };
+        let may_go =
+            |host: &&HostRow| self.terms.standalone || self.terms.is_unchecked(&host.labels);
+        match self.terms.at_once {
+            Some(most) => most as usize,
+            None if hosts.iter().any(|host| is_unknown(host) && may_go(host)) => 1,
+            None => (hosts.len() / 10).max(3),
+        }
     }
 
     /// The other members of its cluster that are in service.

@@ -40,7 +40,7 @@ pub(super) async fn settle(
     let (mut open, mut ended) = (Vec::new(), Vec::new());
     for (host, lease) in leased.into_iter().filter_map(|host| Some((host, fleet.lease(host)?))) {
         let reading = readings.get(&host.id).copied().unwrap_or_default();
-        if let Some(text) = why_over(fleet, (host, lease), reading) {
+        if let Some(text) = why_over(service, fleet, (host, lease), reading) {
             let entry = EntryKind::Returned.entry(&lease.rollout_id, None, text);
             if service.store.end_lease(lease, entry).await? {
                 ended.push(host.id);
@@ -53,7 +53,12 @@ pub(super) async fn settle(
     Ok((open, ended.len()))
 }
 
-fn why_over(fleet: &Fleet, (host, lease): (&HostRow, &LeaseRow), found: Reading) -> Option<String> {
+fn why_over(
+    service: &Service,
+    fleet: &Fleet,
+    (host, lease): (&HostRow, &LeaseRow),
+    found: Reading,
+) -> Option<String> {
     if host.retired {
         return Some(format!("{} was retired or replaced, which ends its permit.", host.name));
     }
@@ -65,7 +70,11 @@ fn why_over(fleet: &Fleet, (host, lease): (&HostRow, &LeaseRow), found: Reading)
     let quiet =
         TimeDelta::milliseconds((REPORTS * host.interval_ms.min(LONGEST_INTERVAL_MS)).into());
     let is_settled = found.reports > 1 && host.last_seen >= lease.asked_at + quiet;
-    (fleet.is_done(host) && is_well && is_settled).then(|| {
+    // A host that was told to go before the rollout turned round may still be about to.
+    let may_yet_go = lease.rolls_back != fleet.rolls_back
+        && fleet.boot_id(host) == lease.boot_id
+        && Utc::now() - lease.asked_at < service.settings.boot_time();
+    (fleet.is_done(host) && is_well && is_settled && !may_yet_go).then(|| {
         let level = if fleet.rolls_back { "rolled back" } else { "patched" };
         let took = span_in_words((Utc::now() - lease.granted_at).num_milliseconds());
         format!("{} is {level} and well, {took} after its permit.", host.name)

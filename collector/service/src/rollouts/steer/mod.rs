@@ -3,6 +3,7 @@
 //! patchwatch only decides. The user's own tool asks, and acts.
 
 mod fleet;
+mod gate;
 mod health;
 mod leases;
 mod permits;

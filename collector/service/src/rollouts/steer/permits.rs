@@ -9,10 +9,12 @@ use patchwatch_store::{HostId, HostRow, NewLease, Store};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
+use super::fleet::Fleet;
 use super::health::is_reporting;
 use super::step::{Started, Worked, recent, start_of, work_out};
 use crate::journal::EntryKind;
 use crate::rollouts::exposure::cluster;
+use crate::rollouts::judge::find;
 use crate::{Error, Result, Service};
 
 /// Before a host is told to go, each member of its cluster must have reported since it asked. Members
@@ -54,7 +56,8 @@ pub async fn permit(
     if let Some(answer) = refusal(&started, &host, query.back) {
         return Ok(answer);
     }
-    let Worked { fleet, .. } = work_out(service, &started.rollout, false).await?;
+    let rollout = find(service, &started.rollout).await?;
+    let fleet = Fleet::load(&service.store, &rollout, (started.terms.clone(), query.back)).await?;
     let own = fleet.exposure.hosts.iter().find(|one| one.id == host.id).unwrap_or(&host);
     let members = fleet.others(own).chain([own]).filter(|one| {
         is_reporting(one) && 2 * u128::from(one.interval_ms.unsigned_abs()) <= PATIENCE.as_millis()

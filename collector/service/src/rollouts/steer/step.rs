@@ -1,28 +1,25 @@
 //! Working out where a started rollout stands, and which hosts may go next.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use chrono::{DateTime, Utc};
 use patchwatch_analysis::{Decision, Gate};
 use patchwatch_plan::{Course, Health, Next, PlanHost, Ruling, Step};
-use patchwatch_store::{HostRow, StartRow, Store};
+use patchwatch_store::{HostRow, StartRow, Store, time_of};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::fleet::{Fleet, Readings};
+use super::gate::{GOOD_FOR, LONGEST_GOOD_FOR, ask_gate};
 use super::leases::{self, Lease};
 use super::terms::StartTerms;
 use crate::journal::EntryKind;
-use crate::rollouts::gate::gate_of;
-use crate::rollouts::judge::{Judged, Terms, current, find};
+use crate::rollouts::judge::find;
 use crate::{Error, Result, Service, patches};
 
-/// When a host's cluster cannot spare it, another takes its place. After so many tries, any host will do.
+/// When a host's cluster cannot spare it, another takes its place. After so many tries, all are looked at.
 const ROUNDS: usize = 8;
-/// A step serves for this many times as long as it took, so that many askers cost little.
-const GOOD_FOR: u32 = 20;
-const LONGEST_GOOD_FOR: Duration = Duration::from_secs(30);
 
 /// Where a started rollout stands.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -46,8 +43,9 @@ pub struct Started {
     pub left_out: BTreeMap<String, String>,
     /// The hosts that a rule lets go with no other member to serve for them, or with no check of that.
     pub by_rule: Vec<String>,
-    /// Since when no host has changed, and it has been neither stopped nor paused nor out of its windows.
+    /// Since when no host has changed, nor whether any may go; and when that will count as stuck.
     pub unchanged_since: DateTime<Utc>,
+    pub stuck_at: DateTime<Utc>,
     /// When this was worked out, and until when it is given out again.
     pub as_of: DateTime<Utc>,
     pub good_until: DateTime<Utc>,
@@ -76,7 +74,12 @@ impl Started {
         let step = self.step();
         let is_lost = self.leases.iter().any(|lease| lease.is_lost);
         let is_halted = step.decision == Step::Stop || self.paused.is_some();
-        (self.waiting.len(), is_halted, step.awaits_window, is_lost)
+        (self.waiting.len(), is_halted, self.may_go(), is_lost)
+    }
+
+    /// Some host may go, now or in the next window.
+    pub(crate) fn may_go(&self) -> bool {
+        self.step().decision == Step::Go || self.step().awaits_window
     }
 }
 
@@ -127,7 +130,7 @@ pub(super) async fn work_out(service: &Service, id: &str, afresh: bool) -> Resul
     };
     let (rows, mut hosts) = take_stock(&fleet, &mut started);
     let mut course = Course::deserialize(store.course(&start.rollout_id).await?)?;
-    let at_once = started.terms.at_once.map_or((rows.len() / 10).max(3), |most| most as usize);
+    let at_once = fleet.at_once(&rows);
     course.at_once = Some(at_once);
     let chosen = match (halt(&start, &started, gate.as_ref()), &gate) {
         (Some(halt), _) => halt,
@@ -142,19 +145,8 @@ pub(super) async fn work_out(service: &Service, id: &str, afresh: bool) -> Resul
         false => (chosen, None),
     };
     started.good_until = Utc::now() + (began.elapsed() * GOOD_FOR).min(LONGEST_GOOD_FOR);
-    save(store, &start, &mut started).await?;
+    save(store, (&start, &course), &mut started).await?;
     Ok(Worked { started, fleet, readings, at_once })
-}
-
-async fn ask_gate(service: &Service, id: &str, terms: &StartTerms, afresh: bool) -> Result<Gate> {
-    let (selector, max_change_pct) = (terms.selector.clone(), terms.max_change_pct);
-    let asked = Terms { selector, max_change_pct, ..Terms::default() };
-    let judged = if afresh || asked != Terms::default() {
-        Judged::now(service, id, &asked).await?
-    } else {
-        Judged::stored(service, current(service, find(service, id).await?).await?, &asked).await?
-    };
-    gate_of(&service.store, &judged).await
 }
 
 /// Lists the hosts in `started`, and returns those that the rollout is about.
@@ -208,9 +200,9 @@ async fn choose(
     readings: &mut Readings,
 ) -> Result<Next> {
     let places = BTreeMap::from_iter(rows.iter().zip(0..).map(|(row, at)| (&row.name, at)));
+    let waiting = Vec::from_iter(rows.iter().copied().filter(|row| !fleet.is_done(row)));
     if fleet.rolls_back {
-        let waiting = rows.iter().copied().filter(|row| !fleet.is_done(row));
-        fleet.read_health(store, &Vec::from_iter(waiting), readings).await?;
+        fleet.read_health(store, &waiting, readings).await?;
     }
     let mut round = 0;
     loop {
@@ -219,29 +211,35 @@ async fn choose(
             readings.get(&row.id).is_some_and(|one| one.health != Health::Well)
         };
         let findings = gate.map_or(&[][..], |gate| &gate.findings);
-        let mut next = match fleet.rolls_back {
+        let next = match fleet.rolls_back {
             true => patchwatch_plan::next_back(hosts, course, ails),
             false => patchwatch_plan::next(hosts, course, findings, Utc::now().timestamp_millis()),
         };
         let chosen = Vec::from_iter(next.hosts.iter().map(|name| rows[places[name]]));
-        fleet.read_health(store, &chosen, readings).await?;
-        for row in &chosen {
+        round += 1;
+        let examined = if round < ROUNDS { &chosen } else { &waiting };
+        fleet.read_health(store, examined, readings).await?;
+        for row in examined {
             if let Ruling::Wait(why) = fleet.ask(row, readings, |request| request.rule()) {
-                hosts[places[&row.name]].held = Some(why);
+                hosts[places[&row.name]].held.get_or_insert(why);
             }
         }
-        next.hosts.retain(|name| hosts[places[name]].held.is_none());
-        round += 1;
-        if next.hosts.len() == chosen.len() || round >= ROUNDS && !next.hosts.is_empty() {
+        if next.hosts.iter().all(|name| hosts[places[name]].held.is_none()) {
             return Ok(next);
         }
     }
 }
 
-async fn save(store: &Store, start: &StartRow, started: &mut Started) -> Result<()> {
+async fn save(
+    store: &Store,
+    (start, course): (&StartRow, &Course),
+    started: &mut Started,
+) -> Result<()> {
     let last = Started::stored(start);
     let same = last.as_ref().filter(|last| last.state() == started.state());
     started.unchanged_since = same.map_or(started.as_of, |last| last.unchanged_since);
+    let since = started.unchanged_since.timestamp_millis();
+    started.stuck_at = time_of(course.stuck_at(since, started.may_go()));
     let Next { decision, reason, .. } = started.step();
     let kind = match decision {
         _ if last.is_some_and(|last| last.step().decision == *decision) => None,

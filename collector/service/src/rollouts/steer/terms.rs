@@ -35,7 +35,8 @@ pub struct StartTerms {
     pub max_change_pct: Option<f64>,
     /// How far a replica may be behind and count as caught up: 10,000 by default.
     pub max_lag_ms: Option<u32>,
-    /// The most hosts that may be away together: by default a tenth, and at least 3.
+    /// The most hosts that may be away together: by default a tenth and at least 3, or 1 where a
+    /// standalone host has no role.
     pub at_once: Option<u32>,
     /// Hosts that are in no cluster may go, although their databases are then down.
     pub standalone: bool,
