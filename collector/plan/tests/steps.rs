@@ -27,16 +27,16 @@ fn verdict(cost: f64, margin: f64) -> Finding {
 }
 
 /// Asks each hour for ten days. Returns how many hosts got the patch, and the last step and its hour.
-fn roll_out(mut hosts: Vec<PlanHost>, found: &[Finding], by: Option<i64>) -> (usize, Step, i64) {
-    let (waves, outlooks) = plan(&hosts, (&[], &[]), 5.0, 0);
+/// Hosts in zone `a` go first.
+fn roll_out(hosts: &mut [PlanHost], found: &[Finding], by: Option<i64>) -> (usize, Step, i64) {
+    let (waves, outlooks) = plan(hosts, (&[], &[]), 5.0, 0);
     let mut course = Course::of(&waves, &outlooks);
-    course.finish_by = by;
+    (course.finish_by, course.first) = (by, vec![Labels::from([("zone".into(), "a".into())])]);
     let patched = |hosts: &[PlanHost]| hosts.iter().filter(|host| host.is_patched).count();
     for hour in 0..240 {
-        let step =
-            next(&hosts, &course, if patched(&hosts) > 0 { found } else { &[] }, hour * HOUR);
+        let step = next(hosts, &course, if patched(hosts) > 0 { found } else { &[] }, hour * HOUR);
         if matches!(step.decision, Step::Stop | Step::Done) {
-            return (patched(&hosts), step.decision, hour);
+            return (patched(hosts), step.decision, hour);
         }
         let mut clusters = BTreeSet::new();
         for name in &step.hosts {
@@ -57,7 +57,7 @@ fn roll_out(mut hosts: Vec<PlanHost>, found: &[Finding], by: Option<i64>) -> (us
             }
         }
     }
-    (patched(&hosts), Step::Wait, 240)
+    (patched(hosts), Step::Wait, 240)
 }
 
 fn forty() -> Vec<PlanHost> {
@@ -67,7 +67,7 @@ fn forty() -> Vec<PlanHost> {
 #[test]
 fn exposure_follows_the_evidence() {
     let ends = |found: &[Finding], by| {
-        let (patched, step, _) = roll_out(forty(), found, by);
+        let (patched, step, _) = roll_out(&mut forty(), found, by);
         (patched, step)
     };
     let oops = Fact::KernelFaults { fault: "oops".into(), functions: Vec::new(), of: 3 };
@@ -86,9 +86,9 @@ fn exposure_follows_the_evidence() {
 
 #[test]
 fn the_second_half_waits_for_a_day_and_weaker_evidence_for_the_deadline() {
-    let (.., hour) = roll_out(forty(), &[verdict(0.0, 1.0)], None);
+    let (.., hour) = roll_out(&mut forty(), &[verdict(0.0, 1.0)], None);
     assert!((22..30).contains(&hour), "{hour}");
-    let (_, step, hour) = roll_out(forty(), &[verdict(3.0, 8.0)], Some(4 * DAY));
+    let (_, step, hour) = roll_out(&mut forty(), &[verdict(3.0, 8.0)], Some(4 * DAY));
     assert!(step == Step::Done && (72..96).contains(&hour), "{hour}");
 }
 
@@ -100,19 +100,12 @@ fn a_first_tier_goes_first_and_holds_up_no_cluster_that_reaches_beyond_it() {
         host(format!("db-{at}"), &[("cluster", &cluster), ("zone", zone), ("role", role)])
     };
     let mut hosts = Vec::from_iter((0..9).map(member));
-    let mut course = Course::default();
-    course.first = vec![Labels::from([("zone".into(), "a".into())])];
-    let mut zones = Vec::new();
-    for hour in 0..200 {
-        let step = next(&hosts, &course, &[verdict(0.0, 1.0)], hour * HOUR);
-        let goes =
-            |one: &&mut PlanHost| step.hosts.contains(&one.name) && one.labels["role"] == "replica";
-        for host in hosts.iter_mut().filter(goes) {
-            (host.is_patched, host.counts_from) = (true, hour * HOUR);
-            zones.push(host.labels["zone"] == "a");
-        }
-    }
-    assert_eq!(zones, [true, true, false, false, false, false]);
+    let (patched, step, _) = roll_out(&mut hosts, &[verdict(0.0, 1.0)], None);
+    assert_eq!((patched, step), (9, Step::Done));
+    let mut hosts = Vec::from_iter((0..9).map(member));
+    roll_out(&mut hosts, &[verdict(20.0, 1.0)], None);
+    let zones = hosts.iter().filter(|host| host.is_patched).map(|host| &host.labels["zone"]);
+    assert_eq!(Vec::from_iter(zones), ["a"]);
 }
 
 #[test]
@@ -127,7 +120,7 @@ fn any_clusters_finish_with_one_member_at_a_time_and_their_primaries_last() {
             }
         }
         let all = hosts.len();
-        let (patched, step, _) = roll_out(hosts, &[verdict(0.0, 1.0)], None);
+        let (patched, step, _) = roll_out(&mut hosts, &[verdict(0.0, 1.0)], None);
         assert_eq!((patched, step), (all, Step::Done));
     }
 }
