@@ -109,12 +109,12 @@ impl Site {
         log.lines().count()
     }
 
-    /// An unpatched replica in a cluster that no permit is out for.
-    fn idle_replica(&self) -> Option<usize> {
+    /// A replica in a cluster that no permit is out for.
+    fn idle_replica(&self, must_be_unpatched: bool) -> Option<usize> {
         let leased = self.database.sql("SELECT name FROM leases JOIN hosts ON id = host_id");
         self.clusters.members.iter().position(|one| {
             !leased.contains(&format!("pg{}-", one.cluster))
-                && !std::fs::read_to_string(&one.release).unwrap().contains(NEW_KERNEL)
+                && !(must_be_unpatched && std::fs::read_to_string(&one.release).unwrap().contains(NEW_KERNEL))
                 && one.is("replica")
         })
     }
@@ -126,7 +126,7 @@ impl Site {
 }
 
 #[test]
-#[ignore = "needs root, Patroni and ten minutes; `make test-play` runs it"]
+#[ignore = "needs root, Patroni and five minutes; `make test-play` runs it"]
 fn three_clusters_finish_a_harmless_patch_through_mishaps_and_go_back_from_a_harmful_one() {
     let mut site = Site::new(3);
     let seed = std::env::var("PATCHWATCH_SEED").map_or(1, |seed| seed.parse().unwrap());
@@ -144,7 +144,7 @@ fn three_clusters_finish_a_harmless_patch_through_mishaps_and_go_back_from_a_har
         assert!(run <= 5, "{}", play.log());
         killpg(Pid::from_raw(play.pid() as i32), Signal::SIGKILL).unwrap();
         stopped.take().into_iter().for_each(|at| site.clusters.members[at].resume());
-        match (site.idle_replica(), mishaps) {
+        match (site.idle_replica(run < 5), mishaps) {
             (Some(at), 0) => {
                 site.clusters.members[at].stop();
                 (stopped, mishaps) = (Some(at), 1);
@@ -178,7 +178,7 @@ fn three_clusters_finish_a_harmless_patch_through_mishaps_and_go_back_from_a_har
 }
 
 #[test]
-#[ignore = "needs root, Patroni and ten minutes; `make test-play` runs it"]
+#[ignore = "needs root, Patroni and five minutes; `make test-play` runs it"]
 fn a_fleet_of_one_cluster_finishes() {
     let site = Site::new(1);
     let (code, log) = site.run(NEW_KERNEL, (NEW_KERNEL, 5));
