@@ -113,9 +113,9 @@ impl Site {
     fn idle_replica(&self, must_be_unpatched: bool) -> Option<usize> {
         let leased = self.database.sql("SELECT name FROM leases JOIN hosts ON id = host_id");
         self.clusters.members.iter().position(|one| {
-            !leased.contains(&format!("pg{}-", one.cluster))
-                && !(must_be_unpatched && std::fs::read_to_string(&one.release).unwrap().contains(NEW_KERNEL))
-                && one.is("replica")
+            let is_free = !leased.contains(&format!("pg{}-", one.cluster));
+            let is_patched = std::fs::read_to_string(&one.release).unwrap().contains(NEW_KERNEL);
+            is_free && one.is("replica") && !(must_be_unpatched && is_patched)
         })
     }
 

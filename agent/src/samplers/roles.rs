@@ -101,7 +101,7 @@ impl Sampler for Roles {
 
 /// A database that only a probe knows gets an entry of its own.
 fn report_progress(databases: &mut Vec<Database>, name: &str, found: &Replication) {
-    if found.is_running.is_none() {
+    if found.is_running.is_none() && found.lag_ms.is_none() {
         return;
     }
     if databases.iter().all(|one| one.name != name) && databases.len() < limits::DATABASES {

@@ -38,6 +38,10 @@ pub enum Fact {
     Unseen {
         checks: Vec<CheckName>,
     },
+    /// The hosts always had the readings that the check needs, until their patch or some time after.
+    ReadingLost {
+        of: usize,
+    },
     /// The replicas show whether they replicate, but not how far behind they are.
     LagUnseen,
     /// The replicas' clusters are not known, so their other members cannot be looked at.

@@ -53,6 +53,10 @@ impl Finding {
                 "These checks had no readings to look at: {}.",
                 some_of(&Vec::from_iter(checks.iter().map(CheckName::to_string)))
             ),
+            Fact::ReadingLost { of } => format!(
+                "The readings of the {check} check have stopped on {}. Run `patchwatch-agent check` there.",
+                some(of)
+            ),
             Fact::LagUnseen => {
                 format!("Replication lag cannot be seen on {hosts}. Give their agents a probe.")
             }

@@ -59,6 +59,7 @@ pub fn metric_name(metric: &str, stream: Option<&str>) -> String {
         names::CPU_PER_REQUEST => "CPU per request",
         names::FAILURE_SHARE => "the share of errors and timeouts",
         names::DISK_LATENCY => "disk latency",
+        names::SLOWEST_DISK_LATENCY => "the slowest disk's latency",
         names::DISK_FLUSH_LATENCY => "disk flush latency",
         names::DISK_STALL => "the share of time stalled on disks",
         names::MAJOR_FAULTS => "the rate of major page faults",

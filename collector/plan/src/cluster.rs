@@ -16,6 +16,8 @@ pub enum Health {
     NotReplicating,
     /// By this many milliseconds.
     Behind(i64),
+    /// A primary that sees a replica this far behind.
+    Ahead(i64),
     /// It runs, but nothing shows whether it has caught up.
     LagUnseen,
 }
@@ -62,7 +64,12 @@ impl Health {
             Self::Down => "has no database that answers".into(),
             Self::NotReplicating => "is not replicating".into(),
             Self::Behind(millis) => format!("is {} behind", span_in_words(millis)),
-            Self::LagUnseen => "does not show its replication lag; give its agent a probe".into(),
+            Self::Ahead(millis) => {
+                format!("has a replica that is {} behind", span_in_words(millis))
+            }
+            Self::LagUnseen => {
+                "shows no replication lag; its agent needs a probe that answers".into()
+            }
         }
     }
 }
@@ -73,6 +80,7 @@ impl Request<'_> {
         let (name, primaries) = (&host.name, others.iter().filter(|one| one.is_primary).count());
         let is_well = |one: &Member| match one.health {
             Health::LagUnseen => self.is_unchecked,
+            Health::Ahead(_) => self.rolls_back,
             health => health == Health::Well,
         };
         if let Some(other) = others.iter().find(|one| one.is_leased) {
@@ -101,14 +109,14 @@ impl Request<'_> {
         {
             return Ruling::Wait(format!("{} {}", ill.name, ill.health.in_words()));
         }
+        let has_followers = others.iter().any(|one| one.is_replica);
         match (host.is_primary, primaries) {
             _ if others.is_empty() => Ruling::Go,
             (true, 0) => Ruling::SwitchOver(format!("{name} is the primary")),
-            _ if self.is_unchecked
-                && !others.iter().any(|one| host.is_primary && one.is_replica) =>
-            {
-                Ruling::Go
-            }
+            (false, 0) if has_followers => Ruling::Wait(
+                "no member of its cluster has a role that names a primary, such as primary or leader".into(),
+            ),
+            _ if self.is_unchecked && !(host.is_primary && has_followers) => Ruling::Go,
             (false, 1) if host.is_needed_standby => {
                 Ruling::SwitchOver(format!("{name} is a synchronous standby that commits need"))
             }

@@ -272,9 +272,7 @@ fn reason(step: &Next, hosts: &[PlanHost], leased: &BTreeSet<&str>) -> String {
     if !goes && !leased.is_empty() {
         reasons.push(format!("Waiting for {} to return.", some_of(&Vec::from_iter(leased))));
     }
-    reasons.extend(
-        own.iter().take(3).map(|one| format!("{}: {}", cohort_name(&one.cohort), one.reason)),
-    );
+    reasons.extend(own.iter().take(3).map(|one| format!("{}: {}", subject(one), one.reason)));
     let mut held = hosts.iter().filter(|host| !host.is_patched && host.held.is_some());
     if let Some(PlanHost { name, held: Some(why), .. }) = held.next().filter(|_| !goes) {
         reasons.push(format!("{name} cannot go: {why}."));
@@ -287,6 +285,13 @@ fn reason(step: &Next, hosts: &[PlanHost], leased: &BTreeSet<&str>) -> String {
         return "The hosts that were patched last have yet to show enough.".into();
     }
     reasons.join(" ")
+}
+
+/// What holds a role holds its whole instance type, and may have been seen on another role.
+fn subject(step: &CohortStep) -> String {
+    let mut cohort = step.cohort.clone();
+    cohort.retain(|name, _| step.allowed > 0 || name != label::ROLE);
+    cohort_name(&cohort)
 }
 
 fn expected_finish(paces: &[Group], hosts: &[PlanHost], course: &Course, now: i64) -> Option<i64> {

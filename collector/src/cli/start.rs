@@ -142,7 +142,14 @@ pub(super) async fn next(args: NextArgs) -> anyhow::Result<ExitCode> {
     let (next, all) = keep_asking(args.wait, async || ask(&client, &args).await, is_open).await?;
     match args.json {
         true => print_json(&next)?,
-        false => print(&Vec::from_iter(all.iter().map(text::started)).join("\n"))?,
+        false => {
+            let mut blocks = Vec::from_iter(all.iter().map(text::started));
+            if all.iter().any(|started| started.back.is_some() != args.back) {
+                blocks
+                    .insert(0, format!("Stopped. {} --back asks about a rollback.\n", next.reason));
+            }
+            print(&blocks.join("\n"))?;
+        }
     }
     Ok(ExitCode::from(match next.decision {
         Step::Go => 0,

@@ -19,6 +19,8 @@ pub struct StartRow {
     /// The revision that the step is of, and when it was worked out.
     pub step_revision: i64,
     pub step_at: Option<Time>,
+    /// The rollout's own, which rises with each patch event and decision.
+    pub rollout_revision: i64,
     pub is_dismissed: bool,
 }
 
@@ -26,7 +28,8 @@ macro_rules! select_starts {
     ($rest:literal) => {
         concat!(
             "SELECT s.rollout_id, s.terms, s.started_at, s.paused, s.rolling_back, s.revision, s.step,
-                    s.step_revision, s.step_at, r.dismissed IS NOT NULL AS is_dismissed
+                    s.step_revision, s.step_at, r.revision AS rollout_revision,
+                    r.dismissed IS NOT NULL AS is_dismissed
              FROM starts s JOIN rollouts r ON r.id = s.rollout_id ",
             $rest
         )

@@ -28,7 +28,7 @@ pub const SIMULATED: &str = "simulated";
 /// A role with one of these words in it takes the writes.
 const PRIMARY_WORDS: [&str; 6] = ["primary", "master", "leader", "writer", "source", "active"];
 /// Unless it has one of these too, as `active-standby` and Patroni's `standby_leader` do.
-const REPLICA_WORDS: [&str; 5] = ["replica", "standby", "secondary", "follower", "reader"];
+const REPLICA_WORDS: [&str; 6] = ["replica", "standby", "secondary", "follower", "reader", "slave"];
 
 /// Whether a host's role is known to take the writes. One with several databases has a role for each.
 pub fn is_primary(labels: &crate::Labels) -> bool {

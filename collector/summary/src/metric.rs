@@ -137,6 +137,7 @@ metrics! {
         Databases "databases" "1" Higher Minute Shown => |h| Some(h.all.databases.len() as f64).filter(|found| *found > 0.0);
         DiskFlushLatency "disk_flush_latency" "us" Lower Minute Clue => |h| h.flush_latency();
         DiskStall "disk_stall" "%" Lower Minute Clue => |h| h.disk_stall();
+        SlowestDiskLatency "slowest_disk_latency" "us" Lower Minute Shown => |h| h.slowest_disk_latency();
     }
 }
 
@@ -157,8 +158,9 @@ metrics! {
 
 impl HostMetric {
     /// Those that the gate checks for harm which latency does not show.
-    pub const SIGNALS: [Self; 12] = [
+    pub const SIGNALS: [Self; 13] = [
         Self::DiskLatency,
+        Self::SlowestDiskLatency,
         Self::DiskFlushLatency,
         Self::DiskStall,
         Self::MajorFaults,

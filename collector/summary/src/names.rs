@@ -15,6 +15,7 @@ pub const CPU_BUSY: &str = HostMetric::CpuBusy.name();
 pub const FAILURE_SHARE: &str = "failure_share";
 pub const DISK_LATENCY: &str = HostMetric::DiskLatency.name();
 pub const DISK_FLUSH_LATENCY: &str = HostMetric::DiskFlushLatency.name();
+pub const SLOWEST_DISK_LATENCY: &str = HostMetric::SlowestDiskLatency.name();
 pub const DISK_STALL: &str = HostMetric::DiskStall.name();
 pub const MAJOR_FAULTS: &str = HostMetric::MajorFaults.name();
 pub const RECLAIMED_PAGES: &str = HostMetric::ReclaimedPages.name();

@@ -48,6 +48,15 @@ impl<'a> HostSums<'a> {
         ratio(1000.0 * waited_ms.sum::<f64>(), self.all.disks.iter().map(operations).sum())
     }
 
+    /// Of several disks that each do an operation a second. A fast, busy one hides the others in the mean.
+    pub(crate) fn slowest_disk_latency(&self) -> Option<f64> {
+        let busy =
+            self.all.disks.iter().filter(|disk| 1000.0 * operations(disk) >= disk.millis as f64);
+        let each = busy
+            .filter_map(|d| ratio(1000.0 * (d.read_ms as f64 + d.write_ms as f64), operations(d)));
+        each.clone().reduce(f64::max).filter(|_| each.count() > 1)
+    }
+
     pub(crate) fn flush_latency(&self) -> Option<f64> {
         let all = || self.all.disks.iter().filter_map(|disk| disk.flushes.zip(disk.flush_ms));
         let waited_ms: f64 = all().map(|(_, millis)| millis as f64).sum();

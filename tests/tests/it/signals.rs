@@ -147,6 +147,32 @@ fn a_leak_holds_and_says_when_memory_runs_out() {
 }
 
 #[test]
+fn readings_that_stop_with_the_patch_hold() {
+    let (collector, _database) = fleet(|m, _| {
+        (m.sums.databases[0].replicating, m.sums.databases[0].replication_lag_ms) = (None, None);
+        (m.sums.disks[0].writes, m.sums.disks[0].write_ms) = (0, 0);
+    });
+    expect(&collector, "replication", "unknown", "have stopped on 4 of 4 patched hosts");
+    expect(&collector, "disk", "unknown", "have stopped on 4 of 4 patched hosts");
+}
+
+#[test]
+fn a_busy_fast_disk_hides_no_slow_one() {
+    let (collector, _database) = crate::gate::fleet(|m| {
+        let disk = |name: &str, writes, write_ms| Disk {
+            name: name.into(),
+            millis: 60_000,
+            writes,
+            write_ms,
+            ..Disk::default()
+        };
+        let slow = m.host.rng.u64(900..1100) * if m.is_patched { 10 } else { 1 };
+        m.sums.disks = vec![disk("nvme0n1", 900_000, 90_000), disk("sda", 1000, slow)];
+    });
+    expect(&collector, "disk", "unknown", "The slowest disk's latency is up");
+}
+
+#[test]
 fn slow_disks_and_retransmits_hold() {
     let (collector, _database) = fleet(|m, _| {
         m.sums.disks[0].write_ms *= 3;

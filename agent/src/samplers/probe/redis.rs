@@ -1,6 +1,7 @@
 //! Probes Redis with `PING`.
 
 use std::io;
+use std::time::Instant;
 
 use super::Session;
 use super::connection::{Connection, busy, garbled, refused};
@@ -8,6 +9,7 @@ use super::target::ProbeTarget;
 use crate::root::field;
 use crate::samplers::roles::{Replica, Replication, Role};
 
+const MOST_OFFSETS: usize = 1000;
 const LINE_BYTES: usize = 1024;
 /// By default, an idle primary pings its replicas this often.
 const PING_SECONDS: u32 = 10;
@@ -17,13 +19,20 @@ pub(super) struct RedisSession {
     version: Option<String>,
     /// How many replicas the server last counted, and their connections.
     replicas: (usize, Vec<Replica>),
+    /// On a primary: its offset at each look, since the last that all replicas have reached.
+    unacknowledged: Vec<(Instant, u64)>,
 }
 
 impl RedisSession {
     pub(super) fn connect(target: &ProbeTarget) -> io::Result<Self> {
         let mut connection = Connection::open(target)?;
         connection.start_tls(target)?;
-        let mut session = Self { connection, version: None, replicas: Default::default() };
+        let mut session = Self {
+            connection,
+            version: None,
+            replicas: Default::default(),
+            unacknowledged: Vec::new(),
+        };
         if let Some(password) = target.password()? {
             let words = ["AUTH"].into_iter().chain(target.user.as_deref()).chain([&*password]);
             // A server that does not know AUTH quotes its arguments, so only the code is kept.
@@ -40,6 +49,23 @@ impl RedisSession {
         let version = field(&info, "valkey_version").or_else(|| field(&info, "redis_version"));
         session.version = version.map(String::from);
         Ok(session)
+    }
+
+    /// How long ago this primary was past the offset that a replica has acknowledged, as each does every second.
+    fn slowest_replicas_lag_ms(&mut self, info: &str) -> Option<f64> {
+        let own: u64 = field(info, "master_repl_offset")?.parse().ok()?;
+        let replicas =
+            info.lines().filter(|line| line.starts_with("slave") && line.contains("state=online"));
+        let offsets = replicas.filter_map(|line| {
+            line.split(',').find_map(|part| part.strip_prefix("offset=")?.parse::<u64>().ok())
+        });
+        let slowest = offsets.min();
+        if self.unacknowledged.len() < MOST_OFFSETS {
+            self.unacknowledged.push((Instant::now(), own));
+        }
+        self.unacknowledged.retain(|(_, offset)| slowest.is_some_and(|slowest| *offset > slowest));
+        let age = self.unacknowledged.first().map_or(0.0, |(time, _)| time.elapsed().as_secs_f64());
+        slowest.map(|_| 1e3 * (age - 1.0).max(0.0))
     }
 
     /// The reply, or the server's error.
@@ -86,7 +112,10 @@ impl Session for RedisSession {
         // A replica cannot see what it has not been sent. It sees only that the primary's pings are late.
         let silent =
             field(&info, "master_last_io_seconds_ago").and_then(|ago| ago.parse::<u32>().ok());
-        let lag_ms = silent.map(|seconds| 1e3 * f64::from(seconds.saturating_sub(PING_SECONDS)));
+        let lag_ms = match role {
+            Some(Role::Primary) => self.slowest_replicas_lag_ms(&info),
+            _ => silent.map(|seconds| 1e3 * f64::from(seconds.saturating_sub(PING_SECONDS))),
+        };
         Ok(Replication {
             role,
             replicas: self.replicas.1.clone(),

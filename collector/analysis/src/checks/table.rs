@@ -4,7 +4,8 @@ use patchwatch_summary::{Metric, Purpose};
 
 use crate::metric::{
     CPU_BUSY, DISK_FLUSH_LATENCY, DISK_LATENCY, DISK_STALL, FAILURE_SHARE, MAJOR_FAULTS,
-    RECLAIMED_PAGES, REPLICATION_LAG, REPLICATION_STOPPED, TCP_RETRANSMITS, THROUGHPUT,
+    RECLAIMED_PAGES, REPLICATION_LAG, REPLICATION_STOPPED, SLOWEST_DISK_LATENCY, TCP_RETRANSMITS,
+    THROUGHPUT,
 };
 use crate::panel::Treatment;
 use crate::stats::{mean, median};
@@ -122,7 +123,11 @@ const RULES: [Rule; 13] = [
         |before| 1.25 * before.value + 5000.0,
     ),
     Rule::failing(|measure, is| is.signal(measure, REPLICATION_STOPPED), doubled::<5>),
-    Rule::holding(CheckName::Disk, |measure, is| is.signal(measure, DISK_LATENCY), doubled::<100>),
+    Rule::holding(
+        CheckName::Disk,
+        |measure, is| is.signal(measure, DISK_LATENCY) || is.signal(measure, SLOWEST_DISK_LATENCY),
+        doubled::<100>,
+    ),
     Rule::holding(
         CheckName::Disk,
         |measure, is| is.signal(measure, DISK_FLUSH_LATENCY),

@@ -34,7 +34,11 @@ impl Assessment {
         self.warm_up_ms = self.warm_up_ms.max(other.warm_up_ms);
         let mut findings = std::mem::take(&mut self.impact.findings);
         for mut finding in other.impact.findings {
-            let Some(moved) = finding.moved() else { continue };
+            let Some(moved) = finding.moved() else {
+                findings
+                    .extend(matches!(finding.fact, Fact::ReadingLost { .. }).then_some(finding));
+                continue;
+            };
             if moved.uncontrolled {
                 finding.decision = finding.decision.max(Decision::Unknown);
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use patchwatch_analysis::{
     self as analysis, Assessment, Decision, Finding, Impact, Labels, Options, PatchEvent,
-    START_UP_POINTS, Verdict, check_leaks, check_peak, check_signals,
+    START_UP_POINTS, Verdict, check_leaks, check_peak, check_signals, label,
 };
 use patchwatch_store::{HostRow, Span, time_of};
 use patchwatch_summary::HOUR;
@@ -51,7 +51,8 @@ impl Inputs {
         let events = patches::events_of(&service.store, &cohort.hosts, from).await?;
         let patched = |host: &&HostRow| {
             let since = exposure.patched_since(host).filter(|_| !host.retired)?.timestamp_millis();
-            Some(PatchedHost { name: host.name.clone(), since, interval: host.interval_ms.into() })
+            let (interval, is_primary) = (host.interval_ms.into(), label::is_primary(&host.labels));
+            Some(PatchedHost { name: host.name.clone(), since, interval, is_primary })
         };
         // Retiring a host is a person's word that what it showed no longer matters.
         let retired = cohort.hosts.iter().filter(|host| host.retired).map(|host| host.name.clone());
@@ -197,9 +198,9 @@ impl Inputs {
             patched_hosts,
         ));
         findings.extend(check_signals((&self.cohort, &signals), rollout, &self.options, limits));
-        let patched = self.patched.iter().map(|host| &*host.name).collect();
-        let seen = readings::check(&signals, &patched);
-        findings.extend(seen.into_iter().map(|one| one.in_cohort(&self.cohort)));
+        let lost = readings::lost(&signals, (&self.patched, &view.ends()), limits);
+        let readings = readings::seen(&signals, &self.patched).into_iter().chain(lost);
+        findings.extend(readings.map(|one| one.in_cohort(&self.cohort)));
         Some(found)
     }
 }

@@ -24,6 +24,7 @@ pub(super) struct PatchedHost {
     pub(super) name: String,
     pub(super) since: i64,
     pub(super) interval: i64,
+    pub(super) is_primary: bool,
 }
 
 impl Recency {
@@ -48,7 +49,7 @@ impl Recency {
         }
         let width = measures.first().map_or(0, |measure| measure.grid.width);
         let mut recency = Self::default();
-        for PatchedHost { name, since, interval } in hosts {
+        for PatchedHost { name, since, interval, .. } in hosts {
             let end = ends.get(name.as_str()).copied().unwrap_or(*since);
             let mut last_timed = timed.get(&Some(name)).into_iter().flatten().flatten();
             if last_timed.any(|last| end - last > i64::max(QUIET_INTERVALS * interval, 2 * width)) {

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod model;
+mod redis;
 
 use patchwatch_tests::collector::{Collector, Run, run};
 use patchwatch_tests::database::Database;
@@ -106,6 +107,7 @@ fn a_start_keeps_to_its_scope_its_order_its_windows_and_its_rules() {
         assert_eq!(started["by_rule"], json!(["alone", "pair0", "pair1"]), "{started:#}");
         assert_eq!(start("--where env=staging")["total"], 3);
         cli(&collector, "permit a1").ends(4, "not in the rollout");
+        cli(&collector, "start 6.1.0-50-amd46").ends(2, "no host runs a kernel like");
         cli(&collector, "start NEW --first env=stagign").ends(2, "no host has env=stagign");
 
         until("it is stuck", || {

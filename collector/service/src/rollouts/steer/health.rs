@@ -6,7 +6,7 @@ use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::label;
 use patchwatch_plan::Health;
 use patchwatch_proto::Source;
-use patchwatch_store::{HostId, HostRow, Span, Store};
+use patchwatch_store::{HostId, HostRow, Labels, Span, Store};
 use patchwatch_summary::Total;
 
 use crate::Result;
@@ -42,7 +42,7 @@ pub(super) async fn read(
         .await?;
     let reading = |&(host, most_lag_ms): &(&HostRow, f64)| {
         let own = reports.get(&host.id).map_or(&[][..], Vec::as_slice);
-        let follows = label::is_replica(&host.labels);
+        let follows = follows(&host.labels);
         let each = Vec::from_iter(own.iter().map(|total| of_report(total, follows, most_lag_ms)));
         let ill = each.iter().find(|one| ![Health::Well, Health::LagUnseen].contains(one));
         let health = ill.or(each.iter().find(|one| **one != Health::Well)).or(each.first());
@@ -51,24 +51,36 @@ pub(super) async fn read(
     Ok(hosts.iter().map(reading).collect())
 }
 
+/// Whatever its role is called, a member that neither leads nor only votes must keep up.
+fn follows(labels: &Labels) -> bool {
+    let only_votes = labels.get(label::ROLE).is_some_and(|role| role == "arbiter");
+    label::is_replica(labels)
+        || label::cluster_of(labels).is_some() && !label::is_primary(labels) && !only_votes
+}
+
 fn of_report(total: &Total, follows: bool, most_lag_ms: f64) -> Health {
     let databases = &total.counters().databases;
     let (mut serves, mut fails) = (!databases.is_empty(), false);
     for (key, stream, timings) in total.streams().filter(|(key, ..)| key.about().is_none()) {
         serves |= timings.count() > 0;
-        fails |= key.known_source() == Some(Source::Probe)
-            && stream.errors.saturating_add(stream.timeouts) > timings.count();
+        // A probe's timeouts are among its timings too.
+        let is_hung = stream.timeouts > 0 || timings.count() == 0;
+        fails |=
+            stream.errors > timings.count() || key.known_source() == Some(Source::Probe) && is_hung;
     }
     if !serves || fails || databases.iter().any(|one| one.restarts > Some(0)) {
         return Health::Down;
     }
+    let lag = databases.iter().filter_map(|one| one.replication_lag_ms).reduce(f64::max);
     if !follows {
-        return Health::Well;
+        return lag
+            .filter(|lag| *lag > most_lag_ms)
+            .map_or(Health::Well, |lag| Health::Ahead(lag as i64));
     }
     if databases.iter().any(|one| one.stopped_ms.is_some_and(|stopped| stopped.count > 0)) {
         return Health::NotReplicating;
     }
-    match databases.iter().filter_map(|one| one.replication_lag_ms).reduce(f64::max) {
+    match lag {
         None => Health::LagUnseen,
         Some(lag) if lag > most_lag_ms => Health::Behind(lag as i64),
         Some(_) => Health::Well,

@@ -77,6 +77,9 @@ pub async fn start(
     };
     if let Some(terms) = new {
         check_hosts(service, &terms).await?;
+        if patches::is_release(name) && !terms.any_kernel {
+            check_flavour(service, name).await?;
+        }
         let course = draw(service, known.is_some().then_some(&rollout.id), &terms).await?;
         let text = format!("Started{}.", terms.in_words());
         let stored = (&serde_json::to_value(&terms)?, &serde_json::to_value(course)?);
@@ -115,6 +118,19 @@ async fn check_hosts(service: &Service, terms: &StartTerms) -> Result<()> {
         check_in_use(&service.store, rule).await?;
     }
     Ok(())
+}
+
+/// A misspelt release would leave every host out, and so be done at once.
+async fn check_flavour(service: &Service, release: &str) -> Result<()> {
+    let facts = service.store.host_facts().await?;
+    let kernels = Vec::from_iter(facts.iter().filter_map(|host| host.kernel.as_ref()));
+    let Some(example) = kernels.first() else { return Ok(()) };
+    require(
+        kernels.iter().any(|own| patches::is_same_flavour(own, release)),
+        format!(
+            "no host runs a kernel like {release}, but such as {example}; check its spelling, or give --any-kernel"
+        ),
+    )
 }
 
 async fn draw(service: &Service, rollout: Option<&String>, terms: &StartTerms) -> Result<Course> {

@@ -142,6 +142,8 @@ async fn whose(
         let is_waiting = started.waiting.contains(&host.name);
         if is_waiting || started.back.is_some() != query.back && query.rollout.is_some() {
             found.push(started);
+        } else if started.back.is_some() && !query.back {
+            done.get_or_insert(answer(PermitDecision::Stop, &started, started.next.reason.clone()));
         } else if done.is_none() {
             let reason = match started.left_out.get(&host.name) {
                 Some(why) => format!("The patch is not for {}: {why}.", host.name),

@@ -49,6 +49,8 @@ pub struct Started {
     /// When this was worked out, and until when it is given out again.
     pub as_of: DateTime<Utc>,
     pub good_until: DateTime<Utc>,
+    /// Rises with each patch event and decision that it takes in.
+    pub revision: i64,
 }
 
 /// A step, with all that a permit needs.
@@ -96,6 +98,7 @@ pub(super) async fn start_of(store: &Store, id: &str) -> Result<StartRow> {
 /// The stored step while it is good, and else a new one. It is enough to say no.
 pub(super) async fn recent(service: &Service, start: &StartRow) -> Result<Started> {
     let stored = Started::stored(start).filter(|_| start.step_revision == start.revision);
+    let stored = stored.filter(|stored| stored.revision == start.rollout_revision);
     match stored.filter(|stored| (stored.as_of..stored.good_until).contains(&Utc::now())) {
         Some(stored) => Ok(stored),
         None => Ok(work_out(service, &start.rollout_id, false).await?.started),
@@ -126,6 +129,7 @@ pub(super) async fn work_out(service: &Service, id: &str, afresh: bool) -> Resul
         terms,
         leases,
         as_of,
+        revision: start.rollout_revision,
         ..Started::default()
     };
     let (rows, mut hosts) = take_stock(&fleet, &mut started);
