@@ -104,7 +104,12 @@ impl Pace<'_> {
         while patched < self.half() {
             (patched, last) = (self.after(patched), from.max(last + watch));
         }
-        if patched > self.half() || patched == self.hosts.len() {
+        if patched == self.hosts.len() {
+            return from;
+        }
+        let from =
+            from.max(self.first_day_ends().filter(|_| !self.has_had_a_day()).unwrap_or(from));
+        if patched > self.half() {
             return from;
         }
         from.max(last + watch.max(needs))
@@ -139,20 +144,25 @@ impl Pace<'_> {
     }
 
     fn why_wait(&self) -> String {
-        let newest = self.patched().map(|host| host.counts_from).max().unwrap_or(self.now);
         match self.evidence.doubt {
             Some(doubt) => doubt.sentence(),
             None if !self.has_had_a_day() => format!(
                 "The patched hosts are watched for a day, so that nightly jobs have run. That ends by {}.",
-                clock_time(newest + NEARLY_A_DAY)
+                clock_time(self.first_day_ends().unwrap_or(self.now + NEARLY_A_DAY))
             ),
             None => "The hosts that were patched last have yet to show enough.".into(),
         }
     }
 
     fn has_had_a_day(&self) -> bool {
-        let old = self.patched().filter(|host| host.counts_from + NEARLY_A_DAY <= self.now);
-        self.evidence.lacks_a_day || old.count() >= self.canaries()
+        self.evidence.lacks_a_day || self.first_day_ends().is_some_and(|end| end <= self.now)
+    }
+
+    /// When as many hosts as there are canaries will have had the patch for a day.
+    fn first_day_ends(&self) -> Option<i64> {
+        let mut times = Vec::from_iter(self.patched().map(|host| host.counts_from));
+        times.sort_unstable();
+        Some(times.get(self.canaries() - 1)? + NEARLY_A_DAY)
     }
 
     fn has_settled(&self) -> bool {

@@ -38,6 +38,9 @@ fn roll_out(hosts: &mut [PlanHost], found: &[Finding], by: Option<i64>) -> (usiz
         if matches!(step.decision, Step::Stop | Step::Done) {
             return (patched(hosts), step.decision, hour);
         }
+        let finish = step.expected_finish.map(|time| time.timestamp_millis());
+        let awaits_day = step.reason.contains("watched for a day");
+        assert!(!awaits_day || finish >= Some(22 * HOUR), "{step:?}");
         let mut clusters = BTreeSet::new();
         for name in &step.hosts {
             let at = hosts.iter().position(|host| host.name == *name).unwrap();

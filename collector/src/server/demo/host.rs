@@ -53,8 +53,9 @@ impl SimulatedHost {
         format!("sim-{}", self.group.instance_type)
     }
 
-    pub(super) fn member_name(&self) -> Option<&str> {
-        self.group.members.get(self.number).map(|_| self.name.as_str())
+    /// Whether it is in a cluster.
+    pub(super) fn is_member(&self) -> bool {
+        self.number < self.group.members.len()
     }
 
     /// A label by which a wave of the hypervisor's patch can be declared.
@@ -92,7 +93,7 @@ impl SimulatedHost {
     }
 
     fn replication(&self, time: i64) -> Option<Database> {
-        let is_replica = self.number < self.group.members.len() && !self.is_primary(time);
+        let is_replica = self.is_member() && !self.is_primary(time);
         is_replica.then(|| Database {
             name: "db".into(),
             replicating: Some(true),

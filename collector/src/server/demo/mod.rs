@@ -80,7 +80,9 @@ impl Demo {
         simulation::catch_up(service, AGENT_ID, time_of(epoch), |done| bar.inc(done as u64))
             .await?;
         // Its primaries pay 25%, which this start allows. Nothing asks for its permits.
-        let terms = json!({"hosts": demo.members(), "max_change_pct": 40});
+        let kind =
+            demo.hosts.iter().find(|host| host.is_member()).map(SimulatedHost::instance_type);
+        let terms = json!({"where": {label::INSTANCE_TYPE: kind}, "max_change_pct": 40});
         demo.post_json(&format!("rollouts/{CLUSTERS_KERNEL}/start"), &json!({"terms": terms}))
             .await?;
         bar.finish_and_clear();
@@ -142,11 +144,6 @@ impl Demo {
                 .await?;
         }
         Ok(())
-    }
-
-    /// The names of the hosts that are in clusters.
-    fn members(&self) -> Vec<&str> {
-        self.hosts.iter().filter_map(SimulatedHost::member_name).collect()
     }
 
     async fn post_json(&self, route: &str, body: &Value) -> anyhow::Result<()> {
