@@ -1,20 +1,22 @@
 //! Judging one cohort on what its agents reported.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use patchwatch_analysis::{
     self as analysis, Decision, Fact, Finding, Impact, Options, check_restarts, label,
 };
+use patchwatch_store::WaiverRow;
 use patchwatch_summary::MINUTE;
 
 use super::exposure::{Exposure, LiveCohort};
 use super::inputs::Inputs;
 use super::recency::Recency;
 use super::views::Views;
-use super::{down, faults, incidents, neighbours, waivers};
+use super::{down, faults, incidents, neighbours};
 use crate::Result;
+use crate::labels::matches;
 use crate::policy::Allowed;
 use crate::service::{Service, compute};
 
@@ -49,7 +51,7 @@ pub(super) async fn judge(
     }
     // A check tells only its most telling finding, so harm on waived hosts could hide harm on others.
     let mut unwaived = Vec::new();
-    for (check, rest) in waivers::rests(&service.store.waivers().await?, exposure, cohort) {
+    for (check, rest) in unwaived_parts(&service.store.waivers().await?, exposure, cohort) {
         let inputs = Inputs::read(service, (exposure, &rest), (options, allowed), &views).await?;
         let own = service.clone();
         unwaived.extend(compute(move || inputs.harm_found_by(&own, &check)).await?);
@@ -102,6 +104,22 @@ pub(super) async fn judge(
     impact.findings.sort_by_key(|finding| finding.decision);
     let good_for = Duration::from_millis(REST.1.min(REST.0 * views.interval).unsigned_abs());
     Ok(LiveVerdict { impact, recency, good_for })
+}
+
+/// Each check that is waived for only some of a cohort's hosts, with the rest of them.
+fn unwaived_parts<'e>(
+    waivers: &[WaiverRow],
+    exposure: &Exposure,
+    cohort: &LiveCohort<'e>,
+) -> Vec<(String, LiveCohort<'e>)> {
+    let mut rests = BTreeMap::new();
+    for row in waivers.iter().filter(|row| row.rollout_id == exposure.rollout) {
+        let rest = rests.entry(row.check_name.clone()).or_insert_with(|| cohort.hosts.clone());
+        rest.retain(|host| !matches(&host.labels, &row.selector));
+    }
+    rests.retain(|_, rest| (1..cohort.hosts.len()).contains(&rest.len()));
+    let narrowed = |(check, hosts)| (check, LiveCohort { labels: cohort.labels.clone(), hosts });
+    rests.into_iter().map(narrowed).collect()
 }
 
 /// The earlier verdict and the harm that it found, with any further harm that shows now.

@@ -8,7 +8,6 @@ use patchwatch_store::{HostRow, Labels, WaiverRow};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::exposure::{Exposure, LiveCohort};
 use super::judge::find;
 use crate::error::require;
 use crate::journal::EntryKind;
@@ -70,22 +69,6 @@ pub async fn waive(service: &Service, actor: &str, id: &str, new: NewWaiver) -> 
 pub async fn list(service: &Service, id: &str) -> Result<Vec<Waiver>> {
     let (id, all) = (find(service, id).await?.id, service.store.waivers().await?);
     Ok(all.into_iter().filter(|row| row.rollout_id == id).map(Waiver::from).collect())
-}
-
-/// Each check that is waived for only some of a cohort's hosts, with the rest of them.
-pub(super) fn rests<'e>(
-    waivers: &[WaiverRow],
-    exposure: &Exposure,
-    cohort: &LiveCohort<'e>,
-) -> Vec<(String, LiveCohort<'e>)> {
-    let mut rests = BTreeMap::new();
-    for row in waivers.iter().filter(|row| row.rollout_id == exposure.rollout) {
-        let rest = rests.entry(row.check_name.clone()).or_insert_with(|| cohort.hosts.clone());
-        rest.retain(|host| !matches(&host.labels, &row.selector));
-    }
-    rests.retain(|_, rest| (1..cohort.hosts.len()).contains(&rest.len()));
-    let narrowed = |(check, hosts)| (check, LiveCohort { labels: cohort.labels.clone(), hosts });
-    rests.into_iter().map(narrowed).collect()
 }
 
 /// Turns each of a rollout's findings that a waiver covers into a pass that says so. A finding that
