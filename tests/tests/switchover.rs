@@ -109,5 +109,8 @@ fn a_promotion_pages_nobody_and_a_slowed_node_fails_the_gate() {
     collector.cli(&["mark", "patch", "--at", "now", "--where", "host=a"]).ok();
     loads[0] = load(&collector, &a, QUERY);
     wait(20);
-    collector.cli(&["gate", "--wait", "3m"]).ends(1, "(replica): Mean latency of postgres is up");
+    // Whichever is sure first decides: the mean, or a percentile.
+    let gate = collector.cli(&["gate", "--wait", "3m"]);
+    gate.ends(1, "latency [fail]: unlabelled hosts (replica): ");
+    gate.ends(1, "latency of postgres is up");
 }
