@@ -1,7 +1,7 @@
 #!/bin/sh
-# As root on Debian: checks the committed BPF objects against their sources, and runs all of the
-# agent's tests, with those that need root, another database or the OpenTelemetry SDK. A test that
-# cannot run fails.
+# As root on Debian: checks the committed BPF objects against their sources, and runs the agent's
+# tests that `make test` leaves out, since they need another database or the OpenTelemetry SDK. A test
+# that cannot run fails.
 set -eu
 cd "$(dirname "$0")"
 [ "$(id -u)" = 0 ] || { echo "agent/ci.sh: run it as root" >&2; exit 2; }
@@ -38,4 +38,4 @@ done
 
 # One at a time, since the kernel's counters are the whole host's. `--workspace` reuses the build of
 # `make test`, where `-p` would compile the dependencies again with fewer features.
-CI=1 "${CARGO:-cargo}" test --locked --workspace --test agent -- --include-ignored --test-threads 1
+CI=1 "${CARGO:-cargo}" test --locked --workspace --test agent -- --ignored --test-threads 1
