@@ -45,7 +45,8 @@ services:
     pid: host
     uts: host
     cap_drop: [ALL]
-    cap_add: [BPF, PERFMON, NET_ADMIN]
+    cap_add: [BPF, PERFMON, NET_ADMIN, SYSLOG]
+    devices: ["/dev/kmsg:/dev/kmsg:r"]
     security_opt: ["no-new-privileges:true"]
     read_only: true
     mem_limit: 128m

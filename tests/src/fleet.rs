@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use patchwatch_proto::{
-    Batch, Count, Cpu, Fingerprint, Histogram, Host, Measurements, Report, Stream, Syscalls,
+    Batch, Count, Cpu, Fingerprint, Histogram, Host, Measurements, Report, Stream, Syscalls, limits,
 };
 use prost::Message;
 
@@ -152,8 +152,10 @@ impl SimulatedHost {
     /// Delivers reports, and returns how many were new.
     #[track_caller]
     pub fn send(&self, collector: &Client, reports: &[Report]) -> u32 {
+        let largest = reports.iter().map(Message::encoded_len).max().unwrap_or(1);
+        let each = (limits::BODY_BYTES / 2 / largest).clamp(1, 500);
         let acks: Vec<_> =
-            reports.chunks(500).map(|chunk| collector.report(&self.batch(chunk))).collect();
+            reports.chunks(each).map(|chunk| collector.report(&self.batch(chunk))).collect();
         assert!(acks.iter().all(|ack| ack.rejected.is_empty()), "{acks:?}");
         acks.iter().map(|ack| ack.stored).sum()
     }

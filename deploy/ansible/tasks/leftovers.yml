@@ -10,6 +10,9 @@
   ansible.builtin.shell: |
     if [ -s {{ wave_note }} ] && ! { {{ wave_reboot | bool | lower }} && cmp -s {{ wave_note }} /proc/sys/kernel/random/boot_id; }
     then echo restarted
+    elif {{ wave_back | bool | lower }} && [ ! -e {{ wave_note }} ] && [ -e {{ wave_notes }}.forward ] &&
+      flock -n {{ wave_notes }}.lock test ! -s {{ wave_notes }}.forward
+    then echo untouched
     elif [ -e {{ wave_notes }}.forward ] || [ -e {{ wave_notes }}.back ]
     then echo begun
     fi
@@ -28,7 +31,18 @@
   become: false
   vars:
     ansible_become: false
-  when: wave_left.stdout | default('') == 'begun'
+  when: wave_left.stdout | default('') in ['begun', 'untouched']
+
+# The collector cannot know that, and would keep the permit until the host has had time to boot.
+- name: Give back a permit that was never used, since the rollout has turned round
+  ansible.builtin.command:
+    argv: ["{{ wave_program }}", permit, --release, --, "{{ wave.host }}"]
+  changed_when: true
+  delegate_to: localhost
+  become: false
+  vars:
+    ansible_become: false
+  when: wave_left.stdout | default('') == 'untouched' and wave_changed.rc == 4
 
 - name: Bring it back
   ansible.builtin.include_tasks: return.yml

@@ -7,7 +7,7 @@ mod redis;
 use patchwatch_tests::collector::{Collector, Run, run};
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::{NEW_KERNEL, OLD_KERNEL};
-use patchwatch_tests::play::token;
+use patchwatch_tests::play::{play, token};
 use patchwatch_tests::process::program;
 use patchwatch_tests::{eventually, until};
 use serde_json::{Value, json};
@@ -157,6 +157,26 @@ fn a_host_that_does_not_return_stops_the_rollout_pages_and_is_rolled_back_first(
         drop(member);
         comes(&collector, "next NEW --back", 4, "Every host is back");
         until("the alert clears", || firing().is_empty());
+    });
+}
+
+#[test]
+fn the_play_rolls_back_without_waiting_for_a_permit_that_it_never_used() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    std::fs::write(collector.home.path().join("inventory"), "[databases]\na0\na1\na2").unwrap();
+    let (fleet, token) = (Fleet::of("a0 a1 a2"), token(&collector, "rollout"));
+    fleet.report_during(std::slice::from_ref(&collector), || {
+        for (rolls_back, code, words) in [(false, 2, "Drain"), (true, 0, "never used")] {
+            let variables = json!({
+                "patchwatch_rollout": NEW_KERNEL,
+                "patch_command": "true",
+                "patch_drain_command": "false",
+                "patch_rollback": rolls_back,
+            });
+            run(&mut play(&collector, &token, variables)).ends(code, words);
+            assert_eq!(database.number("SELECT count(*) FROM leases"), i64::from(!rolls_back));
+        }
     });
 }
 
