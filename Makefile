@@ -4,7 +4,7 @@ BUILD_TOOLS := build-essential ca-certificates
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 TEST_TOOLS := postgresql redis-server sysstat sysbench openssl chromium chromium-driver prometheus \
-	prometheus-alertmanager ansible-core pgbouncer
+	prometheus-alertmanager victoria-metrics ansible-core pgbouncer
 LAB_TOOLS := postgresql redis-server qemu-system-x86 busybox-static cpio e2fsprogs xz-utils
 
 .PHONY: run build test test-play lint bench lab lab-short package

@@ -20,6 +20,7 @@ mod sys;
 mod text;
 mod throttled_log;
 mod tls;
+mod unread;
 
 use std::process::ExitCode;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use patchwatch_proto::{Host, Measurements, Report, Unavailable, limits};
+use patchwatch_proto::{Host, Measurements, Report, UNREAD_TIMINGS, Unavailable, limits};
 use prost::Message;
 
 use crate::config::AgentConfig;
@@ -14,6 +14,7 @@ use crate::samplers::{self, HostSample, Sampler, unavailable};
 use crate::sys::clock;
 use crate::sys::signals::Signals;
 use crate::throttled_log::ThrottledLog;
+use crate::unread::UnreadTimings;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -31,6 +32,7 @@ pub(crate) struct Reporter {
     metrics: AgentMetrics,
     missing: BTreeMap<String, Unavailable>,
     invalid: ThrottledLog,
+    unread: UnreadTimings,
 }
 
 struct ClockReading {
@@ -50,7 +52,6 @@ impl Reporter {
     pub(crate) fn start(config: &AgentConfig, metrics: &AgentMetrics) -> anyhow::Result<Self> {
         let host = Host {
             name: config.host_name()?,
-
             interval_ms: config.interval.as_millis() as u32,
             agent_version: env!("CARGO_PKG_VERSION").into(),
             ..Host::default()
@@ -87,6 +88,7 @@ impl Reporter {
             metrics: metrics.clone(),
             missing: BTreeMap::new(),
             invalid: ThrottledLog::default(),
+            unread: UnreadTimings::default(),
         })
     }
 
@@ -123,7 +125,11 @@ impl Reporter {
         let host = Host { boot_id: self.root.boot_id(), ..self.host.clone() };
         let mut sample = HostSample { host, measurements, ..HostSample::default() };
         self.run_samplers(&mut sample);
+        self.drop_invalid_streams(&mut sample);
         fit_limits(&mut sample);
+        if let Some(why) = self.unread.after(millis, &sample.measurements.dropped) {
+            sample.missing(UNREAD_TIMINGS, why);
+        }
         self.log_changes(&sample.host.unavailable);
         for (reason, count) in &sample.measurements.dropped {
             self.metrics.dropped.with_label_values(&[reason]).inc_by(*count);
@@ -158,6 +164,20 @@ impl Reporter {
                 sample.missing(sampler.name(), why);
             }
         }
+    }
+
+    /// The collector would refuse the whole report for one of them.
+    fn drop_invalid_streams(&mut self, sample: &mut HostSample) {
+        let Measurements { millis, streams, .. } = &mut sample.measurements;
+        let before = streams.len();
+        streams.retain(|stream| {
+            let checked = stream.validate(*millis);
+            checked
+                .map_err(|error| self.invalid.warn(format!("a stream is left out: {error}")))
+                .is_ok()
+        });
+        let lost = before - streams.len();
+        sample.dropped("streams_invalid", lost as u64);
     }
 
     fn log_changes(&mut self, missing: &BTreeMap<String, Unavailable>) {
@@ -232,5 +252,21 @@ mod tests {
         }))]);
         assert_eq!(report.validate(), Ok(()));
         assert_eq!(report.measurements.unwrap().dropped["streams_over_report_limit"], 44);
+    }
+
+    #[test]
+    fn an_impossible_stream_costs_only_itself() {
+        let report = report(vec![Box::new(Fake("some", |sample| {
+            let stream = |name: &str, errors| Stream {
+                name: name.into(),
+                source: "statsd".into(),
+                errors,
+                ..Stream::default()
+            };
+            sample.measurements.streams = vec![stream("bad", 1 << 60), stream("good", 1)];
+        }))]);
+        assert_eq!(report.validate(), Ok(()));
+        let Measurements { streams, dropped, .. } = report.measurements.unwrap();
+        assert_eq!((&*streams[0].name, dropped["streams_invalid"]), ("good", 1));
     }
 }

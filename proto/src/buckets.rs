@@ -15,21 +15,6 @@ const NEVER_US: f64 = 1e12;
 /// Where the timings of a bucket that is open on one side are put, as a multiple of its one edge.
 const BEYOND_EDGE: f64 = 1.5;
 
-/// The microseconds in a unit of time, by its symbol or its name.
-pub fn microseconds_in(unit: &str) -> Option<f64> {
-    let unit = unit.trim().to_lowercase();
-    Some(match unit.strip_suffix('s').filter(|rest| rest.len() > 2).unwrap_or(&unit) {
-        "ns" | "nanosecond" => 1e-3,
-        "us" | "µs" | "μs" | "microsecond" => 1.0,
-        "ms" | "millisecond" => 1e3,
-        "s" | "sec" | "second" => 1e6,
-        "min" | "minute" => 60e6,
-        "h" | "hour" => 3600e6,
-        "d" | "day" => 86_400e6,
-        _ => return None,
-    })
-}
-
 impl Buckets {
     /// For timings of which only the count and the sum are known.
     pub const NONE: Self = Self { ratio: 1.0, lowest_us: Some(NEVER_US as f32), highest_us: None };
@@ -81,16 +66,6 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-
-    #[test]
-    fn units_are_known_by_symbol_and_by_name() {
-        let units =
-            ["s", "Seconds", "ms", "µs", "nanoseconds", "By", "", "mins"].map(microseconds_in);
-        assert_eq!(
-            units,
-            [Some(1e6), Some(1e6), Some(1e3), Some(1.0), Some(1e-3), None, None, Some(60e6)]
-        );
-    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]

@@ -7,6 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 /// The most bytes in a decompressed histogram. Only five significant digits over nine decades, at
 /// eight bytes a count, would need more, and no such log is in use.
 const INFLATED_BYTES: usize = 1 << 20;
+/// The most buckets that hold values. Three significant digits over all of time have 56,000.
+const FILLED_BUCKETS: usize = 1 << 17;
 
 /// One interval of one tag.
 #[derive(Debug, PartialEq)]
@@ -38,6 +40,22 @@ pub fn is_comment(line: &str) -> bool {
     line.is_empty() || line.starts_with(['#', '"'])
 }
 
+/// The microseconds in the unit that a line of the header states.
+pub fn stated_unit(line: &str) -> Option<f64> {
+    crate::microseconds_in(line.strip_prefix("#[TimeUnit:")?.split(']').next()?)
+}
+
+/// The microseconds in the unit of the program that wrote this line of the header, and that in words.
+pub fn usual_unit(line: &str) -> Option<(f64, &'static str)> {
+    if line.starts_with("#[Logged with jHiccup") {
+        Some((1e-3, "values are taken as ns, as jHiccup writes them"))
+    } else if line.starts_with("#[Logging for:") {
+        Some((1.0, "values are taken as us, as YCSB writes them"))
+    } else {
+        None
+    }
+}
+
 /// `None` if the row is damaged.
 pub fn parse(line: &str) -> Option<Row<'_>> {
     parse_with(line, false)
@@ -58,7 +76,7 @@ fn columns(line: &str) -> Option<(Option<&str>, f64, f64, &str)> {
         Some(tagged) => tagged.split_once(',').map(|(tag, row)| (Some(tag), row))?,
         None => (None, line),
     };
-    let [start, seconds, _, payload] = Vec::from_iter(row.split(','))[..] else { return None };
+    let [start, seconds, _, payload] = Vec::from_iter(row.splitn(5, ','))[..] else { return None };
     Some((tag, start.parse().ok()?, seconds.parse().ok()?, payload))
 }
 
@@ -87,7 +105,7 @@ fn buckets(bytes: &[u8]) -> Option<Vec<Bucket>> {
         0x1C84_9303 => (number(12, 4)?, number(16, 8)?, zigzag_counts(payload()?)?),
         _ => return None,
     };
-    if digits > 5 {
+    if digits > 5 || counts.len() > FILLED_BUCKETS {
         return None;
     }
     // Each octave above the first has half of the sub-buckets, twice as wide as the last one's.
@@ -104,13 +122,14 @@ fn buckets(bytes: &[u8]) -> Option<Vec<Bucket>> {
 
 fn fixed_counts(bytes: &[u8], width: usize) -> Option<Vec<(u64, u64)>> {
     let counts = matches!(width, 2 | 4 | 8).then(|| bytes.chunks_exact(width).map(big_endian))?;
-    Some((0..).zip(counts).filter(|&(_, count)| count > 0).collect())
+    let filled = (0..).zip(counts).filter(|&(_, count)| count > 0);
+    Some(filled.take(FILLED_BUCKETS + 1).collect())
 }
 
 /// ZigZag LEB128, whose ninth byte has eight bits. A negative number is a run of empty buckets.
 fn zigzag_counts(mut bytes: &[u8]) -> Option<Vec<(u64, u64)>> {
     let (mut counts, mut index) = (Vec::new(), 0_u64);
-    while !bytes.is_empty() {
+    while !bytes.is_empty() && counts.len() <= FILLED_BUCKETS {
         let mut number = 0;
         for position in 0..9 {
             let byte = u64::from(*bytes.split_off_first()?);

@@ -8,16 +8,20 @@ mod json;
 pub mod limits;
 mod linux;
 mod mitigation;
+mod names;
 mod permit;
 mod profile;
 mod rates;
 mod source;
 mod validate;
 
-pub use buckets::{Bucket, microseconds_in};
+pub use buckets::Bucket;
 pub use cpu::CpuShares;
 pub use histogram::{Histogram, HistogramError};
 pub use mitigation::{Mitigation, MitigationState};
+pub use names::{
+    UNREAD_TIMINGS, is_local, microseconds_by_name, microseconds_in, without_port, words_in,
+};
 pub use permit::{HAS_REPLICAS, NEEDED_STANDBYS, Permit, PermitDecision, pause_after};
 pub use profile::{INTERRUPTS, ProfileSums, SAMPLE_US};
 pub use source::Source;

@@ -35,7 +35,9 @@ impl MitigationState {
     /// Only the start of the text decides: "Not affected" also occurs inside longer texts.
     pub fn of(text: &str) -> Self {
         let text = text.trim().to_ascii_lowercase();
-        let text = text.strip_prefix("kvm: ").unwrap_or(&text);
+        // node_exporter calls the state of such a text unknown.
+        let text =
+            text.strip_prefix("kvm: ").or(text.strip_prefix("unknown: kvm: ")).unwrap_or(&text);
         let starts = |words: &[&str]| words.iter().any(|word| text.starts_with(word));
         let exposed = ["vulnerable", "but not", "safe ret, no microcode"];
         if starts(&["not affected"]) {

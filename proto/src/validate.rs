@@ -129,7 +129,8 @@ impl Profile {
 const MOST_TIMINGS_A_MS: u64 = 1_000_000;
 
 impl Stream {
-    fn validate(&self, millis: u64) -> Result<(), Invalid> {
+    /// In a report that is `millis` long.
+    pub fn validate(&self, millis: u64) -> Result<(), Invalid> {
         check_name("a stream's name", &self.name)?;
         self.about.iter().try_for_each(|host| check_name("a stream's about", host))?;
         // Any name will do, so that a newer agent's source costs it none of its other readings.

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use patchwatch_proto::{
-    Batch, Count, Cpu, Fingerprint, Histogram, Host, Measurements, Report, Stream, Syscalls, limits,
+    Batch, Count, Cpu, Database, Disk, Fingerprint, Histogram, Host, Measurements, Memory, Report,
+    Stream, Syscalls, Tcp, limits,
 };
 use prost::Message;
 
@@ -26,6 +27,8 @@ pub struct SimulatedHost {
     pub requests_per_second: f64,
     /// The standard deviation, in logs, of one report's level.
     pub noise: f64,
+    /// It also reports its memory, two disks, TCP, kernel faults and a replica's lag.
+    pub has_signals: bool,
     pub rng: fastrand::Rng,
 }
 
@@ -57,6 +60,7 @@ impl SimulatedHost {
             cpu_factor: 1.0,
             requests_per_second: 2000.0,
             noise: 0.02,
+            has_signals: false,
             rng,
         }
     }
@@ -114,18 +118,42 @@ impl SimulatedHost {
         };
         let (context_switches, interrupts) = (count(4.0), count(3.0));
         let syscalls = Some(Syscalls { total: count(20.0), classes: None });
+        let rest = if self.has_signals { self.signals(millis) } else { Measurements::default() };
         self.report_of(
             time,
-            Measurements {
-                millis,
-                cpus,
-                streams,
-                context_switches,
-                interrupts,
-                syscalls,
-                ..Default::default()
-            },
+            Measurements { millis, cpus, streams, context_switches, interrupts, syscalls, ..rest },
         )
+    }
+
+    fn signals(&mut self, millis: u64) -> Measurements {
+        let mut about = |usual: u64| usual + self.rng.u64(..=usual / 20);
+        let disk = |name: &str, writes, write_ms| Disk {
+            name: name.into(),
+            millis,
+            writes,
+            write_ms,
+            ..Disk::default()
+        };
+        let replica = Database {
+            name: "postgres".into(),
+            replicating: Some(true),
+            replication_lag_ms: Some(about(20) as f64),
+            ..Database::default()
+        };
+        Measurements {
+            memory: Some(Memory {
+                total_bytes: Some(64 << 30),
+                available_bytes: Some(about(20 << 30)),
+                kernel_bytes: Some(about(1 << 30)),
+                major_faults: Some(Count::exact(about(millis / 1000), millis)),
+                reclaimed_pages: Some(Count::exact(about(millis), millis)),
+            }),
+            tcp: Some(Tcp { segments: about(8 * millis), retransmits: about(millis / 500) }),
+            disks: ["sda", "sdb"].map(|name| disk(name, about(millis), about(millis))).into(),
+            databases: vec![replica],
+            kernel_faults: [("oops".into(), 0)].into(),
+            ..Measurements::default()
+        }
     }
 
     pub fn report_of(&mut self, time: i64, measurements: Measurements) -> Report {

@@ -1,4 +1,4 @@
-//! A real Prometheus, which can be backfilled, written to, stopped and started again.
+//! A real Prometheus or VictoriaMetrics, which can be backfilled, written to, stopped and started again.
 
 use std::process::Command;
 
@@ -119,6 +119,30 @@ impl Prometheus {
         let mut server = Self { process, api, port, command, _folder: folder };
         server.await_start();
         Some(server)
+    }
+
+    /// The same history in VictoriaMetrics.
+    pub fn victoria_metrics(history: &str) -> Option<Self> {
+        let mut command = Command::new("victoria-metrics");
+        if Command::new(command.get_program()).arg("-version").output().is_err() {
+            crate::cannot_run("VictoriaMetrics is not installed");
+            return None;
+        }
+        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        command
+            .current_dir(&folder)
+            .args([&format!("-httpListenAddr=127.0.0.1:{port}"), "-storageDataPath=data"]);
+        let (process, api) =
+            (Process::spawn(&mut command), Client::new(&format!("http://127.0.0.1:{port}"), None));
+        let is_done = |method, path, body: &str| {
+            api.try_send(method, path, &[], body.as_bytes()).is_ok_and(|reply| reply.status < 300)
+        };
+        until("it has the history", || is_done("POST", "import/prometheus", history));
+        until("the history can be found", || {
+            is_done("GET", "/internal/force_flush", "")
+                && api.get("labels").to_string().contains("nodename")
+        });
+        Some(Self { process, api, port, command, _folder: folder })
     }
 
     pub fn restart(&mut self) {

@@ -106,7 +106,11 @@ pub(crate) struct AgentConfig {
     /// Address on which to receive OpenTelemetry histograms over HTTP, such as 127.0.0.1:4318
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     pub(crate) otlp: Option<SocketAddr>,
-    /// Follow an HdrHistogram interval log; add ?unit=us or ?unit=ms unless it holds nanoseconds
+    /// The OTLP attribute that names the database host; the first that a point has is used
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(default_value = "server.address,net.peer.name,network.peer.address")]
+    pub(crate) host_attribute: Vec<String>,
+    /// Follow an HdrHistogram interval log; add ?unit=ns, us or ms unless its header tells
     #[arg(long, value_name = "NAME=FILE")]
     pub(crate) hdr_log: Vec<String>,
     /// The database host that applications' timings and probes are about, unless they name one
@@ -115,7 +119,8 @@ pub(crate) struct AgentConfig {
     /// Turn the name by which applications know a database host into its own, as in '*.internal=*'
     #[arg(long, value_name = "FROM=TO", value_parser = values::label)]
     pub(crate) rename_host: Vec<(String, String)>,
-    /// Take only the StatsD timers and OTLP metrics with such a name; `*` stands for any text
+    /// Take the StatsD and OTLP timings with such a name, and no others; `*` stands for any text
+    /// [default: StatsD timers, and OTLP histograms about databases]
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     pub(crate) only_stream: Vec<String>,
     /// Leave out those with such a name, such as sizes that are sent as histograms

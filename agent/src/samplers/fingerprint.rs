@@ -145,16 +145,16 @@ fn pti_in_log(root: &Root) -> Option<bool> {
 }
 
 fn boot_options(arguments: &str) -> Vec<String> {
-    let bears_on_mitigations = |argument: &&str| {
+    let mut options = BTreeMap::new();
+    // What follows `--` is for init. Of an option that is given twice, the kernel keeps the last.
+    for argument in arguments.split_ascii_whitespace().take_while(|&argument| argument != "--") {
         let key = argument.split('=').next().unwrap_or_default().replace('-', "_");
-        BOOT_OPTIONS.split(' ').any(|known| known == key)
-    };
-    // What follows `--` is for init.
-    let options = arguments.split_ascii_whitespace().take_while(|&argument| argument != "--");
-    let mut options: Vec<_> =
-        options.filter(bears_on_mitigations).map(text::name).take(limits::ENTRIES).collect();
+        if BOOT_OPTIONS.split(' ').any(|known| known == key) {
+            options.insert(key, text::name(argument));
+        }
+    }
+    let mut options = Vec::from_iter(options.into_values());
     options.sort_unstable();
-    options.dedup();
     options
 }
 
@@ -212,6 +212,8 @@ mod tests {
     fn only_mitigation_options_are_kept() {
         let options = boot_options("root=/dev/sda spectre-v2=off quiet nopti nopti -- pti=on");
         assert_eq!(options, ["nopti", "spectre-v2=off"]);
+        assert_eq!(boot_options("mitigations=off mitigations=auto"), ["mitigations=auto"]);
+        assert_eq!(boot_options("mitigations=auto mitigations=off"), ["mitigations=off"]);
     }
 
     #[test]

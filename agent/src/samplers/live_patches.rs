@@ -1,5 +1,5 @@
 //! The live patches in force: those of the kernel's own livepatch (which kpatch, kGraft and Canonical
-//! Livepatch use), of kpatch's older core module, and of Ksplice.
+//! Livepatch use), of kpatch's older core module, of Ksplice and of KernelCare.
 
 use std::io::ErrorKind;
 
@@ -27,7 +27,7 @@ pub(super) fn read(root: &Root) -> Option<String> {
     if uptime.is_some_and(|seconds: f64| seconds < LOADED_BY_SECONDS) {
         return None;
     }
-    let mut names = Vec::new();
+    let mut names = Vec::from_iter(kernelcare(root));
     for (folder, start, file, in_force) in PLACES {
         let listed = match root.list(folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -60,6 +60,13 @@ pub(super) fn read(root: &Root) -> Option<String> {
     })
 }
 
+/// KernelCare has one cumulative patch, and gives the release whose fixes the kernel now has.
+fn kernelcare(root: &Root) -> Option<String> {
+    let level = root.value("proc/kcare/effective_version").filter(|level| !level.is_empty())?;
+    let is_patched = root.value("proc/sys/kernel/osrelease").as_ref() != Some(&level);
+    is_patched.then(|| text::name(&format!("kernelcare-{level}")).replace(' ', "_"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -81,5 +88,16 @@ mod tests {
         write(&root, "proc/uptime", "41.20 70.11\n");
         assert_eq!(read(&root), None);
         assert_eq!(read(&tree(&[]).1).unwrap(), "");
+    }
+
+    #[test]
+    fn kernelcare_is_named_by_the_release_that_it_has_reached() {
+        let (_dir, root) = tree(&[("proc/sys/kernel/osrelease", "5.14.0-427.13\n")]);
+        for (level, expected) in
+            [("5.14.0-427.13", ""), ("5.14.0-427.42", "kernelcare-5.14.0-427.42")]
+        {
+            write(&root, "proc/kcare/effective_version", level);
+            assert_eq!(read(&root).unwrap(), expected);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Which of an application's timings become streams, and which of their tags tell streams apart.
 
+use patchwatch_proto::{is_local, without_port};
 use wildmatch::WildMatch;
 
 use super::timings::StreamId;
@@ -56,6 +57,11 @@ impl StreamFilter {
             && !any_matches(&self.skip_streams, name)
     }
 
+    /// Whether the user asked for a stream by name, and so vouches that it is a database's latency.
+    pub(super) fn is_asked_for(&self, name: &str) -> bool {
+        any_matches(&self.only_streams, name)
+    }
+
     /// Whether the user asked for a tag by name.
     pub(super) fn keeps(&self, tag: &str) -> bool {
         any_matches(&self.keep_tags, tag)
@@ -70,7 +76,8 @@ impl StreamFilter {
         if id.tags.len() > TAGS || bytes > TAG_BYTES {
             return Err(LeftOut::TooManyTags);
         }
-        let about = id.about.map(|host| self.renamed(&host).unwrap_or(host));
+        let about = id.about.as_deref().map(without_port).filter(|host| !is_local(host));
+        let about = about.map(|host| self.renamed(host).unwrap_or_else(|| host.into()));
         Ok(StreamId { about: about.or_else(|| self.about.clone()), ..id })
     }
 

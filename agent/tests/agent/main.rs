@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod delivery;
+mod floods;
 mod hooks;
 mod hosts;
 mod otlp;

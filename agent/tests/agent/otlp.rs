@@ -86,7 +86,7 @@ fn json_is_taken_and_what_is_refused_is_answered_and_counted() {
     let point = |counts: Value| json!({"timeUnixNano": "7", "count": "3", "sum": 900, "bucketCounts": counts, "explicitBounds": [100, 400]});
     let histogram = json!({"aggregationTemporality": 1, "dataPoints": [point(json!(["0", 3, 0])), point(json!([3]))]});
     let metrics = json!([
-        {"name": "get", "unit": "us", "histogram": histogram},
+        {"name": "db.get", "unit": "us", "histogram": histogram},
         {"name": "size", "unit": "By", "histogram": histogram},
         {"name": "jvm.threads", "gauge": {"dataPoints": [{"asInt": "1"}]}}
     ]);
@@ -95,7 +95,7 @@ fn json_is_taken_and_what_is_refused_is_answered_and_counted() {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
     };
-    let all = measured("--skip-stream jvm.*", |url| {
+    let all = measured("", |url| {
         let post = |url: &str, [kind, encoding]: [&str; 2], body: &[u8]| {
             let request =
                 ureq::post(url).header("Content-Type", kind).header("Content-Encoding", encoding);
@@ -111,15 +111,16 @@ fn json_is_taken_and_what_is_refused_is_answered_and_counted() {
         let (status, answer) = post(url, zipped, &gzip(export.as_bytes()));
         assert!(
             status == 200
-                && answer.contains(r#""rejectedDataPoints":"3","errorMessage":"get: its bounds"#),
+                && answer
+                    .contains(r#""rejectedDataPoints":"1","errorMessage":"db.get: its bounds"#),
             "{answer}"
         );
-        assert_eq!(post(url, plain, export.as_bytes()), (200, "{}".into()), "a retry");
+        assert_eq!(post(url, plain, export.as_bytes()), (200, answer), "a retry");
         for (url, headers, body, expected, words) in [
             (url, plain, &b"[1"[..], 400, "no export of metrics"),
             (url, ["application/x-protobuf", "identity"], b"\x0a\x7f", 400, "middle of a message"),
             (url, ["text/plain", "identity"], b"", 415, "application/json"),
-            (url, zipped, &gzip(&[b' '; 3 << 20]), 413, "smaller batches"),
+            (url, zipped, &gzip(&[b' '; 13 << 20]), 413, "smaller batches"),
             (&url.replace("metrics", "traces"), plain, b"{}", 404, "only metrics"),
         ] {
             let (status, answer) = post(url, headers, body);
@@ -129,5 +130,5 @@ fn json_is_taken_and_what_is_refused_is_answered_and_counted() {
     let (stream, timings, mean_us, _) = totals(&all);
     assert_eq!((timings.count(), mean_us, stream.buckets.unwrap().ratio), (3, 300.0, 4.0));
     let dropped = |reason: &str| all.iter().filter_map(|one| one.dropped.get(reason)).sum::<u64>();
-    assert_eq!(["otlp_malformed", "otlp_not_latency", "otlp_requests"].map(dropped), [1, 2, 5]);
+    assert_eq!(["otlp_malformed", "otlp_too_large", "otlp_requests"].map(dropped), [2, 1, 4]);
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_summary::EventKind;
+use patchwatch_summary::releases::{compare_releases, is_release};
 
 use crate::Labels;
 use crate::levels::{LevelChange, PatchLog};
@@ -94,9 +95,7 @@ pub fn events_from_levels<'a>(
             {
                 match before {
                     Some(_) => event(kind, rollout, time),
-                    None if !lineage.originals.contains(level) => {
-                        event(EventKind::Joined, rollout, time)
-                    }
+                    None if lineage.is_new(level) => event(EventKind::Joined, rollout, time),
                     None => {}
                 }
             }
@@ -173,5 +172,18 @@ impl<'a> Lineage<'a> {
             originals.remove(newer);
         }
         Self { moves, originals }
+    }
+
+    /// Whether a host that is first seen at a level has joined a rollout. As on live hosts, a kernel
+    /// must be later than all that were there, unless some host was patched to it.
+    fn is_new(&self, level: &str) -> bool {
+        let is_as_late = |original: &&str| {
+            *original == level
+                || is_release(level)
+                    && is_release(original)
+                    && compare_releases(original, level).is_ge()
+        };
+        self.moves.iter().any(|(_, newer)| *newer == level)
+            || !self.originals.iter().any(is_as_late)
     }
 }

@@ -126,6 +126,11 @@ pub enum Fact {
     LostReports {
         of: usize,
     },
+    /// The hosts keep getting timings that they cannot read or may not send.
+    UnreadTimings {
+        reason: String,
+        remedy: String,
+    },
     AllRetired,
     /// New machines took the hosts' places in their clusters.
     Replaced,

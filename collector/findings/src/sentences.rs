@@ -159,6 +159,11 @@ impl Finding {
                     some(of)
                 )
             }
+            Fact::UnreadTimings { reason, remedy } => {
+                format!(
+                    "Timings are being lost on {hosts}, because {reason}. To mend that, {remedy}."
+                )
+            }
             Fact::AllRetired => "Every patched host has been retired.".into(),
             Fact::Replaced => format!("New machines replaced {hosts}."),
             Fact::Removed { by, what } => format!("Done by {by}: {}.", some_of(what)),

@@ -15,7 +15,7 @@ pub struct ReadError {
 /// Text from the file is always quoted and escaped, so a message is safe to print.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Cause {
-    #[error("this is not a text file; unpack it, or save it as CSV")]
+    #[error("this is not a text file; unpack it, or save it as CSV in UTF-8")]
     NotText,
     #[error("not a known format: {0}. The known ones are {names}", names = crate::Format::all_names())]
     UnknownFormat(String),
@@ -28,7 +28,14 @@ pub enum Cause {
     Empty,
     #[error("{0}")]
     Unreadable(String),
-    #[error("a line is longer than {0} MiB; this is no result file")]
+    #[error(
+        "it has over {0} values, which is all that a collector holds; import fewer with --per-run or \
+         --value-column, or judge them all with `patchwatch analyze`"
+    )]
+    TooManyValues(usize),
+    #[error("it has over {0} columns; give each measurement a row instead")]
+    TooManyColumns(usize),
+    #[error("a line is longer than {0} MiB; give each row a line of its own")]
     LongLine(u64),
     #[error(
         "no {} column among {columns:?}; name it with {}{}", role.name(), role.flag(),
@@ -51,7 +58,10 @@ pub enum Cause {
     BadTime(String),
     #[error("{0:?} could be day first or month first; say which with --date-order dmy or mdy")]
     AmbiguousDate(String),
-    #[error("{text:?} is not a number; correct it, or name another column with {}", role.flag())]
+    #[error(
+        "{text:?} is not a number; correct it, or name another column with {}{}", role.flag(),
+        if text.is_ascii() { "" } else { ". If it looks garbled here, save the file as UTF-8" }
+    )]
     BadNumber { text: String, role: Role },
     #[error(
         "the mark in {0:?} could mark decimals or thousands; say which mark is decimal with \

@@ -5,27 +5,32 @@
 //! tests.
 
 mod benchmarks;
+mod decimals;
 mod delimited;
 mod distribution;
 mod error;
 mod foreign;
 mod format;
+mod hosts_by_file;
 mod json;
 mod number;
 mod options;
 mod reader;
 mod run;
+mod sides;
 mod table;
 mod text;
 mod units;
 mod when;
 
+pub use decimals::check_decimals;
 pub use delimited::{is_rate, is_same_metric};
 pub use error::{Cause, ReadError};
 pub use format::Format;
 pub use options::{DateOrder, Decimal, Grain, ReadOptions, Role};
 pub use reader::{Reader, read};
 pub use run::Run;
-pub use table::{Column, Reading, Restart, Row, Table, TableSeries, repeated_settings};
+pub use sides::{drop_lone_labels, repeated_settings};
+pub use table::{Column, Reading, Restart, Row, Table, TableSeries};
 pub use units::unify_results;
 pub use when::{When, parse_when};

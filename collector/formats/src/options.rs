@@ -27,6 +27,8 @@ pub struct ReadOptions {
     pub delimiter: Option<u8>,
     pub date_order: Option<DateOrder>,
     pub decimal: Option<Decimal>,
+    /// Reading stops as soon as the files are seen to hold more values.
+    pub most_values: Option<usize>,
 }
 
 /// What benchmark runs are turned into.

@@ -10,7 +10,10 @@ use crate::benchmarks::{
 use crate::delimited::{self, Grid, cloudwatch, sadf};
 use crate::error::ParseError;
 use crate::text::Text;
-use crate::{Cause, Format, Grain, ReadError, ReadOptions, Reading, Table, foreign, when};
+use crate::{
+    Cause, Format, Grain, ReadError, ReadOptions, Reading, Table, check_decimals, foreign,
+    hosts_by_file, when,
+};
 
 /// The label that keeps one benchmark program's series from another's.
 const TOOL: &str = "tool";
@@ -29,6 +32,9 @@ pub struct Reader {
     /// pgbench writes a log for each thread, so these are held until all files are read and can be
     /// merged.
     logs: Vec<(PgbenchLog, File)>,
+    /// For each series so far, its file's place among the table's readings.
+    origins: Vec<usize>,
+    values: usize,
 }
 
 /// A file that has been read, by its place among the table's readings.
@@ -48,10 +54,19 @@ impl Reader {
         options: &ReadOptions,
     ) -> Result<(), ReadError> {
         let added = Text::new(source).and_then(|text| self.add_text(name, text, options));
-        added.map_err(|problem| problem.in_file(name))
+        added.map_err(|problem| problem.in_file(name))?;
+        let new = &self.table.series[self.origins.len()..];
+        self.values += new.iter().map(|series| series.rows.len()).sum::<usize>();
+        self.origins.resize(self.table.series.len(), self.table.files.len() - 1);
+        match options.most_values.filter(|most| self.values > *most) {
+            Some(most) => Err(ParseError::from(Cause::TooManyValues(most)).in_file(name)),
+            None => Ok(()),
+        }
     }
 
     pub fn finish(mut self) -> Result<Table, ReadError> {
+        check_decimals(&[&self.table])?;
+        hosts_by_file::name(&mut self.table, &self.origins);
         for (log, file) in std::mem::take(&mut self.logs) {
             let added = self.add_output(log.finish(), &file);
             added.map_err(|problem| problem.in_file(&self.table.files[file.index].file))?;
@@ -120,7 +135,7 @@ impl Reader {
         if is_json && let Some(refusal) = refusal {
             return Err(refusal);
         }
-        let grid = if is_json { Grid::of_json(text) } else { Grid::of_csv(text, options) };
+        let grid = if is_json { Grid::of_json(text, options) } else { Grid::of_csv(text, options) };
         // Go's benchmarks print rows of as many cells, and fail only for want of a header.
         let read = grid.and_then(|grid| delimited::read(&grid, options, &mut self.table));
         read.map_err(|error| refusal.unwrap_or(error))

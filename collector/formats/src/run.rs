@@ -96,6 +96,11 @@ impl Run {
         self.labels.extend(value.map(|value| (name.to_owned(), value)));
     }
 
+    /// A setting names the test case, unless it has the value that the program takes by itself.
+    pub(crate) fn setting(&mut self, name: &str, value: Option<&str>, default: &str) {
+        self.label(name, value.map(str::trim).filter(|value| *value != default).map(str::to_owned));
+    }
+
     /// Failures are quick, so a run that mostly failed would pass for a fast one.
     pub(crate) fn fail(&mut self, failed: u64, attempted: u64) {
         self.failed = failed;

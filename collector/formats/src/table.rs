@@ -10,6 +10,7 @@ use patchwatch_analysis::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::decimals::Decimals;
 use crate::{Role, Run, units};
 
 /// The measurements of one or more files.
@@ -31,6 +32,8 @@ pub struct Table {
     /// The patch levels of rows that had no value.
     #[serde(skip)]
     pub levels_of_gaps: BTreeSet<String>,
+    #[serde(skip)]
+    pub decimals: Decimals,
 }
 
 /// One metric of one thing over time.
@@ -107,6 +110,8 @@ impl Table {
         self.results.extend(other.results);
         self.assumed_directions.extend(other.assumed_directions);
         self.levels_of_gaps.extend(other.levels_of_gaps);
+        self.decimals.whole.extend(other.decimals.whole);
+        self.decimals.guessed.extend(other.decimals.guessed);
     }
 
     /// The series, and an event for each change of patch level.
@@ -213,22 +218,4 @@ fn to_series(series: &TableSeries) -> Series {
         points: series.rows.iter().map(point).collect(),
         error_pct: 0.0,
     }
-}
-
-/// The metrics that take the very same few values on both sides of a comparison while others differ,
-/// as a setting of unknown name does.
-pub fn repeated_settings([before, after]: [&Table; 2]) -> Vec<String> {
-    let values = |table: &Table| {
-        let mut values = BTreeMap::<String, BTreeSet<u64>>::new();
-        for result in &table.results {
-            values.entry(result.metric.clone()).or_default().insert(result.value.to_bits());
-        }
-        values
-    };
-    let (mut old, new) = (values(before), values(after));
-    let metrics = old.len();
-    old.retain(|metric, own| {
-        before.assumed_directions.contains(metric) && new.get(metric) == Some(own)
-    });
-    if old.len() < metrics { old.into_keys().collect() } else { Vec::new() }
 }

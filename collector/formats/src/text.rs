@@ -1,9 +1,8 @@
 //! Bytes as editors and spreadsheets save them, turned into text a piece at a time.
 
-use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::Cause;
@@ -11,7 +10,9 @@ use crate::error::ParseError;
 
 /// The first piece is all that a format or a header is recognised from.
 const PIECE_BYTES: u64 = 1 << 20;
-const LINE_MIB: u64 = 256;
+const LINE_MIB: u64 = 16;
+/// The encoding is told from so many bytes.
+const TELLING_BYTES: u64 = 256 << 10;
 
 /// Reads as UTF-8 in which every line, the last one too, ends in a line feed.
 pub(crate) struct Text<'a> {
@@ -22,19 +23,17 @@ pub(crate) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    /// Takes UTF-8 or UTF-16, with or without a byte order mark, and otherwise Windows-1252.
     pub(crate) fn new(mut source: impl Read + 'a) -> Result<Self, ParseError> {
-        let mut start = Vec::new();
-        source.by_ref().take(4).read_to_end(&mut start)?;
-        // encoding_rs_io knows UTF-16 only by its byte order mark, as do chardetng and
-        // charset-normalizer-rs. Without one, the zero bytes of ASCII characters give it away.
-        let unmarked = match start[..] {
-            [1..=127, 0, _, 0] => Some(UTF_16LE),
-            [0, 1..=127, 0, _] => Some(UTF_16BE),
-            _ => None,
-        };
+        let (mut start, mut detector) =
+            (Vec::new(), EncodingDetector::new(Iso2022JpDetection::Deny));
+        source.by_ref().take(TELLING_BYTES).read_to_end(&mut start)?;
+        detector.feed(&start, false);
+        // The domain of a Western country keeps it from taking `µs` for a Chinese character.
         let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(unmarked).utf8_passthru(true).strip_bom(true);
+        decoder
+            .encoding(Some(detector.guess(Some(b"uk"), Utf8Detection::Allow)))
+            .bom_override(true)
+            .strip_bom(true);
         let source = Box::new(BufReader::new(decoder.build(Cursor::new(start).chain(source))));
         let mut text = Self { source, piece: String::new(), taken: 0 };
         text.advance()?;
@@ -83,8 +82,7 @@ impl<'a> Text<'a> {
         if bytes.contains(&0) {
             return Err(io::Error::other(Cause::NotText));
         }
-        // Line by line, so that a line reads the same wherever the pieces divide.
-        self.piece = bytes.split_inclusive(|byte| *byte == b'\n').map(decode).collect();
+        self.piece = String::from_utf8_lossy(&bytes).into();
         if self.piece.contains('\r') {
             self.piece = self.piece.replace("\r\n", "\n").replace('\r', "\n");
         }
@@ -105,11 +103,4 @@ impl Read for Text<'_> {
         self.taken += count;
         Ok(count)
     }
-}
-
-/// A statistical detector cannot make this choice: chardetng takes `750 µs` in Windows-1252 for
-/// Big5, even when told that the text is Western.
-fn decode(line: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(line)
-        .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(line).0, Cow::from)
 }

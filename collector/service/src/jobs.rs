@@ -14,8 +14,8 @@ use crate::{Result, alerts, follows, measurements, patches, rollouts, steps, web
 const ROUND_DEADLINE: Duration = Duration::from_secs(120);
 /// For the jobs whose rounds grow with the fleet. It is also how long a crash holds a periodic one up.
 const LONG_DEADLINE: Duration = Duration::from_secs(900);
-const LONG_JOBS: [&str; 8] =
-    ["verdicts", "alerts", "gates", "permits", "follows", "expiry", "profiles", "slow_steps"];
+const LONG_JOBS: [&str; 7] =
+    ["verdicts", "alerts", "gates", "permits", "expiry", "profiles", "slow_steps"];
 
 /// How often a job says that it is alive, and how soon a periodic one that failed is tried again.
 const BEAT: Duration = Duration::from_secs(30);
@@ -40,10 +40,7 @@ pub fn start(service: &Service) -> Result<JoinSet<()>> {
     jobs.repeat("lag", async |service| publish_lag(&service).await);
     jobs.repeat("gates", async |service| alerts::watch_gates(&service).await);
     jobs.repeat("permits", async |service| rollouts::steer::watch_starts(&service).await);
-    // Two, so that a long history or a slow Prometheus does not make the other follows stale.
-    for _ in 0..2 {
-        jobs.repeat("follows", async |service| follows::follow_next(&service).await);
-    }
+    jobs.repeat("follows", async |service| follows::follow_next(&service).await);
     let dispatcher = webhooks::Dispatcher::new()?;
     jobs.repeat("webhooks", move |service| dispatcher.clone().dispatch(service));
     jobs.periodically("expiry", Duration::from_secs(300), |service| async move {

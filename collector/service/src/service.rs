@@ -19,6 +19,7 @@ pub struct Service {
     pub(crate) settings: Arc<Settings>,
     pub telemetry: Arc<Telemetry>,
     pub pace: Arc<Pace>,
+    pub(crate) started_at: chrono::DateTime<chrono::Utc>,
     /// One analysis runs at a time, which bounds its memory and leaves a core for ingest.
     analysis: Arc<Semaphore>,
     /// Places in the queue for that. Jobs and the gate's usual question need none.
@@ -91,6 +92,7 @@ impl Service {
             settings: Arc::new(settings),
             telemetry: Arc::new(Telemetry::new()?),
             pace: Arc::default(),
+            started_at: chrono::Utc::now(),
             analysis: Arc::new(Semaphore::new(1)),
             queue: Some(Arc::new(Semaphore::new(WAITING_VIEWS))),
             regrouped_gates_queue: Arc::new(Semaphore::new(WAITING_VIEWS)),

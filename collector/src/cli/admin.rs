@@ -37,6 +37,9 @@ enum TokenAction {
         /// Let an ingest token report only under this host name
         #[arg(long, value_name = "NAME")]
         host: Option<String>,
+        /// Let it also send timings about these hosts; `*` stands for any text
+        #[arg(long, value_name = "PATTERN", value_delimiter = ',', requires = "host")]
+        about: Vec<String>,
     },
     /// List the tokens as JSON
     List,
@@ -64,9 +67,11 @@ pub(super) async fn retire(args: RetireArgs) -> anyhow::Result<()> {
 
 pub(super) async fn token(args: TokenArgs) -> anyhow::Result<()> {
     match args.action {
-        TokenAction::Create { name, scope, host } => {
-            let (client, new) =
-                (args.client.connect()?, json!({"name": name, "scope": scope, "host": host}));
+        TokenAction::Create { name, scope, host, about } => {
+            let (client, new) = (
+                args.client.connect()?,
+                json!({"name": name, "scope": scope, "host": host, "about": about}),
+            );
             let made: Value =
                 client.call(client.request(Method::POST, &["tokens"]).json(&new)).await?;
             // Only the token, so that a script can capture it.

@@ -75,7 +75,7 @@ pub(super) fn analyze(args: AnalyzeArgs) -> anyhow::Result<()> {
             "--html would overwrite {file:?}; give a name that ends in .html"
         );
     }
-    let table = args.read.read()?;
+    let table = args.read.read(None)?;
     let mut dataset = table.to_dataset();
     for text in &args.patch_at {
         dataset.events.push(declared(text, &args.read.how)?);

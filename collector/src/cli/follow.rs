@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use patchwatch_analysis::words::count;
-use patchwatch_service::follows::{Follow, FollowState, NewFollow};
+use patchwatch_service::follows::{Follow, FollowState, NewFollow, Preview};
 use patchwatch_service::promql::Access;
 use reqwest::Method;
 
@@ -58,7 +58,7 @@ struct AddArgs {
     /// The label that names the database host; a port is dropped [default: server_address, host and the like]
     #[arg(long, value_name = "LABEL")]
     host_label: Option<String>,
-    /// The label of node_uname_info that names the instance type [default: instance_type and the like]
+    /// The targets' label that names the instance type [default: instance_type and the like]
     #[arg(long, value_name = "LABEL")]
     instance_type_label: Option<String>,
     /// The one that names the host's role [default: role]
@@ -67,6 +67,15 @@ struct AddArgs {
     /// The one that names the hosts that hold the same data [default: cluster]
     #[arg(long, value_name = "LABEL")]
     cluster_label: Option<String>,
+    /// 1 for each replica and 0 for each primary [default: the usual exporters' series]
+    #[arg(long, value_name = "PROMQL", conflicts_with = "role_label")]
+    role_query: Option<String>,
+    /// Series with the label `cluster`, for each host
+    #[arg(long, value_name = "PROMQL", conflicts_with = "cluster_label")]
+    cluster_query: Option<String>,
+    /// Each replica's lag in seconds [default: the usual exporters' series]
+    #[arg(long, value_name = "PROMQL")]
+    lag_query: Option<String>,
     /// How far back to begin [default: 14d]
     #[arg(long, value_name = "TIME")]
     history: Option<String>,
@@ -76,6 +85,9 @@ struct AddArgs {
     /// Return at once, while the collector takes the history
     #[arg(long)]
     no_wait: bool,
+    /// Only show what it finds and what is missing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 pub(super) async fn follow(args: FollowArgs) -> anyhow::Result<()> {
@@ -91,29 +103,33 @@ pub(super) async fn follow(args: FollowArgs) -> anyhow::Result<()> {
 
 async fn add(client: &Client, args: AddArgs) -> anyhow::Result<()> {
     let Access { url, token, headers, ca } = args.access.read()?;
-    let AddArgs {
-        name, histogram, errors, selector, query, load_query, unit, history, step, ..
-    } = args;
-    let AddArgs { host_label, instance_type_label, role_label, cluster_label, .. } = args;
     let new = NewFollow {
-        name,
+        name: args.name,
         url,
         token,
         headers,
         ca,
-        histogram,
-        errors,
-        selector,
-        query,
-        load_query,
-        unit,
-        host_label,
-        instance_type_label,
-        role_label,
-        cluster_label,
-        history,
-        step,
+        histogram: args.histogram,
+        errors: args.errors,
+        selector: args.selector,
+        query: args.query,
+        load_query: args.load_query,
+        unit: args.unit,
+        host_label: args.host_label,
+        instance_type_label: args.instance_type_label,
+        role_label: args.role_label,
+        cluster_label: args.cluster_label,
+        role_query: args.role_query,
+        cluster_query: args.cluster_query,
+        lag_query: args.lag_query,
+        history: args.history,
+        step: args.step,
     };
+    if args.dry_run {
+        let found: Preview =
+            client.call(client.request(Method::POST, &["follow-previews"]).json(&new)).await?;
+        return print(&inert(&found.notes.join("\n")));
+    }
     let mut follow: Follow =
         client.call(client.request(Method::POST, &["follows"]).json(&new)).await?;
     print(&inert(&follow.notes.join("\n")))?;

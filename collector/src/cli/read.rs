@@ -1,10 +1,12 @@
 //! The flags that say how to read files, shared by `analyze`, `compare` and `import`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 use patchwatch_formats::{
-    DateOrder, Decimal, Format, Grain, ReadOptions, Role, Table, parse_when, repeated_settings,
+    DateOrder, Decimal, Format, Grain, ReadOptions, Role, Table, check_decimals, drop_lone_labels,
+    is_same_metric, parse_when, repeated_settings,
 };
 
 use super::files::read_all;
@@ -113,9 +115,9 @@ enum DecimalMark {
 
 impl SeriesArgs {
     /// Reads every file into one table, or fails with nothing read.
-    pub(crate) fn read(&self) -> anyhow::Result<Table> {
+    pub(crate) fn read(&self, most_values: Option<usize>) -> anyhow::Result<Table> {
         let grain = if self.per_run { Grain::Runs } else { Grain::Intervals };
-        let mut options = self.how.options(grain)?;
+        let mut options = ReadOptions { most_values, ..self.how.options(grain)? };
         let by_modified = self.time.as_deref() == Some("modified");
         options.time = match self.time.as_deref().filter(|_| !by_modified) {
             None => None,
@@ -128,7 +130,8 @@ impl SeriesArgs {
                 ),
             },
         };
-        read_all(&self.files, &options, by_modified)
+        let table = read_all(&self.files, &options, by_modified)?;
+        self.how.check_ignored(&[&table]).map(|()| table)
     }
 }
 
@@ -136,7 +139,13 @@ impl ReadArgs {
     /// Reads what each run on each side measured.
     pub(crate) fn read_sides(&self, sides: [&[PathBuf]; 2]) -> anyhow::Result<[Table; 2]> {
         let read = |options: &ReadOptions| {
-            anyhow::Ok([read_all(sides[0], options, false)?, read_all(sides[1], options, false)?])
+            let [mut before, mut after] =
+                [read_all(sides[0], options, false)?, read_all(sides[1], options, false)?];
+            check_decimals(&[&before, &after])?;
+            self.check_ignored(&[&before, &after])?;
+            drop_lone_labels(&mut before, &after);
+            drop_lone_labels(&mut after, &before);
+            anyhow::Ok([before, after])
         };
         let options = self.options(Grain::Undated)?;
         let tables = read(&options)?;
@@ -155,6 +164,22 @@ impl ReadArgs {
         let note = format!("{finding}, so it names the test case (--value-column overrules that)");
         tables[0].files.iter_mut().take(1).for_each(|file| file.notes.push(note.clone()));
         Ok(tables)
+    }
+
+    /// A column to ignore that no file has is a misspelling.
+    fn check_ignored(&self, tables: &[&Table]) -> anyhow::Result<()> {
+        let files = tables.iter().flat_map(|table| &table.files);
+        let columns =
+            BTreeSet::from_iter(files.flat_map(|file| &file.columns).map(|column| &column.name));
+        for name in self.ignore_column.iter().filter(|_| !columns.is_empty()) {
+            let is_there = columns.iter().any(|column| is_same_metric(column, name));
+            ensure!(
+                is_there,
+                "--ignore-column names {name:?}, but the columns are {:?}",
+                Vec::from_iter(columns.iter().take(30))
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn date_order(&self) -> Option<DateOrder> {
@@ -201,6 +226,7 @@ impl ReadArgs {
             directions,
             columns_are: self.columns_are.clone(),
             settings: Vec::new(),
+            most_values: None,
             no_counters: self.no_counters,
             delimiter: self.delimiter,
             date_order: self.date_order(),

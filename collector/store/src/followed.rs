@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{TimeDelta, Utc};
 use patchwatch_proto::Host;
 use sqlx::PgConnection;
 use sqlx::types::Json;
@@ -14,6 +15,9 @@ use crate::hosts::filter_labels;
 use crate::ingest::{RESUMES_AFTER, column, insert_states};
 use crate::reports::{NewReport, insert_reports};
 use crate::{HostId, Result, Span, Store, Tier, Time, time_of};
+
+/// An agent that took a host over and has then missed this many reports is gone.
+const GONE_AFTER_REPORTS: i32 = 12;
 
 /// What Prometheus has of one host.
 pub struct FollowedHost {
@@ -37,7 +41,10 @@ pub struct FollowedWindow {
 #[derive(sqlx::FromRow)]
 struct Ledger {
     name: String,
+    claimed_name: String,
     host_id: HostId,
+    last_seen: Time,
+    interval_ms: i32,
     stored: i64,
     scraped_until: Option<Time>,
     agent_since: Option<Time>,
@@ -50,46 +57,58 @@ impl Store {
         scraped_descriptions(&mut *self.pool.get().acquire().await?, names).await
     }
 
-    /// Returns how many hosts found no room.
+    /// Returns how many hosts found no room. An agent's silence counts from when this collector `began`.
     pub async fn store_followed(
         &self,
         stream: &str,
         hosts: &[FollowedHost],
         (interval_ms, most_hosts): (i32, i64),
-        now: Time,
+        began: Time,
     ) -> Result<usize> {
+        let now = Utc::now();
         self.ensure_partition(Tier::Reports, now.timestamp_millis()).await?;
         let mut transaction = self.begin_indexed().await?;
-        if !is_full(&mut transaction, most_hosts).await? {
-            create(&mut transaction, hosts, interval_ms, now).await?;
+        // A target stays with its host, whatever that has been renamed to since the round began.
+        let known = marks(&mut transaction, stream, hosts).await?;
+        let new = Vec::from_iter(hosts.iter().filter(|host| !known.contains_key(&host.target)));
+        if !new.is_empty() && !is_full(&mut transaction, most_hosts).await? {
+            create(&mut transaction, &new, interval_ms, now).await?;
         }
-        let names = column(hosts, |host| &*host.name);
-        let mut ledgers = lock_ledgers(&mut transaction, &names).await?;
-        let mut described = scraped_descriptions(&mut transaction, &names).await?;
-        let query = sqlx::query_as(
-            "SELECT target, until FROM followed_streams WHERE stream = $1 AND target = ANY($2)",
-        );
-        let marks: Vec<(String, Time)> = query
-            .bind(stream)
-            .bind(column(hosts, |host| &*host.target))
-            .fetch_all(&mut *transaction)
-            .await?;
-        let marks = BTreeMap::from_iter(marks);
+        let ids = Vec::from_iter(known.values().map(|(id, _)| *id));
+        let mut ledgers =
+            lock_ledgers(&mut transaction, &ids, &column(&new, |host| &*host.name)).await?;
+        let mut described =
+            scraped_descriptions(&mut transaction, &column(&ledgers, |one| &*one.name)).await?;
+        let marks = marks(&mut transaction, stream, hosts).await?;
 
         let (mut reports, mut states, mut moved) = (Vec::new(), Vec::new(), Vec::new());
         for host in hosts {
-            let Some(ledger) = ledgers.iter_mut().find(|ledger| ledger.name == host.name) else {
+            let (id, mut until) = marks
+                .get(&host.target)
+                .map_or((None, Time::default()), |(id, until)| (Some(*id), *until));
+            let rank = |one: &&mut Ledger| {
+                (Some(one.host_id) == id, one.name == host.name, one.claimed_name == host.name)
+            };
+            let Some(ledger) = ledgers
+                .iter_mut()
+                .max_by_key(rank)
+                .filter(|one| rank(one) != (false, false, false))
+            else {
                 continue;
             };
-            let mut until = marks.get(&host.target).copied().unwrap_or_default();
             for FollowedWindow { span, stream, own } in &host.windows {
                 let [start, end] = [span.from, span.to].map(time_of);
+                if own.is_some() && ledger.has_lost_its_agent(start, began) {
+                    take_back(&mut transaction, ledger.host_id, interval_ms).await?;
+                    ledger.agent_since = None;
+                    described.remove(&ledger.name);
+                }
                 let is_open = Some(start) >= ledger.scraped_until
                     && ledger.agent_since.is_none_or(|since| end <= since);
                 let mut bytes = Vec::new();
                 if let Some((description, own)) = own.as_ref().filter(|_| is_open) {
-                    if described.get(&host.name) != Some(description) {
-                        described.insert(host.name.clone(), description.clone());
+                    if described.get(&ledger.name) != Some(description) {
+                        described.insert(ledger.name.clone(), description.clone());
                         states.push((ledger.host_id, span.from, description.clone()));
                     }
                     ledger.scraped_until = Some(end);
@@ -125,10 +144,45 @@ impl Store {
     }
 }
 
+impl Ledger {
+    /// Only a host that began as agentless can become so again. `scraped` is when Prometheus saw it.
+    fn has_lost_its_agent(&self, scraped: Time, began: Time) -> bool {
+        let silence = TimeDelta::milliseconds(self.interval_ms.into()) * GONE_AFTER_REPORTS;
+        self.agent_since.is_some()
+            && self.scraped_until.is_some()
+            && scraped > self.last_seen.max(began) + silence
+    }
+}
+
+/// If the agent returns, it takes the host over as it did at first.
+async fn take_back(connection: &mut PgConnection, host: HostId, interval_ms: i32) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE ledgers SET agentless = true, holder = int8send(host_id), agent_id = '', boot_id = '',
+                            digest = NULL, newest = NULL, clock_skew_ms = NULL, interval_ms = $2
+         WHERE host_id = $1",
+    );
+    query.bind(host).bind(interval_ms).execute(connection).await?;
+    Ok(())
+}
+
+/// By target: its host, and how far its stream is stored.
+async fn marks(
+    connection: &mut PgConnection,
+    stream: &str,
+    hosts: &[FollowedHost],
+) -> Result<BTreeMap<String, (HostId, Time)>> {
+    let query = sqlx::query_as(
+        "SELECT target, host_id, until FROM followed_streams WHERE stream = $1 AND target = ANY($2)",
+    );
+    let rows: Vec<(String, HostId, Time)> =
+        query.bind(stream).bind(column(hosts, |host| &*host.target)).fetch_all(connection).await?;
+    Ok(rows.into_iter().map(|(target, host, until)| (target, (host, until))).collect())
+}
+
 /// Creates the hosts that are new, as agentless.
 async fn create(
     connection: &mut PgConnection,
-    hosts: &[FollowedHost],
+    hosts: &[&FollowedHost],
     interval_ms: i32,
     now: Time,
 ) -> Result<()> {
@@ -145,6 +199,7 @@ async fn create(
              SELECT name, * FROM unnest($1::text[], $2::text[], $3::text[], $4::jsonb[], $5::jsonb[], $6::timestamptz[])
                  n (name, node_name, kind, labels, description, first)
              WHERE NOT EXISTS (SELECT FROM hosts WHERE name = n.name)
+               AND NOT EXISTS (SELECT FROM hosts WHERE claimed_name = n.name)
              ON CONFLICT DO NOTHING RETURNING id, first_seen
          ), ledger AS (
              INSERT INTO ledgers (host_id, holder, agent_id, boot_id, sequences, last_seen, interval_ms, agentless)
@@ -166,13 +221,19 @@ async fn create(
 }
 
 /// In the order in which ingest locks them.
-async fn lock_ledgers(connection: &mut PgConnection, names: &[&str]) -> Result<Vec<Ledger>> {
+async fn lock_ledgers(
+    connection: &mut PgConnection,
+    ids: &[HostId],
+    names: &[&str],
+) -> Result<Vec<Ledger>> {
     let query = sqlx::query_as(
-        "SELECT h.name, h.instance_type, host_id, stored, scraped_until,
+        "SELECT h.name, h.claimed_name, h.instance_type, host_id, last_seen, interval_ms, stored, scraped_until,
                 CASE WHEN NOT agentless THEN coalesce(agent_since, h.first_seen) END AS agent_since
-         FROM hosts h JOIN ledgers l ON l.host_id = h.id WHERE h.name = ANY($1) ORDER BY holder FOR NO KEY UPDATE OF l",
+         FROM hosts h JOIN ledgers l ON l.host_id = h.id
+         WHERE h.id = ANY($2 || ARRAY(SELECT id FROM hosts WHERE name = ANY($1) OR claimed_name = ANY($1)))
+         ORDER BY holder FOR NO KEY UPDATE OF l",
     );
-    Ok(query.bind(names).fetch_all(connection).await?)
+    Ok(query.bind(names).bind(ids).fetch_all(connection).await?)
 }
 
 async fn scraped_descriptions(

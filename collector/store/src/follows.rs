@@ -31,6 +31,8 @@ pub struct FollowedTarget {
     pub agent_since: Option<Time>,
     /// How far its stream is stored.
     pub until: Time,
+    /// How far the host's own measurements are.
+    pub scraped_until: Option<Time>,
     /// Its reports that await a rollup.
     pub unrolled: i64,
 }
@@ -106,7 +108,7 @@ impl Store {
 
     pub async fn followed_targets(&self, stream: &str) -> Result<Vec<FollowedTarget>> {
         let query = sqlx::query_as(
-            "SELECT f.target, f.host_id, h.name, f.until, l.agent_since, l.stored - c.reports_rolled AS unrolled,
+            "SELECT f.target, f.host_id, h.name, f.until, l.scraped_until, l.agent_since, l.stored - c.reports_rolled AS unrolled,
                     coalesce(h.retired_at >= l.last_seen, false) AS retired
              FROM followed_streams f JOIN hosts h ON h.id = f.host_id
              JOIN ledgers l ON l.host_id = h.id JOIN cursors c ON c.host_id = h.id WHERE f.stream = $1",

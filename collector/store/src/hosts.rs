@@ -1,6 +1,6 @@
 //! Finding hosts, and retiring them.
 
-use patchwatch_proto::Host;
+use patchwatch_proto::{Host, Unavailable};
 use sqlx::types::Json;
 
 use crate::journal::{NewEntry, record};
@@ -141,6 +141,14 @@ impl Store {
         .fetch_all(&self.pool.get())
         .await?;
         Ok(rows.into_iter().map(|(Json(host), namesakes)| (host, namesakes)).collect())
+    }
+
+    /// The hosts whose latest description says that they keep losing timings, each with why.
+    pub async fn hosts_losing_timings(&self) -> Result<Vec<(HostId, Unavailable)>> {
+        let query = "SELECT id, description #> '{unavailable,timings}' FROM hosts WHERE description -> 'unavailable' ? 'timings'";
+        let rows: Vec<(HostId, Json<Unavailable>)> =
+            sqlx::query_as(query).fetch_all(&self.pool.get()).await?;
+        Ok(rows.into_iter().map(|(id, Json(why))| (id, why)).collect())
     }
 
     /// Kernel, microcode and PTI, each with how many of `hosts` run them, the commonest first.

@@ -8,6 +8,7 @@ pub struct TokenRow {
     pub name: String,
     pub scope: String,
     pub host: Option<String>,
+    pub about: Vec<String>,
     pub created_at: Time,
     pub revoked_at: Option<Time>,
 }
@@ -18,18 +19,19 @@ impl Store {
         name: &str,
         hash: &[u8],
         scope: &str,
-        host: Option<&str>,
+        (host, about): (Option<&str>, &[String]),
     ) -> Result<TokenRow> {
-        let query = "INSERT INTO tokens (name, hash, scope, host) VALUES ($1, $2, $3, $4)
-             RETURNING id, name, scope, host, created_at, revoked_at";
-        let query = sqlx::query_as(query).bind(name).bind(hash).bind(scope).bind(host);
+        let query =
+            "INSERT INTO tokens (name, hash, scope, host, about) VALUES ($1, $2, $3, $4, $5)
+             RETURNING id, name, scope, host, about, created_at, revoked_at";
+        let query = sqlx::query_as(query).bind(name).bind(hash).bind(scope).bind(host).bind(about);
         Ok(query.fetch_one(&self.pool.get()).await?)
     }
 
     /// The token with this hash, unless it is revoked.
     pub async fn token(&self, hash: &[u8]) -> Result<Option<TokenRow>> {
         let query = sqlx::query_as(
-            "SELECT id, name, scope, host, created_at, revoked_at
+            "SELECT id, name, scope, host, about, created_at, revoked_at
              FROM tokens WHERE hash = $1 AND revoked_at IS NULL",
         );
         Ok(query.bind(hash).fetch_optional(&self.pool.get()).await?)
@@ -37,7 +39,7 @@ impl Store {
 
     pub async fn tokens(&self, after: Option<i64>, limit: i64) -> Result<Vec<TokenRow>> {
         let query = sqlx::query_as(
-            "SELECT id, name, scope, host, created_at, revoked_at
+            "SELECT id, name, scope, host, about, created_at, revoked_at
              FROM tokens WHERE id > $1 ORDER BY id LIMIT $2",
         );
         Ok(query.bind(after.unwrap_or(0)).bind(limit).fetch_all(&self.pool.get()).await?)

@@ -6,6 +6,7 @@ mod metric;
 pub mod names;
 mod packed;
 mod percentiles;
+pub mod releases;
 mod sample;
 mod stream_key;
 mod sums;

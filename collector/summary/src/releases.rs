@@ -1,10 +1,9 @@
-//! The names and the order of kernel releases.
+//! The names and the order of kernel releases, for live hosts and for files.
 
 use std::cmp::Ordering;
 
-use patchwatch_proto::Fingerprint;
-
-use crate::digest::short_hash;
+/// With a number, these count the revisions of one flavour.
+const OF_REVISIONS: [&str; 4] = ["r", "rc", "rev", "p"];
 
 /// A run of letters or of digits, in the order in which RPM and dpkg agree for kernels.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -18,9 +17,22 @@ enum Piece<'a> {
 
 /// The upstream version decides, and then the distribution's own part after the first `-`. So
 /// `4.18.0-553.8.1.el8_10` is later than `4.18.0-553.el8_10`, and `6.12.0` than `6.12.0-rc7`.
-pub(crate) fn compare_releases(a: &str, b: &str) -> Ordering {
+pub fn compare_releases(a: &str, b: &str) -> Ordering {
     let parts = |release| <[_; 2]>::from(str::split_once(release, '-').unwrap_or((release, "")));
-    parts(a).map(pieces).cmp(&parts(b).map(pieces))
+    let [a, b] = [a, b].map(|release| parts(release).map(pieces));
+    match (revises(&a[1], &b[1]), revises(&b[1], &a[1])) {
+        (true, _) if a[0] == b[0] => Ordering::Greater,
+        (_, true) if a[0] == b[0] => Ordering::Less,
+        _ => a.cmp(&b),
+    }
+}
+
+/// Whether `long` is `short` with a word put in, as `gentoo-r1-x86_64` is `gentoo-x86_64`.
+fn revises(long: &[Piece], short: &[Piece]) -> bool {
+    let same = long.iter().zip(short).take_while(|(a, b)| a == b).count();
+    long.len() > short.len()
+        && matches!(long[same], Piece::Letters(_))
+        && long.ends_with(&short[same..])
 }
 
 fn pieces(mut text: &str) -> Vec<Piece<'_>> {
@@ -41,7 +53,7 @@ fn pieces(mut text: &str) -> Vec<Piece<'_>> {
 }
 
 /// Whether a rollout's name is that of a kernel release, and not of one build of it.
-pub(crate) fn is_release(name: &str) -> bool {
+pub fn is_release(name: &str) -> bool {
     let numbers = name.split('.').take(2).filter(|part| part.parse::<u32>().is_ok()).count();
     let (_, build) = name.split_once('+').unwrap_or_default();
     let is_build = build.starts_with("build.") || build.starts_with(|c: char| c.is_ascii_digit());
@@ -50,33 +62,16 @@ pub(crate) fn is_release(name: &str) -> bool {
 
 /// Whether one release could follow the other on a host. Their words name the distribution, the
 /// flavour and the architecture. Debian adds its own to some releases only.
-pub(crate) fn is_same_flavour(a: &str, b: &str) -> bool {
+pub fn is_same_flavour(a: &str, b: &str) -> bool {
     let words = |release| {
         let all = str::split(release, |c: char| !c.is_ascii_alphanumeric());
         all.filter(|word| word.starts_with(char::is_alphabetic))
-            .filter(|word| !["deb", "bpo", "rc"].iter().any(|start| word.starts_with(start)))
+            .filter(|word| {
+                !OF_REVISIONS.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit()))
+            })
+            .filter(|word| !["deb", "bpo"].iter().any(|start| word.starts_with(start)))
     };
     words(a).eq(words(b))
-}
-
-/// One build of a release: `6.1.0-10-amd64+6.1.38-2` where Debian names its package's version, and
-/// otherwise `RELEASE+build.NUMBER:DIGEST`.
-pub(super) fn build_of(print: &Fingerprint) -> Option<String> {
-    let (release, build) = print.kernel.as_ref().zip(print.kernel_build.as_ref())?;
-    let package = build.split(' ').skip_while(|word| *word != "Debian").nth(1);
-    Some(match package {
-        Some(version) => format!("{release}+{version}"),
-        None => {
-            let number = build.trim_start_matches('#').split(|c: char| !c.is_ascii_digit()).next();
-            format!("{release}+build.{}:{}", number.unwrap_or_default(), short_hash(build, 4))
-        }
-    })
-}
-
-/// A digest has no order.
-pub(super) fn compare_builds(a: &str, b: &str) -> Ordering {
-    let [a, b] = [a, b].map(|build| build.split_once(':').map_or(build, |(ordered, _)| ordered));
-    compare_releases(a, b)
 }
 
 #[cfg(test)]
@@ -88,6 +83,7 @@ mod tests {
         for (a, b, expected) in [
             ("6.1.0-47-cloud-amd64", "6.12.107+deb12-cloud-amd64", true),
             ("4.18.0-553.el8_10.x86_64", "4.18.0-553.8.1.el8_9.x86_64", true),
+            ("6.6.30-gentoo-x86_64", "6.6.30-gentoo-r1-x86_64", true),
             ("6.1.0-47-amd64", "6.1.0-50-arm64", false),
             ("5.15.0-91-generic", "6.1.0-50-amd64", false),
             ("4.18.0-553.el8_10.x86_64", "5.14.0-503.el9.x86_64", false),
@@ -101,6 +97,7 @@ mod tests {
     fn releases_are_ordered_as_their_distributions_order_them() {
         for line in [
             "4.18.0-553.el8_10.x86_64 4.18.0-553.8.1.el8_10.x86_64 4.18.0-553.16.1.el8_10.x86_64",
+            "6.6.30-gentoo-x86_64 6.6.30-gentoo-r1-x86_64 6.6.30-gentoo-r2-x86_64 6.6.31-gentoo-x86_64",
             "5.14.0-427.42.1.el9_4 5.14.0-503.el9 5.14.0-503.11.1.el9_5",
             "6.1.0-9-amd64 6.1.0-50-amd64 6.12.0-rc7 6.12.0 6.12.9+bpo-amd64 6.12.107+deb12",
             "4.4.0-112-generic 4.13.0-32-generic 5.15.0-91-generic 5.15.0-101-generic",

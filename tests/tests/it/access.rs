@@ -83,6 +83,23 @@ fn tokens_are_hashed_tied_to_a_host_and_revoked_on_every_collector() {
 }
 
 #[test]
+fn a_tied_token_times_only_the_hosts_that_it_names_and_lost_timings_hold_the_gate() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    crate::alerts::five_hours(&collector, SimulatedHost::new("db-1", "m5", 60_000), Some(1.0));
+    let mut app = SimulatedHost::new("app", "c5", 60_000);
+    app.streams = vec!["db-1".into(), "billing-1".into()];
+    let mut report = app.report(now());
+    for stream in &mut report.measurements.as_mut().unwrap().streams {
+        stream.about = Some(stream.name.clone());
+    }
+    app.send(&token(&collector, &["ingest", "--host", "app", "--about", "db-*"]), &[report]);
+    assert_eq!(collector.items("hosts/app/latency").len(), 1);
+    collector.cli(&["gate"]).ends(3, "Timings are being lost on app");
+    assert!(collector.get("hosts/app")["warnings"].to_string().contains("--about"));
+}
+
+#[test]
 fn an_agent_and_the_command_line_reach_a_tls_collector_through_a_private_ca() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();

@@ -3,7 +3,7 @@
 mod tail;
 
 use anyhow::{Context, bail};
-use patchwatch_proto::{Source, Unavailable, hdr_log};
+use patchwatch_proto::{Source, Unavailable, hdr_log, microseconds_in};
 use tail::Tail;
 
 use super::timings::{StreamId, Streams};
@@ -14,8 +14,8 @@ use crate::text;
 pub(super) struct HdrLog {
     name: String,
     id: StreamId,
-    /// Nanoseconds in the log's unit, which the log itself does not record.
-    unit: u64,
+    /// Microseconds in the unit that the user gave.
+    unit_us: Option<f64>,
     tail: Tail,
     streams: Streams,
 }
@@ -27,12 +27,10 @@ impl HdrLog {
             .filter(|(name, file)| !name.is_empty() && !name.contains('?') && !file.is_empty())
             .context("write --hdr-log NAME=FILE, such as reads=/var/log/READ.hdr?unit=us")?;
         let (path, options) = file.split_once('?').unwrap_or((file, ""));
-        let (mut unit, mut about) = (1, config.about.clone());
+        let (mut unit_us, mut about) = (None, config.about.clone());
         for (key, value) in url::form_urlencoded::parse(options.as_bytes()) {
             match (&*key, &*value) {
-                ("unit", "ns") => unit = 1,
-                ("unit", "us") => unit = 1_000,
-                ("unit", "ms") => unit = 1_000_000,
+                ("unit", unit @ ("ns" | "us" | "ms")) => unit_us = microseconds_in(unit),
                 ("about", host) if !text::name(host).is_empty() => about = Some(text::name(host)),
                 _ => bail!(
                     "--hdr-log {name}: `{key}={value}` is unknown; use unit=ns|us|ms or about=HOST"
@@ -42,7 +40,7 @@ impl HdrLog {
         Ok(Self {
             name: format!("hdr_log.{name}"),
             id: StreamId { name, about, ..StreamId::default() },
-            unit,
+            unit_us,
             tail: Tail::new(path.into()),
             streams: Streams::new(config.max_streams),
         })
@@ -55,7 +53,7 @@ impl Sampler for HdrLog {
     }
 
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
-        let read = self.tail.read(|line| {
+        let read = self.tail.read(|line, header| {
             if hdr_log::is_comment(line) {
                 return;
             }
@@ -67,8 +65,9 @@ impl Sampler for HdrLog {
                 return sample.dropped("hdr_log_too_many_streams", 1);
             };
             timings.millis += (row.seconds * 1e3).round() as u64;
+            let unit_ns = (1e3 * unit_us(header, self.unit_us)).round() as u64;
             for bucket in row.buckets {
-                timings.record(bucket.middle().saturating_mul(self.unit), bucket.count as f64);
+                timings.record(bucket.middle().saturating_mul(unit_ns), bucket.count as f64);
             }
         });
         sample.measurements.streams.extend(self.streams.take(Source::HdrLog));
@@ -77,6 +76,12 @@ impl Sampler for HdrLog {
             unavailable(format!("cannot read {}: {error}", self.tail.path.display()), remedy)
         })
     }
+}
+
+/// As `patchwatch analyze` finds it. Most programs that say nothing write nanoseconds.
+fn unit_us(header: &str, given: Option<f64>) -> f64 {
+    let usual = || Some(header.lines().find_map(hdr_log::usual_unit)?.0);
+    header.lines().find_map(hdr_log::stated_unit).or(given).or_else(usual).unwrap_or(1e-3)
 }
 
 #[cfg(test)]
@@ -90,10 +95,10 @@ mod tests {
     use crate::samplers::sampled;
 
     #[test]
-    fn a_log_that_appears_later_gives_a_stream_for_each_tag() {
+    fn a_log_that_appears_later_gives_a_stream_for_each_tag_in_its_writers_unit() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("log");
-        let setting = format!("ycsb={}?unit=us&about=db-1", path.display());
+        let setting = format!("ycsb={}?about=db-1", path.display());
         let mut log = HdrLog::new(&setting, &AgentConfig::parse_from([""])).unwrap();
         assert!(log.sample(&mut HostSample::default()).unwrap_err().reason.contains("cannot read"));
 
@@ -101,8 +106,11 @@ mod tests {
         [250, 250, 900].into_iter().for_each(|value| written.record(value).unwrap());
         V2DeflateSerializer::new().serialize(&written, &mut bytes).unwrap();
         let row = format!("0.127,1.500,2.769,{}", BASE64_STANDARD.encode(bytes));
-        std::fs::write(path, format!("#[a comment]\n{row}\n{row}\nTag=A,{row}\nnonsense\n"))
-            .unwrap();
+        std::fs::write(
+            path,
+            format!("#[Logging for: READ]\n{row}\n{row}\nTag=A,{row}\nnonsense\n"),
+        )
+        .unwrap();
         let measured = sampled(&mut log).measurements;
         let [plain, tagged] = &measured.streams[..] else { panic!("{measured:?}") };
         let histogram = Histogram::decode(&plain.histogram).unwrap();

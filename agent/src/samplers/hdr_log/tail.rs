@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-/// Most bytes read in one interval; the rest waits for the next.
-const READ_BYTES: u64 = 8 << 20;
+/// The longest that it reads in one interval; the rest waits for the next.
+const READ_TIME: Duration = Duration::from_millis(250);
 /// A longer line is cut, and so counts as malformed.
 const LINE_BYTES: u64 = 256 << 10;
 /// How many leading bytes are remembered, to notice that the file was truncated and rewritten.
@@ -32,15 +33,19 @@ impl Tail {
         tail
     }
 
-    /// Visits the whole lines written since the last call.
-    pub(super) fn read(&mut self, mut visit: impl FnMut(&str)) -> io::Result<()> {
+    /// Visits the whole lines written since the last call, each with the start of its file.
+    pub(super) fn read(&mut self, mut visit: impl FnMut(&str, &str)) -> io::Result<()> {
+        let deadline = Instant::now() + READ_TIME;
         // A rotated file is finished before its successor is begun.
-        self.read_open_file(&mut visit)?;
+        self.read_open_file(&mut visit, deadline)?;
+        if Instant::now() > deadline {
+            return Ok(());
+        }
         let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
         let open = self.file.as_ref().and_then(|file| file.metadata().ok()).map(identity);
         if open != Some(identity(self.path.metadata()?)) {
             (self.file, self.offset) = (Some(self.open()?), 0);
-            self.read_open_file(&mut visit)?;
+            self.read_open_file(&mut visit, deadline)?;
         }
         Ok(())
     }
@@ -50,7 +55,11 @@ impl Tail {
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path)
     }
 
-    fn read_open_file(&mut self, visit: &mut impl FnMut(&str)) -> io::Result<()> {
+    fn read_open_file(
+        &mut self,
+        visit: &mut impl FnMut(&str, &str),
+        deadline: Instant,
+    ) -> io::Result<()> {
         let Some(mut file) = self.file.as_ref() else { return Ok(()) };
         let start = start_of(file);
         if file.metadata()?.len() < self.offset || !start.starts_with(&self.start) {
@@ -58,16 +67,18 @@ impl Tail {
         }
         self.start = start;
         file.seek(SeekFrom::Start(self.offset))?;
-        let (mut reader, mut line) = (BufReader::new(file.take(READ_BYTES)), Vec::new());
-        loop {
+        let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+        let start = String::from_utf8_lossy(&self.start);
+        while Instant::now() <= deadline {
             line.clear();
             let length = reader.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line)? as u64;
             if !line.ends_with(b"\n") && length < LINE_BYTES {
-                return Ok(());
+                break;
             }
             self.offset += length;
-            visit(String::from_utf8_lossy(&line).trim());
+            visit(String::from_utf8_lossy(&line).trim(), &start);
         }
+        Ok(())
     }
 }
 
@@ -96,7 +107,7 @@ mod tests {
         let mut tail = Tail::new(path.clone());
         let mut read = || {
             let mut lines = Vec::new();
-            tail.read(|line| lines.push(line.to_owned())).unwrap();
+            tail.read(|line, _| lines.push(line.to_owned())).unwrap();
             lines
         };
         append("a\nhal");

@@ -6,10 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::point::{Point, ZEROS};
 
-/// Some 7,000 series of ten filled buckets.
-const MOST_BYTES: usize = 1 << 20;
+/// Some 30,000 series of ten filled buckets.
+const MOST_BYTES: usize = 4 << 20;
 /// When there is no room, series that have been silent this long make way.
 const IDLE: Duration = Duration::from_secs(300);
+/// A first point that covers more than this is not the first export of its process.
+const YOUNG_NS: u64 = 300_000_000_000;
+/// A series that falls twice within so many points has several writers, until it has not fallen for as many.
+const SUSPECT_POINTS: u8 = 20;
 
 pub(super) struct Totals {
     /// By a digest of a series' identity and start, so that a restart begins a new series.
@@ -28,12 +32,19 @@ struct Total {
     count: u64,
     sum: f64,
     scale: i32,
+    /// For how many more points a fall would show several writers, and whether one has.
+    suspect_for: u8,
+    is_shared: bool,
     /// The low half of each count, which is enough for a difference.
     counts: Box<[(i32, u32)]>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct NoRoom;
+pub(super) enum Unread {
+    NoRoom,
+    /// The series fell although its start stayed, which one process's totals never do.
+    Shared,
+}
 
 impl Totals {
     pub(super) fn since(horizon: u64) -> Self {
@@ -46,7 +57,7 @@ impl Totals {
         &mut self,
         instrument: impl Hash,
         mut point: Point,
-    ) -> Result<Option<Point>, NoRoom> {
+    ) -> Result<Option<Point>, Unread> {
         let bounds = Vec::from_iter(point.bounds.iter().map(|bound| bound.to_bits()));
         let instrument = self.series.hasher().hash_one((instrument, point.start));
         let key = self.series.hasher().hash_one((instrument, &point.attributes, bounds));
@@ -56,16 +67,26 @@ impl Totals {
         // Some SDKs give every series its process's start. One that an earlier export lacked is new.
         let first_heard = self.series.get(&instrument).map_or(point.time, |first| first.time);
         self.keep(instrument, &Point { time: first_heard, ..Point::default() });
-        if self.series.get(&key).is_some_and(|last| last.time >= point.time) {
-            return Ok(None);
+        if let Some(last) = self.series.get(&key).filter(|last| last.time >= point.time) {
+            return if point.count > last.count { Err(Unread::Shared) } else { Ok(None) };
         }
         let Some(last) = self.keep(key, &point) else {
-            let is_young = point.start > self.horizon.max(self.full_at);
+            let is_young = point.start > self.horizon.max(self.full_at)
+                && point.time.saturating_sub(point.start) <= YOUNG_NS;
             return Ok((is_young || self.full_at < first_heard && first_heard < point.time)
                 .then_some(point));
         };
         point.start = last.time;
-        Ok(Some(last.subtract_from(&point).unwrap_or(point)))
+        let added = last.subtract_from(&point);
+        let has_fallen = added.is_none();
+        let is_shared = last.suspect_for > 0 && (has_fallen || last.is_shared);
+        self.series.entry(key).and_modify(|total| {
+            total.suspect_for =
+                if has_fallen { SUSPECT_POINTS } else { last.suspect_for.saturating_sub(1) };
+            total.is_shared = is_shared;
+        });
+        // After one fall, it is too early to tell a restart from a second writer.
+        if is_shared { Err(Unread::Shared) } else { Ok(added) }
     }
 
     fn keep(&mut self, key: u64, point: &Point) -> Option<Total> {
@@ -77,13 +98,15 @@ impl Totals {
             count,
             sum,
             scale: point.scale.unwrap_or(0),
+            suspect_for: 0,
+            is_shared: false,
             counts,
         };
         self.bytes += total.bytes();
         self.series.insert(key, total).inspect(|last| self.bytes -= last.bytes())
     }
 
-    fn make_room(&mut self) -> Result<(), NoRoom> {
+    fn make_room(&mut self) -> Result<(), Unread> {
         if self.bytes > MOST_BYTES && self.swept.elapsed() > IDLE / 30 {
             for (_, idle) in self.series.extract_if(|_, total| total.seen.elapsed() > IDLE) {
                 self.bytes -= idle.bytes();
@@ -91,7 +114,7 @@ impl Totals {
             }
             self.swept = Instant::now();
         }
-        if self.bytes > MOST_BYTES { Err(NoRoom) } else { Ok(()) }
+        if self.bytes > MOST_BYTES { Err(Unread::NoRoom) } else { Ok(()) }
     }
 }
 
@@ -104,6 +127,9 @@ impl Total {
     fn subtract_from(&self, point: &Point) -> Option<Point> {
         // As an exponential histogram's range grows, neighbouring buckets are joined.
         let joined = u32::try_from(self.scale - point.scale.unwrap_or(0)).ok()?;
+        if point.sum < self.sum * (1.0 - 1e-9) {
+            return None;
+        }
         let mut added = Point {
             count: point.count.checked_sub(self.count)?,
             sum: (point.sum - self.sum).max(0.0),
@@ -145,20 +171,33 @@ mod tests {
         let attributes = [("op".into(), "rare".into())].into();
         assert_eq!(added(Point { attributes, ..point(50, 120, 4, &[7]) }), Some(1));
         assert_eq!(added(point(125, 130, 4, &[1, 2, 3, 4])), Some(4));
-        assert_eq!(added(point(125, 140, 4, &[9])), Some(1), "a reset that kept its start");
+        assert_eq!(added(point(125, 140, 4, &[9])), None, "a reset that kept its start");
+        assert_eq!(added(point(125, 150, 4, &[9, 9])), Some(1));
+        assert_eq!(added(point(130, 2 * YOUNG_NS, 4, &[1, 2])), None, "old, under a new identity");
+    }
+
+    #[test]
+    fn workers_that_share_a_series_are_noticed_and_never_counted_twice() {
+        let mut totals = Totals::since(0);
+        let exports = (1..=20).flat_map(|turn| [10, 11, 12, 13].map(|rate| vec![1; rate * turn]));
+        let results = Vec::from_iter(
+            exports.zip(2..).map(|(all, time)| totals.added("a", point(1, time, 4, &all))),
+        );
+        assert!(results.iter().flatten().flatten().map(|point| point.count).sum::<u64>() < 100);
+        assert!(results[24..].iter().all(|result| *result == Err(Unread::Shared)));
     }
 
     #[test]
     fn endless_series_are_refused_and_known_ones_go_on() {
         let mut totals = Totals::since(0);
-        let refused = (1..20_000)
-            .filter(|start| totals.added("a", point(*start, 20_000, 4, &[1])).is_err())
+        let refused = (1..40_000)
+            .filter(|start| totals.added("a", point(*start, 40_000, 4, &[1])).is_err())
             .count();
-        assert!((10_000..19_000).contains(&refused), "{refused}");
-        assert_eq!(totals.added("a", point(1, 20_001, 4, &[1, 1])).unwrap().unwrap().count, 1);
+        assert!((5_000..20_000).contains(&refused), "{refused}");
+        assert_eq!(totals.added("a", point(1, 40_001, 4, &[1, 1])).unwrap().unwrap().count, 1);
         // Once there is room, one that was refused starts with a baseline, not with its whole life.
         totals.bytes -= 1000;
-        assert_eq!(totals.added("a", point(19_999, 20_002, 4, &[1, 1])), Ok(None));
+        assert_eq!(totals.added("a", point(39_999, 40_002, 4, &[1, 1])), Ok(None));
     }
 
     proptest! {

@@ -1,26 +1,13 @@
-//! The parts of OTLP's messages that hold latencies, in protobuf and in JSON.
-//!
-//! An export is taken apart level by level, and only one data point is decoded at a time, so that
-//! little more than its own bytes is in memory.
+//! The parts of OTLP's messages that hold latencies.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use anyhow::Context;
 use prost::Message;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-use serde::de::{DeserializeOwned, Error};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Encoding {
-    Protobuf,
-    Json,
-}
-
-/// A field that holds messages: its number in protobuf, and its name in JSON.
-pub(super) type Field = (u32, &'static str);
+use super::encoding::Field;
 
 pub(super) const RESOURCE_METRICS: Field = (1, "resourceMetrics");
 pub(super) const RESOURCE: Field = (1, "resource");
@@ -29,70 +16,14 @@ pub(super) const SCOPE: Field = (1, "scope");
 pub(super) const METRICS: Field = (2, "metrics");
 pub(super) const HISTOGRAM: Field = (9, "histogram");
 pub(super) const EXPONENTIAL_HISTOGRAM: Field = (10, "exponentialHistogram");
-pub(super) const OTHER_DATA: [Field; 3] = [(5, "gauge"), (7, "sum"), (11, "summary")];
+pub(super) const NAME: Field = (1, "name");
+pub(super) const UNIT: Field = (3, "unit");
+pub(super) const RESOURCE_ATTRIBUTES: Field = (1, "attributes");
+pub(super) const SCOPE_ATTRIBUTES: Field = (3, "attributes");
 pub(super) const DATA_POINTS: Field = (1, "dataPoints");
 
 /// The flag of a point that only says that its series has ended.
 pub(super) const NO_RECORDED_VALUE: u32 = 1;
-
-impl Encoding {
-    pub(super) fn media_type(self) -> &'static str {
-        if self == Self::Json { "application/json" } else { patchwatch_proto::PROTOBUF }
-    }
-
-    /// The messages in a field of `message`, still encoded.
-    pub(super) fn parts(
-        self,
-        mut message: &[u8],
-        (number, name): Field,
-    ) -> anyhow::Result<Vec<&[u8]>> {
-        if self == Self::Json {
-            let fields: BTreeMap<String, Option<&RawValue>> = serde_json::from_slice(message)?;
-            let Some(&Some(field)) = fields.get(name) else { return Ok(Vec::new()) };
-            let list = if field.get().starts_with('[') {
-                serde_json::from_str(field.get())?
-            } else {
-                vec![field]
-            };
-            return Ok(list.into_iter().map(|part: &RawValue| part.get().as_bytes()).collect());
-        }
-        let mut parts = Vec::new();
-        while !message.is_empty() {
-            let (tag, kind) = decode_key(&mut message)?;
-            if (tag, kind) == (number, WireType::LengthDelimited) {
-                let length = decode_varint(&mut message)? as usize;
-                let part =
-                    message.split_off(..length).context("it ends in the middle of a message")?;
-                parts.extend(Some(part).filter(|part| !part.is_empty()));
-            } else {
-                skip_field(kind, tag, &mut message, DecodeContext::default())?;
-            }
-        }
-        Ok(parts)
-    }
-
-    pub(super) fn decode<T: Message + Default + DeserializeOwned>(
-        self,
-        message: &[u8],
-    ) -> anyhow::Result<T> {
-        Ok(if self == Self::Json { serde_json::from_slice(message)? } else { T::decode(message)? })
-    }
-
-    pub(super) fn encode(self, message: &(impl Message + Serialize)) -> Vec<u8> {
-        if self == Self::Json {
-            serde_json::to_vec(message).unwrap_or_default()
-        } else {
-            message.encode_to_vec()
-        }
-    }
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-pub(super) struct Resource {
-    #[prost(message, repeated, tag = "1")]
-    pub(super) attributes: Vec<KeyValue>,
-}
 
 #[derive(Message, Deserialize)]
 #[serde(default)]
@@ -116,15 +47,15 @@ struct AnyValue {
     #[prost(double, optional, tag = "4")]
     #[serde(deserialize_with = "optional_number")]
     double_value: Option<f64>,
+    #[prost(message, optional, tag = "5")]
+    array_value: Option<List>,
 }
 
 #[derive(Message, Deserialize)]
 #[serde(default)]
-pub(super) struct Metric {
-    #[prost(string, tag = "1")]
-    pub(super) name: String,
-    #[prost(string, tag = "3")]
-    pub(super) unit: String,
+struct List {
+    #[prost(message, repeated, tag = "1")]
+    values: Vec<AnyValue>,
 }
 
 #[derive(Message, Deserialize)]
@@ -229,14 +160,19 @@ pub(super) struct Status {
 }
 
 impl KeyValue {
-    /// Empty for a list, a map or bytes.
-    pub(super) fn text(self) -> String {
-        let Some(AnyValue { string_value, bool_value, int_value, double_value }) = self.value
-        else {
-            return String::new();
-        };
+    pub(super) fn pair(self) -> (String, String) {
+        (self.key, self.value.map(AnyValue::text).unwrap_or_default())
+    }
+}
+
+impl AnyValue {
+    /// Empty for a map or bytes.
+    fn text(self) -> String {
+        let Self { string_value, bool_value, int_value, double_value, array_value } = self;
         let number = int_value.map(|n| n.to_string()).or(double_value.map(|n| n.to_string()));
-        string_value.or(bool_value.map(|is| is.to_string())).or(number).unwrap_or_default()
+        let list = array_value
+            .map(|list| Vec::from_iter(list.values.into_iter().map(Self::text)).join(","));
+        string_value.or(bool_value.map(|is| is.to_string())).or(number).or(list).unwrap_or_default()
     }
 }
 

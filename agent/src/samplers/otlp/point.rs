@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 use patchwatch_proto::Bucket;
 
-use super::messages::{Encoding, ExponentialPoint, HistogramPoint, KeyValue, NO_RECORDED_VALUE};
+use super::encoding::Encoding;
+use super::messages::{ExponentialPoint, HistogramPoint, KeyValue, NO_RECORDED_VALUE};
 
-/// Decoded, a point can take some tens of times its bytes.
-const MOST_BYTES: usize = 64 << 10;
 /// The place of an exponential histogram's bucket of zeros.
 pub(super) const ZEROS: i32 = i32::MIN;
 
@@ -35,7 +34,6 @@ impl Point {
         bytes: &[u8],
         is_exponential: bool,
     ) -> anyhow::Result<Option<Self>> {
-        ensure!(bytes.len() <= MOST_BYTES, "a point has over {MOST_BYTES} bytes");
         let (point, flags, sum) = if is_exponential {
             let ExponentialPoint {
                 attributes,
@@ -115,7 +113,13 @@ impl Point {
     }
 }
 
-pub(super) fn texts(attributes: Vec<KeyValue>) -> BTreeMap<String, String> {
-    let pair = |one: KeyValue| (crate::text::name(&one.key), crate::text::name(&one.text()));
-    attributes.into_iter().map(pair).filter(|(key, _)| !key.is_empty()).collect()
+fn texts(attributes: Vec<KeyValue>) -> BTreeMap<String, String> {
+    let fitted =
+        |(key, value): (String, String)| (crate::text::name(&key), crate::text::name(&value));
+    attributes
+        .into_iter()
+        .map(KeyValue::pair)
+        .map(fitted)
+        .filter(|(key, _)| !key.is_empty())
+        .collect()
 }

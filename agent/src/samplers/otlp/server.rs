@@ -1,152 +1,224 @@
-//! OTLP's HTTP side: one request at a time, each on a connection of its own, which bounds the memory.
+//! OTLP's HTTP side. All the requests that are being read share one allowance of memory.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::time::{Duration, Instant};
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
-use flate2::read::MultiGzDecoder;
+use bytes::Bytes;
+use flate2::write::MultiGzDecoder;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
-use super::messages::{Encoding, ExportResponse, Status};
+use super::encoding::Encoding;
+use super::intake::Intake;
+use super::messages::{ExportResponse, Status};
 
-/// Of a body, after decompression.
-const MOST_BYTES: u64 = 2 << 20;
-const MOST_HEAD_BYTES: u64 = 16 << 10;
-/// A request that takes longer would hold up the others, whose senders give up after ten seconds.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// Of a body after decompression, and of all bodies together. The OpenTelemetry Collector's usual
+/// batch has a quarter of that.
+const MOST_BYTES: usize = 12 << 20;
+/// What a request takes besides its body, most of it to decompress.
+const REQUEST_BYTES: usize = 128 << 10;
+const CONNECTIONS: usize = 128;
+const HEAD_TIME: Duration = Duration::from_secs(3);
+/// Senders give up after ten seconds.
+const BODY_TIME: Duration = Duration::from_secs(8);
 
-pub(super) struct Refusal {
-    status: &'static str,
-    pub(super) why: String,
+struct Server {
+    intake: RefCell<Intake>,
+    bytes_held: Cell<usize>,
 }
 
-pub(super) trait Exports {
-    fn take(&self, encoding: Encoding, body: &[u8]) -> anyhow::Result<ExportResponse>;
-    fn count_refused(&self, refusal: &Refusal);
+/// One request's bytes, which count against the allowance until it is dropped.
+struct Body<'a> {
+    bytes: Vec<u8>,
+    held: usize,
+    held_by_all: &'a Cell<usize>,
 }
 
-/// A connection whose reads all end by one deadline.
-struct Timed<'a>(&'a TcpStream, Instant);
+type Refusal = (StatusCode, String);
 
-pub(super) fn serve(listener: &TcpListener, exports: &impl Exports) {
-    for connection in listener.incoming() {
-        match connection {
-            // A sender that hung up learns nothing from an error, and sends again.
-            Ok(connection) => drop(answer(&connection, exports)),
-            Err(_) => std::thread::sleep(Duration::from_millis(50)),
+/// Serves on a thread of its own, until the agent ends.
+pub(super) fn start(listener: std::net::TcpListener, intake: Intake) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
+    let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+    let run = move || tokio::task::LocalSet::new().block_on(&runtime, accept(listener, intake));
+    std::thread::Builder::new().name("otlp".into()).spawn(run).map(drop)
+}
+
+async fn accept(listener: TcpListener, intake: Intake) {
+    let server = Rc::new(Server { intake: RefCell::new(intake), bytes_held: Cell::new(0) });
+    let places = Arc::new(Semaphore::new(CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((connection, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let server = server.clone();
+        tokio::task::spawn_local(async move {
+            let _ = timeout(HEAD_TIME + 2 * BODY_TIME, server.serve(connection)).await;
+            drop(place);
+        });
+    }
+}
+
+impl Server {
+    async fn serve(&self, connection: TcpStream) {
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIME)
+            .keep_alive(false)
+            .max_buf_size(16 << 10);
+        let answer = service_fn(async |request| Ok::<_, Infallible>(self.answer(request).await));
+        if let Err(error) = http.serve_connection(TokioIo::new(connection), answer).await
+            && error.is_parse()
+        {
+            tracing::debug!(
+                "an OTLP sender does not speak HTTP/1; set it to http/protobuf, not grpc"
+            );
+            self.intake.borrow().count("otlp_requests");
         }
     }
-}
 
-fn answer(mut connection: &TcpStream, exports: &impl Exports) -> io::Result<()> {
-    connection.set_write_timeout(Some(PATIENCE))?;
-    let mut reader = BufReader::new(Timed(connection, Instant::now() + PATIENCE));
-    // A check that the port is open is no request.
-    if reader.fill_buf()?.is_empty() {
-        return Ok(());
+    async fn answer(&self, mut request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let is_sent = |one: &Encoding| header(&request, CONTENT_TYPE).starts_with(one.media_type());
+        let sent = [Encoding::Protobuf, Encoding::Json].into_iter().find(is_sent);
+        let encoding = sent.unwrap_or(Encoding::Protobuf);
+        // This is one of the few statuses after which a sender tries again.
+        let too_slow =
+            |_| Err((StatusCode::SERVICE_UNAVAILABLE, "the request came too slowly".into()));
+        let (status, body) = match timeout(BODY_TIME, self.take(&mut request, sent))
+            .await
+            .unwrap_or_else(too_slow)
+        {
+            Ok(response) => (StatusCode::OK, encoding.encode(&response)),
+            Err((status, message)) => {
+                tracing::debug!("refused an OTLP request: {message}");
+                let is_too_large = status == StatusCode::PAYLOAD_TOO_LARGE;
+                self.intake.borrow().count(if is_too_large {
+                    "otlp_too_large"
+                } else {
+                    "otlp_requests"
+                });
+                // Closing with bytes unread would reset the connection, and the answer could be lost.
+                let rest = async { while let Some(Ok(_)) = request.body_mut().frame().await {} };
+                let _ = timeout(HEAD_TIME, rest).await;
+                (status, encoding.encode(&Status { message }))
+            }
+        };
+        let mut response = Response::new(Full::from(body));
+        *response.status_mut() = status;
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static(encoding.media_type()));
+        response
     }
-    let mut encoding = Encoding::Protobuf;
-    let taken = read_request(&mut reader, &mut encoding).and_then(|body| {
-        exports.take(encoding, &body).map_err(|cause| {
-            refusal("400 Bad Request", format!("the body is no export of metrics: {cause}"))
+
+    async fn take(
+        &self,
+        request: &mut Request<Incoming>,
+        sent: Option<Encoding>,
+    ) -> Result<ExportResponse, Refusal> {
+        let compression = header(request, CONTENT_ENCODING);
+        if request.uri().path() != "/v1/metrics" {
+            return Err((StatusCode::NOT_FOUND, "only metrics are taken, at /v1/metrics".into()));
+        } else if request.method() != Method::POST {
+            return Err((StatusCode::METHOD_NOT_ALLOWED, "send metrics with POST".into()));
+        }
+        let Some(encoding) = sent.filter(|_| ["", "identity", "gzip"].contains(&&*compression))
+        else {
+            let remedy = "send application/x-protobuf or application/json, plain or gzipped";
+            return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, remedy.into()));
+        };
+        let mut body = Body { bytes: Vec::new(), held: 0, held_by_all: &self.bytes_held };
+        body.read(request.body_mut(), compression == "gzip").await.map_err(unread)?;
+        let added = self.intake.borrow_mut().add_export(encoding, &body.bytes);
+        added.map_err(|cause| {
+            (
+                StatusCode::BAD_REQUEST,
+                crate::text::sentence(&format!("the body is no export of metrics: {cause}")),
+            )
         })
-    });
-    let (status, body) = match taken {
-        Ok(response) => ("200 OK", encoding.encode(&response)),
-        Err(refusal) => {
-            exports.count_refused(&refusal);
-            (refusal.status, encoding.encode(&Status { message: refusal.why }))
+    }
+}
+
+impl Body<'_> {
+    async fn read(&mut self, from: &mut Incoming, is_gzipped: bool) -> io::Result<()> {
+        self.hold(REQUEST_BYTES)?;
+        if !is_gzipped {
+            return copy(from, self).await;
         }
-    };
-    let (kind, length) = (encoding.media_type(), body.len());
-    let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
-    );
-    connection.write_all(&[head.as_bytes(), &body].concat())?;
-    connection.shutdown(Shutdown::Write)?;
-    // Closing with bytes unread would reset the connection, and the answer could be lost.
-    if status != "200 OK" { io::copy(&mut reader, &mut io::sink()).map(drop) } else { Ok(()) }
+        let mut decoder = MultiGzDecoder::new(self);
+        copy(from, &mut decoder).await?;
+        decoder.try_finish()
+    }
+
+    fn hold(&mut self, more: usize) -> io::Result<()> {
+        if self.held + more > MOST_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        } else if self.held_by_all.get() + more > MOST_BYTES {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        self.held += more;
+        self.held_by_all.update(|all| all + more);
+        Ok(())
+    }
 }
 
-/// Returns the body. `encoding` is set as soon as it is known, since a refusal is written in it.
-fn read_request(
-    reader: &mut BufReader<Timed>,
-    encoding: &mut Encoding,
-) -> Result<Vec<u8>, Refusal> {
-    let (mut head, mut limited) = (Vec::new(), reader.by_ref().take(MOST_HEAD_BYTES));
-    while !head.ends_with(b"\r\n\r\n") && limited.read_until(b'\n', &mut head).map_err(unread)? > 0
-    {
+impl Write for Body<'_> {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        self.hold(more.len())?;
+        self.bytes.write(more)
     }
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut request = httparse::Request::new(&mut headers);
-    if !request.parse(&head).is_ok_and(|parsed| parsed.is_complete()) {
-        return Err(refusal(
-            "400 Bad Request",
-            "that is not HTTP/1; set the exporter's protocol to http/protobuf, not grpc",
-        ));
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
-    let header = |name: &str| {
-        let found = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-        found
-            .map(|header| String::from_utf8_lossy(header.value).trim().to_lowercase())
-            .unwrap_or_default()
-    };
-    let is_sent = |one: &Encoding| header("content-type").starts_with(one.media_type());
-    let sent = [Encoding::Protobuf, Encoding::Json].into_iter().find(is_sent);
-    *encoding = sent.unwrap_or(Encoding::Protobuf);
-    if request.path.and_then(|path| path.split('?').next()) != Some("/v1/metrics") {
-        return Err(refusal("404 Not Found", "only metrics are taken, at /v1/metrics"));
-    } else if request.method != Some("POST") {
-        return Err(refusal("405 Method Not Allowed", "send metrics with POST"));
-    } else if sent.is_none() || !["", "identity", "gzip"].contains(&&*header("content-encoding")) {
-        return Err(refusal(
-            "415 Unsupported Media Type",
-            "send application/x-protobuf or application/json, plain or gzipped",
-        ));
-    }
-    if header("expect") == "100-continue" {
-        let mut connection = reader.get_ref().0;
-        connection.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").map_err(unread)?;
-    }
-    let length = header("content-length").parse().unwrap_or(0);
-    let mut source: Box<dyn Read> = match &*header("transfer-encoding") {
-        "chunked" => Box::new(chunked_transfer::Decoder::new(reader.take(2 * MOST_BYTES))),
-        _ => Box::new(reader.take(length)),
-    };
-    let is_gzipped = header("content-encoding") == "gzip";
-    if is_gzipped {
-        source = Box::new(MultiGzDecoder::new(source));
-    }
-    let mut body = Vec::new();
-    source.take(MOST_BYTES + 1).read_to_end(&mut body).map_err(unread)?;
-    if body.len() as u64 > MOST_BYTES {
-        return Err(refusal(
-            "413 Content Too Large",
-            format!("an export may have {MOST_BYTES} bytes; send smaller batches"),
-        ));
-    } else if !is_gzipped && (body.len() as u64) < length {
-        return Err(unread(io::ErrorKind::UnexpectedEof.into()));
-    }
-    Ok(body)
 }
 
-fn refusal(status: &'static str, why: impl Into<String>) -> Refusal {
-    Refusal { status, why: why.into() }
+impl Drop for Body<'_> {
+    fn drop(&mut self) {
+        self.held_by_all.update(|all| all - self.held);
+    }
+}
+
+async fn copy(from: &mut Incoming, to: &mut impl Write) -> io::Result<()> {
+    while let Some(frame) = from.frame().await {
+        to.write_all(&frame.map_err(io::Error::other)?.into_data().unwrap_or_default())?;
+    }
+    Ok(())
+}
+
+fn header(request: &Request<Incoming>, name: hyper::header::HeaderName) -> String {
+    request
+        .headers()
+        .get(name)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
+        .to_lowercase()
 }
 
 fn unread(error: io::Error) -> Refusal {
     match error.kind() {
-        // This is one of the few statuses after which a sender tries again.
-        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
-            refusal("503 Service Unavailable", "the request came too slowly")
+        io::ErrorKind::FileTooLarge => (
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("an export may have {} MiB; send smaller batches", MOST_BYTES >> 20),
+        ),
+        io::ErrorKind::ResourceBusy => {
+            (StatusCode::SERVICE_UNAVAILABLE, "other exports take all the room; try again".into())
         }
-        _ => refusal("400 Bad Request", format!("cannot read the body: {error}")),
-    }
-}
-
-impl Read for Timed<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let left = self.1.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-        self.0.set_read_timeout(Some(left.ok_or(io::ErrorKind::TimedOut)?))?;
-        self.0.read(buffer)
+        _ => (StatusCode::BAD_REQUEST, format!("cannot read the body: {error}")),
     }
 }

@@ -2,6 +2,7 @@
 
 mod line;
 
+use std::collections::BTreeMap;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,10 +30,7 @@ pub(super) struct Statsd {
 
 struct Received {
     streams: Streams,
-    filter: StreamFilter,
-    malformed: u64,
-    too_many_tags: u64,
-    too_many_streams: u64,
+    dropped: BTreeMap<&'static str, u64>,
 }
 
 impl Statsd {
@@ -44,15 +42,12 @@ impl Statsd {
         sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER)
             .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER))?;
         tracing::info!("receiving StatsD on {}", socket.local_addr()?);
-        let received = Arc::new(Mutex::new(Received {
-            streams: Streams::new(config.max_streams),
-            filter: StreamFilter::new(config),
-            malformed: 0,
-            too_many_tags: 0,
-            too_many_streams: 0,
-        }));
-        let (from, into) = (socket.clone(), received.clone());
-        std::thread::Builder::new().name("statsd".into()).spawn(move || receive(&from, &into))?;
+        let streams = Streams::new(config.max_streams);
+        let received = Arc::new(Mutex::new(Received { streams, dropped: BTreeMap::new() }));
+        let (from, filter, into) = (socket.clone(), StreamFilter::new(config), received.clone());
+        std::thread::Builder::new()
+            .name("statsd".into())
+            .spawn(move || receive(&from, &filter, &into))?;
         Ok(Self { socket, received, kernel_drops: 0 })
     }
 }
@@ -65,9 +60,9 @@ impl Sampler for Statsd {
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable> {
         let mut received = self.received.lock();
         sample.measurements.streams.extend(received.streams.take(Source::Statsd));
-        sample.dropped("statsd_malformed", std::mem::take(&mut received.malformed));
-        sample.dropped("statsd_too_many_tags", std::mem::take(&mut received.too_many_tags));
-        sample.dropped("statsd_too_many_streams", std::mem::take(&mut received.too_many_streams));
+        for (reason, count) in std::mem::take(&mut received.dropped) {
+            sample.dropped(reason, count);
+        }
         if let Some(drops) = socket::drops(&self.socket) {
             let before = std::mem::replace(&mut self.kernel_drops, drops);
             sample.dropped("statsd_datagrams", drops.wrapping_sub(before).into());
@@ -76,32 +71,37 @@ impl Sampler for Statsd {
     }
 }
 
-fn receive(socket: &UdpSocket, received: &Mutex<Received>) {
+fn receive(socket: &UdpSocket, filter: &StreamFilter, received: &Mutex<Received>) {
     let mut datagram = vec![0; 1 << 16];
     loop {
         match socket.recv(&mut datagram) {
-            Ok(length) => received.lock().add(&String::from_utf8_lossy(&datagram[..length])),
+            Ok(length) => add(&String::from_utf8_lossy(&datagram[..length]), filter, received),
             Err(_) => std::thread::sleep(Duration::from_millis(10)),
         }
     }
 }
 
-impl Received {
-    fn add(&mut self, datagram: &str) {
-        let lines = datagram.lines().map(str::trim).filter(|text| !text.is_empty());
-        for reading in lines.flat_map(line::parse) {
-            match reading {
-                StatsdLine::Timer { id, nanos, weight } => {
-                    match self.filter.apply(id).map(|id| self.streams.get(id)) {
-                        Ok(Some(timings)) => nanos.iter().for_each(|&n| timings.record(n, weight)),
-                        Ok(None) => self.too_many_streams += nanos.len() as u64,
-                        Err(LeftOut::TooManyTags) => self.too_many_tags += 1,
-                        Err(LeftOut::Skipped) => {}
+/// It locks for one reading at a time, so that sampling never waits for a datagram.
+fn add(datagram: &str, filter: &StreamFilter, received: &Mutex<Received>) {
+    let lines = datagram.lines().map(str::trim).filter(|text| !text.is_empty());
+    for reading in lines.flat_map(|line| line::parse(line, |name| filter.is_asked_for(name))) {
+        let (reason, count) = match reading {
+            StatsdLine::Timer { id, nanos, weight } => match filter.apply(id) {
+                Ok(id) => match received.lock().streams.get(id) {
+                    Some(timings) => {
+                        nanos.iter().for_each(|&one| timings.record(one, weight));
+                        continue;
                     }
-                }
-                StatsdLine::Other => {}
-                StatsdLine::Malformed => self.malformed += 1,
-            }
-        }
+                    None => ("statsd_too_many_streams", nanos.len() as u64),
+                },
+                Err(LeftOut::TooManyTags) => ("statsd_too_many_tags", 1),
+                Err(LeftOut::Skipped) => continue,
+            },
+            StatsdLine::Other => continue,
+            StatsdLine::NotLatency => ("statsd_not_latency", 1),
+            StatsdLine::TooManyTags => ("statsd_too_many_tags", 1),
+            StatsdLine::Malformed => ("statsd_malformed", 1),
+        };
+        *received.lock().dropped.entry(reason).or_default() += count;
     }
 }

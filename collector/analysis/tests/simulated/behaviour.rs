@@ -194,6 +194,18 @@ fn changes_of_level_become_events() {
 }
 
 #[test]
+fn a_new_host_joins_a_rollout_only_with_a_later_kernel() {
+    for (level, count) in [("6.6.30-gentoo-r1-x86_64", 1), ("6.6.29-gentoo-x86_64", 0)] {
+        let old =
+            (0..5).map(|time| LevelReading { host: "a", time, level: "6.6.30-gentoo-x86_64" });
+        assert_eq!(
+            events_from_levels(old.chain([LevelReading { host: "b", time: 4, level }])).len(),
+            count
+        );
+    }
+}
+
+#[test]
 fn a_host_that_was_patched_before_the_data_begin_is_no_control() {
     assert_eq!(
         events(&[("a", "BBBBB"), ("b", ".AABB"), ("c", ".AAAA")]),

@@ -19,7 +19,18 @@ pub(crate) const VERSION_KEY: &str = "\"fio version\"";
 const DIRECTIONS: [&str; 5] = ["read", "write", "trim", "mixed", "sync"];
 /// Job options that become labels, since a job is often rerun under one name with other values for
 /// them.
-const SETTINGS: [&str; 4] = ["rw", "bs", "iodepth", "numjobs"];
+const SETTINGS: [&str; 10] = [
+    "rw",
+    "bs",
+    "iodepth",
+    "numjobs",
+    "ioengine",
+    "direct",
+    "rwmixread",
+    "fsync",
+    "fdatasync",
+    "rate_iops",
+];
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 95.0, 99.0, 99.9];
 
 pub(crate) fn is_report(head: &str) -> bool {

@@ -1,8 +1,8 @@
-//! HammerDB's output for TPROC-C and TPROC-H, and the log of its transaction counter.
+//! HammerDB's output for TPROC-C and TPROC-H, its time profile, and the log of its transaction counter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use patchwatch_analysis::label;
+use patchwatch_analysis::{LATENCY_MEAN, LATENCY_P50, LATENCY_P99, label};
 
 use super::{Mean, Output, between};
 use crate::error::ParseError;
@@ -13,6 +13,9 @@ use crate::{Run, parse_when};
 
 const RESULT: &str = "System achieved ";
 const COUNTER_LOG: &str = "Hammerdb Transaction Counter Log";
+const PROFILE_LOG: &str = "Hammerdb Time Profile Report";
+const PROFILE_FIGURES: [(&str, &str); 4] =
+    [("AVG:", LATENCY_MEAN), ("P50:", LATENCY_P50), ("P95:", "latency_p95"), ("P99:", LATENCY_P99)];
 
 pub(crate) fn claims(line: &str) -> bool {
     [COUNTER_LOG, "HammerDB CLI v", "Hammerdb Log @", "Vuser 1:"]
@@ -20,6 +23,7 @@ pub(crate) fn claims(line: &str) -> bool {
         .any(|start| line.starts_with(start))
         || line.contains("TEST RESULT") && line.contains(RESULT)
         || line.contains(" tpm @ ")
+        || line.contains(PROFILE_LOG)
 }
 
 pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
@@ -39,6 +43,12 @@ struct Log {
     output: Output,
     /// As last announced.
     users: Option<String>,
+    sessions: Option<String>,
+    /// The virtual users whose current query has failed. HammerDB prints its time all the same.
+    failing: BTreeSet<Option<String>>,
+    /// The file is a time profile, and the lines are of its summary of all users.
+    is_profile: bool,
+    in_summary: bool,
     /// How often each test case has come.
     seen: BTreeMap<String, usize>,
     /// For each query's first run, second and so on: its place among the runs, and its users' times.
@@ -49,7 +59,17 @@ struct Log {
 
 impl Log {
     fn take(&mut self, line: &str) -> Option<()> {
-        if let Some((_, result)) = line.split_once(RESULT) {
+        let user = between(line, "Vuser ", ":");
+        let count_before = |words: &str| {
+            Some(line.split_once(words)?.0.rsplit([' ', ':', '"']).next()?.to_owned())
+        };
+        if line.contains("Query Failed") {
+            self.failing.insert(user.map(Into::into));
+        } else if line.contains(PROFILE_LOG) {
+            self.is_profile = true;
+        } else if self.is_profile {
+            self.take_profile(line)?;
+        } else if let Some((_, result)) = line.split_once(RESULT) {
             // `8153 NOPM from 24772 MySQL TPM`, or before 4.0, `24772 MySQL TPM at 8153 NOPM`.
             let before = |unit: &str| result.split_once(unit)?.0.rsplit(' ').find_map(printed);
             let (orders, transactions) = (before(" NOPM")?, before(" TPM")?);
@@ -60,9 +80,11 @@ impl Log {
         } else if let Some((query, seconds)) =
             between(line, ":query ", " seconds").and_then(|text| text.split_once(" completed in "))
         {
-            self.take_query(query, between(line, "Vuser ", ":"), printed(seconds)?);
-        } else if let Some((start, _)) = line.split_once(" Active Virtual Users configured") {
-            self.users = start.rsplit(':').next().map(|count| count.trim().into());
+            self.take_query(query, user, printed(seconds)?);
+        } else if let Some(users) = count_before(" Active Virtual Users configured") {
+            (self.users, self.sessions) = (Some(users), None);
+        } else if let Some(sessions) = count_before(" Active Sessions configured") {
+            (self.users, self.sessions) = (count_before(" VU * "), Some(sessions));
         } else if let Some((rate, time)) = line.split_once(" tpm @ ") {
             self.take_reading(printed(rate.split(' ').next()?)?, time)?;
         } else if line.starts_with(COUNTER_LOG) {
@@ -85,25 +107,52 @@ impl Log {
             .or_default();
         let next = self.output.runs.len();
         let (at, mean) = self.queries.entry((case, turn)).or_insert((next, Mean::default()));
-        mean.add(1.0, seconds);
+        let has_failed = self.failing.remove(&user.map(Into::into));
+        if !has_failed {
+            mean.add(1.0, seconds);
+        }
         let (at, mean) = (*at, mean.get());
         if at == next {
             self.begin(Some(format!("query {query}")));
         } else {
             self.output.note("virtual users that ran a query side by side count as one run");
         }
-        self.output.runs[at].set(RUNTIME, mean);
+        let run = &mut self.output.runs[at];
+        run.set(RUNTIME, mean);
+        run.failed += u64::from(has_failed);
+        run.unusable = mean.is_none().then(|| "the query failed".into());
+    }
+
+    /// `>>>>> PROC: NEWORD`, and then lines such as `P99: 12.300ms  P95: 8.200ms`.
+    fn take_profile(&mut self, line: &str) -> Option<()> {
+        if let Some(name) = line.strip_prefix(">>>>> PROC:") {
+            if self.in_summary {
+                let run = self.begin(Some(name.trim().into()));
+                run.unit = Some("ms");
+            }
+        } else if line.starts_with(">>>>>") {
+            self.users = between(line, "SUMMARY OF ", " ").map(Into::into);
+            self.in_summary = self.users.is_some();
+        } else if let Some(run) = self.output.runs.last_mut().filter(|_| self.in_summary) {
+            for (key, metric) in PROFILE_FIGURES {
+                if let Some(millis) = between(line, key, "ms") {
+                    run.set(metric, printed(millis)?);
+                }
+            }
+        }
+        Some(())
     }
 
     fn begin(&mut self, query: Option<String>) -> &mut Run {
         let execution = *self
             .seen
-            .entry(format!("{query:?} {:?}", self.users))
+            .entry(format!("{query:?} {:?} {:?}", self.users, self.sessions))
             .and_modify(|count| *count += 1)
             .or_default();
         let mut run = Run { execution, unit: Some("s"), ..Run::default() };
         run.label(label::WORKLOAD, query);
         run.label("vusers", self.users.clone());
+        run.label("sessions", self.sessions.clone());
         self.output.rows += 1;
         self.output.runs.push_mut(run)
     }

@@ -89,12 +89,9 @@ impl IntervalLog {
         let header = &mut self.header;
         header.start_time = seconds("#[StartTime:").or(header.start_time);
         header.base_time = seconds("#[BaseTime:").or(header.base_time);
-        if let Some(unit) = between(line, "#[TimeUnit:", "]") {
-            header.stated_scale = micros_in(unit);
-        } else if line.starts_with("#[Logged with jHiccup") {
-            header.usual_scale = Some((1e-3, "values are taken as ns, as jHiccup writes them"));
-        } else if let Some(subject) = between(line, "#[Logging for:", "]") {
-            header.usual_scale = Some((1.0, "values are taken as us, as YCSB writes them"));
+        header.stated_scale = hdr_log::stated_unit(line).or(header.stated_scale);
+        header.usual_scale = hdr_log::usual_unit(line).or(header.usual_scale);
+        if let Some(subject) = between(line, "#[Logging for:", "]") {
             header.subject = Some(subject.trim().to_owned());
         } else if line.starts_with(HISTOSTAT_LEGEND) {
             header.legend = line.split(',').map(str::to_owned).collect();

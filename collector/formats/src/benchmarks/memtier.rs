@@ -3,7 +3,7 @@
 use patchwatch_analysis::{LATENCY_MEAN, THROUGHPUT};
 use serde_json::{Map, Value};
 
-use super::Output;
+use super::{Mean, Output};
 use crate::Run;
 use crate::error::ParseError;
 use crate::json::{self, OtherLines, figure, scalar};
@@ -11,7 +11,21 @@ use crate::number::{millis, printed};
 use crate::run::{LATENCY_MAX, RunInterval, judged_percentile, percentile_name};
 use crate::text::Text;
 
-const SETTINGS: [&str; 5] = ["threads", "clients", "pipeline", "ratio", "data_size"];
+/// Each with its default, unless it always names the test case.
+const SETTINGS: [(&str, &str); 11] = [
+    ("threads", ""),
+    ("clients", ""),
+    ("pipeline", ""),
+    ("ratio", ""),
+    ("data_size", ""),
+    ("data_size_range", "0:0"),
+    ("protocol", "redis"),
+    ("tls", "false"),
+    ("rate_limit", "0"),
+    ("key_maximum", "10000000"),
+    ("key_pattern", "R:R"),
+];
+const TOTALS: &str = "Totals";
 /// With `--run-count`, it reports each run only under `--print-all-runs`, and else their average.
 const SECTIONS: [&str; 3] = ["RUN #", "AGGREGATED AVERAGE", "ALL STATS"];
 
@@ -33,13 +47,16 @@ pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
             }
             for (command, figures) in members(section).filter(|(command, figures)| {
                 // A command at zero was not in the mix, but a total of zero is a stall.
-                figure(&figures["Ops/sec"]).is_some_and(|rate| rate > 0.0 || *command == "Totals")
+                figure(&figures["Ops/sec"]).is_some_and(|rate| rate > 0.0 || *command == TOTALS)
             }) {
                 let mut run =
                     Run { execution, ..of_command(command, figures, &section["Runtime"]) };
-                SETTINGS
-                    .into_iter()
-                    .for_each(|name| run.label(name, scalar(&report["configuration"][name])));
+                for (name, default) in SETTINGS {
+                    run.setting(name, scalar(&report["configuration"][name]).as_deref(), default);
+                }
+                if command == TOTALS {
+                    run.set(LATENCY_MEAN, mean_of_commands(section));
+                }
                 output.rows += run.intervals.len().max(1);
                 output.runs.push(run);
             }
@@ -51,12 +68,12 @@ pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
 }
 
 fn of_command(command: &str, figures: &Value, runtime: &Value) -> Run {
-    let mut run = Run::of_stream(Some(command).filter(|name| *name != "Totals"));
+    let mut run = Run::of_stream(Some(command).filter(|name| *name != TOTALS));
     run.start = figure(&runtime["Start time"]).and_then(|ms| millis(ms / 1e3));
     run.count = figure(&figures["Count"]).map(|count| count as u64);
     run.set(THROUGHPUT, figure(&figures["Ops/sec"]));
     run.is_stalled = figure(&figures["Ops/sec"]) == Some(0.0);
-    run.set(LATENCY_MEAN, micros(&figures["Average Latency"]).or(micros(&figures["Latency"])));
+    run.set(LATENCY_MEAN, mean(figures));
     run.set(LATENCY_MAX, micros(&figures["Max Latency"]));
     percentiles(&figures["Percentile Latencies"])
         .for_each(|(percent, value)| run.set(&percentile_name(percent), value));
@@ -74,6 +91,21 @@ fn of_command(command: &str, figures: &Value, runtime: &Value) -> Run {
         run.intervals.push(RunInterval { offset, millis, figures });
     }
     run
+}
+
+/// Some releases round the mean of all commands down to whole milliseconds.
+fn mean_of_commands(section: &Value) -> Option<f64> {
+    let mut all = Mean::default();
+    for (_, figures) in members(section).filter(|(command, _)| *command != TOTALS) {
+        if let Some((rate, mean)) = figure(&figures["Ops/sec"]).zip(mean(figures)) {
+            all.add(rate, mean);
+        }
+    }
+    all.get()
+}
+
+fn mean(figures: &Value) -> Option<f64> {
+    micros(&figures["Average Latency"]).or(micros(&figures["Latency"]))
 }
 
 /// Those under keys such as `p99.90`, in microseconds.

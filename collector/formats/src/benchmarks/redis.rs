@@ -88,6 +88,13 @@ impl Tests {
             }
             run.label("clients", line.strip_suffix(" parallel clients").map(str::to_owned));
             run.label("payload", line.strip_suffix(" bytes payload").map(str::to_owned));
+            run.setting("keep_alive", line.strip_prefix("keep alive:"), "1");
+            run.setting(
+                "appendonly",
+                line.strip_prefix("host configuration \"appendonly\":"),
+                "no",
+            );
+            run.setting("threads", line.strip_prefix("threads:"), "");
             if line.contains("% <= ") && !line.contains("cumulative count") {
                 self.output
                     .note("before 6.2 it prints no mean or percentile, so only its rate is judged");

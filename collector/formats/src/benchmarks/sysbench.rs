@@ -16,6 +16,20 @@ const TESTS: [(&str, &str); 3] = [
     ("Running memory speed test", "memory"),
     ("File operations:", "fileio"),
 ];
+/// How each setting's line starts, its label, and its default.
+const SETTINGS: [(&str, &str, &str); 9] = [
+    ("Target transaction rate:", "rate", ""),
+    ("Prime numbers limit:", "primes", "10000"),
+    ("block size:", "block_size", "1KiB"),
+    ("operation:", "operation", "write"),
+    ("scope:", "scope", "global"),
+    ("Block size ", "block_size", "16KiB"),
+    ("Extra file open flags:", "flags", "(none)"),
+    ("Read/Write ratio for combined random IO test:", "ratio", "1.50"),
+    ("Doing ", "mode", "OLTP test."),
+];
+/// Its histogram ends here, in microseconds, and gives this for any percentile beyond.
+const LONGEST_US: f64 = 1e8;
 
 pub(crate) fn claims(line: &str) -> bool {
     line.strip_prefix("sysbench ")
@@ -34,7 +48,13 @@ pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
     text.lines(|number, line| {
         let begins = match interval(line) {
             Some((end, _)) => execution.has_ended || end < execution.clock,
-            None => claims(line) && (execution.has_ended || line == OPTIONS && execution.clock > 0),
+            None => {
+                let has_begun = execution.run.labels.contains_key("threads")
+                    || execution.run.unusable.is_some();
+                let is_start = line == OPTIONS || line.starts_with("sysbench ");
+                claims(line)
+                    && (execution.has_ended || is_start && (has_begun || execution.clock > 0))
+            }
         };
         if begins {
             std::mem::take(&mut execution).end(&mut output);
@@ -70,6 +90,9 @@ impl Execution {
             label::WORKLOAD,
             TESTS.iter().find(|(mark, _)| line.starts_with(mark)).map(|(_, test)| (*test).into()),
         );
+        for (start, name, default) in SETTINGS {
+            self.run.setting(name, line.strip_prefix(start), default);
+        }
         let Some((name, value)) = line.split_once(':') else { return Some(()) };
         let micros = || {
             Some(
@@ -101,7 +124,7 @@ impl Execution {
             }
             _ if name.ends_with(" percentile") => {
                 let percent = first_number(name.trim_start_matches("approx."))?;
-                self.run.set(&percentile_name(percent), micros()?);
+                self.run.set(&percentile_name(percent), believed(micros()?, output));
                 note_percentile(percent, output);
             }
             _ => {}
@@ -112,6 +135,10 @@ impl Execution {
     /// `thds: 16 tps: 1012.86 qps: 20333.18 (r/w/o: ...) lat (ms,95%): 28.67 err/s: 0.00`, or before 1.0,
     /// `threads: 16, tps: 1012.86, ..., response time: 28.67ms (95%)`.
     fn take_interval(&mut self, end: i64, text: &str, output: &mut Output) -> Option<()> {
+        // With --rate, each interval has a second line.
+        if text.starts_with("queue length:") {
+            return Some(());
+        }
         let after = |key: &str| text.split_once(key).map(|(_, rest)| rest);
         let (start, mut figures) = (std::mem::replace(&mut self.clock, end), Vec::new());
         if let Some(rate) = after(" tps:").or(after(" eps:")) {
@@ -125,7 +152,7 @@ impl Execution {
             after("(ms,").zip(after("%):")).or(after("ms (").zip(after("response time:")));
         if let Some((percent, millis)) = latency {
             let (percent, millis) = (first_number(percent)?, first_number(millis)?);
-            figures.extend(judged_percentile(percent).map(|name| (name, millis * 1e3)));
+            figures.extend(judged_percentile(percent).zip(believed(millis * 1e3, output)));
             note_percentile(percent, output);
         }
         if !self.run.labels.contains_key("threads") {
@@ -171,6 +198,13 @@ impl Execution {
         output.rows += usize::from(self.has_ended);
         output.runs.push(run);
     }
+}
+
+fn believed(percentile_us: f64, output: &mut Output) -> Option<f64> {
+    if percentile_us >= LONGEST_US {
+        output.note("a percentile of 100 seconds is left out, since sysbench counts no higher");
+    }
+    Some(percentile_us).filter(|micros| *micros < LONGEST_US)
 }
 
 fn note_percentile(percent: f64, output: &mut Output) {

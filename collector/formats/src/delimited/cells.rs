@@ -7,7 +7,7 @@ use patchwatch_analysis::words::count;
 
 use super::{Sheet, names};
 use crate::error::{ParseError, excerpt};
-use crate::{Cause, DateOrder, Decimal, Role, number, parse_when, when};
+use crate::{Cause, DateOrder, Decimal, Role, Table, number, parse_when, when};
 
 /// The years 2000 to 2099 as spreadsheets count them: in days since the end of 1899.
 const SERIAL_DAYS: std::ops::Range<f64> = 36_526.0..73_051.0;
@@ -24,9 +24,13 @@ pub(super) struct Numbers<'a> {
 }
 
 impl<'a> Sheet<'a> {
-    pub(super) fn numbers(&mut self, column: usize) -> Result<Numbers<'a>, ParseError> {
+    pub(super) fn numbers(
+        &mut self,
+        column: usize,
+        table: &mut Table,
+    ) -> Result<Numbers<'a>, ParseError> {
         let (grid, role) = (self.grid, self.roles[column]);
-        let decimal = self.decimal(column)?;
+        let decimal = self.decimal(column, table)?;
         if decimal == Decimal::Comma && grid.column(column).any(|text| text.contains([',', '.'])) {
             self.notes.push(format!("{} has decimal commas", grid.header[column]));
         }
@@ -112,8 +116,8 @@ impl<'a> Sheet<'a> {
     }
 
     /// The decimal mark that this column's cells prove, or else the one that the other measured
-    /// columns prove.
-    fn decimal(&self, column: usize) -> Result<Decimal, ParseError> {
+    /// columns prove. `table` is told of a guess, which other files may show to be wrong.
+    fn decimal(&self, column: usize, table: &mut Table) -> Result<Decimal, ParseError> {
         let cells = |column| self.grid.column(column).map(|cell| number::split_unit(cell).0);
         let measured = |at: &usize| matches!(self.roles[*at], Role::Value | Role::Load);
         let proven = || {
@@ -123,29 +127,35 @@ impl<'a> Sheet<'a> {
                 .chain(others)
                 .find_map(|at| cells(at).find_map(number::proven_decimal))
         };
-        let whole =
-            || cells(column).all(|text| !text.contains([',', '.'])).then_some(Decimal::Point);
-        if let Some(decimal) = self.options.decimal.or_else(whole).or_else(proven) {
+        let name = names::normalise(&self.grid.header[column]);
+        if cells(column).any(|text| !text.contains([',', '.']) && number::is_number(text)) {
+            table.decimals.whole.insert(name.clone());
+        }
+        let marked = cells(column)
+            .enumerate()
+            .find(|(_, text)| text.contains([',', '.']) && number::is_number(text));
+        let Some((row, text)) = marked.filter(|_| self.options.decimal.is_none()) else {
+            return Ok(self.options.decimal.unwrap_or(Decimal::Point));
+        };
+        if let Some(decimal) = proven() {
             return Ok(decimal);
         }
-        let has_comma = |(_, text): &(usize, &str)| text.contains(',') && number::is_number(text);
-        match cells(column).enumerate().find(has_comma) {
-            // Spreadsheets separate with semicolons where the comma is the decimal mark.
-            Some(_) if self.grid.delimiter == b';' => Ok(Decimal::Comma),
+        let comma = cells(column)
+            .enumerate()
+            .find(|(_, text)| text.contains(',') && number::is_number(text));
+        // Spreadsheets separate with semicolons where the comma is the decimal mark.
+        if self.grid.delimiter == b';' {
+            let file = table.files.last().map(|reading| reading.file.clone()).unwrap_or_default();
+            table.decimals.guessed.entry(name).or_insert((
+                file,
+                self.grid.line(row),
+                excerpt(text),
+            ));
+            return Ok(if comma.is_some() { Decimal::Comma } else { Decimal::Point });
+        }
+        match comma {
             Some((row, text)) => Err(Cause::AmbiguousNumber(excerpt(text)).at(self.grid.line(row))),
-            None => {
-                // In such a file, `1.045` among whole numbers is ambiguous: the dot may separate
-                // thousands.
-                let is_whole = |text: &str| !text.contains('.') && number::is_number(text);
-                let dotted = cells(column).enumerate().find(|(_, text)| text.contains('.'));
-                match dotted.filter(|_| self.grid.delimiter == b';' && cells(column).any(is_whole))
-                {
-                    Some((row, text)) => {
-                        Err(Cause::AmbiguousNumber(excerpt(text)).at(self.grid.line(row)))
-                    }
-                    None => Ok(Decimal::Point),
-                }
-            }
+            None => Ok(Decimal::Point),
         }
     }
 }

@@ -14,6 +14,7 @@ const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// How many lines may stand above the header.
 const MOST_TITLE_LINES: usize = 50;
+const MOST_COLUMNS: usize = 100_000;
 /// With its unit, quotes and padding.
 const LONGEST_KNOWN_NAME: usize = 60;
 
@@ -51,8 +52,19 @@ impl Grid {
             // A record's own position is before the blank lines above it, so count back from its end.
             let spanned = 1 + record.as_slice().matches('\n').count() as u64;
             grid.push(&record, reader.position().line().saturating_sub(spanned) + skipped as u64)?;
+            grid.check_size(options)?;
         }
         Ok(grid)
+    }
+
+    /// Which cells are values is not known yet, but each row has one, and no table has that many labels.
+    pub(super) fn check_size(&self, options: &ReadOptions) -> Result<(), Cause> {
+        const CELLS_A_VALUE: usize = 12;
+        let least = self.rows().max(self.rows() * self.header.len() / CELLS_A_VALUE);
+        options
+            .most_values
+            .filter(|most| least > *most)
+            .map_or(Ok(()), |most| Err(Cause::TooManyValues(most)))
     }
 
     /// Whether a text that starts with `head` is meant as a table, sound or not.
@@ -125,7 +137,9 @@ impl Grid {
     fn push(&mut self, record: &StringRecord, line: u64) -> Result<(), ParseError> {
         let cells = || record.iter().map(unpad);
         let expected = self.header.len();
-        if expected == 0 {
+        if record.len() > MOST_COLUMNS {
+            return Err(Cause::TooManyColumns(MOST_COLUMNS).at(line));
+        } else if expected == 0 {
             self.header = cells().map(str::to_owned).collect();
             self.columns = vec![StringRecord::new(); self.header.len()];
             return Ok(());
@@ -201,7 +215,7 @@ fn find_header(text: &str, options: &ReadOptions) -> Option<(usize, u8)> {
                 quoted ^= letter == '"';
                 !quoted && letter == char::from(delimiter)
             };
-            let mut cells: Vec<&str> = line.split(divides).collect();
+            let mut cells: Vec<&str> = line.split(divides).take(MOST_COLUMNS).collect();
             cells.retain(|cell| !cell.trim().trim_matches('"').is_empty());
             let score = (cells.len() > 1, cells.iter().copied().filter(known).count());
             if best.is_none_or(|(top, _)| score > top) {

@@ -5,24 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value};
 
 use super::Grid;
-use crate::Cause;
 use crate::error::{ParseError, excerpt};
 use crate::json::{self, OtherLines, scalar};
 use crate::text::Text;
+use crate::{Cause, ReadOptions};
 
 /// The keys of these objects are columns under their own names; those of others get a prefix.
 const GROUPS: [&str; 6] = ["labels", "tags", "attributes", "metric", "metrics", "fields"];
 const MOST_KEYS: usize = 1000;
 
 impl Grid {
-    pub(crate) fn of_json(text: Text) -> Result<Self, ParseError> {
+    pub(crate) fn of_json(text: Text, options: &ReadOptions) -> Result<Self, ParseError> {
         let (mut grid, mut lists) = (Self { header_line: 1, ..Self::default() }, BTreeSet::new());
         json::documents(text, OtherLines::Refused, |line, document| {
             let rows = document.as_array().map_or(std::slice::from_ref(&document), Vec::as_slice);
             rows.iter().try_for_each(|row| match row {
                 Value::Object(row) => grid.push_object(row, line, &mut lists),
                 other => Err(ParseError::bad_line(line, &other.to_string(), "a JSON object")),
-            })
+            })?;
+            Ok(grid.check_size(options)?)
         })?;
         match lists.first() {
             Some(name) if grid.rows() == 1 => Err(Cause::UnknownFormat(format!(

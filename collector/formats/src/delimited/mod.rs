@@ -33,9 +33,13 @@ pub(crate) fn read(
     let mut sheet = Sheet { grid, roles: &roles, options, notes: grid.notes.clone() };
     let mut values = Vec::new();
     for column in (0..roles.len()).filter(|&column| roles[column] == Role::Value) {
-        values.push(sheet.numbers(column)?);
+        values.push(sheet.numbers(column, table)?);
     }
-    let loads = sheet.column(Role::Load).map(|column| sheet.numbers(column)).transpose()?;
+    let count = values.iter().flat_map(|numbers| &numbers.values).flatten().count();
+    if let Some(most) = options.most_values.filter(|most| count > *most) {
+        return Err(Cause::TooManyValues(most).into());
+    }
+    let loads = sheet.column(Role::Load).map(|column| sheet.numbers(column, table)).transpose()?;
     let times = sheet.times(|row| values.iter().any(|numbers| numbers.values[row].is_some()))?;
 
     let naming = sheet.naming_columns();

@@ -29,7 +29,7 @@ const NAMES: [(Role, &str); 12] = [
     (Role::Run, "run run_id iteration trial repeat"),
     (
         Role::Ignored,
-        "commit commit_id commit_hash git_commit git_sha sha hash revision rev build build_id id job_id index row unnamed_0 note notes comment comments url link author",
+        "commit commit_id commit_hash git_commit git_sha sha hash revision rev build build_id id job_id index row unnamed_0 note notes comment comments remark remarks url link author",
     ),
 ];
 

@@ -112,6 +112,10 @@ impl Columns<'_> {
         for (name, role) in &options.roles {
             let wanted = names::normalise(name);
             let Some(column) = header.iter().position(|other| *other == wanted) else {
+                // Only some of the files may have it.
+                if *role == Role::Ignored {
+                    continue;
+                }
                 let (flag, name) = (role.flag(), name.clone());
                 return Err(Cause::UnknownColumn { flag, name, columns: self.header() });
             };

@@ -105,6 +105,10 @@ impl History<'_> {
                 self.grid.note("its comments are left out".into())
             }
             _ if line.starts_with('#') => {}
+            // The last name stands for a column for each core, and no such figure is judged.
+            _ if self.header.last().is_some_and(|name| name.ends_with('*')) => {
+                self.grid.note("interrupts are left out".into())
+            }
             [_, _, _, _, ..] if cells.len() == self.header.len() => {
                 self.add_row(number, &cells).ok_or_else(bad)?
             }

@@ -6,6 +6,7 @@ mod benchmarks;
 mod csv;
 mod damaged;
 mod databases;
+mod mistakes;
 mod monitoring;
 mod published;
 mod samples;

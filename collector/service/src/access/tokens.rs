@@ -9,6 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use patchwatch_store::{Store, within};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
 
 use crate::digest::{hash, random_key};
 use crate::{Result, Service};
@@ -52,8 +53,21 @@ pub struct Grant {
     pub scope: Scope,
     /// The token's name, which the timeline shows beside what it did.
     pub name: Arc<str>,
-    /// The only host name that the token may report as.
-    pub host: Option<String>,
+    pub binding: Option<Arc<Binding>>,
+}
+
+/// The limits of a token that is tied to one host.
+#[derive(Debug)]
+pub struct Binding {
+    /// The only name that it may report as.
+    pub host: String,
+    about: Vec<WildMatch>,
+}
+
+impl Binding {
+    pub(crate) fn may_time(&self, host: &str) -> bool {
+        host == self.host || self.about.iter().any(|pattern| pattern.matches(host))
+    }
 }
 
 /// Why a request lacks the rights that it needs.
@@ -104,7 +118,7 @@ impl Access {
         fixed: impl IntoIterator<Item = (String, &'static str, Scope)>,
     ) -> Self {
         let grant = |(token, name, scope): (String, &str, Scope)| {
-            (stored(&token), Grant { scope, name: name.into(), host: None })
+            (stored(&token), Grant { scope, name: name.into(), binding: None })
         };
         let cache = GrantCache { grants: HashMap::new(), revoked: 0, checked: None };
         Self {
@@ -144,7 +158,9 @@ impl Access {
         };
         let grant = self.store.token(&hash).await?.and_then(|row| {
             let scope = row.scope.parse().ok()?;
-            Some(Grant { scope, name: row.name.into(), host: row.host })
+            let about = row.about.iter().map(|pattern| WildMatch::new(pattern)).collect();
+            let binding = row.host.map(|host| Arc::new(Binding { host, about }));
+            Some(Grant { scope, name: row.name.into(), binding })
         });
         let mut cache = self.cache();
         // A revocation during the lookup may have been of this very token.

@@ -28,6 +28,10 @@ pub struct Merging {
 
 pub async fn rename(service: &Service, name: &str, Renaming { to }: Renaming) -> Result<()> {
     check_name("the new name", &to)?;
+    require(
+        !matches!(&*to, "." | ".."),
+        "the new name cannot be a URL's path segment; choose another",
+    )?;
     let host = find(service, name).await?;
     if !service.store.observers(&[name]).await?.is_empty() {
         return Err(Error::Conflict(format!(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use patchwatch_analysis::EventKind;
-use patchwatch_proto::{Mitigation, Unavailable};
+use patchwatch_proto::{Mitigation, UNREAD_TIMINGS, Unavailable};
 use patchwatch_store::{EventRow, HostFilter, HostRow, NewEntry, time_of};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -165,10 +165,15 @@ pub(crate) async fn describe(service: &Service, rows: Vec<HostRow>) -> Result<Ve
     let unknown = BTreeSet::from_iter(service.store.unknown_hosts(&subjects).await?);
     let view = |(row, (host, namesakes)): (HostRow, (patchwatch_proto::Host, Vec<String>))| {
         let print = host.fingerprint.unwrap_or_default();
+        let mut warnings =
+            warnings(&row, &namesakes, lost.get(&row.id).copied().unwrap_or(0), &unknown);
+        if let Some(Unavailable { reason, remedy }) = host.unavailable.get(UNREAD_TIMINGS) {
+            warnings.push(format!("it is losing timings, because {reason}; {remedy}"));
+        }
         HostStatus {
             state: HostState::of(&row),
             agentless: row.agentless,
-            warnings: warnings(&row, &namesakes, lost.get(&row.id).copied().unwrap_or(0), &unknown),
+            warnings,
             name: row.name,
             instance_type: row.instance_type,
             labels: host.labels,

@@ -1,24 +1,17 @@
 //! Reading each host's requests and their time, window by window.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use patchwatch_proto::check_name;
-use patchwatch_store::Span;
+use patchwatch_proto::{check_name, without_port};
 
-use super::queries::{Selector, Window};
-use super::settings::{Settings, Subject};
-use crate::promql::{
-    HOST_LABELS, Matrix, NativeBucket, Prometheus, QueryError, Steps, without_port,
-};
+use super::buckets::{self, Shapes};
+use super::queries::{Rises, Selector, Window};
+use crate::promql::{Matrix, NativeBucket, Prometheus, QueryError, Steps};
 
 /// Of one query, which bounds a round's memory. Past it, the batch is halved.
 pub(super) const MOST_SAMPLES: usize = 1_000_000;
-/// What a client's instrumentation calls the server. The labels of the series' own origin come after.
-const SERVER_LABELS: [&str; 5] =
-    ["server_address", "net_peer_name", "db_host", "database_host", "server"];
-
-/// OpenTelemetry's label on the timings of requests that failed.
-const ERROR_TYPE: &str = "error_type";
+/// A counter that falls more often than this, within that many steps, is not one process's.
+const MOST_FALLS: (usize, i64) = (3, 60);
 
 /// One host's requests in one window, in the metric's own unit.
 #[derive(Clone, Default)]
@@ -26,190 +19,233 @@ pub(super) struct Timed {
     pub(super) count: f64,
     pub(super) sum: Option<f64>,
     pub(super) errors: f64,
-    /// They give the shape, and need not add up to `count`.
+    /// They add up to `count`. Empty unless the spread of all its requests is known.
     pub(super) buckets: Vec<NativeBucket>,
+    /// Several processes answer for one of its series, so its figures mean nothing.
+    pub(super) is_shared: bool,
 }
 
 /// By target, and then by the end of the window.
 pub(super) type Timings = BTreeMap<String, BTreeMap<i64, Timed>>;
 
-/// What a follow's subject turns out to be in some span of time.
-pub(super) struct Found {
+/// The series of a histogram or a summary. A fleet may have several forms of it at once.
+pub(super) struct Histograms {
+    pub(super) timings: Selector,
+    pub(super) errors: Option<Selector>,
     pub(super) host_label: String,
-    /// The hosts as the label names them, without ports.
-    pub(super) targets: BTreeSet<String>,
-    pub(super) form: Form,
-    has_error_type: bool,
+    /// The next three are as queries write them: the host label, the one on requests that failed, and
+    /// those that tell copies apart.
+    pub(super) by: String,
+    pub(super) error_label: Option<String>,
+    pub(super) copies: String,
+    pub(super) is_classic: bool,
+    pub(super) is_native: bool,
+    /// A classic histogram's buckets are marked as Prometheus does it, or as VictoriaMetrics does.
+    pub(super) has_le: bool,
+    pub(super) has_vmrange: bool,
+    pub(super) step_ms: i64,
 }
 
-pub(super) enum Form {
-    /// A summary is a classic histogram that has no buckets.
-    Classic {
-        has_buckets: bool,
-    },
-    Native,
-    /// A query cannot be narrowed to some hosts, so all its values are read at once.
-    Values(Timings),
-}
-
-/// `None` if Prometheus has nothing of it in `span`. A query is evaluated at `steps`.
-pub(super) async fn find(
-    server: &mut Prometheus,
-    settings: &Settings,
-    span: Span,
+/// The questions about one batch of hosts.
+struct Batch<'a> {
+    of: &'a Histograms,
+    server: &'a mut Prometheus,
     steps: Steps,
-) -> Result<Option<Found>, QueryError> {
-    let timings = match &settings.subject {
-        Subject::Histogram { timings, .. } => timings,
-        Subject::Query { latency, load } => {
-            return evaluate(server, settings, (latency, load.as_deref()), steps).await;
-        }
-    };
-    for suffix in ["_bucket", "_count", ""] {
-        let labels = server.label_names(&timings.text(suffix), span).await?;
-        if labels.is_empty() {
-            continue;
-        }
-        let host_label = host_label(settings, &labels)?;
-        let values = server.label_values(&host_label, &timings.text(suffix), span).await?;
-        let form = if suffix.is_empty() {
-            Form::Native
-        } else {
-            Form::Classic { has_buckets: suffix == "_bucket" }
-        };
-        return Ok(Some(Found {
-            host_label,
-            targets: values.iter().filter_map(|value| target(value)).collect(),
-            form,
-            has_error_type: labels.contains(ERROR_TYPE),
-        }));
-    }
-    Ok(None)
+    rises: Rises<'a>,
 }
 
-impl Found {
+impl Histograms {
+    pub(super) fn has_buckets(&self) -> bool {
+        self.is_native || self.has_le || self.has_vmrange
+    }
+
+    /// One series for each process and set of labels, in each form that there is.
+    pub(super) fn series(&self, of: &Selector) -> Vec<String> {
+        let forms = [(self.is_classic, "_count"), (self.is_native, "")];
+        forms
+            .into_iter()
+            .filter(|(is_there, _)| *is_there)
+            .map(|(_, suffix)| of.text(suffix))
+            .collect()
+    }
+
     pub(super) async fn read(
         &self,
         server: &mut Prometheus,
-        settings: &Settings,
         targets: &[&str],
         (steps, window): (Steps, Window),
     ) -> Result<Timings, QueryError> {
-        let (timings, errors) = match (&self.form, &settings.subject) {
-            (Form::Values(all), _) => {
-                return Ok(targets
-                    .iter()
-                    .filter_map(|target| Some(((*target).into(), all.get(*target)?.clone())))
-                    .collect());
-            }
-            (_, Subject::Histogram { timings, errors }) => (timings, errors),
-            _ => return Ok(Timings::new()),
-        };
-        let label = &*self.host_label;
-        let narrowed = |all: &Selector| all.of_hosts(label, targets.iter().copied());
-        let (all, is_native) = (narrowed(timings), matches!(self.form, Form::Native));
+        let all = self.timings.of_hosts(&self.by, targets.iter().copied());
+        // A series that appears in a process that was seen before began at zero, as one of errors does.
+        let seen = Vec::from_iter(self.series(&all).iter().map(|series| window.continuing(series)));
+        let born = format!(" and on ({}, instance, job) ({})", self.by, seen.join(" or "));
+        let rises = Rises { window, by: &self.by, copies: &self.copies, born: None };
+        let mut batch = Batch { of: self, server, steps, rises };
         // Failures are quick, and would pass for a gain.
-        let [timings, failed] = ["=", "!="].map(|test| all.and(&format!("{ERROR_TYPE}{test}\"\"")));
-        let total = |of: &Selector, part: &str| match is_native {
-            true => window.native(label, &of.text(""), part),
-            false => window.counter(label, &of.text(&format!("_{part}"))),
+        let with_error = |test: &str| {
+            self.error_label.as_ref().map(|label| all.and(&format!("{label}{test}\"\"")))
         };
-        let mut ask = async |query: String| server.range(&query, steps, MOST_SAMPLES, |_| {}).await;
+        let timings = with_error("=").unwrap_or_else(|| all.clone());
         let mut read = Timings::new();
-        add(&mut read, label, &ask(total(&timings, "count")).await?, |timed, count| {
-            timed.count += count
-        });
-        if read.is_empty() && !self.has_error_type {
+        if self.is_classic {
+            read = batch.classic(&timings, &born).await?;
+        }
+        if self.is_native {
+            merge(&mut read, batch.native(&timings).await?);
+        }
+        if read.is_empty() && self.error_label.is_none() {
             return Ok(read);
         }
-        add(&mut read, label, &ask(total(&timings, "sum")).await?, |timed, sum| {
-            *timed.sum.get_or_insert(0.0) += sum
-        });
-        let counted =
-            errors.as_ref().map(|errors| window.counter(label, &narrowed(errors).text("")));
-        if let Some(errors) = counted.or(self.has_error_type.then(|| total(&failed, "count"))) {
-            add(&mut read, label, &ask(errors).await?, |timed, errors| timed.errors += errors);
+        let from_birth = Rises { born: Some(&born), ..rises };
+        let errors = match (&self.errors, with_error("!=")) {
+            (Some(errors), _) => vec![
+                from_birth.counter(&errors.of_hosts(&self.by, targets.iter().copied()).text("")),
+            ],
+            (None, Some(failed)) => {
+                let classic = self.is_classic.then(|| from_birth.counter(&failed.text("_count")));
+                let native = self.is_native.then(|| {
+                    from_birth.native((&failed.text(""), &self.unless_classic(&failed)), "count")
+                });
+                classic.into_iter().chain(native).collect()
+            }
+            (None, None) => Vec::new(),
+        };
+        for query in errors {
+            add(&mut read, &self.host_label, &batch.ask(&query).await?, |timed, errors| {
+                timed.errors += errors
+            });
         }
-        if is_native {
-            let query = format!(
-                "sum by ({label}) (increase({}[{}ms]))",
-                timings.text(""),
-                2 * window.width_ms
-            );
-            add_native(&mut read, label, ask(query).await?);
-        } else if matches!(self.form, Form::Classic { has_buckets: true }) {
-            let query = format!(
-                "sum by ({label}, le) (clamp_min({}, 0))",
-                window.change(&timings.text("_bucket"))
-            );
-            add_classic(&mut read, label, &ask(query).await?);
+        batch.mark_shared(&timings, &mut read).await?;
+        Ok(read)
+    }
+
+    /// A client may export both forms of one histogram. The classic one counts then, since it is exact.
+    fn unless_classic(&self, of: &Selector) -> String {
+        if self.is_classic { format!(" unless {}", of.text("_count")) } else { String::new() }
+    }
+}
+
+impl Batch<'_> {
+    async fn ask(&mut self, query: &str) -> Result<Matrix, QueryError> {
+        self.server.range(query, self.steps, MOST_SAMPLES, |_| {}).await
+    }
+
+    /// `total` writes the query for the `count` or the `sum`.
+    async fn totals(&mut self, total: impl Fn(&str) -> String) -> Result<Timings, QueryError> {
+        let (mut read, label) = (Timings::new(), &self.of.host_label);
+        add(&mut read, label, &self.ask(&total("count")).await?, |timed, count| {
+            timed.count += count
+        });
+        if !read.is_empty() {
+            add(&mut read, label, &self.ask(&total("sum")).await?, |timed, sum| {
+                *timed.sum.get_or_insert(0.0) += sum
+            });
         }
         Ok(read)
     }
-}
 
-async fn evaluate(
-    server: &mut Prometheus,
-    settings: &Settings,
-    (latency, load): (&str, Option<&str>),
-    steps: Steps,
-) -> Result<Option<Found>, QueryError> {
-    let values = server.range(latency, steps, MOST_SAMPLES, |_| {}).await?;
-    if values.is_empty() {
-        return Ok(None);
-    }
-    let label =
-        host_label(settings, &values.keys().flat_map(|labels| labels.keys().cloned()).collect())?;
-    let (mut read, mut is_repeated) = (Timings::new(), false);
-    add(&mut read, &label, &values, |timed, mean| is_repeated |= timed.sum.replace(mean).is_some());
-    if is_repeated {
-        return Err(QueryError::Failed(format!(
-            "the query gives a host several series; combine them with `sum by ({label})`"
-        )));
-    }
-    if let Some(load) = load {
-        let loads = server.range(load, steps, MOST_SAMPLES, |_| {}).await?;
-        if !loads.keys().any(|labels| labels.contains_key(&label)) {
-            return Err(QueryError::Failed(format!(
-                "the load query gives no series with the label {label}; keep it with `sum by ({label})`"
-            )));
+    async fn classic(&mut self, timings: &Selector, born: &str) -> Result<Timings, QueryError> {
+        let (of, rises) = (self.of, self.rises);
+        let mut read =
+            self.totals(|part| rises.counter(&timings.text(&format!("_{part}")))).await?;
+        if read.is_empty() || !of.has_le && !of.has_vmrange {
+            return Ok(read);
         }
-        add(&mut read, &label, &loads, |timed, rate| timed.count += rate * steps.step as f64 / 1e3);
+        let by = format!("{}, le, vmrange", of.by);
+        // VictoriaMetrics's clients begin a bucket's series with its first request.
+        let rises = Rises { by: &by, born: Some(born).filter(|_| of.has_vmrange), ..rises };
+        if !of.has_vmrange {
+            let shapes = buckets::classic(
+                &of.host_label,
+                &self.ask(&rises.change(&timings.text("_bucket"))).await?,
+            );
+            shape(&mut read, shapes, |count, total| (total - count).abs() <= 0.01 * count);
+        }
+        if let Some(lacking) = self.lacking(timings, &read) {
+            let shapes = buckets::classic(
+                &of.host_label,
+                &self.ask(&rises.counter(&lacking.text("_bucket"))).await?,
+            );
+            // Some of a host's clients may export a summary, which has none.
+            shape(&mut read, shapes, |count, total| 2.0 * total >= count);
+        }
+        Ok(read)
     }
-    for timed in read.values_mut().flat_map(BTreeMap::values_mut) {
-        timed.count = if load.is_some() { timed.count.ceil() } else { 1.0 };
-        timed.sum = timed.sum.map(|mean| mean * timed.count);
+
+    async fn native(&mut self, timings: &Selector) -> Result<Timings, QueryError> {
+        let (of, rises, except) = (self.of, self.rises, self.of.unless_classic(timings));
+        let mut read = self.totals(|part| rises.native((&timings.text(""), &except), part)).await?;
+        // `increase` needs two samples, which may lie further apart than the windows.
+        let Window { width_ms, lookback_ms } = rises.window;
+        for millis in [2 * width_ms, width_ms + lookback_ms] {
+            let Some(lacking) = self.lacking(timings, &read) else { break };
+            let query =
+                format!("sum by ({}) (increase({}[{millis}ms]){except})", of.by, lacking.text(""));
+            shape(
+                &mut read,
+                buckets::native(&of.host_label, self.ask(&query).await?),
+                |_, total| total > 0.0,
+            );
+        }
+        Ok(read)
     }
-    Ok(Some(Found {
-        host_label: label,
-        targets: read.keys().cloned().collect(),
-        form: Form::Values(read),
-        has_error_type: false,
-    }))
+
+    /// The series of the hosts that have a window with requests and no buckets, if there are any.
+    fn lacking(&self, timings: &Selector, read: &Timings) -> Option<Selector> {
+        let lacks = |windows: &BTreeMap<i64, Timed>| windows.values().any(Timed::lacks_buckets);
+        let mut hosts = read
+            .iter()
+            .filter(|(_, windows)| lacks(windows))
+            .map(|(host, _)| host.as_str())
+            .peekable();
+        hosts.peek().is_some().then(|| timings.of_hosts(&self.of.by, hosts))
+    }
+
+    /// Each fall would be taken for a restart, and a whole life's requests counted again.
+    async fn mark_shared(
+        &mut self,
+        timings: &Selector,
+        read: &mut Timings,
+    ) -> Result<(), QueryError> {
+        let (of, (most, steps)) = (self.of, MOST_FALLS);
+        let millis = (steps * of.step_ms).max(self.steps.step);
+        let classic =
+            of.is_classic.then(|| format!("resets({}[{millis}ms])", timings.text("_count")));
+        let native = of.is_native.then(|| {
+            format!("resets(histogram_count({})[{millis}ms:{}ms])", timings.text(""), of.step_ms)
+        });
+        let falls = Vec::from_iter(classic.into_iter().chain(native)).join(" or ");
+        for (labels, samples) in self.ask(&format!("max by ({}) ({falls}) > {most}", of.by)).await?
+        {
+            let host =
+                labels.get(&of.host_label).and_then(|value| read.get_mut(without_port(value)));
+            for (end, timed) in host.into_iter().flatten() {
+                timed.is_shared |=
+                    samples.values.iter().any(|(time, _)| (*end..end + millis).contains(time));
+            }
+        }
+        Ok(())
+    }
 }
 
-fn host_label(settings: &Settings, labels: &BTreeSet<String>) -> Result<String, QueryError> {
-    // One upgraded client that exports a label of higher rank must not displace all the others.
-    let candidates =
-        settings.last_host_label.as_deref().into_iter().chain(SERVER_LABELS).chain(HOST_LABELS);
-    let usual = || candidates.into_iter().find(|label| labels.contains(*label));
-    let chosen =
-        settings.given.host_label.as_deref().or_else(usual).filter(|label| labels.contains(*label));
-    chosen.map(str::to_owned).ok_or_else(|| {
-        let known = Vec::from_iter(labels.iter().filter(|label| !label.starts_with("__")));
-        QueryError::Failed(format!(
-            "its labels are {known:?}; give the one that names the database host as --host-label"
-        ))
-    })
+impl Timed {
+    fn lacks_buckets(&self) -> bool {
+        self.count > 0.0 && self.buckets.is_empty()
+    }
 }
 
 /// `None` for a value that no host can be named.
-fn target(value: &str) -> Option<String> {
+pub(super) fn target(value: &str) -> Option<String> {
     Some(without_port(value).to_owned())
         .filter(|name| check_name("", name).is_ok() && !matches!(&**name, "." | ".."))
 }
 
-fn add(read: &mut Timings, label: &str, matrix: &Matrix, mut add: impl FnMut(&mut Timed, f64)) {
+pub(super) fn add(
+    read: &mut Timings,
+    label: &str,
+    matrix: &Matrix,
+    mut add: impl FnMut(&mut Timed, f64),
+) {
     for (labels, samples) in matrix {
         let Some(target) = labels.get(label).and_then(|value| target(value)) else { continue };
         let windows = read.entry(target).or_default();
@@ -220,45 +256,31 @@ fn add(read: &mut Timings, label: &str, matrix: &Matrix, mut add: impl FnMut(&mu
     }
 }
 
-fn add_native(read: &mut Timings, label: &str, matrix: Matrix) {
-    for (labels, samples) in matrix {
-        let Some(windows) = labels.get(label).and_then(|value| read.get_mut(without_port(value)))
-        else {
-            continue;
-        };
-        for (end, buckets) in samples.histograms {
-            windows.get_mut(&end).into_iter().for_each(|timed| timed.buckets.extend(&buckets));
+/// Gives each window that lacks buckets its own, if what they hold `fits` its count.
+fn shape(read: &mut Timings, shapes: Shapes, fits: fn(f64, f64) -> bool) {
+    for ((target, end), mut buckets) in shapes {
+        let timed = read.get_mut(&target).and_then(|windows| windows.get_mut(&end));
+        buckets.retain(|[lower, upper, share]| lower <= upper && (0.0..1e18).contains(share));
+        let total: f64 = buckets.iter().map(|bucket| bucket[2]).sum();
+        if let Some(timed) = timed.filter(|timed| timed.lacks_buckets() && fits(timed.count, total))
+        {
+            buckets.iter_mut().for_each(|bucket| bucket[2] *= timed.count / total);
+            timed.buckets = buckets;
         }
     }
 }
 
-/// Each `le` counts all that lies below it.
-fn add_classic(read: &mut Timings, label: &str, matrix: &Matrix) {
-    let mut below = BTreeMap::<(&str, i64), Vec<(f64, f64)>>::new();
-    for (labels, samples) in matrix {
-        let edge = labels
-            .get("le")
-            .and_then(|text| text.parse::<f64>().ok())
-            .filter(|edge| !edge.is_nan());
-        let Some((value, edge)) = labels.get(label).zip(edge) else { continue };
-        for &(end, count) in &samples.values {
-            below.entry((without_port(value), end)).or_default().push((edge, count));
-        }
-    }
-    for ((target, end), mut edges) in below {
-        let Some(timed) = read.get_mut(target).and_then(|windows| windows.get_mut(&end)) else {
-            continue;
-        };
-        edges.sort_by(|a, b| a.0.total_cmp(&b.0));
-        // Libraries spell one edge as both "1" and "1.0". While two layouts run side by side, an edge
-        // that only some have counts less than the one before it, and is passed over.
-        let (mut lower, mut counted) = (f64::NEG_INFINITY, 0.0);
-        for same in edges.chunk_by(|a, b| a.0 == b.0) {
-            let (upper, count) = (same[0].0, same.iter().map(|(_, count)| count).sum::<f64>());
-            if count >= counted {
-                timed.buckets.push([lower, upper, count - counted]);
-                (lower, counted) = (upper, count);
+fn merge(read: &mut Timings, more: Timings) {
+    for (target, windows) in more {
+        let own = read.entry(target).or_default();
+        for (end, other) in windows {
+            let timed = own.entry(end).or_default();
+            match timed.lacks_buckets() || other.lacks_buckets() {
+                true => timed.buckets.clear(),
+                false => timed.buckets.extend(other.buckets),
             }
+            timed.count += other.count;
+            timed.sum = timed.sum.into_iter().chain(other.sum).reduce(|a, b| a + b);
         }
     }
 }

@@ -1,21 +1,30 @@
 //! Following a latency in a Prometheus, as a stream of the hosts that it is about.
 //!
-//! `round` reads the next slice of time, a batch of hosts at a time: their `latency`, and what their
-//! `nodes` say of them. `reports` turns both into what an agent would have sent.
+//! `round` takes the next `slice` of time. It asks which series there are (`subject`, `inventory`), and
+//! then reads a batch of hosts at a time: their `latency`, and what their `nodes` say of them. `reports`
+//! turns both into what an agent would have sent.
 
+mod buckets;
+mod confirm;
+mod inventory;
 mod latency;
 mod manage;
-mod naming;
+mod members;
 mod nodes;
+mod preview;
 mod queries;
 mod reports;
 mod round;
 mod settings;
 mod signals;
+mod slice;
 mod status;
+mod subject;
+mod turns;
 
-pub use self::manage::{add, declare, remove};
-pub(crate) use self::round::follow_next;
+pub(crate) use self::confirm::doubt_about;
+pub use self::manage::{Preview, add, declare, preview, remove};
 pub use self::settings::NewFollow;
 pub(crate) use self::status::all;
 pub use self::status::{Follow, FollowState, get, list};
+pub(crate) use self::turns::follow_next;

@@ -1,18 +1,21 @@
 //! What node_exporter's series say of each machine, window by window.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::label;
 use patchwatch_proto::{Cpu, Fingerprint, Host, Measurements, limits};
 use patchwatch_store::Labels;
 
+use super::inventory::{SAID_CLUSTER, SAID_ROLE, UNAME, named};
 use super::latency::MOST_SAMPLES;
+use super::members::Member;
 use super::queries::Selector;
 use super::settings::NewFollow;
-use super::signals::{COUNTERS, GAUGES, Signals};
-use crate::promql::{Matrix, NAME, Prometheus, QueryError, Steps, TYPE_LABELS, without_port};
+use super::signals::{COUNTERS, GAUGES, HAD_RECEIVER, RECEIVER, Signals};
+use crate::promql::{
+    Machines, Matrix, NAME, Prometheus, QueryError, Steps, instance_type, own_label,
+};
 
-pub(super) const UNAME: &str = "node_uname_info";
 const BOOT_TIME: &str = "node_boot_time_seconds";
 const CPU_TIME: &str = "node_cpu_seconds_total";
 /// Each boot's time wavers with the clock by less than this many seconds.
@@ -25,6 +28,8 @@ pub(super) type Nodes<'a> = BTreeMap<&'a str, BTreeMap<i64, Scraped<'a>>>;
 /// The answers to this file's queries.
 #[derive(Default)]
 pub(super) struct NodeSeries {
+    /// The machines that were asked about.
+    ids: BTreeSet<String>,
     /// For each info series, the time of its latest sample at each step.
     facts: Vec<Matrix>,
     /// The counters hold their rise in each window.
@@ -40,6 +45,7 @@ pub(super) struct Scraped<'a> {
     boot: Option<f64>,
     cpus: BTreeMap<u32, Cpu>,
     signals: Signals<'a>,
+    member: Member<'a>,
     was_reset: bool,
 }
 
@@ -61,14 +67,17 @@ const FACTS: [(Fact, &str); 4] = [
 impl NodeSeries {
     pub(super) async fn read(
         server: &mut Prometheus,
-        label: &str,
-        machines: &[&str],
+        known: &Machines<'_>,
+        targets: &[&str],
         steps: Steps,
     ) -> Result<Self, QueryError> {
-        let mut read = Self::default();
+        let ids = targets.iter().filter_map(|target| Some(known.find(target)?.id.into())).collect();
+        let mut read = Self { ids, ..Self::default() };
+        let machines = Vec::from_iter(read.ids.iter().flat_map(|id| known.addresses(id)));
         if machines.is_empty() {
             return Ok(read);
         }
+        let label = &server.spell(known.label).await?;
         let series =
             |name: &str| Selector::named(name).of_hosts(label, machines.iter().copied()).text("");
         let mut ask = async |query: String| server.range(&query, steps, MOST_SAMPLES, |_| {}).await;
@@ -88,6 +97,16 @@ impl NodeSeries {
             named.of_hosts(label, machines.iter().copied()).text("")
         };
         read.gauges = ask(matching(BOOT_TIME, GAUGES)).await?;
+        if read
+            .gauges
+            .keys()
+            .any(|labels| labels.get(NAME).is_some_and(|name| name == "pg_replication_is_replica"))
+        {
+            read.gauges.extend(named(
+                HAD_RECEIVER,
+                ask(format!("count_over_time({}[6h])", series(RECEIVER))).await?,
+            ));
+        }
         // These are most of the series. Subtracting here costs far less than it would cost Prometheus.
         let from_earlier = Steps { first: steps.first - steps.step, ..steps };
         read.counters =
@@ -101,47 +120,59 @@ impl NodeSeries {
         Ok(read)
     }
 
-    pub(super) fn by_machine(&self, label: &str) -> Nodes<'_> {
+    /// `said` has the answers to the user's queries.
+    pub(super) fn by_machine<'a>(&'a self, machines: &Machines<'a>, said: &'a Matrix) -> Nodes<'a> {
         let mut nodes = Nodes::new();
+        let mut each = |matrix: &'a Matrix, add: &dyn Fn(&mut Scraped<'a>, &'a Labels, f64)| {
+            for (labels, samples) in matrix {
+                let Some(id) = machines.of(labels).filter(|id| self.ids.contains(*id)) else {
+                    continue;
+                };
+                let windows = nodes.entry(id).or_default();
+                for &(end, value) in samples.values.iter().filter(|(_, value)| value.is_finite()) {
+                    add(windows.entry(end).or_default(), labels, value);
+                }
+            }
+        };
         for ((fact, _), matrix) in FACTS.iter().zip(&self.facts) {
-            each(&mut nodes, label, matrix, |scraped, labels, time| {
-                let flaw = labels
-                    .get("codename")
-                    .filter(|_| *fact == Fact::Flaw)
-                    .map_or("", String::as_str);
-                let known = scraped.facts.entry((*fact, flaw)).or_insert((time, labels));
-                *known = if time > known.0 { (time, labels) } else { *known };
-            });
+            each(matrix, &|scraped, labels, time| scraped.add_fact(*fact, labels, time));
         }
-        for matrix in [&self.gauges, &self.counters] {
-            each(&mut nodes, label, matrix, Scraped::add);
+        for matrix in [&self.gauges, &self.counters, said] {
+            each(matrix, &Scraped::add);
         }
         nodes
     }
 }
 
-fn each<'a>(
-    nodes: &mut Nodes<'a>,
-    label: &str,
-    matrix: &'a Matrix,
-    add: impl Fn(&mut Scraped<'a>, &'a Labels, f64),
-) {
-    for (labels, samples) in matrix {
-        let Some(machine) = labels.get(label) else { continue };
-        let windows = nodes.entry(without_port(machine)).or_default();
-        for &(end, value) in samples.values.iter().filter(|(_, value)| value.is_finite()) {
-            add(windows.entry(end).or_default(), labels, value);
+impl<'a> Scraped<'a> {
+    fn add_fact(&mut self, fact: Fact, labels: &'a Labels, time: f64) {
+        let flaw = labels.get("codename").filter(|_| fact == Fact::Flaw).map_or("", String::as_str);
+        let known = self.facts.entry((fact, flaw)).or_insert((time, labels));
+        *known = if time > known.0 { (time, labels) } else { *known };
+        if fact == Fact::Uname {
+            self.member.targets = vec![known.1];
         }
     }
-}
 
-impl<'a> Scraped<'a> {
     fn add(&mut self, labels: &'a Labels, value: f64) {
         let text = |name| labels.get(name).map_or("", String::as_str);
         match text(NAME) {
             BOOT_TIME => self.boot = Some(self.boot.map_or(value, |other| other.max(value))),
             CPU_TIME if value == 0.0 => {}
             CPU_TIME => self.add_cpu_time(labels, value),
+            SAID_ROLE => {
+                self.member.said_role = Some(if value == 0.0 { "primary" } else { "replica" })
+            }
+            SAID_CLUSTER => {
+                self.member.said_cluster = labels.get(label::CLUSTER).map(String::as_str)
+            }
+            name @ ("pg_up" | "mysql_up" | "redis_up") => {
+                self.member.targets.push(labels);
+                self.signals.add(name, "", value);
+            }
+            name @ "redis_instance_info" => {
+                self.signals.add(name, own_label(labels, "role").unwrap_or_default(), value)
+            }
             name => self.signals.add(name, text("device"), value),
         }
     }
@@ -172,6 +203,11 @@ impl<'a> Scraped<'a> {
             || self.facts.values().any(|(seconds, _)| seconds * 1e3 > millis as f64)
     }
 
+    /// Whether node_exporter is gone, or an exporter cannot reach its database.
+    pub(super) fn is_down(&self) -> bool {
+        !self.facts.contains_key(&(Fact::Uname, "")) || self.signals.has_database_down()
+    }
+
     /// Of a window that is `millis` long. One with a reboot in it has none.
     pub(super) fn measurements(&self, millis: u64) -> Option<Measurements> {
         let cpus = self.cpus.values().copied().collect();
@@ -186,9 +222,9 @@ impl<'a> Scraped<'a> {
         {
             host.boot_id = format!("{boot:.0}");
         }
-        let value = |fact: Fact, name: &str| {
-            self.facts.get(&(fact, ""))?.1.get(name).map(|text| fitted(text))
-        };
+        self.member.describe(host, self.signals.role(), settings);
+        let value =
+            |fact: Fact, name: &str| own_label(self.facts.get(&(fact, ""))?.1, name).map(fitted);
         let Some(kernel) = value(Fact::Uname, "release") else { return };
         let flaws =
             self.facts.iter().filter(|((fact, _), _)| *fact == Fact::Flaw).take(limits::ENTRIES);
@@ -203,21 +239,12 @@ impl<'a> Scraped<'a> {
             scraped: true,
             ..Fingerprint::default()
         });
-        let own = |given: &Option<String>, usual: &[&str]| match given {
-            Some(name) => value(Fact::Uname, name),
-            None => usual.iter().find_map(|name| value(Fact::Uname, name)),
-        };
         let is_ec2 =
             value(Fact::Product, "system_vendor").is_some_and(|vendor| vendor == "Amazon EC2");
         let product = value(Fact::Product, "product_name").filter(|_| is_ec2);
-        host.instance_type = own(&settings.instance_type_label, &TYPE_LABELS)
-            .or(product)
-            .or(host.instance_type.take());
-        for (name, given) in
-            [(label::ROLE, &settings.role_label), (label::CLUSTER, &settings.cluster_label)]
-        {
-            host.labels.extend(own(given, &[name]).map(|value| (name.into(), value)));
-        }
+        let given = settings.instance_type_label.as_deref();
+        let labelled = self.member.targets.iter().find_map(|labels| instance_type(labels, given));
+        host.instance_type = labelled.map(fitted).or(product).or(host.instance_type.take());
     }
 }
 

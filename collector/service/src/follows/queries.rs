@@ -5,6 +5,7 @@
 
 use crate::Result;
 use crate::error::require;
+use crate::promql::{NAME, is_name};
 
 /// A metric's name, and its label matchers without their braces.
 #[derive(Clone)]
@@ -20,9 +21,16 @@ pub(super) struct Window {
     pub(super) lookback_ms: i64,
 }
 
-pub(super) fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| !c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+/// Writes the queries for one window.
+#[derive(Clone, Copy)]
+pub(super) struct Rises<'a> {
+    pub(super) window: Window,
+    /// The labels to sum by, with commas.
+    pub(super) by: &'a str,
+    /// The labels that tell copies of one series apart, with commas.
+    pub(super) copies: &'a str,
+    /// What to append to new series to keep only those that began at zero. `None` keeps none.
+    pub(super) born: Option<&'a str>,
 }
 
 impl Selector {
@@ -34,7 +42,7 @@ impl Selector {
     pub(super) fn parse(text: &str, more: Option<&str>) -> Result<Self> {
         let (name, own) = text.trim().split_once('{').unwrap_or((text.trim(), ""));
         require(
-            is_name(&name.replace(':', "_")),
+            is_name(&name.replace([':', '.'], "_")),
             format!("{name:?} is no metric's name; give any other PromQL as a query"),
         )?;
         let bare = |matchers: &str| matchers.trim_matches(['{', '}', ',', ' ']).to_owned();
@@ -49,7 +57,8 @@ impl Selector {
         let hosts =
             Vec::from_iter(hosts.map(|host| String::from_iter(host.chars().flat_map(escape))));
         // A JSON string is a PromQL string too.
-        let pattern = serde_json::Value::from(format!("\\[?({})\\]?(:[0-9]+)?", hosts.join("|")));
+        let pattern =
+            serde_json::Value::from(format!("([a-z]+://)?\\[?({})\\]?(:[0-9]+)?", hosts.join("|")));
         self.and(&format!("{label}=~{pattern}"))
     }
 
@@ -60,52 +69,92 @@ impl Selector {
     }
 
     pub(super) fn text(&self, suffix: &str) -> String {
-        format!("{}{suffix}{{{}}}", self.name, self.matchers.join(","))
+        match self.name.contains('.') {
+            true => format!("{{{NAME}=\"{}{suffix}\",{}}}", self.name, self.matchers.join(",")),
+            false => format!("{}{suffix}{{{}}}", self.name, self.matchers.join(",")),
+        }
     }
 }
 
 impl Window {
+    /// Those of some series that have samples both in the window and before it.
+    pub(super) fn continuing(self, series: &str) -> String {
+        let Self { width_ms, lookback_ms } = self;
+        format!(
+            "(count_over_time({series}[{width_ms}ms]) and count_over_time({series}[{lookback_ms}ms] offset {width_ms}ms))"
+        )
+    }
+}
+
+impl Rises<'_> {
     /// A counter's rise, through a reset or the start of a series.
-    pub(super) fn counter(self, by: &str, series: &str) -> String {
-        let (now, previous) = (self.last(series), self.previous(series));
-        let [top, first] =
-            ["max", "min"].map(|end| format!("{end}_over_time({series}[{}ms])", self.width_ms));
-        sum_across_reset(
-            by,
+    pub(super) fn counter(self, series: &str) -> String {
+        let [now, top, first] = ["last", "max", "min"].map(|end| self.in_window(end, series));
+        let previous = self.previous(series);
+        self.sum(
             &format!("{top} - ({previous} or {first})"),
             &format!("{now} < {top} or {now} < {previous}"),
+            &format!("{first} unless {previous}"),
         )
     }
 
     /// The same of a native histogram's `count` or `sum`. What a process counted in the window in
     /// which it ended is lost, since older servers take no histogram's last or greatest over time.
-    pub(super) fn native(self, by: &str, series: &str, part: &str) -> String {
-        let (Self { width_ms, lookback_ms }, total) = (self, format!("histogram_{part}({series})"));
-        let now = format!("({total} and count_over_time({series}[{width_ms}ms]))");
+    /// `except` is appended to the series.
+    pub(super) fn native(self, (series, except): (&str, &str), part: &str) -> String {
+        let Window { width_ms, lookback_ms } = self.window;
+        let total = format!("histogram_{part}({series}){except}");
+        let now =
+            self.once("max", format!("({total} and count_over_time({series}[{width_ms}ms]))"));
+        let all = self.once("max", format!("({total})"));
         let previous =
-            format!("last_over_time({total}[{lookback_ms}ms:{width_ms}ms] offset {width_ms}ms)");
-        sum_across_reset(by, &format!("{now} - {previous}"), &format!("{now} < {previous}"))
+            format!("last_over_time({all}[{lookback_ms}ms:{width_ms}ms] offset {width_ms}ms)");
+        self.sum(
+            &format!("{now} - {previous}"),
+            &format!("{now} < {previous}"),
+            &format!("{now} unless {previous}"),
+        )
     }
 
-    /// Each series' change, which is negative across a reset. It costs Prometheus a third of [`Self::counter`].
+    /// The rise of series that were not reset. It costs Prometheus a third of [`Self::counter`].
     pub(super) fn change(self, series: &str) -> String {
-        format!("{} - {}", self.last(series), self.previous(series))
+        let (now, previous) = (self.in_window("last", series), self.previous(series));
+        format!("sum by ({}) (clamp_min({now} - {previous}, 0))", self.by)
     }
 
-    fn last(self, series: &str) -> String {
-        format!("last_over_time({series}[{}ms])", self.width_ms)
+    fn in_window(self, which: &str, series: &str) -> String {
+        let of_copies = if which == "min" { "min" } else { "max" };
+        self.once(of_copies, format!("{which}_over_time({series}[{}ms])", self.window.width_ms))
     }
 
     fn previous(self, series: &str) -> String {
-        format!("last_over_time({series}[{}ms] offset {}ms)", self.lookback_ms, self.width_ms)
+        let Window { width_ms, lookback_ms } = self.window;
+        let within = |millis| {
+            self.once("max", format!("last_over_time({series}[{millis}ms] offset {width_ms}ms)"))
+        };
+        match self.copies {
+            "" => within(lookback_ms),
+            // A copy that stopped before a reset would seem to be the latest.
+            _ => format!("({} or {})", within(width_ms), within(lookback_ms)),
+        }
     }
-}
 
-/// Adds what was counted before any reset to what was counted since. The label keeps the two apart.
-fn sum_across_reset(by: &str, before: &str, since: &str) -> String {
-    format!(
-        r#"sum by ({by}) (clamp_min({before}, 0) or label_replace({since}, "patchwatch_part", "reset", "", ""))"#
-    )
+    /// The copy that is furthest on stands for all.
+    fn once(self, function: &str, totals: String) -> String {
+        match self.copies {
+            "" => totals,
+            copies => format!("{function} without ({copies}) ({totals})"),
+        }
+    }
+
+    /// Adds up what was counted before any reset, since it, and by new series. A label keeps them apart.
+    fn sum(self, before: &str, since: &str, new: &str) -> String {
+        let part = |name: &str, query: &str| {
+            format!(r#" or label_replace({query}, "patchwatch_part", "{name}", "", "")"#)
+        };
+        let new = self.born.map(|born| part("new", &format!("({new}){born}"))).unwrap_or_default();
+        format!("sum by ({}) (clamp_min({before}, 0){}{new})", self.by, part("reset", since))
+    }
 }
 
 #[cfg(test)]
@@ -116,6 +165,9 @@ mod tests {
     fn a_hosts_name_stays_text_in_a_selector() {
         let selector = Selector::parse(r#"t{job="a",}"#, Some(r#"{op="get"}"#)).unwrap();
         let text = selector.of_hosts("host", [r#"a.b"}"#, "c"].into_iter()).text("_sum");
-        assert_eq!(text, r#"t_sum{job="a",op="get",host=~"\\[?(a\\.b\\\"\\}|c)\\]?(:[0-9]+)?"}"#);
+        assert_eq!(
+            text,
+            r#"t_sum{job="a",op="get",host=~"([a-z]+://)?\\[?(a\\.b\\\"\\}|c)\\]?(:[0-9]+)?"}"#
+        );
     }
 }

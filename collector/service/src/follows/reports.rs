@@ -18,7 +18,6 @@ pub(super) struct Reporter<'a> {
     pub(super) window: Window,
     /// Windows that end by this time will not be asked for again.
     pub(super) final_until: i64,
-    pub(super) has_buckets: bool,
 }
 
 /// What was read of one host, by the end of each window.
@@ -73,8 +72,13 @@ impl Reporter<'_> {
                 .filter(|gap| (width..=width + self.window.lookback_ms).contains(gap));
             let stream = timed.and_then(|timed| self.stream(timed, since.unwrap_or(width)));
             until = until.max(stream.as_ref().map(|_| end));
-            let stream = stream.map(|one| {
-                Measurements { streams: vec![one], ..Measurements::default() }.encode_to_vec()
+            // A window that cannot be believed is stored empty, so that it is not asked for again.
+            let is_shared = timed.is_some_and(|timed| timed.is_shared);
+            let stream = stream.map(|one| match is_shared || one.validate(width as u64).is_err() {
+                true => Vec::new(),
+                false => {
+                    Measurements { streams: vec![one], ..Measurements::default() }.encode_to_vec()
+                }
             });
             if own.is_some() || stream.is_some() {
                 windows.push(FollowedWindow {
@@ -95,8 +99,7 @@ impl Reporter<'_> {
         let mut buckets = Buckets::record(&shape, &mut histogram);
         if shape.is_empty() && count > 0 {
             histogram.record((sum_us * 1e3 / count as f64) as u64, count);
-            // One window that lacks its buckets must not blank the percentiles of the hour around it.
-            buckets = if self.has_buckets { buckets } else { Buckets::NONE };
+            buckets = Buckets::NONE;
         }
         Some(Stream {
             name: self.stream.name().into(),
@@ -114,10 +117,9 @@ impl Reporter<'_> {
 
 /// The window's buckets, with whole counts that add up to `count`. Empty if they hold nothing.
 fn shared_out(timed: &Timed, count: u64, unit_us: f64) -> Vec<Bucket> {
-    let mut sound = timed.buckets.clone();
-    sound.retain(|[lower, upper, share]| lower <= upper && (0.0..1e18).contains(share));
-    sound.sort_by(|a, b| a[1].total_cmp(&b[1]));
-    let total: f64 = sound.iter().map(|bucket| bucket[2]).sum();
+    let mut all = timed.buckets.clone();
+    all.sort_by(|a, b| a[1].total_cmp(&b[1]));
+    let total: f64 = all.iter().map(|bucket| bucket[2]).sum();
     let (mut below, mut given) = (0.0, 0);
     let bucket = |[lower, upper, share]: [f64; 3]| {
         below += share;
@@ -128,5 +130,5 @@ fn shared_out(timed: &Timed, count: u64, unit_us: f64) -> Vec<Bucket> {
             count: upto - std::mem::replace(&mut given, upto),
         }
     };
-    sound.into_iter().filter(|_| total > 0.0).map(bucket).collect()
+    all.into_iter().filter(|_| total > 0.0).map(bucket).collect()
 }

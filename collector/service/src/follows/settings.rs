@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use patchwatch_proto::{check_name, microseconds_in};
+use patchwatch_proto::{check_name, microseconds_by_name, microseconds_in};
 use patchwatch_summary::{DAY, FIVE_MINUTES, MINUTE};
 use serde::{Deserialize, Serialize};
 
-use super::queries::{Selector, is_name};
+use super::queries::Selector;
 use crate::error::require;
-use crate::promql::{Access, Prometheus};
+use crate::promql::{Access, Prometheus, is_name};
 use crate::{Error, Result};
 
 #[derive(Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -37,13 +37,19 @@ pub struct NewFollow {
     pub unit: Option<String>,
     /// The label that names the database host. By default the first usual one that there is.
     pub host_label: Option<String>,
-    /// Labels of `node_uname_info`. By default `instance_type` and the like, `role` and `cluster`.
+    /// Labels of node_exporter's or the database exporter's targets. By default `instance_type` and the like, `role` and `cluster`.
     pub instance_type_label: Option<String>,
     pub role_label: Option<String>,
     pub cluster_label: Option<String>,
+    /// PromQL that gives 1 for each replica and 0 for each primary. By default the usual exporters' series.
+    pub role_query: Option<String>,
+    /// PromQL whose series have the label `cluster`.
+    pub cluster_query: Option<String>,
+    /// PromQL that gives each replica's lag in seconds. By default the usual exporters' series.
+    pub lag_query: Option<String>,
     /// How far back to begin: `14d` by default.
     pub history: Option<String>,
-    /// The time between points: `1m` by default.
+    /// The time between points: `1m` by default, or `5m` if samples are further apart.
     pub step: Option<String>,
 }
 
@@ -76,7 +82,7 @@ impl NewFollow {
             [&self.host_label, &self.instance_type_label, &self.role_label, &self.cluster_label];
         for label in labels.into_iter().flatten() {
             require(
-                is_name(label),
+                is_name(&label.replace('.', "_")),
                 format!("{label:?} is no label's name; write it as Prometheus shows it"),
             )?;
         }
@@ -99,8 +105,7 @@ impl NewFollow {
         if let (Subject::Histogram { timings, .. }, None) =
             (&settings.subject, &settings.given.unit)
         {
-            settings.unit_us =
-                timings.name.rsplit('_').next().and_then(microseconds_in).unwrap_or(unit_us);
+            settings.unit_us = microseconds_by_name(&timings.name).unwrap_or(unit_us);
         }
         check_name("the metric's name", settings.stream_name())?;
         settings.server().map(|_| settings)

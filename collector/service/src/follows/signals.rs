@@ -6,6 +6,8 @@ use patchwatch_proto::{
     Count, Database, Disk, Measurements, Memory, Pressure, Tcp, check_name, limits,
 };
 
+use super::inventory::SAID_LAG;
+
 /// A pattern for the names of those whose rise is wanted, and one for those whose value is.
 pub(super) const COUNTERS: &str = "node_vmstat_(pgmajfault|pgsteal_kswapd|pgsteal_direct)\
     |node_netstat_Tcp_(OutSegs|RetransSegs)|node_pressure_io_waiting_seconds_total\
@@ -13,8 +15,18 @@ pub(super) const COUNTERS: &str = "node_vmstat_(pgmajfault|pgsteal_kswapd|pgstea
     |node_disk_(read|write|flush_requests)_time_seconds_total";
 pub(super) const GAUGES: &str = "node_memory_HugePages_Total\
     |node_memory_(MemTotal|MemAvailable|MemFree|Active|Inactive|Unevictable|SReclaimable|Hugepagesize)_bytes\
-    |(pg|mysql|redis)_up|pg_replication_(is_replica|lag_seconds)|redis_master_link_up\
+    |(pg|mysql|redis)_up|pg_replication_(is_replica|lag_seconds)|pg_stat_wal_receiver_status\
+    |redis_(instance_info|master_link_up|master_last_io_seconds_ago|connected_slave_lag_seconds)\
+    |mysql_global_variables_read_only\
     |mysql_slave_status_(seconds_behind_(master|source)|(slave|replica)_(io|sql)_running)";
+
+/// A Postgres standby has this series only while it has a WAL receiver, and only if that collector is on.
+pub(super) const RECEIVER: &str = "pg_stat_wal_receiver_status";
+pub(super) const HAD_RECEIVER: &str = "had_wal_receiver";
+const STREAMING: f64 = 2.0;
+/// An idle Redis primary pings its replicas this often, and they acknowledge that often. In seconds.
+const REDIS_PING: f64 = 10.0;
+const REDIS_ACK: f64 = 1.0;
 
 /// One machine's readings in one window, by the series' name and then by its device.
 #[derive(Default)]
@@ -87,38 +99,71 @@ impl<'a> Signals<'a> {
         real.filter_map(disk).take(limits::DISKS).collect()
     }
 
+    /// As its database's exporter shows it. Of several databases, one that takes writes counts.
+    pub(super) fn role(&self) -> Option<&'static str> {
+        let postgres = self.get("pg_replication_is_replica").map(|is| is == 1.0);
+        let is_read_only = self.get("mysql_global_variables_read_only").map(|is| is != 0.0);
+        // A replica that was promoted keeps its stopped threads until someone resets them.
+        let mysql = match self.of_mysql("_running").reduce(f64::max) {
+            Some(runs) => Some(runs > 0.0 || is_read_only != Some(false)),
+            None => is_read_only,
+        };
+        let told = self.0.get("redis_instance_info").map(|roles| !roles.contains_key("master"));
+        let redis = told.or(self.get("redis_master_link_up").map(|_| true));
+        let follows = [postgres, mysql, redis].into_iter().flatten().min()?;
+        Some(if follows { "replica" } else { "primary" })
+    }
+
+    pub(super) fn has_database_down(&self) -> bool {
+        ["pg_up", "mysql_up", "redis_up"].iter().any(|up| self.get(up) == Some(0.0))
+    }
+
+    fn of_mysql(&self, part: &'static str) -> impl Iterator<Item = f64> {
+        let names = self
+            .0
+            .keys()
+            .filter(move |name| name.starts_with("mysql_slave") && name.contains(part));
+        names.filter_map(|name| self.get(name))
+    }
+
     /// Those whose exporter can reach them.
     fn databases(&self) -> Vec<Database> {
-        let of_mysql = |end: &'static str| {
-            let names = self
-                .0
-                .keys()
-                .filter(move |name| name.starts_with("mysql_slave") && name.contains(end));
-            names.filter_map(|name| self.get(name))
-        };
         let is_standby = self.get("pg_replication_is_replica") == Some(1.0);
+        let receives = self.get(HAD_RECEIVER).map(|_| self.get(RECEIVER) == Some(STREAMING));
+        let beyond =
+            |name: &str, usual: f64| self.get(name).map(|seconds| (seconds - usual).max(0.0));
         let all = [
             (
                 "postgres",
                 "pg_up",
-                None,
+                receives.filter(|_| is_standby),
                 self.get("pg_replication_lag_seconds").filter(|_| is_standby),
             ),
             (
                 "mysql",
                 "mysql_up",
-                of_mysql("_running").reduce(f64::min),
-                of_mysql("_behind_").reduce(f64::max),
+                self.of_mysql("_running").reduce(f64::min).map(|runs| runs == 1.0),
+                self.of_mysql("_behind_").reduce(f64::max),
             ),
-            ("redis", "redis_up", self.get("redis_master_link_up"), None),
+            (
+                "redis",
+                "redis_up",
+                self.get("redis_master_link_up").map(|is| is == 1.0),
+                beyond("redis_master_last_io_seconds_ago", REDIS_PING)
+                    .or(beyond("redis_connected_slave_lag_seconds", REDIS_ACK)),
+            ),
         ];
-        let up = all.into_iter().filter(|(_, up, ..)| self.get(up) == Some(1.0));
-        up.map(|(name, _, runs, lag)| Database {
+        let (said, is_primary) = (self.get(SAID_LAG), self.role() == Some("primary"));
+        let database = |name: &str, runs: Option<bool>, lag: Option<f64>| Database {
             name: name.into(),
-            replicating: runs.map(|runs| runs == 1.0),
-            replication_lag_ms: lag.map(|seconds| 1e3 * seconds),
+            replicating: runs.filter(|_| !is_primary),
+            replication_lag_ms: said.or(lag).map(|seconds| 1e3 * seconds),
             ..Database::default()
-        })
-        .collect()
+        };
+        if said.is_some() && all.iter().all(|(_, up, ..)| self.get(up).is_none()) {
+            return vec![database("database", None, None)];
+        }
+        let up = all.into_iter().filter(|(_, up, ..)| self.get(up) == Some(1.0));
+        up.map(|(name, _, runs, lag)| database(name, runs, lag)).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! How far each follow has come, and whether its data can be trusted now.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, TimeDelta, Utc};
 use patchwatch_analysis::span_in_words;
 use patchwatch_store::{FollowRow, FollowedTarget, Store};
@@ -8,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
-use super::round::LATE_STEPS;
 use super::settings::NewFollow;
+use super::slice::LATE_STEPS;
 use crate::page::{Page, PageQuery};
 use crate::{Error, Result, Service};
 
@@ -61,7 +63,7 @@ pub enum FollowState {
     CatchingUp,
     /// Prometheus answers, but has no recent samples.
     Stale,
-    /// Prometheus is away, refuses the queries, or answers only in part.
+    /// Prometheus is away, refuses the queries, answers only in part, or has counters that cannot be believed.
     Failing,
 }
 
@@ -120,9 +122,15 @@ async fn view(store: &Store, row: FollowRow) -> Result<Follow> {
             )
         }
     };
-    let in_service = || targets.iter().filter(|target| !target.retired);
-    let stopped = in_service()
-        .filter(|target| state == FollowState::Following && is_old(target.until, STALE_STEPS));
+    // A host has several targets once its address has changed.
+    let mut hosts = BTreeMap::new();
+    for target in targets.iter().filter(|target| !target.retired) {
+        let until = hosts.entry(&target.name).or_insert(target.until);
+        *until = target.until.max(*until);
+    }
+    let stopped = hosts
+        .iter()
+        .filter(|(_, until)| state == FollowState::Following && is_old(**until, STALE_STEPS));
     Ok(Follow {
         name: row.name,
         url: Url::parse(&given.url)
@@ -140,8 +148,8 @@ async fn view(store: &Store, row: FollowRow) -> Result<Follow> {
         problem,
         progress_pct,
         newest,
-        hosts: in_service().count(),
-        stopped_hosts: stopped.map(|target| target.name.clone()).take(HOSTS_NAMED).collect(),
+        hosts: hosts.len(),
+        stopped_hosts: stopped.map(|(name, _)| (*name).clone()).take(HOSTS_NAMED).collect(),
         notes: Vec::new(),
         created_at: row.created_at,
         caught_up_at: row.caught_up_at,

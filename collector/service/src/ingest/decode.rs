@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use super::IngestError;
 use super::clock::Clock;
 use super::report::{ParsedReport, ReportReader, fields_in};
+use crate::access::Binding;
 
 /// The protobuf `Batch` in JSON.
 #[derive(serde::Deserialize, utoipa::ToSchema)]
@@ -36,7 +37,7 @@ pub(super) fn decode(
     reader: &ReportReader,
     body: Bytes,
     json: bool,
-    only_host: Option<&str>,
+    binding: Option<&Binding>,
     storable: Range<i64>,
 ) -> Result<(Vec<Submission>, Vec<Rejection>), IngestError> {
     let most = limits::BATCH_REPORTS;
@@ -54,7 +55,7 @@ pub(super) fn decode(
     let mut rejected = Vec::new();
 
     for (index, bytes) in (0..).zip(batch.reports) {
-        let valid = reader.read(bytes.into(), json, only_host).and_then(|parsed| {
+        let valid = reader.read(bytes.into(), json, binding).and_then(|parsed| {
             let ParsedReport { mut report, boot_id, uptime_ms } = parsed;
             report.time = clock.place(report.time, uptime_ms.filter(|_| boot_id == batch.boot_id));
             if report.time < storable.start {

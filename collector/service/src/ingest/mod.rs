@@ -17,6 +17,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 pub use self::decode::{JsonBatch, inflate};
 pub use self::error::IngestError;
 use self::writer::{COMMIT_DEADLINE, Writer};
+use crate::access::Binding;
 use crate::service::Service;
 
 /// Two queues, so that a fleet's backlog never delays its fresh reports.
@@ -75,20 +76,20 @@ impl Ingest {
         }
     }
 
-    /// `only_host` is the one name that the request's token allows.
+    /// `binding` is that of the request's token.
     pub async fn accept(
         &self,
         reservation: Reservation<'_>,
         body: bytes::Bytes,
         json: bool,
-        only_host: Option<&str>,
+        binding: Option<&Binding>,
     ) -> Result<Ack, IngestError> {
         let now = Utc::now();
         let oldest = self.service.settings.retention.horizon(Tier::Hours, now);
         let (submissions, rejected) =
-            decode::decode(&self.reader, body, json, only_host, oldest..now.timestamp_millis())?;
+            decode::decode(&self.reader, body, json, binding, oldest..now.timestamp_millis())?;
         let mut hosts = submissions.iter().flat_map(|s| &s.reports).map(|r| &r.description);
-        if let Some(allowed) = only_host
+        if let Some(allowed) = binding.map(|one| one.host.as_str())
             && let Some(host) = hosts.clone().find(|host| host.name != allowed)
         {
             return Err(IngestError::WrongHost {

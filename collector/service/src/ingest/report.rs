@@ -7,13 +7,16 @@ use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
-use patchwatch_proto::{Host, Measurements, Profile, Report, Source, limits};
+use patchwatch_proto::{
+    Host, Measurements, Profile, Report, Source, UNREAD_TIMINGS, Unavailable, limits,
+};
 use patchwatch_store::{Description, Fault, Incidents, Span, ValidReport};
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use ring::digest::{SHA256, digest};
 
 use super::runaway::KnownStreams;
+use crate::access::Binding;
 
 pub(super) struct ReportReader {
     valid_descriptions: Mutex<HashSet<u128>>,
@@ -67,12 +70,12 @@ impl ReportReader {
         Self { valid_descriptions: Mutex::default(), streams: KnownStreams::default(), folded }
     }
 
-    /// A report that names another host than `only_host` will be refused, and uses none of that one's streams.
+    /// A report that names another host than its token allows will be refused, and uses none of that one's streams.
     pub(super) fn read(
         &self,
         bytes: Bytes,
         json: bool,
-        only_host: Option<&str>,
+        binding: Option<&Binding>,
     ) -> Result<ParsedReport, String> {
         if bytes.len() > limits::REPORT_BYTES {
             let (size, most) = (bytes.len(), limits::REPORT_BYTES);
@@ -80,8 +83,18 @@ impl ReportReader {
         }
         let bytes = if json { from_json(&bytes)?.encode_to_vec().into() } else { bytes };
         let garbled = |error| format!("it is not a protobuf Report: {error}");
-        let Envelope { sequence, time, uptime_ms, host: encoded, mut measurements, profile } =
+        let Envelope { sequence, time, uptime_ms, host: mut encoded, mut measurements, profile } =
             Envelope::decode(bytes).map_err(garbled)?;
+        if fields_in(&measurements) + profile.as_deref().map_or(0, fields_in) > MOST_PARTS {
+            return Err(format!(
+                "its measurements have over {MOST_PARTS} parts; send fewer streams or cores"
+            ));
+        }
+        let mut sums = Measurements::decode(&*measurements).map_err(garbled)?;
+        if binding.is_some_and(|binding| drop_forbidden(&mut sums, binding)) {
+            measurements = sums.encode_to_vec().into();
+            encoded = [encoded, why_forbidden().encode_to_vec().into()].concat().into();
+        }
         let digest = digest(&SHA256, &encoded)
             .as_ref()
             .first_chunk()
@@ -95,19 +108,13 @@ impl ReportReader {
         } else {
             Host::decode(&*encoded).map_err(garbled)?
         };
-        if fields_in(&measurements) + profile.as_deref().map_or(0, fields_in) > MOST_PARTS {
-            return Err(format!(
-                "its measurements have over {MOST_PARTS} parts; send fewer streams or cores"
-            ));
-        }
-        let sums = Some(Measurements::decode(&*measurements).map_err(garbled)?);
         let decoded = profile.as_deref().map(Profile::decode).transpose().map_err(garbled)?;
         let mut report = Report {
             sequence,
             time,
             uptime_ms,
             host: Some(host),
-            measurements: sums,
+            measurements: Some(sums),
             profile: decoded,
         };
         report.validate().map_err(|error| error.to_string())?;
@@ -120,7 +127,7 @@ impl ReportReader {
         }
         let mut folded = None;
         if let Some((host, sums)) = report.host.as_ref().zip(report.measurements.as_mut())
-            && only_host.is_none_or(|allowed| allowed == host.name)
+            && binding.is_none_or(|allowed| allowed.host == host.name)
             && let Some((stream, count)) = self.streams.fold(&host.name, sums)
         {
             self.folded.inc_by(count);
@@ -152,6 +159,22 @@ impl ReportReader {
             uptime_ms,
         })
     }
+}
+
+/// Leaves out the streams about hosts that the token may not time. Returns whether there were any.
+fn drop_forbidden(sums: &mut Measurements, binding: &Binding) -> bool {
+    let before = sums.streams.len();
+    sums.streams.retain(|stream| stream.about.as_ref().is_none_or(|host| binding.may_time(host)));
+    sums.streams.len() < before
+}
+
+/// Protobuf merges this into a description that it is appended to.
+fn why_forbidden() -> Host {
+    let why = Unavailable {
+        reason: "its token may not send timings about some of the hosts that it times".into(),
+        remedy: "name them with --about in a new token".into(),
+    };
+    Host { unavailable: [(UNREAD_TIMINGS.into(), why)].into(), ..Host::default() }
 }
 
 fn faults(sums: &Measurements) -> Vec<Fault> {

@@ -6,7 +6,7 @@ use std::fmt;
 use patchwatch_proto::Fingerprint;
 use serde::{Deserialize, Serialize};
 
-use super::releases::build_of;
+use super::builds::build_of;
 
 /// One setting of a fingerprint that changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -46,7 +46,9 @@ pub(super) fn between(old: &Fingerprint, new: &Fingerprint) -> Vec<Change> {
     compare(KERNEL.into(), old.kernel.as_deref(), new.kernel.as_deref(), false);
     let builds = [old, new].map(build_of);
     compare(KERNEL_BUILD.into(), builds[0].as_deref(), builds[1].as_deref(), false);
-    compare(BOOT_OPTIONS.into(), options[0].as_deref(), options[1].as_deref(), false);
+    if !drops_only_overridden(&old.boot_options, &new.boot_options) {
+        compare(BOOT_OPTIONS.into(), options[0].as_deref(), options[1].as_deref(), false);
+    }
     compare(MICROCODE.into(), old.microcode.as_deref(), new.microcode.as_deref(), false);
     // The rest is in other words, or unknown, on one of the two sides.
     if old.scraped != new.scraped {
@@ -91,6 +93,13 @@ pub(super) fn carried_forward(old: &Fingerprint, new: &Fingerprint) -> Fingerpri
     }
 }
 
+/// A stored fingerprint may list both values of an option that was given twice. Only one was in force.
+fn drops_only_overridden(old: &[String], new: &[String]) -> bool {
+    let has_key =
+        |option: &String| new.iter().any(|one| one.split('=').next() == option.split('=').next());
+    new.iter().all(|option| old.contains(option)) && old.iter().all(has_key)
+}
+
 fn is_another_kernel(old: &Fingerprint, new: &Fingerprint) -> bool {
     let is_rebuilt =
         old.kernel_build.as_ref().zip(new.kernel_build.as_ref()).is_some_and(|(a, b)| a != b);
@@ -101,7 +110,7 @@ fn is_another_kernel(old: &Fingerprint, new: &Fingerprint) -> bool {
 /// disabled" until a guest runs, `l1tf` gains a part about VMX once KVM is loaded, and
 /// `spectre_v2` one about any module that was built without retpolines.
 fn differs_in_use(before: &str, after: &str) -> bool {
-    let has_no_guest = |text: &str| text.starts_with("KVM: Mitigation: VMX ");
+    let has_no_guest = |text: &str| text.contains("KVM: Mitigation: VMX ");
     let adds_note = |short: &str, long: &str| {
         let added = long.strip_prefix(short).unwrap_or_default();
         added.starts_with("; VMX:") || added == " - vulnerable module loaded"

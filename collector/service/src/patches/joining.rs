@@ -7,9 +7,9 @@ use chrono::TimeDelta;
 use patchwatch_analysis::EventKind;
 use patchwatch_proto::Fingerprint;
 use patchwatch_store::{Examined, HistoryTransaction, StateRow, time_of};
-use patchwatch_summary::floor;
+use patchwatch_summary::{floor, releases};
 
-use super::{changes, level, releases};
+use super::{changes, level};
 use crate::Result;
 use crate::patches::Change;
 

@@ -5,12 +5,13 @@ use std::cmp::Ordering;
 use patchwatch_proto::MitigationState;
 use patchwatch_store::NewRollout;
 use patchwatch_summary::RolloutKind;
+use patchwatch_summary::releases::compare_releases;
 
+use super::builds::compare_builds;
 use super::changes::{
     BOOT_OPTIONS, Change, DATABASE_FLAG, KERNEL, KERNEL_BUILD, LIVE_PATCHES, MICROCODE, MITIGATION,
     PTI,
 };
-use super::releases::{compare_builds, compare_releases};
 use crate::digest::short_hash;
 
 /// The level depends only on where a host arrived, so hosts that started apart share a rollout.

@@ -1,11 +1,11 @@
 //! Turning hosts' changing fingerprints into patch events and rollouts.
 
+mod builds;
 mod changes;
 mod events;
 mod joining;
 mod labels;
 mod level;
-mod releases;
 mod timeline;
 
 use std::time::Duration;
@@ -19,7 +19,6 @@ pub(crate) use self::changes::{
 pub(crate) use self::events::{declared, events_of, is_marked};
 pub(crate) use self::labels::{LabelHistory, labels_during};
 pub(crate) use self::level::{rollout_awaited, rollout_id, rollout_named};
-pub(crate) use self::releases::{compare_releases, is_release, is_same_flavour};
 use crate::Result;
 use crate::service::Backlog;
 

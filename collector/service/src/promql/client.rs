@@ -5,21 +5,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use patchwatch_store::{Labels, Span};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, StatusCode};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use url::Url;
 
+use super::labels::{NAME, is_name};
+use super::quoting::Secrets;
 use super::replies::{Matrix, RangeData, Reply};
 use crate::{Error, Result, address, http_client};
 
 /// Prometheus refuses over 11,000 steps, and far fewer if they touch too many samples.
 const PIECE_STEPS: i64 = 2000;
 const PIECE_BYTES: usize = 24 << 20;
+/// Read, each string and each object of an answer takes many times its own bytes.
+const PIECE_MARKS: [(u8, usize); 2] = [(b'"', 2_400_000), (b'{', 150_000)];
+/// The longest pause in the middle of an answer.
+const STALL: Duration = Duration::from_secs(15);
 /// Longer than the two minutes after which Prometheus gives up by itself.
 const TIMEOUT: Duration = Duration::from_secs(180);
 /// A longer query is posted, since proxies refuse a long URL.
 const LONGEST_GET: usize = 2000;
+const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.');
 
 /// All of it but the URL's origin and path may be secret.
 pub struct Access {
@@ -43,6 +51,7 @@ pub struct Prometheus {
     /// It may hold a password, so only [`Prometheus::name`] is ever shown.
     url: Url,
     token: Option<String>,
+    secrets: Secrets,
     /// Whether an answer that may lack data is an error, or only a warning.
     needs_whole: bool,
     pub warnings: BTreeSet<String>,
@@ -102,6 +111,7 @@ impl Prometheus {
         })?;
         Ok(Self {
             http,
+            secrets: Secrets::of(&url, access.token.iter().chain(access.headers.values())),
             url,
             token: access.token.clone(),
             needs_whole: false,
@@ -111,6 +121,22 @@ impl Prometheus {
 
     pub fn name(&self) -> String {
         self.url.origin().ascii_serialization()
+    }
+
+    /// A label's name as this server's queries write it. Prometheus 3 quotes one that has dots, and
+    /// older releases of VictoriaMetrics take it only bare.
+    pub(crate) async fn spell(&mut self, label: &str) -> Result<String, QueryError> {
+        if is_name(label) {
+            return Ok(label.into());
+        }
+        let quoted = serde_json::Value::from(label).to_string();
+        match self
+            .ask::<IgnoredAny>("query", ("query", &format!("up{{{quoted}=\"a\"}}")), &[])
+            .await
+        {
+            Err(QueryError::MayBeTooMuch(_)) => Ok(label.into()),
+            other => other.map(|_| quoted),
+        }
     }
 
     /// `progress` is told how many steps each piece had.
@@ -153,7 +179,10 @@ impl Prometheus {
         selector: &str,
         span: Span,
     ) -> Result<BTreeSet<String>, QueryError> {
-        self.look_up("labels", selector, span).await
+        let mut names: BTreeSet<String> = self.look_up("labels", selector, span).await?;
+        // VictoriaMetrics lists this one even where no series matches.
+        names.remove(NAME);
+        Ok(names)
     }
 
     pub(crate) async fn label_values(
@@ -162,7 +191,12 @@ impl Prometheus {
         selector: &str,
         span: Span,
     ) -> Result<Vec<String>, QueryError> {
-        self.look_up(&format!("label/{label}/values"), selector, span).await
+        self.look_up(
+            &format!("label/{}/values", utf8_percent_encode(label, IN_PATH)),
+            selector,
+            span,
+        )
+        .await
     }
 
     pub(crate) async fn series(
@@ -211,17 +245,39 @@ impl Prometheus {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token.trim());
         }
-        let mut response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let status = response.status();
+        if matches!(status.as_u16(), 401 | 403)
+            && response.headers().contains_key("x-amzn-errortype")
+        {
+            return Err(QueryError::Failed(format!(
+                "{} answered {status}; Amazon's Prometheus takes only signed requests, so run aws-sigv4-proxy and give its address as --url",
+                self.name()
+            )));
+        }
+        let body = self.body(response).await?;
+        self.unwrap(status, serde_json::from_slice(&body).unwrap_or_default())
+    }
+
+    async fn body(&self, mut response: reqwest::Response) -> Result<Vec<u8>, QueryError> {
+        let stalled =
+            |_| QueryError::Failed(format!("{} stopped in the middle of an answer", self.name()));
+        let too_much =
+            || QueryError::MayBeTooMuch("the answer has too many series; select fewer".into());
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))? {
+        while let Some(chunk) = tokio::time::timeout(STALL, response.chunk())
+            .await
+            .map_err(stalled)?
+            .map_err(|error| self.unreachable(error))?
+        {
             body.extend(&chunk);
             if body.len() > PIECE_BYTES {
-                return Err(QueryError::MayBeTooMuch(
-                    "the answer has too many series; select fewer".into(),
-                ));
+                return Err(too_much());
             }
         }
-        self.unwrap(response.status(), serde_json::from_slice(&body).unwrap_or_default())
+        let is_over =
+            |(mark, most): (u8, usize)| body.iter().filter(|byte| **byte == mark).count() > most;
+        if PIECE_MARKS.into_iter().any(is_over) { Err(too_much()) } else { Ok(body) }
     }
 
     fn unreachable(&self, error: reqwest::Error) -> QueryError {
@@ -243,16 +299,22 @@ impl Prometheus {
         let lacking = lacking.or(reply.is_partial.then_some("a storage node is away"));
         let why = match (status.as_u16(), lacking) {
             (200, Some(cause)) if self.needs_whole || reply.is_partial => {
-                format!("{name} gave a partial answer, which is not stored: {cause}")
+                format!(
+                    "{name} gave a partial answer, which is not stored: {}",
+                    self.secrets.quote(cause)
+                )
             }
             (200, _) if reply.status == "success" => {
-                self.warnings.extend(warnings);
+                self.warnings
+                    .extend(warnings.iter().take(10).map(|words| self.secrets.quote(words)));
                 return Ok(reply.data.unwrap_or_default());
             }
             (401 | 403, _) => format!(
                 "{name} answered {status}; set PROMETHEUS_TOKEN, put USER:PASSWORD@ in the URL, or name a tenant with --header X-Scope-OrgID=NAME"
             ),
-            _ if !reply.error.is_empty() => format!("Prometheus refused it: {}", reply.error),
+            _ if !reply.error.is_empty() => {
+                format!("Prometheus refused it: {}", self.secrets.quote(&reply.error))
+            }
             (429 | 500.., _) => {
                 format!("{name} answered {status}; it may be starting or overloaded")
             }

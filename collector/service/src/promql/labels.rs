@@ -1,6 +1,6 @@
 //! What labels are usually called.
 
-use std::net::IpAddr;
+use patchwatch_store::Labels;
 
 /// The label that holds a metric's name.
 pub const NAME: &str = "__name__";
@@ -15,22 +15,20 @@ pub const TYPE_LABELS: [&str; 5] = [
     "vm_size",
 ];
 
-/// A database's exporter and the node's listen on different ports of one host.
-pub fn without_port(target: &str) -> &str {
-    let host = match target.rsplit_once(':') {
-        Some((host, port)) if port.parse::<u16>().is_ok() && target.parse::<IpAddr>().is_err() => {
-            host
-        }
-        _ => target,
-    };
-    host.trim_start_matches('[').trim_end_matches(']')
+/// Whether PromQL takes a name without quotes.
+pub fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_a_port_is_dropped_from_a_target() {
-        let targets = ["db-1:9100", "db-1", "[fd00::1]:9100", "fd00::1"];
-        assert_eq!(targets.map(super::without_port), ["db-1", "db-1", "fd00::1", "fd00::1"]);
-    }
+/// A label as the exporter gave it. Prometheus renames it if the target has one of that name too, as
+/// a Helm chart's targets have a `release`.
+pub fn own_label<'a>(labels: &'a Labels, name: &str) -> Option<&'a str> {
+    labels.get(&format!("exported_{name}")).or(labels.get(name)).map(String::as_str)
+}
+
+/// From the `given` label, or else from one of the usual ones.
+pub fn instance_type<'a>(labels: &'a Labels, given: Option<&str>) -> Option<&'a str> {
+    let names = given.as_ref().map_or(&TYPE_LABELS[..], std::slice::from_ref);
+    names.iter().find_map(|name| labels.get(*name)).map(String::as_str)
 }

@@ -2,8 +2,11 @@
 
 mod client;
 mod labels;
+mod machines;
+mod quoting;
 mod replies;
 
 pub use self::client::{Access, Prometheus, QueryError, Steps};
-pub use self::labels::{HOST_LABELS, NAME, TYPE_LABELS, without_port};
+pub use self::labels::{HOST_LABELS, NAME, TYPE_LABELS, instance_type, is_name, own_label};
+pub use self::machines::{Machines, NODE_NAME, moved};
 pub use self::replies::{Matrix, NativeBucket, Samples};

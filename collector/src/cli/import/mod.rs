@@ -44,7 +44,7 @@ enum ImportSource {
 pub(super) async fn import(args: ImportArgs) -> anyhow::Result<()> {
     let read = match &args.source {
         Some(ImportSource::Prometheus(source)) => source.read().await?,
-        None => args.read.read()?,
+        None => args.read.read(Some(Import::MOST_POINTS).filter(|_| !args.dry_run))?,
     };
     let table = labelled(read, &args.label)?;
     let mut json = json!({"series": listing::series(&table), "files": table.files});

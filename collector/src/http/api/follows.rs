@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use patchwatch_service::follows::{self, Follow, NewFollow};
+use patchwatch_service::follows::{self, Follow, NewFollow, Preview};
 use patchwatch_service::page::{Page, PageQuery};
 use utoipa_axum::routes;
 
@@ -15,6 +15,7 @@ use crate::http::problem::Problem;
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_follows, add_follow))
+        .routes(routes!(preview_follow))
         .routes(routes!(get_follow, remove_follow))
 }
 
@@ -36,6 +37,12 @@ async fn add_follow(
     JsonBody(new): JsonBody<NewFollow>,
 ) -> Result<(StatusCode, Json<Follow>), Problem> {
     Ok((StatusCode::CREATED, Json(follows::add(&app.service, new).await?)))
+}
+
+/// Tries a follow on its Prometheus, and says what it finds and what is missing. Nothing is stored.
+#[utoipa::path(post, path = "/api/v1/follow-previews", tag = "follows", request_body = NewFollow, responses((status = OK, body = Preview)))]
+async fn preview_follow(_: AdminAccess, JsonBody(new): JsonBody<NewFollow>) -> Reply<Preview> {
+    Ok(Json(follows::preview(new).await?))
 }
 
 /// Returns one follow.

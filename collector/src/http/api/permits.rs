@@ -81,7 +81,7 @@ async fn permit(
     Path(name): Path<String>,
     Query(query): Query<PermitQuery>,
 ) -> Reply<Permit> {
-    if let Some(own) = grant.host.as_ref().filter(|own| **own != name) {
+    if let Some(own) = grant.binding.as_ref().map(|one| &one.host).filter(|own| **own != name) {
         let detail = format!("this token may ask only for {own:?}; use that host's own token");
         return Err(Problem::new(StatusCode::FORBIDDEN, detail));
     }

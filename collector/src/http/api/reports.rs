@@ -47,7 +47,7 @@ async fn send_reports(
         drop(reservation);
         reservation = app.ingest.reserve(body.len())?;
     }
-    let ack = app.ingest.accept(reservation, body, encoding.json, grant.host.as_deref()).await?;
+    let ack = app.ingest.accept(reservation, body, encoding.json, grant.binding.as_deref()).await?;
     // A person's script checks the status. An agent must be told to let such reports go.
     match ack.rejected.first() {
         Some(first) if encoding.json && ack.stored + ack.duplicates == 0 => Err(

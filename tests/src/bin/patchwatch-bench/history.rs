@@ -25,10 +25,13 @@ const COSTS: [f64; 4] = [1.05, 1.03, 1.0, 1.0];
 /// A host, and the time of its next report.
 type Live = Mutex<(SimulatedHost, i64)>;
 
-pub(crate) fn run(hosts: usize, at_full_rate: i64, is_mixed: bool) {
+pub(crate) fn run(hosts: usize, at_full_rate: i64, is_mixed: bool, has_signals: bool) {
     let database = Database::own(&POSTGRES_SETTINGS);
     let mut collector = Collector::start(&database);
-    let host = |number| if is_mixed { mixed_host(number) } else { standard_host(number) };
+    let host = |number| SimulatedHost {
+        has_signals,
+        ..if is_mixed { mixed_host(number) } else { standard_host(number) }
+    };
     let end = (now() - at_full_rate) / HOUR * HOUR;
     let start = end - 14 * DAY;
     // The templates come first and in turn, so that each one's id follows from its number.

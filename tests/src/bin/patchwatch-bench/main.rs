@@ -49,6 +49,9 @@ enum Benchmark {
         /// Hosts of many sizes, types, roles and loads, in place of standard ones
         #[arg(long)]
         mixed: bool,
+        /// Hosts also report their memory, disks, TCP, kernel faults and replication
+        #[arg(long)]
+        signals: bool,
     },
 }
 
@@ -67,8 +70,8 @@ fn main() {
         Benchmark::Follow { hosts } => follow::run(hosts),
         Benchmark::Scaling => scaling::run(),
         Benchmark::Profiles => profiles::run(),
-        Benchmark::History { hosts, minutes, mixed } => {
-            history::run(hosts, minutes * patchwatch_tests::MINUTE, mixed)
+        Benchmark::History { hosts, minutes, mixed, signals } => {
+            history::run(hosts, minutes * patchwatch_tests::MINUTE, mixed, signals)
         }
     }
 }

@@ -14,6 +14,16 @@ use crate::text::Text;
 
 const FIRST_LINE: &str = "transaction type:";
 const PROCESSED: &str = "number of transactions actually processed:";
+/// How each setting's line starts, its label, and its default.
+const SETTINGS: [(&str, &str, &str); 7] = [
+    ("number of clients:", "clients", ""),
+    ("scaling factor:", "scale", ""),
+    ("number of threads:", "threads", "1"),
+    ("query mode:", "mode", "simple"),
+    ("partition method:", "partitioning", ""),
+    ("partitions:", "partitions", ""),
+    ("maximum number of tries:", "tries", "1"),
+];
 
 /// A Unix time in 2001. A larger number of seconds is a date, not a duration or a client's number.
 const EPOCH_SECONDS: i64 = 1_000_000_000;
@@ -26,7 +36,7 @@ pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
     let mut output = Output::new("pgbench printed no summary and no progress with transactions");
     let mut printed = PgbenchOutput::default();
     text.lines(|number, line| {
-        if printed.has_rate && (line.starts_with(FIRST_LINE) || is_progress(line)) {
+        if printed.has_rate && begins_another(line) {
             std::mem::take(&mut printed).end(&mut output);
         }
         printed.take(line).ok_or_else(|| ParseError::bad_line(number, line, "a line of pgbench's"))
@@ -68,10 +78,10 @@ impl PgbenchOutput {
         } else if let Some(kind) = after(FIRST_LINE) {
             let name = kind.strip_prefix("<builtin: ").and_then(|name| name.strip_suffix('>'));
             self.run.label(label::WORKLOAD, name.unwrap_or(kind).to_owned());
-        } else if let Some(clients) = after("number of clients:") {
-            self.run.label("clients", clients.to_owned());
-        } else if let Some(scale) = after("scaling factor:") {
-            self.run.label("scale", scale.to_owned());
+        } else if let Some((start, name, default)) =
+            SETTINGS.iter().find(|(start, ..)| line.starts_with(start))
+        {
+            self.run.setting(name, after(start), default);
         } else if let Some(count) = after(PROCESSED) {
             self.run.count = Some(figure(count)? as u64);
         } else if let Some(count) =
@@ -119,6 +129,14 @@ impl PgbenchOutput {
         output.rows += self.rows;
         output.runs.push(run);
     }
+}
+
+/// Whether a line comes before a summary's rate. People trim summaries, so any such line may be the first.
+fn begins_another(line: &str) -> bool {
+    let is_rate = line.starts_with("tps =") && !line.contains("excluding");
+    let mut starts =
+        SETTINGS.iter().map(|(start, ..)| *start).chain(["latency average", "pgbench ("]);
+    claims(line) || is_rate || starts.any(|start| line.starts_with(start))
 }
 
 fn is_progress(line: &str) -> bool {

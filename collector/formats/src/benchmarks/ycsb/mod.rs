@@ -16,6 +16,9 @@ use crate::run::{INTENDED, LATENCY_MAX};
 use crate::text::Text;
 
 const OVERALL: &str = "OVERALL";
+/// Each setting's label, its flag, the same as a property, and its default.
+const SETTINGS: [(&str, &str, &str, &str); 2] =
+    [("threads", "-threads", "threadcount=", "1"), ("target", "-target", "target=", "0")];
 
 pub(crate) fn claims(line: &str) -> bool {
     line.starts_with("YCSB Client")
@@ -57,7 +60,7 @@ pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
             execution.sections.entry(name.to_owned()).or_default().raw.record(micros);
             output.rows += 1;
         } else if let Some(command) = command {
-            execution.workload = workload(command);
+            (execution.workload, execution.command) = (workload(command), command.into());
         }
         Ok(())
     })?;
@@ -69,6 +72,7 @@ pub(crate) fn read(text: Text) -> Result<Output, ParseError> {
 struct Execution {
     number: usize,
     workload: Option<String>,
+    command: String,
     sections: BTreeMap<String, Section>,
     /// What the status lines gave for each operation, and for `OVERALL`.
     streams: BTreeMap<String, YcsbStream>,
@@ -153,6 +157,15 @@ impl Execution {
         for (name, mut run) in runs {
             run.labels = Run::of_stream(Some(&name).filter(|n| *n != OVERALL).map(|n| &**n)).labels;
             run.label(label::WORKLOAD, self.workload.clone());
+            for (name, flag, property, default) in SETTINGS {
+                let words = || self.command.split_whitespace();
+                let given = words().skip_while(|word| *word != flag).nth(1);
+                run.setting(
+                    name,
+                    given.or_else(|| words().find_map(|word| word.strip_prefix(property))),
+                    default,
+                );
+            }
             let own_start = run.start.filter(|_| start.is_some());
             (run.start, run.unit, run.execution) = (own_start.or(start), Some("us"), self.number);
             output.runs.push(run);

@@ -1,6 +1,6 @@
 //! Gathering the findings of every check of the gate.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::Decision::{Pass, Unknown};
@@ -9,6 +9,7 @@ use patchwatch_store::{HostRow, Store};
 
 use super::question::Question;
 use super::{coverage, hosts};
+use crate::fleet::has_stopped;
 use crate::journal::EntryKind;
 use crate::policy::{Allowance, Policy};
 use crate::rollouts::judge::Judged;
@@ -35,6 +36,7 @@ pub(super) async fn decide(store: &Store, judged: &Judged, question: &Question) 
     findings.push(freshness(judged, question));
     if is_watched(&judged.row) && !judged.exposure.simulated {
         findings.extend(follows(store, judged).await?);
+        findings.extend(unread_timings(store, judged).await?);
     }
     if is_watched(&judged.row) && !judged.exposure.reached.is_empty() {
         findings.extend(jobs(store).await?);
@@ -140,6 +142,29 @@ async fn follows(store: &Store, judged: &Judged) -> Result<Vec<Finding>> {
         }
     }
     Ok(findings)
+}
+
+/// A verdict that lacks some of the timings could miss harm.
+async fn unread_timings(store: &Store, Judged { exposure, .. }: &Judged) -> Result<Vec<Finding>> {
+    let losing = BTreeMap::from_iter(store.hosts_losing_timings().await?);
+    if losing.is_empty() {
+        return Ok(Vec::new());
+    }
+    let concerned = BTreeSet::from_iter(exposure.concerned().map(|host| &host.name));
+    let mut causes = BTreeMap::<_, Vec<_>>::new();
+    for host in
+        exposure.hosts.iter().chain(&exposure.outside).filter(|host| !has_stopped(host, Utc::now()))
+    {
+        let matters = host.observes.iter().chain([&host.name]).any(|name| concerned.contains(name));
+        if let Some(why) = losing.get(&host.id).filter(|_| matters) {
+            causes.entry((why.reason.clone(), why.remedy.clone())).or_default().push(&host.name);
+        }
+    }
+    let finding = |((reason, remedy), hosts): (_, Vec<&String>)| {
+        Finding::new(CheckName::Freshness, Unknown, Fact::UnreadTimings { reason, remedy })
+            .on_hosts(hosts)
+    };
+    Ok(causes.into_iter().map(finding).collect())
 }
 
 fn rollbacks(Judged { exposure, judgement, .. }: &Judged) -> Finding {

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use patchwatch_analysis::label;
 use patchwatch_plan::{Health, Member, PlanHost, Request};
 use patchwatch_store::{HostFacts, HostId, HostRow, LeaseRow, RolloutRow, Store};
+use patchwatch_summary::releases::{compare_releases, is_release, is_same_flavour};
 
 use super::health::{self, Reading};
 use super::terms::StartTerms;
 use crate::Result;
 use crate::labels::matches;
-use crate::patches::{compare_releases, is_release, is_same_flavour};
 use crate::rollouts::exposure::{Exposure, cluster};
 
 pub(super) struct Fleet {

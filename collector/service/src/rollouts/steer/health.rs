@@ -38,7 +38,13 @@ pub(super) async fn read(
     let spans = Vec::from_iter(reporting.map(|(host, _)| (host.id, span(host))));
     let mut reports = BTreeMap::<_, Vec<_>>::new();
     store
-        .read_reports(&spans, |host, _, total| reports.entry(host).or_default().push(total))
+        .read_reports(&spans, |host, _, total| {
+            // A followed stream may come in a report of its own, which says nothing of the host.
+            reports
+                .entry(host)
+                .or_default()
+                .extend(Some(total).filter(|one| one.counters().millis > 0));
+        })
         .await?;
     let reading = |&(host, most_lag_ms): &(&HostRow, f64)| {
         let own = reports.get(&host.id).map_or(&[][..], Vec::as_slice);

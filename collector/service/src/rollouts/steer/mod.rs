@@ -14,6 +14,7 @@ use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::words::some_of;
 use patchwatch_plan::{Course, Step};
 use patchwatch_store::{NewRollout, StartRow};
+use patchwatch_summary::releases::{is_release, is_same_flavour};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -77,7 +78,7 @@ pub async fn start(
     };
     if let Some(terms) = new {
         check_hosts(service, &terms).await?;
-        if patches::is_release(name) && !terms.any_kernel {
+        if is_release(name) && !terms.any_kernel {
             check_flavour(service, name).await?;
         }
         let course = draw(service, known.is_some().then_some(&rollout.id), &terms).await?;
@@ -126,7 +127,7 @@ async fn check_flavour(service: &Service, release: &str) -> Result<()> {
     let kernels = Vec::from_iter(facts.iter().filter_map(|host| host.kernel.as_ref()));
     let Some(example) = kernels.first() else { return Ok(()) };
     require(
-        kernels.iter().any(|own| patches::is_same_flavour(own, release)),
+        kernels.iter().any(|own| is_same_flavour(own, release)),
         format!(
             "no host runs a kernel like {release}, but such as {example}; check its spelling, or give --any-kernel"
         ),

@@ -15,7 +15,7 @@ use super::step::{Started, Worked, recent, start_of, work_out};
 use crate::journal::EntryKind;
 use crate::rollouts::exposure::cluster;
 use crate::rollouts::judge::find;
-use crate::{Error, Result, Service};
+use crate::{Error, Result, Service, follows};
 
 /// Before a host is told to go, each member of its cluster must have reported since it asked. Members
 /// that report more seldom than in half of this time are not waited for.
@@ -59,6 +59,11 @@ pub async fn permit(
     let rollout = find(service, &started.rollout).await?;
     let fleet = Fleet::load(&service.store, &rollout, (started.terms.clone(), query.back)).await?;
     let own = fleet.exposure.hosts.iter().find(|one| one.id == host.id).unwrap_or(&host);
+    // A host that is to be rolled back may well be down.
+    let checked = Vec::from_iter(fleet.others(own).chain(Some(own).filter(|_| !query.back)));
+    if let Some(doubt) = follows::doubt_about(&service.store, &checked).await? {
+        return Ok(answer(PermitDecision::Wait, &started, doubt));
+    }
     let members = fleet.others(own).chain([own]).filter(|one| {
         is_reporting(one) && 2 * u128::from(one.interval_ms.unsigned_abs()) <= PATIENCE.as_millis()
     });

@@ -1,28 +1,31 @@
 //! Turns Prometheus's labels into hosts, instance types and patch levels.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use anyhow::ensure;
 use patchwatch_analysis::{Labels, label};
-
-use patchwatch_service::promql::{HOST_LABELS, NAME, TYPE_LABELS, without_port};
+use patchwatch_proto::without_port;
+use patchwatch_service::promql::{HOST_LABELS, Machines, NAME, instance_type, moved, own_label};
 
 use super::PrometheusArgs;
 use super::range::Matrix;
 
-/// Which labels mean what.
-pub(super) struct Naming<'a> {
-    /// The first of these that a series has names its host.
-    host: Vec<&'a str>,
-    instance_type: Option<&'a str>,
-    level: &'a str,
+/// Prometheus can repeat a series for this long after it has ended.
+const LINGERS_MS: i64 = 300_000;
+
+/// The hosts as `--query` names them.
+pub(super) struct Targets<'a> {
+    label: Option<&'a str>,
+    names: BTreeSet<String>,
 }
 
-/// What the patch query says of each host.
+/// What the patch query says of each host. It finds machines as a follow does.
 pub(super) struct Hosts<'a> {
-    naming: &'a Naming<'a>,
-    known: BTreeMap<String, ScrapedHost<'a>>,
+    args: &'a PrometheusArgs,
+    targets: &'a Targets<'a>,
+    machines: Machines<'a>,
+    /// By machine.
+    known: BTreeMap<&'a str, ScrapedHost<'a>>,
 }
 
 #[derive(Default)]
@@ -30,11 +33,9 @@ struct ScrapedHost<'a> {
     /// For each step, since when its level has been reported without a break, and that level.
     levels: BTreeMap<i64, (i64, &'a str)>,
     instance_type: Option<&'a str>,
-    /// What the machine calls itself.
-    node_name: Option<&'a str>,
 }
 
-impl<'a> Naming<'a> {
+impl<'a> Targets<'a> {
     pub(super) fn new(args: &'a PrometheusArgs, values: &Matrix) -> anyhow::Result<Self> {
         let given = args.host_label.as_deref();
         let names = names(values.keys());
@@ -42,78 +43,73 @@ impl<'a> Naming<'a> {
             given.is_none_or(|name| names.contains(name)),
             "--host-label is not among the labels of --query, {names:?}; keep it with `sum by (...)`"
         );
-        let chosen = given.or(HOST_LABELS.into_iter().find(|name| names.contains(name)));
-        // Other exporters may know the same machine under another of the usual labels.
-        let others = HOST_LABELS.into_iter().chain(["nodename"]).filter(|_| chosen.is_some());
-        Ok(Self {
-            host: chosen.into_iter().chain(others).collect(),
-            instance_type: args.instance_type_label.as_deref(),
-            level: &args.patch_label,
-        })
+        let label = given.or(HOST_LABELS.into_iter().find(|name| names.contains(name)));
+        let mut targets = Self { label, names: BTreeSet::new() };
+        targets.names = values.keys().filter_map(|labels| targets.of(labels)).collect();
+        Ok(targets)
     }
 
-    pub(super) fn host(&self, labels: &Labels) -> Option<String> {
-        self.hosts(labels).next().map(str::to_owned)
-    }
-
-    fn hosts<'l>(&self, labels: &'l Labels) -> impl Iterator<Item = &'l str> {
-        self.host.iter().filter_map(|name| labels.get(*name)).map(|target| without_port(target))
-    }
-
-    fn instance_type<'l>(&self, labels: &'l Labels) -> Option<&'l str> {
-        let names = self.instance_type.as_ref().map_or(&TYPE_LABELS[..], std::slice::from_ref);
-        names.iter().find_map(|name| labels.get(*name)).map(String::as_str)
+    /// Other exporters may know the same machine under another of the usual labels.
+    pub(super) fn of(&self, labels: &Labels) -> Option<String> {
+        let mut names = [self.label?].into_iter().chain(HOST_LABELS);
+        names.find_map(|name| labels.get(name)).map(|target| without_port(target).into())
     }
 }
 
 impl<'a> Hosts<'a> {
     pub(super) fn new(
-        naming: &'a Naming,
+        args: &'a PrometheusArgs,
+        targets: &'a Targets,
         values: &Matrix,
         levels: &'a Matrix,
     ) -> anyhow::Result<Self> {
-        let names = names(values.keys().chain(levels.keys()));
+        let (names, type_label) =
+            (names(values.keys().chain(levels.keys())), args.instance_type_label.as_deref());
         ensure!(
-            naming.instance_type.is_none_or(|name| names.contains(name)),
+            type_label.is_none_or(|name| names.contains(name)),
             "--instance-type-label is not among the labels of either query, {names:?}"
         );
-        let wanted: BTreeSet<_> = values.keys().filter_map(|labels| naming.host(labels)).collect();
-        let mut known: BTreeMap<String, ScrapedHost> = BTreeMap::new();
+        let label = targets.label.unwrap_or_default();
+        let seen =
+            levels.iter().map(|(labels, samples)| (labels, samples.iter().map(|(time, _)| *time)));
+        let overlap = 1 + (LINGERS_MS / args.step.as_millis() as i64) as usize;
+        let moved = moved(seen, Machines::label_of(levels.keys(), label), (overlap, i64::MAX));
+        let machines = Machines::new(levels.keys(), label, &targets.names, &moved);
+        let mut known = BTreeMap::<_, ScrapedHost>::new();
         for (labels, samples) in levels {
-            let Some(name) = naming.hosts(labels).find(|name| wanted.contains(*name)) else {
-                continue;
-            };
-            let host = known.entry(name.to_owned()).or_default();
-            host.instance_type = naming.instance_type(labels).or(host.instance_type);
-            host.node_name = labels.get("nodename").map(String::as_str).or(host.node_name);
-            if let Some(level) = labels.get(naming.level) {
+            let Some(id) = machines.of(labels) else { continue };
+            let host = known.entry(id).or_default();
+            host.instance_type = instance_type(labels, type_label).or(host.instance_type);
+            if let Some(level) = own_label(labels, &args.patch_label) {
                 host.report(level, samples);
             }
         }
-        Ok(Self { naming, known })
+        Ok(Self { args, targets, machines, known })
     }
 
-    pub(super) fn level(&self, host: Option<&str>, time: i64) -> Option<&'a str> {
-        Some(self.known.get(host?)?.levels.get(&time)?.1)
+    pub(super) fn level(&self, target: Option<&str>, time: i64) -> Option<&'a str> {
+        Some(self.scraped(target?)?.levels.get(&time)?.1)
     }
 
     /// A series' own labels with its host and instance type, less any that a patch would change.
     pub(super) fn labels(&self, own: &Labels) -> Labels {
-        let mut labels = own.clone();
-        labels.retain(|name, _| name != NAME && name != self.naming.level);
-        let name = self.naming.host(own);
-        let host = name.as_ref().and_then(|name| self.known.get(name));
-        let kind = self.naming.instance_type(own).or(host.and_then(|host| host.instance_type));
-        labels.extend(kind.map(|kind| (label::INSTANCE_TYPE.to_owned(), kind.to_owned())));
-        // An address gives way to the machine's own name, unless others have that name too.
-        let is_address = name.as_ref().is_some_and(|name| name.parse::<IpAddr>().is_ok());
-        let own_name = host.and_then(|host| host.node_name).filter(|own_name| {
-            is_address && self.known.values().filter(|h| h.node_name == Some(own_name)).count() == 1
+        let (mut labels, target) = (own.clone(), self.targets.of(own));
+        let has_moved = target.as_ref().is_some_and(|target| self.machines.is_aliased(target));
+        labels.retain(|name, _| {
+            name != NAME
+                && *name != self.args.patch_label
+                && !(has_moved && self.targets.label == Some(name))
         });
-        labels.extend(
-            own_name.map(str::to_owned).or(name).map(|name| (label::HOST.to_owned(), name)),
-        );
+        let scraped = target.as_ref().and_then(|target| self.scraped(target)?.instance_type);
+        let kind = instance_type(own, self.args.instance_type_label.as_deref()).or(scraped);
+        labels.extend(kind.map(|kind| (label::INSTANCE_TYPE.to_owned(), kind.to_owned())));
+        let name = target.map(|target| self.machines.host_name(&target, &BTreeSet::new()));
+        labels.extend(name.map(|name| (label::HOST.to_owned(), name)));
         labels
+    }
+
+    fn scraped(&self, target: &str) -> Option<&ScrapedHost<'a>> {
+        self.known.get(self.machines.find(target)?.id)
     }
 }
 

@@ -13,7 +13,7 @@ use patchwatch_formats::{Reading, Row, Table, TableSeries, is_rate, parse_when};
 use patchwatch_service::promql::{NAME, Prometheus, Steps};
 use patchwatch_service::time_of;
 
-use self::hosts::{Hosts, Naming};
+use self::hosts::{Hosts, Targets};
 use self::range::{Matrix, range};
 use crate::cli::prometheus_access::AccessArgs;
 
@@ -73,13 +73,13 @@ impl PrometheusArgs {
             stamp(steps.first),
             stamp(steps.last)
         );
-        let naming = Naming::new(self, &values)?;
+        let targets = Targets::new(self, &values)?;
         let patch_query = self.patch_query.as_deref().unwrap_or("node_uname_info");
         let levels = range(&mut server, patch_query, steps).await.context("--patch-query")?;
-        let hosts = Hosts::new(&naming, &values, &levels)?;
+        let hosts = Hosts::new(self, &targets, &values, &levels)?;
         let loads = match &self.load_query {
             Some(query) => {
-                loads(&naming, &range(&mut server, query, steps).await.context("--load-query")?)
+                loads(&targets, &range(&mut server, query, steps).await.context("--load-query")?)
             }
             None => BTreeMap::new(),
         };
@@ -88,7 +88,7 @@ impl PrometheusArgs {
         let mut reading =
             Reading { file: server.name(), format: "prometheus".into(), ..Reading::default() };
         for (labels, samples) in &values {
-            let host = naming.host(labels);
+            let host = targets.of(labels);
             let mut series = self.series(labels, hosts.labels(labels))?;
             for &(time, value) in samples.iter().filter(|(_, value)| value.is_finite()) {
                 ensure!(
@@ -193,10 +193,10 @@ impl PrometheusArgs {
 }
 
 /// Each host's load at each step, summed over its series.
-fn loads(naming: &Naming, matrix: &Matrix) -> BTreeMap<Option<String>, BTreeMap<i64, f64>> {
+fn loads(targets: &Targets, matrix: &Matrix) -> BTreeMap<Option<String>, BTreeMap<i64, f64>> {
     let mut loads: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
     for (labels, samples) in matrix {
-        let host = loads.entry(naming.host(labels)).or_default();
+        let host = loads.entry(targets.of(labels)).or_default();
         for &(time, load) in samples.iter().filter(|(_, load)| (0.0..1e18).contains(load)) {
             *host.entry(time).or_default() += load;
         }

@@ -6,9 +6,9 @@ use patchwatch_analysis::words::some_of;
 use patchwatch_analysis::{Impact, Verdict, median};
 use patchwatch_proto::Host;
 use patchwatch_summary::HostMetric;
+use patchwatch_summary::releases::compare_releases;
 
 use super::{AdviceInput, devices};
-use crate::patches::compare_releases;
 use crate::rollouts::explain::study::{Patched, Study};
 use crate::rollouts::explain::words::figure;
 use crate::rollouts::explain::{Advice, AdviceKind};
