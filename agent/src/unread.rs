@@ -11,7 +11,7 @@ use crate::samplers::unavailable;
 const RECENT_MS: u64 = 600_000;
 
 /// How a key of `dropped` ends, what that means, and the remedy.
-const CAUSES: [(&str, &str, &str); 8] = [
+const CAUSES: [(&str, &str, &str); 9] = [
     (
         "otlp_shared_series",
         "several processes write one cumulative OTLP series",
@@ -22,6 +22,7 @@ const CAUSES: [(&str, &str, &str); 8] = [
         "OTLP points hold impossible figures",
         "see the sender's log, or leave the metric out with --skip-stream",
     ),
+    ("otlp_not_latency", "a database's OTLP histogram has no unit", "give it one, such as s or ms"),
     ("otlp_too_large", "OTLP exports are too large", "send smaller batches"),
     ("too_many_series", "there are too many cumulative OTLP series", "export deltas"),
     ("too_many_tags", "streams have too many tags", "drop some with --drop-tag"),

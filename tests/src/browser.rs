@@ -90,20 +90,41 @@ impl Browser {
         self.act(("css selector", selector), "value", &json!({"text": text}));
     }
 
+    #[track_caller]
+    pub fn double_click(&self, selector: &str) {
+        let [down, up] = ["pointerDown", "pointerUp"].map(button);
+        self.use_mouse(&[self.move_within(selector)(0.5), down.clone(), up.clone(), down, up]);
+    }
+
     /// Drags the mouse across the middle of an element, from left to right.
     #[track_caller]
     pub fn drag_across(&self, selector: &str) {
+        let to = self.move_within(selector);
+        self.use_mouse(&[
+            to(0.3),
+            button("pointerDown"),
+            to(0.5),
+            to(0.7),
+            button("pointerUp"),
+            to(-0.01),
+        ]);
+    }
+
+    /// Makes the mouse's move to some share of an element's width.
+    #[track_caller]
+    fn move_within(&self, selector: &str) -> impl Fn(f64) -> Value {
         let element = format!("document.querySelector({})", json!(selector));
         self.value(&format!("{element}.scrollIntoView({{block: 'center'}})"));
         let area = self.value(&format!("{element}.getBoundingClientRect().toJSON()"));
-        let size = |name: &str| area[name].as_f64().unwrap();
-        let to = |share: f64| {
+        move |share| {
+            let size = |name: &str| area[name].as_f64().unwrap();
             let (x, y) = (size("x") + share * size("width"), size("y") + size("height") / 2.0);
             json!({"type": "pointerMove", "x": x as i64, "y": y as i64})
-        };
-        let button = |action| json!({"type": action, "button": 0});
-        let steps =
-            [to(0.3), button("pointerDown"), to(0.5), to(0.7), button("pointerUp"), to(-0.01)];
+        }
+    }
+
+    #[track_caller]
+    fn use_mouse(&self, steps: &[Value]) {
         self.command(
             "actions",
             json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}),
@@ -147,4 +168,8 @@ impl Drop for Browser {
 fn on_path(program: &str) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH")?;
     std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_file())
+}
+
+fn button(action: &str) -> Value {
+    json!({"type": action, "button": 0})
 }

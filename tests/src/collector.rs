@@ -105,9 +105,9 @@ impl Run {
     /// Asserts the exit status, and that either output has `words`.
     #[track_caller]
     pub fn ends(&self, code: i32, words: &str) {
-        assert!(
-            self.code == code && (self.out.contains(words) || self.err.contains(words)),
-            "{self:?}"
-        );
+        // Lines are wrapped, and columns padded, to fit.
+        let unwrapped = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+        let says = |text: &str| unwrapped(text).contains(&unwrapped(words));
+        assert!(self.code == code && (says(&self.out) || says(&self.err)), "{self:?}");
     }
 }

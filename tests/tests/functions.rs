@@ -78,5 +78,5 @@ fn check(port: u16, mut restart: impl FnMut(bool) -> Process) {
     assert_eq!(first["family"], "seccomp", "{:#}", costs("seccomp"));
     assert!((named_us / measured_us - 1.0).abs() < 1.0 / 3.0, "{named_us} against {measured_us}");
     assert_eq!(costs("restart")["functions"].get(0), None);
-    collector.cli(&["report", "seccomp"]).ends(0, "seccomp filters");
+    collector.cli(&["report", "seccomp", "--full"]).ends(0, "seccomp filters");
 }

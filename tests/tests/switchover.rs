@@ -111,6 +111,6 @@ fn a_promotion_pages_nobody_and_a_slowed_node_fails_the_gate() {
     wait(20);
     // Whichever is sure first decides: the mean, or a percentile.
     let gate = collector.cli(&["gate", "--wait", "3m"]);
-    gate.ends(1, "latency [fail]: unlabelled hosts (replica): ");
+    gate.ends(1, "fail latency unlabelled hosts (replica): ");
     gate.ends(1, "latency of postgres is up");
 }

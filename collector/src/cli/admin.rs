@@ -1,12 +1,16 @@
 //! The commands that look after a collector: hosts, tokens, and any route as JSON.
 
+use std::io::IsTerminal;
+
 use anyhow::Context;
 use patchwatch_service::access::Scope;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::client::ClientArgs;
+use super::status::print_list;
 use super::{print, print_json};
+use crate::render::text::Listing;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct RetireArgs {
@@ -41,8 +45,8 @@ enum TokenAction {
         #[arg(long, value_name = "PATTERN", value_delimiter = ',', requires = "host")]
         about: Vec<String>,
     },
-    /// List the tokens as JSON
-    List,
+    /// List the tokens
+    List(Output),
     /// Revoke a token by its id
     Revoke { id: u64 },
 }
@@ -77,7 +81,7 @@ pub(super) async fn token(args: TokenArgs) -> anyhow::Result<()> {
             // Only the token, so that a script can capture it.
             print(made["token"].as_str().unwrap_or_default())
         }
-        TokenAction::List => list(&args.client, "tokens").await,
+        TokenAction::List(output) => output.list(&args.client, "tokens", &Listing::TOKENS).await,
         TokenAction::Revoke { id } => delete(&args.client, "tokens", id).await,
     }
 }
@@ -95,8 +99,27 @@ pub(super) async fn api(args: ApiArgs) -> anyhow::Result<()> {
     print_json(&client.call::<Value>(request).await?)
 }
 
-pub(super) async fn list(args: &ClientArgs, route: &str) -> anyhow::Result<()> {
-    print_json(&args.connect()?.list::<Value>(&[route]).await?)
+/// For the lists that scripts read as JSON.
+#[derive(Debug, clap::Args)]
+pub(super) struct Output {
+    /// Print JSON on a terminal too. A pipe or a file always gets JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Output {
+    pub(super) fn print(&self, listing: &Listing, items: &[Value]) -> anyhow::Result<()> {
+        print_list(listing, items, self.json || !std::io::stdout().is_terminal())
+    }
+
+    pub(super) async fn list(
+        &self,
+        args: &ClientArgs,
+        route: &str,
+        listing: &Listing,
+    ) -> anyhow::Result<()> {
+        self.print(listing, &args.connect()?.list(&[route]).await?)
+    }
 }
 
 pub(super) async fn delete(args: &ClientArgs, route: &str, id: u64) -> anyhow::Result<()> {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use patchwatch_service::rollouts::Rollout;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
@@ -69,13 +70,13 @@ impl ClientArgs {
             format!("{url:?} is not a collector's URL; write it as {DEFAULT_URL}")
         })?;
         let origin = base.origin().ascii_serialization().replace("//localhost:", "//127.0.0.1:");
-        let local =
-            running.iter().find(|login| login.url == origin).map(|login| login.token.clone());
+        let login = running.iter().find(|login| login.url == origin);
+        let local = login.map(|login| login.token.clone());
+        let ca_file = self.ca_file.as_deref().or_else(|| login?.ca_file.as_deref());
         let given = std::env::var("PATCHWATCH_TOKEN").ok().filter(|token| !token.trim().is_empty());
 
         let is_local = local.is_some() || patchwatch_service::http_client::is_loopback(&base);
-        let authorities =
-            patchwatch_service::http_client::read_authorities(self.ca_file.as_deref())?;
+        let authorities = patchwatch_service::http_client::read_authorities(ca_file)?;
         let http = patchwatch_service::http_client::client(authorities.as_deref(), |http| {
             if is_local { http.no_proxy() } else { http }.timeout(Duration::from_secs(300))
         })?;
@@ -137,6 +138,14 @@ impl Client {
         &self,
         route: &[&str],
     ) -> Result<Vec<T>, CallError> {
+        self.list_where(route, &[]).await
+    }
+
+    pub(super) async fn list_where<T: DeserializeOwned>(
+        &self,
+        route: &[&str],
+        query: &[(&str, String)],
+    ) -> Result<Vec<T>, CallError> {
         #[derive(serde::Deserialize)]
         struct ListPage<T> {
             items: Vec<T>,
@@ -144,7 +153,8 @@ impl Client {
         }
         let (mut all, mut cursor) = (Vec::new(), None);
         loop {
-            let request = self.request(Method::GET, route).query(&[("cursor", cursor)]);
+            let request =
+                self.request(Method::GET, route).query(query).query(&[("cursor", cursor)]);
             let page: ListPage<T> = self.call(request).await?;
             all.extend(page.items);
             cursor = page.next;
@@ -178,13 +188,21 @@ pub(super) async fn keep_asking<T>(
     wait: Duration,
     ask: impl AsyncFn() -> anyhow::Result<T>,
     is_open: impl Fn(&T) -> bool,
+    why: impl Fn(&T) -> String,
 ) -> anyhow::Result<T> {
     let started = Instant::now();
+    // It draws only where standard error is a terminal.
+    let progress = ProgressBar::new_spinner()
+        .with_style(ProgressStyle::with_template("{spinner} Waiting for {elapsed}. {wide_msg}")?)
+        .with_finish(ProgressFinish::AndClear);
     loop {
         let (asked, left) = (ask().await, wait.saturating_sub(started.elapsed()));
         if left.is_zero() || !asked.as_ref().map_or_else(is_transient, &is_open) {
             return asked;
         }
+        let reason = asked.as_ref().map_or_else(ToString::to_string, &why);
+        progress.set_message(super::inert(&reason).replace('\n', " "));
+        progress.enable_steady_tick(Duration::from_millis(200));
         tokio::time::sleep(patchwatch_proto::pause_after(started.elapsed()).min(left)).await;
     }
 }

@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use patchwatch_analysis::{CheckName, Gate, USUAL_COST_PCT};
+use patchwatch_analysis::{CheckName, USUAL_COST_PCT};
 use patchwatch_service::labels;
 use patchwatch_service::policy::{Allowance, NewRule};
 use patchwatch_service::rollouts::decisions::{Dismissal, NewAcceptance, Note};
 use patchwatch_service::rollouts::waivers::{NewWaiver, Waiver};
 use reqwest::Method;
+use serde_json::{Value, json};
 
 use super::client::{Client, ClientArgs};
 use super::gate::percent;
 use super::webhook::selector;
-use super::{inert, key_value, one_of, print, print_json};
-use crate::render::text;
+use super::{inert, key_value, one_of, print};
+use crate::render::text::{self, Listing, Screen};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct PolicyArgs {
@@ -129,19 +130,13 @@ pub(super) async fn policy(args: PolicyArgs) -> anyhow::Result<()> {
                 if is_idle { " No host has those labels yet; check their spelling." } else { "" };
             print(&inert(&format!("Rule {} allows {}.{doubt}", rule.id, rule.in_words())))
         }
-        PolicyAction::List { json: true } => {
-            print_json(&client.list::<Allowance>(&["policy"]).await?)
-        }
-        PolicyAction::List { json: false } => {
-            let rules = client.list::<Allowance>(&["policy"]).await?;
-            let lines = rules
-                .iter()
-                .map(|rule| format!("{}: {}, set by {}\n", rule.id, rule.in_words(), rule.by));
-            let rest = rules
-                .iter()
-                .all(|rule| !rule.selector.is_empty())
-                .then(|| format!("Where no rule applies: {USUAL_COST_PCT}%"));
-            print(&inert(&lines.chain(rest).collect::<String>()))
+        PolicyAction::List { json } => {
+            let rules: Vec<Value> = client.list(&["policy"]).await?;
+            super::status::print_list(&Listing::RULES, &rules, json)?;
+            if json || rules.iter().any(|rule| rule["where"] == json!({})) {
+                return Ok(());
+            }
+            print(&format!("Where no rule applies: {USUAL_COST_PCT}%"))
         }
         PolicyAction::Remove { id } => super::admin::delete(&args.client, "policy", id).await,
     }
@@ -193,9 +188,8 @@ pub(super) async fn waive(args: WaiveArgs) -> anyhow::Result<()> {
 }
 
 async fn print_gate(client: &Client, rollout: &str) -> anyhow::Result<()> {
-    let gate: Gate =
-        client.call(client.request(Method::GET, &["rollouts", rollout, "gate"])).await?;
-    print(&text::gate(Some(rollout), &gate))
+    let answer = client.call(client.request(Method::GET, &["rollouts", rollout, "gate"])).await?;
+    print(&text::gate(&answer, false, Screen::of_stdout()))
 }
 
 pub(super) async fn dismiss(DismissArgs { target, reason }: DismissArgs) -> anyhow::Result<()> {

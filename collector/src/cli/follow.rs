@@ -12,6 +12,7 @@ use super::client::{Client, ClientArgs};
 use super::files::progress_bar;
 use super::prometheus_access::AccessArgs;
 use super::{admin, inert, print};
+use crate::render::text::Listing;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct FollowArgs {
@@ -26,7 +27,7 @@ enum FollowAction {
     /// Take a latency's history from a Prometheus, and keep following it
     Add(Box<AddArgs>),
     /// List the follows as JSON, each with its state
-    List,
+    List(admin::Output),
     /// Stop following. What was stored stays
     Remove { name: String },
 }
@@ -94,7 +95,7 @@ pub(super) async fn follow(args: FollowArgs) -> anyhow::Result<()> {
     let client = args.client.connect()?;
     match args.action {
         FollowAction::Add(args) => add(&client, *args).await,
-        FollowAction::List => admin::list(&args.client, "follows").await,
+        FollowAction::List(output) => output.list(&args.client, "follows", &Listing::FOLLOWS).await,
         FollowAction::Remove { name } => {
             Ok(client.call(client.request(Method::DELETE, &["follows", &name])).await?)
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::client::{Client, ClientArgs, keep_asking};
 use super::{print, print_json};
-use crate::render::text;
+use crate::render::text::{self, Answer, Screen};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct GateArgs {
@@ -38,6 +38,9 @@ pub(super) struct GateArgs {
     /// No pass until a patched host has this label, such as role=primary. May be repeated
     #[arg(long, value_name = "LABEL=VALUE", value_parser = super::key_value)]
     require: Vec<(String, String)>,
+    /// Show every finding, and not only those that decide
+    #[arg(long)]
+    full: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -45,21 +48,12 @@ pub(super) struct GateArgs {
     client: ClientArgs,
 }
 
-#[derive(Deserialize)]
-struct GateReply {
-    rollout: Option<String>,
-    /// The answer for each, where there are several.
-    #[serde(default)]
-    rollouts: Vec<GateReply>,
-    #[serde(flatten)]
-    gate: Gate,
-}
-
 pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
     let client = args.client.connect()?;
     let is_open = |json: &Value| json["decision"] == "unknown";
-    let json = keep_asking(args.wait, async || ask(&client, &args).await, is_open).await?;
-    let answer = GateReply::deserialize(&json)?;
+    let why = |json: &Value| json["reasons"][0].as_str().unwrap_or_default().to_owned();
+    let json = keep_asking(args.wait, async || ask(&client, &args).await, is_open, why).await?;
+    let answer = Answer::deserialize(&json)?;
     let code = match answer.gate.decision {
         Decision::Pass => 0,
         Decision::Fail => 1,
@@ -68,18 +62,13 @@ pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
     if args.json {
         print_json(&json)?;
     } else {
-        let each = if answer.rollouts.is_empty() {
-            std::slice::from_ref(&answer)
-        } else {
-            &answer.rollouts
-        };
-        print(
-            &each
-                .iter()
-                .map(|one| text::gate(one.rollout.as_deref(), &one.gate))
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )?;
+        let mut each = Option::<Vec<Answer>>::deserialize(&json["rollouts"])?.unwrap_or_default();
+        if each.is_empty() {
+            each.push(answer);
+        }
+        each.sort_by_key(|one| one.gate.decision);
+        let texts = each.iter().map(|one| text::gate(one, args.full, Screen::of_stdout()));
+        print(&Vec::from_iter(texts).join("\n"))?;
     }
     Ok(ExitCode::from(code))
 }

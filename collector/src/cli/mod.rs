@@ -20,6 +20,7 @@ mod report;
 mod rollouts;
 mod silence;
 mod start;
+mod status;
 mod variables;
 mod webhook;
 
@@ -52,6 +53,12 @@ enum Command {
     Up(server::UpArgs),
     /// Run a collector
     Serve(server::ServeArgs),
+    /// Show the rollouts in progress, silent hosts and firing alerts
+    Status(status::StatusArgs),
+    /// List the hosts
+    Hosts(status::HostsArgs),
+    /// List the alerts
+    Alerts(status::AlertsArgs),
     /// Find steps and judge rollouts in files, with no server
     Analyze(analyze::AnalyzeArgs),
     /// Judge two sets of benchmark runs, with no server and no dates
@@ -92,7 +99,7 @@ enum Command {
     Restore(decide::RolloutArgs),
     /// Add a note to a rollout's timeline
     Note(decide::NoteArgs),
-    /// Rename, merge or delete a host
+    /// Show, rename, merge or delete a host
     Host(host::HostArgs),
     /// Retire hosts that were removed or replaced, so that their silence holds up no gate
     Retire(admin::RetireArgs),
@@ -161,6 +168,9 @@ fn execute((command, config): (Command, Config)) -> anyhow::Result<ExitCode> {
             Command::Up(args) => server::run(args.serve, config, Some(args.local)).await,
             Command::Serve(args) => server::run(args, config, None).await,
             Command::Analyze(args) => analyze::analyze(args),
+            Command::Status(args) => status::status(args).await,
+            Command::Hosts(args) => status::hosts(args).await,
+            Command::Alerts(args) => status::alerts(args).await,
             Command::Import(args) => import::import(args).await,
             Command::Follow(args) => follow::follow(args).await,
             Command::Mark(args) => mark::mark(args).await,

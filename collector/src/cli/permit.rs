@@ -51,7 +51,8 @@ pub(super) async fn permit(args: PermitArgs) -> anyhow::Result<ExitCode> {
         };
         Ok(client.call::<Permit>(request).await?)
     };
-    let permit = keep_asking(args.wait, ask, |one| one.decision == PermitDecision::Wait).await?;
+    let is_open = |one: &Permit| one.decision == PermitDecision::Wait;
+    let permit = keep_asking(args.wait, ask, is_open, |one| one.reason.clone()).await?;
     let has_returned = args.returned && permit.decision == PermitDecision::Done;
     match args.json {
         true => print_json(&permit)?,

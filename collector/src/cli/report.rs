@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use patchwatch_analysis::Gate;
 use patchwatch_service::rollouts::{Entry, Rollout};
 use reqwest::Method;
 use serde::Deserialize;
@@ -11,8 +10,7 @@ use serde_json::Value;
 
 use super::client::{Client, ClientArgs};
 use super::{print, print_json};
-use crate::render::text;
-use crate::render::text::Style;
+use crate::render::text::{self, Answer, Screen, Style};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct ReportArgs {
@@ -21,10 +19,13 @@ pub(super) struct ReportArgs {
     /// Form cohorts by this label. May be repeated [default: instance_type]
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     by: Vec<String>,
+    /// Show all the evidence: every cohort, kernel functions, who is next, coverage and the timeline
+    #[arg(long)]
+    full: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Print Markdown
+    /// Print the full report as Markdown
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
     /// Write one self-contained page, with charts, to this file
@@ -58,16 +59,14 @@ pub(super) async fn report(args: ReportArgs) -> anyhow::Result<()> {
         return print_json(&json);
     }
     let rollout = Rollout::deserialize(json)?;
+    let answer = Answer::deserialize(gate)?;
+    if !args.full && !args.markdown {
+        return print(&text::summary(&rollout, &answer, Screen::of_stdout()));
+    }
     let simulated = rollout.simulated.then_some(("label", "simulated=true"));
     let coverage = client.request(Method::GET, &["coverage"]).query(simulated.as_slice());
     let style = if args.markdown { Style::Markdown } else { Style::Text };
-    print(&text::report(
-        &rollout,
-        &Gate::deserialize(gate)?,
-        &client.call(coverage).await?,
-        &timeline,
-        style,
-    ))
+    print(&text::report(&rollout, &answer.gate, &client.call(coverage).await?, &timeline, style))
 }
 
 async fn default_rollout(client: &Client) -> anyhow::Result<String> {

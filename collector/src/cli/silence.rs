@@ -5,10 +5,11 @@ use std::time::Duration;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::admin::{delete, list};
+use super::admin::{Output, delete};
 use super::client::ClientArgs;
 use super::webhook::selector;
 use super::{key_value, print};
+use crate::render::text::Listing;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct SilenceArgs {
@@ -32,8 +33,8 @@ enum SilenceAction {
         #[arg(long, value_name = "TEXT")]
         comment: Option<String>,
     },
-    /// List the silences in force as JSON
-    List,
+    /// List the silences in force
+    List(Output),
     /// End a silence by its id
     Remove { id: u64 },
 }
@@ -47,7 +48,9 @@ pub(super) async fn silence(args: SilenceArgs) -> anyhow::Result<()> {
             let request = client.request(Method::POST, &["silences"]).json(&new);
             print(&client.call::<Value>(request).await?["id"].to_string())
         }
-        SilenceAction::List => list(&args.client, "silences").await,
+        SilenceAction::List(output) => {
+            output.list(&args.client, "silences", &Listing::SILENCES).await
+        }
         SilenceAction::Remove { id } => delete(&args.client, "silences", id).await,
     }
 }

@@ -139,7 +139,9 @@ pub(super) async fn start(args: StartArgs) -> anyhow::Result<()> {
 pub(super) async fn next(args: NextArgs) -> anyhow::Result<ExitCode> {
     let client = args.client.connect()?;
     let is_open = |(next, _): &(Next, _)| next.decision == Step::Wait;
-    let (next, all) = keep_asking(args.wait, async || ask(&client, &args).await, is_open).await?;
+    let why = |(next, _): &(Next, _)| next.reason.clone();
+    let (next, all) =
+        keep_asking(args.wait, async || ask(&client, &args).await, is_open, why).await?;
     match args.json {
         true => print_json(&next)?,
         false => {

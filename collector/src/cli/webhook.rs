@@ -10,9 +10,10 @@ use patchwatch_service::webhooks::{NewWebhook, Severity, WebhookFormat};
 use reqwest::Method;
 use serde_json::Value;
 
-use super::admin::{delete, list};
+use super::admin::{Output, delete};
 use super::client::{Client, ClientArgs};
-use super::{inert, key_value, one_of, print, print_json};
+use super::{inert, key_value, one_of, print};
+use crate::render::text::Listing;
 use crate::server::read_secret;
 
 #[derive(Debug, clap::Args)]
@@ -27,16 +28,18 @@ pub(super) struct WebhookArgs {
 enum WebhookAction {
     /// Add a receiver. For signed JSON, print its secret, which is shown only this once
     Add(AddArgs),
-    /// List the webhooks as JSON
-    List,
+    /// List the webhooks
+    List(Output),
     /// Send a test, and fail unless the receiver takes it
     Test { id: u64 },
-    /// List a webhook's latest messages as JSON, newest first
+    /// List a webhook's latest messages, newest first
     Deliveries {
         id: u64,
         /// How many to list
         #[arg(long, value_name = "N", default_value_t = 100)]
         limit: u32,
+        #[command(flatten)]
+        output: Output,
     },
     /// Send a message again, or a waiting one now. Its alert's later messages follow it
     Redeliver { id: u64, message_id: String },
@@ -90,16 +93,19 @@ pub(super) async fn webhook(args: WebhookArgs) -> anyhow::Result<()> {
     };
     match args.action {
         WebhookAction::Add(args) => add(&client, args).await,
-        WebhookAction::List => list(&args.client, "webhooks").await,
+        WebhookAction::List(output) => {
+            output.list(&args.client, "webhooks", &Listing::WEBHOOKS).await
+        }
         WebhookAction::Test { id } => {
             let sent: Value = client.call(request(Method::POST, id, &["test"])).await?;
             let outcome = sent["last_outcome"].as_str().unwrap_or_default();
             ensure!(sent["state"] == "delivered", "webhook {id} did not take the test: {outcome}");
             print(&inert(&format!("Delivered: {outcome}.")))
         }
-        WebhookAction::Deliveries { id, limit } => {
+        WebhookAction::Deliveries { id, limit, output } => {
             let request = request(Method::GET, id, &["deliveries"]).query(&[("limit", limit)]);
-            print_json(&client.call::<Value>(request).await?["items"])
+            let items = client.call::<Value>(request).await?["items"].take();
+            output.print(&Listing::DELIVERIES, &serde_json::from_value::<Vec<_>>(items)?)
         }
         WebhookAction::Redeliver { id, message_id } => {
             let below = ["deliveries", &message_id, "redeliver"];

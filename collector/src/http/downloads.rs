@@ -5,9 +5,10 @@ use axum::http::header::{
 };
 use axum::response::{Html, IntoResponse, Response};
 use patchwatch_analysis::label;
+use patchwatch_service::fleet::HostStatus;
 use patchwatch_service::measurements::{self, RangeQuery, Whose};
 use patchwatch_service::overview::{self, Detailed};
-use patchwatch_service::{Error, Service, compute, fleet, rollouts};
+use patchwatch_service::{Error, Service, compute, rollouts};
 
 use crate::http::problem::Problem;
 use crate::render::csv;
@@ -22,8 +23,14 @@ pub(super) async fn saved_report(service: &Service, id: &str, by: &[String]) -> 
     Ok(attachment(&format!("rollout-{id}.html"), Html(page(&found, None, None).into_file())))
 }
 
-pub(super) async fn folded_stacks(service: &Service, id: &str, by: Vec<String>) -> Download {
-    let lines = rollouts::stacks(service, id, by).await?;
+/// Of the `cohort` of that name, or of all if it is empty.
+pub(super) async fn folded_stacks(
+    service: &Service,
+    id: &str,
+    by: Vec<String>,
+    cohort: &str,
+) -> Download {
+    let lines = rollouts::stacks(service, id, by, cohort).await?;
     Ok(attachment(&format!("rollout-{id}.folded"), lines.join("\n") + "\n"))
 }
 
@@ -35,8 +42,8 @@ pub(super) async fn series(service: &Service, whose: Whose<'_>, query: &RangeQue
     )
 }
 
-pub(super) async fn hosts(service: &Service, labels: &[String]) -> Download {
-    table("hosts.csv", csv::hosts(&fleet::all_hosts(service, labels).await?))
+pub(super) fn hosts(hosts: &[HostStatus]) -> Download {
+    table("hosts.csv", csv::hosts(hosts))
 }
 
 pub(super) async fn history(service: &Service, query: &rollouts::HistoryQuery) -> Download {

@@ -53,26 +53,34 @@ pub(super) fn next(next: &Next) -> Vec<String> {
 }
 
 pub(super) fn started(started: &Started) -> Vec<String> {
+    let mut lines = outline(started);
+    lines.extend(started.leases.iter().take(NAMES_SHOWN).map(|lease| lease.state.clone()));
+    lines.extend(by_reason("Held", &started.held));
+    lines
+}
+
+/// All but the hosts that are away or held.
+pub(super) fn outline(started: &Started) -> Vec<String> {
     let mut lines = next(started.step());
     let (done, all) = (started.total - started.waiting.len(), words::count(started.total, "host"));
     let level = if started.back.is_some() { "without the patch" } else { "patched" };
     let simulated = if started.simulated { ", all simulated" } else { "" };
     lines.push(format!("{} of {all} {level}{simulated}.", words::grouped(done)));
-    lines.extend(started.leases.iter().take(NAMES_SHOWN).map(|lease| lease.state.clone()));
     if !started.by_rule.is_empty() {
         lines.push(format!(
             "These go by your rule, and may cause downtime: {}.",
             names(&started.by_rule)
         ));
     }
-    for (lead, whys) in [("Held", &started.held), ("Left out", &started.left_out)] {
-        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        whys.iter().for_each(|(host, why)| by_reason.entry(why).or_default().push(host.clone()));
-        let each =
-            by_reason.iter().map(|(why, hosts)| format!("{lead}: {} ({why}).", names(hosts)));
-        lines.extend(each.take(NAMES_SHOWN));
-    }
+    lines.extend(by_reason("Left out", &started.left_out));
     lines
+}
+
+fn by_reason(lead: &str, whys: &BTreeMap<String, String>) -> Vec<String> {
+    let mut hosts = BTreeMap::<_, Vec<_>>::new();
+    whys.iter().for_each(|(host, why)| hosts.entry(why).or_default().push(host.clone()));
+    let each = hosts.iter().map(|(why, hosts)| format!("{lead}: {} ({why}).", names(hosts)));
+    each.take(NAMES_SHOWN).collect()
 }
 
 pub(super) fn names(hosts: &[String]) -> String {

@@ -5,7 +5,7 @@ pub(super) use patchwatch_analysis::cohort_name as cohort;
 pub(super) use patchwatch_analysis::words::{
     count, grouped, in_role, list, more, of_stream, some_among,
 };
-use patchwatch_analysis::{Check, Decision, Gate, Impact, Verdict, span_in_words};
+use patchwatch_analysis::{Decision, Impact, Verdict, span_in_words};
 use patchwatch_proto::MitigationState;
 use patchwatch_service::Labels;
 use patchwatch_service::fleet::HostStatus;
@@ -127,12 +127,6 @@ pub(super) fn decision(decision: Decision) -> &'static str {
         Decision::Fail => "fail",
         Decision::Unknown => "not yet known",
     }
-}
-
-pub(super) fn worst_checks_first(gate: &Gate) -> Vec<Check> {
-    let mut checks = gate.checks();
-    checks.sort_by_key(|check| check.decision);
-    checks
 }
 
 /// The verdicts in a sentence. `impacts` are worst first.

@@ -30,6 +30,9 @@ pub(crate) struct ServeArgs {
     /// The certificate's PEM private key
     #[arg(long, value_name = "FILE", env = "PATCHWATCH_TLS_KEY", requires = "tls_cert")]
     pub(super) tls_key: Option<PathBuf>,
+    /// Serve TLS with a private certificate for this name or address. Hosts then trust ca.pem in the data folder. May be repeated
+    #[arg(long, value_name = "NAME", env = "PATCHWATCH_TLS_NAME", value_delimiter = ',', value_parser = server_name)]
+    pub(super) tls_name: Vec<String>,
     /// How long to keep single reports
     #[arg(long, value_name = "TIME", env = "PATCHWATCH_KEEP_REPORTS", default_value = "4h", value_parser = keep)]
     keep_reports: Duration,
@@ -88,6 +91,11 @@ impl ServeArgs {
             public_url: self.public_url.clone().unwrap_or(own_url),
         }
     }
+}
+
+fn server_name(text: &str) -> Result<String, &'static str> {
+    let name = rustls::pki_types::ServerName::try_from(text).map(|_| text.to_owned());
+    name.map_err(|_| "give a DNS name or an IP address, with no scheme and no port")
 }
 
 fn origin(text: &str) -> Result<String, &'static str> {

@@ -1,16 +1,13 @@
 //! Accepting connections, within a limit, with or without TLS, and timing out slow clients.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow};
+use anyhow::anyhow;
 use axum::Router;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use patchwatch_service::{Pace, Service};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
@@ -39,7 +36,7 @@ const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 5\r\nConn
     connections open; add a collector, or raise --max-connections and the open-file limit\"}";
 
 impl Listener {
-    pub(super) async fn bind(args: &ServeArgs) -> anyhow::Result<Self> {
+    pub(super) async fn bind(args: &ServeArgs, tls: Option<TlsAcceptor>) -> anyhow::Result<Self> {
         let listen = &args.listen;
         let address = tokio::net::lookup_host(listen).await.ok().and_then(|mut found| found.next());
         let address = address.ok_or_else(|| {
@@ -50,12 +47,6 @@ impl Listener {
         let socket = socket.bind(address).and_then(|()| socket.listen(4096)).map_err(|error| {
             anyhow!("cannot listen on {address}: {error}; stop what is using it, or give another --listen")
         })?;
-        anyhow::ensure!(
-            args.tls_cert.is_some() == args.tls_key.is_some(),
-            "give both tls_cert and tls_key, or neither"
-        );
-        let tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
-        let tls = tls.map(|(chain, key)| acceptor(chain, key)).transpose()?;
         let (_, files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, files, files)?;
         let most =
@@ -134,23 +125,4 @@ async fn serve_connection(
         }
     })
     .await;
-}
-
-fn acceptor(chain: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {
-    let certificates =
-        CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let certificates =
-        certificates.with_context(|| format!("--tls-cert {chain:?} is not a PEM certificate"))?;
-    let key = PrivateKeyDer::from_pem_file(key)
-        .with_context(|| format!("--tls-key {key:?} is not a PEM key"))?;
-    let provider = rustls::crypto::CryptoProvider::get_default().context("TLS is not set up")?;
-    let config = rustls::ServerConfig::builder_with_provider(provider.clone());
-    let config = config
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(certificates, key);
-    Ok(Arc::new(
-        config.context("--tls-key must be the key of the first certificate in --tls-cert")?,
-    )
-    .into())
 }

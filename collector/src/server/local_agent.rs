@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::child;
 use super::data_dir::DataDir;
+use super::login::Login;
 
 pub(super) struct LocalAgent(Child);
 
@@ -18,7 +19,7 @@ const PROGRAM: &str = "patchwatch-agent";
 impl LocalAgent {
     pub(super) fn start(
         folder: &DataDir,
-        (url, token): (&str, &str),
+        Login { url, token, ca_file }: &Login,
         database_url: &str,
         interval: Duration,
     ) -> anyhow::Result<Self> {
@@ -27,6 +28,9 @@ impl LocalAgent {
             Command::new(beside.filter(|path| path.exists()).unwrap_or(PathBuf::from(PROGRAM)));
         command.args(["--collector", url, "--interval", &format!("{}ms", interval.as_millis())]);
         command.arg("--state-dir").arg(folder.path().join("agent"));
+        if let Some(file) = ca_file {
+            command.arg("--ca-file").arg(file);
+        }
         // Secrets go in the environment, which other users cannot read as they can arguments.
         command.env("PATCHWATCH_AGENT_PROBE", format!("postgres={database_url}"));
         command.env("PATCHWATCH_TOKEN", token);

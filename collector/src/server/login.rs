@@ -11,10 +11,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Login {
     pub(crate) url: String,
     pub(crate) token: String,
+    /// Its private certificate authority, if it has one.
+    pub(crate) ca_file: Option<PathBuf>,
 }
 
 /// Removes the file when dropped.

@@ -11,7 +11,10 @@ mod listener;
 mod local_agent;
 mod login;
 mod postgres;
+mod tls;
 mod webhooks;
+
+use std::path::PathBuf;
 
 use anyhow::Context as _;
 use patchwatch_service::access::{Access, Scope, new_token};
@@ -27,6 +30,7 @@ use self::listener::Listener;
 use self::local_agent::LocalAgent;
 pub(crate) use self::login::Login;
 use self::postgres::Postgres;
+use self::tls::Tls;
 pub(crate) use self::webhooks::read_secret;
 use crate::http;
 
@@ -41,9 +45,14 @@ pub(crate) async fn run(
     local: Option<LocalArgs>,
 ) -> anyhow::Result<()> {
     let stop = stop_signal()?;
-    let listener = Listener::bind(&args).await?;
-    let needs_folder = args.database_url.is_none() || local.is_some() || args.data_dir.is_some();
+    let needs_folder = args.database_url.is_none()
+        || local.is_some()
+        || args.data_dir.is_some()
+        || !args.tls_name.is_empty();
     let folder = needs_folder.then(|| DataDir::open(args.data_dir.clone())).transpose()?;
+    let (acceptor, ca_file) =
+        Tls::of(&args, folder.as_ref())?.map(|tls| (tls.acceptor, tls.ca_file)).unzip();
+    let listener = (Listener::bind(&args, acceptor).await?, ca_file.flatten());
     let (mut postgres, database_url) = match (&args.database_url, &folder) {
         (Some(url), _) => (None, url.clone()),
         (None, folder) => {
@@ -65,7 +74,7 @@ pub(crate) async fn run(
 
 async fn collect(
     (args, mut config): (&ServeArgs, Config),
-    listener: Listener,
+    (listener, ca_file): (Listener, Option<PathBuf>),
     (database_url, folder): (&str, Option<&DataDir>),
     local: Option<LocalArgs>,
     stop: CancellationToken,
@@ -98,10 +107,12 @@ async fn collect(
     let closing = CancellationToken::new();
     let router = http::router(service.clone(), access);
     let serving = tokio::spawn(listener.serve(router.clone(), service.clone(), closing.clone()));
-    let _login = Login { url: url.clone(), token: admin_token.clone() }.publish();
+    let login = Login { url: url.clone(), token: admin_token.clone(), ca_file };
+    let _published = login.publish();
     let mut agent = match (local, folder) {
         (Some(LocalArgs { interval, .. }), Some(folder)) => {
-            Some(LocalAgent::start(folder, (&url, &agent_token), database_url, interval)?)
+            let login = Login { token: agent_token, ..login.clone() };
+            Some(LocalAgent::start(folder, &login, database_url, interval)?)
         }
         _ => None,
     };
@@ -118,7 +129,7 @@ async fn collect(
     }
     // `serve` writes to a log that others read, so its link does not sign in.
     let link = if local.is_some() { http::sign_in_link(&url, &link_token) } else { url.clone() };
-    greet(&url, &link, folder, has_demo);
+    greet(&login, &link, folder, has_demo);
 
     let outcome = match &mut agent {
         None => {
@@ -133,7 +144,7 @@ async fn collect(
     outcome
 }
 
-fn greet(url: &str, link: &str, folder: Option<&DataDir>, has_demo: bool) {
+fn greet(Login { url, ca_file, .. }: &Login, link: &str, folder: Option<&DataDir>, has_demo: bool) {
     use std::io::Write;
     let mut text = format!("patchwatch is listening on {url}\n  dashboard     {link}\n");
     let rollout = if has_demo { format!(" {}", demo::MAIN_KERNEL) } else { String::new() };
@@ -141,8 +152,11 @@ fn greet(url: &str, link: &str, folder: Option<&DataDir>, has_demo: bool) {
         text += &format!("  data          {}\n", folder.path().display());
         text += &format!("  admin token   {}\n", folder.token_file().display());
     }
+    if let Some(file) = ca_file {
+        text += &format!("  give hosts    {}, as --ca-file\n", file.display());
+    }
     text += &format!(
-        "  hosts         patchwatch api hosts\n  verdicts      patchwatch report{rollout}\n  \
+        "  overview      patchwatch status\n  verdicts      patchwatch report{rollout}\n  \
          API           {url}/api/v1/openapi.json\nCtrl-C stops it.\n"
     );
     // A closed standard output is no reason to stop collecting.

@@ -88,6 +88,13 @@ impl Store {
         Ok(Some(added))
     }
 
+    /// Whether any series has all of `labels`.
+    pub async fn has_imports(&self, labels: &Labels) -> Result<bool> {
+        let query =
+            sqlx::query_scalar("SELECT EXISTS (SELECT FROM imported_series WHERE labels @> $1)");
+        Ok(query.bind(Json(labels)).fetch_one(&self.pool.get()).await?)
+    }
+
     /// Removes the series that have all of `labels`, and returns their number.
     pub async fn remove_imports(&self, labels: &Labels) -> Result<u64> {
         let mut transaction = self.begin().await?;

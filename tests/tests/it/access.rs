@@ -7,6 +7,7 @@ use patchwatch_tests::collector::{Collector, run};
 use patchwatch_tests::database::Database;
 use patchwatch_tests::fleet::SimulatedHost;
 use patchwatch_tests::http::Client;
+use patchwatch_tests::process::Signal;
 use patchwatch_tests::{now, until};
 use serde_json::Value;
 
@@ -128,6 +129,28 @@ fn an_agent_and_the_command_line_reach_a_tls_collector_through_a_private_ca() {
         collector.cli(&["api", "hosts", "--ca-file", &ca]).ok().contains("db-1")
     });
     collector.cli(&["api", "hosts"]).ends(2, "give its certificate authority with --ca-file");
+}
+
+#[test]
+fn one_flag_makes_a_certificate_that_hosts_still_trust_after_a_restart() {
+    let (database, folder) = (Database::new(), tempfile::tempdir().unwrap());
+    let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
+    let serve = ["serve", "--database-url", &database.url, "--data-dir", &path("data")];
+    let mut collector =
+        Collector::start_with(&[&serve[..], &["--tls-name", "pw.internal"]].concat());
+    std::fs::copy(path("data/ca.pem"), path("ca.pem")).unwrap();
+    collector.process.stop(Signal::SIGTERM);
+    collector.restart();
+    let url = collector.url.replace("http:", "https:");
+    let _agent = Agent::start("db-1", &url, &["--interval", "200ms", "--ca-file", &path("ca.pem")]);
+    // Commands on the collector's own machine find the authority by themselves.
+    until("the host reports", || collector.cli(&["hosts"]).ok().contains("db-1"));
+    let by_name = format!(
+        "s_client -verify_return_error -verify_hostname pw.internal -x509_strict -CAfile {} -connect {}",
+        path("ca.pem"),
+        &url["https://".len()..]
+    );
+    run(Command::new("openssl").args(by_name.split(' '))).ends(0, "Verification: OK");
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn a_replaced_machine_lends_its_baseline_and_holds_no_gate() {
     }
     judge_now(&collector, &database);
     collector.cli(&["gate"]).ends(0, "New machines replaced old-0, old-1, old-2, old-3");
-    collector.cli(&["report"]).ends(0, "the machine that had their place in the cluster");
+    collector.cli(&["report", "--full"]).ends(0, "the machine that had their place in the cluster");
 }
 
 #[test]
@@ -176,9 +176,7 @@ fn one_question_covers_a_campaign_and_a_sibling_is_named() {
     collector
         .cli(&["gate", "6.1.0-50-amd64"])
         .ends(0, "Rollout 6.1.0-50-arm64 is this patch for another architecture");
-    collector
-        .cli(&["gate", "6.1.0-50-amd64", "6.1.0-50-arm64"])
-        .ends(1, "fail: rollout 6.1.0-50-arm64");
+    collector.cli(&["gate", "6.1.0-50-amd64", "6.1.0-50-arm64"]).ends(1, "STOP 6.1.0-50-arm64");
     collector.cli(&["gate", "6.1.0-50-amd64", "typo"]).ends(2, "no rollout \"typo\"");
     collector.cli(&["gate"]).ends(2, "--all");
     let lenient =

@@ -213,8 +213,8 @@ fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_rec
         ])
     };
     accept("60", "team=nobody").ends(2, "check its spelling");
-    accept("60", "instance_type=b").ends(0, "fail: rollout");
-    accept("60", "instance_type=a").ends(0, "pass: rollout");
+    accept("60", "instance_type=b").ends(0, "STOP");
+    accept("60", "instance_type=a").ends(0, "GO");
     decided("pass");
     until("every alert resolves", || firing(&collector).is_empty());
     collector.cli(&["gate", NEW_KERNEL, "--max-change", "5"]).ends(1, "own limit of 5% overrides");
@@ -243,7 +243,9 @@ fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_rec
         page(&collector, &format!("rollouts/{NEW_KERNEL}/report"))
             .contains("=security &lt;b&gt;first")
     );
-    collector.cli(&["report", NEW_KERNEL]).ends(0, "[local admin] Asked the vendor. Ticket 7.");
+    collector
+        .cli(&["report", NEW_KERNEL, "--full"])
+        .ends(0, "[local admin] Asked the vendor. Ticket 7.");
     assert!(deploys.messages().iter().all(|message| message.event == "gate.changed"));
     assert!(alerts.messages().iter().all(|message| message.event.starts_with("alert.")));
     until("Slack hears of the pass", || {

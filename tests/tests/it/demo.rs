@@ -34,7 +34,7 @@ fn the_five_scenarios_get_their_verdicts_and_stay_apart_from_real_hosts() {
         "{}",
         clusters["forecast"]
     );
-    collector.cli(&["report", "4.17.3-simulated"]).ends(0, "As replica: no change");
+    collector.cli(&["report", "4.17.3-simulated", "--full"]).ends(0, "As replica: no change");
     // Only the few patched primaries of its 18 hosts pay.
     let totals = collector.cli(&["rollouts", "--json"]).json()["instance_types"].take();
     let own =
@@ -45,7 +45,7 @@ fn the_five_scenarios_get_their_verdicts_and_stay_apart_from_real_hosts() {
     assert_eq!(coverage["silent"]["names"], json!(["sim-waiting-02"]));
     assert_eq!(names(&coverage["flaws"], "name"), ["spectre_v2", "meltdown"]);
     assert_eq!(coverage["flaws"][1]["vulnerable"]["count"], 50);
-    let report = collector.cli(&["report", "4.14.12-simulated"]);
+    let report = collector.cli(&["report", "4.14.12-simulated", "--full"]);
     for words in [
         "all simulated",
         "why: sim-i3.xlarge",
@@ -55,6 +55,33 @@ fn the_five_scenarios_get_their_verdicts_and_stay_apart_from_real_hosts() {
     ] {
         report.ends(0, words);
     }
+
+    for rollout in collector.items("rollouts") {
+        for (command, most) in [("gate", 20), ("report", 40)] {
+            let text = collector.cli(&[command, rollout["id"].as_str().unwrap()]).out;
+            let lines = Vec::from_iter(text.lines());
+            assert!(
+                lines.len() <= most && lines.iter().all(|line| line.chars().count() <= 120),
+                "{text}"
+            );
+            assert!(["STOP ", "WAIT ", "GO "].iter().any(|word| text.starts_with(word)), "{text}");
+            assert!(text.rsplit("\n\n").next().unwrap().starts_with("Next: "), "{text}");
+        }
+    }
+    let status = collector.cli(&["status"]);
+    for words in [
+        "STOP 4.14.12-simulated 17 of 35 hosts patched, simulated",
+        "Permits: ",
+        "Silent: sim-waiting-02",
+    ] {
+        status.ends(0, words);
+    }
+    let silent =
+        collector.cli(&["hosts", "sim-", "--state", "silent", "--where", "simulated=true"]);
+    assert_eq!(silent.ok().lines().count(), 2, "{silent:?}");
+    silent.ends(0, "sim-waiting-02 silent sim-r3.xlarge");
+    collector.cli(&["host", "show", "sim-aero-01"]).ends(0, "Exposed to spectre_v2: Vulnerable");
+    assert_eq!(collector.cli(&["alerts", "--where", "rollout=none", "--json"]).json(), json!([]));
 
     // The gate ignores simulated rollouts, and a real mark covers no simulated host.
     assert!(collector.items("rollouts").iter().all(|rollout| rollout["simulated"] == true));

@@ -341,7 +341,7 @@ fn a_verdict_outlives_its_data() {
     let collector =
         Collector::start_with(&[&["serve", "--database-url", &database.url], &keep[..]].concat());
     expect(&collector, "latency", "fail", "is up 15%");
-    collector.cli(&["report", NEW_KERNEL]).ends(0, "the verdict stands as it was");
+    collector.cli(&["report", NEW_KERNEL, "--full"]).ends(0, "the verdict stands as it was");
 }
 
 #[test]
@@ -365,7 +365,7 @@ fn a_real_redis_that_keeps_dying_after_its_patch_fails_the_gate_and_pages_once()
         server.stop(Signal::SIGKILL);
         server = redis::start(port, false);
     }
-    collector.cli(&["gate", "--wait", "2m"]).ends(1, "restarts [fail]");
+    collector.cli(&["gate", "--wait", "2m"]).ends(1, "fail restarts");
     let message = receiver.wait_for("the loop is announced", |_| true);
     assert_eq!(
         (&message.alert["kind"], &message.alert["hosts"]),

@@ -29,7 +29,11 @@ fn an_alerts_link_leads_to_the_hurt_cohort_where_its_cost_is_accepted() {
     collector.cli(&["gate"]).ends(1, "fail");
 
     browser.open(fired["url"].as_str().unwrap());
-    assert!(browser.console_warnings().concat().contains("401"));
+    let mut refusals = 0;
+    until("the page and the check for a session were refused", || {
+        refusals += browser.console_warnings().concat().matches("status of 401").count();
+        refusals == 2
+    });
     browser.fill(
         "[name=token]",
         collector.cli(&["token", "create", "on call", "--scope", "admin"]).ok(),
@@ -43,6 +47,7 @@ fn an_alerts_link_leads_to_the_hurt_cohort_where_its_cost_is_accepted() {
             .unwrap()
             .contains("calm-")
     );
+    each_action_happens_once_and_can_be_undone(&browser, &collector);
     browser.fill("form[action$='/accept'] [name=reason]", "The flaw is being exploited");
     browser.click("form[action$='/accept'] button");
     browser.until("document.querySelector('.answer .decision')?.textContent === 'Continue'");
@@ -59,16 +64,94 @@ fn an_alerts_link_leads_to_the_hurt_cohort_where_its_cost_is_accepted() {
         browser.drag_across("[aria-label^=Aligned] .nsewdrag");
         browser.value("location.search.includes('zoom.aligned')") == true
     });
+    let range = "String(document.querySelector('[aria-label^=Aligned]')?.layout?.xaxis.range)";
+    let zoomed = browser.value(range);
+    browser.value("history.back()");
+    browser.until(&format!(
+        "!document.querySelector('main[aria-busy], .unzoom') && {range} !== {zoomed}"
+    ));
+    browser.value("history.forward()");
+    browser.until(&format!("!document.querySelector('main[aria-busy]') && {range} === {zoomed}"));
     browser.click(".unzoom");
     browser.until("!location.search.includes('zoom') && location.search.includes('cohort=')");
     // The address changes first. The page that follows it would take the focus away.
     browser.until("!document.querySelector('main[aria-busy], .unzoom')");
     assert_eq!(browser.console_warnings(), [""; 0]);
 
+    // After Back, a control shows what the page shows.
+    let metric = "document.querySelector('main:not([aria-busy]) [name=metric]')?.selectedIndex";
+    browser.click("select[name=metric] option:nth-child(2)");
+    browser.until(&format!("location.search.includes('metric=') && {metric} === 1"));
+    browser.value("history.back()");
+    browser.until(&format!("{metric} === 0"));
+
+    // A link from a pager comes with no cookie and no referrer.
+    browser.open(&format!(
+        "data:text/html,<a rel=noreferrer href='{}/hosts?name=hurt'>open</a>",
+        collector.url
+    ));
+    browser.follow("open");
+    browser.until("document.querySelector('h1')?.textContent === 'Hosts'");
+    let csv = browser.value(
+        "fetch(document.querySelector('a[href^=\"/hosts.csv\"]').href).then(reply => reply.text())",
+    );
+    assert_eq!(
+        json!(csv.as_str().unwrap().lines().count() - 1),
+        browser.value("document.querySelectorAll('tbody tr').length")
+    );
+
+    browser.open(fired["url"].as_str().unwrap());
     browser.click("input[name=by]");
     browser.until("document.querySelector('#live').textContent.startsWith('Paused while in use')");
     collector.cli(&["token", "revoke", "1"]).ok();
     browser.until("document.querySelector('h1')?.textContent === 'Sign in'");
+}
+
+fn each_action_happens_once_and_can_be_undone(browser: &Browser, collector: &Collector) {
+    let form = |action: &str| format!("form[action$='/{action}']");
+    let fill = |action: &str, name: &str, text: &str| {
+        browser.value(&format!(
+            "document.querySelector({}).closest('details').open = true",
+            json!(form(action))
+        ));
+        browser.fill(&format!("{} [name={name}]", form(action)), text);
+    };
+    let send = |action: &str, button: &str| {
+        browser.double_click(&format!("{} button", form(action)));
+        browser
+            .until(&format!("document.querySelector('#done')?.textContent === '{button}: done.'"));
+    };
+    fill("start", "where", "tema=a");
+    browser.click(&format!("{} button", form("start")));
+    browser.until("document.querySelector('.action .notice')?.textContent.includes('tema=a')");
+    browser.value(&format!("document.querySelector({}).reset()", json!(form("start"))));
+    assert!(browser.console_warnings().concat().contains("status of 4"));
+    send("start", "Start");
+    browser.until("document.querySelector('#progress .member.pass')?.textContent.endsWith('done')");
+    fill("pause", "reason", "Lunch");
+    send("pause", "Pause");
+    send("resume", "Resume");
+    fill("note", "reason", "Asked the vendor");
+    send("note", "Add note");
+    fill("silences", "reason", "Known");
+    send("silences", "Silence");
+    assert_eq!(collector.items("silences").len(), 1);
+    send("end", "End the silence");
+    assert_eq!(collector.items("silences").len(), 0);
+    fill("waive", "reason", "The benchmark was running");
+    send("waive", "Waive");
+    collector.cli(&["gate"]).ends(0, "The benchmark was running");
+    fill("waive", "reason", "It was not");
+    browser.value(&format!("document.querySelector({}).hours.value = 0", json!(form("waive"))));
+    send("waive", "Waive");
+    let timeline = json!(collector.items(&format!("rollouts/{NEW_KERNEL}/timeline"))).to_string();
+    for words in ["Paused: Lunch", "Resumed.", "Asked the vendor", "It was not"] {
+        assert_eq!(timeline.matches(words).count(), 1, "{words}: {timeline}");
+    }
+    browser.value(&format!(
+        "document.querySelector({}).closest('details').open = true",
+        json!(form("accept"))
+    ));
 }
 
 #[test]
@@ -110,11 +193,17 @@ fn a_read_token_an_ended_session_and_another_site_can_change_nothing() {
     assert_eq!(post("/sign-out", &ended, "", own), 303);
     assert_eq!(open(&ended).status, 401);
 
-    let of_rollout = ["accept", "withdraw", "dismiss", "restore", "note", "unmark"]
-        .map(|action| format!("{path}/{action}"));
-    for action in
-        of_rollout.iter().map(String::as_str).chain(["/marks", "/silences", "/hosts/db-1/retire"])
-    {
+    let of_rollout = [
+        "accept", "withdraw", "dismiss", "restore", "note", "unmark", "start", "pause", "resume",
+        "waive",
+    ]
+    .map(|action| format!("{path}/{action}"));
+    for action in of_rollout.iter().map(String::as_str).chain([
+        "/marks",
+        "/silences",
+        "/silences/end",
+        "/hosts/db-1/retire",
+    ]) {
         let refusals = [
             post(action, &reader, &key, own),
             post(action, &ended, &ended_key, own),

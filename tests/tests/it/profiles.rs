@@ -45,7 +45,9 @@ fn a_regression_that_the_profile_does_not_explain_says_so() {
     let database = Database::new();
     let collector = Collector::start(&database);
     send_slowed(&collector, 20);
-    collector.cli(&["report", NEW_KERNEL]).ends(0, "The profile shows no clear rise in CPU");
+    collector
+        .cli(&["report", NEW_KERNEL, "--full"])
+        .ends(0, "The profile shows no clear rise in CPU");
 }
 
 #[test]
@@ -59,7 +61,7 @@ fn a_dearer_function_is_named_in_the_api_the_report_the_page_and_the_stacks() {
     assert_eq!(crate::explain::names(&costs["functions"], "function"), [MARKUP]);
     // 228 samples are 12 s of CPU.
     assert_near(&costs["functions"][0]["added_us"], 100.0, 0.01);
-    collector.cli(&["report", NEW_KERNEL]).ends(0, "100 us more CPU a request");
+    collector.cli(&["report", NEW_KERNEL, "--full"]).ends(0, "100 us more CPU a request");
 
     let text = |path: &str| collector.send("GET", path, &Value::Null).text;
     let stacks = text(&format!("rollouts/{NEW_KERNEL}/stacks"));
@@ -68,7 +70,10 @@ fn a_dearer_function_is_named_in_the_api_the_report_the_page_and_the_stacks() {
         "{stacks}"
     );
     let page = text(&format!("/rollouts/{NEW_KERNEL}"));
-    assert!(page.contains("data:image/svg+xml") && page.contains("&lt;script&gt;audit_filter"));
+    assert!(
+        page.matches("<svg class=\"bad\"").count() == 1
+            && page.contains("&lt;script&gt;audit_filter")
+    );
     assert!(!page.contains(MARKUP));
 }
 

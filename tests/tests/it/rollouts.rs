@@ -73,7 +73,7 @@ fn a_staged_rollout_gets_verdicts_a_gate_and_one_alert() {
     );
     assert_near(&i3["change_pct"], 10.0, 1.0);
     assert_eq!(i3["shape"], "factor");
-    collector.cli(&["report"]).ends(0, "meltdown: Vulnerable -> Mitigation: PTI");
+    collector.cli(&["report", "--full"]).ends(0, "meltdown: Vulnerable -> Mitigation: PTI");
     collector.cli(&["gate"]).ends(1, "i3");
     collector.cli(&["gate", NEW_KERNEL, "--max-change", "20"]).ends(0, "pass");
     let by_rack = collector.cli(&["report", "--by", "rack", "--json"]).json();

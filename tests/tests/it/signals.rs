@@ -267,7 +267,7 @@ fn a_waiver_sets_one_check_aside_for_its_hosts_and_its_time() {
     expect(&collector, "kernel", "unknown", "oops");
     waive("kernel", "host=db-1").ok();
     expect(&collector, "kernel", "pass", "(a drill). It found: The kernel has logged");
-    collector.cli(&["report", NEW_KERNEL]).ends(0, "Waived the kernel check");
+    collector.cli(&["report", NEW_KERNEL, "--full"]).ends(0, "Waived the kernel check");
     assert_eq!(collector.items(&format!("rollouts/{NEW_KERNEL}/waivers")).len(), 3);
     database.sql("UPDATE waivers SET until = now()");
     expect(&collector, "kernel", "unknown", "oops");

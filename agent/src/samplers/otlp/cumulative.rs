@@ -4,14 +4,17 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::time::{Duration, Instant};
 
+use super::origin::digest;
 use super::point::{Point, ZEROS};
 
-/// Some 30,000 series of ten filled buckets.
+/// Some 30,000 series of ten filled buckets. Those that are kept may grow to twice this.
 const MOST_BYTES: usize = 4 << 20;
 /// When there is no room, series that have been silent this long make way.
 const IDLE: Duration = Duration::from_secs(300);
 /// A first point that covers more than this is not the first export of its process.
 const YOUNG_NS: u64 = 300_000_000_000;
+/// Totals that grow while their time goes back this far had a wrong clock, and no second writer.
+const CLOCK_STEP_NS: u64 = 10_000_000_000;
 /// A series that falls twice within so many points has several writers, until it has not fallen for as many.
 const SUSPECT_POINTS: u8 = 20;
 
@@ -32,6 +35,8 @@ struct Total {
     count: u64,
     sum: f64,
     scale: i32,
+    /// A digest of an explicit histogram's bounds.
+    bounds: u32,
     /// For how many more points a fall would show several writers, and whether one has.
     suspect_for: u8,
     is_shared: bool,
@@ -58,17 +63,27 @@ impl Totals {
         instrument: impl Hash,
         mut point: Point,
     ) -> Result<Option<Point>, Unread> {
-        let bounds = Vec::from_iter(point.bounds.iter().map(|bound| bound.to_bits()));
         let instrument = self.series.hasher().hash_one((instrument, point.start));
-        let key = self.series.hasher().hash_one((instrument, &point.attributes, bounds));
-        if !self.series.contains_key(&key) {
-            self.make_room().inspect_err(|_| self.full_at = self.full_at.max(point.time))?;
+        let key = self.series.hasher().hash_one((instrument, point.series));
+        match self.series.get(&key) {
+            None => {
+                self.make_room().inspect_err(|_| self.full_at = self.full_at.max(point.time))?
+            }
+            Some(last) if point.counts.len() > last.counts.len() && self.bytes > 2 * MOST_BYTES => {
+                self.make_room()?
+            }
+            Some(_) => {}
         }
         // Some SDKs give every series its process's start. One that an earlier export lacked is new.
         let first_heard = self.series.get(&instrument).map_or(point.time, |first| first.time);
         self.keep(instrument, &Point { time: first_heard, ..Point::default() });
         if let Some(last) = self.series.get(&key).filter(|last| last.time >= point.time) {
-            return if point.count > last.count { Err(Unread::Shared) } else { Ok(None) };
+            if point.count <= last.count {
+                return Ok(None);
+            }
+            if last.time - point.time < CLOCK_STEP_NS {
+                return Err(Unread::Shared);
+            }
         }
         let Some(last) = self.keep(key, &point) else {
             let is_young = point.start > self.horizon.max(self.full_at)
@@ -76,7 +91,7 @@ impl Totals {
             return Ok((is_young || self.full_at < first_heard && first_heard < point.time)
                 .then_some(point));
         };
-        point.start = last.time;
+        point.start = last.time.min(point.time);
         let added = last.subtract_from(&point);
         let has_fallen = added.is_none();
         let is_shared = last.suspect_for > 0 && (has_fallen || last.is_shared);
@@ -98,6 +113,7 @@ impl Totals {
             count,
             sum,
             scale: point.scale.unwrap_or(0),
+            bounds: bounds_of(point),
             suspect_for: 0,
             is_shared: false,
             counts,
@@ -127,7 +143,7 @@ impl Total {
     fn subtract_from(&self, point: &Point) -> Option<Point> {
         // As an exponential histogram's range grows, neighbouring buckets are joined.
         let joined = u32::try_from(self.scale - point.scale.unwrap_or(0)).ok()?;
-        if point.sum < self.sum * (1.0 - 1e-9) {
+        if point.sum < self.sum * (1.0 - 1e-9) || bounds_of(point) != self.bounds {
             return None;
         }
         let mut added = Point {
@@ -143,6 +159,10 @@ impl Total {
         }
         (added.counts.values().sum::<u64>() == added.count).then_some(added)
     }
+}
+
+fn bounds_of(point: &Point) -> u32 {
+    digest(Vec::from_iter(point.bounds.iter().map(|bound| bound.to_bits()))) as u32
 }
 
 #[cfg(test)]
@@ -168,12 +188,34 @@ mod tests {
         assert_eq!(added(point(50, 110, 4, &[1, 2])), None);
         assert_eq!(added(point(50, 120, 4, &[1, 2, 3])), Some(1));
         assert_eq!(added(point(50, 120, 4, &[1, 2, 3])), None, "a retry");
-        let attributes = [("op".into(), "rare".into())].into();
-        assert_eq!(added(Point { attributes, ..point(50, 120, 4, &[7]) }), Some(1));
+        assert_eq!(added(Point { series: 1, ..point(50, 120, 4, &[7]) }), Some(1));
         assert_eq!(added(point(125, 130, 4, &[1, 2, 3, 4])), Some(4));
         assert_eq!(added(point(125, 140, 4, &[9])), None, "a reset that kept its start");
         assert_eq!(added(point(125, 150, 4, &[9, 9])), Some(1));
         assert_eq!(added(point(130, 2 * YOUNG_NS, 4, &[1, 2])), None, "old, under a new identity");
+    }
+
+    #[test]
+    fn a_wrong_clock_or_new_bounds_cost_at_most_one_point() {
+        let mut totals = Totals::since(0);
+        let mut added = |point| totals.added("a", point).unwrap().map(|point| point.count);
+        assert_eq!(added(point(1, 2, 4, &[1])), Some(1));
+        assert_eq!(added(point(1, 1000 * YOUNG_NS, 4, &[1, 1])), Some(1));
+        assert_eq!(added(point(1, 4, 4, &[1, 1, 1])), Some(1));
+        assert_eq!(added(Point { bounds: vec![1.0], ..point(1, 5, 4, &[1; 4]) }), None);
+        assert_eq!(added(Point { bounds: vec![1.0], ..point(1, 6, 4, &[1; 6]) }), Some(2));
+    }
+
+    #[test]
+    fn known_series_cannot_grow_without_bound() {
+        let (mut totals, wide) = (Totals::since(0), Vec::from_iter(0..20_000));
+        for (time, timings) in [(2, &wide[..1]), (3, &wide[..])] {
+            let point = point(1, time, 4, timings);
+            for series in 0..80 {
+                let _ = totals.added("a", Point { series, ..point.clone() });
+            }
+        }
+        assert!(totals.bytes < 2 * MOST_BYTES + 200_000, "{}", totals.bytes);
     }
 
     #[test]

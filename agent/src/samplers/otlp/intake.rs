@@ -196,7 +196,7 @@ impl Intake {
             DELTA => {
                 let figures = [point.start, point.time, point.count, point.sum.to_bits()];
                 let is_repeat =
-                    self.repeats.has(digest((instrument.identity, &point.attributes, figures)));
+                    self.repeats.has(digest((instrument.identity, point.series, figures)));
                 Ok(Some(point).filter(|_| !is_repeat))
             }
             CUMULATIVE => self.totals.added(instrument.identity, point).map_err(|why| match why {

@@ -7,13 +7,17 @@ use patchwatch_proto::Bucket;
 
 use super::encoding::Encoding;
 use super::messages::{ExponentialPoint, HistogramPoint, KeyValue, NO_RECORDED_VALUE};
+use super::origin::digest;
 
 /// The place of an exponential histogram's bucket of zeros.
 pub(super) const ZEROS: i32 = i32::MIN;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Point {
+    /// Cut to the length of a tag.
     pub(super) attributes: BTreeMap<String, String>,
+    /// A digest of the whole attributes, which tells its series from others.
+    pub(super) series: u64,
     /// Unix nanoseconds. `start` is 0 if it is not known.
     pub(super) start: u64,
     pub(super) time: u64,
@@ -55,8 +59,12 @@ impl Point {
                 .zip(positive.bucket_counts)
                 .chain([(ZEROS, zero_count)])
                 .collect();
-            let (attributes, scale) = (texts(attributes), Some(scale));
-            (Self { attributes, start, time, count, counts, scale, ..Self::default() }, flags, sum)
+            let ((attributes, series), scale) = (texts(attributes), Some(scale));
+            (
+                Self { attributes, series, start, time, count, counts, scale, ..Self::default() },
+                flags,
+                sum,
+            )
         } else {
             let HistogramPoint {
                 attributes,
@@ -76,8 +84,13 @@ impl Point {
                 is_sound || flags & NO_RECORDED_VALUE != 0,
                 "its bounds must rise, and be one fewer than its buckets"
             );
-            let (attributes, counts) = (texts(attributes), (0..).zip(bucket_counts).collect());
-            (Self { attributes, start, time, count, counts, bounds, ..Self::default() }, flags, sum)
+            let ((attributes, series), counts) =
+                (texts(attributes), (0..).zip(bucket_counts).collect());
+            (
+                Self { attributes, series, start, time, count, counts, bounds, ..Self::default() },
+                flags,
+                sum,
+            )
         };
         if flags & NO_RECORDED_VALUE != 0 { Ok(None) } else { point.checked(sum).map(Some) }
     }
@@ -113,13 +126,10 @@ impl Point {
     }
 }
 
-fn texts(attributes: Vec<KeyValue>) -> BTreeMap<String, String> {
+/// The attributes as tags, and a digest of them before they were cut.
+fn texts(attributes: Vec<KeyValue>) -> (BTreeMap<String, String>, u64) {
+    let whole = BTreeMap::from_iter(attributes.into_iter().map(KeyValue::pair));
     let fitted =
-        |(key, value): (String, String)| (crate::text::name(&key), crate::text::name(&value));
-    attributes
-        .into_iter()
-        .map(KeyValue::pair)
-        .map(fitted)
-        .filter(|(key, _)| !key.is_empty())
-        .collect()
+        |(key, value): (&String, &String)| (crate::text::name(key), crate::text::name(value));
+    (whole.iter().map(fitted).filter(|(key, _)| !key.is_empty()).collect(), digest(&whole))
 }

@@ -103,7 +103,8 @@ fn each_format_is_recognised_however_it_was_saved() {
         let clean = output(text);
         assert_eq!(clean.files[0].format, format.name());
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        let wide: Vec<_> = format!("\u{feff}{windows}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let wide: Vec<_> =
+            format!("\u{feff}{windows}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [windows.as_bytes(), &wide, &wide[2..], text.trim_end().as_bytes()] {
             assert_eq!(read("f", bytes, &dated()).unwrap(), clean);
         }

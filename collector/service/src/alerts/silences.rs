@@ -29,13 +29,13 @@ pub struct NewSilence {
 
 #[derive(Serialize, ToSchema)]
 pub struct Silence {
-    id: i64,
+    pub id: i64,
     #[serde(rename = "where")]
     #[schema(value_type = BTreeMap<String, String>)]
-    selector: Labels,
-    comment: Option<String>,
+    pub selector: Labels,
+    pub comment: Option<String>,
     starts_at: DateTime<Utc>,
-    ends_at: DateTime<Utc>,
+    pub ends_at: DateTime<Utc>,
 }
 
 const LONGEST_DAYS: u64 = 366;
@@ -45,6 +45,11 @@ pub async fn list(service: &Service, query: &PageQuery) -> Result<Page<Silence>>
     let paging = query.paging()?;
     let rows = service.store.silences(paging.after, paging.fetch()).await?;
     Ok(paging.page(rows, |row| row.id).map(view))
+}
+
+/// As many of those as a page shows.
+pub(crate) async fn shown(service: &Service) -> Result<Vec<Silence>> {
+    Ok(service.store.silences(None, 100).await?.into_iter().map(view).collect())
 }
 
 pub async fn add(

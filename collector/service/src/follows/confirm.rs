@@ -8,7 +8,7 @@ use patchwatch_proto::Host;
 use patchwatch_store::{FollowRow, FollowedTarget, HostRow, Span, Store};
 
 use super::inventory::Inventory;
-use super::members::kind_of;
+use super::members::{has_role_from_database, kind_of};
 use super::nodes::NodeSeries;
 use super::round::LOOKBACK;
 use super::settings::Settings;
@@ -16,7 +16,7 @@ use crate::promql::Steps;
 use crate::{Error, Result};
 
 /// Asks Prometheus about the agentless ones among `hosts`. Returns a sentence if it cannot answer, or
-/// if one has lost its database or changed its role since it was last read.
+/// if one has lost its database, stopped replicating or changed its role since it was last read.
 pub(crate) async fn doubt_about(store: &Store, hosts: &[&HostRow]) -> Result<Option<String>> {
     let mut left = Vec::from_iter(hosts.iter().copied().filter(|host| host.agentless));
     if left.is_empty() {
@@ -28,7 +28,7 @@ pub(crate) async fn doubt_about(store: &Store, hosts: &[&HostRow]) -> Result<Opt
         let target_of = |host: &HostRow| targets.iter().find(|target| target.host_id == host.id);
         let own = left.extract_if(.., |host| target_of(host).is_some());
         let own = Vec::from_iter(own.filter_map(|host| Some((host, target_of(host)?))));
-        match ask(&row, &own).await {
+        match ask(store, &row, &own).await {
             Ok(None) => {}
             Err(Error::Invalid(why)) => {
                 return Ok(Some(format!("Its cluster cannot be seen just now: {why}.")));
@@ -39,7 +39,11 @@ pub(crate) async fn doubt_about(store: &Store, hosts: &[&HostRow]) -> Result<Opt
     Ok(None)
 }
 
-async fn ask(row: &FollowRow, hosts: &[(&HostRow, &FollowedTarget)]) -> Result<Option<String>> {
+async fn ask(
+    store: &Store,
+    row: &FollowRow,
+    hosts: &[(&HostRow, &FollowedTarget)],
+) -> Result<Option<String>> {
     let Some(host_label) = row.host_label.as_deref().filter(|_| !hosts.is_empty()) else {
         return Ok(None);
     };
@@ -54,7 +58,8 @@ async fn ask(row: &FollowRow, hosts: &[(&HostRow, &FollowedTarget)]) -> Result<O
     let batch = Vec::from_iter(targets.iter().map(String::as_str));
     let series = NodeSeries::read(&mut server, &machines, &batch, steps).await?;
     let nodes = series.by_machine(&machines, &inventory.said);
-    for (host, one) in hosts {
+    let known = store.descriptions(&Vec::from_iter(hosts.iter().map(|(host, _)| host.id))).await?;
+    for ((host, one), (known, _)) in hosts.iter().zip(known) {
         let Some(machine) = machines.find(&one.target) else { continue };
         let scraped = nodes.get(machine.id).and_then(|windows| windows.get(&now));
         let Some(scraped) = scraped.filter(|scraped| !scraped.is_down()) else {
@@ -63,8 +68,15 @@ async fn ask(row: &FollowRow, hosts: &[(&HostRow, &FollowedTarget)]) -> Result<O
                 host.name
             )));
         };
+        let databases = scraped.measurements(0).unwrap_or_default().databases;
+        if databases.iter().any(|database| database.replicating == Some(false)) {
+            return Ok(Some(format!("{} is not replicating just now.", host.name)));
+        }
         let mut description = Host::default();
         scraped.describe(&mut description, &settings.given);
+        if has_role_from_database(&known.context) && !has_role_from_database(&description.context) {
+            return Ok(Some(format!("Prometheus cannot see {}'s database just now.", host.name)));
+        }
         let [stored, seen] =
             [&host.labels, &description.labels].map(|labels| labels.get(label::ROLE));
         if seen.is_some_and(|seen| Some(kind_of(seen)) != stored.map(|role| kind_of(role))) {

@@ -12,6 +12,9 @@ use crate::promql::{Matrix, NativeBucket, Prometheus, QueryError, Steps};
 pub(super) const MOST_SAMPLES: usize = 1_000_000;
 /// A counter that falls more often than this, within that many steps, is not one process's.
 const MOST_FALLS: (usize, i64) = (3, 60);
+/// Nor is one that falls without coming near zero, as a restart does: under this share of its
+/// highest value, or under this many requests.
+const NEAR_ZERO: (f64, u32) = (0.1, 1000);
 
 /// One host's requests in one window, in the metric's own unit.
 #[derive(Clone, Default)]
@@ -209,14 +212,25 @@ impl Batch<'_> {
     ) -> Result<(), QueryError> {
         let (of, (most, steps)) = (self.of, MOST_FALLS);
         let millis = (steps * of.step_ms).max(self.steps.step);
-        let classic =
-            of.is_classic.then(|| format!("resets({}[{millis}ms])", timings.text("_count")));
-        let native = of.is_native.then(|| {
-            format!("resets(histogram_count({})[{millis}ms:{}ms])", timings.text(""), of.step_ms)
-        });
-        let falls = Vec::from_iter(classic.into_iter().chain(native)).join(" or ");
-        for (labels, samples) in self.ask(&format!("max by ({}) ({falls}) > {most}", of.by)).await?
-        {
+        let classic = of.is_classic.then(|| format!("{}[{millis}ms]", timings.text("_count")));
+        let native = of
+            .is_native
+            .then(|| format!("histogram_count({})[{millis}ms:{}ms]", timings.text(""), of.step_ms));
+        let is_shared = |counts: String| {
+            let (share, least) = NEAR_ZERO;
+            let [falls, low, high] =
+                ["resets", "min_over_time", "max_over_time"].map(|of| format!("{of}({counts})"));
+            format!("{falls} > {most} or ({falls} > 0 and {low} > {share} * {high} > {least})")
+        };
+        // The second query reads the samples five times, so it waits for a fall.
+        let ranges = Vec::from_iter(classic.into_iter().chain(native));
+        let falls = Vec::from_iter(ranges.iter().map(|counts| format!("resets({counts}) > 0")));
+        let fallen = self.ask(&format!("max by ({}) ({})", of.by, falls.join(" or "))).await?;
+        if fallen.is_empty() {
+            return Ok(());
+        }
+        let shared = Vec::from_iter(ranges.into_iter().map(is_shared)).join(" or ");
+        for (labels, samples) in self.ask(&format!("max by ({}) ({shared})", of.by)).await? {
             let host =
                 labels.get(&of.host_label).and_then(|value| read.get_mut(without_port(value)));
             for (end, timed) in host.into_iter().flatten() {

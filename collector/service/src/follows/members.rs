@@ -45,7 +45,7 @@ impl Member<'_> {
                 labelled.filter(|word| kind_of(word) == kind_of(seen)).or(Some(seen))
             }
             None => labelled.filter(|_| {
-                settings.role_label.is_some() || !host.context.contains_key(ROLE_SOURCE)
+                settings.role_label.is_some() || !has_role_from_database(&host.context)
             }),
         };
         let cluster = match (&settings.cluster_query, &settings.cluster_label) {
@@ -61,6 +61,11 @@ impl Member<'_> {
     fn label(&self, name: &str) -> Option<&str> {
         self.targets.iter().find_map(|labels| labels.get(name)).map(String::as_str)
     }
+}
+
+/// Whether a host with this context has had its role from its database, and not from a label.
+pub(super) fn has_role_from_database(context: &Labels) -> bool {
+    context.contains_key(ROLE_SOURCE)
 }
 
 /// Whether a role takes the writes, and whether it follows another.

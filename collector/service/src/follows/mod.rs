@@ -6,6 +6,7 @@
 
 mod buckets;
 mod confirm;
+mod copies;
 mod inventory;
 mod latency;
 mod manage;

@@ -11,7 +11,9 @@ use super::latency::MOST_SAMPLES;
 use super::members::Member;
 use super::queries::Selector;
 use super::settings::NewFollow;
-use super::signals::{COUNTERS, GAUGES, HAD_RECEIVER, RECEIVER, Signals};
+use super::signals::{
+    COUNTERS, GAUGES, HAD_RECEIVER, LABELLED_RECEIVER, RECEIVER, STREAMING, Signals,
+};
 use crate::promql::{
     Machines, Matrix, NAME, Prometheus, QueryError, Steps, instance_type, own_label,
 };
@@ -102,10 +104,12 @@ impl NodeSeries {
             .keys()
             .any(|labels| labels.get(NAME).is_some_and(|name| name == "pg_replication_is_replica"))
         {
-            read.gauges.extend(named(
-                HAD_RECEIVER,
-                ask(format!("count_over_time({}[6h])", series(RECEIVER))).await?,
-            ));
+            let is_collected = Selector::named("pg_scrape_collector_success")
+                .and(r#"collector="stat_wal_receiver""#)
+                .of_hosts(label, machines.iter().copied())
+                .text("");
+            let had = format!("count_over_time({}[6h]) or {is_collected} == 1", series(RECEIVER));
+            read.gauges.extend(named(HAD_RECEIVER, ask(had).await?));
         }
         // These are most of the series. Subtracting here costs far less than it would cost Prometheus.
         let from_earlier = Steps { first: steps.first - steps.step, ..steps };
@@ -169,6 +173,10 @@ impl<'a> Scraped<'a> {
             name @ ("pg_up" | "mysql_up" | "redis_up") => {
                 self.member.targets.push(labels);
                 self.signals.add(name, "", value);
+            }
+            LABELLED_RECEIVER => {
+                let streams = own_label(labels, "status") == Some("streaming");
+                self.signals.add(RECEIVER, "", if streams { STREAMING } else { 0.0 })
             }
             name @ "redis_instance_info" => {
                 self.signals.add(name, own_label(labels, "role").unwrap_or_default(), value)

@@ -15,7 +15,7 @@ pub(super) const COUNTERS: &str = "node_vmstat_(pgmajfault|pgsteal_kswapd|pgstea
     |node_disk_(read|write|flush_requests)_time_seconds_total";
 pub(super) const GAUGES: &str = "node_memory_HugePages_Total\
     |node_memory_(MemTotal|MemAvailable|MemFree|Active|Inactive|Unevictable|SReclaimable|Hugepagesize)_bytes\
-    |(pg|mysql|redis)_up|pg_replication_(is_replica|lag_seconds)|pg_stat_wal_receiver_status\
+    |(pg|mysql|redis)_up|pg_replication_(is_replica|lag_seconds)|pg_stat_wal_receiver_(status|receive_start_lsn)\
     |redis_(instance_info|master_link_up|master_last_io_seconds_ago|connected_slave_lag_seconds)\
     |mysql_global_variables_read_only\
     |mysql_slave_status_(seconds_behind_(master|source)|(slave|replica)_(io|sql)_running)";
@@ -23,7 +23,9 @@ pub(super) const GAUGES: &str = "node_memory_HugePages_Total\
 /// A Postgres standby has this series only while it has a WAL receiver, and only if that collector is on.
 pub(super) const RECEIVER: &str = "pg_stat_wal_receiver_status";
 pub(super) const HAD_RECEIVER: &str = "had_wal_receiver";
-const STREAMING: f64 = 2.0;
+/// Later versions of the exporter give the status as a label of this series instead.
+pub(super) const LABELLED_RECEIVER: &str = "pg_stat_wal_receiver_receive_start_lsn";
+pub(super) const STREAMING: f64 = 2.0;
 /// An idle Redis primary pings its replicas this often, and they acknowledge that often. In seconds.
 const REDIS_PING: f64 = 10.0;
 const REDIS_ACK: f64 = 1.0;
@@ -102,20 +104,23 @@ impl<'a> Signals<'a> {
     /// As its database's exporter shows it. Of several databases, one that takes writes counts.
     pub(super) fn role(&self) -> Option<&'static str> {
         let postgres = self.get("pg_replication_is_replica").map(|is| is == 1.0);
-        let is_read_only = self.get("mysql_global_variables_read_only").map(|is| is != 0.0);
-        // A replica that was promoted keeps its stopped threads until someone resets them.
-        let mysql = match self.of_mysql("_running").reduce(f64::max) {
-            Some(runs) => Some(runs > 0.0 || is_read_only != Some(false)),
-            None => is_read_only,
-        };
         let told = self.0.get("redis_instance_info").map(|roles| !roles.contains_key("master"));
         let redis = told.or(self.get("redis_master_link_up").map(|_| true));
-        let follows = [postgres, mysql, redis].into_iter().flatten().min()?;
+        let follows = [postgres, self.is_mysql_a_replica(), redis].into_iter().flatten().min()?;
         Some(if follows { "replica" } else { "primary" })
     }
 
     pub(super) fn has_database_down(&self) -> bool {
         ["pg_up", "mysql_up", "redis_up"].iter().any(|up| self.get(up) == Some(0.0))
+    }
+
+    fn is_mysql_a_replica(&self) -> Option<bool> {
+        let is_read_only = self.get("mysql_global_variables_read_only").map(|is| is != 0.0);
+        // A replica that was promoted keeps its stopped threads until someone resets them.
+        match self.of_mysql("_running").reduce(f64::max) {
+            Some(runs) => Some(runs > 0.0 || is_read_only != Some(false)),
+            None => is_read_only,
+        }
     }
 
     fn of_mysql(&self, part: &'static str) -> impl Iterator<Item = f64> {
@@ -142,7 +147,8 @@ impl<'a> Signals<'a> {
             (
                 "mysql",
                 "mysql_up",
-                self.of_mysql("_running").reduce(f64::min).map(|runs| runs == 1.0),
+                (self.of_mysql("_running").reduce(f64::min).map(|runs| runs == 1.0))
+                    .filter(|_| self.is_mysql_a_replica() == Some(true)),
                 self.of_mysql("_behind_").reduce(f64::max),
             ),
             (
@@ -153,10 +159,10 @@ impl<'a> Signals<'a> {
                     .or(beyond("redis_connected_slave_lag_seconds", REDIS_ACK)),
             ),
         ];
-        let (said, is_primary) = (self.get(SAID_LAG), self.role() == Some("primary"));
+        let said = self.get(SAID_LAG);
         let database = |name: &str, runs: Option<bool>, lag: Option<f64>| Database {
             name: name.into(),
-            replicating: runs.filter(|_| !is_primary),
+            replicating: runs,
             replication_lag_ms: said.or(lag).map(|seconds| 1e3 * seconds),
             ..Database::default()
         };
@@ -165,5 +171,21 @@ impl<'a> Signals<'a> {
         }
         let up = all.into_iter().filter(|(_, up, ..)| self.get(up) == Some(1.0));
         up.map(|(name, _, runs, lag)| database(name, runs, lag)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_local_cache_does_not_hide_that_a_standby_stopped_replicating() {
+        let mut signals = Signals::default();
+        for name in ["pg_up", "pg_replication_is_replica", HAD_RECEIVER, "redis_up"] {
+            signals.add(name, "", 1.0);
+        }
+        signals.add("redis_instance_info", "master", 1.0);
+        let states = Vec::from_iter(signals.databases().iter().map(|one| one.replicating));
+        assert_eq!((signals.role(), states), (Some("primary"), vec![Some(false), None]));
     }
 }

@@ -117,7 +117,7 @@ async fn view(store: &Store, row: FollowRow) -> Result<Follow> {
             (
                 FollowState::Stale,
                 Some(format!(
-                    "Prometheus has had no sample of it{since}; check its targets, or remove the follow"
+                    "Prometheus has had no usable sample of it{since}; check its targets and that no series is NaN, or remove the follow"
                 )),
             )
         }

@@ -6,6 +6,7 @@ use patchwatch_analysis::words::some_of;
 use patchwatch_proto::is_local;
 use patchwatch_store::Span;
 
+use super::copies::{self, Totals};
 use super::latency::{self, Histograms, MOST_SAMPLES, Timings, target};
 use super::queries::Selector;
 use super::settings::{Settings, Subject};
@@ -24,8 +25,6 @@ const SERVER_LABELS: [&str; 7] = [
 ];
 /// OpenTelemetry's label on the timings of requests that failed.
 const ERROR_LABELS: [&str; 2] = ["error_type", "error.type"];
-/// Besides those that end in `replica`, these may say only who scraped a series.
-const SCRAPER_LABELS: [&str; 4] = ["job", "prometheus", "monitor", "scraper"];
 
 pub(super) struct Found {
     pub(super) host_label: String,
@@ -118,6 +117,10 @@ async fn look_up(
             continue;
         }
         let edges = server.label_names(&timings.text("_bucket"), span).await?;
+        let totals = match *first == &native {
+            true => Totals::Native(native.clone()),
+            false => Totals::Classic { count: classic.clone(), sum: timings.text("_sum") },
+        };
         let histograms = Histograms {
             timings: timings.clone(),
             errors: errors.clone(),
@@ -127,7 +130,7 @@ async fn look_up(
                 Some(label) => Some(server.spell(label).await?),
                 None => None,
             },
-            copies: copies(server, (first, *first == &native), &labels, (span, steps)).await?,
+            copies: copies::labels(server, totals, &labels, (span, steps)).await?,
             is_classic: present.contains(&&classic),
             is_native: present.contains(&&native),
             has_le: edges.contains("le"),
@@ -142,37 +145,6 @@ async fn look_up(
         }));
     }
     Err(no_host_label(&labels))
-}
-
-/// The labels that tell copies of one series apart, as the two servers of an HA pair make them. Series
-/// that differ only in such a label have nearly the same totals.
-async fn copies(
-    server: &mut Prometheus,
-    (series, is_native): (&str, bool),
-    labels: &BTreeSet<String>,
-    (span, steps): (Span, Steps),
-) -> Result<String, QueryError> {
-    let may_be = |label: &&String| {
-        label.trim_end_matches('_').ends_with("replica") && !label.contains("is_")
-            || SCRAPER_LABELS.contains(&label.as_str())
-    };
-    let totals = if is_native { format!("histogram_count({series})") } else { series.into() };
-    let step = steps.step * (steps.count() / 4).max(1);
-    let few = Steps { first: steps.last - (steps.last - steps.first) / step * step, step, ..steps };
-    let mut found = Vec::new();
-    for label in labels.iter().filter(may_be).filter(|label| crate::promql::is_name(label)) {
-        if server.label_values(label, series, span).await?.len() < 2 {
-            continue;
-        }
-        let [least, most, count] =
-            ["min", "max", "count"].map(|of| format!("{of} without ({label}) ({totals})"));
-        let query =
-            format!("2 * count({least} >= 0.8 * {most} and {count} > 1) > count({count} > 1)");
-        if !server.range(&query, few, MOST_SAMPLES, |_| {}).await?.is_empty() {
-            found.push(label.as_str());
-        }
-    }
-    Ok(found.join(","))
 }
 
 async fn evaluate(

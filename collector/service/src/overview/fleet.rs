@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use patchwatch_analysis::label;
 use patchwatch_store::{HostFilter, HostRow, Labels};
 
+use crate::alerts::silences::{self, Silence};
 use crate::alerts::{self, Alert};
 use crate::fleet::{Coverage, HostState, InstanceType, coverage};
 use crate::follows::{self, Follow};
@@ -27,6 +28,7 @@ pub struct FleetOverview {
     pub follows: Vec<Follow>,
     /// Those that fire, real ones first.
     pub alerts: Vec<Alert>,
+    pub silences: Vec<Silence>,
     pub coverage: Coverage,
     pub simulated_coverage: Option<Coverage>,
     /// Largest first. Hosts of unknown type are under an empty name.
@@ -70,6 +72,7 @@ pub async fn fleet(service: &Service) -> Result<FleetOverview> {
         _ => Some(coverage(service, &[(label::SIMULATED.into(), "true".into())].into()).await?),
     };
     Ok(FleetOverview {
+        silences: silences::shown(service).await?,
         rollouts,
         others,
         in_progress,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use chrono::{DateTime, Utc};
 use patchwatch_store::{EventCount, HostId, HostRow, LevelCount, time_of};
 
 use super::measured::{Activity, ActivityQuery, activity};
@@ -9,12 +10,14 @@ use super::search::{HostSearch, HostTable, table};
 use crate::digest::hash;
 use crate::fleet::{self, HostEvent, HostStatus, InstanceType};
 use crate::measurements::{Subject, Whose};
-use crate::{Result, Service};
+use crate::{Result, Service, labels};
 
 pub struct HostOverview {
     pub host: HostStatus,
     /// Latest first.
     pub events: Vec<HostEvent>,
+    /// The dates declared for it, each with its rollout's id.
+    pub marks: Vec<(String, DateTime<Utc>)>,
     pub activity: Activity,
 }
 
@@ -35,12 +38,20 @@ const MOST_HOSTS_DRAWN: usize = 100;
 const MOST_LEVELS: i64 = 20;
 
 pub async fn host(service: &Service, name: &str, query: ActivityQuery<'_>) -> Result<HostOverview> {
-    let mut events = fleet::events(service, &fleet::find(service, name).await?).await?;
+    let row = fleet::find(service, name).await?;
+    let mut marks = service.store.marks().await?;
+    // Only a mark that names the simulated fleet covers it.
+    marks.retain(|mark| {
+        labels::matches(&row.labels, &mark.selector)
+            && labels::is_simulated(&row.labels) == labels::is_simulated(&mark.selector)
+    });
+    let marks = marks.into_iter().rev().map(|mark| (mark.rollout_id, mark.time)).collect();
+    let mut events = fleet::events(service, &row).await?;
     events.reverse();
     let activity =
         activity(service, Subject::find(service, Whose::Host(name), &[]).await?, None, query)
             .await?;
-    Ok(HostOverview { host: fleet::host(service, name).await?, events, activity })
+    Ok(HostOverview { host: fleet::host(service, name).await?, events, marks, activity })
 }
 
 pub async fn instance_type(

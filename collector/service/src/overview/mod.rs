@@ -14,4 +14,4 @@ pub use self::measured::{Absence, Activity, ActivityQuery};
 pub use self::rollout::{
     CohortDetail, Detailed, RolloutHosts, RolloutOverview, metric_key, rollout,
 };
-pub use self::search::{HostSearch, HostTable, Offered, Vitals, search};
+pub use self::search::{HostSearch, HostTable, Offered, Vitals, all_found, search};

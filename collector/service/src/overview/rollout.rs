@@ -6,9 +6,11 @@ use patchwatch_analysis::{
     Dataset, EventKind, Gate, Impact, JudgedSeries, Labels, Options, Part, PartKind, PatchEvent,
     SeriesStep, folded_stacks, label, steps_in, worst_first,
 };
+use patchwatch_store::HostRow;
 
 use super::distribution::{BeforeAndAfter, before_and_after};
 use super::search::offered_labels;
+use crate::alerts::silences::{self, Silence};
 use crate::alerts::{self, Alert};
 use crate::policy::{Allowance, Policy};
 use crate::rollouts::steer::Started;
@@ -25,6 +27,8 @@ pub struct RolloutOverview {
     pub accepted: Vec<Allowance>,
     /// Those that fire.
     pub alerts: Vec<Alert>,
+    /// Those that are about it, or about no one rollout.
+    pub silences: Vec<Silence>,
     pub timeline: Vec<Entry>,
     pub marks: Vec<DeclaredDate>,
     pub hosts: RolloutHosts,
@@ -47,6 +51,8 @@ pub struct RolloutHosts {
     pub patched: Vec<String>,
     pub waiting: Vec<String>,
     pub rolled_back: Vec<String>,
+    /// By host, for the whole fleet, if the rollout was started.
+    pub clusters: BTreeMap<String, String>,
     /// As `plan` gives it. `None` unless it was worked out.
     pub next_wave: Option<Vec<String>>,
 }
@@ -178,6 +184,11 @@ pub async fn rollout(
         Some(_) => Some(rollouts::steer::started(service, &rollout.id).await?),
         None => None,
     };
+    if started.is_some() {
+        let cluster =
+            |host: &HostRow| Some((host.name.clone(), host.labels.get(label::CLUSTER)?.clone()));
+        hosts.clusters = observed.fleet().iter().filter_map(cluster).collect();
+    }
     if let Detailed::Named { with_plan, .. } = detailed
         && started.is_none()
         && !hosts.waiting.is_empty()
@@ -196,7 +207,10 @@ pub async fn rollout(
         |impact: &Impact| (impact.cohort.clone(), impact.limit_pct(&impact.headline(), &*allowed));
     let mut alerts = store.alerts_of(&rollout.id, MOST_ALERTS).await?;
     alerts.retain(|alert| alert.resolved_at.is_none());
+    let mut silences = silences::shown(service).await?;
+    silences.retain(|one| one.selector.get("rollout").is_none_or(|id| *id == rollout.id));
     Ok(RolloutOverview {
+        silences,
         limits: rollout.impacts.iter().map(limit).collect(),
         accepted: policy.accepted_for(&rollout.id).map(Allowance::from).collect(),
         alerts: alerts::described(service, alerts).await?,

@@ -85,12 +85,18 @@ pub async fn search(service: &Service, search: HostSearch<'_>) -> Result<HostTab
     table(service, service.store.hosts(&HostFilter::default()).await?, &search).await
 }
 
-/// Real hosts come first.
-pub(super) async fn table(
+/// Those of all pages, by name.
+pub async fn all_found(service: &Service, search: HostSearch<'_>) -> Result<Vec<HostStatus>> {
+    let (rows, _) =
+        found(service, service.store.hosts(&HostFilter::default()).await?, &search).await?;
+    fleet::describe(service, rows).await
+}
+
+async fn found(
     service: &Service,
     mut rows: Vec<HostRow>,
     search: &HostSearch<'_>,
-) -> Result<HostTable> {
+) -> Result<(Vec<HostRow>, Offered)> {
     for (name, value, known) in [
         ("exposure", search.exposure, &HostSearch::EXPOSURES[..]),
         ("rank", search.rank, &HostSearch::RANKS),
@@ -129,6 +135,16 @@ pub(super) async fn table(
             && (search.kernel.is_empty() || running.contains(&host.id))
             && (search.flaw.is_empty() && search.exposure.is_empty() || exposed.contains(&host.id))
     });
+    Ok((rows, offered))
+}
+
+/// Real hosts come first.
+pub(super) async fn table(
+    service: &Service,
+    rows: Vec<HostRow>,
+    search: &HostSearch<'_>,
+) -> Result<HostTable> {
+    let (mut rows, offered) = found(service, rows, search).await?;
     rows.sort_by_key(|host| is_simulated(&host.labels));
     let window = PageWindow::new(search.page, HOSTS_A_PAGE, rows.len());
     let vitals =

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use super::judge::find;
 use super::view::{Rollout, rollout};
 use crate::journal::EntryKind;
-use crate::labels::{check_selector, narrowing};
+use crate::labels::{check_in_use, check_selector, narrowing};
 use crate::{Error, Result, Service, patches};
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -54,6 +54,9 @@ pub async fn mark(service: &Service, actor: &str, new: NewMark) -> Result<Rollou
     check_name("name", &new.name)?;
     check_selector(&new.selector)?;
     let (time, whole_day) = parse_date("at", &new.at)?;
+    if !service.store.has_imports(&new.selector).await? {
+        check_in_use(&service.store, &new.selector).await?;
+    }
     let named = patches::rollout_named(new.name, RolloutKind::Declared);
     let mark = Mark {
         id: 0,

@@ -77,9 +77,16 @@ pub async fn rollout(service: &Service, id: &str, by: Vec<String>) -> Result<Rol
 }
 
 /// Each cohort's kernel stacks without the patch and with it, as lines of folded stacks.
-pub async fn stacks(service: &Service, id: &str, by: Vec<String>) -> Result<Vec<String>> {
-    let trees =
+/// `only` is a cohort's name, or empty.
+pub async fn stacks(
+    service: &Service,
+    id: &str,
+    by: Vec<String>,
+    only: &str,
+) -> Result<Vec<String>> {
+    let mut trees =
         explain::now(service, &judged(service, id, by.clone()).await?, &by).await?.call_trees;
+    trees.retain(|(cohort, _)| only.is_empty() || cohort_name(cohort) == only);
     if trees.is_empty() {
         return Err(Error::NotFound(
             "no cohort of this rollout has compared profiles: none has moved, or its agents have sent too few"

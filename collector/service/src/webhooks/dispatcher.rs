@@ -12,7 +12,7 @@ use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 
 use super::format::{Destination, REPEAT_EVERY, REPEAT_RESOLVED_FOR, WebhookFormat, test_message};
-use super::{retry, signature};
+use super::{refusal, retry, signature};
 use crate::address;
 use crate::alerts::MessageType;
 use crate::service::{Backlog, Service};
@@ -115,8 +115,7 @@ impl Dispatcher {
         if outcome != DeliveryOutcome::Delivered {
             tracing::warn!("webhook {webhook_id} did not take {message_id} ({label}): {words}");
         }
-        // A receiver that asks for a pause means all of its messages.
-        let pause = format.pause().max(retry_after);
+        let pause = format.pause().max(retry::pause(status, retry_after, outcome));
         Ok(service.store.finish_delivery(attempt, (outcome, &words), pause).await?)
     }
 
@@ -150,7 +149,7 @@ impl Dispatcher {
     ) -> Result<reqwest::Response> {
         let url = address::check_url(&webhook.url).map_err(Error::Invalid)?;
         let (secret, now) = (webhook.secret.as_deref(), Utc::now());
-        let target = Destination { secret, severity: &webhook.severity, labels };
+        let target = Destination { url: &url, secret, severity: &webhook.severity, labels };
         let body = format.render(body, &target, now)?;
         let mut request = self.client.post(url).header(CONTENT_TYPE, "application/json");
         if format == WebhookFormat::Json {
@@ -170,22 +169,16 @@ impl AttemptResult {
     }
 }
 
-/// An error page may echo the URL or the key, so of a body only Slack's one-word reasons are kept.
 async fn describe(format: WebhookFormat, mut reply: reqwest::Response) -> String {
     let status = reply.status();
-    let hint = match format {
-        _ if status.is_redirection() => "redirects are not followed; give the final URL".into(),
-        _ if !format.is_final(status) => String::new(),
-        WebhookFormat::Slack => {
-            let start = reply.chunk().await.ok().flatten().unwrap_or_default();
-            let is_word =
-                start.len() <= 64 && start.iter().all(|c| matches!(c, b'a'..=b'z' | b'_'));
-            if is_word { String::from_utf8_lossy(&start).into() } else { String::new() }
-        }
-        WebhookFormat::Pagerduty => "check the routing key".into(),
-        _ => "check the URL".into(),
-    };
-    if hint.is_empty() { status.to_string() } else { format!("{status}: {hint}") }
+    if status.is_redirection() {
+        return format!("{status}: redirects are not followed; give the final URL");
+    }
+    if !format.is_final(status) {
+        return status.to_string();
+    }
+    let start = reply.chunk().await.ok().flatten().unwrap_or_default();
+    format!("{status}: {}", refusal::cause(format, status, &start))
 }
 
 /// "error sending request: connection refused".

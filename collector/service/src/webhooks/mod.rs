@@ -4,6 +4,7 @@ mod dispatcher;
 mod format;
 mod log;
 mod manage;
+mod refusal;
 mod retry;
 mod settings;
 mod signature;

@@ -13,6 +13,8 @@ use super::format::{REPEAT_EVERY, WebhookFormat};
 const RETRY_SECONDS: [u64; 15] =
     [2, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14_400, 18_000, 21_600, 28_800];
 const LONGEST_WAIT: Duration = Duration::from_secs(8 * 3600);
+/// PagerDuty counts its limit by the minute.
+const LONGEST_UNASKED_PAUSE: Duration = Duration::from_secs(60);
 
 /// `status` is `None` when no answer came. `asked` is the answer's `Retry-After`.
 pub(super) fn outcome(
@@ -34,6 +36,23 @@ pub(super) fn outcome(
             let wait = Duration::from_secs(seconds).min(longest);
             DeliveryOutcome::RetryIn(wait.mul_f64(1.0 + fastrand::f64() / 5.0).max(asked))
         }
+    }
+}
+
+/// How long all of the webhook's messages wait. A 429 is about the sender and not the message, so
+/// where it names no time, they wait for this message's next attempt, up to a minute.
+pub(super) fn pause(
+    status: Option<StatusCode>,
+    asked: Duration,
+    outcome: DeliveryOutcome,
+) -> Duration {
+    match (status, outcome) {
+        (Some(StatusCode::TOO_MANY_REQUESTS), DeliveryOutcome::RetryIn(wait))
+            if asked.is_zero() =>
+        {
+            wait.min(LONGEST_UNASKED_PAUSE)
+        }
+        _ => asked,
     }
 }
 
@@ -86,6 +105,15 @@ mod tests {
     fn an_alertmanager_that_is_down_is_tried_about_every_minute() {
         let longest = waits(WebhookFormat::Alertmanager, 500).into_iter().max().unwrap();
         assert!((60..=72).contains(&longest.as_secs()));
+    }
+
+    #[test]
+    fn a_429_that_names_no_time_pauses_the_whole_webhook() {
+        let seconds = |status: u16, wait| {
+            let outcome = DeliveryOutcome::RetryIn(Duration::from_secs(wait));
+            pause(StatusCode::from_u16(status).ok(), Duration::ZERO, outcome).as_secs()
+        };
+        assert_eq!([seconds(429, 5), seconds(429, 3600), seconds(500, 5)], [5, 60, 0]);
     }
 
     #[test]

@@ -13,6 +13,7 @@ use crate::error::require;
 use crate::{Error, Result};
 
 const PAGERDUTY_URL: &str = "https://events.pagerduty.com/v2/enqueue";
+const PAGERDUTY_PATH: &str = "/v2/enqueue";
 const ALERTMANAGER_PATH: &str = "/api/v2/alerts";
 
 #[derive(Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -66,6 +67,9 @@ impl NewWebhook {
         if format == WebhookFormat::Alertmanager {
             let base = url.path().trim_end_matches('/').trim_end_matches(ALERTMANAGER_PATH);
             url.set_path(&format!("{base}{ALERTMANAGER_PATH}"));
+        }
+        if format == WebhookFormat::Pagerduty && url.path() == "/" {
+            url.set_path(PAGERDUTY_PATH);
         }
         require(
             self.severity.is_none() || format.has_severity(),
@@ -152,6 +156,11 @@ mod tests {
                 "http://a.example/...",
             ),
             (json!({"routing_key": KEY}), "pagerduty", PAGERDUTY_URL),
+            (
+                json!({"routing_key": KEY, "url": "https://events.eu.pagerduty.com"}),
+                "pagerduty",
+                "https://events.eu.pagerduty.com/v2/enqueue",
+            ),
         ] {
             let settings = check(webhook).unwrap();
             assert_eq!((settings.format.as_str(), shown_url(&settings).as_str()), (format, shown));

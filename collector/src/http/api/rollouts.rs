@@ -165,5 +165,5 @@ async fn get_stacks(
     Path(id): Path<String>,
     Query(query): Query<Grouping>,
 ) -> Download {
-    folded_stacks(&app.service, &id, query.by).await
+    folded_stacks(&app.service, &id, query.by, "").await
 }

@@ -35,7 +35,7 @@ struct LabelFilter {
 /// Returns all hosts as CSV.
 #[utoipa::path(get, path = "/api/v1/hosts.csv", tag = "downloads", params(LabelFilter), responses((status = OK, body = String, content_type = "text/csv")))]
 async fn hosts_csv(_: ReadAccess, app: State, Query(query): Query<LabelFilter>) -> Download {
-    downloads::hosts(&app.service, &query.label).await
+    downloads::hosts(&patchwatch_service::fleet::all_hosts(&app.service, &query.label).await?)
 }
 
 /// Returns a host's metrics over time as CSV, a row for each point.

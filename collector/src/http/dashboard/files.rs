@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::get;
 use patchwatch_service::measurements::{RangeQuery, Whose};
+use patchwatch_service::overview;
 
 use super::reply::{Name, PageReply};
 use super::session::Viewer;
@@ -44,7 +45,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
 }
 
 async fn hosts(app: State, view: View) -> PageReply {
-    Ok(downloads::hosts(&app.service, &view.label).await?)
+    Ok(downloads::hosts(&overview::all_found(&app.service, view.search()).await?)?)
 }
 
 async fn report(app: State, id: Name, view: View) -> PageReply {
@@ -52,7 +53,7 @@ async fn report(app: State, id: Name, view: View) -> PageReply {
 }
 
 async fn stacks(app: State, id: Name, view: View) -> PageReply {
-    Ok(downloads::folded_stacks(&app.service, &id?.0, view.by).await?)
+    Ok(downloads::folded_stacks(&app.service, &id?.0, view.by, &view.cohort).await?)
 }
 
 async fn verdicts(app: State, id: Name, view: View) -> PageReply {

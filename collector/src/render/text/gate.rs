@@ -1,17 +1,144 @@
-//! The gate's answer, check by check.
+//! The gate's answer: the decision, a line for each finding, and the next step.
 
-use patchwatch_analysis::{Finding, Gate};
+use std::collections::HashMap;
 
-use super::style::Style;
+use patchwatch_analysis::{Decision, Fact, Finding, Gate};
+use patchwatch_service::rollouts::Progress;
+use serde::Deserialize;
+
+use super::screen::Screen;
 use crate::render::words;
 
-pub(crate) fn gate(rollout: Option<&str>, gate: &Gate) -> String {
-    let rollout = rollout.map(|id| format!(": rollout {id}")).unwrap_or_default();
-    Style::Text.list(&format!("{}{rollout}", words::decision(gate.decision)), &lines(gate))
+/// With the headline, the count of the rest and the next step, the answer fits in 20 lines.
+const LINES_OF_FINDINGS: usize = 13;
+
+/// What the gate's route says of one rollout.
+#[derive(Deserialize)]
+pub(crate) struct Answer {
+    pub(crate) rollout: Option<String>,
+    #[serde(default)]
+    hosts: Progress,
+    #[serde(flatten)]
+    pub(crate) gate: Gate,
 }
 
-/// Each finding that is worth a line, the worst first.
+/// `full` shows every finding, and not only those that decide.
+pub(crate) fn gate(answer: &Answer, full: bool, screen: Screen) -> String {
+    let next = answer.rollout.as_ref().map(|id| {
+        let cause = format!("For the cause, run `patchwatch report {id}`.");
+        screen.paragraph("", &next_step(answer, id, &cause))
+    });
+    format!("{}\n{}", decision(answer, full, screen), next.unwrap_or_default())
+}
+
+/// The headline and the findings.
+pub(super) fn decision(answer: &Answer, full: bool, screen: Screen) -> String {
+    let Answer { rollout, hosts, gate } = answer;
+    let progress = if hosts.total > 0 { hosts.in_words() } else { String::new() };
+    let title = format!("{}   {progress}", rollout.as_deref().unwrap_or_default());
+    let headline = screen.rows("", &[vec![headline(gate.decision).into(), title]]).concat();
+
+    // A waiver is always shown, and a pass says what it rests on.
+    let decides = |one: &&Finding| {
+        one.decision != Decision::Pass
+            || gate.decision == Decision::Pass
+            || matches!(one.fact, Fact::Waived { .. })
+    };
+    let findings = Vec::from_iter(gate.told().filter(|one| full || decides(one)));
+    let row = |one: &&Finding| vec![verdict(one).into(), one.check.to_string(), one.to_string()];
+    let rows = screen.rows("  ", &Vec::from_iter(findings.iter().map(row)));
+    let shown = those_that_fit(&findings, &rows, if full { usize::MAX } else { LINES_OF_FINDINGS });
+
+    let mut rest = Vec::new();
+    if shown.len() < rows.len() {
+        rest.push(format!("Add --full for {} more.", rows.len() - shown.len()));
+    }
+    let holding = gate.checks().iter().filter(|check| check.decision != Decision::Pass).count();
+    rest.push(match (holding, gate.decision) {
+        (_, Decision::Pass) => "No check holds the gate.".into(),
+        (1, _) => "No other check holds the gate.".into(),
+        _ => format!("{holding} checks hold the gate."),
+    });
+    let rest = if rollout.is_some() { screen.paragraph("  ", &rest.join(" ")) } else { "".into() };
+    format!("{headline}\n{}{rest}", String::from_iter(shown.iter().map(|&at| rows[at].as_str())))
+}
+
+/// `cause` says where to read why.
+pub(super) fn next_step(Answer { hosts, gate, .. }: &Answer, id: &str, cause: &str) -> String {
+    let is_over = hosts.patched + hosts.rolled_back >= hosts.total;
+    let hold = if is_over { "no host is left to patch" } else { "patch no more hosts for now" };
+    let is_cost = gate.findings.first().is_some_and(|worst| worst.moved().is_some());
+    let remedy =
+        if is_cost { "roll back, or `patchwatch accept` the cost" } else { "fix it, or roll back" };
+    match gate.decision {
+        Decision::Fail => format!("Next: {hold}. {cause} Then {remedy}."),
+        Decision::Unknown => {
+            format!("Next: {hold}. Ask again with `patchwatch gate {id} --wait 1h`.")
+        }
+        Decision::Pass if is_over => format!("Next: nothing, as {hold}."),
+        Decision::Pass => format!("Next: patch more hosts. `patchwatch plan {id}` says which."),
+    }
+}
+
+pub(super) fn headline(decision: Decision) -> &'static str {
+    match decision {
+        Decision::Fail => "STOP",
+        Decision::Unknown => "WAIT",
+        Decision::Pass => "GO",
+    }
+}
+
+/// Each finding that is worth a line, the worst first, for a list that is not fitted to a screen.
 pub(super) fn lines(gate: &Gate) -> Vec<String> {
-    let line = |one: &Finding| format!("{} [{}]: {one}", one.check, words::decision(one.decision));
-    gate.told().map(line).collect()
+    gate.told().map(|one| format!("{} [{}]: {one}", one.check, verdict(one))).collect()
+}
+
+fn verdict(finding: &Finding) -> &'static str {
+    if finding.decision == Decision::Unknown { "wait" } else { words::decision(finding.decision) }
+}
+
+/// The positions of the rows to show, in order. Among findings that are equally bad, the first of
+/// each kind is taken before the second of any, so that many of one kind hide no other.
+fn those_that_fit(findings: &[&Finding], rows: &[String], most_lines: usize) -> Vec<usize> {
+    let mut seen = HashMap::new();
+    let mut ranked = Vec::new();
+    for (at, one) in findings.iter().enumerate() {
+        let kind = (one.decision as u8, one.check as u8, std::mem::discriminant(&one.fact));
+        ranked.push((one.decision, *seen.entry(kind).and_modify(|n| *n += 1).or_insert(0), at));
+    }
+    ranked.sort_unstable();
+    let (mut shown, mut lines) = (Vec::new(), 0);
+    for (.., at) in ranked {
+        lines += rows[at].lines().count();
+        if lines > most_lines && !shown.is_empty() {
+            break;
+        }
+        shown.push(at);
+    }
+    shown.sort_unstable();
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use patchwatch_analysis::CheckName;
+
+    use super::*;
+
+    #[test]
+    fn many_findings_of_one_kind_hide_no_other_and_are_counted() {
+        let waits = |check, fact| Finding::new(check, Decision::Unknown, fact);
+        let mut findings = vec![waits(CheckName::Latency, Fact::TooLittleData); 40];
+        findings.push(waits(CheckName::Hosts, Fact::AllRetired));
+        let answer = Answer {
+            rollout: Some("6.1".into()),
+            hosts: Progress { patched: 2, rolled_back: 0, total: 9 },
+            gate: Gate { decision: Decision::Unknown, findings },
+        };
+        let text = gate(&answer, false, Screen::PIPE);
+        assert!(text.starts_with("WAIT  6.1   2 of 9 hosts patched\n"), "{text}");
+        assert!(text.contains("has been retired") && text.contains("--full for 28 more"), "{text}");
+        assert!(text.lines().count() <= 20, "{text}");
+        assert_eq!(gate(&answer, true, Screen::PIPE).matches("  wait  ").count(), 41);
+    }
 }

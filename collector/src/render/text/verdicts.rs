@@ -26,7 +26,7 @@ pub(super) fn impacts_table(impacts: &[Impact], style: Style) -> String {
     blocks.join("\n")
 }
 
-fn row(impact: &Impact) -> [String; 6] {
+pub(super) fn row(impact: &Impact) -> [String; 6] {
     let ended = if impact.ended.is_some() { " (ended)" } else { "" };
 
     [

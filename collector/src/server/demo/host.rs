@@ -79,9 +79,8 @@ impl SimulatedHost {
         }
         let (host, measurements) = (Some(self.description(time)), self.measure(time));
         let cost = self.cost(time);
-        let profile = (time > self.epoch - profile::KEPT).then(|| {
-            profile::of(&measurements, cost.cpu_factor, cost.syscall_ns > 0.0, &mut self.rng)
-        });
+        let profile = (time > self.epoch - profile::KEPT)
+            .then(|| profile::of(&measurements, cost.cpu_factor, &mut self.rng));
         Some(Report {
             sequence: (time / INTERVAL).unsigned_abs(),
             time,

@@ -23,14 +23,9 @@ const SYSCALLS: [(&str, f64); 8] = [
 const NETWORK: (&str, f64) = ("__do_softirq net_rx_action tcp_v4_rcv", 0.08);
 const OWN_CODE: f64 = 0.66;
 
-/// What patches added to its CPU time shows at the kernel's entry if they made syscalls dearer, and
-/// else in the database's own code.
-pub(super) fn of(
-    measured: &Measurements,
-    cpu_factor: f64,
-    at_entry: bool,
-    rng: &mut fastrand::Rng,
-) -> Profile {
+/// What patches added to its CPU time shows in the database's own code. So it does with PTI on a real
+/// host, since no sample is taken while the page tables are switched.
+pub(super) fn of(measured: &Measurements, cpu_factor: f64, rng: &mut fastrand::Rng) -> Profile {
     let ticks: u64 = measured.cpus.iter().map(|cpu| cpu.user + cpu.system + cpu.softirq).sum();
     let unpatched = ticks as f64 * 1e4 / SAMPLE_US / cpu_factor;
     let mut draw = |share: f64| {
@@ -44,7 +39,7 @@ pub(super) fn of(
         measured.millis,
         Some(Count::exact(timings.map(|one| one.count()).sum(), measured.millis)),
     );
-    sums.add_user(draw(OWN_CODE + if at_entry { 0.0 } else { added }));
+    sums.add_user(draw(OWN_CODE + added));
     let mut add = |top: &str, (below, share): (&str, f64)| {
         sums.add_stack(
             &Vec::from_iter(top.split(' ').chain(below.split_whitespace())),
@@ -52,7 +47,6 @@ pub(super) fn of(
         );
     };
     SYSCALLS.into_iter().for_each(|stack| add(ENTRY, stack));
-    add(ENTRY, ("", if at_entry { added } else { 0.0 }));
     add(INTERRUPTS, NETWORK);
     sums.finish()
 }

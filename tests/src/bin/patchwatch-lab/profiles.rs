@@ -26,7 +26,7 @@ pub(crate) fn compare(images: PathBuf, unpatched: Level, patches: [Level; 2]) {
         });
         let costs =
             &lab.collector.get(&format!("rollouts/{rollout}"))["explanations"][0]["functions"];
-        let report = lab.collector.cli(&["report", &rollout]);
+        let report = lab.collector.cli(&["report", &rollout, "--full"]);
         let of_note = |block: &&str| {
             ["instance type", "why", "kernel functions"]
                 .iter()

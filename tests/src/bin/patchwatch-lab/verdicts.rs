@@ -38,7 +38,10 @@ pub(crate) fn regression_found(lab: &Lab, rollout: &str, patched: &[usize]) {
     let gate = eventually("the gate decides", || {
         Some(lab.collector.cli(&["gate", rollout])).filter(|gate| gate.code != 3)
     });
-    println!("\n$ patchwatch report {rollout}\n{}", lab.collector.cli(&["report", rollout]).ok());
+    println!(
+        "\n$ patchwatch report {rollout}\n{}",
+        lab.collector.cli(&["report", rollout, "--full"]).ok()
+    );
     println!("\n$ patchwatch gate {rollout}\n{}{}exit {}\n", gate.out, gate.err, gate.code);
     assert_eq!(gate.code, 1, "the gate did not fail");
 }

@@ -33,6 +33,19 @@ fn history() -> History {
             steady(minute).filter(|_| !away.contains(&minute))
         });
     }
+    for copy in ["a", "b"] {
+        let labels = format!("{db},job=\"{copy}\",service=\"{copy}\"");
+        all.add_timings("scraped_twice_seconds", &labels, steady);
+    }
+    // As busy as each other, but the second takes twice as long.
+    for (job, each) in [("reports", 0.002), ("checkout", 0.004)] {
+        let series = |part: &str| format!("jobs_seconds_{part}{{server=\"db\",job=\"{job}\"}}");
+        all.add(&series("count"), |minute| Some(1e6 + steady(minute)?));
+        all.add(&series("sum"), |minute| Some(each * (1e6 + steady(minute)?)));
+    }
+    all.add_timings("dipped_seconds", db, |minute| {
+        Some(1e6 + steady(minute)? - if minute == 12 { 500.0 } else { 0.0 })
+    });
     all.add_timings("forked_seconds", db, |minute| {
         Some((minute * [100, 130, 115][minute as usize % 3]) as f64)
     });
@@ -85,6 +98,11 @@ fn each_is_counted_rightly(server: &Prometheus) {
     follow("paired_seconds", &[]).ends(0, "copies, and count once");
     assert_eq!(total(&collector, "db", "paired_seconds")["count"], 3000);
 
+    for (name, count) in [("scraped_twice_seconds", 3000), ("jobs_seconds", 6000)] {
+        follow(name, &[]).ok();
+        assert_eq!(total(&collector, "db", name)["count"], count, "{name}");
+    }
+
     follow("moved_seconds", &[]).ends(0, "Following 1 host.");
     assert_eq!(total(&collector, "db", "moved_seconds")["count"], 2000);
     let hosts = collector.items("hosts");
@@ -99,6 +117,10 @@ fn each_is_counted_rightly(server: &Prometheus) {
     follow("forked_seconds", &[]).ends(0, "keep falling");
     assert_eq!(total(&collector, "db", "forked_seconds"), Value::Null);
     collector.cli(&["gate", "6.1.0-50"]).ends(3, "counters for db keep falling");
+
+    // One small fall is no restart, after which a whole life's requests would count again.
+    follow("dipped_seconds", &[]).ends(0, "keep falling");
+    assert_eq!(total(&collector, "db", "dipped_seconds"), Value::Null);
 }
 
 #[test]

@@ -111,6 +111,15 @@ fn only_databases_are_timed_unless_others_are_asked_for_and_the_rest_is_passed_o
 }
 
 #[test]
+fn series_that_differ_only_late_in_a_long_attribute_are_both_counted() {
+    let [a, b] = ["a", "b"].map(|end| "column, ".repeat(50) + end);
+    let points = [point(1, 3, &[("db.query.text", &a)]), point(1, 4, &[("db.query.text", &b)])];
+    let mut intake = intake("--drop-tag db.query.text");
+    assert_eq!(send(&mut intake, &[], &[histogram("db.get", CUMULATIVE, &points)]), 0);
+    assert_eq!(counted(&intake), ["db.get  7"]);
+}
+
+#[test]
 fn a_host_is_named_without_its_port_or_by_another_attribute() {
     let points = ["10.0.0.1", "10.0.0.2"].map(|peer| {
         point(1, 1, &[("server.address", "pool:5432"), ("network.peer.address", peer)])

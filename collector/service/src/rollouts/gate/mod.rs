@@ -23,6 +23,7 @@ use self::checks::decide;
 use self::question::Question;
 pub use self::standing::Standing;
 pub(crate) use self::standing::{fresh_standing, standing};
+use super::exposure::Progress;
 use super::judge::{Judged, Terms, find};
 use crate::error::require;
 use crate::policy::check_limit;
@@ -37,6 +38,8 @@ const PATIENCE: Duration = Duration::from_secs(25);
 pub struct GateAnswer {
     rollout: String,
     decision: Decision,
+    /// How far the rollout has got.
+    hosts: Progress,
     /// The cost allowed where no rule or acceptance with labels applies.
     max_change_pct: f64,
     /// The cost allowed for each cohort.
@@ -86,13 +89,14 @@ pub async fn gate(service: &Service, id: &str, query: GateQuery) -> Result<GateA
             campaign::ask(service, &[id.into()], &query).await?;
         let rollout = find(service, id).await?.id;
         let own = rollouts.iter().find(|one| one.rollout == rollout);
-        let (max_change_pct, limits) =
-            own.map(|own| (own.max_change_pct, own.limits.clone())).unwrap_or_default();
+        let (hosts, max_change_pct, limits) =
+            own.map(|own| (own.hosts, own.max_change_pct, own.limits.clone())).unwrap_or_default();
         let gate = Gate::of(rollouts.into_iter().flat_map(|one| one.findings).collect());
         let (silent_hosts, findings) = (silent_hosts(&gate), gate.findings);
         return Ok(GateAnswer {
             rollout,
             decision,
+            hosts,
             max_change_pct,
             limits,
             reasons,
@@ -167,6 +171,7 @@ async fn answer(
     };
     Ok(GateAnswer {
         decision: gate.decision,
+        hosts: judged.judgement.progress,
         max_change_pct: judged.allowed.general_pct(),
         limits: judged.judgement.impacts.iter().map(limit).collect(),
         reasons: gate.reasons(),

@@ -36,7 +36,7 @@ use crate::{Error, Result};
 pub enum WebhookFormat {
     /// Signed, as Standard Webhooks specifies
     Json,
-    /// An incoming webhook
+    /// An incoming webhook, or a workflow with the variable `text`
     Slack,
     /// Events API v2
     Pagerduty,
@@ -69,6 +69,7 @@ pub enum Severity {
 
 /// What a body needs to know of its webhook.
 pub(super) struct Destination<'a> {
+    pub(super) url: &'a url::Url,
     pub(super) secret: Option<&'a str>,
     pub(super) severity: &'a str,
     /// Those under which the receiver first heard of the alert.
@@ -98,11 +99,13 @@ impl WebhookFormat {
         let message = || serde_json::from_str::<Message>(stored);
         Ok(match self {
             Self::Json => stored.into(),
-            Self::Slack => match serde_json::from_str::<GateMessage>(stored) {
-                Ok(change) => slack::gate_body(&change),
-                Err(_) => slack::body(&message()?),
+            Self::Slack => {
+                let text = match serde_json::from_str::<GateMessage>(stored) {
+                    Ok(change) => slack::gate_text(&change),
+                    Err(_) => slack::alert_text(&message()?),
+                };
+                slack::body(&text, target.url).to_string()
             }
-            .to_string(),
             Self::Pagerduty => pagerduty::body(&message()?, target).to_string(),
             Self::Alertmanager => alertmanager::body(&message()?, target, now).to_string(),
         })
@@ -150,7 +153,12 @@ mod tests {
     use super::*;
 
     fn render(format: WebhookFormat, message: &Message, labels: &Labels) -> Value {
-        let target = Destination { secret: Some("key"), severity: "warning", labels };
+        render_for("http://a.example/", format, message, labels)
+    }
+
+    fn render_for(url: &str, format: WebhookFormat, message: &Message, labels: &Labels) -> Value {
+        let url = &url.parse().unwrap();
+        let target = Destination { url, secret: Some("key"), severity: "warning", labels };
         let stored = serde_json::to_string(message).unwrap();
         serde_json::from_str(&format.render(&stored, &target, Utc::now()).unwrap()).unwrap()
     }
@@ -184,6 +192,16 @@ mod tests {
                 assert!(name.starts_with(|c: char| c.is_ascii_alphabetic()), "{name}");
                 assert!(name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'), "{name}");
             }
+        }
+    }
+
+    #[test]
+    fn a_slack_workflow_gets_only_the_variable_that_it_declares() {
+        let message = test_message(MessageType::Test, Utc::now());
+        for path in ["triggers", "workflows"] {
+            let url = format!("https://hooks.slack.com/{path}/T0/1/hush");
+            let body = render_for(&url, WebhookFormat::Slack, &message, &Labels::new());
+            assert_eq!(body, serde_json::json!({"text": message.data.finding.summary}));
         }
     }
 

@@ -22,7 +22,8 @@ pub(super) fn body(message: &Message, target: &Destination<'_>) -> Value {
         "dedup_key": key,
         "client": "patchwatch",
         "payload": {
-            "summary": words::title(message),
+            // An incident keeps its first title, so the gate's answer, which changes, is a detail.
+            "summary": words::summary(message),
             "source": source,
             "severity": target.severity,
             "timestamp": message.timestamp,

@@ -1,11 +1,11 @@
-//! Slack's incoming webhooks.
+//! Slack's incoming webhooks and workflows.
 
 use serde_json::{Value, json};
 
 use super::words;
 use crate::alerts::{GateMessage, Message, MessageType};
 
-pub(super) fn body(message: &Message) -> Value {
+pub(super) fn alert_text(message: &Message) -> String {
     let (id, details) = (message.data.id, words::details(message));
     let firing = [
         ("gate", ""),
@@ -27,17 +27,21 @@ pub(super) fn body(message: &Message) -> Value {
     };
     let lines =
         shown.iter().filter_map(|(name, title)| Some(format!("\n{title}{}", details.get(name)?)));
-    plain(&format!("{lead}{}{}", words::summary(message), lines.collect::<String>()))
+    format!("{lead}{}{}", words::summary(message), lines.collect::<String>())
 }
 
-pub(super) fn gate_body(GateMessage { data, .. }: &GateMessage) -> Value {
+pub(super) fn gate_text(GateMessage { data, .. }: &GateMessage) -> String {
     let (gate, progress) = (words::clip(data.standing.in_words()), data.standing.hosts.in_words());
-    plain(&format!("Rollout {}, {progress}.\n{gate}\n{}", data.rollout, data.url))
+    format!("Rollout {}, {progress}.\n{gate}\n{}", data.rollout, data.url)
 }
 
 /// Slack links a bare URL by itself.
-fn plain(text: &str) -> Value {
+pub(super) fn body(text: &str, url: &url::Url) -> Value {
     // Unescaped, a host named <!channel> would notify everyone.
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    // A workflow takes only the variables that it declares.
+    if ["/triggers/", "/workflows/"].iter().any(|start| url.path().starts_with(start)) {
+        return json!({"text": text});
+    }
     json!({"text": text, "mrkdwn": false})
 }

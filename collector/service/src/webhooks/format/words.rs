@@ -16,18 +16,6 @@ pub(super) fn summary(message: &Message) -> String {
     clip(message.data.finding.summary.clone())
 }
 
-/// For a phone's lock screen: what happened, the gate's answer and how far the rollout has got.
-pub(super) fn title(message: &Message) -> String {
-    let alert = &message.data;
-    let gate = alert.gate.as_ref().map(|gate| gate.decision.in_words().to_owned());
-    clip(
-        Vec::from_iter(
-            [Some(alert.finding.summary.clone()), gate, progress(alert)].into_iter().flatten(),
-        )
-        .join(". "),
-    )
-}
-
 fn progress(alert: &Alert) -> Option<String> {
     alert.gate.as_ref().filter(|gate| gate.hosts.total > 0).map(|gate| gate.hosts.in_words())
 }

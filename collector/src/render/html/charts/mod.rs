@@ -6,6 +6,7 @@
 pub(super) mod cohort;
 pub(super) mod cores;
 pub(super) mod distribution;
+pub(super) mod flames;
 mod levels;
 mod thin;
 pub(super) mod waves;

@@ -1,7 +1,8 @@
-//! The alerts that are firing.
+//! The alerts that are firing, and the silences that hold some back.
 
 use maud::{Markup, html};
 use patchwatch_service::alerts::Alert;
+use patchwatch_service::alerts::silences::Silence;
 use patchwatch_service::labels;
 
 use super::forms;
@@ -48,4 +49,19 @@ pub(super) fn firing(alerts: &[Alert], view: Option<&View>, is_mixed: bool) -> M
             }
         }
     }
+}
+
+/// Nothing where there are none.
+pub(super) fn silences(all: &[Silence], view: &View) -> Markup {
+    html! { @if !all.is_empty() { section #silences .card {
+        h2 { "Silences" }
+        ul.rows { @for silence in all { li { div.controls {
+            span {
+                @if silence.selector.is_empty() { "All alerts" } @else { "Alerts of " (labels::in_words(&silence.selector)) }
+                " until " (words::stamp(silence.ends_at)) " UTC"
+                @if let Some(comment) = &silence.comment { ": " (comment) }
+            }
+            (forms::button(view, "/silences/end", None, silence.id, "End the silence"))
+        } } } }
+    } } }
 }

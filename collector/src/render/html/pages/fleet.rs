@@ -39,6 +39,7 @@ pub(crate) fn page(fleet: &FleetOverview, view: &View) -> HtmlPage {
         div.pair {
             div.stack {
                 (alerts::firing(&fleet.alerts, Some(view), true))
+                (alerts::silences(&fleet.silences, view))
                 (coverage::section(&fleet.coverage, fleet.simulated_coverage.as_ref()))
             }
             (types(&fleet.instance_types))

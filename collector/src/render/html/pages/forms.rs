@@ -1,7 +1,9 @@
 //! The forms with which an admin acts. A reader who may not is told how to.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
-use patchwatch_analysis::{Decision, Impact};
+use patchwatch_analysis::{Decision, Fact, Finding, Gate, Impact};
 use patchwatch_service::overview::RolloutOverview;
 use patchwatch_service::{Labels, labels};
 
@@ -21,14 +23,19 @@ fn form(view: &View, action: &str, next: Option<&str>, fields: &Markup) -> Marku
 }
 
 fn folded(view: &View, title: &str, is_open: bool, form: &Markup) -> Markup {
-    html! { @if view.form_key.is_some() { details.act open[is_open] { summary { (title) } (form) } } }
+    keyed(view, (title, title), is_open, form)
+}
+
+/// The `key` tells it from the page's other forms, so that a refresh keeps the right one open.
+fn keyed(view: &View, (title, key): (&str, &str), is_open: bool, form: &Markup) -> Markup {
+    html! { @if view.form_key.is_some() { details.act data-key=(key) open[is_open] { summary { (title) } (form) } } }
 }
 
 fn reason(label: &str) -> Markup {
     html! { input.long name="reason" placeholder=(label) aria-label=(label) maxlength="2000" required; }
 }
 
-/// A single button that acts on the acceptance or mark with this id.
+/// A single button that acts on the acceptance, mark or silence with this id.
 pub(super) fn button(view: &View, action: &str, next: Option<&str>, id: i64, text: &str) -> Markup {
     form(view, action, next, &html! { input type="hidden" name="id" value=(id); button { (text) } })
 }
@@ -53,14 +60,55 @@ pub(super) fn decisions(view: &View, found: &RolloutOverview, chosen: Option<&Im
     html! {
         div.actions {
             @if view.form_key.is_none() {
-                p.note { "To accept, dismiss or silence it here, " a href={ "/sign-in?next=" (encoded(&view.address())) } { "sign in with an admin token" } "." }
+                p.note { "To accept, pause or silence it here, " a href={ "/sign-in?next=" (encoded(&view.address())) } { "sign in with an admin token" } "." }
             }
             (folded(view, "Accept the cost", found.gate.decision == Decision::Fail, &form(view, &action("accept"), None, &accept)))
+            (steering(view, found))
+            (waive(view, &action("waive"), &found.gate))
             (silence(view, &[("rollout".into(), rollout.id.clone())].into()))
             @if rollout.dismissed.is_none() { (folded(view, "Dismiss", false, &form(view, &action("dismiss"), None, &dismiss))) }
             (folded(view, "Add a note", false, &form(view, &action("note"), None, &note)))
         }
     }
+}
+
+/// Starts the rollout, pauses it or resumes it, whichever can be done.
+fn steering(view: &View, found: &RolloutOverview) -> Markup {
+    let action = |name: &str| format!("{}/{name}", rollout_url(&found.rollout.id));
+    let start = html! {
+        label { "On" input name="where" placeholder="all hosts"; }
+        label { "first" input name="first" placeholder="such as env=staging"; }
+        label { "within" input.short type="number" name="hours" min="1" placeholder="any"; "hours" }
+        label { input type="checkbox" name="standalone" value="true"; "hosts in no cluster too, with downtime" }
+        button.primary { "Start" }
+    };
+    let pause = html! { (reason("Why")) button { "Pause" } };
+    let resume = html! { button.primary { "Resume" } };
+    match &found.started {
+        None if found.hosts.waiting.is_empty() => html! {},
+        None => {
+            folded(view, "Start giving permits", false, &form(view, &action("start"), None, &start))
+        }
+        Some(started) if started.paused.is_some() => {
+            folded(view, "Resume", true, &form(view, &action("resume"), None, &resume))
+        }
+        Some(_) => folded(view, "Pause", false, &form(view, &action("pause"), None, &pause)),
+    }
+}
+
+/// Offers the checks that hold the gate, and those that are waived.
+fn waive(view: &View, action: &str, gate: &Gate) -> Markup {
+    let may_change =
+        |one: &&Finding| one.decision != Decision::Pass || matches!(one.fact, Fact::Waived { .. });
+    let checks = BTreeSet::from_iter(gate.told().filter(may_change).map(|one| one.check));
+    let fields = html! {
+        select name="check" aria-label="Check" { @for check in &checks { option { (check) } } }
+        label { "on" input name="where" placeholder="all hosts"; }
+        label { "for" input.short type="number" name="hours" value="24" min="0" required; "hours (0 ends a waiver)" }
+        (reason("Why it can be set aside"))
+        button { "Waive" }
+    };
+    html! { @if !checks.is_empty() { (folded(view, "Waive a check", false, &form(view, action, None, &fields))) } }
 }
 
 pub(super) fn silence(view: &View, selector: &Labels) -> Markup {
@@ -70,7 +118,12 @@ pub(super) fn silence(view: &View, selector: &Labels) -> Markup {
         input.long name="reason" placeholder="Why" aria-label="Why" maxlength="200";
         button { "Silence" }
     };
-    folded(view, "Silence", false, &form(view, "/silences", None, &fields))
+    keyed(
+        view,
+        ("Silence", &labels::in_words(selector)),
+        false,
+        &form(view, "/silences", None, &fields),
+    )
 }
 
 pub(super) fn mark(view: &View, selector: &str) -> Markup {

@@ -109,7 +109,7 @@ fn stairs(all: &[CumulativeCost], title: &str, total: fn(&CostStep) -> Option<f6
         }));
     }
     let cut = if kinds.len() > PENS.len() {
-        format!(" The {} dearest types of {}.", PENS.len(), kinds.len())
+        format!(" It shows {} of {} types, those that cost most.", lines.len(), kinds.len())
     } else {
         String::new()
     };

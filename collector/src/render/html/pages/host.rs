@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{DateTime, Utc};
 use maud::{Markup, html};
 use patchwatch_analysis::label;
 use patchwatch_service::fleet::{HostEvent, HostState, HostStatus};
@@ -17,7 +18,7 @@ use crate::render::words::{self, NONE};
 const EVENTS_A_PAGE: usize = 10;
 
 pub(crate) fn page(
-    HostOverview { host, events, activity }: &HostOverview,
+    HostOverview { host, events, marks, activity }: &HostOverview,
     view: &View,
 ) -> HtmlPage {
     let is_simulated = labels::is_simulated(&host.labels);
@@ -49,19 +50,22 @@ pub(crate) fn page(
         }
         (measured::sections(activity, view, &host_url(&host.name)))
         div.pair {
-            div.stack { (history(view, events)) (fingerprint(host)) }
+            div.stack { (history(view, events, marks)) (fingerprint(host)) }
             (context(host))
         }
     };
     HtmlPage { title: host.name.clone(), body }
 }
 
-fn history(view: &View, events: &[HostEvent]) -> Markup {
+fn history(view: &View, events: &[HostEvent], marks: &[(String, DateTime<Utc>)]) -> Markup {
     let (listed, pager) = widgets::paged(view, events, EVENTS_A_PAGE);
     html! {
         section.card {
             h2 { "History" }
-            @if events.is_empty() { (widgets::empty("It has not been patched or rebooted since it first reported.")) }
+            @for (id, time) in marks.iter().take(EVENTS_A_PAGE) {
+                p { b { "marked" } " · " a href=(rollout_url(id)) { (id) } span.quiet { " · " (words::stamp(*time)) " UTC" } }
+            }
+            @if events.is_empty() && marks.is_empty() { (widgets::empty("It has not been patched or rebooted since it first reported.")) }
             ul.rows { @for event in listed { li {
                 p {
                     b { (event.kind.as_str().replace('_', " ")) }

@@ -33,7 +33,7 @@ pub(crate) fn page(found: &HostTable, view: &View) -> HtmlPage {
                 (widgets::choice("flaw", "Any flaw", &view.flaw, flaws.iter().map(String::as_str)))
                 (widgets::choice("exposure", if view.flaw.is_empty() { "Any exposure" } else { "Wholly or partly" }, &view.exposure, HostSearch::EXPOSURES))
                 button { "Filter" }
-                a.button href={ "/hosts.csv" (view.with(|_| {})) } title="All hosts that have these labels" { "CSV" }
+                a.button href={ "/hosts.csv" (view.with(|_| {})) } title="The hosts of all pages of this list" { "CSV" }
             }
         }
         section.card { (table(found, view)) }

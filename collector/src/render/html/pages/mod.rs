@@ -12,6 +12,7 @@ pub(crate) mod host;
 pub(crate) mod hosts;
 pub(crate) mod instance_type;
 mod measured;
+mod members;
 pub(crate) mod notices;
 mod outlook;
 pub(crate) mod plan;

@@ -18,10 +18,11 @@ pub(crate) fn page(plan: &Plan, view: &View) -> HtmlPage {
                 p.quiet { (plan_words::summary(plan)) }
             }
             form.controls {
-                (widgets::kept(view, &["label", "max_change", "like", "new"]))
+                (widgets::kept(view, &["label", "max_change", "like", "new", "rollout"]))
+                label { "Rollout " input name="rollout" value=(view.rollout) placeholder="The one in progress"; }
                 (widgets::label_filter(view, &Default::default()))
                 label { "Like " input name="like" value=(view.like) placeholder="Patched test host"; }
-                label { "Limit, % " input type="number" name="max_change" value=(plan.max_change_pct) min="0" max="1000" step="any"; }
+                label { "Limit, % " input type="number" name="max_change" value=(view.max_change) placeholder=(plan.max_change_pct) min="0" max="1000" step="any"; }
                 label { input type="checkbox" name="new" checked[!view.new.is_empty()]; " New rollout" }
                 button { "Plan" }
             }
@@ -53,7 +54,11 @@ pub(crate) fn page(plan: &Plan, view: &View) -> HtmlPage {
                         td.number { (at + 1) }
                         td { (wave.stage) }
                         td.number { (words::grouped(wave.hosts.len())) }
-                        td { (names(&wave.hosts)) }
+                        td { details data-key={ "wave-" (at) } {
+                            summary { (plan_words::names(&wave.hosts)) }
+                            textarea id={ "wave-" (at) } readonly rows=(wave.hosts.len().clamp(1, 6)) aria-label="The wave's hosts" { (wave.hosts.join("\n")) }
+                            button type="button" data-copies={ "wave-" (at) } { "Copy" }
+                        } }
                     } }
                 } }
                 p.note { code { "patchwatch plan --ansible" } ", given the same rollout and options, writes every name as an inventory." }

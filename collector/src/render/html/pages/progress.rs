@@ -8,7 +8,7 @@ use patchwatch_service::rollouts::Entry;
 use super::forms;
 use crate::render::html::view::{View, encoded, host_url, rollout_url};
 use crate::render::html::widgets;
-use crate::render::{plan_words, words};
+use crate::render::words;
 
 const NAMES_SHOWN: usize = 12;
 const NAMES_LISTED: usize = 500;
@@ -34,10 +34,7 @@ pub(super) fn hosts(view: Option<&View>, found: &RolloutOverview) -> Markup {
                     }
                 }
             }
-            @if let Some(started) = &found.started {
-                h3 { "Next step: " (plan_words::next_title(started.step())) }
-                ul { @for line in plan_words::started(started) { li { (line) } } }
-            } @else if let Some(view) = view.filter(|_| !hosts.waiting.is_empty()) { (next_wave(view, found)) }
+            @if let Some(view) = view.filter(|_| found.started.is_none() && !hosts.waiting.is_empty()) { (next_wave(view, found)) }
         }
     }
 }

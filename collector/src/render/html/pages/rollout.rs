@@ -2,18 +2,19 @@
 
 use chrono::Utc;
 use maud::{Markup, html};
-use patchwatch_analysis::{Check, Decision, Impact, PartKind, label, worst_first};
+use patchwatch_analysis::{Decision, Finding, Impact, PartKind, label, worst_first};
 use patchwatch_service::Span;
 use patchwatch_service::overview::{CohortDetail, RolloutOverview, metric_key};
 
 use super::cohorts::{self, Extras};
-use super::{alerts, forms, functions, outlook, progress, steps, verdicts};
+use super::{alerts, forms, functions, members, outlook, progress, steps, verdicts};
 use crate::render::html::charts::waves::waves;
 use crate::render::html::frame::HtmlPage;
 use crate::render::html::view::{View, instance_type_url, rollout_url};
 use crate::render::html::widgets;
 use crate::render::words;
 
+const FINDINGS_SHOWN: usize = 8;
 const COHORTS_A_PAGE: usize = 25;
 /// A file lists more, and has the details of the worst few.
 pub(super) const COHORTS_IN_A_FILE: usize = 1000;
@@ -27,8 +28,10 @@ pub(crate) fn page(found: &RolloutOverview, view: Option<&View>, span: Option<Sp
         let why = rollout.explanations.iter().find(|why| why.cohort == cohort.impact.cohort);
         let controls =
             view.map(|view| controls(view, &cohort.impact, is_live.then_some(rollout.simulated)));
-        let stacks =
-            view.map(|view| format!("{}/stacks{}", rollout_url(&rollout.id), view.with(|_| {})));
+        let stacks = view.map(|view| {
+            let query = view.with(|view| view.cohort = cohort.impact.cohort_name());
+            format!("{}/stacks{query}", rollout_url(&rollout.id))
+        });
         let costs = why.and_then(|why| why.functions.as_ref());
         cohorts::section(
             cohort,
@@ -48,7 +51,9 @@ pub(crate) fn page(found: &RolloutOverview, view: Option<&View>, span: Option<Sp
         (heading(found, view))
         @for notice in &found.notices { p.notice.sentence role="alert" { (notice) "." } }
         (answer(found, view, &impacts))
+        @if let Some(started) = &found.started { (members::section(view, started, &found.hosts)) }
         @if !found.alerts.is_empty() { (alerts::firing(&found.alerts, view, false)) }
+        @if let Some(view) = view { (alerts::silences(&found.silences, view)) }
         @if !impacts.is_empty() {
             section.card {
                 (cohort_table(view, &impacts, found))
@@ -127,9 +132,8 @@ fn heading(
 fn answer(found: &RolloutOverview, view: Option<&View>, impacts: &[&Impact]) -> Markup {
     let RolloutOverview { rollout, gate, .. } = found;
     let action = |name: &str| format!("{}/{name}", rollout_url(&rollout.id));
-    let (open, passed): (Vec<_>, Vec<_>) = words::worst_checks_first(gate)
-        .into_iter()
-        .partition(|check| check.decision != Decision::Pass);
+    let (open, passed): (Vec<_>, Vec<_>) =
+        gate.findings.iter().partition(|one| one.decision != Decision::Pass);
     let deciding = gate.told().find(|one| one.decision != Decision::Pass).map(ToString::to_string);
     html! {
         section.answer.(verdicts::decision(gate.decision).0) {
@@ -138,11 +142,17 @@ fn answer(found: &RolloutOverview, view: Option<&View>, impacts: &[&Impact]) -> 
                 p { (gate.decision.in_words()) "." }
             }
             (widgets::progress(rollout.hosts))
-            (checks(&open))
+            (findings(&open[..open.len().min(FINDINGS_SHOWN)]))
+            @if open.len() > FINDINGS_SHOWN {
+                details open[view.is_none()] {
+                    summary { "More that hold the gate: " (open.len() - FINDINGS_SHOWN) }
+                    (findings(&open[FINDINGS_SHOWN..]))
+                }
+            }
             @if !passed.is_empty() {
                 details open[view.is_none() || open.is_empty()] {
-                    summary { "Checks that pass: " (passed.len()) }
-                    (checks(&passed))
+                    summary { "Findings that pass: " (passed.len()) }
+                    (findings(&passed))
                 }
             }
             @if let Some(why) = &rollout.dismissed {
@@ -162,18 +172,19 @@ fn answer(found: &RolloutOverview, view: Option<&View>, impacts: &[&Impact]) -> 
     }
 }
 
-fn checks(some: &[Check]) -> Markup {
+fn findings(some: &[&Finding]) -> Markup {
     html! {
         @if !some.is_empty() {
             table.checks { tbody {
-                @for check in some {
-                    tr.(verdicts::decision(check.decision).0) {
-                        th scope="row" { (check.name) }
-                        td.outcome { (words::decision(check.decision)) }
-                        td.reason { (check.reason) }
+                @for finding in some.iter().take(COHORTS_IN_A_FILE) {
+                    tr.(verdicts::decision(finding.decision).0) {
+                        th scope="row" { (finding.check) }
+                        td.outcome { (words::decision(finding.decision)) }
+                        td.reason { @if let Some(subject) = finding.subject() { b { (subject) } ": " } (finding.sentence()) }
                     }
                 }
             } }
+            (widgets::more(some.len(), COHORTS_IN_A_FILE))
         }
     }
 }

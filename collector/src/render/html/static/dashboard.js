@@ -12,6 +12,7 @@
 
 (() => {
   const REFRESH_MS = 10_000;
+  const CONFIRMED_MS = 6000;
   const PAPER_PX = 640;
   const root = document.documentElement;
   /** A saved report has plotly inline, and no collector behind it. */
@@ -22,6 +23,8 @@
   /** @type {WeakSet<Element>} */
   const listening = new WeakSet();
   let loads = 0;
+  /** Counts the views that the reader asked for. A chart forgets its zoom with each, and takes the URL's. */
+  let views = 1;
   let loadedAt = Date.now();
   /** Why the page is not fresh, apart from the reader's own pause. @type {"Offline" | "Held" | undefined} */
   let hindrance;
@@ -98,7 +101,7 @@
         hoverlabel: { bgcolor: colour("--card"), bordercolor: colour("--line"), font: { color: colour("--ink") }, namelength: -1 },
         showlegend: true,
         legend: { orientation: "h", x: 0, y: 1.03, yanchor: "bottom", uirevision: "kept" },
-        uirevision: location.search || "kept",
+        uirevision: views,
         ...layout,
         margin: { l: 8, r: 12, t: 34, b: 8, pad: 4, ...own("margin") },
         xaxis: { ...axis, ...spike, showgrid: false, showline: true, linecolor: colour("--line"), tickangle: 0, ...(own("xaxis").type === "date" && { tickformatstops }), ...own("xaxis") },
@@ -197,7 +200,10 @@
    */
   async function load(asked) {
     const turn = ++loads;
-    if (asked) document.querySelector("main")?.setAttribute("aria-busy", "true");
+    if (asked) {
+      views++;
+      document.querySelector("main")?.setAttribute("aria-busy", "true");
+    }
     try {
       const reply = await fetch(location.href);
       const text = await reply.text();
@@ -224,8 +230,46 @@
   function unreachable() {
     const main = document.createElement("main");
     const textContent = "The collector did not answer, so this view is not shown. It is asked again every few seconds.";
-    main.append(Object.assign(document.createElement("p"), { className: "notice", textContent }));
+    main.append(notice(textContent));
     return main;
+  }
+
+  /** @param {string} textContent */
+  function notice(textContent) {
+    return Object.assign(document.createElement("p"), { className: "notice", role: "alert", textContent });
+  }
+
+  /** @param {HTMLFormElement} form */
+  function fieldsOf(form) {
+    return new URLSearchParams([...new FormData(form)].map(([name, value]) => [name, String(value)]));
+  }
+
+  /**
+   * Sends an admin's form once. A refusal shows beside it, and leaves what was typed.
+   * @param {HTMLFormElement} form
+   * @param {string} action What its button says.
+   */
+  async function act(form, action) {
+    if (form.ariaBusy) return;
+    form.ariaBusy = "true";
+    form.querySelector(".notice")?.remove();
+    document.getElementById("done")?.remove();
+    try {
+      const reply = await fetch(form.action, { method: "POST", body: fieldsOf(form) });
+      if (reply.status === 401) return location.reload();
+      const main = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main");
+      if (!reply.redirected) return form.append(notice(main?.querySelector("p")?.textContent ?? reply.statusText));
+      if (new URL(reply.url).pathname !== location.pathname) return location.assign(reply.url);
+      loads++;
+      if (main) await swap(main);
+      const done = Object.assign(document.createElement("p"), { id: "done", role: "status", textContent: `${action}: done.` });
+      document.body.append(done);
+      setTimeout(() => done.remove(), CONFIRMED_MS);
+    } catch {
+      form.append(notice("The collector did not answer. Reload the page to see whether this was done."));
+    } finally {
+      form.ariaBusy = null;
+    }
   }
 
   /**
@@ -235,7 +279,7 @@
   async function swap(main) {
     const old = document.querySelector("main");
     if (!old) return;
-    const name = (/** @type {Element} */ part) => part.firstElementChild?.textContent?.replace(/[\d,]/g, "");
+    const name = (/** @type {HTMLElement} */ part) => part.dataset.key ?? part.firstElementChild?.textContent?.replace(/[\d,]/g, "");
     const wasOpen = new Map([...old.querySelectorAll("details")].map((part) => [name(part), part.open]));
     for (const part of main.querySelectorAll("details")) part.open = wasOpen.get(name(part)) ?? part.open;
     const charts = new Map([...old.querySelectorAll(".chart")].map((chart) => [chart.ariaLabel, chart]));
@@ -293,9 +337,9 @@
       history.replaceState(null, "", location.pathname + location.search);
       /** @type {HTMLInputElement} */ (form.elements.namedItem("token")).value = token;
       form.submit();
-    } else if (document.referrer && new URL(document.referrer).origin !== location.origin) {
+    } else if (location.pathname !== "/sign-in") {
       // A link from another site came without the cookie, which a request from here does carry.
-      if (location.pathname !== "/sign-in") location.replace(location.pathname + location.search);
+      void fetch("/session").then((reply) => reply.ok && location.replace(location.pathname + location.search));
     }
   }
 
@@ -333,7 +377,16 @@
       showState();
       if (!isPaused) void load(true);
     });
+    document.addEventListener("submit", (event) => {
+      const form = event.target;
+      if (!(form instanceof HTMLFormElement) || !form.closest("main")) return;
+      event.preventDefault();
+      if (form.method === "post") void act(form, event.submitter?.textContent ?? "That");
+      else void visit(new URL(`?${fieldsOf(form)}`, location.href));
+    });
     document.addEventListener("click", (event) => {
+      // The second half of a double click could land on the page that the first one brought.
+      if (event.detail > 1 && event.target instanceof Element && event.target.closest(".action button")) event.preventDefault();
       const link = event.target instanceof Element && event.target.closest("a[href^='?']");
       if (link instanceof HTMLAnchorElement && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
         event.preventDefault();
@@ -350,7 +403,7 @@
       }
     });
     document.addEventListener("change", (event) => {
-      if (event.target instanceof HTMLSelectElement) event.target.form?.requestSubmit();
+      if (event.target instanceof HTMLSelectElement && event.target.form?.method === "get") event.target.form.requestSubmit();
     });
     addEventListener("popstate", () => void load(true));
     showState();
