@@ -161,7 +161,7 @@ impl Finding {
             }
             Fact::UnreadTimings { reason, remedy } => {
                 format!(
-                    "Timings are being lost on {hosts}, because {reason}. To mend that, {remedy}."
+                    "Timings are being lost on {hosts}, because {reason}. To fix that, {remedy}."
                 )
             }
             Fact::AllRetired => "Every patched host has been retired.".into(),

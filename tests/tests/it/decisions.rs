@@ -193,11 +193,10 @@ fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_rec
     .map(|words| text.find(words).expect(&text));
     assert!(places.is_sorted(), "{text}");
     let event = eventually("PagerDuty hears", || {
-        pager
-            .accepted()
-            .into_iter()
-            .find(|event| event["payload"]["summary"].as_str().unwrap().contains("The gate fails"))
+        let gate = |event: &Value| event["payload"]["custom_details"]["gate"].to_string();
+        pager.accepted().into_iter().find(|event| gate(event).contains("The gate fails"))
     });
+    assert!(!event["payload"]["summary"].to_string().contains("The gate"), "a title cannot change");
     assert_eq!(event["links"][0]["href"], link);
 
     let accept = |up_to, selector| {
@@ -295,6 +294,14 @@ fn a_dismissed_rollout_is_quiet_until_it_is_restored_or_spreads() {
 fn one_mark_is_taken_back_and_the_others_stay() {
     let database = Database::new();
     let collector = Collector::start(&database);
+    for name in ["a", "b", "c"] {
+        let mut host = SimulatedHost::new(name, "i3", 10_000);
+        let report = host.report(now() - MINUTE);
+        host.send(&collector, &[report]);
+    }
+    collector
+        .cli(&["mark", "firmware", "--at", "now", "--where", "host=d"])
+        .ends(2, "no host has host=d");
     for (at, host) in [
         ("2024-01-03", "host=a"),
         ("2024-01-05T10:00:00Z", "host=b"),

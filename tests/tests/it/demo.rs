@@ -72,7 +72,7 @@ fn the_five_scenarios_get_their_verdicts_and_stay_apart_from_real_hosts() {
     for words in [
         "STOP 4.14.12-simulated 17 of 35 hosts patched, simulated",
         "Permits: ",
-        "Silent: sim-waiting-02",
+        "1 real host in service. None is silent.",
     ] {
         status.ends(0, words);
     }

@@ -74,7 +74,7 @@ fn patch_levels_in_a_file_give_the_same_impacts_through_the_api() {
     collector.cli(&["report", "--markdown"]).ends(0, "| regression");
 
     collector.cli(&["mark", "today", "--at", "now"]).ok();
-    collector.cli(&["gate"]).ends(3, "rollout today");
+    collector.cli(&["gate"]).ends(3, "WAIT today");
     collector.cli(&["mark", "today", "--remove"]).ok();
     assert_eq!(
         (&collector.items("rollouts")[0]["historical"], collector.items("alerts").len()),

@@ -142,7 +142,7 @@ fn hosts_born_at_a_newer_level_join_a_rollout_and_silent_ones_retire_by_age() {
     let event = eventually("it has joined", || collector.items("hosts/newer/events").pop());
     assert_eq!((&event["kind"], &event["rollout"]), (&json!("joined"), &json!(NEW_KERNEL)));
     assert_eq!(collector.items("rollouts").len(), 1);
-    collector.cli(&["gate"]).ends(3, "not yet known");
+    collector.cli(&["gate"]).ends(3, "WAIT");
 
     database.sql("UPDATE ledgers SET last_seen = now() - interval '8 days' WHERE stored > 1; DELETE FROM schedule");
     collector.restart();

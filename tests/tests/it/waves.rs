@@ -55,9 +55,11 @@ fn the_argo_templates_request_gets_the_answers_that_its_conditions_expect() {
         format!("result == {}", answer[key])
     };
     speed_up_jobs(&collector, &database);
-    collector.cli(&["mark", NEW_KERNEL, "--at", "now", "--where", "host=none"]).ok();
+    send(&collector, "i3-7", None);
+    let tomorrow = patchwatch_tests::rfc3339(patchwatch_tests::now() + 24 * patchwatch_tests::HOUR);
+    collector.cli(&["mark", NEW_KERNEL, "--at", &tomorrow, "--where", "host=i3-7"]).ok();
     assert_eq!(condition("5"), r#"result == "unknown""#);
-    (0..8).for_each(|n| send(&collector, &format!("i3-{n}"), (n < 4).then_some(1.15)));
+    (0..7).for_each(|n| send(&collector, &format!("i3-{n}"), (n < 4).then_some(1.15)));
     judge_now(&collector, &database);
     assert_eq!(condition("5"), field("failureCondition"));
     assert_eq!(condition("30"), field("successCondition"));

@@ -119,7 +119,7 @@ impl Sampler for Probe {
         known.needed_standbys.clone_from(&results.replication.needed_standbys);
         known.lag_ms = results.replication.lag_ms;
         let remedy = "check that the database runs, and the probe's address and login; a refused \
-                      login is seldom tried again, so restart the agent once it is mended";
+                      login is seldom tried again, so restart the agent once it is fixed";
         results.failure.as_ref().map_or(Ok(()), |failure| Err(unavailable(failure, remedy)))
     }
 

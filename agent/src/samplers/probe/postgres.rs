@@ -27,9 +27,9 @@ struct Progress {
     /// Places in the WAL.
     received: f64,
     replayed: f64,
-    /// When the primary committed the last transaction that was replayed, and how long ago that is.
-    committed: f64,
-    age_ms: f64,
+    /// When the primary committed the last transaction that was replayed, and how many milliseconds ago that
+    /// is. `None` until the first commit after the standby's start.
+    commit: Option<[f64; 2]>,
 }
 
 /// A login that may not see the receiver's status still sees whether there is one.
@@ -47,10 +47,13 @@ const STANDBYS: &str = "SELECT current_setting('synchronous_standby_names') || c
 impl Progress {
     /// The last commit also ages while the primary is idle. So that age is a lag only if commits still
     /// come, or if WAL has waited since the `earlier` question. Either may have been just after it.
-    fn lag_ms(&self, earlier: &Self) -> f64 {
-        let is_busy = self.committed != earlier.committed || self.replayed < earlier.received;
+    fn lag_ms(&self, earlier: &Self) -> Option<f64> {
+        let time = |progress: &Self| progress.commit.map(|[time, _]| time);
+        if time(self) == time(earlier) && self.replayed >= earlier.received {
+            return Some(0.0);
+        }
         let between = (self.asked - earlier.asked).as_secs_f64() * 1e3;
-        if is_busy { (self.age_ms - between).max(0.0) } else { 0.0 }
+        self.commit.map(|[_, age_ms]| (age_ms - between).max(0.0))
     }
 }
 
@@ -192,12 +195,13 @@ impl Session for PostgresSession {
             let row = self.value(PROGRESS)?.unwrap_or_default();
             let numbers = Vec::from_iter(row.split(' ').filter_map(|one| one.parse::<f64>().ok()));
             found.is_running = numbers.first().map(|receivers| *receivers > 0.0);
-            if let [_, received, replayed, committed, age_ms] = numbers[..] {
-                let now = Progress { asked: Instant::now(), received, replayed, committed, age_ms };
+            if let [_, received, replayed, ref commit @ ..] = numbers[..] {
+                let commit = commit.try_into().ok();
+                let now = Progress { asked: Instant::now(), received, replayed, commit };
                 // With nothing coming in, there is no telling how far the primary has gone.
                 let earlier =
                     self.last_progress.as_ref().filter(|_| found.is_running == Some(true));
-                found.lag_ms = earlier.map(|earlier| now.lag_ms(earlier));
+                found.lag_ms = earlier.and_then(|earlier| now.lag_ms(earlier));
                 self.last_progress = Some(now);
             }
         } else if let Some(row) = self.value(STANDBYS)? {

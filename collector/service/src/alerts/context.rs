@@ -66,7 +66,7 @@ fn next_step(finding: &Finding, gate: Option<&Standing>) -> String {
         };
     };
     match (finding.kind, gate.map(|gate| gate.decision)) {
-        (AlertKind::Stuck, _) => format!("Run `patchwatch next {rollout}` to see what it waits for. Mend or waive that, or give it a deadline or a later one."),
+        (AlertKind::Stuck, _) => format!("Run `patchwatch next {rollout}` to see what it waits for. Fix or waive that, or give it a deadline or a later one."),
         (AlertKind::Failures, _) => format!("{hold} Take {host} out of service or roll it back, and read its database's log."),
         (AlertKind::CrashLoop, _) => format!("{hold} Roll {host} back, and read its kernel log from the last boot."),
         (AlertKind::Down, _) => format!("{hold} Open the console of {host}, and see whether it boots and its database starts."),

@@ -152,11 +152,11 @@ fn canary_evidence(rows: &[&StepRow]) -> Option<String> {
     let most = measured.iter().map(|(_, change)| *change).reduce(f64::max)?;
     let arithmetic = change(HostMetric::CanaryArithmetic).unwrap_or(0.0);
     let meaning = if most - arithmetic.max(0.0) >= CANARY_NOISE_PCT {
-        "Entering the kernel or hypervisor got dearer, as a mitigation makes it"
+        "Entering the kernel or hypervisor got slower, as a mitigation makes it"
     } else if arithmetic >= CANARY_NOISE_PCT {
         "Plain arithmetic slowed as much, which points to the CPU or a neighbour, not a mitigation"
     } else {
-        "The canaries did not move, which speaks against a mitigation"
+        "The syscall benchmark did not change, which speaks against a mitigation"
     };
     Some(format!("{meaning}: {}.", costs.join(", ")))
 }

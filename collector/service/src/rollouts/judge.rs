@@ -149,6 +149,11 @@ impl Judged {
 }
 
 pub(crate) async fn find(service: &Service, id: &str) -> Result<RolloutRow> {
+    if let Some(row) = service.store.rollout(id).await? {
+        return Ok(row);
+    }
+    // Its first host may have reported only just now.
+    patches::examine_all(&service.store).await?;
     let unknown =
         || Error::NotFound(format!("there is no rollout {id:?}; /api/v1/rollouts lists them"));
     service.store.rollout(id).await?.ok_or_else(unknown)

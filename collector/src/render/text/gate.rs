@@ -38,11 +38,11 @@ pub(super) fn decision(answer: &Answer, full: bool, screen: Screen) -> String {
     let title = format!("{}   {progress}", rollout.as_deref().unwrap_or_default());
     let headline = screen.rows("", &[vec![headline(gate.decision).into(), title]]).concat();
 
-    // A waiver is always shown, and a pass says what it rests on.
+    // A person's decision is always shown, and a pass says what it rests on.
     let decides = |one: &&Finding| {
         one.decision != Decision::Pass
             || gate.decision == Decision::Pass
-            || matches!(one.fact, Fact::Waived { .. })
+            || matches!(one.fact, Fact::Waived { .. } | Fact::Accepted { .. } | Fact::Dismissed)
     };
     let findings = Vec::from_iter(gate.told().filter(|one| full || decides(one)));
     let row = |one: &&Finding| vec![verdict(one).into(), one.check.to_string(), one.to_string()];
@@ -65,7 +65,7 @@ pub(super) fn decision(answer: &Answer, full: bool, screen: Screen) -> String {
 
 /// `cause` says where to read why.
 pub(super) fn next_step(Answer { hosts, gate, .. }: &Answer, id: &str, cause: &str) -> String {
-    let is_over = hosts.patched + hosts.rolled_back >= hosts.total;
+    let is_over = hosts.total > 0 && hosts.patched + hosts.rolled_back >= hosts.total;
     let hold = if is_over { "no host is left to patch" } else { "patch no more hosts for now" };
     let is_cost = gate.findings.first().is_some_and(|worst| worst.moved().is_some());
     let remedy =

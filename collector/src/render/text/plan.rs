@@ -43,7 +43,7 @@ pub(crate) fn plan(plan: &Plan, style: Style) -> String {
         let mut lines = plan_words::floor(floor);
         lines.extend(
             (floor.hosts.len() > FLOORS_SHOWN)
-                .then(|| format!("These are the dearest {FLOORS_SHOWN}; --json lists all.")),
+                .then(|| format!("These {FLOORS_SHOWN} cost the most; --json lists all.")),
         );
         blocks.push(style.list("the least that it will cost", &lines));
         blocks.push(style.table(

@@ -44,12 +44,12 @@ pub(crate) fn status(status: &Status, screen: Screen) -> String {
         text += "No rollout is in progress.\n";
     }
 
+    let noun = if rollouts.iter().any(|one| one.simulated) { "real host" } else { "host" };
     let silent = match coverage.silent.count {
         0 => "None is silent".into(),
         count => format!("Silent: {}", words::some_among(&coverage.silent.names, count)),
     };
-    let (hosts, firing) =
-        (words::count(coverage.hosts, "host"), words::count(alerts.len(), "alert"));
+    let (hosts, firing) = (words::count(coverage.hosts, noun), words::count(alerts.len(), "alert"));
     let counts = format!("{hosts} in service. {silent}. {firing} firing.");
     text += &format!("\n{}", screen.paragraph("", &counts));
     if !alerts.is_empty() {

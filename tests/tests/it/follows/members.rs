@@ -10,9 +10,6 @@ use serde_json::json;
 
 use super::{History, METRIC, add, total};
 
-/// The value with which Prometheus ends a series.
-const STALE_MARKER: u64 = 0x7ff0_0000_0000_0002;
-
 fn add_host(history: &mut History, name: &str, labels: &str) {
     let node =
         format!("instance=\"{name}:9100\",nodename=\"{name}\",release=\"{OLD_KERNEL}\"{labels}");
@@ -55,14 +52,12 @@ fn roles_and_lag_come_from_the_exporters_and_a_permit_sees_a_switchover_at_once(
     collector.cli(&["permit", first]).ends(3, "has just changed its role");
 
     // The exporter goes with its database, and node_exporter stays.
-    database.sql("UPDATE follows SET settings = settings - 'role_query'");
-    let labels = [("instance", "pg-1:9187"), ("cluster", "orders"), ("env", "prod")];
-    let gone = ["pg_up", "pg_replication_is_replica"].map(|name| {
-        let mut series = Written::new(name, &labels);
-        series.samples.push(Sample { value: f64::from_bits(STALE_MARKER), time: now() });
-        series
-    });
-    server.write(gone.into());
+    let others = history.text.lines().filter(|line| !line.contains("pg-1:9187"));
+    let later =
+        Prometheus::start(&String::from_iter(others.map(|line| format!("{line}\n"))), "", &[])
+            .unwrap();
+    let url = json!({"url": later.api.url});
+    database.sql(&format!("UPDATE follows SET settings = settings - 'role_query' || '{url}'"));
     collector.cli(&["permit", first]).ends(3, "cannot see pg-1's database");
 }
 

@@ -147,11 +147,11 @@ fn syscall_sentence(cost: &SyscallCost) -> String {
         cost.metric
     );
     if cost.share() < 0.005 {
-        return format!("Dearer syscalls explain none of {rise}.");
+        return format!("Slower syscalls explain none of {rise}.");
     }
     let (count, each) = (figure(cost.syscalls_per_request), figure(cost.added_us_per_syscall));
     let product = format!(
-        "{count} syscalls a request, each {each} us dearer, make {} us",
+        "{count} syscalls per request, each {each} us slower, make {} us",
         figure(cost.explained_us)
     );
     match cost.unexplained_us {

@@ -86,7 +86,7 @@ pub async fn returned(service: &Service, name: &str) -> Result<Permit> {
     let mut permit = Permit {
         decision: PermitDecision::Done,
         rollout: None,
-        reason: format!("{} holds no permit.", host.name),
+        reason: format!("{} holds no permit any more.", host.name),
     };
     if let Some(row) = leases.iter().find(|lease| lease.host_id == host.id) {
         let started = recent(service, &start_of(&service.store, &row.rollout_id).await?).await?;

@@ -202,9 +202,9 @@ impl Drawing<'_> {
         ]);
         let note = "The cost of one operation. A patch moves these whatever the load.";
         chart.set("yaxis.rangemode", "tozero").figure(
-            "Canaries",
+            "Syscall benchmark",
             note,
-            "No canary ran in this range.",
+            "It did not run in this range.",
         )
     }
 
