@@ -66,6 +66,12 @@ pub(super) fn outline(started: &Started) -> Vec<String> {
     let level = if started.back.is_some() { "without the patch" } else { "patched" };
     let simulated = if started.simulated { ", all simulated" } else { "" };
     lines.push(format!("{} of {all} {level}{simulated}.", words::grouped(done)));
+    lines.extend(
+        started
+            .terms
+            .max_change_pct
+            .map(|pct| format!("It was started with its own limit of {pct}%.")),
+    );
     if !started.by_rule.is_empty() {
         lines.push(format!(
             "These go by your rule, and may cause downtime: {}.",

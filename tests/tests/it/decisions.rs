@@ -29,7 +29,10 @@ pub(crate) fn send_type(
         host.send(collector, &reports);
         host
     };
-    (0..hosts).map(send).collect()
+    // The first hosts are the patched ones. They come last, so that no verdict lacks its controls.
+    let mut sent = Vec::from_iter((0..hosts).rev().map(send));
+    sent.reverse();
+    sent
 }
 
 /// Half of eight hosts are patched, and then take `factor` times as long.
@@ -215,6 +218,12 @@ fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_rec
     accept("60", "instance_type=b").ends(0, "STOP");
     accept("60", "instance_type=a").ends(0, "GO");
     decided("pass");
+    until("Slack hears of the pass", || {
+        slack
+            .accepted()
+            .iter()
+            .any(|body| body["text"].as_str().unwrap().contains("patched.\nThe gate passes"))
+    });
     until("every alert resolves", || firing(&collector).is_empty());
     collector.cli(&["gate", NEW_KERNEL, "--max-change", "5"]).ends(1, "own limit of 5% overrides");
     accept("30", "instance_type=a").ends(0, "The limit is 30%");
@@ -247,12 +256,6 @@ fn an_accepted_cost_opens_the_gate_until_it_grows_and_every_turn_is_told_and_rec
         .ends(0, "[local admin] Asked the vendor. Ticket 7.");
     assert!(deploys.messages().iter().all(|message| message.event == "gate.changed"));
     assert!(alerts.messages().iter().all(|message| message.event.starts_with("alert.")));
-    until("Slack hears of the pass", || {
-        slack
-            .accepted()
-            .iter()
-            .any(|body| body["text"].as_str().unwrap().contains("patched.\nThe gate passes"))
-    });
     let paging = json!({"url": pager.url, "routing_key": ROUTING_KEY, "events": ["gate"]});
     collector.send("POST", "webhooks", &paging).is_problem(400, "only json and slack");
 }

@@ -121,3 +121,19 @@ fn with_a_week_of_baseline_the_first_half_hour_gives_a_verdict() {
     let impact = &collector.get(&format!("rollouts/{NEW_KERNEL}"))["impacts"][0];
     assert!(impact["interval_pct"][1].as_f64().is_some_and(|high| high < 5.0), "{impact:#}");
 }
+
+#[test]
+fn the_rest_of_a_rollout_leaves_out_hosts_on_a_newer_kernel() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    crate::decisions::send_cohort(&collector, "old", 1.0);
+    crate::decisions::send_type(&collector, "new", 2, |host, _, minute| {
+        if minute == 0 {
+            host.install("6.12.1-3", 1.0);
+        }
+    });
+    let plan = collector.get(&format!("plan?rollout={}", patchwatch_tests::fleet::NEW_KERNEL));
+    let waves = plan["waves"].to_string();
+    assert!(waves.contains("old-7") && !waves.contains("new-"), "{plan}");
+    assert!(plan["notes"].to_string().contains("newer or of another kind: new-0, new-1"), "{plan}");
+}

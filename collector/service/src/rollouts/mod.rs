@@ -20,6 +20,7 @@ mod observed;
 mod plan;
 mod readings;
 mod recency;
+mod releases;
 pub mod steer;
 mod streams;
 mod timeline;

@@ -1,6 +1,6 @@
 //! One rollout on one screen: the decision, the worst cohorts, why, and what to do.
 
-use patchwatch_analysis::Impact;
+use patchwatch_analysis::{Impact, worst_first};
 use patchwatch_service::rollouts::Rollout;
 
 use super::gate::{self, Answer};
@@ -15,7 +15,7 @@ pub(crate) fn summary(rollout: &Rollout, answer: &Answer, screen: Screen) -> Str
     let id = &rollout.id;
     let cause = format!("For all the evidence, run `patchwatch report {id} --full`.");
     let next = screen.paragraph("", &gate::next_step(answer, id, &cause));
-    let mut impacts = Vec::from_iter(&rollout.impacts);
+    let mut impacts = worst_first(&rollout.impacts);
     impacts.sort_by_key(|impact| impact.findings.iter().map(|one| one.decision).min());
 
     let mut text = format!("{}\n", gate::decision(answer, false, screen));

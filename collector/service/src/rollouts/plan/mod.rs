@@ -12,7 +12,8 @@ use patchwatch_analysis::{
     LATENCY_MEAN, Measure, PatchEvent, Payer, THROUGHPUT, Usage, label,
 };
 use patchwatch_plan::{Course, Next, Outlook, PlanHost, Wave};
-use patchwatch_store::{BusiestHour, HostFilter, HostRow, RolloutRow, Store, time_of};
+use patchwatch_store::{BusiestHour, HostFilter, HostId, HostRow, RolloutRow, Store, time_of};
+use patchwatch_summary::releases::is_release;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -22,6 +23,7 @@ use super::explain::CORE_LIMIT_PCT;
 use super::exposure::{Exposure, LiveCohort};
 use super::judge::{Judged, Terms, ever_judged, find};
 use super::measures::CohortData;
+use super::releases::why_not_for;
 use super::views::Views;
 use super::{Judgement, explain, gate_of};
 use crate::error::require;
@@ -124,6 +126,16 @@ pub(super) async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
                 some_of(&exposure.replaced)
             ));
         }
+        let others = on_other_kernels(store, row, &exposure).await?;
+        let others = Vec::from_iter(
+            hosts.extract_if(.., |host| others.contains(&host.id)).map(|host| host.name),
+        );
+        if !others.is_empty() {
+            notes.push(format!(
+                "Left out, since their kernel is newer or of another kind: {}.",
+                some_of(&others)
+            ));
+        }
         patched.extend(
             hosts.iter().filter(|host| exposure.patched_since(host).is_some()).map(|host| host.id),
         );
@@ -137,7 +149,7 @@ pub(super) async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
                 .map(|one| one.host),
         );
         let reached = count(exposure.progress().patched, "host");
-        notes.push(format!("This is the rest of rollout {}, which has reached {reached}. It takes in every other host, whatever kernel that runs.", row.id));
+        notes.push(format!("This is the rest of rollout {}, which has reached {reached}.", row.id));
         let terms = Terms { selector, max_change_pct: query.max_change_pct, ..Terms::default() };
         let gate = gate_of(store, &Judged::now(service, &row.id, &terms).await?).await?;
         if gate.decision == Decision::Fail {
@@ -246,6 +258,25 @@ fn split_clusters(hosts: &[HostRow], passed_over: &[HostRow]) -> Option<String> 
         hosts.iter().filter(is_split).filter_map(|host| label::cluster_in_words(&host.labels));
     let split = Vec::from_iter(BTreeSet::from_iter(names));
     (!split.is_empty()).then(|| format!("The filter leaves out members of these clusters, so a primary may come before its replicas: {}.", some_of(&split)))
+}
+
+/// The hosts that a rollout of a kernel is not for.
+async fn on_other_kernels(
+    store: &Store,
+    rollout: &RolloutRow,
+    exposure: &Exposure,
+) -> Result<BTreeSet<HostId>> {
+    if !is_release(&rollout.name) {
+        return Ok(BTreeSet::new());
+    }
+    let start = store.start_of(&rollout.id).await?;
+    let any_flavour = start.is_some_and(|start| start.terms["any_kernel"] == true);
+    let is_other = |own: &String| why_not_for(own, &rollout.name, any_flavour).is_some();
+    let mut hosts = store.host_facts().await?;
+    hosts.retain(|host| {
+        !exposure.reached.contains_key(&host.id) && host.kernel.as_ref().is_some_and(is_other)
+    });
+    Ok(hosts.into_iter().map(|host| host.id).collect())
 }
 
 /// Of several, none is taken: a plan that patches a host twice is safer than one that leaves it out.

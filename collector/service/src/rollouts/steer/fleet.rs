@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use patchwatch_analysis::label;
 use patchwatch_plan::{Health, Member, PlanHost, Request};
 use patchwatch_store::{HostFacts, HostId, HostRow, LeaseRow, RolloutRow, Store};
-use patchwatch_summary::releases::{compare_releases, is_release, is_same_flavour};
+use patchwatch_summary::releases::is_release;
 
 use super::health::{self, Reading};
 use super::terms::StartTerms;
 use crate::Result;
 use crate::labels::matches;
 use crate::rollouts::exposure::{Exposure, cluster};
+use crate::rollouts::releases::why_not_for;
 
 pub(super) struct Fleet {
     /// Each member of a cluster has its `cluster` label here, also if it cannot tell just now.
@@ -69,18 +70,8 @@ impl Fleet {
     /// Why the patch is not for a host that has never had it.
     pub(super) fn left_out(&self, host: &HostRow) -> Option<String> {
         let (target, own) = self.release.as_ref().zip(self.kernel(host))?;
-        let why = match compare_releases(own, target) {
-            _ if self.exposure.reached.contains_key(&host.id) || self.lease(host).is_some() => {
-                return None;
-            }
-            _ if own == target => "which it had from the first",
-            _ if !self.terms.any_kernel && !is_same_flavour(own, target) => {
-                "of another distribution or flavour"
-            }
-            order if order.is_gt() => "which is newer",
-            _ => return None,
-        };
-        Some(format!("it runs {own}, {why}"))
+        let has_begun = self.exposure.reached.contains_key(&host.id) || self.lease(host).is_some();
+        why_not_for(own, target, self.terms.any_kernel).filter(|_| !has_begun)
     }
 
     /// Whether a host is where the rollout is heading: patched, or in a rollback unpatched.
