@@ -188,8 +188,10 @@ pub(super) async fn waive(args: WaiveArgs) -> anyhow::Result<()> {
 }
 
 async fn print_gate(client: &Client, rollout: &str) -> anyhow::Result<()> {
-    let answer = client.call(client.request(Method::GET, &["rollouts", rollout, "gate"])).await?;
-    print(&text::gate(&answer, false, Screen::of_stdout()))
+    let answer: text::Answer =
+        client.call(client.request(Method::GET, &["rollouts", rollout, "gate"])).await?;
+    let decision = answer.gate.decision;
+    print(&text::gate(&[answer], decision, false, Screen::of_stdout()))
 }
 
 pub(super) async fn dismiss(DismissArgs { target, reason }: DismissArgs) -> anyhow::Result<()> {

@@ -54,7 +54,8 @@ pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
     let why = |json: &Value| json["reasons"][0].as_str().unwrap_or_default().to_owned();
     let json = keep_asking(args.wait, async || ask(&client, &args).await, is_open, why).await?;
     let answer = Answer::deserialize(&json)?;
-    let code = match answer.gate.decision {
+    let decision = answer.gate.decision;
+    let code = match decision {
         Decision::Pass => 0,
         Decision::Fail => 1,
         Decision::Unknown => 3,
@@ -67,8 +68,7 @@ pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
             each.push(answer);
         }
         each.sort_by_key(|one| one.gate.decision);
-        let texts = each.iter().map(|one| text::gate(one, args.full, Screen::of_stdout()));
-        print(&Vec::from_iter(texts).join("\n"))?;
+        print(&text::gate(&each, decision, args.full, Screen::of_stdout()))?;
     }
     Ok(ExitCode::from(code))
 }

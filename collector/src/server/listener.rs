@@ -1,6 +1,6 @@
 //! Accepting connections, within a limit, with or without TLS, and timing out slow clients.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 5\r\nConn
     connections open; add a collector, or raise --max-connections and the open-file limit\"}";
 
 impl Listener {
-    pub(super) async fn bind(args: &ServeArgs, tls: Option<TlsAcceptor>) -> anyhow::Result<Self> {
+    pub(super) async fn bind(args: &ServeArgs) -> anyhow::Result<Self> {
         let listen = &args.listen;
         let address = tokio::net::lookup_host(listen).await.ok().and_then(|mut found| found.next());
         let address = address.ok_or_else(|| {
@@ -51,7 +51,15 @@ impl Listener {
         setrlimit(Resource::RLIMIT_NOFILE, files, files)?;
         let most =
             u64::from(args.max_connections).min(files.saturating_sub(SPARE_FILES)).max(1) as u32;
-        Ok(Self { address: socket.local_addr()?, socket, tls, most })
+        Ok(Self { address: socket.local_addr()?, socket, tls: None, most })
+    }
+
+    pub(super) fn ip(&self) -> IpAddr {
+        self.address.ip()
+    }
+
+    pub(super) fn with_tls(self, tls: Option<TlsAcceptor>) -> Self {
+        Self { tls, ..self }
     }
 
     /// Where this machine reaches the collector.

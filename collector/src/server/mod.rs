@@ -45,14 +45,16 @@ pub(crate) async fn run(
     local: Option<LocalArgs>,
 ) -> anyhow::Result<()> {
     let stop = stop_signal()?;
+    let listener = Listener::bind(&args).await?;
     let needs_folder = args.database_url.is_none()
         || local.is_some()
         || args.data_dir.is_some()
         || !args.tls_name.is_empty();
     let folder = needs_folder.then(|| DataDir::open(args.data_dir.clone())).transpose()?;
-    let (acceptor, ca_file) =
-        Tls::of(&args, folder.as_ref())?.map(|tls| (tls.acceptor, tls.ca_file)).unzip();
-    let listener = (Listener::bind(&args, acceptor).await?, ca_file.flatten());
+    let (acceptor, ca_file) = Tls::of(&args, listener.ip(), folder.as_ref())?
+        .map(|tls| (tls.acceptor, tls.ca_file))
+        .unzip();
+    let listener = (listener.with_tls(acceptor), ca_file.flatten());
     let (mut postgres, database_url) = match (&args.database_url, &folder) {
         (Some(url), _) => (None, url.clone()),
         (None, folder) => {

@@ -1,5 +1,6 @@
 //! The collector's certificate: the user's own, or one from a private authority in its data folder.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,14 +23,20 @@ pub(super) struct Tls {
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 impl Tls {
-    /// `None` for plain HTTP.
-    pub(super) fn of(args: &ServeArgs, folder: Option<&DataDir>) -> anyhow::Result<Option<Self>> {
+    /// `None` for plain HTTP. `own` is the address at which this machine reaches the collector.
+    pub(super) fn of(
+        args: &ServeArgs,
+        own: IpAddr,
+        folder: Option<&DataDir>,
+    ) -> anyhow::Result<Option<Self>> {
         let ((chain, key), ca_file) = match (&args.tls_cert, &args.tls_key, &args.tls_name[..]) {
             (None, None, []) => return Ok(None),
             (Some(chain), Some(key), []) => (read(chain, key)?, None),
             (None, None, names) => {
                 let folder = folder.context("no data folder")?.path();
                 let ca_file = folder.join("ca.pem");
+                let names =
+                    [names, &[own.to_string(), "127.0.0.1".into(), "localhost".into()]].concat();
                 (issue(names, &folder.join("ca.key"), &ca_file)?, Some(ca_file))
             }
             _ => bail!("give both tls_cert and tls_key, or else tls_name"),
@@ -56,13 +63,18 @@ fn read(chain: &Path, key: &Path) -> anyhow::Result<Identity> {
 }
 
 /// The authority keeps its key, so hosts go on trusting it when the collector's names change.
-fn issue(names: &[String], key_file: &Path, ca_file: &Path) -> anyhow::Result<Identity> {
+fn issue(names: Vec<String>, key_file: &Path, ca_file: &Path) -> anyhow::Result<Identity> {
     if !key_file.try_exists()? {
+        // A new authority would cut off every host that trusts the old one.
+        anyhow::ensure!(
+            !ca_file.try_exists()?,
+            "{key_file:?} is missing; restore it, or delete ca.pem too and give every host the new one"
+        );
         write_private(key_file, &KeyPair::generate()?.serialize_pem())?.sync_all()?;
     }
     let ca_key = KeyPair::from_pem(&std::fs::read_to_string(key_file)?).with_context(|| {
         format!(
-            "{key_file:?} is damaged; restore it, or delete it and give every host the new ca.pem"
+            "{key_file:?} is damaged; restore it, or delete ca.pem with it and give every host the new one"
         )
     })?;
     let mut authority = CertificateParams::default();
@@ -73,8 +85,7 @@ fn issue(names: &[String], key_file: &Path, ca_file: &Path) -> anyhow::Result<Id
     std::fs::write(ca_file, authority.pem())
         .with_context(|| format!("cannot write {ca_file:?}"))?;
 
-    let own_machine = ["localhost", "127.0.0.1", "::1"].map(String::from);
-    let mut own = CertificateParams::new([names, &own_machine].concat())?;
+    let mut own = CertificateParams::new(names)?;
     own.distinguished_name.push(DnType::CommonName, "patchwatch collector");
     own.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ServerAuth];
     own.use_authority_key_identifier_extension = true;

@@ -151,6 +151,11 @@ fn one_flag_makes_a_certificate_that_hosts_still_trust_after_a_restart() {
         &url["https://".len()..]
     );
     run(Command::new("openssl").args(by_name.split(' '))).ends(0, "Verification: OK");
+
+    collector.process.stop(Signal::SIGTERM);
+    std::fs::remove_file(path("data/ca.key")).unwrap();
+    let again = [&serve[..], &["--tls-name", "pw.internal", "--listen", "127.0.0.1:0"]].concat();
+    collector.cli(&again).ends(2, "is missing; restore it");
 }
 
 #[test]

@@ -30,6 +30,8 @@ struct Progress {
     /// When the primary committed the last transaction that was replayed, and how many milliseconds ago that
     /// is. `None` until the first commit after the standby's start.
     commit: Option<[f64; 2]>,
+    /// When it had last replayed all that it had received by the question before.
+    caught_up: Instant,
 }
 
 /// A login that may not see the receiver's status still sees whether there is one.
@@ -47,13 +49,13 @@ const STANDBYS: &str = "SELECT current_setting('synchronous_standby_names') || c
 impl Progress {
     /// The last commit also ages while the primary is idle. So that age is a lag only if commits still
     /// come, or if WAL has waited since the `earlier` question. Either may have been just after it.
-    fn lag_ms(&self, earlier: &Self) -> Option<f64> {
-        let time = |progress: &Self| progress.commit.map(|[time, _]| time);
-        if time(self) == time(earlier) && self.replayed >= earlier.received {
-            return Some(0.0);
-        }
-        let between = (self.asked - earlier.asked).as_secs_f64() * 1e3;
-        self.commit.map(|[_, age_ms]| (age_ms - between).max(0.0))
+    /// With no commit to go by, the lag is how long WAL has been waiting.
+    fn lag_ms(&self, earlier: &Self) -> f64 {
+        let millis = |since: Instant| (self.asked - since).as_secs_f64() * 1e3;
+        let Some([time, age_ms]) = self.commit else { return millis(self.caught_up) };
+        let is_busy =
+            earlier.commit.is_none_or(|[last, _]| last != time) || self.replayed < earlier.received;
+        if is_busy { (age_ms - millis(earlier.asked)).max(0.0) } else { 0.0 }
     }
 }
 
@@ -196,12 +198,14 @@ impl Session for PostgresSession {
             let numbers = Vec::from_iter(row.split(' ').filter_map(|one| one.parse::<f64>().ok()));
             found.is_running = numbers.first().map(|receivers| *receivers > 0.0);
             if let [_, received, replayed, ref commit @ ..] = numbers[..] {
-                let commit = commit.try_into().ok();
-                let now = Progress { asked: Instant::now(), received, replayed, commit };
+                let (asked, commit) = (Instant::now(), commit.try_into().ok());
+                let behind = self.last_progress.as_ref().filter(|last| replayed < last.received);
+                let caught_up = behind.map_or(asked, |last| last.caught_up);
+                let now = Progress { asked, received, replayed, commit, caught_up };
                 // With nothing coming in, there is no telling how far the primary has gone.
                 let earlier =
                     self.last_progress.as_ref().filter(|_| found.is_running == Some(true));
-                found.lag_ms = earlier.and_then(|earlier| now.lag_ms(earlier));
+                found.lag_ms = earlier.map(|earlier| now.lag_ms(earlier));
                 self.last_progress = Some(now);
             }
         } else if let Some(row) = self.value(STANDBYS)? {

@@ -68,8 +68,7 @@ async fn ask(
                 host.name
             )));
         };
-        let databases = scraped.measurements(0).unwrap_or_default().databases;
-        if databases.iter().any(|database| database.replicating == Some(false)) {
+        if scraped.has_stopped_replicating() {
             return Ok(Some(format!("{} is not replicating just now.", host.name)));
         }
         let mut description = Host::default();

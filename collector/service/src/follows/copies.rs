@@ -12,8 +12,8 @@ use super::latency::MOST_SAMPLES;
 use crate::promql::{Prometheus, QueryError, Steps, is_name};
 
 /// Besides those that end in `replica`, these may say only who scraped a series, and by which route.
-const SCRAPER_LABELS: [&str; 7] =
-    ["job", "service", "endpoint", "prometheus", "prometheus_pod", "monitor", "scraper"];
+const SCRAPER_LABELS: [&str; 6] =
+    ["job", "service", "prometheus", "prometheus_pod", "monitor", "scraper"];
 /// A copy whose server has died keeps its last value for five minutes.
 const IN_STEP_WITHIN: &str = "7m";
 
@@ -82,9 +82,15 @@ async fn are_copies(
     let mut is_ever = async |query: String| {
         Ok::<_, QueryError>(!server.range(&query, steps, MOST_SAMPLES, |_| {}).await?.is_empty())
     };
-    let most = format!("2 * count(({alike} and {groups}) unless {apart}) > count({groups})");
     // A replica that lags is still a copy. Jobs that differ anywhere are senders of their own.
     let are_replicas = wider.difference(known).all(|label| names_a_replica(label));
+    // Senders that started minutes ago cannot be far apart yet, but their means can.
+    let mean = format!("{} / {count}", totals.query("sum", ""));
+    let unlike = match are_replicas {
+        true => apart.clone(),
+        false => format!("({apart} or {} < 0.98 * {})", across("min", &mean), across("max", &mean)),
+    };
+    let most = format!("2 * count(({alike} and {groups}) unless {unlike}) > count({groups})");
     Ok(is_ever(most).await?
         && (are_replicas || !is_ever(format!("count({apart} and {groups})")).await?))
 }

@@ -216,6 +216,10 @@ impl<'a> Scraped<'a> {
         !self.facts.contains_key(&(Fact::Uname, "")) || self.signals.has_database_down()
     }
 
+    pub(super) fn has_stopped_replicating(&self) -> bool {
+        self.signals.databases().iter().any(|database| database.replicating == Some(false))
+    }
+
     /// Of a window that is `millis` long. One with a reboot in it has none.
     pub(super) fn measurements(&self, millis: u64) -> Option<Measurements> {
         let cpus = self.cpus.values().copied().collect();

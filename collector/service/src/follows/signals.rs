@@ -132,7 +132,7 @@ impl<'a> Signals<'a> {
     }
 
     /// Those whose exporter can reach them.
-    fn databases(&self) -> Vec<Database> {
+    pub(super) fn databases(&self) -> Vec<Database> {
         let is_standby = self.get("pg_replication_is_replica") == Some(1.0);
         let receives = self.get(HAD_RECEIVER).map(|_| self.get(RECEIVER) == Some(STREAMING));
         let beyond =

@@ -14,7 +14,7 @@ use patchwatch_service::rollouts::decisions::{self, Dismissal, NewAcceptance, No
 use patchwatch_service::rollouts::steer::{self, NewStart, Pause, StartTerms};
 use patchwatch_service::rollouts::waivers::{self, NewWaiver};
 use patchwatch_service::rollouts::{self, NewMark};
-use patchwatch_service::{Labels, fleet, labels};
+use patchwatch_service::{Error, Labels, fleet, labels};
 use serde::Deserialize;
 
 use super::reply::{Failure, Name};
@@ -116,8 +116,13 @@ async fn start(app: State, id: Name, Form { actor, fields, back }: Form) -> Done
         ..StartTerms::default()
     };
     // A page that was open for a while must not replace terms that someone has set since.
+    let id = id?.0;
+    if steer::started(&app.service, &id).await.is_ok() {
+        let why = "someone has started it meanwhile; reload the page to see its terms";
+        return Err(Error::Conflict(why.into()).into());
+    }
     let new = NewStart { terms, if_new: true, roll_back: false };
-    steer::start(&app.service, (&actor, true), &id?.0, new).await?;
+    steer::start(&app.service, (&actor, true), &id, new).await?;
     Ok(back)
 }
 

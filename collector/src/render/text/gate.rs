@@ -22,17 +22,19 @@ pub(crate) struct Answer {
     pub(crate) gate: Gate,
 }
 
-/// `full` shows every finding, and not only those that decide.
-pub(crate) fn gate(answer: &Answer, full: bool, screen: Screen) -> String {
-    let next = answer.rollout.as_ref().map(|id| {
+/// `answers` are worst first, and `decision` is that of all together. `full` shows every finding,
+/// and not only those that decide.
+pub(crate) fn gate(answers: &[Answer], decision: Decision, full: bool, screen: Screen) -> String {
+    let mut blocks = Vec::from_iter(answers.iter().map(|one| findings(one, full, screen)));
+    if let Some(Answer { rollout: Some(id), gate, .. }) = answers.first() {
         let cause = format!("For the cause, run `patchwatch report {id}`.");
-        screen.paragraph("", &next_step(answer, id, &cause))
-    });
-    format!("{}\n{}", decision(answer, full, screen), next.unwrap_or_default())
+        blocks.push(screen.paragraph("", &next_step((decision, gate), id, &cause)));
+    }
+    blocks.join("\n")
 }
 
 /// The headline and the findings.
-pub(super) fn decision(answer: &Answer, full: bool, screen: Screen) -> String {
+pub(super) fn findings(answer: &Answer, full: bool, screen: Screen) -> String {
     let Answer { rollout, hosts, gate } = answer;
     let progress = if hosts.total > 0 { hosts.in_words() } else { String::new() };
     let title = format!("{}   {progress}", rollout.as_deref().unwrap_or_default());
@@ -64,19 +66,18 @@ pub(super) fn decision(answer: &Answer, full: bool, screen: Screen) -> String {
 }
 
 /// `cause` says where to read why.
-pub(super) fn next_step(Answer { hosts, gate, .. }: &Answer, id: &str, cause: &str) -> String {
-    let is_over = hosts.total > 0 && hosts.patched + hosts.rolled_back >= hosts.total;
-    let hold = if is_over { "no host is left to patch" } else { "patch no more hosts for now" };
+pub(super) fn next_step((decision, gate): (Decision, &Gate), id: &str, cause: &str) -> String {
     let is_cost = gate.findings.first().is_some_and(|worst| worst.moved().is_some());
     let remedy =
         if is_cost { "roll back, or `patchwatch accept` the cost" } else { "fix it, or roll back" };
-    match gate.decision {
-        Decision::Fail => format!("Next: {hold}. {cause} Then {remedy}."),
+    match decision {
+        Decision::Fail => format!("Next: patch no more hosts. {cause} Then {remedy}."),
         Decision::Unknown => {
-            format!("Next: {hold}. Ask again with `patchwatch gate {id} --wait 1h`.")
+            "Next: patch no more hosts yet. Ask again later, or give `gate` a time to `--wait`."
+                .into()
         }
-        Decision::Pass if is_over => format!("Next: nothing, as {hold}."),
-        Decision::Pass => format!("Next: patch more hosts. `patchwatch plan {id}` says which."),
+        // The plan knows what the gate does not: a pause, a window, and whether any host is left.
+        Decision::Pass => format!("Next: `patchwatch plan {id}` says which hosts may go, if any."),
     }
 }
 
@@ -135,10 +136,27 @@ mod tests {
             hosts: Progress { patched: 2, rolled_back: 0, total: 9 },
             gate: Gate { decision: Decision::Unknown, findings },
         };
-        let text = gate(&answer, false, Screen::PIPE);
+        let answers = [answer];
+        let text = gate(&answers, Decision::Unknown, false, Screen::PIPE);
         assert!(text.starts_with("WAIT  6.1   2 of 9 hosts patched\n"), "{text}");
         assert!(text.contains("has been retired") && text.contains("--full for 28 more"), "{text}");
         assert!(text.lines().count() <= 20, "{text}");
-        assert_eq!(gate(&answer, true, Screen::PIPE).matches("  wait  ").count(), 41);
+        assert_eq!(
+            gate(&answers, Decision::Unknown, true, Screen::PIPE).matches("  wait  ").count(),
+            41
+        );
+    }
+
+    #[test]
+    fn several_rollouts_get_one_next_step_which_is_that_of_the_worst() {
+        let answer = |id: &str, decision| Answer {
+            rollout: Some(id.into()),
+            hosts: Progress { patched: 2, rolled_back: 0, total: 2 },
+            gate: Gate { decision, findings: Vec::new() },
+        };
+        let answers = [answer("a", Decision::Fail), answer("b", Decision::Pass)];
+        let text = gate(&answers, Decision::Fail, false, Screen::PIPE);
+        let steps = Vec::from_iter(text.lines().filter(|line| line.starts_with("Next")));
+        assert!(matches!(steps[..], [only] if only.contains("patch no more hosts")), "{text}");
     }
 }

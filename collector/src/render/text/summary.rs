@@ -14,11 +14,12 @@ const CHANGES_SHOWN: usize = 2;
 pub(crate) fn summary(rollout: &Rollout, answer: &Answer, screen: Screen) -> String {
     let id = &rollout.id;
     let cause = format!("For all the evidence, run `patchwatch report {id} --full`.");
-    let next = screen.paragraph("", &gate::next_step(answer, id, &cause));
+    let next =
+        screen.paragraph("", &gate::next_step((answer.gate.decision, &answer.gate), id, &cause));
     let mut impacts = worst_first(&rollout.impacts);
     impacts.sort_by_key(|impact| impact.findings.iter().map(|one| one.decision).min());
 
-    let mut text = format!("{}\n", gate::decision(answer, false, screen));
+    let mut text = format!("{}\n", gate::findings(answer, false, screen));
     text += &screen.paragraph("", &about(rollout));
     text += &cohorts(&impacts, screen);
     // The reasons get the room that is left, and are cut at whole sentences.
