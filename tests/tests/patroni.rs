@@ -42,7 +42,7 @@ impl Site {
         let database = Database::new();
         let collector = Collector::start(&database);
         // The requests only sleep, and share two cores with everything else.
-        collector.cli(&["policy", "set", "--max-change", "100"]).ok();
+        collector.cli(&["policy", "set", "--max-change", "400"]).ok();
         let clusters = Clusters::start(count, &collector);
         let line = |one: &Member| {
             let others = clusters.members.iter().filter(|other| other.cluster == one.cluster);
@@ -165,7 +165,7 @@ fn three_clusters_finish_a_harmless_patch_through_mishaps_and_go_back_from_a_har
     assert_eq!(site.run(NEW_KERNEL, (NEW_KERNEL, 5)).0, Some(0));
     assert_eq!(site.safe_restarts(), restarts, "a second run restarted a host");
 
-    let (code, log) = site.run(HARMFUL_KERNEL, (HARMFUL_KERNEL, 50));
+    let (code, log) = site.run(HARMFUL_KERNEL, (HARMFUL_KERNEL, 100));
     assert!(code == Some(2) && log.contains("The gate fails"), "{log}");
     println!("{:>4} s  the harmful one stopped", began.elapsed().as_secs());
     assert!((1..=3).contains(&site.on(HARMFUL_KERNEL)));
