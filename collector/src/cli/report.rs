@@ -52,10 +52,10 @@ pub(super) async fn report(args: ReportArgs) -> anyhow::Result<()> {
     let gate: Value = client.call(client.request(Method::GET, &["rollouts", &id, "gate"])).await?;
     let mut json: Value =
         client.call(client.request(Method::GET, &["rollouts", &id]).query(&by)).await?;
-    let timeline = client.list::<Entry>(&["rollouts", &id, "timeline"]).await?;
+    let timeline = async || client.list::<Entry>(&["rollouts", &id, "timeline"]).await;
     if args.json {
         json["gate"] = gate;
-        json["timeline"] = serde_json::to_value(timeline)?;
+        json["timeline"] = serde_json::to_value(timeline().await?)?;
         return print_json(&json);
     }
     let rollout = Rollout::deserialize(json)?;
@@ -66,7 +66,13 @@ pub(super) async fn report(args: ReportArgs) -> anyhow::Result<()> {
     let simulated = rollout.simulated.then_some(("label", "simulated=true"));
     let coverage = client.request(Method::GET, &["coverage"]).query(simulated.as_slice());
     let style = if args.markdown { Style::Markdown } else { Style::Text };
-    print(&text::report(&rollout, &answer.gate, &client.call(coverage).await?, &timeline, style))
+    print(&text::report(
+        &rollout,
+        &answer.gate,
+        &client.call(coverage).await?,
+        &timeline().await?,
+        style,
+    ))
 }
 
 async fn default_rollout(client: &Client) -> anyhow::Result<String> {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::http::problem::Problem;
 use axum::Router;
 use axum::response::Redirect;
 use axum::routing::post;
@@ -20,6 +19,7 @@ use serde::Deserialize;
 use super::reply::{Failure, Name};
 use super::session::AdminForm;
 use crate::http::app::{App, State};
+use crate::http::problem::Problem;
 use crate::render::html::view::label_filters;
 
 /// Those of every form. The service refuses one that it needs and that is empty.

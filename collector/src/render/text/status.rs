@@ -3,7 +3,7 @@
 use patchwatch_service::fleet::Coverage;
 use patchwatch_service::rollouts::RolloutLine;
 use patchwatch_service::rollouts::steer::Started;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::gate::headline;
@@ -14,7 +14,7 @@ use crate::render::{plan_words, words};
 const ALERTS_SHOWN: usize = 5;
 
 /// What `status --json` prints.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub(crate) struct Status {
     /// Those in progress, the worst first.
     pub(crate) rollouts: Vec<RolloutLine>,
