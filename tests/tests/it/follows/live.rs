@@ -8,7 +8,7 @@ use std::time::Duration;
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
 use patchwatch_tests::process::Signal;
-use patchwatch_tests::prometheus::{BucketSpan, NativeHistogram, Prometheus, Sample, Written};
+use patchwatch_tests::prometheus::{Prometheus, Sample, Written};
 use patchwatch_tests::{now, until};
 use prometheus::{Histogram, HistogramOpts, IntCounter, Opts, Registry, TextEncoder};
 
@@ -117,20 +117,12 @@ fn native_histograms_late_samples_and_a_declared_query_are_followed() {
         return;
     };
     let start = now() / 5000 * 5000 - 118_000;
-    // Each five seconds bring 10 requests of 3 ms, in the bucket from 2^-9 to 2^-8 seconds.
+    // Each five seconds bring 10 requests of 3 ms.
     let write = |host: &str, steps: std::ops::Range<i64>| {
         let [mut native, mut gauge] =
             [METRIC, "statement_ms"].map(|name| Written::new(name, &[("host", host)]));
         for (time, count) in steps.map(|step| (start + 5000 * step, 10 * (step + 1))) {
-            let (spans, sum) = (vec![BucketSpan { offset: -8, length: 1 }], 0.003 * count as f64);
-            native.histograms.push(NativeHistogram {
-                count: Some(count as u64),
-                sum,
-                schema: 0,
-                spans,
-                deltas: vec![count],
-                time,
-            });
+            native.histograms.push(super::native_of_3_ms(time, count));
             gauge.samples.push(Sample { value: 2.5, time });
         }
         server.write(vec![native, gauge]);

@@ -8,7 +8,7 @@ mod servers;
 mod signals;
 
 use patchwatch_tests::collector::{Collector, Run};
-use patchwatch_tests::prometheus::Prometheus;
+use patchwatch_tests::prometheus::{BucketSpan, NativeHistogram, Prometheus};
 use patchwatch_tests::{DAY, MINUTE, now, rfc3339};
 use serde_json::Value;
 
@@ -54,4 +54,16 @@ impl History {
 fn total(collector: &Collector, host: &str, stream: &str) -> Value {
     let path = format!("hosts/{host}/latency?stream={stream}&from={}", rfc3339(now() - 20 * DAY));
     collector.items(&path).pop().unwrap_or_default()
+}
+
+/// `count` requests of 3 ms, in the bucket from 2^-9 to 2^-8 seconds.
+fn native_of_3_ms(time: i64, count: i64) -> NativeHistogram {
+    NativeHistogram {
+        count: Some(count as u64),
+        sum: 0.003 * count as f64,
+        schema: 0,
+        spans: vec![BucketSpan { offset: -8, length: 1 }],
+        deltas: vec![count],
+        time,
+    }
 }

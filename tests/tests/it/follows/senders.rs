@@ -2,7 +2,7 @@
 
 use patchwatch_tests::collector::Collector;
 use patchwatch_tests::database::Database;
-use patchwatch_tests::prometheus::{BucketSpan, NativeHistogram, Prometheus, Sample, Written};
+use patchwatch_tests::prometheus::{Prometheus, Sample, Written};
 use patchwatch_tests::{MINUTE, now, until};
 use serde_json::Value;
 
@@ -169,15 +169,7 @@ fn classic_clients_and_native_ones_that_push_seldom_are_both_read() {
         for (time, count) in
             (0..20).step_by(every).map(|minute| (start + minute * MINUTE, 1 + 10 * minute.min(12)))
         {
-            let (spans, sum) = (vec![BucketSpan { offset: -8, length: 1 }], 0.003 * count as f64);
-            native.histograms.push(NativeHistogram {
-                count: Some(count as u64),
-                sum,
-                schema: 0,
-                spans,
-                deltas: vec![count],
-                time,
-            });
+            native.histograms.push(super::native_of_3_ms(time, count));
             for (series, each) in &mut classic {
                 series.samples.push(Sample { value: *each * count as f64, time });
             }
