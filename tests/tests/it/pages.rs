@@ -58,6 +58,9 @@ fn every_chart_shows_its_verdict_under_stacked_rollouts_other_groupings_and_othe
     // The first kernel is harmless, and the second, on some of the same hosts, costs 30% with one engine.
     send_type(&collector, "a", 16, |host, number, minute| {
         host.host.labels.extend((number % 2 == 0).then(|| ("engine".into(), "x".into())));
+        host.host
+            .context
+            .insert("virtualization".into(), ["xen", "kvm"][number as usize % 2].into());
         if minute == if number < 12 { 70 } else { -1 } {
             host.install("6.1.0-48", 1.0);
         } else if minute == 190 && number < 6 {
@@ -70,6 +73,7 @@ fn every_chart_shows_its_verdict_under_stacked_rollouts_other_groupings_and_othe
         ("6.1.0-48", "instance_type", vec![0.0]),
         ("6.1.0-48", "engine", vec![0.0, 0.0]),
         (NEW_KERNEL, "engine", vec![0.0, 30.0]),
+        (NEW_KERNEL, "virtualization", vec![0.0, 30.0]),
     ] {
         let impacts = collector.get(&format!("rollouts/{rollout}?by={by}"))["impacts"].clone();
         assert_eq!(impacts.as_array().unwrap().len(), cohorts.len());
@@ -91,6 +95,16 @@ fn every_chart_shows_its_verdict_under_stacked_rollouts_other_groupings_and_othe
             }
         }
     }
+
+    // As one cohort, the hosts with that engine decide.
+    let lines = traces(
+        &page(&collector, &format!("/rollouts/{NEW_KERNEL}")),
+        "Cost on the hosts that decided",
+    );
+    for (line, cost) in lines.iter().zip([30.0, 0.0]) {
+        assert!((mean(values(line)) - cost).abs() < 2.5, "{line}");
+    }
+    assert_eq!(lines.len(), 2);
 }
 
 #[test]

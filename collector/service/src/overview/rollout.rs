@@ -1,10 +1,10 @@
 //! One rollout: its verdicts, the gate's answer, and the data behind some of its cohorts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::{
-    Dataset, EventKind, Gate, Impact, JudgedSeries, Labels, Options, Part, PartKind, PatchEvent,
-    SeriesStep, folded_stacks, label, steps_in, worst_first,
+    Dataset, Decision, EventKind, Finding, Gate, Impact, JudgedSeries, Labels, Options, Part,
+    PartKind, PatchEvent, SeriesStep, folded_stacks, label, steps_in, worst_first,
 };
 use patchwatch_store::HostRow;
 
@@ -33,7 +33,7 @@ pub struct RolloutOverview {
     pub marks: Vec<DeclaredDate>,
     pub hosts: RolloutHosts,
     /// The labels that its hosts could be grouped by.
-    pub labels: Vec<String>,
+    pub labels: BTreeSet<String>,
     /// What was asked for and is not there.
     pub notices: Vec<String>,
     /// It reached hosts that have agents.
@@ -62,6 +62,8 @@ pub struct CohortDetail {
     pub impact: Impact,
     /// The figures of the metric that is drawn, if that is not the headline.
     pub other_metric: Option<Impact>,
+    /// The worst finding that holds the gate, if it is about the metric that is drawn.
+    pub deciding: Option<Finding>,
     /// Those of the metric that is drawn.
     pub series: Vec<JudgedSeries>,
     pub events: Vec<PatchEvent>,
@@ -132,19 +134,28 @@ pub async fn rollout(
     let by = if by.is_empty() { Options::default().by } else { by.to_vec() };
     let (mut observed, mut cohorts) = (Observed::of(judged), Vec::new());
     for impact in impacts {
-        let mut other_metric = None;
+        let mut findings = impact.gate_findings(&*allowed);
+        findings.retain(|one| one.decision != Decision::Pass);
+        let parts =
+            || impact.breakdown.iter().filter(|part| part.kind == PartKind::Metric).enumerate();
+        let mut chosen = None;
         if let Detailed::Named { metric, .. } = detailed
             && !metric.is_empty()
         {
-            let mut parts =
-                impact.breakdown.iter().filter(|part| part.kind == PartKind::Metric).enumerate();
-            match parts.find(|(_, part)| metric_key(part) == metric) {
-                Some((at, part)) => other_metric = (at > 0).then(|| impact.with_headline(part)),
-                None => notices.push(format!(
-                    "this cohort has no metric {metric:?}, so its headline is drawn"
-                )),
+            chosen = parts().find(|(_, part)| metric_key(part) == metric);
+            if chosen.is_none() {
+                notices.push(format!(
+                    "this cohort has no metric {metric:?}, so the usual one is drawn"
+                ));
             }
         }
+        // Unless a metric was chosen, draw the one that holds the gate, or else the headline.
+        let part_of = |finding| parts().find(|(_, part)| is_about(finding, part));
+        let chosen = chosen.or_else(|| findings.iter().find_map(part_of));
+        let deciding =
+            chosen.and_then(|(_, part)| findings.iter().find(|one| is_about(one, part)).cloned());
+        let other_metric =
+            chosen.filter(|(at, _)| *at > 0).map(|(_, part)| impact.with_headline(part));
         let drawn = other_metric.as_ref().unwrap_or(impact);
         let (series, events) = observed.judged(service, drawn, &by).await?;
         let distribution =
@@ -157,6 +168,7 @@ pub async fn rollout(
         cohorts.push(CohortDetail {
             impact: impact.clone(),
             other_metric,
+            deciding,
             series,
             events,
             distribution,
@@ -185,8 +197,9 @@ pub async fn rollout(
         None => None,
     };
     if started.is_some() {
-        let cluster =
-            |host: &HostRow| Some((host.name.clone(), host.labels.get(label::CLUSTER)?.clone()));
+        let cluster = |host: &HostRow| {
+            Some((host.name.clone(), label::cluster_in_words(&host.labels)?.clone()))
+        };
         hosts.clusters = observed.fleet().iter().filter_map(cluster).collect();
     }
     if let Detailed::Named { with_plan, .. } = detailed
@@ -209,6 +222,11 @@ pub async fn rollout(
     alerts.retain(|alert| alert.resolved_at.is_none());
     let mut silences = silences::shown(service).await?;
     silences.retain(|one| one.selector.get("rollout").is_none_or(|id| *id == rollout.id));
+    let mut labels =
+        BTreeSet::from_iter(offered_labels(observed.concerned().map(|(host, _)| host)).into_keys());
+    labels.extend(
+        rollout.explanations.iter().filter_map(|why| Some(why.separator.as_ref()?.label.clone())),
+    );
     Ok(RolloutOverview {
         silences,
         limits: rollout.impacts.iter().map(limit).collect(),
@@ -217,7 +235,7 @@ pub async fn rollout(
         started,
         timeline: rollouts::timeline(service, &rollout.id).await?,
         marks: rollouts::marks(service, &rollout.id).await?,
-        labels: offered_labels(observed.concerned().map(|(host, _)| host)).into_keys().collect(),
+        labels,
         hosts,
         notices,
         rollout,
@@ -227,6 +245,11 @@ pub async fn rollout(
         cohorts,
         imported_steps,
     })
+}
+
+fn is_about(finding: &Finding, part: &Part) -> bool {
+    let moved = finding.moved().filter(|moved| !moved.of_neighbours && finding.role == part.role);
+    moved.is_some_and(|moved| (&moved.metric, &moved.stream) == (&part.metric, &part.stream))
 }
 
 /// When a rollout reached each imported host, and the steps in the series that it reached.

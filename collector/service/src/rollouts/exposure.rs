@@ -212,6 +212,20 @@ impl Exposure {
         self.reached.get(&host.id).filter(|reach| !reach.rolled_back).map(|reach| reach.last)
     }
 
+    /// Lets cohorts be formed by what agents found, such as `virtualization`, as if it were a label.
+    pub(super) async fn label_with_context(&mut self, store: &Store, by: &[String]) -> Result<()> {
+        let is_label = |name: &String| self.hosts.iter().any(|host| host.labels.contains_key(name));
+        let facts = Vec::from_iter(by.iter().filter(|name| !is_label(name)));
+        if facts.is_empty() {
+            return Ok(());
+        }
+        let ids = Vec::from_iter(self.hosts.iter().map(|host| host.id));
+        for (host, (found, _)) in self.hosts.iter_mut().zip(store.descriptions(&ids).await?) {
+            host.labels.extend(found.context.into_iter().filter(|(name, _)| facts.contains(&name)));
+        }
+        Ok(())
+    }
+
     /// A host whose labels changed is in each cohort that it has been in. However they are formed,
     /// cohorts hold only the instance types that the rollout has reached.
     pub(super) fn cohorts(&self, by: &[String]) -> Vec<LiveCohort<'_>> {

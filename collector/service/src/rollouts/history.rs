@@ -42,6 +42,8 @@ pub struct RolloutLine {
     #[schema(value_type = String)]
     pub kind: RolloutKind,
     pub started_at: DateTime<Utc>,
+    /// When its verdicts were worked out. The gate's own route always works them out again.
+    pub judged_at: Option<DateTime<Utc>>,
     pub in_progress: bool,
     pub simulated: bool,
     /// Why it was dismissed, if it is.
@@ -158,6 +160,7 @@ pub(crate) async fn line(
         name: row.name.clone(),
         kind: row.kind,
         started_at: row.started_at,
+        judged_at: row.judged_at,
         in_progress,
         simulated: judgement.simulated,
         dismissed: row.dismissed.clone(),

@@ -47,6 +47,7 @@ impl Judged {
     pub(crate) async fn stored(service: &Service, row: RolloutRow, terms: &Terms) -> Result<Self> {
         let mut exposure = Exposure::load(&service.store, &row).await?;
         exposure.narrow(&terms.selector);
+        exposure.label_with_context(&service.store, &terms.by).await?;
         let policy = Policy::load(&service.store).await?;
         let allowed = policy.allowed(&row.id, exposure.concerned(), &terms.by);
         let allowed = Arc::new(allowed.overridden(terms.max_change_pct, terms.max_silent_pct));

@@ -32,6 +32,23 @@ type Likeness = (Vec<Option<String>>, Option<bool>, Vec<String>);
 /// For the whole host, and for its hottest core.
 type Models = (CostModel, Option<CostModel>);
 
+impl HostForecast {
+    /// For the whole host and its hottest core, after a switchover if that would make it busier.
+    pub fn peaks(&self) -> (Peak, Option<Peak>) {
+        match &self.if_promoted {
+            Some(promoted) => (promoted.cpu, promoted.hottest_core.or(self.hottest_core)),
+            None => (self.cpu, self.hottest_core),
+        }
+    }
+
+    /// How many points of CPU are left under the nearer limit, at the bad end of the forecast.
+    pub fn headroom_pct(&self) -> f64 {
+        let (cpu, core) = self.peaks();
+        let on_core = core.map_or(f64::MAX, |core| CORE_LIMIT_PCT - core.interval_pct[1]);
+        on_core.min(CPU_LIMIT_PCT - cpu.interval_pct[1])
+    }
+}
+
 impl Forecast {
     /// Adds a cohort's unpatched hosts. `separator` is a label on which the cost is known to depend.
     pub(super) async fn add(
@@ -99,7 +116,7 @@ impl Forecast {
                         "it takes two like hosts with CPU measured before and after their patch",
                     ),
                     None => Err(
-                        "no two patched hosts share their CPU, virtualization, protection and the label that the cost goes with",
+                        "no two patched hosts share their CPU, virtualization, protection and the label that the cost depends on",
                     ),
                 };
                 match outcome {
@@ -120,15 +137,8 @@ impl Forecast {
     /// Puts the hosts in order, and says it all in words.
     pub(super) fn conclude(&mut self) {
         (self.cpu_limit_pct, self.core_limit_pct) = (CPU_LIMIT_PCT, CORE_LIMIT_PCT);
-        let risk = |host: &HostForecast| {
-            let core =
-                host.hottest_core.map_or(f64::MIN, |core| core.interval_pct[1] - CORE_LIMIT_PCT);
-            let cpu = host.if_promoted.as_ref().map_or(host.cpu, |promoted| promoted.cpu);
-            (cpu.interval_pct[1] - CPU_LIMIT_PCT).max(core)
-        };
-        self.hosts.sort_by(|a, b| {
-            a.out_of_headroom.cmp(&b.out_of_headroom).then(risk(a).total_cmp(&risk(b)))
-        });
+        self.hosts.sort_by(|a, b| b.headroom_pct().total_cmp(&a.headroom_pct()));
+        self.hosts.sort_by_key(|host| host.out_of_headroom);
         let (safe, short) =
             self.hosts.split_at(self.hosts.partition_point(|host| !host.out_of_headroom));
         let limits =

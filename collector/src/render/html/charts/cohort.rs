@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use maud::Markup;
-use patchwatch_analysis::{Impact, JudgedSeries, Labels, PartKind, PatchEvent, label};
+use patchwatch_analysis::{Finding, Impact, JudgedSeries, Labels, PartKind, PatchEvent, label};
 use patchwatch_service::Span;
 use patchwatch_service::overview::CohortDetail;
 use patchwatch_summary::{DAY, HOUR, MINUTE, floor};
 use serde_json::json;
 
 use super::levels::{Levels, means};
-use super::{Chart, Marker, PATCHED, PENS, UNPATCHED, short, text};
+use super::slices::Slices;
+use super::{Chart, Marker, PATCHED, PENS, UNPATCHED, change_axis, short, text};
 use crate::render::words;
 
 /// The series of an impact's headline metric.
@@ -34,6 +35,13 @@ impl<'a> CohortCharts<'a> {
         let impact = other_metric.as_ref().unwrap_or(impact);
         let series: Vec<_> = series.iter().collect();
         Self { impact, levels: Levels::new(&series), series, events }
+    }
+
+    /// The cost in the slice that a finding is about, beside the rest. `None` if it is about all.
+    pub(crate) fn slice(&self, finding: &Finding) -> Option<Markup> {
+        let has_controls = !self.impact.control_hosts.is_empty();
+        Slices { series: &self.series, levels: &self.levels, has_controls }
+            .figure(finding, &self.metric())
     }
 
     /// Patched against unpatched hosts, or for nightly runs without those, each configuration.
@@ -61,12 +69,10 @@ impl<'a> CohortCharts<'a> {
     /// Each patched host's change against the time since its own patch.
     pub(crate) fn aligned(&self) -> Markup {
         let (levels, has_controls) = (&self.levels, !self.impact.control_hosts.is_empty());
-        let shared = levels.distances(|reading| !reading.is_patched);
-        let changes = levels.readings.iter().filter_map(|reading| {
+        let changes = levels.changes(has_controls).filter_map(|(reading, change)| {
             let since = reading.time - floor(reading.arrival?, levels.width);
-            let shared = if has_controls { *shared.get(&reading.time)? } else { 0.0 };
             let is_undone = since >= 0 && !reading.is_patched;
-            (!is_undone).then_some((since, reading.distance - shared))
+            (!is_undone).then_some((since, change))
         });
         let changes = means(changes);
         let last = changes.last_key_value().map_or(0, |(since, _)| *since);
@@ -80,7 +86,7 @@ impl<'a> CohortCharts<'a> {
             units.into_iter().find(|(unit, _)| reach >= 3 * unit).unwrap_or((1000, " s"));
         let mut chart = Chart::new(
             json!({"ticksuffix": suffix, "labelalias": {format!("+0{suffix}"): "patch"}, "tickformat": "+~g", "hoverformat": "+.3~r"}),
-            json!({"ticksuffix": "%", "labelalias": {"+0%": "0"}, "tickformat": "+~g", "hoverformat": "+.1f", "zeroline": true, "fixedrange": true}),
+            change_axis(),
         );
         let place = |since: i64| short(since as f64 / unit as f64).into();
         if !after.is_empty() {

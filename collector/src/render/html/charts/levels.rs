@@ -23,6 +23,10 @@ pub(super) struct RelativePoint {
     pub(super) is_patched: bool,
     /// When the patch first reached its series.
     pub(super) arrival: Option<i64>,
+    /// The index of its series.
+    pub(super) series: usize,
+    /// As a share of its series' load at a peak.
+    pub(super) load: Option<f64>,
 }
 
 impl Levels {
@@ -46,7 +50,8 @@ impl Levels {
         let typical = mean(of_patched.filter_map(|(_, own)| *own))
             .or(mean(own.iter().flatten().copied()))
             .unwrap_or(0.0);
-        let readings = series.iter().zip(own).flat_map(|(one, own)| {
+        let readings = series.iter().zip(own).enumerate().flat_map(|(index, (one, own))| {
+            let peak = peak_load(one);
             // A host that was born patched has no level of its own.
             let level = own.unwrap_or(typical);
             one.points.iter().map(move |point| RelativePoint {
@@ -54,6 +59,8 @@ impl Levels {
                 distance: point.value.ln() - level,
                 is_patched: point.patched,
                 arrival: one.arrival,
+                series: index,
+                load: point.load.zip(peak).map(|(load, peak)| load / peak),
             })
         });
         Self { width, typical, readings: readings.collect() }
@@ -64,11 +71,30 @@ impl Levels {
         means(self.readings.iter().filter(|r| wanted(r)).map(|r| (r.time, r.distance)))
     }
 
-    /// The same in the series' own unit: their geometric mean.
+    /// Each reading, with its distance less what the unpatched hosts did at that time.
+    pub(super) fn changes(
+        &self,
+        has_controls: bool,
+    ) -> impl Iterator<Item = (&RelativePoint, f64)> {
+        let shared = self.distances(|reading| !reading.is_patched);
+        self.readings.iter().filter_map(move |reading| {
+            let shared = if has_controls { *shared.get(&reading.time)? } else { 0.0 };
+            Some((reading, reading.distance - shared))
+        })
+    }
+
+    /// The geometric mean of those readings in each block, in the series' own unit.
     pub(super) fn line(&self, wanted: impl Fn(&RelativePoint) -> bool) -> Vec<(i64, f64)> {
         let value = |(time, distance): (i64, f64)| (time, (self.typical + distance).exp());
         self.distances(wanted).into_iter().map(value).collect()
     }
+}
+
+/// The 95th percentile, so that one spike is no peak.
+fn peak_load(series: &JudgedSeries) -> Option<f64> {
+    let mut loads = Vec::from_iter(series.points.iter().filter_map(|point| point.load));
+    loads.sort_by(f64::total_cmp);
+    loads.get(loads.len() * 19 / 20).copied().filter(|peak| *peak > 0.0)
 }
 
 pub(super) fn means(values: impl IntoIterator<Item = (i64, f64)>) -> BTreeMap<i64, f64> {

@@ -8,6 +8,7 @@ pub(super) mod cores;
 pub(super) mod distribution;
 pub(super) mod flames;
 mod levels;
+mod slices;
 mod thin;
 pub(super) mod waves;
 
@@ -227,6 +228,14 @@ pub(super) fn value_axis(unit: Option<&str>) -> Value {
     json!({
         "ticksuffix": format!("{space}{}", text(unit)), "hoverformat": ",.4~r", "fixedrange": true,
         "exponentformat": if space.is_empty() { "SI" } else { "none" }, "separatethousands": true,
+    })
+}
+
+/// For changes in percent.
+fn change_axis() -> Value {
+    json!({
+        "ticksuffix": "%", "labelalias": {"+0%": "0"}, "tickformat": "+~g", "hoverformat": "+.1f",
+        "zeroline": true, "fixedrange": true,
     })
 }
 

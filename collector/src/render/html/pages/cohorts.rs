@@ -26,7 +26,8 @@ pub(super) struct Extras<'a> {
 pub(super) fn section(detail: &CohortDetail, extras: Extras) -> Markup {
     let (impact, cohort) = (&detail.impact, CohortCharts::new(detail));
     let amount = |value| words::amount(value, impact.unit.as_deref());
-    let mut figures = cohort.over_time(extras.span);
+    let mut figures = Vec::from_iter(detail.deciding.as_ref().and_then(|one| cohort.slice(one)));
+    figures.extend(cohort.over_time(extras.span));
     figures.push(cohort.aligned());
     figures.extend(detail.distribution.as_ref().map(distribution));
     figures.extend(

@@ -63,7 +63,7 @@ fn decisions(rollouts: &[RolloutLine]) -> Markup {
     html! {
         section.card {
             table.lines.compact {
-                thead { tr { th { "Gate" } th { "Rollout in progress" } th.number.wide { "Patched" } th { "Reason" } } }
+                thead { tr { th { "Gate" } th { "Rollout in progress" } th.number.wide { "Patched" } th { "Judged" } th { "Reason" } } }
                 @for (rollout, gate) in rollouts.iter().filter_map(|one| Some((one, one.gate.as_ref()?))) {
                     tr {
                         td { (verdicts::badge(gate.decision)) }
@@ -72,6 +72,7 @@ fn decisions(rollouts: &[RolloutLine]) -> Markup {
                             @if !rollout.accepted.is_empty() { " " span.tag { "accepted" } }
                         }
                         td.number.wide { (words::grouped(rollout.hosts.patched)) " / " (words::grouped(rollout.hosts.total)) }
+                        td.time.quiet { (rollout.judged_at.map_or(NONE.into(), words::ago)) }
                         td.line title=(gate.reason) { div.clamped { (gate.reason) } }
                     }
                 }

@@ -43,7 +43,10 @@ pub(super) fn forecast(view: Option<&View>, forecast: &Forecast) -> Markup {
             ul { @for line in &forecast.text { li { (line) } } }
             @if !tightest.is_empty() {
                 h3 { "Least headroom at the daily peak" }
-                p.note.wide { "○ now, ● with the patch and its 95% interval, │ the limit." }
+                p.note {
+                    "Headroom is the points of CPU left under the nearer limit, in the worst likely case. "
+                    span.wide { "○ now, ● with the patch and its 95% interval, │ the limit." }
+                }
                 (hosts(view, forecast, &tightest))
             }
             @if !forecast.capacity.is_empty() { h3 { "Capacity once all is patched" } (capacity(&forecast.capacity)) }
@@ -75,15 +78,19 @@ fn hosts(view: Option<&View>, forecast: &Forecast, hosts: &[&HostForecast]) -> M
             thead { tr {
                 th { "Host" } th.wide { "Instance type" }
                 th.number { "CPU" } th.gauge.wide {} th.number { "Hottest core" } th.gauge.wide {}
+                th.number { "Headroom" }
             } }
             @for host in hosts { tr {
+                @let (cpu, core) = host.peaks();
                 th scope="row" {
                     (widgets::link(view, &host_url(&host.host), &host.host))
+                    @if let Some(promoted) = &host.if_promoted { " " span.tag { "as " (promoted.role) } }
                     @if host.out_of_headroom { " " span.tag.bad { "no headroom" } }
                 }
                 td.wide.quiet { (host.instance_type.as_deref().unwrap_or(NONE)) }
-                (peak(Some(host.cpu), forecast.cpu_limit_pct))
-                (peak(host.hottest_core, forecast.core_limit_pct))
+                (peak(Some(cpu), forecast.cpu_limit_pct))
+                (peak(core, forecast.core_limit_pct))
+                td.number { (host.headroom_pct().round() as i64) }
             } }
         }
     }

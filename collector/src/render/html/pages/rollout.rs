@@ -2,7 +2,7 @@
 
 use chrono::Utc;
 use maud::{Markup, html};
-use patchwatch_analysis::{Decision, Finding, Impact, PartKind, label, worst_first};
+use patchwatch_analysis::{Decision, Finding, Impact, Part, PartKind, label, worst_first};
 use patchwatch_service::Span;
 use patchwatch_service::overview::{CohortDetail, RolloutOverview, metric_key};
 
@@ -27,7 +27,7 @@ pub(crate) fn page(found: &RolloutOverview, view: Option<&View>, span: Option<Sp
     let section = |cohort: &CohortDetail| {
         let why = rollout.explanations.iter().find(|why| why.cohort == cohort.impact.cohort);
         let controls =
-            view.map(|view| controls(view, &cohort.impact, is_live.then_some(rollout.simulated)));
+            view.map(|view| controls(view, cohort, is_live.then_some(rollout.simulated)));
         let stacks = view.map(|view| {
             let query = view.with(|view| view.cohort = cohort.impact.cohort_name());
             format!("{}/stacks{query}", rollout_url(&rollout.id))
@@ -210,7 +210,15 @@ fn cohort_table(view: Option<&View>, impacts: &[&Impact], found: &RolloutOvervie
 }
 
 /// `live` is `None` for imported series, and else says whether the hosts are simulated.
-fn controls(view: &View, impact: &Impact, live: Option<bool>) -> Markup {
+fn controls(view: &View, cohort: &CohortDetail, live: Option<bool>) -> Markup {
+    let impact = &cohort.impact;
+    let is_drawn = |part: &Part| match &cohort.other_metric {
+        _ if !view.metric.is_empty() => metric_key(part) == view.metric,
+        Some(other) => {
+            (&part.metric, &part.stream, &part.role) == (&other.metric, &other.stream, &other.role)
+        }
+        None => false,
+    };
     let mut view = view.clone();
     view.cohort = words::cohort(&impact.cohort);
     let metrics = Vec::from_iter(
@@ -225,7 +233,7 @@ fn controls(view: &View, impact: &Impact, live: Option<bool>) -> Markup {
                 (widgets::kept(&view, &["metric"]))
                 select name="metric" aria-label="Metric to draw" {
                     @for part in metrics {
-                        option value=(metric_key(part)) selected[metric_key(part) == view.metric] {
+                        option value=(metric_key(part)) selected[is_drawn(part)] {
                             (words::in_role(words::metric(&part.metric, part.stream.as_deref()), part.role.as_deref()))
                             @if let Some(source) = &part.source { " (" (source) ")" }
                         }
