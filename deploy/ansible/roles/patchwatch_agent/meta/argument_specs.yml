@@ -12,6 +12,9 @@ argument_specs:
         type: list
         elements: str
         required: true
+      patchwatch_agent_ca:
+        description: A copy of the collector's ca.pem on the control machine, if its certificate is a private one.
+        type: path
       patchwatch_agent_settings:
         description: Further keys of agent.toml, such as `interval`, `label` and `probe`.
         type: dict

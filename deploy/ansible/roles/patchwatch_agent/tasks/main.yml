@@ -31,6 +31,14 @@
   no_log: true
   notify: Restart the agent
 
+- name: Save the certificate of the collector's authority
+  ansible.builtin.copy:
+    src: "{{ patchwatch_agent_ca }}"
+    dest: /etc/patchwatch/ca.pem
+    mode: "0644"
+  when: patchwatch_agent_ca is defined
+  notify: Restart the agent
+
 - name: Write the settings
   ansible.builtin.template:
     src: agent.toml.j2
