@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build -f deploy/docker/Dockerfile --target collector -t patchwatch:0.2.0 .
-#   docker build -f deploy/docker/Dockerfile --target agent -t patchwatch-agent:0.2.0 .
+#   docker build -f deploy/docker/Dockerfile --target collector -t patchwatch:0.3.0 .
+#   docker build -f deploy/docker/Dockerfile --target agent -t patchwatch-agent:0.3.0 .
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

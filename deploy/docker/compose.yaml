@@ -19,7 +19,7 @@ services:
       retries: 60
 
   collector:
-    image: patchwatch:0.2.0
+    image: patchwatch:0.3.0
     build: { context: ../.., dockerfile: deploy/docker/Dockerfile, target: collector }
     restart: unless-stopped
     depends_on:
@@ -34,7 +34,7 @@ services:
     mem_limit: 1g
 
   agent:
-    image: patchwatch-agent:0.2.0
+    image: patchwatch-agent:0.3.0
     build: { context: ../.., dockerfile: deploy/docker/Dockerfile, target: agent }
     restart: unless-stopped
     environment:

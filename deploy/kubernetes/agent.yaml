@@ -49,7 +49,7 @@ spec:
       containers:
         - name: agent
           # Built from deploy/docker/Dockerfile, and pushed to a registry of yours.
-          image: patchwatch-agent:0.2.0
+          image: patchwatch-agent:0.3.0
           args: [--token-file, /run/secrets/patchwatch/token]
           env:
             - name: PATCHWATCH_URL
