@@ -88,6 +88,12 @@ groups:
           severity: warning
         annotations:
           summary: Reports were rejected for good; the agents' logs say why
+      - alert: PatchwatchReportsLost
+        expr: sum(increase(patchwatch_lost_reports_total[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Agents dropped reports; `patchwatch hosts` shows which, and their logs say why
       - alert: PatchwatchWebhookFailing
         expr: |
           sum(increase(patchwatch_deliveries_total{outcome="failed"}[1h])) > 0

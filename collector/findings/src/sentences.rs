@@ -7,7 +7,7 @@ use patchwatch_summary::names::{FAILURE_SHARE, REPLICATION_LAG};
 
 use crate::finding::{CheckName, Decision, Fact, Finding, Moved, Where};
 use crate::time::{clock_time, span_in_words};
-use crate::words::{amount, cohort_name, count, metric_name, some_of};
+use crate::words::{amount, capitalised, cohort_name, count, metric_name, some_of};
 
 impl Decision {
     pub fn in_words(self) -> &'static str {
@@ -368,13 +368,4 @@ fn fine(check: CheckName, patched: usize, controls: usize) -> String {
 /// "1 patched host has", "3 patched hosts have".
 fn have(hosts: usize) -> String {
     format!("{} {}", count(hosts, "patched host"), if hosts == 1 { "has" } else { "have" })
-}
-
-/// Only a word of the product's own gets a capital: "Mean latency", but "p99" and a file's "runtime_s".
-fn capitalised(mut words: String) -> String {
-    let first = words.split(' ').next().unwrap_or_default();
-    if ["mean", "median", "the", "throughput", "replication", "disk"].contains(&first) {
-        words[..1].make_ascii_uppercase();
-    }
-    words
 }

@@ -1,6 +1,6 @@
 //! Counts, lists and changes as every sentence writes them, stored or rendered.
 
-use patchwatch_summary::{Labels, label, names};
+use patchwatch_summary::{Labels, Metric, label, names};
 
 /// How many names a sentence lists.
 const NAMES_SHOWN: usize = 5;
@@ -49,27 +49,40 @@ pub fn cohort_name(labels: &Labels) -> String {
     if values.is_empty() { "unlabelled hosts".into() } else { values.join(" / ") }
 }
 
-/// "mean latency of redis". A metric of the user's own keeps its name.
+/// "p50 latency", for a table or a chart. A metric of the user's own keeps its name.
+pub fn metric_label(metric: &str) -> String {
+    match (metric.strip_prefix("latency_"), metric.strip_prefix("canary_")) {
+        _ if Metric::named(metric).is_none() => metric.to_owned(),
+        (Some(statistic), _) => format!("{statistic} latency"),
+        (_, Some(timed)) => format!("{} benchmark", timed.replace("vm_", "VM_").replace('_', " ")),
+        _ => metric.replace("cpu_", "CPU_").replace('_', " "),
+    }
+}
+
+/// "mean latency of redis", for a sentence.
 pub fn metric_name(metric: &str, stream: Option<&str>) -> String {
     let words = match metric {
-        names::LATENCY_MEAN => "mean latency",
         names::LATENCY_P50 => "median latency",
-        names::LATENCY_P99 => "p99 latency",
         names::CPU_BUSY => "CPU",
-        names::CPU_PER_REQUEST => "CPU per request",
         names::FAILURE_SHARE => "the share of errors and timeouts",
-        names::DISK_LATENCY => "disk latency",
         names::SLOWEST_DISK_LATENCY => "the slowest disk's latency",
-        names::DISK_FLUSH_LATENCY => "disk flush latency",
         names::DISK_STALL => "the share of time stalled on disks",
         names::MAJOR_FAULTS => "the rate of major page faults",
         names::RECLAIMED_PAGES => "the rate of reclaimed pages",
         names::TCP_RETRANSMITS => "the share of TCP segments retransmitted",
-        names::REPLICATION_LAG => "replication lag",
         names::REPLICATION_STOPPED => "the share of time with replication stopped",
-        own => own,
+        other => &metric_label(other),
     };
     of_stream(words, stream)
+}
+
+/// Only a word of the product's own gets a capital: "Mean latency", but "p99" and a file's "runtime_s".
+pub fn capitalised(mut words: String) -> String {
+    let first = words.split(' ').next().unwrap_or_default();
+    if ["mean", "median", "the", "throughput", "replication", "disk"].contains(&first) {
+        words[..1].make_ascii_uppercase();
+    }
+    words
 }
 
 /// "0.05%", "310 us": three digits or so, and the unit.
@@ -106,5 +119,14 @@ mod tests {
         assert_eq!(list(&["a", "b", "c"], 2, 1203), "a, b and 1,201 more");
         assert_eq!(some_of(&["a", "b"]), "a, b");
         assert_eq!((grouped(-123_456), count(1, "host")), ("-123,456".into(), "1 host".into()));
+    }
+
+    #[test]
+    fn metrics_are_named_in_plain_words() {
+        let names = ["latency_mean", "canary_vm_exit", "cpu_per_request", "runtime_s"];
+        assert_eq!(
+            names.map(|name| metric_name(name, None)),
+            ["mean latency", "VM exit benchmark", "CPU per request", "runtime_s"]
+        );
     }
 }

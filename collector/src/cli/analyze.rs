@@ -27,7 +27,7 @@ pub(super) struct AnalyzeArgs {
     patch_at: Vec<String>,
     #[command(flatten)]
     judge: JudgeArgs,
-    /// Days to use on each side of a host's patch [default: 7 runs of nightly data, else all]
+    /// Days to use on each side of a host's patch [default: 7 runs of nightly data, else 15 before and all since]
     #[arg(long, value_name = "DAYS", value_parser = clap::value_parser!(u16).range(1..))]
     window: Option<u16>,
     /// Print JSON

@@ -28,7 +28,7 @@ pub(super) struct PlanArgs {
     /// Only hosts with this label. May be repeated
     #[arg(long = "where", value_name = "LABEL=VALUE", value_parser = super::key_value)]
     selector: Vec<(String, String)>,
-    /// Another number draws other canaries
+    /// A different number picks different canary hosts
     #[arg(long, value_name = "NUMBER", default_value_t = 0)]
     seed: u64,
     /// A deadline for the next step, as a time or a length such as 5d. A started rollout has its own

@@ -58,7 +58,7 @@ pub(super) struct StartArgs {
     /// Take in hosts that run a kernel of another distribution or flavour too
     #[arg(long)]
     any_kernel: bool,
-    /// Another number draws other canaries
+    /// A different number picks different canary hosts
     #[arg(long, value_name = "NUMBER", default_value_t = 0)]
     seed: u64,
     /// Leave a rollout that was started as it is

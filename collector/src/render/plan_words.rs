@@ -12,7 +12,7 @@ const NAMES_SHOWN: usize = 8;
 /// A floor lists this many of the dearest hosts.
 pub(super) const FLOORS_SHOWN: usize = 10;
 pub(super) const FLOOR_COLUMNS: [&str; 4] =
-    ["host", "added cores", "added to a request", "of its latency"];
+    ["host", "added cores", "added per request", "of its latency"];
 
 pub(super) fn summary(plan: &Plan) -> String {
     let hosts = plan.waves.iter().map(|wave| wave.hosts.len()).sum();
@@ -119,7 +119,7 @@ pub(super) fn floor(floor: &Floor) -> Vec<String> {
         let [least, measured] =
             [one.floor_us, one.measured_us].map(|us| words::amount(us, Some("us")));
         format!(
-            "{} cost {} {measured} a request, where its syscalls' floor was {least}.",
+            "{} cost {} {measured} per request, where its syscalls' floor was {least}.",
             one.rollout, one.cohort
         )
     }));

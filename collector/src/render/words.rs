@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Utc};
 pub(super) use patchwatch_analysis::cohort_name as cohort;
+use patchwatch_analysis::words::metric_label;
 pub(super) use patchwatch_analysis::words::{
     count, grouped, in_role, list, more, of_stream, some_among,
 };
@@ -9,19 +10,12 @@ use patchwatch_analysis::{Decision, Impact, Verdict, span_in_words};
 use patchwatch_proto::MitigationState;
 use patchwatch_service::Labels;
 use patchwatch_service::fleet::HostStatus;
-use patchwatch_summary::Metric;
 
 /// Stands for a figure that is missing.
 pub(super) const NONE: &str = "–";
 
 pub(super) fn metric(name: &str, stream: Option<&str>) -> String {
-    let words = match name.strip_prefix("latency_") {
-        // A name from a user's file stays as it is.
-        _ if Metric::named(name).is_none() => name.to_owned(),
-        Some(statistic) => format!("{statistic} latency"),
-        None => name.replace("cpu_", "CPU_").replace('_', " "),
-    };
-    of_stream(&words, stream)
+    of_stream(&metric_label(name), stream)
 }
 
 pub(super) fn unit(name: Option<&str>) -> &str {

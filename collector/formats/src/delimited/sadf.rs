@@ -13,7 +13,7 @@ use crate::{Cause, Decimal, ReadOptions, Restart, Role, Table, parse_when};
 
 const FIRST_COLUMNS: &str = "hostname;interval;timestamp";
 const RESTART: &str = "LINUX-RESTART";
-/// What a patch can make dearer. `-u ALL` spells two of them shorter.
+/// What a patch can make more expensive. `-u ALL` spells two of them shorter.
 const JUDGED: [&str; 6] = ["%user", "%usr", "%system", "%sys", "cswch/s", "await"];
 /// `%busy` is all time but this.
 const NOT_BUSY: [&str; 3] = ["%idle", "%iowait", "%steal"];

@@ -1,7 +1,7 @@
 //! What an alert says, in the API and in webhooks.
 
 use chrono::{DateTime, Utc};
-use patchwatch_analysis::words::of_stream;
+use patchwatch_analysis::words::metric_name;
 use patchwatch_store::{AlertRow, Labels};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -197,19 +197,20 @@ impl Finding {
         self.host_count >= 2 * told.host_count.max(1)
     }
 
-    /// "latency_p50 of redis +52.0% (100 -> 152 us)".
+    /// "median latency of redis is up 52.0%, from 100 to 152 us".
     pub(super) fn change_in_words(&self) -> String {
         let levels = self.before.zip(self.after).map(|(before, after)| {
             let digits = if before.min(after) >= 100.0 { 0 } else { 2 };
             // A latency in seconds would otherwise read as 0.00.
             let digits = digits + (-before.min(after).log10()).clamp(0.0, 9.0).ceil() as usize;
             let unit = self.unit.as_ref().map(|unit| format!(" {unit}")).unwrap_or_default();
-            format!(" ({before:.digits$} -> {after:.digits$}{unit})")
+            format!(", from {before:.digits$} to {after:.digits$}{unit}")
         });
         format!(
-            "{} {:+.1}%{}",
-            of_stream(&self.metric, self.stream.as_deref()),
-            self.change_pct,
+            "{} is {} {:.1}%{}",
+            metric_name(&self.metric, self.stream.as_deref()),
+            if self.change_pct < 0.0 { "down" } else { "up" },
+            self.change_pct.abs(),
             levels.unwrap_or_default()
         )
     }

@@ -162,7 +162,7 @@ impl Cohort<'_> {
         };
         let interval = impact
             .interval_pct
-            .map(|[low, high]| format!(", 95% interval {low:+.1} to {high:+.1}%"));
+            .map(|[low, high]| format!(" (95% interval {low:+.1} to {high:+.1}%)"));
         finding.summary = format!(
             "Rollout {} {verb} a regression on {}: {}{}",
             self.name,
@@ -195,7 +195,9 @@ impl Cohort<'_> {
                 finding.change_pct = moved.change_pct;
                 finding.interval_pct = Some(moved.interval_pct).filter(|_| !is_failures);
                 if !is_failures {
-                    finding.evidence.insert(0, format!("{}.", finding.change_in_words()));
+                    finding
+                        .evidence
+                        .insert(0, analysis::words::capitalised(finding.change_in_words()) + ".");
                 }
             }
             Fact::Events { counts, .. } => {

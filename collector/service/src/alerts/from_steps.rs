@@ -12,7 +12,7 @@ use crate::measurements::unit_of;
 use crate::policy::Allowed;
 use crate::steps::{self, AttributedStep, TOGETHER, as_step};
 
-/// A canary that moves by less than this is within its own noise.
+/// A syscall benchmark that moves by less than this is within its own noise.
 const CANARY_NOISE_PCT: f64 = 10.0;
 const OTHER_SERIES_SHOWN: usize = 5;
 
@@ -76,7 +76,7 @@ fn finding(all: &[AttributedStep], cohort_hosts: usize) -> Option<Finding> {
     let is_fleet_wide = rollout.is_none() && !fleet_wide(&steps, cohort_hosts, TOGETHER).is_empty();
 
     let mut evidence: Vec<_> = (others.iter().take(OTHER_SERIES_SHOWN))
-        .filter_map(|rows| Some(format!("Also {}.", sized(rows)?.change_in_words())))
+        .filter_map(|rows| Some(format!("Also, {}.", sized(rows)?.change_in_words())))
         .collect();
     evidence.extend(canary_evidence(headline));
     let mut finding = Finding {
@@ -107,7 +107,7 @@ fn finding(all: &[AttributedStep], cohort_hosts: usize) -> Option<Finding> {
     finding.summary = match rollout {
         Some(rollout) => format!("Step on {place} near rollout {rollout}: {change}"),
         None if is_fleet_wide => format!(
-            "Unexplained fleet-wide change on {place}, a candidate hypervisor patch: {change}"
+            "Step on {place} at once with no patch event, so the hypervisor may have been patched: {change}"
         ),
         None => format!("Step on {place} with no patch event near it: {change}"),
     };

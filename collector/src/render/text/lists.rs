@@ -1,6 +1,7 @@
 //! The collector's lists as tables.
 
 use chrono::{DateTime, Utc};
+use patchwatch_proto::MitigationState;
 use serde_json::Value;
 
 use super::screen::Screen;
@@ -141,7 +142,7 @@ pub(crate) fn host(host: &Value, streams: &[Value], events: &[Value], screen: Sc
     let mut rows = facts.map(|(title, at)| vec![title.into(), cell(title, host, at)]).to_vec();
     let entries = |key: &str| host[key].as_object().into_iter().flatten();
     for (name, flaw) in entries("mitigations") {
-        if !["mitigated", "not_affected"].contains(&flaw["state"].as_str().unwrap_or_default()) {
+        if MitigationState::of(flaw["text"].as_str().unwrap_or_default()).may_be_exposed() {
             rows.push(vec!["Exposed to".into(), format!("{name}: {}", plain(&flaw["text"]))]);
         }
     }

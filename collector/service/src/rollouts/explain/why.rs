@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use patchwatch_analysis::words::count;
+use patchwatch_analysis::words::{count, metric_label, metric_name};
 use patchwatch_analysis::{
     CPU_PER_REQUEST, LATENCY_MEAN, Options, Part, PartKind, Verdict, mean, separations,
 };
@@ -40,7 +40,10 @@ pub(super) fn explain(study: &Study, separator: Option<Separator>) -> Explanatio
     let is_hurt = study.hurt_by_pct.is_some();
     why.text.extend(why.functions.iter().flat_map(|costs| functions::sentences(costs, is_hurt)));
     if !why.moved.is_empty() {
-        let each = why.moved.iter().map(|one| format!("{} {:+.0}%", one.metric, one.change_pct));
+        let each = why
+            .moved
+            .iter()
+            .map(|one| format!("{} {:+.0}%", metric_label(&one.metric), one.change_pct));
         why.text.push(format!(
             "At equal load, these moved too: {}.",
             each.collect::<Vec<_>>().join(", ")
@@ -144,7 +147,7 @@ fn syscall_sentence(cost: &SyscallCost) -> String {
     let rise = format!(
         "the {} us that {} rose",
         figure(cost.explained_us + cost.unexplained_us),
-        cost.metric
+        metric_name(&cost.metric, None)
     );
     if cost.share() < 0.005 {
         return format!("Slower syscalls explain none of {rise}.");
@@ -216,7 +219,7 @@ impl Explanation {
         };
         let groups: Vec<_> = separator.groups.iter().map(each).collect();
         self.text.push(format!(
-            "Among {among}, the cost goes with {}: {}.",
+            "Among {among}, the cost depends on {}: {}.",
             separator.label,
             groups.join(", ")
         ));

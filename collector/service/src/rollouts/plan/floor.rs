@@ -150,7 +150,7 @@ async fn from_canaries(service: &Service, like: &str, simulated: bool) -> Result
     };
     let Some(syscall) = rise(HostMetric::CanarySyscall) else {
         return Err(Error::invalid(format!(
-            "{like} has too few canary readings before or after its patch; run its agent without \
+            "{like} has too few syscall benchmarks before or after its patch; run its agent without \
              --no-canaries for some minutes on each side"
         )));
     };

@@ -180,7 +180,10 @@ pub async fn resume(service: &Service, actor: &str, id: &str) -> Result<()> {
 pub async fn plan(service: &Service, query: &PlanQuery) -> Result<Plan> {
     let store = &service.store;
     let mut starts = match &query.rollout {
-        Some(id) => Vec::from_iter(start_of(store, id).await.ok()),
+        Some(id) => match start_of(store, id).await {
+            Err(Error::NotFound(_)) => Vec::new(),
+            found => vec![found?],
+        },
         None if query.new => Vec::new(),
         None => store.starts().await?,
     };
