@@ -55,7 +55,8 @@ impl AgentMetrics {
         })
     }
 
-    /// Serves `/metrics` on a thread. Only an address that was asked for has to be free.
+    /// Serves `/metrics` on a thread. Failing to bind is an error if the user gave the address, and
+    /// only a warning for the default address.
     pub(crate) fn serve(&self, listen: Option<Listen>) -> anyhow::Result<()> {
         let remedy = "choose another address with --metrics-listen, or `off`";
         let listener = match listen {

@@ -63,7 +63,7 @@ impl Reporter {
         Ok(reporter)
     }
 
-    /// Returns whether they differ from those before.
+    /// Takes the host's labels from `config`, and returns whether they changed.
     pub(crate) fn take_labels(&mut self, config: &AgentConfig) -> bool {
         let mut labels: BTreeMap<_, _> = config.label.iter().cloned().collect();
         let new =
@@ -111,7 +111,7 @@ impl Reporter {
                 return true;
             }
             for sampler in &mut self.samplers {
-                // A sampler that fails here says so when its interval ends.
+                // A panic is ignored here. A failing sampler reports its problem at the end of the interval.
                 let _ = catch_unwind(AssertUnwindSafe(|| sampler.each_second()));
             }
         }
@@ -166,7 +166,7 @@ impl Reporter {
         }
     }
 
-    /// The collector would refuse the whole report for one of them.
+    /// Drops invalid streams, because a single one would make the collector refuse the whole report.
     fn drop_invalid_streams(&mut self, sample: &mut HostSample) {
         let Measurements { millis, streams, .. } = &mut sample.measurements;
         let before = streams.len();
@@ -195,7 +195,7 @@ impl Reporter {
     }
 }
 
-/// Drops streams from the end, where the clients' are, until the report fits the size limit.
+/// Drops streams from the end of the list, where the client streams are, until the report fits the size limit.
 fn fit_limits(sample: &mut HostSample) {
     let rest = sample.host.encoded_len() + sample.profile.as_ref().map_or(0, Message::encoded_len);
     let room = limits::REPORT_BYTES - rest.min(limits::REPORT_BYTES / 2) - 4096;

@@ -32,8 +32,8 @@ impl Root {
         self.0 == Path::new("/")
     }
 
-    /// Where the host's own `etc`, `run` and `var` are. In a container, those at `/` are the image's.
-    /// `None` there if the host's are out of reach.
+    /// The root that holds the host's own `etc`, `run` and `var`. In a container, the folders at
+    /// `/` belong to the image instead. `None` in a container that cannot reach the host's files.
     pub(crate) fn host_files(&self) -> Option<Self> {
         let first_process = Self(self.path("proc/1/root"));
         if !self.is_live() {

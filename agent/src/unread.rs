@@ -6,8 +6,8 @@ use patchwatch_proto::Unavailable;
 
 use crate::samplers::unavailable;
 
-/// A cause must show in two intervals within this time, and is told until it has been gone as long.
-/// That is longer than the time between any sender's exports.
+/// A cause is reported while it has occurred in at least two intervals within this time, which is
+/// longer than the time between any sender's exports.
 const RECENT_MS: u64 = 600_000;
 
 /// How a key of `dropped` ends, what that means, and the remedy.
@@ -42,12 +42,12 @@ const CAUSES: [(&str, &str, &str); 9] = [
 #[derive(Default)]
 pub(crate) struct UnreadTimings {
     now_ms: u64,
-    /// For each cause, when it showed the last time but one, and the last time.
+    /// For each cause, the last two times at which it occurred, the earlier first.
     seen: [[Option<u64>; 2]; CAUSES.len()],
 }
 
 impl UnreadTimings {
-    /// Takes what was dropped in the next `millis`, and returns the first cause that recurs.
+    /// Takes what was dropped in an interval of `millis`, and returns the first cause that keeps occurring.
     pub(crate) fn after(
         &mut self,
         millis: u64,

@@ -52,7 +52,7 @@ pub(crate) struct AgentConfig {
     /// ~/.local/state/patchwatch-agent]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// Most disk for unsent reports, such as 200MiB [default: room for 72 hours]
+    /// Most disk space for unsent reports, such as 200MiB [default: room for 72 hours]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     spool_size: Option<u64>,
 
@@ -82,7 +82,7 @@ pub(crate) struct AgentConfig {
     /// How syscalls are counted
     #[arg(long, value_name = "HOW", default_value = "auto")]
     pub(crate) syscall_counter: SyscallCounter,
-    /// Do not time a syscall, a VM exit and a context switch
+    /// Do not run the syscall benchmark, which times a syscall, a VM exit and a context switch
     #[arg(long)]
     pub(crate) no_canaries: bool,
     /// Do not sample which kernel functions the databases spend their time in
@@ -116,14 +116,14 @@ pub(crate) struct AgentConfig {
     /// The database host that applications' timings and probes are about, unless they name one
     #[arg(long, value_name = "HOST", value_parser = values::host_name)]
     pub(crate) about: Option<String>,
-    /// Turn the name by which applications know a database host into its own, as in '*.internal=*'
+    /// Map the name that applications use for a database host to the host's own name, as in '*.internal=*'
     #[arg(long, value_name = "FROM=TO", value_parser = values::label)]
     pub(crate) rename_host: Vec<(String, String)>,
-    /// Take the StatsD and OTLP timings with such a name, and no others; `*` stands for any text
+    /// Take only the StatsD and OTLP timings whose name matches; `*` stands for any text
     /// [default: StatsD timers, and OTLP histograms about databases]
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     pub(crate) only_stream: Vec<String>,
-    /// Leave out those with such a name, such as sizes that are sent as histograms
+    /// Leave out the timings whose name matches, such as sizes that are sent as histograms
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     pub(crate) skip_stream: Vec<String>,
     /// Merge streams that differ only in such a tag, as is done for version, pod and the like
@@ -179,7 +179,7 @@ impl AgentConfig {
         self.config.clone().unwrap_or_else(|| "/etc/patchwatch/agent.toml".into())
     }
 
-    /// What tells whether the file has changed. `None` while there is none.
+    /// The config file's modification time and size, used to detect a change. `None` if the file does not exist.
     pub(crate) fn file_stamp(&self) -> Option<(std::time::SystemTime, u64)> {
         let file = std::fs::metadata(self.file()).ok()?;
         Some((file.modified().ok()?, file.len()))
@@ -214,7 +214,8 @@ impl AgentConfig {
         Ok(base.context("HOME is not set; pass --state-dir")?.join("patchwatch-agent"))
     }
 
-    /// By default 72 hours of reports of 20 KiB, three times the size of a 16-core host's.
+    /// The spool's size limit. The default holds 72 hours of 20 KiB reports, three times the size
+    /// that a 16-core host sends.
     pub(crate) fn spool_bytes(&self) -> u64 {
         let reports = 72.0 * 3600.0 / self.interval.as_secs_f64();
         self.spool_size.unwrap_or(((reports * 20480.0) as u64).clamp(64 << 20, 8 << 30))

@@ -1,4 +1,5 @@
-//! Times fixed operations, so that a hypervisor patch that changes no flag still shows.
+//! The syscall benchmark ("canaries" in metric names). It times fixed operations, which reveals
+//! even a hypervisor patch that changes no flag on the host.
 
 use std::hint::black_box;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -10,7 +11,7 @@ use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffi
 use super::hooks::Hooks;
 use super::{HostSample, Sampler, unavailable};
 
-/// A single timing is noisy, so each canary is the fastest of this many runs.
+/// A single timing is noisy, so each benchmark reports the fastest of this many runs.
 const RUNS: u32 = 10;
 /// The least time between measurements, so that a short report interval does not add load.
 const LEAST_GAP: Duration = Duration::from_millis(900);

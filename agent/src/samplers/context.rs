@@ -126,7 +126,7 @@ fn settings(root: &Root) -> Facts {
         ];
         all.extend(facts(found.map(|(fact, value)| (format!("disk.{disk}.{fact}"), value))));
     }
-    // These switches can contradict sysfs, so they count only on a kernel without it.
+    // These switches can contradict the `spectre_v2` file in sysfs, so they are read only if that file is missing.
     if !root.path("sys/devices/system/cpu/vulnerabilities/spectre_v2").exists() {
         let switch = |name| {
             let red_hat = root.value(&format!("sys/kernel/debug/x86/{name}"));

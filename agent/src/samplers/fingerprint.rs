@@ -24,7 +24,7 @@ const BOOT_OPTIONS: &str = "mitigations pti nopti kpti nokaiser nopcid noinvpcid
     no_entry_flush no_uaccess_flush no_stf_barrier kvm.nx_huge_pages \
     kvm_intel.vmentry_l1d_flush";
 
-/// What RHEL 7 logs, and then arm64.
+/// Kernel log messages that mean PTI is on: first for RHEL 7, then for arm64.
 const PTI_IS_ON: [&str; 3] = [
     "x86/pti: Unmapping kernel while in userspace",
     "page table isolation forced ON",

@@ -33,8 +33,8 @@ struct Faults {
 }
 
 impl KernelLog {
-    /// The first run after a reboot also reads what was logged before it. A later one would count again
-    /// what the run before it has sent.
+    /// The agent's first run after a reboot reads the log from its start. Later runs start at the
+    /// end, so that they do not count the same faults again.
     pub(super) fn new(root: &Root, marker: Option<&Path>) -> Self {
         let new_boot = marker.and_then(|marker| last_boot::since_last_run(root, marker));
         let open = || {
@@ -128,8 +128,8 @@ fn kind_of(message: &str) -> Option<&'static str> {
     kinds.into_iter().find(|(_, is_it)| *is_it).map(|(kind, _)| kind)
 }
 
-/// The name in `RIP: 0010:NAME.isra.0+0x1a/0x40`. A line with "?" is a guess, and the scheduler is where
-/// every task waits.
+/// Extracts NAME from a line such as `RIP: 0010:NAME.isra.0+0x1a/0x40`. It skips lines with "?", which
+/// are the kernel's guesses, and scheduler functions, which appear in the trace of every waiting task.
 fn function_in(message: &str) -> Option<&str> {
     let (before, offsets) = message.split_once("+0x")?;
     let name = before.rsplit([' ', ':']).next()?.split('.').next()?;

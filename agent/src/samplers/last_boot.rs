@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use crate::root::Root;
 
-/// Where the kernel, systemd and kdump leave a panic's record, and how its file's name starts. Only
-/// root may read those files, so their names and times must do.
+/// The folders where the kernel, systemd and kdump record a panic, each with the start of the
+/// file's name. Only root may read those files, so we rely on their names and times.
 const RECORDS: [(&str, &str); 4] = [
     ("sys/fs/pstore", "dmesg"),
     ("var/lib/systemd/pstore", "dmesg"),
@@ -20,7 +20,7 @@ pub(super) struct NewBoot {
     pub(super) after_panic: bool,
 }
 
-/// `None` unless the agent last ran in another boot. The `marker` file remembers that one.
+/// `None` unless the host has rebooted since the agent last ran. The `marker` file holds the boot id of that run.
 pub(super) fn since_last_run(root: &Root, marker: &Path) -> Option<NewBoot> {
     let (boot, last) = (root.boot_id(), std::fs::read_to_string(marker).ok());
     if last.as_ref() == Some(&boot) {

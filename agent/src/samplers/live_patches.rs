@@ -8,7 +8,8 @@ use patchwatch_proto::limits;
 use crate::root::Root;
 use crate::text;
 
-/// A service loads them anew after each boot. Until it has had time to, their absence means nothing.
+/// A service loads live patches again after each boot. Until this uptime it may not have finished,
+/// so no reading is taken.
 const LOADED_BY_SECONDS: f64 = 300.0;
 
 /// A folder of patches, how their names start, the file of each that has its state, and that file's

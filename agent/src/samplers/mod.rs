@@ -42,8 +42,8 @@ pub(crate) trait Sampler {
     /// Its key in `Host.unavailable` and in the metrics.
     fn name(&self) -> &str;
 
-    /// Adds what happened since the last call, or says why it cannot. The words must stay the
-    /// same while the cause does, since the collector stores every distinct `Host`.
+    /// Adds what happened since the last call, or says why it cannot. The error text must not
+    /// change while the cause stays the same, because the collector stores every distinct `Host`.
     fn sample(&mut self, sample: &mut HostSample) -> Result<(), Unavailable>;
 
     /// Called about once a second inside an interval.

@@ -34,7 +34,7 @@ pub(super) enum Role {
 /// Connections that are a replica's, and no client's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Replica {
-    /// Databases may show a replica's machine by a name, so one connection goes by its port alone.
+    /// One connection, identified by its client port alone, since a database may show the replica's host by name.
     ClientPort(u16),
     Machine(IpAddr),
 }
@@ -81,7 +81,7 @@ impl Sampler for Roles {
         if !needed.is_empty() {
             context.insert(NEEDED_STANDBYS.into(), text::name(&needed.join(",")));
         }
-        // Where databases differ, a change in any of them is a change of the host's role.
+        // If the databases have different roles, the host's role lists them all, so it changes when any of them does.
         let each: Vec<_> =
             self.roles.iter().map(|(name, role)| format!("{name}:{}", role.as_str())).collect();
         let role = only(self.roles.values()).map_or(each.join("+"), |role| role.as_str().into());

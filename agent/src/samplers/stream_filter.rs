@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 use super::timings::StreamId;
 use crate::config::AgentConfig;
 
-/// With these, a hundred streams still fit a report and the memory budget.
+/// Limits on a stream's tags, chosen so that a hundred streams still fit in a report and in the memory budget.
 const TAGS: usize = 16;
 const TAG_BYTES: usize = 1024;
 
@@ -81,7 +81,7 @@ impl StreamFilter {
         Ok(StreamId { about: about.or_else(|| self.about.clone()), ..id })
     }
 
-    /// By the first rule that fits. What its `*` stood for replaces a `*` in the new name.
+    /// Renames a host by the first rule that matches. The text that `*` matched replaces the `*` in the new name.
     fn renamed(&self, host: &str) -> Option<String> {
         let names = self.renames.iter().filter_map(|(from, to)| match from.split_once('*') {
             Some((start, end)) => {

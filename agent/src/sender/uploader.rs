@@ -28,7 +28,7 @@ pub(super) struct Uploader {
     state: StateDir,
     interval: Duration,
     backoff: Backoff,
-    /// Most reports in the next batch: halved by a refusal, doubled by a full batch that passes.
+    /// The most reports in the next batch. It halves when a batch is refused, and doubles when a full one is accepted.
     batch_limit: usize,
     /// The newest report that has already been sent ahead of the backlog.
     freshest: Option<ReportKey>,

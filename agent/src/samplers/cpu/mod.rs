@@ -12,7 +12,7 @@ use stat::Stat;
 use super::{Baseline, HostSample, Sampler, read, unavailable};
 use crate::root::Root;
 
-/// Fewer ticks than this, half a second's worth, are too coarse for a busiest second.
+/// A second counts as a core's busiest only if it has this many ticks (half a second). Fewer are too imprecise.
 const SECOND_TICKS: u64 = 50;
 
 pub(super) struct Cpus {

@@ -1,15 +1,15 @@
-//! The names of databases by their container or service, kept on disk so that a reboot swaps none.
+//! Remembers on disk which database name belongs to which container or service, so that a reboot cannot swap names.
 //!
-//! Two containers can run one engine on one port. Which starts first is chance.
+//! Two containers can run the same engine on the same port, and either of them may start first.
 
 use std::path::PathBuf;
 
-/// The least recently named are forgotten beyond this many.
+/// The most names that are remembered. The oldest are forgotten first.
 const REMEMBERED: usize = 64;
 
 #[derive(Default)]
 pub(super) struct LastingNames {
-    /// Pairs of place and name, the latest last.
+    /// Pairs of a [`place`] and a database name, with the newest last.
     names: Vec<(String, String)>,
     file: Option<PathBuf>,
 }
@@ -43,8 +43,8 @@ impl LastingNames {
     }
 }
 
-/// A process's control group, from the text of `/proc/PID/cgroup`. In Kubernetes that is its pod's,
-/// since a pod outlasts a reboot and its containers do not.
+/// Identifies a process's container or service by its control group, given the text of `/proc/PID/cgroup`.
+/// In Kubernetes the pod's group is used, because a pod survives a reboot and its containers do not.
 pub(super) fn place(groups: &str) -> String {
     let paths = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
     let parts: Vec<_> =

@@ -13,7 +13,7 @@ pub(super) struct ListeningSocket {
     pub(super) inode: u64,
 }
 
-/// Those in the namespace of `process`, which is an id or `self`.
+/// The listening sockets in the network namespace of `process`, which is a process id or `self`.
 pub(super) fn of(process: &str) -> Vec<ListeningSocket> {
     let namespace =
         |process| Some(std::fs::metadata(format!("/proc/{process}/net/tcp")).ok()?.ino());

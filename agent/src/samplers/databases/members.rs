@@ -21,7 +21,7 @@ pub(super) struct Members {
 }
 
 impl Members {
-    /// `ports` are those that the server listens on.
+    /// The members that process `pid` has connected to. `ports` are the ports that it listens on.
     pub(super) fn of(&mut self, pid: u32, ports: &[u16]) -> Vec<Replica> {
         if !ports.is_empty() && self.read_at.is_none_or(|then| then.elapsed() >= REST) {
             let own = super::ports::sockets(pid).unwrap_or_default();
@@ -49,10 +49,11 @@ fn member(row: &str, ports: &[u16], is_own: impl Fn(u64) -> bool) -> Option<Repl
         (address(local).filter(|local| !ports.contains(&local.port()))?, address(remote)?);
     let is_own = is_own(inode.parse().ok()?);
     if remote.ip().is_loopback() || remote.ip() == local.ip() {
-        // Clients on this machine have its address too, so only this one connection is known.
+        // Local clients have the same IP address as this member, so the connection is identified by its port.
         is_own.then_some(Replica::ClientPort(local.port()))
     } else {
-        // Without root, a call to the same port elsewhere is the only sign.
+        // Without root, we cannot see who owns a socket. A connection to the same port on another
+        // host is then the only sign of a member.
         (is_own || ports.contains(&remote.port())).then_some(Replica::Machine(remote.ip()))
     }
 }

@@ -42,7 +42,7 @@ const FLAGS: [(&str, &str); 2] = [
     ("Speculation_Store_Bypass", "store_bypass"),
 ];
 
-/// A database as the kernel hooks need to know it.
+/// What the kernel hooks need to know about a database.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RunningDatabase {
     pub(super) name: String,
@@ -139,8 +139,8 @@ impl Databases {
         }
     }
 
-    /// Notices the servers that have ended, and names those that run. New ones are looked for if a
-    /// scan is `due`, and otherwise only while a database is expected back.
+    /// Notices the servers that have ended, and names those that run. It looks for new servers if a
+    /// scan is `due`, or while it is waiting for a database to restart.
     fn refresh(&mut self, due: bool) {
         if !self.discover && self.watched.is_empty() {
             return;
@@ -188,7 +188,7 @@ impl Databases {
     }
 
     fn read_replication(&mut self) {
-        // Members on one machine call each other, so each one's calls are another's callers.
+        // MongoDB members on one machine connect to each other, so one's outgoing connections are another's incoming.
         let mut members = Vec::new();
         for (&pid, server) in &self.processes.servers {
             match (server.engine.map(|engine| engine.name), self.details.get_mut(&pid)) {
@@ -293,8 +293,8 @@ impl Databases {
                 if process.sockets.as_ref().is_none_or(|sockets| !sockets.is_empty()) {
                     details.ports = ports::choose(&listeners::of(&pid.to_string()), &process);
                 }
-                // Without root, a port is inferred from its user. A restarted database that does
-                // not listen yet would be given that of the same user's other database.
+                // Without root, a port is inferred from the user who owns it. A restarted database that
+                // is not listening yet must not be given the port of the same user's other database.
                 let former = registry.ports_of(&details.command_line);
                 if process.sockets.is_none() && !former.is_empty() {
                     details.ports.retain(|port| former.contains(port) || !owned.contains(port));

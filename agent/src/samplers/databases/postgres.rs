@@ -12,7 +12,7 @@ pub(super) struct Workers {
     jobs: BTreeMap<u32, Job>,
     system_identifier: Option<String>,
     cluster_name: Option<String>,
-    /// How many times running the replay of WAL has been found idle.
+    /// How many checks in a row have found WAL replay idle.
     idle_looks: u8,
 }
 
@@ -63,7 +63,8 @@ impl Workers {
         Replication { is_running, ..found }
     }
 
-    /// A primary that recovers from a crash replays WAL too, but rests only for its last checkpoint.
+    /// Whether WAL replay is idle and waiting for more, which marks a standby. A primary in crash
+    /// recovery also replays WAL, but is idle only during its end-of-recovery checkpoint.
     fn awaits_wal(&self, proc: &Root) -> Option<bool> {
         let state = self.read(proc, Job::Replays, "stat")?;
         let checkpointer = self.read(proc, Job::Checkpoints, "cmdline")?;
@@ -73,7 +74,8 @@ impl Workers {
         )
     }
 
-    /// A WAL receiver also runs while it only tries to connect, so its present title is read.
+    /// Whether a standby is streaming WAL. A WAL receiver also runs while it is still trying to
+    /// connect, so its current title is checked.
     fn is_streaming(&self, proc: &Root) -> Option<bool> {
         let replay = self.read(proc, Job::Replays, "cmdline")?;
         // Where `update_process_title` is off, titles name the job and no more.
@@ -82,7 +84,7 @@ impl Workers {
         Some(receiver.is_some_and(|title| !shows_work || title.contains(" streaming")))
     }
 
-    /// A file of the process that has a job.
+    /// Reads a `/proc` file of the child process that does the `wanted` job.
     fn read(&self, proc: &Root, wanted: Job, file: &str) -> Option<String> {
         let (pid, _) = self.jobs.iter().find(|(_, job)| **job == wanted)?;
         proc.read(&format!("{pid}/{file}")).ok()

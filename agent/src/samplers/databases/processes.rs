@@ -39,8 +39,8 @@ pub(super) struct ServerProcess {
 }
 
 impl Processes {
-    /// An `extra` scan, between those of two intervals, does not age new processes, so a wrapper
-    /// script has as long as ever to become the database.
+    /// Updates the list of database processes. An `extra` scan runs between two regular ones. It leaves
+    /// new processes marked as new, so a wrapper script still has the usual time to exec the database.
     pub(super) fn scan(&mut self, extra: bool) {
         let Some(alive) = list() else { return };
         self.namesakes.retain(|pid| alive.contains(pid));
@@ -73,7 +73,7 @@ impl Processes {
         self.alive.iter().copied()
     }
 
-    /// Reading a name costs a fraction of what sysinfo's closer look does.
+    /// A quick test by process name, which is much cheaper than having sysinfo examine the process.
     fn may_be_new_database(&self, pid: u32) -> bool {
         let known = self
             .servers

@@ -30,12 +30,12 @@ pub(super) struct Registration {
     pub(super) name: String,
     pub(super) process: ProcessId,
     pub(super) running: bool,
-    /// Whether `process` has been seen to listen on `port`, which may be its predecessor's.
+    /// Whether `process` has been seen listening on `port`. If not, `port` may be left over from the previous process.
     pub(super) listening: bool,
     pub(super) port: Option<u16>,
     /// When `process` was last known to run, in milliseconds since boot.
     pub(super) seen_ms: u64,
-    /// Since they were last reported.
+    /// Restarts that have not been reported yet.
     pub(super) restarts: u64,
     engine: Option<&'static Engine>,
     command_line: String,
@@ -65,11 +65,12 @@ impl Registry {
                 named.push(owner.process);
             }
         }
-        // A process that gains a port may change its name, and leaves no stopped database behind.
+        // A process that starts listening on a watched port may get a new name. Its old entry is
+        // removed, so that it does not look like a stopped database.
         self.0.retain(|known| {
             !named.contains(&known.process) || watched.iter().any(|(name, _)| *name == known.name)
         });
-        // Of two that would share a name, the one with a port gets it, whichever started first.
+        // If two processes would get the same name, the one with a port gets it, whichever started first.
         let mut others = Vec::from_iter(all.iter().filter(|one| !named.contains(&one.process)));
         // Those that had a name before a reboot choose first.
         others.sort_by_key(|one| (one.ports.is_empty(), self.1.of(one.place).next().is_none()));
@@ -166,7 +167,7 @@ impl Registry {
         let old = at.map(|at| &self.0[at]);
         let restarted = old.is_some_and(|old| {
             let alike = old.port.is_some() || old.command_line == command_line;
-            // One that ran beside the old process is its orphan or its daemonised child.
+            // A process that ran at the same time as the old one is its orphan or daemonised child, not a restart.
             !old.running && old.process != process && alike && process.started_ms >= old.seen_ms
         });
         let new = Registration {

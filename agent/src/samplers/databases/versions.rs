@@ -19,7 +19,7 @@ const REMEMBERED: usize = 64;
 /// Caches versions until a package changes, because dpkg's list of packages is slow to read.
 #[derive(Default)]
 pub(super) struct Versions {
-    /// By program, and the time at which its list of packages last changed.
+    /// Keyed by the program's path and the modification time of dpkg's list of packages.
     by_program: BTreeMap<(String, SystemTime), Option<String>>,
 }
 
@@ -72,7 +72,7 @@ fn owns(root: &Root, package: &str, program: &str) -> bool {
     list.is_some_and(|list| list.lines().map_while(Result::ok).any(|file| file == program))
 }
 
-/// A container decides what lies at these paths, so neither a pipe nor a huge file may hold us up.
+/// Opens a file that a container may control. A named pipe or a huge file must not block the agent.
 fn open(root: &Root, path: &str) -> Option<impl BufRead + use<>> {
     let path = Some(root.path(path)).filter(|path| path.is_file())?;
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;

@@ -78,7 +78,8 @@ impl Sampler for HdrLog {
     }
 }
 
-/// As `patchwatch analyze` finds it. Most programs that say nothing write nanoseconds.
+/// Microseconds per unit of the log, chosen as in `patchwatch analyze`. The last resort is
+/// nanoseconds, which most programs write if they state no unit.
 fn unit_us(header: &str, given: Option<f64>) -> f64 {
     let usual = || Some(header.lines().find_map(hdr_log::usual_unit)?.0);
     header.lines().find_map(hdr_log::stated_unit).or(given).or_else(usual).unwrap_or(1e-3)

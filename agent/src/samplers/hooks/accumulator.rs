@@ -11,7 +11,7 @@ use super::syscall_hook::Calls;
 pub(super) struct SyscallAccumulator {
     estimator: Estimator,
     counted: Calls,
-    /// The classes of recent intervals, by which the estimated part is split.
+    /// Calls by class in recent intervals. Calls that were estimated, not counted, are split in these proportions.
     mix: [f64; 8],
 }
 

@@ -3,12 +3,12 @@
 use super::estimator::Mode;
 use crate::config::Budget;
 
-/// Work is never taken to be less than this share of a core. Below it, attaching and detaching
-/// would cost more than counting everything.
+/// The budget is calculated as if the work used at least this share of a core. Below that,
+/// attaching and detaching the hooks would cost more than counting everything.
 const LEAST_WORK: f64 = 0.1;
 /// The share of the budget left for the hooks, after what attaching costs the other cores.
 const FOR_HOOKS: f64 = 0.8;
-/// A hook goes back to exact counting only with this much room, so that it does not flap.
+/// A hook returns to exact counting only if it needs at most this share of the budget, so that it does not flap.
 const HYSTERESIS: f64 = 0.7;
 /// While one hook is sampled, the other stays exact if it needs at most this share of the budget.
 const SMALL_NEED: f64 = 0.25;

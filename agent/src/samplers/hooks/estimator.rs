@@ -98,7 +98,7 @@ impl Estimator {
         counted as f64
     }
 
-    /// This interval's count so far if each window stood only for its share of the time.
+    /// This interval's count so far, with the windows scaled up by elapsed time only and not by a gauge.
     pub(super) fn by_time_alone(&self) -> f64 {
         let IntervalSums { exact, windows, unseen, .. } = &self.interval;
         let scale = 1.0 + unseen.seconds / windows.0.seconds.max(f64::EPSILON);

@@ -62,7 +62,7 @@ impl HostGauges {
         }
     }
 
-    /// What passed on the host since the last call, and the CPU seconds that it was busy.
+    /// How far the host's gauges moved since the last call, and the CPU seconds for which it was busy.
     pub(super) fn advance(&mut self) -> (GaugeSpan, f64) {
         let stat = Stat::parse(&self.root.read_often("proc/stat").unwrap_or_default());
         for Network { path, segments, rise: risen } in self.networks.values_mut() {

@@ -15,7 +15,7 @@ use crate::samplers::roles::Replica;
 use crate::samplers::unavailable;
 use crate::sys::bpf::{Direction, Link, Map, Object, Program};
 
-/// The rules by which `bpf/latency.c` tells waits from requests.
+/// Flags that select the rules by which `bpf/latency.c` tells real requests from waits, such as long polls.
 const REPLICAS: u64 = 1;
 const FEEDS: u64 = 2;
 const OVERTAKEN: u64 = 4;
@@ -64,7 +64,7 @@ pub(super) struct Timed {
 }
 
 impl LatencyHook {
-    /// Without a process, the hook sees the packets of every cgroup.
+    /// Loads the hook for the cgroup of `pid`. Without a `pid`, the hook sees the packets of every cgroup.
     pub(super) fn load(
         port: u16,
         pid: Option<u32>,
@@ -128,7 +128,7 @@ impl LatencyHook {
         self.settings.set(0, &[self.port.into(), self.window, on.into(), rules])
     }
 
-    /// Sets aside the timings of these from now on, and of no others.
+    /// Replaces the list of replicas, whose timings are kept apart from those of client requests.
     pub(super) fn set_replicas<'a>(
         &mut self,
         replicas: impl Iterator<Item = &'a Replica>,
@@ -240,8 +240,8 @@ fn open_cgroup(pid: Option<u32>) -> Result<File, Unavailable> {
     File::open(mount.join(group)).map_err(why)
 }
 
-/// Once a process has been moved into a group of either controller, as container runtimes do, such a
-/// kernel no longer notes which cgroup2 a socket belongs to.
+/// Whether cgroup v1's `net_cls` or `net_prio` hides sockets from the hook. Before Linux 5.15, the kernel
+/// stops recording a socket's cgroup2 once a process is moved into such a group, as container runtimes do.
 fn hidden_by_net_cls(groups: &str, release: &str) -> bool {
     let version = Vec::from_iter(release.split(['.', '-']).map_while(|n| n.parse::<u32>().ok()));
     let is_moved = |line: &str| {

@@ -24,7 +24,7 @@ const CALL_COST: f64 = 200e-9;
 const PACKETS_A_REQUEST: f64 = 4.0;
 /// The latency hook's cost per packet, as a multiple of the syscall hook's cost per call.
 const PACKET_IN_CALLS: f64 = 2.0;
-/// With more TCP segments or context switches a second, the host is serving something.
+/// A host counts as serving traffic above this many TCP segments or context switches per second.
 const SERVING: f64 = 2000.0;
 
 pub(super) struct Meter {
@@ -185,7 +185,7 @@ impl Meter {
             && self.syscall_hook.as_ref().is_ok_and(|hook| hook.limitation().is_none())
     }
 
-    /// Each row's rise since it was last read, if the hook is on.
+    /// The calls added to each row of counters since the last read. `None` if the syscall hook is off.
     fn read_rows(&mut self) -> Option<[Calls; DATABASES + 1]> {
         let hook = self.syscall_hook.as_ref().ok().filter(|hook| hook.is_attached())?;
         let owned =

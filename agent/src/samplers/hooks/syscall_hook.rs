@@ -13,10 +13,10 @@ use crate::samplers::unavailable;
 use crate::sys::bpf::{Link, Map, Object, Program};
 use crate::sys::perf;
 
-/// Calls by class. A perf counter knows no classes, and has all in the first.
+/// Calls by class. A perf counter cannot tell classes apart, so it puts all calls in the first.
 pub(super) type Calls = [u64; 8];
 
-/// As in `bpf/syscalls.c`.
+/// Marks an owner key that is made from a process name, not a process id. It must match `bpf/syscalls.c`.
 const BY_NAME: u64 = 1 << 63;
 
 pub(super) enum SyscallHook {
@@ -141,7 +141,7 @@ pub(super) fn check_pid_namespace() -> Result<(), Unavailable> {
     if sees_host_processes() { Ok(()) } else { Err(why()) }
 }
 
-/// As `bpf/syscalls.c` makes it from the 16 bytes of a process's name.
+/// The owner key for a process name, computed from its 16 bytes exactly as `bpf/syscalls.c` does.
 pub(super) fn owner_by_name(name: &str) -> u64 {
     let mut bytes = [0; 16];
     bytes.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);

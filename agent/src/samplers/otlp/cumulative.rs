@@ -7,15 +7,17 @@ use std::time::{Duration, Instant};
 use super::origin::digest;
 use super::point::{Point, ZEROS};
 
-/// Some 30,000 series of ten filled buckets. Those that are kept may grow to twice this.
+/// Room for about 30,000 series with ten filled buckets each. Series that are already held may grow to twice this.
 const MOST_BYTES: usize = 4 << 20;
-/// When there is no room, series that have been silent this long make way.
+/// When memory is full, series that have had no point for this long are dropped.
 const IDLE: Duration = Duration::from_secs(300);
-/// A first point that covers more than this is not the first export of its process.
+/// If the first point that we see covers more time than this, it is not its process's first export.
 const YOUNG_NS: u64 = 300_000_000_000;
-/// Totals that grow while their time goes back this far had a wrong clock, and no second writer.
+/// If a total grows while its time goes back at least this far, the sender's clock was reset. A
+/// smaller step back means that a second process writes the series.
 const CLOCK_STEP_NS: u64 = 10_000_000_000;
-/// A series that falls twice within so many points has several writers, until it has not fallen for as many.
+/// A series whose total falls twice within this many points is taken to have several writers. That
+/// lasts until it has gone this many points without a fall.
 const SUSPECT_POINTS: u8 = 20;
 
 pub(super) struct Totals {
@@ -25,7 +27,7 @@ pub(super) struct Totals {
     swept: Instant,
     /// Unix nanoseconds. What a series counted before this may have been reported already.
     horizon: u64,
-    /// When a series last found no room. An instrument heard by then may have series that were never kept.
+    /// When a series was last refused for lack of memory. An instrument seen before then may have untracked series.
     full_at: u64,
 }
 
@@ -37,7 +39,7 @@ struct Total {
     scale: i32,
     /// A digest of an explicit histogram's bounds.
     bounds: u32,
-    /// For how many more points a fall would show several writers, and whether one has.
+    /// For how many more points another fall would indicate several writers. `is_shared` says whether one has.
     suspect_for: u8,
     is_shared: bool,
     /// The low half of each count, which is enough for a difference.
@@ -57,7 +59,7 @@ impl Totals {
     }
 
     /// What `point` adds to its series. `None` for a repeat, and for the first point of a series
-    /// that is older than this agent. `instrument` tells its process and its metric from others.
+    /// that is older than this agent. `instrument` identifies the process and the metric.
     pub(super) fn added(
         &mut self,
         instrument: impl Hash,
@@ -171,7 +173,7 @@ mod tests {
 
     use super::*;
 
-    /// Of timings at these places of scale 4.
+    /// A point that holds these timings, each given as a bucket index at scale 4.
     fn point(start: u64, time: u64, scale: i32, timings: &[i32]) -> Point {
         let mut point = Point { start, time, scale: Some(scale), ..Point::default() };
         for place in timings {
@@ -237,7 +239,7 @@ mod tests {
             .count();
         assert!((5_000..20_000).contains(&refused), "{refused}");
         assert_eq!(totals.added("a", point(1, 40_001, 4, &[1, 1])).unwrap().unwrap().count, 1);
-        // Once there is room, one that was refused starts with a baseline, not with its whole life.
+        // Once there is room, the first point of a refused series is only a baseline, and its total is not counted.
         totals.bytes -= 1000;
         assert_eq!(totals.added("a", point(39_999, 40_002, 4, &[1, 1])), Ok(None));
     }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-/// Of what is decoded whole: a point, an attribute or a name.
+/// The size limit for anything that is decoded in one piece: a point, an attribute or a name.
 const MOST_DECODED_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -43,7 +43,7 @@ pub(super) struct Intake {
     filter: StreamFilter,
     own_name: String,
     host_attributes: Vec<String>,
-    /// Of the export in hand.
+    /// The points rejected from the export that is being read.
     rejected: Option<PartialSuccess>,
 }
 
@@ -105,7 +105,8 @@ impl Intake {
         Ok(())
     }
 
-    /// Counters, gauges and histograms of sizes are passed over, so that their sender logs nothing.
+    /// Adds a metric's points. Counters, gauges and histograms of sizes are skipped rather than
+    /// rejected, so that their sender logs no errors.
     fn add_metric(
         &mut self,
         encoding: Encoding,
@@ -186,7 +187,7 @@ impl Intake {
         Ok((id.map_err(too_many)?, has_failed))
     }
 
-    /// What has not been counted before.
+    /// The part of a point that has not been counted before.
     fn new_part(
         &mut self,
         point: Point,

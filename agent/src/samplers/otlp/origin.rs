@@ -60,7 +60,7 @@ pub(super) fn digest(what: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// One that cannot be read, such as a huge command line, is passed over.
+/// Visits each attribute. An attribute that cannot be decoded, such as a huge command line, is skipped.
 fn attributes(
     encoding: Encoding,
     message: &[u8],

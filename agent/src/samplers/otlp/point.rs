@@ -9,7 +9,7 @@ use super::encoding::Encoding;
 use super::messages::{ExponentialPoint, HistogramPoint, KeyValue, NO_RECORDED_VALUE};
 use super::origin::digest;
 
-/// The place of an exponential histogram's bucket of zeros.
+/// The index used for an exponential histogram's zero bucket.
 pub(super) const ZEROS: i32 = i32::MIN;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,16 +23,16 @@ pub(super) struct Point {
     pub(super) time: u64,
     pub(super) count: u64,
     pub(super) sum: f64,
-    /// By a bucket's place. They add up to `count`.
+    /// Counts by bucket index. They add up to `count`.
     pub(super) counts: BTreeMap<i32, u64>,
-    /// Those of an explicit histogram.
+    /// The bucket bounds of an explicit histogram.
     pub(super) bounds: Vec<f64>,
-    /// That of an exponential one, which has 2^scale buckets to an octave.
+    /// The scale of an exponential histogram, which has 2^scale buckets for each doubling of the value.
     pub(super) scale: Option<i32>,
 }
 
 impl Point {
-    /// `None` for one that holds no value.
+    /// Decodes and checks a point. `None` if it is flagged as holding no value.
     pub(super) fn read(
         encoding: Encoding,
         bytes: &[u8],

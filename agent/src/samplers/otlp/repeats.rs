@@ -9,7 +9,7 @@ const POINTS: usize = 20_000;
 
 /// It holds digests of points.
 pub(super) struct Repeats {
-    /// Those of the export in hand, which may well have two alike.
+    /// The points of the current export. They are kept apart because one export may validly hold two equal points.
     pending: Vec<u64>,
     newer: HashSet<u64>,
     older: HashSet<u64>,

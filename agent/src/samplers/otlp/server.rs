@@ -24,8 +24,8 @@ use super::encoding::Encoding;
 use super::intake::Intake;
 use super::messages::{ExportResponse, Status};
 
-/// Of a body after decompression, and of all bodies together. The OpenTelemetry Collector's usual
-/// batch has a quarter of that.
+/// The limit for one body after decompression, and also for all bodies together. The OpenTelemetry
+/// Collector's usual batch is a quarter of this size.
 const MOST_BYTES: usize = 12 << 20;
 /// What a request takes besides its body, most of it to decompress.
 const REQUEST_BYTES: usize = 128 << 10;

@@ -9,7 +9,7 @@ use patchwatch_proto::{Buckets, Histogram, Source, Stream, limits};
 use super::point::Point;
 use crate::samplers::timings::StreamId;
 
-/// A stream keeps its place for this long without a point.
+/// A stream is forgotten once it has had no point for this long.
 const IDLE_MS: u64 = limits::MAX_INTERVAL_MS as u64;
 /// Some libraries read a sum and its buckets a moment apart, so they may differ by this factor.
 const SLACK: f64 = 10.0;
@@ -103,8 +103,8 @@ impl OtlpStreams {
         true
     }
 
-    /// Ends an interval of `millis`. Exports come less often than reports, so a stream covers the
-    /// time since its last.
+    /// Ends an interval of `millis`. Exports are less frequent than reports, so each stream covers
+    /// the time since it was last reported.
     pub(super) fn take(&mut self, millis: u64) -> Vec<Stream> {
         let mut streams = Vec::new();
         self.open.retain(|id, open| {

@@ -15,7 +15,7 @@ const REPLY_BYTES: usize = 64 << 10;
 trait ProbeSocket: Read + Write {}
 impl<T: Read + Write> ProbeSocket for T {}
 
-/// No connection came about, so the server has nothing to hold against this host.
+/// No connection was made, so the server cannot count this attempt as a failed login.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Unreachable(String);
@@ -63,7 +63,7 @@ impl Connection {
         self.socket.get_mut().flush()
     }
 
-    /// Waits for one more timeout, and reads nothing.
+    /// Waits for the server's first byte without consuming it, and then restarts the timeout.
     pub(super) fn await_first_byte(&mut self) -> io::Result<()> {
         self.socket.fill_buf()?;
         self.deadline = Instant::now() + self.timeout;
@@ -120,12 +120,12 @@ pub(super) fn garbled() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, problem)
 }
 
-/// The probe and the server have no way of logging in in common.
+/// The probe supports none of the server's login methods.
 pub(super) fn unsupported(problem: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, problem.into())
 }
 
-/// The server will say the same until somebody changes the login or its rights.
+/// The server refused, and will keep refusing until someone changes the login or its rights.
 pub(super) fn refused(words: &[u8]) -> io::Error {
     said(io::ErrorKind::PermissionDenied, words)
 }
@@ -154,7 +154,7 @@ fn connect(host: &str, target: &ProbeTarget) -> io::Result<Box<dyn ProbeSocket>>
     }
     let socket = socket?;
     socket.set_nodelay(true)?;
-    // Only this ends the wait for a machine that was reset before it spoke.
+    // Only keepalives can detect that a server was reset before it sent anything.
     rustix::net::sockopt::set_socket_keepalive(&socket, true)?;
     rustix::net::sockopt::set_tcp_keepidle(&socket, Duration::from_secs(30))?;
     socket.set_read_timeout(timeout)?;

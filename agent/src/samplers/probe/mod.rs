@@ -29,7 +29,7 @@ use super::{HostSample, Sampler, unavailable};
 use crate::config::AgentConfig;
 use crate::text;
 
-/// A server that will not say its role is not asked again for this long.
+/// A server that refuses to tell its role is not asked again for this long.
 const ASK_AGAIN: Duration = Duration::from_secs(300);
 
 /// A logged-in connection to one kind of database.
@@ -80,7 +80,7 @@ impl Probe {
         let about = target.about.clone().or_else(|| config.about.clone());
         let results = Arc::new(Mutex::new(Results::default()));
         let (into, period) = (Arc::downgrade(&results), config.probe_period);
-        // Another host's role is its own agent's to find.
+        // Only a local database is asked for its role. A remote host's role comes from that host's own agent.
         let (port, ask_every) =
             (target.port, about.is_none().then_some((config.interval / 2).max(SOON)));
         std::thread::Builder::new()
@@ -103,7 +103,7 @@ impl Sampler for Probe {
         if let Some(version) = &results.version {
             sample.host.context.insert(format!("{}.version", self.name), version.clone());
         }
-        // Under the database's own name, if it is a local one, so that it has only one role.
+        // For a local database, use its name rather than the probe's, so that it does not get two roles.
         let local = sample.databases.iter().find(|database| database.port == Some(self.port));
         let known = sample
             .replication
@@ -111,7 +111,7 @@ impl Sampler for Probe {
             .or_default();
         known.role = known.role.or(results.replication.role);
         known.cluster = known.cluster.take().or(results.replication.cluster.clone());
-        // What a server said before it stopped answering is no reading of the present.
+        // Once the server stops answering, its last replication state is out of date.
         if results.failure.is_some() {
             (results.replication.is_running, results.replication.lag_ms) = (None, None);
         }
@@ -159,7 +159,7 @@ fn run(
             session = None;
         }
         match outcome {
-            // A wrong password says nothing of the server's health, nor does a request that was never sent.
+            // A wrong password says nothing about the server's health, and neither does a request that was never sent.
             Err(error) if login.is_shut_out() && !is_timeout(&error) => {
                 results.lock().failure.get_or_insert_with(|| error.to_string());
             }
@@ -179,8 +179,8 @@ fn run(
                     // A server that went away, as in a switchover, is asked as soon as it is back.
                     let is_refusal = error.kind() == io::ErrorKind::PermissionDenied;
                     (session, login.next) = (None, began);
-                    // A question that blocks may keep one of the server's connections for good, so
-                    // each doubles the wait for the next.
+                    // A query that hangs may occupy one of the server's connections forever, so
+                    // each timeout doubles the wait before the next query.
                     blocked = (blocked + u32::from(is_timeout(&error))).min(16);
                     ask_at = began + if is_refusal { ASK_AGAIN } else { every * (1 << blocked) };
                     let known = &mut results.lock().replication;

@@ -17,7 +17,7 @@ const SSL: u32 = 0x800;
 const MOST_ROWS: usize = 256;
 const NATIVE: &[u8] = b"mysql_native_password";
 const CACHING_SHA2: &[u8] = b"caching_sha2_password";
-/// Errors that pass: too many connections, a Galera node that is not ready, a shutdown, too many
+/// Temporary errors: too many connections, a Galera node that is not ready, a shutdown, too many
 /// connections of this user, and offline mode.
 const PASSING_ERRORS: [u16; 5] = [1040, 1047, 1053, 1203, 3032];
 
@@ -88,7 +88,7 @@ impl MysqlSession {
                 // password itself.
                 [1, 3] => {}
                 [1, 4] if private => self.send(&[password.as_bytes(), &[0]].concat())?,
-                // In the clear, the password goes under the server's public key, which we ask for.
+                // Without TLS, the password is encrypted with the server's public key, so ask for that key.
                 [1, 4] => self.send(&[2])?,
                 [1, key @ ..] => {
                     self.send(&encrypted(password, &salt, key).ok_or_else(garbled)?)?
@@ -124,7 +124,7 @@ impl MysqlSession {
         Ok(self.rows(query)?.into_iter().filter_map(|mut row| Some(row.pop()?.1)).collect())
     }
 
-    /// A row for each of its sources. There is none without the privilege to see them.
+    /// One row for each source that this replica follows. Empty if the login lacks the privilege to see them.
     fn replica_status(&mut self) -> io::Result<Vec<Row>> {
         while let Some(&query) = self.status_queries.last() {
             match self.rows(query) {
@@ -188,8 +188,8 @@ impl Session for MysqlSession {
             .filter_map(|seconds| seconds.parse::<u32>().ok())
             .max()
             .map(|seconds| 1e3 * f64::from(seconds));
-        // Only a semi-synchronous replica answers what it is sent. Listing threads is dear on a busy
-        // server, so it is done only for those. Without the PROCESS privilege the list is empty.
+        // Only semi-synchronous replicas reply to the primary. Listing threads is expensive on a busy server,
+        // so it is done only if there are such replicas. Without the PROCESS privilege the list is empty.
         let semi_sync = self.values("SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_clients'")?;
         let mut replicas = Vec::new();
         if semi_sync.iter().any(|row| row != "0") {
@@ -219,8 +219,8 @@ impl Drop for MysqlSession {
     }
 }
 
-/// A connection on which the server has begun to speak. One that a hung server has not greeted is left
-/// `waiting` for the next try, since closing it would count against this host.
+/// Returns a connection on which the server's greeting has begun to arrive. If the server hangs, the connection
+/// is kept in `waiting` for the next try, because closing it would count toward `max_connect_errors`.
 fn greeted(target: &ProbeTarget, waiting: &mut Option<Connection>) -> io::Result<Connection> {
     let mut connection = waiting.take().map_or_else(|| Connection::open(target), Ok)?;
     match connection.await_first_byte() {

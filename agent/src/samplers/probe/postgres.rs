@@ -30,7 +30,7 @@ struct Progress {
     /// When the primary committed the last transaction that was replayed, and how many milliseconds ago that
     /// is. `None` until the first commit after the standby's start.
     commit: Option<[f64; 2]>,
-    /// When it had last replayed all that it had received by the question before.
+    /// The last time at which the standby had replayed all the WAL that it had received by the previous query.
     caught_up: Instant,
 }
 
@@ -47,9 +47,10 @@ const STANDBYS: &str = "SELECT current_setting('synchronous_standby_names') || c
     WHERE current_setting('synchronous_standby_names') <> ''";
 
 impl Progress {
-    /// The last commit also ages while the primary is idle. So that age is a lag only if commits still
-    /// come, or if WAL has waited since the `earlier` question. Either may have been just after it.
-    /// With no commit to go by, the lag is how long WAL has been waiting.
+    /// Estimates replication lag from the age of the last replayed commit. That age also grows while the
+    /// primary is idle, so it counts only if commits are still arriving, or if WAL has been waiting
+    /// since the `earlier` query. Either may have happened just after that query, so the time since then
+    /// is subtracted. If no commit has been replayed yet, the lag is how long WAL has been waiting.
     fn lag_ms(&self, earlier: &Self) -> f64 {
         let millis = |since: Instant| (self.asked - since).as_secs_f64() * 1e3;
         let Some([time, age_ms]) = self.commit else { return millis(self.caught_up) };

@@ -19,7 +19,7 @@ pub(super) struct RedisSession {
     version: Option<String>,
     /// How many replicas the server last counted, and their connections.
     replicas: (usize, Vec<Replica>),
-    /// On a primary: its offset at each look, since the last that all replicas have reached.
+    /// On a primary: the offsets that some replica has not yet acknowledged, each with the time when it was read.
     unacknowledged: Vec<(Instant, u64)>,
 }
 
@@ -51,7 +51,8 @@ impl RedisSession {
         Ok(session)
     }
 
-    /// How long ago this primary was past the offset that a replica has acknowledged, as each does every second.
+    /// How long the primary has been ahead of its slowest replica's offset. Replicas acknowledge
+    /// only once per second, so one second is subtracted.
     fn slowest_replicas_lag_ms(&mut self, info: &str) -> Option<f64> {
         let own: u64 = field(info, "master_repl_offset")?.parse().ok()?;
         let replicas =
@@ -107,7 +108,7 @@ impl Session for RedisSession {
             let ports = list.split_whitespace().filter_map(port);
             self.replicas = (count, ports.map(Replica::ClientPort).collect());
         }
-        // Its replication id changes at each failover and restart, so it names no cluster.
+        // Redis's replication id changes at each failover and restart, so it cannot identify the cluster.
         let is_running = field(&info, "master_link_status").map(|status| status == "up");
         // A replica cannot see what it has not been sent. It sees only that the primary's pings are late.
         let silent =

@@ -1,7 +1,7 @@
 //! Which standbys a Postgres primary cannot do without.
 
-/// `setting` is `synchronous_standby_names`: `[FIRST | ANY] COUNT (NAME, ...)`, or only the names. Once no
-/// more of the `connected` standbys are listed than it waits for, it needs each of them.
+/// `setting` is `synchronous_standby_names`: `[FIRST | ANY] COUNT (NAME, ...)`, or only the names. If at most COUNT
+/// of the listed standbys are `connected`, the primary needs every one of them. Otherwise it can spare any one.
 pub(super) fn needed<'a>(setting: &str, connected: impl Iterator<Item = &'a str>) -> Vec<String> {
     let (head, names) =
         setting.trim().trim_end_matches(')').split_once('(').unwrap_or(("", setting));

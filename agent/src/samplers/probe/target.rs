@@ -99,7 +99,7 @@ impl ProbeTarget {
             }
         }
         target.password()?;
-        // With the system's authorities and no name, anybody's certificate would do.
+        // Trusting the system's CAs without checking the host name would accept anybody's certificate.
         ensure!(
             !any_name || ca_file.is_some(),
             "a check of the CA alone needs the CA; add ca_file"
@@ -111,7 +111,7 @@ impl ProbeTarget {
         Ok(target)
     }
 
-    /// A connection that is left `waiting` must be given to the next call.
+    /// Connects and logs in. If a connection is left in `waiting`, the caller must pass it to the next call.
     pub(super) fn connect(&self, waiting: &mut Option<Connection>) -> io::Result<Box<dyn Session>> {
         Ok(match &self.protocol {
             Protocol::Postgres => Box::new(postgres::PostgresSession::connect(self)?),

@@ -19,19 +19,19 @@ use super::{HostSample, Sampler, unavailable};
 use crate::root::Root;
 use crate::sys::perf::{ClockSample, ClockSampler};
 
-/// A profile of one interval would be mostly names.
+/// A profile covers several intervals. For a single interval, function names would take up most of its size.
 const INTERVALS_A_PROFILE: u32 = 6;
-/// Chains that wait for names. More make the agent look them up at once.
+/// The most call chains that may wait for their function names. At this many, the names are looked up at once.
 const MOST_UNNAMED: usize = 1000;
-/// While few chains have a new address, names are looked up only this often. Meanwhile such an
-/// address counts for its caller.
+/// While few chains have an unknown address, names are looked up only this often. Until then,
+/// samples at such an address are attributed to its caller.
 const LOOK_UP_EVERY: Duration = Duration::from_secs(600);
 const FEW: f64 = 0.03;
 const FORGET_EVERY: Duration = Duration::from_secs(6 * 3600);
 const MOST_SYMBOLS: usize = 4096;
-/// Processes whose parent is looked up in one interval.
+/// The most unknown processes whose parent is looked up in one interval.
 const MOST_STRANGERS: usize = 512;
-/// A core that worked for this many hundredths of a second has given several samples.
+/// A core that was busy for this many hundredths of a second should have produced several samples.
 const BUSY_TICKS: u64 = 20;
 
 pub(super) struct Profiler(Result<Running, Unavailable>);
@@ -117,8 +117,8 @@ impl Running {
             self.intervals = self.intervals.wrapping_add(1);
         }
         sample.dropped("profile_samples", std::mem::take(&mut self.lost));
-        // Cores come and go with SMT. A sampler does not outlive its core's going offline, however
-        // briefly, and only its silence shows that.
+        // Cores come and go when SMT is switched. A sampler stops for good if its core goes offline
+        // even briefly. The only sign of that is a busy core with no samples.
         let (online, heard) = (&sample.measurements.cpus, std::mem::take(&mut self.heard));
         if !online.is_empty() && (!self.samplers.is_empty() || !sample.databases.is_empty()) {
             let is_alive =
@@ -166,7 +166,7 @@ impl Owners {
 }
 
 impl Chains {
-    /// Of another process's chain, only a softirq counts.
+    /// Counts one call chain. If the process is not a database, only the part inside a softirq counts.
     fn add(&mut self, is_database: bool, chain: &[u64]) {
         // All but the innermost are return addresses, which may lie just past their function.
         let within = |(depth, address): (usize, &u64)| address.wrapping_sub((depth > 0).into());
@@ -234,7 +234,7 @@ fn symbol_list() -> io::Result<BufReader<File>> {
     File::open("/proc/kallsyms").map(BufReader::new)
 }
 
-/// Those of all databases together, if any are counted.
+/// The requests to all databases together. `None` if no database's requests are counted.
 fn requests(sample: &HostSample) -> Option<Count> {
     let millis = sample.measurements.millis;
     let rates = sample.measurements.databases.iter().filter_map(|one| one.requests?.per_second());

@@ -49,7 +49,7 @@ impl Symbols {
         self.known.retain(|_, (_, name)| name.as_deref().is_some_and(runs_softirqs));
     }
 
-    /// `None` if the address has not been looked up, and then `None` again if it is in no function.
+    /// `None` if the address has not been looked up, and `Some(None)` if it lies in no function.
     pub(super) fn name(&self, address: u64) -> Option<Option<&str>> {
         let (_, (end, name)) = self.known.range(..=address).next_back()?;
         (address < *end).then_some(name.as_deref())

@@ -81,7 +81,7 @@ fn receive(socket: &UdpSocket, filter: &StreamFilter, received: &Mutex<Received>
     }
 }
 
-/// It locks for one reading at a time, so that sampling never waits for a datagram.
+/// Adds a datagram's readings. It locks for one reading at a time, so sampling never waits for a whole datagram.
 fn add(datagram: &str, filter: &StreamFilter, received: &Mutex<Received>) {
     let lines = datagram.lines().map(str::trim).filter(|text| !text.is_empty());
     for reading in lines.flat_map(|line| line::parse(line, |name| filter.is_asked_for(name))) {
