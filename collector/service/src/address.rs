@@ -13,7 +13,7 @@ const METADATA_V4: [Ipv4Addr; 3] = [
     Ipv4Addr::new(168, 63, 129, 16),
     Ipv4Addr::new(192, 0, 0, 192),
 ];
-/// The first 32 bits of AWS's, Google's, Oracle's and Linode's, and all of Scaleway's.
+/// The first 32 bits of the IPv6 metadata addresses of AWS, Google, Oracle and Linode. Scaleway's is given in full.
 const METADATA_V6: [[u16; 2]; 4] =
     [[0xfd00, 0xec2], [0xfd20, 0xce], [0xfd00, 0xc1], [0xfd00, 0xa9fe]];
 const SCALEWAY_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42);

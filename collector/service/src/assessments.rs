@@ -5,18 +5,19 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use patchwatch_analysis::Assessment;
 
-/// All is forgotten once the assessments have this many lines between them: about 30 MB.
+/// The cache is emptied once its assessments hold this many breakdown lines in total, which is about 30 MB.
 const MOST_LINES: usize = 100_000;
 
-/// By the digest of a question.
+/// Cached assessments, keyed by a digest of the question asked.
 #[derive(Default)]
 pub(crate) struct Assessments(Mutex<HashMap<u64, Arc<Mutex<Answer>>>>);
 
-/// With the digest of the data that it is of.
+/// An assessment, with the digest of the data that it was computed from.
 type Answer = Option<(u64, Assessment)>;
 
 impl Assessments {
-    /// Those who ask one question at once wait for each other, so that its data is unpacked only once.
+    /// Returns the cached assessment, or calls `assess` if the data has changed. Callers with the
+    /// same question wait for each other, so that the data is unpacked only once.
     pub(crate) fn get_or(
         &self,
         question: u64,

@@ -12,7 +12,8 @@ use crate::{Result, alerts, follows, measurements, patches, rollouts, steps, web
 
 /// A round that takes longer is given up, since its connection may be dead.
 const ROUND_DEADLINE: Duration = Duration::from_secs(120);
-/// For the jobs whose rounds grow with the fleet. It is also how long a crash holds a periodic one up.
+/// The deadline for jobs whose work grows with the fleet. It is also the longest that a crashed
+/// collector can delay a periodic job.
 const LONG_DEADLINE: Duration = Duration::from_secs(900);
 const LONG_JOBS: [&str; 7] =
     ["verdicts", "alerts", "gates", "permits", "expiry", "profiles", "slow_steps"];

@@ -15,7 +15,7 @@ const BACKLOG_WINDOWS: u32 = 3;
 /// How long an agent that has stopped still sets the pace.
 const REMEMBERED: Duration = Duration::from_secs(60);
 
-/// Time scales follow the fastest agent, so that a lab at one second need not wait as a fleet does.
+/// Waiting times scale with the shortest report interval, so a lab that reports every second gets answers sooner.
 pub struct Pace {
     /// The shortest interval lately, and until when it counts.
     shortest: Mutex<Option<(Duration, Instant)>>,

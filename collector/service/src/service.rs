@@ -31,7 +31,7 @@ pub struct Service {
     pub(crate) import_cache: Arc<ImportCache>,
     pub(crate) panel: Arc<KeptPanel>,
     pub(crate) assessments: Arc<Assessments>,
-    /// Since when this collector has missed each member of a cluster while hearing from another.
+    /// For each cluster member that is silent while another member reports: when this collector first noticed that.
     pub(crate) missed: Arc<Mutex<BTreeMap<String, Instant>>>,
     /// By started rollout.
     pub(crate) last_gates: Arc<Mutex<BTreeMap<String, LastGate>>>,
@@ -124,7 +124,8 @@ impl Service {
         Self { queue: None, ..self.clone() }
     }
 
-    /// The same service for a gate, which never waits behind a view or a job.
+    /// A copy of the service that uses the gate's own connections and analysis slots, so it never
+    /// waits behind a view or a job.
     pub(crate) fn for_gates(&self, is_regrouped: bool) -> Self {
         let (store, turns) = self.gates.clone();
         Self {

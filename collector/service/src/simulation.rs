@@ -1,4 +1,4 @@
-//! What a simulated fleet needs beyond the routes: to be caught up with at once, and to be removed.
+//! Helpers for a simulated fleet: processing its backlog at once, and removing it.
 
 use patchwatch_store::{Labels, Tier, Time};
 
@@ -13,8 +13,8 @@ pub async fn remove(service: &Service, agent_id: &str, imported: &[Labels]) -> R
     Ok(service.store.remove_simulation(agent_id).await?)
 }
 
-/// Does at once what the jobs would do over some minutes with an agent's backlog, and judges the
-/// rollouts that had news `since` then. `progress` hears of three units of work for each host.
+/// Processes an agent's backlog at once, which the jobs would do over some minutes, and judges the
+/// rollouts that have been active `since` then. `progress` is told of three units of work for each host.
 pub async fn catch_up(
     service: &Service,
     agent_id: &str,

@@ -163,7 +163,7 @@ impl Access {
             Some(Grant { scope, name: row.name.into(), binding })
         });
         let mut cache = self.cache();
-        // A revocation during the lookup may have been of this very token.
+        // Do not cache the result if any token was revoked during the lookup, since it may have been this one.
         if let Some(grant) = grant.clone().filter(|_| cache.revoked == revoked) {
             cache.grants.insert(hash, grant);
         }

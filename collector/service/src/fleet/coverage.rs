@@ -13,14 +13,14 @@ use super::state::is_silent;
 use crate::labels::is_simulated;
 use crate::{Result, Service};
 
-/// Which hosts are still exposed to what, and which have stopped saying.
+/// Which hosts are still exposed to which flaws, and which hosts have stopped reporting.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Coverage {
     /// Hosts in service.
     pub hosts: usize,
-    /// Those to which some host is exposed, the most widespread first.
+    /// The flaws to which some host is exposed, the most widespread first.
     pub flaws: Vec<Flaw>,
-    /// Hosts that have missed six reports. They count above by their last word.
+    /// Hosts that have missed six reports. They are counted in `flaws` according to their last report.
     pub silent: HostList,
     /// Hosts whose kernel does not say what it is vulnerable to.
     pub unreported: HostList,
@@ -44,7 +44,7 @@ pub struct HostList {
 
 const NAMES_LISTED: usize = 1000;
 
-/// Of the hosts in service with all of `labels`. Simulated hosts count only if those ask for them.
+/// Covers the hosts in service that have all of `labels`. Simulated hosts count only if `labels` asks for them.
 pub async fn coverage(service: &Service, labels: &Labels) -> Result<Coverage> {
     let store = &service.store;
     let filter = HostFilter { labels: labels.clone(), ..HostFilter::default() };

@@ -113,7 +113,7 @@ pub async fn retire(service: &Service, actor: &str, name: &str) -> Result<()> {
     Ok(service.store.retire_host(host.id, actor, &entries).await?)
 }
 
-/// The watched rollouts whose gate the host's removal may open: it has their patch, or is silent.
+/// The watched rollouts whose gate might open if this host is removed, because it has their patch or is silent.
 pub(super) async fn rollouts_about(service: &Service, host: &HostRow) -> Result<Vec<String>> {
     let events = patches::events_of(&service.store, &[host], time_of(0)).await?;
     let mut rollouts = service.store.watched_rollouts().await?;

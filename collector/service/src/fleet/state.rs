@@ -29,12 +29,12 @@ pub(crate) fn is_silent(host: &HostRow, now: Time) -> bool {
     has_missed_reports(host, host.last_seen, now)
 }
 
-/// Silent, or heard only with old reports, which say nothing of whether it is up now.
+/// Whether the host is silent, or is sending only old reports, which do not show that it is up now.
 pub(crate) fn has_stopped(host: &HostRow, now: Time) -> bool {
     has_missed_reports(host, host.last_seen.min(host.newest), now)
 }
 
-/// Six of them, with some slack for retries.
+/// Whether six report intervals have passed since `last`, plus some slack for retries.
 fn has_missed_reports(host: &HostRow, last: Time, now: Time) -> bool {
     now - last > TimeDelta::milliseconds(6 * i64::from(host.interval_ms) + 2000)
 }

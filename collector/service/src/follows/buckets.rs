@@ -43,8 +43,9 @@ pub(super) fn classic(label: &str, matrix: &Matrix) -> Shapes {
     shapes
 }
 
-/// Libraries spell one edge as both "1" and "1.0". While two layouts run side by side, an edge that
-/// only some have counts less than the one before it, and is passed over.
+/// Turns cumulative counts into buckets. Libraries may write one edge as both "1" and "1.0", so
+/// equal edges are added up. While two bucket layouts are in use, an edge that only some processes
+/// have may count less than the edge before it. Such an edge is skipped.
 fn between(mut edges: Vec<(f64, f64)>) -> Vec<NativeBucket> {
     edges.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (mut buckets, mut lower, mut counted) = (Vec::new(), f64::NEG_INFINITY, 0.0);

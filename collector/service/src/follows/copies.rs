@@ -1,8 +1,8 @@
 //! Which labels only tell copies of one series apart, as the two servers of an HA pair make them.
 //!
-//! Taking two real senders for copies would hide one of them, which is worse than counting a copy
-//! twice. So copies must be in step: none is behind where another was a few minutes ago, in its
-//! count or in its sum.
+//! Mistaking two real senders for copies would hide one of them, which is worse than counting a
+//! copy twice. So series count as copies only if they keep pace: no count or sum may be behind the
+//! value that another copy had a few minutes ago.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use patchwatch_store::Span;
 use super::latency::MOST_SAMPLES;
 use crate::promql::{Prometheus, QueryError, Steps, is_name};
 
-/// Besides those that end in `replica`, these may say only who scraped a series, and by which route.
+/// Labels that may only say which server scraped a series, and by which route. So may any that end in `replica`.
 const SCRAPER_LABELS: [&str; 6] =
     ["job", "service", "prometheus", "prometheus_pod", "monitor", "scraper"];
 /// A copy whose server has died keeps its last value for five minutes.
@@ -23,7 +23,7 @@ pub(super) enum Totals {
     Native(String),
 }
 
-/// With commas, as a query writes them.
+/// Finds the labels that only tell copies apart, and returns them joined by commas for use in a query.
 pub(super) async fn labels(
     server: &mut Prometheus,
     totals: Totals,
@@ -82,9 +82,10 @@ async fn are_copies(
     let mut is_ever = async |query: String| {
         Ok::<_, QueryError>(!server.range(&query, steps, MOST_SAMPLES, |_| {}).await?.is_empty())
     };
-    // A replica that lags is still a copy. Jobs that differ anywhere are senders of their own.
+    // Series that differ only in a replica label are copies even if one lags. With any other label,
+    // one group that drifts apart shows that they are separate senders.
     let are_replicas = wider.difference(known).all(|label| names_a_replica(label));
-    // Senders that started minutes ago cannot be far apart yet, but their means can.
+    // Separate senders that started minutes ago may still have similar totals, so their means are compared too.
     let mean = format!("{} / {count}", totals.query("sum", ""));
     let unlike = match are_replicas {
         true => apart.clone(),

@@ -17,7 +17,7 @@ pub(super) const SAID_ROLE: &str = "said_role";
 pub(super) const SAID_CLUSTER: &str = "said_cluster";
 pub(super) const SAID_LAG: &str = "said_lag";
 
-/// The finest steps at which it looks whether two machines with one name run at once.
+/// The finest step used to check whether two machines with the same name were running at the same time.
 const FINEST_MS: i64 = 15_000;
 
 pub(super) struct Inventory {
@@ -74,7 +74,7 @@ async fn moved_machines(
     step: i64,
 ) -> Result<BTreeSet<String>, QueryError> {
     let label = Machines::label_of(series.iter(), host_label);
-    // A little past the span, so that a change at its very end is seen to be over.
+    // Read a little past the span, to see the end of an address change that happened just as the span ended.
     let last = floor((span.to + 3 * step).min(Utc::now().timestamp_millis()), step);
     let (steps, mut all) = (Steps { first: floor(span.from, step), last, step }, BTreeSet::new());
     for names in Vec::from_iter(Machines::namesakes(series, label)).chunks(200) {

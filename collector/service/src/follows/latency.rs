@@ -8,12 +8,12 @@ use super::buckets::{self, Shapes};
 use super::queries::{Rises, Selector, Window};
 use crate::promql::{Matrix, NativeBucket, Prometheus, QueryError, Steps};
 
-/// Of one query, which bounds a round's memory. Past it, the batch is halved.
+/// The most samples that one query may return, which bounds a round's memory. Beyond it, the batch is halved.
 pub(super) const MOST_SAMPLES: usize = 1_000_000;
-/// A counter that falls more often than this, within that many steps, is not one process's.
+/// (falls, steps): a counter that falls more often than this within so many steps has several writers.
 const MOST_FALLS: (usize, i64) = (3, 60);
-/// Nor is one that falls without coming near zero, as a restart does: under this share of its
-/// highest value, or under this many requests.
+/// (share, requests): a restart takes a counter to near zero, meaning under this share of its highest
+/// value or under this many requests. A counter that falls without getting that low has several writers.
 const NEAR_ZERO: (f64, u32) = (0.1, 1000);
 
 /// One host's requests in one window, in the metric's own unit.
@@ -24,7 +24,7 @@ pub(super) struct Timed {
     pub(super) errors: f64,
     /// They add up to `count`. Empty unless the spread of all its requests is known.
     pub(super) buckets: Vec<NativeBucket>,
-    /// Several processes answer for one of its series, so its figures mean nothing.
+    /// Several processes write one of the host's series, so these figures are meaningless.
     pub(super) is_shared: bool,
 }
 
@@ -36,14 +36,14 @@ pub(super) struct Histograms {
     pub(super) timings: Selector,
     pub(super) errors: Option<Selector>,
     pub(super) host_label: String,
-    /// The next three are as queries write them: the host label, the one on requests that failed, and
-    /// those that tell copies apart.
+    /// This field and the next two are in PromQL syntax: the host label, the label that marks
+    /// failed requests, and the labels that tell copies apart.
     pub(super) by: String,
     pub(super) error_label: Option<String>,
     pub(super) copies: String,
     pub(super) is_classic: bool,
     pub(super) is_native: bool,
-    /// A classic histogram's buckets are marked as Prometheus does it, or as VictoriaMetrics does.
+    /// How a classic histogram labels its buckets: `le` in Prometheus, or `vmrange` in VictoriaMetrics.
     pub(super) has_le: bool,
     pub(super) has_vmrange: bool,
     pub(super) step_ms: i64,
@@ -62,7 +62,7 @@ impl Histograms {
         self.is_native || self.has_le || self.has_vmrange
     }
 
-    /// One series for each process and set of labels, in each form that there is.
+    /// The selectors for the histogram's classic and native forms, whichever exist.
     pub(super) fn series(&self, of: &Selector) -> Vec<String> {
         let forms = [(self.is_classic, "_count"), (self.is_native, "")];
         forms
@@ -79,12 +79,12 @@ impl Histograms {
         (steps, window): (Steps, Window),
     ) -> Result<Timings, QueryError> {
         let all = self.timings.of_hosts(&self.by, targets.iter().copied());
-        // A series that appears in a process that was seen before began at zero, as one of errors does.
+        // A new series in a process that was already known must have started at zero, as a series of errors does.
         let seen = Vec::from_iter(self.series(&all).iter().map(|series| window.continuing(series)));
         let born = format!(" and on ({}, instance, job) ({})", self.by, seen.join(" or "));
         let rises = Rises { window, by: &self.by, copies: &self.copies, born: None };
         let mut batch = Batch { of: self, server, steps, rises };
-        // Failures are quick, and would pass for a gain.
+        // Failed requests are kept apart: they are often fast, and would look like an improvement.
         let with_error = |test: &str| {
             self.error_label.as_ref().map(|label| all.and(&format!("{label}{test}\"\"")))
         };
@@ -169,7 +169,7 @@ impl Batch<'_> {
                 &of.host_label,
                 &self.ask(&rises.counter(&lacking.text("_bucket"))).await?,
             );
-            // Some of a host's clients may export a summary, which has none.
+            // Some of a host's clients may export a summary, which has no buckets. So half of the count is enough.
             shape(&mut read, shapes, |count, total| 2.0 * total >= count);
         }
         Ok(read)
@@ -204,7 +204,8 @@ impl Batch<'_> {
         hosts.peek().is_some().then(|| timings.of_hosts(&self.of.by, hosts))
     }
 
-    /// Each fall would be taken for a restart, and a whole life's requests counted again.
+    /// Marks the windows in which several processes write one series. Otherwise each fall of the
+    /// counter would look like a restart, and its whole total would be counted again.
     async fn mark_shared(
         &mut self,
         timings: &Selector,
@@ -222,7 +223,7 @@ impl Batch<'_> {
                 ["resets", "min_over_time", "max_over_time"].map(|of| format!("{of}({counts})"));
             format!("{falls} > {most} or ({falls} > 0 and {low} > {share} * {high} > {least})")
         };
-        // The second query reads the samples five times, so it waits for a fall.
+        // The second query reads the samples five times, so it runs only if the first finds a counter that fell.
         let ranges = Vec::from_iter(classic.into_iter().chain(native));
         let falls = Vec::from_iter(ranges.iter().map(|counts| format!("resets({counts}) > 0")));
         let fallen = self.ask(&format!("max by ({}) ({})", of.by, falls.join(" or "))).await?;
@@ -248,7 +249,7 @@ impl Timed {
     }
 }
 
-/// `None` for a value that no host can be named.
+/// A label's value without its port. `None` if that is not a valid host name.
 pub(super) fn target(value: &str) -> Option<String> {
     Some(without_port(value).to_owned())
         .filter(|name| check_name("", name).is_ok() && !matches!(&**name, "." | ".."))
@@ -270,7 +271,8 @@ pub(super) fn add(
     }
 }
 
-/// Gives each window that lacks buckets its own, if what they hold `fits` its count.
+/// Adds buckets to each window that has none, scaled to the window's count. `fits` is given that
+/// count and the buckets' total, and decides whether they are close enough.
 fn shape(read: &mut Timings, shapes: Shapes, fits: fn(f64, f64) -> bool) {
     for ((target, end), mut buckets) in shapes {
         let timed = read.get_mut(&target).and_then(|windows| windows.get_mut(&end));

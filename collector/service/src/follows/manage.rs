@@ -79,7 +79,7 @@ async fn save(service: &Service, settings: &Settings, declared: bool) -> Result<
         others().count() < MOST_FOLLOWS,
         format!("there are {MOST_FOLLOWS} follows already; remove one"),
     )?;
-    // A second follow of one metric gets a tag, and so does one that was changed to mean something else.
+    // A tag keeps streams apart when a metric is followed twice, or when a follow is changed to measure something else.
     let key = |number: usize| {
         let tag = if number > 1 { format!("{name}-{number}") } else { name.clone() };
         let stream = Stream {

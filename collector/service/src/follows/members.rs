@@ -39,7 +39,7 @@ impl Member<'_> {
         let seen_role = self.said_role.or(seen_role.filter(|_| settings.role_label.is_none()));
         let labelled = self.label(settings.role_label.as_deref().unwrap_or(label::ROLE));
         let role = match seen_role {
-            // A target's label keeps its own word for a role, unless a switchover has made it untrue.
+            // Keep the label's own word for the role, such as "master", unless a switchover has made it wrong.
             Some(seen) => {
                 host.context.insert(ROLE_SOURCE.into(), "database".into());
                 labelled.filter(|word| kind_of(word) == kind_of(seen)).or(Some(seen))

@@ -20,7 +20,7 @@ use crate::promql::{
 
 const BOOT_TIME: &str = "node_boot_time_seconds";
 const CPU_TIME: &str = "node_cpu_seconds_total";
-/// Each boot's time wavers with the clock by less than this many seconds.
+/// Boot times within this many seconds are the same boot, since the reported time drifts with the clock.
 const SAME_BOOT: f64 = 30.0;
 const TICKS_A_SECOND: f64 = 100.0;
 
@@ -220,7 +220,7 @@ impl<'a> Scraped<'a> {
         self.signals.databases().iter().any(|database| database.replicating == Some(false))
     }
 
-    /// Of a window that is `millis` long. One with a reboot in it has none.
+    /// The measurements of a window that is `millis` long. `None` if the machine rebooted during it.
     pub(super) fn measurements(&self, millis: u64) -> Option<Measurements> {
         let cpus = self.cpus.values().copied().collect();
         (!self.was_reset).then(|| Measurements { cpus, ..self.signals.measurements(millis) })

@@ -22,7 +22,8 @@ use crate::{Error, Result};
 /// Only so many hosts are looked at closely.
 const HOSTS_TRIED: usize = 50;
 
-/// Returns its findings in sentences. It lengthens a step that was not given, if the samples need that.
+/// Tries the follow, and returns what it found as sentences. If the user gave no step and the
+/// samples are far apart, it lengthens the step in `settings`.
 pub(super) async fn try_out(settings: &mut Settings) -> Result<Vec<String>> {
     let (mut server, now) = (settings.server()?, Utc::now().timestamp_millis());
     let span = Span { from: now - settings.history_ms.clamp(HOUR, DAY), to: now };
@@ -52,8 +53,8 @@ pub(super) async fn try_out(settings: &mut Settings) -> Result<Vec<String>> {
     Ok(notes)
 }
 
-/// OpenTelemetry's histograms, whose names have dots, are pushed and have no series before their first
-/// request. Any other would have one as soon as it was scraped.
+/// Finding no series is an error, except for OpenTelemetry histograms, whose names have dots. Those are
+/// pushed, and have no series until their first request. Any other histogram has one as soon as it is scraped.
 fn nothing_found(settings: &Settings, server: &Prometheus) -> Result<String> {
     let what = match &settings.subject {
         Subject::Histogram { timings, .. } if timings.name.contains('.') => {

@@ -29,7 +29,7 @@ pub(super) struct Rises<'a> {
     pub(super) by: &'a str,
     /// The labels that tell copies of one series apart, with commas.
     pub(super) copies: &'a str,
-    /// What to append to new series to keep only those that began at zero. `None` keeps none.
+    /// A PromQL filter that keeps only the new series which started at zero. With `None`, no new series is counted.
     pub(super) born: Option<&'a str>,
 }
 
@@ -77,7 +77,7 @@ impl Selector {
 }
 
 impl Window {
-    /// Those of some series that have samples both in the window and before it.
+    /// A query for those of `series` that have samples both in the window and before it.
     pub(super) fn continuing(self, series: &str) -> String {
         let Self { width_ms, lookback_ms } = self;
         format!(
@@ -87,7 +87,7 @@ impl Window {
 }
 
 impl Rises<'_> {
-    /// A counter's rise, through a reset or the start of a series.
+    /// A query for a counter's increase in the window. It handles resets and new series.
     pub(super) fn counter(self, series: &str) -> String {
         let [now, top, first] = ["last", "max", "min"].map(|end| self.in_window(end, series));
         let previous = self.previous(series);
@@ -98,9 +98,9 @@ impl Rises<'_> {
         )
     }
 
-    /// The same of a native histogram's `count` or `sum`. What a process counted in the window in
-    /// which it ended is lost, since older servers take no histogram's last or greatest over time.
-    /// `except` is appended to the series.
+    /// Like [`Self::counter`], for a native histogram's `count` or `sum`. What a process counted in
+    /// its last window is lost, because older servers cannot take the last or greatest value of a
+    /// histogram over time. `except` is appended to the series.
     pub(super) fn native(self, (series, except): (&str, &str), part: &str) -> String {
         let Window { width_ms, lookback_ms } = self.window;
         let total = format!("histogram_{part}({series}){except}");
@@ -134,12 +134,12 @@ impl Rises<'_> {
         };
         match self.copies {
             "" => within(lookback_ms),
-            // A copy that stopped before a reset would seem to be the latest.
+            // Prefer recent samples. Otherwise a copy that stopped before a reset would look like the latest.
             _ => format!("({} or {})", within(width_ms), within(lookback_ms)),
         }
     }
 
-    /// The copy that is furthest on stands for all.
+    /// Reduces the copies of each series to one with `function`, so that they are counted once.
     fn once(self, function: &str, totals: String) -> String {
         match self.copies {
             "" => totals,
@@ -147,7 +147,8 @@ impl Rises<'_> {
         }
     }
 
-    /// Adds up what was counted before any reset, since it, and by new series. A label keeps them apart.
+    /// Adds up three parts: what was counted before any reset, since the reset, and by new series.
+    /// A temporary label stops PromQL's `or` from dropping any of them.
     fn sum(self, before: &str, since: &str, new: &str) -> String {
         let part = |name: &str, query: &str| {
             format!(r#" or label_replace({query}, "patchwatch_part", "{name}", "", "")"#)

@@ -40,7 +40,8 @@ impl Reporter<'_> {
         }
     }
 
-    /// A host's latest window waits for a later one, which shows that its own samples have all arrived.
+    /// Builds the windows to store. A host's latest window is held back until a later one appears,
+    /// which shows that all of its samples have arrived.
     pub(super) fn windows(&self, read: &Read, mut description: Host) -> Vec<FollowedWindow> {
         let width = self.window.width_ms;
         let scraped =
@@ -72,7 +73,7 @@ impl Reporter<'_> {
                 .filter(|gap| (width..=width + self.window.lookback_ms).contains(gap));
             let stream = timed.and_then(|timed| self.stream(timed, since.unwrap_or(width)));
             until = until.max(stream.as_ref().map(|_| end));
-            // A window that cannot be believed is stored empty, so that it is not asked for again.
+            // A window with unreliable figures is stored empty, so that it is not requested again.
             let is_shared = timed.is_some_and(|timed| timed.is_shared);
             let stream = stream.map(|one| match is_shared || one.validate(width as u64).is_err() {
                 true => Vec::new(),

@@ -21,16 +21,16 @@ use crate::error::require;
 use crate::promql::{Machines, Prometheus, QueryError};
 use crate::service::Service;
 
-/// The windows of a slice, and fewer where a query for all hosts at once gives too much.
+/// The windows in a slice: normally, and for a large fleet or after a query for all hosts returned too much.
 const SLICE_WINDOWS: [i64; 2] = [96, 24];
 const LARGE_FLEET: usize = 5000;
 /// How far back a host is read again while its stream lags.
 const MISSED_WINDOWS: i64 = 120;
-/// For a whole slice of history, and for the few windows of a live round.
+/// The hosts in a batch: when reading history, and in a live round, which has only a few windows.
 const HOSTS_A_BATCH: [usize; 2] = [25, 100];
-/// A counter is carried across a gap of up to the longer of these.
+/// The shortest and longest time to look back for a counter's previous sample. A longer gap is not bridged.
 pub(super) const LOOKBACK: (i64, i64) = (10 * MINUTE, 2 * HOUR);
-/// With more of its reports awaiting a rollup, a host gets no more history.
+/// Reading history pauses while any host has more than this many reports waiting for a rollup.
 const MOST_UNROLLED: i64 = 4 * SLICE_WINDOWS[0];
 
 struct Round<'a> {
@@ -136,7 +136,7 @@ async fn survey(
     slice: Slice,
 ) -> Result<Option<(Found, Inventory)>, QueryError> {
     let steps = slice.steps(slice.span.from);
-    // A metric that is gone for a while must not make its hosts silent too.
+    // Look further back than the slice, so that a short gap in the metric does not make its hosts look silent.
     let around = Span { from: slice.span.from - LOOKBACK.1, ..slice.span };
     if steps.first > steps.last {
         return Ok(None);
@@ -150,14 +150,14 @@ async fn survey(
 }
 
 impl Round<'_> {
-    /// Returns the targets whose latest window could not be believed.
+    /// Returns the targets whose latest window had unreliable figures.
     async fn run(mut self, server: &mut Prometheus) -> Result<Vec<String>> {
         let is_idle = |target: &&str| {
             !self.found.targets.contains(*target) && self.machines.find(target).is_some()
         };
         let idle = self.known.keys().copied().filter(is_idle);
         let mut targets = Vec::from_iter(self.found.targets.iter().map(String::as_str).chain(idle));
-        // Those that lag share their batches, so that the others' stay short.
+        // Put lagging targets in the same batches, so that the other batches read only a short time range.
         targets.sort_by_key(|target| self.until(target));
         if targets.iter().any(|target| !self.known.contains_key(target)) {
             let all = self.service.store.hosts(&HostFilter::default()).await?;
@@ -188,7 +188,7 @@ impl Round<'_> {
         Some(self.known.get(target)?.until.timestamp_millis())
     }
 
-    /// A new target is the host that its machine has been so far, if there is one.
+    /// The host name for a target. A new target on a known machine gets that machine's existing host.
     fn host_name(&self, target: &str) -> String {
         let of_machine = || self.names.get(self.machines.find(target)?.id).copied();
         let known = self.known.get(target).map(|one| &*one.name).or_else(of_machine);
@@ -206,7 +206,7 @@ impl Round<'_> {
             .map(|target| self.until(target).unwrap_or(span.from))
             .min()
             .unwrap_or(span.from);
-        // A backlog may have been written since, as after an outage of remote write.
+        // Old samples may have arrived since the last round, for example after an outage of remote write.
         let has_series = |target: &&str| {
             self.found.targets.contains(*target) && self.until(target) == Some(earliest)
         };
@@ -235,7 +235,7 @@ impl Round<'_> {
         let names = Vec::from_iter(batch.iter().map(|target| self.host_name(target)));
         let described =
             store.scraped_descriptions(&Vec::from_iter(names.iter().map(String::as_str))).await?;
-        // A query's values are each of their own moment, whatever came before.
+        // A user's query gives values, not counters, so earlier samples do not matter.
         if matches!(self.found.form, Form::Values(_)) {
             window.lookback_ms = 0;
         }

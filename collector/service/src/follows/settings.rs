@@ -37,7 +37,8 @@ pub struct NewFollow {
     pub unit: Option<String>,
     /// The label that names the database host. By default the first usual one that there is.
     pub host_label: Option<String>,
-    /// Labels of node_exporter's or the database exporter's targets. By default `instance_type` and the like, `role` and `cluster`.
+    /// Labels of node_exporter's or the database exporter's targets. By default `instance_type` and
+    /// the like, `role` and `cluster`.
     pub instance_type_label: Option<String>,
     pub role_label: Option<String>,
     pub cluster_label: Option<String>,
@@ -161,7 +162,7 @@ impl Settings {
         }
     }
 
-    /// All that decides what its figures mean. Figures that differ in it cannot continue one stream.
+    /// All the settings that decide what the figures mean. If they change, the follow must start a new stream.
     pub(super) fn meaning(&self) -> String {
         let subject = match &self.subject {
             Subject::Histogram { timings, .. } => timings.text(""),

@@ -101,7 +101,7 @@ impl<'a> Signals<'a> {
         real.filter_map(disk).take(limits::DISKS).collect()
     }
 
-    /// As its database's exporter shows it. Of several databases, one that takes writes counts.
+    /// The host's role according to its database exporters. It is a primary if any of its databases takes writes.
     pub(super) fn role(&self) -> Option<&'static str> {
         let postgres = self.get("pg_replication_is_replica").map(|is| is == 1.0);
         let told = self.0.get("redis_instance_info").map(|roles| !roles.contains_key("master"));
@@ -131,7 +131,7 @@ impl<'a> Signals<'a> {
         names.filter_map(|name| self.get(name))
     }
 
-    /// Those whose exporter can reach them.
+    /// The databases that their exporter can reach.
     pub(super) fn databases(&self) -> Vec<Database> {
         let is_standby = self.get("pg_replication_is_replica") == Some(1.0);
         let receives = self.get(HAD_RECEIVER).map(|_| self.get(RECEIVER) == Some(STREAMING));

@@ -9,7 +9,8 @@ use crate::promql::Steps;
 pub(super) const LATE_STEPS: i64 = 10;
 /// VictoriaMetrics repeats older values for the last half minute.
 const LONGEST_DELAY: i64 = 30_000;
-/// Past each age, points are as wide as the finest that the collector would still judge.
+/// (age, width): history older than the age is read in windows of this width. The collector would
+/// not judge such old data at any finer resolution.
 const COARSER: [(i64, i64); 2] = [(25 * HOUR, FIVE_MINUTES), (3 * HOUR, MINUTE)];
 
 #[derive(Clone, Copy)]
@@ -28,8 +29,8 @@ pub(super) fn delay(step: i64) -> i64 {
 }
 
 impl Slice {
-    /// It has at most so many `windows`, unless they lead up to wider ones. `marks` say how far single
-    /// hosts are stored, which may be further than `until`.
+    /// The slice that follows `until`. It has at most `windows` windows, except for narrow ones that fill the gap
+    /// up to the start of a wide one. `marks` say how far each host is stored, which may be later than `until`.
     pub(super) fn after(until: i64, marks: &[i64], (step, windows): (i64, i64), now: i64) -> Self {
         let edge = floor(now - delay(step), step);
         let coarser =

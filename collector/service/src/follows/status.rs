@@ -43,7 +43,7 @@ pub struct Follow {
     newest: Option<DateTime<Utc>>,
     /// Those in service that it has reached.
     pub hosts: usize,
-    /// The first of them whose stream has stopped while others go on.
+    /// The first few hosts whose stream has stopped while other hosts' streams continue.
     stopped_hosts: Vec<String>,
     /// What was found and assumed. They are given once, when it is added.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

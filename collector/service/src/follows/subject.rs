@@ -207,7 +207,8 @@ fn host_labels<'a>(settings: &'a Settings, labels: &BTreeSet<String>) -> Vec<&'a
     all
 }
 
-/// `localhost` is another machine for each client. As a scrape's target, it is Prometheus's own.
+/// Splits off names such as `localhost`, which mean a different machine to each client. They are
+/// kept if the label names a scrape target, since they then mean Prometheus's own machine.
 fn split_local(
     label: &str,
     names: impl Iterator<Item = String>,

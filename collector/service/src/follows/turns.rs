@@ -11,7 +11,8 @@ use crate::{Error, Result};
 /// How long a collector that died in a round holds the follow up. It is renewed while the round runs.
 const LEASE: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(5);
-/// A round that takes longer goes on beside the next. Each follow has one round at a time.
+/// How long to wait for a round. A slower one continues while the next follow starts. Each follow
+/// runs only one round at a time.
 const TURN: Duration = Duration::from_secs(2);
 const LONGEST_ROUND: Duration = Duration::from_secs(900);
 

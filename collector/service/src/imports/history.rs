@@ -66,7 +66,7 @@ pub(crate) async fn dataset(
                 all.events.extend(events);
             }
         }
-        // Each group that a mark is about has brought it.
+        // A mark that applies to several groups has been added once for each, so remove the duplicates.
         let mut seen = BTreeSet::new();
         all.events.retain(|event| {
             event.kind != EventKind::Declared
@@ -91,9 +91,8 @@ async fn groups(service: &Service, simulated: bool) -> Result<Arc<ImportGroups>>
     Ok(service.import_cache.keep(key, groups))
 }
 
-/// A mark is about the groups that were measured on both sides of it. One that came later, with
-/// rollouts of its own, is another story, unless the mark has no other group.
-/// `events` are each group's, and gain the mark's.
+/// Adds a mark to the `events` of each group that has measurements both before and after it. A group that was
+/// imported after the mark was made, and has rollouts of its own, is skipped unless it is the first such group.
 fn apply(mark: &Mark, groups: &ImportGroups, events: &mut [Vec<PatchEvent>]) {
     let event = PatchEvent { selector: mark.selector.clone(), ..patches::declared(mark) };
     let spans_it = |group: &Dataset| {
@@ -113,7 +112,7 @@ fn apply(mark: &Mark, groups: &ImportGroups, events: &mut [Vec<PatchEvent>]) {
     }
 }
 
-/// A date declared for today's fleet says nothing of files from years ago.
+/// A mark applies only to series with points this close to its date, and so not to files from years ago.
 const NEAR: i64 = 14 * DAY;
 
 fn has_points(series: &Series, times: std::ops::RangeInclusive<i64>) -> bool {

@@ -115,8 +115,8 @@ async fn save(store: &Store, series: Vec<ImportedSeries>) -> Result<Imported> {
     Ok(Imported { stored, duplicates: count - stored, rollouts: register(store, &levels).await? })
 }
 
-/// Creates the rollouts that the imported patch levels show, and returns the ids of those among
-/// `levels`, which have had news.
+/// Creates a rollout for each imported patch level that has none, and notes new data for those in
+/// `levels`. Returns the ids of both.
 async fn register(store: &Store, levels: &BTreeSet<String>) -> Result<Vec<String>> {
     let series = store.imported().await?;
     let groups = compute(move || to_datasets(series, false)).await?;

@@ -16,10 +16,10 @@ impl Clock {
         Some(self.sent_at?.saturating_sub(self.now))
     }
 
-    /// A report's time by the collector's clock. `uptime_ms` is given for one of the sender's boot.
+    /// A report's time by the collector's clock. `uptime_ms` is given if the report is from the sender's current boot.
     ///
-    /// Within a boot the uptime gives a report's age, whatever was done to the wall clock. Of an
-    /// earlier boot nothing is known, and its clock is taken to have been as wrong as this one.
+    /// Within one boot, the uptime gives a report's age even if the wall clock was changed. For an
+    /// earlier boot, we assume that the clock was wrong by the same amount as it is now.
     pub(super) fn place(&self, stated: i64, uptime_ms: Option<u64>) -> i64 {
         let age = self.uptime_ms.zip(uptime_ms).and_then(|(now, then)| now.checked_sub(then));
         let likely = match age {

@@ -61,7 +61,7 @@ impl Ingest {
         }
     }
 
-    /// Succeeds if a report would be committed now. It takes the very way that one does.
+    /// Succeeds if a report could be committed now. The check takes the same path as a real report.
     pub async fn check(&self) -> Result<(), IngestError> {
         let late = IngestError::from(&patchwatch_store::Error::Timeout(READY_WITHIN));
         tokio::time::timeout(READY_WITHIN, self.fresh.writer.check()).await.unwrap_or(Err(late))

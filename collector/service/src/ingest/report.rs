@@ -61,7 +61,7 @@ struct Essentials {
     interval_ms: u32,
 }
 
-/// Above all of a report's limits together.
+/// The most protobuf fields in a report. It is more than all the other limits on a report allow together.
 const MOST_PARTS: usize = 10_000;
 const DESCRIPTIONS_REMEMBERED: usize = 400_000;
 
@@ -70,7 +70,8 @@ impl ReportReader {
         Self { valid_descriptions: Mutex::default(), streams: KnownStreams::default(), folded }
     }
 
-    /// A report that names another host than its token allows will be refused, and uses none of that one's streams.
+    /// Decodes and checks one report. If it names a host that its token does not allow, it is
+    /// refused later, and does not use up that host's allowance of streams.
     pub(super) fn read(
         &self,
         bytes: Bytes,
@@ -168,7 +169,7 @@ fn drop_forbidden(sums: &mut Measurements, binding: &Binding) -> bool {
     sums.streams.len() < before
 }
 
-/// Protobuf merges this into a description that it is appended to.
+/// The notice that some streams were dropped. It is appended to an encoded `Host`, and protobuf merges the two.
 fn why_forbidden() -> Host {
     let why = Unavailable {
         reason: "its token may not send timings about some of the hosts that it times".into(),
@@ -190,7 +191,7 @@ fn incidents(sums: &Measurements) -> Incidents {
     fn total(counts: impl IntoIterator<Item = u64>) -> i32 {
         counts.into_iter().fold(0, u64::saturating_add).try_into().unwrap_or(i32::MAX)
     }
-    // The other reasons count datagrams, streams and the like.
+    // Only these reasons count lost reports. The others count datagrams, streams and the like.
     let lost = sums
         .dropped
         .iter()

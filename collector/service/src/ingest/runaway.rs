@@ -1,7 +1,7 @@
-//! Bounding how many streams one host can bring into being, as with a request's id in a tag.
+//! Limits how many distinct streams one host can create, for example by putting a request id in a tag.
 //!
-//! Past its allowance, a new stream loses what is new in it and joins the others that did. No timing
-//! is lost. Each collector counts for itself, and starts afresh each day.
+//! Once a host is over its allowance, a new stream loses its new tags or name, and is merged with
+//! others like it. No timing is lost. Each collector counts separately, and starts again each day.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -24,7 +24,7 @@ struct Known {
     streams: HashSet<u64>,
     /// How many sets of tags each name has had.
     names: HashMap<u64, usize>,
-    /// A name, a tag and its value, of each tag that has come in two of its streams.
+    /// Each (stream name, tag, value) that has appeared in at least two of the host's streams.
     shared_tags: HashSet<u64>,
     tags: HashSet<u64>,
 }
@@ -33,13 +33,14 @@ struct Known {
 const NAMES: usize = limits::STREAMS;
 const TAG_SETS_A_NAME: usize = limits::STREAMS;
 const TAGGED_STREAMS: usize = 2 * limits::STREAMS;
-/// Beyond those, for streams that have lost their new tags.
+/// Extra room beyond the limits above, for streams that have lost their new tags and for the agent's own.
 const SPARE: usize = 32;
 const MOST_HOSTS: usize = 400_000;
 const FORGET_AFTER: Duration = Duration::from_secs(86_400);
 
 impl KnownStreams {
-    /// Returns the name of a stream that it changed, and how many it did.
+    /// Merges the streams that exceed the host's allowance. Returns the name of one changed stream,
+    /// and how many changed.
     pub(super) fn fold(&self, host: &str, sums: &mut Measurements) -> Option<(String, u64)> {
         let mut guard = self.hosts.lock().unwrap_or_else(PoisonError::into_inner);
         let (since, hosts) = &mut *guard;
@@ -64,8 +65,8 @@ impl KnownStreams {
 }
 
 impl Known {
-    /// Returns the stream's name if it had to be changed. The host that it is about never counts,
-    /// since one application may time a whole fleet.
+    /// Returns the stream's name if the stream had to be changed. Its `about` host is ignored when
+    /// counting streams, since one application may time a whole fleet.
     fn admit(&mut self, stream: &mut Stream, hasher: &RandomState) -> Option<String> {
         let name = hasher.hash_one((&stream.source, &stream.name));
         if self.streams.contains(&hasher.hash_one((name, &stream.tags))) {

@@ -25,14 +25,14 @@ type Request = (Option<Arc<Submission>>, oneshot::Sender<Result<Receipt, IngestE
 /// Past this the connection is taken for dead. Postgres has freed its locks by then.
 pub(super) const COMMIT_DEADLINE: Duration = Duration::from_secs(15);
 
-/// A full disk can take an empty commit, so a real one that failed counts for this long.
+/// The readiness check fails for this long after a failed commit. Its own empty commit could succeed on a full disk.
 const FAILURE_COUNTS: Duration = Duration::from_secs(10);
 
 const QUEUED_REQUESTS: usize = 4096;
 const REPORTS_A_COMMIT: usize = 1000;
-/// With fewer requests in a batch window, each is committed as it comes.
+/// The writer pauses to gather requests only if a batch window has at least this many.
 const WORTH_A_WAIT: f64 = 8.0;
-/// A window's requests come together as it ends, so a short pause gathers them.
+/// The pause is the batch window divided by this. It can be short, since requests arrive together as a window ends.
 const PAUSES_A_WINDOW: u32 = 20;
 
 impl Writer {

@@ -19,7 +19,7 @@ pub struct Peaks {
 const COLUMNS: i64 = 300;
 const MOST_SAMPLES: i64 = 300_000;
 
-/// Empty where they would only repeat lines whose points are `drawn_ms` wide.
+/// The peaks of CPU and p99. Empty for one host whose chart, with points `drawn_ms` wide, already shows every reading.
 pub(crate) async fn peaks(
     service: &Service,
     read: &RangeRead<'_>,

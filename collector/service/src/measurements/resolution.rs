@@ -19,7 +19,7 @@ pub(crate) struct Resolution {
 }
 
 impl Resolution {
-    /// The finest that is still kept from `from` on and that the reader can afford, or else hours.
+    /// The finest resolution that is still stored from `from` on and is `affordable`. It falls back to hours.
     pub(crate) fn finest(
         retention: &Retention,
         wanted: Wanted,

@@ -30,7 +30,7 @@ pub(crate) struct Round {
 
 /// Rolls up one batch of the hosts that are due.
 ///
-/// `look` sees what they add up to before it is committed, so that no crash makes it miss a report.
+/// `look` is given the results before they are committed, so that a crash cannot make it miss a report.
 pub(crate) async fn roll<F: Future<Output = Result<()>>>(
     store: &Store,
     from: Tier,

@@ -121,7 +121,8 @@ impl Samples {
         }
     }
 
-    /// The usual one or the recent one, whichever is larger, since a patch's load may start the sampling.
+    /// The median error of the percentiles, over all samples or over the latest ones, whichever is
+    /// larger. The extra load from a patch may have just made the agent start sampling.
     fn percentile_error_pct(&self, keys: &[&StreamKey]) -> f64 {
         const RECENT: usize = 10;
         let mut errors = Vec::new();
@@ -137,8 +138,8 @@ impl Samples {
             .fold(0.0, f64::max)
     }
 
-    /// The series in which a step in a stream's usual latency shows best. A median is blind in
-    /// coarse buckets.
+    /// The series that best shows a step in a stream's typical latency. That is the median, or the
+    /// mean if the buckets are so coarse that the median would hide a change.
     pub(crate) fn usual_latency(&self, key: &StreamKey) -> MetricSeries {
         let is_coarse = key.known_source().is_some_and(Source::has_own_buckets);
         self.stream(
@@ -147,8 +148,8 @@ impl Samples {
         )
     }
 
-    /// Late reports leave several samples for one time, which are weighed by the time they cover.
-    /// A sliver, such as an agent's last moments, is too noisy to stand for its block.
+    /// Late reports can leave several samples for one time. They are averaged, weighted by the time that each covers.
+    /// A point that covers under a quarter of its block, such as an agent's last moments, is too noisy and is dropped.
     fn points(
         &self,
         keys: &[&StreamKey],

@@ -37,7 +37,7 @@ pub(crate) struct Blocks {
     pub(crate) digest: u64,
 }
 
-/// Blocks from the first that has a reading to the last. `first` is its start over its width.
+/// The blocks from the first reading to the last. `first` is the first block's start time divided by the block width.
 #[derive(Debug, Default, PartialEq, Hash)]
 struct Run<const N: usize> {
     first: i64,
@@ -75,7 +75,7 @@ impl Blocks {
         }
     }
 
-    /// The blocks of `span`: these up to `from`, and those of the `samples` from then on.
+    /// New blocks for `span`. Those before `from` are copied from `self`, and the rest are built from `samples`.
     pub(super) fn updated(
         &self,
         (span, width): (Span, i64),

@@ -33,11 +33,11 @@ pub(crate) struct KeptPanel(Mutex<Entries>);
 struct Entries {
     all: HashMap<Key, Entry>,
     bytes: usize,
-    /// By the width of its blocks and its start, when each stretch up to the present was last asked for.
+    /// When each stretch that reaches the present was last requested, keyed by its block width and its start.
     asked: BTreeMap<(i64, i64), Instant>,
 }
 
-/// A host, the width of its blocks and, for a stretch that stays where it is, its end.
+/// A host, a block width, and the end of the stretch. The end is `None` if the stretch reaches the present.
 type Key = (HostId, i64, Option<i64>);
 
 #[derive(Clone)]

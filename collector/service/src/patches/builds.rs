@@ -21,7 +21,7 @@ pub(super) fn build_of(print: &Fingerprint) -> Option<String> {
     })
 }
 
-/// A digest has no order.
+/// Compares two builds, ignoring the digest after the colon, which has no meaningful order.
 pub(super) fn compare_builds(a: &str, b: &str) -> Ordering {
     let [a, b] = [a, b].map(|build| build.split_once(':').map_or(build, |(ordered, _)| ordered));
     compare_releases(a, b)

@@ -50,7 +50,7 @@ pub(super) fn between(old: &Fingerprint, new: &Fingerprint) -> Vec<Change> {
         compare(BOOT_OPTIONS.into(), options[0].as_deref(), options[1].as_deref(), false);
     }
     compare(MICROCODE.into(), old.microcode.as_deref(), new.microcode.as_deref(), false);
-    // The rest is in other words, or unknown, on one of the two sides.
+    // An agent and node_exporter word the remaining settings differently, or only one of them knows them.
     if old.scraped != new.scraped {
         return changes;
     }

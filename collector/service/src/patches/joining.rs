@@ -1,4 +1,4 @@
-//! Whether a new host was born into a rollout.
+//! Whether a new host already had a rollout's patch when it first appeared.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -19,10 +19,10 @@ const ESTABLISHED_INTERVALS: i64 = 60;
 /// The fingerprints of each instance type's hosts that were there before a time.
 pub(super) type Peers = BTreeMap<(Option<String>, i64), Vec<Fingerprint>>;
 
-/// How a new host differs from its older peers, if it was born into a rollout.
+/// How a new host differs from its older peers, if it first appeared with a rollout's patch.
 ///
-/// It must be ahead of them all, unless others have already gone the same way: a fleet that was
-/// mixed from the start is no rollout. `round` holds the older hosts whose events are not yet stored.
+/// The host must be at a later level than all of its peers, unless that rollout already exists. A fleet that has
+/// had mixed levels from the start is not a rollout. `round` holds the older hosts whose events are not yet stored.
 pub(super) async fn joining(
     transaction: &mut HistoryTransaction,
     known: &mut Peers,
@@ -57,8 +57,8 @@ pub(super) async fn joining(
     Ok(None)
 }
 
-/// Reopens the question for later hosts, which may have been examined before the backlogs in this
-/// round showed that older hosts were there, or that a rollout had begun.
+/// Has newer hosts examined again. Late reports in this round may show that they had older peers
+/// after all, or that a rollout had already begun.
 pub(super) async fn reconsider_later_hosts(
     transaction: &mut HistoryTransaction,
     round: &[Examined],

@@ -91,7 +91,8 @@ fn only_in(one: &str, other: &str) -> String {
     lacking.collect::<Vec<_>>().join("+")
 }
 
-/// A cumulative patch runs beside the one that it replaces for a moment. Both steps are its rollout.
+/// Names the level of a live patch. A cumulative patch briefly runs beside the one that it
+/// replaces, so loading the new patch and unloading the old one must give the same level.
 fn live_level(before: &str, after: &str) -> String {
     if only_in(after, before).is_empty() && !after.is_empty() {
         return after.replace(' ', "+");

@@ -7,7 +7,7 @@ use patchwatch_store::{NewEvent, NewRollout, StateRow};
 use super::changes::{self, BOOT_OPTIONS, Change, KERNEL, KERNEL_BUILD, normalised};
 use super::level;
 
-/// `joined` is how the host differed at birth from its peers, if it was born into a rollout.
+/// `joined` is how the host differed from its peers when it first appeared, if it already had a rollout's patch.
 pub(super) fn events(
     states: &[StateRow],
     joined: Option<Vec<Change>>,
@@ -28,7 +28,7 @@ pub(super) fn events(
         let print = description.fingerprint.clone().unwrap_or_default();
         let mut changes = changes::between(&known, &print);
         known = changes::carried_forward(&known, &print);
-        // An agent and node_exporter have their own names for one boot, and may have for one role.
+        // An agent and node_exporter use different ids for one boot, and may use different words for one role.
         let is_scraped =
             description.fingerprint.as_ref().map_or(was_scraped, |print| print.scraped);
         if std::mem::replace(&mut was_scraped, is_scraped) != is_scraped {

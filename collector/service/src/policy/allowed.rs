@@ -100,7 +100,7 @@ impl Allowed {
         self.given.unwrap_or_else(|| self.of_host(&Labels::new(), None))
     }
 
-    /// Whether a stored rule or an acceptance speaks for all of the payer's hosts.
+    /// Whether a stored rule or an acceptance covers every one of the payer's hosts.
     pub(crate) fn is_stored(&self, payer: Payer<'_>) -> bool {
         let is_covered = |host: &Labels| {
             self.rules.iter().chain(&self.accepted).any(|one| matches(host, &one.selector))
@@ -114,7 +114,8 @@ impl Allowed {
         ruled.unwrap_or(USUAL_COST_PCT).max(accepted.unwrap_or(0.0))
     }
 
-    /// Never empty: where no host is known, as for imported series, the payer's own labels stand in.
+    /// The label sets of the payer's hosts. If no host is known, as for imported series, the
+    /// payer's own labels are returned, so the list is never empty.
     fn members(&self, payer: Payer<'_>) -> Vec<Labels> {
         let (cohort, role) = match payer {
             Payer::Host(name) => return vec![self.hosts.get(name).cloned().unwrap_or_default()],

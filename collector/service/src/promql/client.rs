@@ -19,7 +19,7 @@ use crate::{Error, Result, address, http_client};
 /// Prometheus refuses over 11,000 steps, and far fewer if they touch too many samples.
 const PIECE_STEPS: i64 = 2000;
 const PIECE_BYTES: usize = 24 << 20;
-/// Read, each string and each object of an answer takes many times its own bytes.
+/// The most quotes and braces in one answer. Once parsed, each string or object takes many times its size in JSON.
 const PIECE_MARKS: [(u8, usize); 2] = [(b'"', 2_400_000), (b'{', 150_000)];
 /// The longest pause in the middle of an answer.
 const STALL: Duration = Duration::from_secs(15);
@@ -59,8 +59,8 @@ pub struct Prometheus {
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {
-    /// Servers refuse a query that is too large with the same statuses as a bad one, and only their
-    /// prose tells which. A bad one is refused at any size, so trying smaller costs a few requests.
+    /// The query may be too large. Servers use the same status codes for that as for an invalid query, and only the
+    /// message differs. So we retry in smaller pieces, which wastes only a few requests if the query is invalid.
     #[error("{0}")]
     MayBeTooMuch(String),
     #[error("{0}")]
@@ -173,7 +173,7 @@ impl Prometheus {
         Ok(matrix)
     }
 
-    /// The next three read only the index, and may name what lies up to some hours outside the span.
+    /// This method and the next two read only the index, so they may return results from hours outside the span.
     pub(crate) async fn label_names(
         &mut self,
         selector: &str,
@@ -231,7 +231,7 @@ impl Prometheus {
         url.set_path(&format!("{}/api/v1/{route}", url.path().trim_end_matches('/')));
         let mut fields = vec![(key, query)];
         fields.extend(times.iter().map(|(name, seconds)| (*name, seconds.as_str())));
-        // Thanos's and VictoriaMetrics's names. Other servers pass them over.
+        // Thanos and VictoriaMetrics each have a parameter that forbids partial answers. Other servers ignore them.
         fields.extend(
             [("partial_response", "false"), ("deny_partial_response", "1")]
                 .iter()

@@ -1,4 +1,4 @@
-//! Which machine in node_exporter's series, and which host of the collector's, a target is.
+//! Matches a target to a machine in node_exporter's series, and to one of the collector's hosts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -20,7 +20,7 @@ pub struct Machines<'a> {
     by_name: BTreeMap<&'a str, Option<Machine<'a>>>,
     /// For each machine's id, all the values of [`Self::label`] that it has had.
     addresses: BTreeMap<&'a str, BTreeSet<&'a str>>,
-    /// The first parts that targets in several domains have, as production and staging do.
+    /// Short names that occur in several domains, such as the `db1` of `db1.prod` and `db1.staging`.
     shared: BTreeSet<&'a str>,
     /// The machines that several targets lead to, as an address and a name do.
     aliased: BTreeSet<&'a str>,
@@ -33,7 +33,7 @@ pub struct Machine<'a> {
     node_name: Option<&'a str>,
 }
 
-/// The node names that are of one machine whose address changed, and not of several that run at once.
+/// The node names that belong to one machine whose address changed, rather than to several machines running at once.
 ///
 /// `seen` has the steps at which each series was there. At a change, the two addresses may be seen
 /// together for `overlap` steps, though not at the `last` one.
@@ -144,7 +144,8 @@ impl<'a> Machines<'a> {
         self.find(target)?.node_name.filter(|name| self.find(name).is_some())
     }
 
-    /// A host that there is, or else the name for a new one. An address gives way to a machine's own name.
+    /// The name of the existing host for a target, or else a name for a new host. A machine's own
+    /// name is preferred to an IP address.
     pub fn host_name(&self, target: &str, hosts: &BTreeSet<String>) -> String {
         let node_name = self.node_name(target);
         let known = [Some(target), node_name, Some(self.short(target))]

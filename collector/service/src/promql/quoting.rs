@@ -4,10 +4,10 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use patchwatch_proto::words_in;
 use url::Url;
 
-/// Of each end of a long text. Some servers give the cause first, and some last.
+/// How much is kept from each end of a long text. Some servers give the cause first, and some last.
 const END_BYTES: usize = 150;
 const LONGEST_WORD: usize = 20;
-/// A shorter word is hidden only if it is a whole part of a secret.
+/// A word shorter than this is hidden only if it equals a whole part of a secret.
 const TELLING_BYTES: usize = 3;
 
 /// The runs of letters and digits in a request's secrets, in lower case.

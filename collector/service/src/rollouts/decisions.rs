@@ -114,7 +114,8 @@ pub async fn restore(service: &Service, actor: &str, id: &str) -> Result<()> {
     }
 }
 
-/// A kernel that was dismissed as one host's trial must not reach the fleet unwatched.
+/// Restores a dismissed rollout once it spreads. A kernel that was dismissed as a trial on one host
+/// must not reach the fleet unwatched.
 pub(crate) async fn restore_if_spread(store: &Store, rollout: &RolloutRow) -> Result<()> {
     let Some(then) = rollout.dismissed_hosts else { return Ok(()) };
     let Progress { patched, total, .. } = Judgement::of(rollout).progress;

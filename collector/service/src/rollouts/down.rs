@@ -9,8 +9,8 @@ use patchwatch_store::{HostRow, Span, Time, time_of};
 use super::exposure::{Exposure, LiveCohort, SAME_WAVE};
 use crate::fleet::has_stopped;
 
-/// `served` has the last block in which each host had a database. Some machines fail at any reboot, so as
-/// many may stay down as may be silent.
+/// `served` has the last block in which each host had a database. Any reboot can break a few
+/// machines, so the limit on silent hosts also applies to hosts that stay down.
 pub(super) fn check(
     (exposure, cohort): (&Exposure, &LiveCohort),
     served: &BTreeMap<String, Span>,
@@ -23,7 +23,7 @@ pub(super) fn check(
     let patched_by = |time: Time| patches.partition_point(|patch| *patch <= time);
 
     let is_dead = |host: &&HostRow| {
-        // A host that never boots never says that it was patched. It went down when others did.
+        // A host that fails to boot never reports its patch. We infer it from the host going down when others did.
         let with_others = (host.newest - exposure.went_down).abs() < boot_time
             || patched_by(host.newest + boot_time) > patched_by(host.newest - boot_time);
         let with_patch = match exposure.reached.get(&host.id) {

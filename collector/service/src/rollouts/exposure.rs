@@ -19,7 +19,7 @@ use crate::fleet::has_stopped;
 use crate::labels::{is_simulated, matches};
 use crate::patches::{LabelHistory, is_marked};
 
-/// Once no host waits for a rollout, it is judged until this long after the last news of it.
+/// Once no host waits for a rollout, it is still judged for this long after its last activity.
 pub(crate) const WATCHED_FOR: TimeDelta = TimeDelta::days(WATCHED_DAYS);
 
 /// A host that vanished up to this long before the first one was patched may be of the same wave.
@@ -286,7 +286,7 @@ pub(super) fn cluster(host: &HostRow) -> Option<&String> {
     label::cluster_of(&host.labels)
 }
 
-/// When the first host to be patched last reported before that. A host may be down for hours.
+/// When the first patched host last reported before its patch. That may be hours before the patch event.
 async fn went_down(store: &Store, events: &[EventRow]) -> Result<Time> {
     let Some(first) = events.first() else { return Ok(Utc::now()) };
     let time = first.time.timestamp_millis();
@@ -298,7 +298,8 @@ async fn went_down(store: &Store, events: &[EventRow]) -> Result<Time> {
     Ok(last.map_or(first.time, time_of))
 }
 
-/// A patched host that vanishes is never taken for replaced, since the patch may have killed it.
+/// Retires the silent, unpatched hosts that a new member of their cluster has replaced, and returns their
+/// names. A patched host that disappears is never treated as replaced, since the patch may have killed it.
 fn retire_replaced(hosts: &mut [HostRow], reached: &BTreeMap<HostId, Reach>) -> Vec<String> {
     let (now, mut clusters) = (Utc::now(), BTreeMap::<_, Vec<_>>::new());
     for host in hosts.iter_mut().filter(|host| !host.retired) {

@@ -8,7 +8,7 @@ use patchwatch_store::{FaultRow, Store, time_of};
 use super::exposure::LiveCohort;
 use crate::Result;
 
-/// One finding for each kind that holds the gate. `restarts` say which hosts count, and for what time.
+/// One finding for each kind of fault that holds the gate. `restarts` gives the hosts and time spans to check.
 pub(super) async fn check(
     store: &Store,
     cohort: &LiveCohort<'_>,

@@ -1,4 +1,4 @@
-//! Every rollout in a line, and what they have cost each instance type in all.
+//! A summary line for each rollout, and the total cost of all rollouts for each instance type.
 
 use std::collections::BTreeMap;
 
@@ -67,7 +67,7 @@ pub struct CumulativeCost {
     pub cost_pct: f64,
     /// Of CPU for the same work. Null if no rollout measured that.
     pub cpu_pct: Option<f64>,
-    /// How many of today's hosts only make up for that CPU.
+    /// How many of today's hosts are needed only to make up for that extra CPU.
     pub hosts_spent: Option<f64>,
     /// Their price for 730 hours, where `[prices]` gives one.
     pub cost_per_month: Option<f64>,
@@ -188,7 +188,7 @@ impl CumulativeCost {
             Verdict::NoChange => Some(0.0),
             Verdict::Inconclusive | Verdict::InsufficientData => None,
         };
-        // The hosts in other roles than the headline's pay what those roles do.
+        // Hosts whose role is not the headline's are counted at the cost measured for the other roles.
         let in_role = impact.breakdown.iter().filter(|part| part.kind == PartKind::Host).count();
         let own_share = (in_role as f64 / impact.patched_hosts.len().max(1) as f64).min(1.0);
         let over_roles = |lead: Option<f64>, is_line: &dyn Fn(&Part) -> bool| {

@@ -23,15 +23,15 @@ use crate::{Result, Service, patches};
 pub(super) struct Inputs {
     rollout: String,
     cohort: Labels,
-    /// How many hosts the question has left out, which tells its answers from another's.
+    /// How many hosts the question's filter left out. It is part of the cache key, to keep filtered answers apart.
     outside: usize,
     long: CohortData,
     short: Option<CohortData>,
-    /// Where the long view is finer than signals are kept.
+    /// The long view by the minute, if its own blocks are shorter. Signals are stored no finer than by the minute.
     by_minute: Option<CohortData>,
     is_young: bool,
     events: Vec<PatchEvent>,
-    /// For the unpatched members of clusters that the rollout has touched.
+    /// Made-up patch events for the unpatched members of clusters that have a patched member.
     imagined: Vec<PatchEvent>,
     pub(super) patched: Vec<PatchedHost>,
     pub(super) options: Options,
@@ -54,7 +54,7 @@ impl Inputs {
             let (interval, is_primary) = (host.interval_ms.into(), label::is_primary(&host.labels));
             Some(PatchedHost { name: host.name.clone(), since, interval, is_primary })
         };
-        // Retiring a host is a person's word that what it showed no longer matters.
+        // By retiring a host, a person has said that its measurements no longer matter.
         let retired = cohort.hosts.iter().filter(|host| host.retired).map(|host| host.name.clone());
         Ok(Self {
             rollout: exposure.rollout.clone(),
@@ -92,7 +92,7 @@ impl Inputs {
             .collect()
     }
 
-    /// What one check holds against these hosts. Each finding names its hosts.
+    /// The harm that one check finds on these hosts. Each finding names its hosts.
     pub(super) fn harm_found_by(&self, service: &Service, check: &str) -> Vec<Finding> {
         let mut findings = self.assess(service).0.map(|one| one.findings).unwrap_or_default();
         findings.retain(|one| one.decision != Decision::Pass && one.check.to_string() == check);

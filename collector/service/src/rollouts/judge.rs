@@ -16,7 +16,7 @@ use crate::policy::{Allowed, Policy};
 use crate::service::Service;
 use crate::{Error, Result, patches};
 
-/// How long a rollout rests if it has no live cohort.
+/// The time between judgements of a rollout that has no live cohort.
 const LONGEST_REST: Duration = Duration::from_secs(150);
 
 /// One is read from the database while another is analysed.
@@ -54,8 +54,8 @@ impl Judged {
         Ok(Self { judgement: Judgement::of(&row), row, exposure, allowed })
     }
 
-    /// With every report that was acknowledged before the call. A rollout that is over keeps the
-    /// verdicts that it has.
+    /// Judges with every report that was acknowledged before the call. A rollout that is over keeps
+    /// its stored verdicts.
     pub(crate) async fn now(service: &Service, id: &str, terms: &Terms) -> Result<Self> {
         let asked_at = Some(Utc::now());
         let _turn = service.analysis_turn().await?;
@@ -75,7 +75,7 @@ impl Judged {
         judged.row.awaited = judged.exposure.is_awaited;
         if is_usual {
             judged.row.judgement = Some(serde_json::to_value(&judged.judgement)?);
-            // However large the fleet, a rollout takes at most a tenth of the time.
+            // However large the fleet, judging one rollout takes up at most about a tenth of the time.
             service.store.save_judgement(&judged.row, good_for.max(started.elapsed() * 10)).await?;
         }
         Ok(judged)
@@ -122,7 +122,7 @@ impl Judged {
         if new.progress.total == 0 {
             new.progress = progress;
         }
-        // Imported history is never spliced onto agents' series. It speaks where they cannot.
+        // Imported history is never joined to agents' series. It is used only for cohorts with too little live data.
         for mut impact in impacts.into_iter().filter(|one| matches(&one.cohort, &terms.selector)) {
             match new.impacts.iter_mut().find(|live| live.cohort == impact.cohort) {
                 Some(live) if live.verdict == Verdict::InsufficientData => {
@@ -143,7 +143,7 @@ impl Judged {
             )));
         }
         self.judgement = new;
-        // A date that is still to come is news once it has.
+        // A marked date in the future calls for a new judgement when it arrives.
         let due = exposure.marks.iter().filter_map(|mark| (mark.time - now).to_std().ok());
         Ok(due.fold(good_for, Duration::min))
     }

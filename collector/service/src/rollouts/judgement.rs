@@ -20,7 +20,7 @@ pub(crate) struct Judgement {
     /// When it began. It takes in every report that had been acknowledged by then.
     pub(crate) began_at: Option<Time>,
     pub(super) recency: Recency,
-    /// Its patch events, or else its imported files or its dates, are too old to be news.
+    /// Its patch events, or else its imported files or declared dates, are too old to raise an alert.
     pub(crate) historical: bool,
     pub(crate) simulated: bool,
 }
@@ -35,8 +35,8 @@ impl Judgement {
             .unwrap_or_default()
     }
 
-    /// Whether hosts are likely still being patched: some have the patch, and others wait for it or
-    /// there was news within a day.
+    /// Whether hosts are likely still being patched: some have the patch, and either others wait
+    /// for it or the rollout was active within the last day.
     pub(crate) fn is_in_progress(&self, rollout: &RolloutRow) -> bool {
         let Progress { patched, total, .. } = self.progress;
         // A date that matches no host yet stays in view, since its hosts may be about to report.

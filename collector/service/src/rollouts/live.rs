@@ -20,8 +20,8 @@ use crate::labels::matches;
 use crate::policy::Allowed;
 use crate::service::{Service, compute};
 
-/// A cohort is judged after this many reports of each host, and at least this often, so that harm
-/// alerts in good time.
+/// (reports, time): a cohort is judged again after this many reports per host or after this time,
+/// whichever comes first, so that harm raises an alert promptly.
 const REST: (i64, i64) = (6, 2 * MINUTE);
 
 const OUTLIVES_DATA: &str = "Its baseline has expired, so the verdict stands as it was.";
@@ -49,7 +49,7 @@ pub(super) async fn judge(
         let inputs = Inputs::read(service, (exposure, &other), terms, &views).await?;
         elsewhere.extend(compute(move || inputs.of_neighbours(&own)).await?);
     }
-    // A check tells only its most telling finding, so harm on waived hosts could hide harm on others.
+    // A check reports only its strongest finding, so harm on waived hosts could hide harm on the others.
     let mut unwaived = Vec::new();
     for (check, rest) in unwaived_parts(&service.store.waivers().await?, exposure, cohort) {
         let inputs = Inputs::read(service, (exposure, &rest), (options, allowed), &views).await?;
@@ -65,7 +65,7 @@ pub(super) async fn judge(
     })
     .await?;
 
-    // A patched cohort with no data must still stand in the gate's way.
+    // A patched cohort with no data must still keep the gate from passing.
     let mut impact = impact.unwrap_or_else(|| Impact {
         rollout: exposure.rollout.clone(),
         instance_type: cohort.labels.get(label::INSTANCE_TYPE).cloned(),
@@ -122,7 +122,7 @@ fn unwaived_parts<'e>(
     rests.into_iter().map(narrowed).collect()
 }
 
-/// The earlier verdict and the harm that it found, with any further harm that shows now.
+/// Keeps an earlier verdict whose data has expired, with the harm that it found, and adds any new harm.
 fn outliving_its_data(earlier: &Impact, mut new: Impact) -> Impact {
     let mut impact = Impact { ended: new.ended.or(earlier.ended.clone()), ..earlier.clone() };
     impact.evidence.retain(|line| line != OUTLIVES_DATA);

@@ -35,7 +35,7 @@ type Name<'d> = (Option<(String, &'d str)>, &'static str);
 struct Gathered<'d> {
     data: &'d CohortData,
     all: BTreeMap<Name<'d>, Vec<Track<'d>>>,
-    /// Those of the current reporter's tracks, which mostly are the same.
+    /// The load series of the current reporter's tracks. Most are equal, so the tracks share them.
     loads: Vec<Arc<[f32]>>,
 }
 
@@ -150,8 +150,8 @@ impl Hash for CohortData {
     }
 }
 
-/// Only a change of a label that says what the host does begins a new series. The others count as they
-/// are now, and serve to form groups.
+/// The host's labels over time, or `None` while it was outside the cohort. A new series begins only when the
+/// instance type, role, cluster or a label in `by` changes. Other labels keep their current values throughout.
 fn labels_of(
     exposure: &Exposure,
     host: &HostRow,
@@ -277,7 +277,8 @@ impl<'d> Gathered<'d> {
     }
 }
 
-/// Of the blocks in which requests were `served`. One with no error is exact.
+/// The median percentile error of the blocks in which requests were `served`: of all of them or of
+/// the latest, whichever is larger. A block with no recorded error is exact.
 fn usual_error(errors: &[f32], served: &[f32]) -> f64 {
     if errors.iter().all(|error| error.is_nan()) {
         return 0.0;

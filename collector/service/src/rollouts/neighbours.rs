@@ -13,7 +13,7 @@ use patchwatch_store::{HostId, HostRow, Time};
 use super::exposure::{Exposure, LiveCohort};
 use crate::fleet::has_stopped;
 
-/// With no untouched cluster to compare with, only a cost of surely this many percent counts.
+/// If there is no unpatched cluster to compare with, a cost counts only if it is surely above this many percent.
 const UNMISTAKABLE_PCT: f64 = 50.0;
 
 /// The member of each cluster that was patched first, and when.
@@ -30,7 +30,8 @@ fn first_patched(exposure: &Exposure) -> BTreeMap<&String, (Time, HostId)> {
     touched
 }
 
-/// The instance types that have no patched host, but whose first touched cluster was touched in `cohort`.
+/// The instance types that have no patched host, but share a cluster with one. Each type is
+/// returned only for the `cohort` that holds the earliest such patched host.
 pub(super) fn elsewhere<'e>(exposure: &'e Exposure, cohort: &LiveCohort) -> Vec<LiveCohort<'e>> {
     let (touched, mut kinds) = (first_patched(exposure), BTreeMap::<_, Vec<_>>::new());
     for host in exposure.hosts.iter().filter(|_| !touched.is_empty()) {
@@ -99,7 +100,7 @@ pub(super) fn check(
     findings.into_iter().filter_map(harm).collect()
 }
 
-/// Patched replicas whose cluster is unknown, and those that became a second primary of theirs.
+/// Findings for patched replicas whose cluster is unknown, and for patched hosts that became a second primary.
 pub(super) fn of_roles(
     exposure: &Exposure,
     cohort: &LiveCohort,

@@ -40,8 +40,8 @@ impl Observed {
         &self.exposure.hosts
     }
 
-    /// The hosts in service of the types that it has reached, each with whether it has the patch, or
-    /// `None` if it never had.
+    /// The hosts in service of the instance types that the rollout has reached. Each comes with
+    /// whether it has the patch now, or `None` if it never had it.
     pub(crate) fn concerned(&self) -> impl Iterator<Item = (&HostRow, Option<bool>)> {
         self.exposure
             .concerned()

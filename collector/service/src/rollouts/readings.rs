@@ -11,7 +11,7 @@ use patchwatch_summary::MINUTE;
 
 use super::recency::PatchedHost;
 
-/// The reading without which each check is blind. A disk that completes nothing has no latency.
+/// The reading that each check needs in order to work. A disk that completes no operation has no latency.
 const NEEDED: [(CheckName, &str); 5] = [
     (CheckName::Replication, REPLICATION_STOPPED),
     (CheckName::Kernel, KERNEL_FAULTS),
@@ -22,7 +22,7 @@ const NEEDED: [(CheckName, &str); 5] = [
 /// A reading is lost once a host has reported for this long without it.
 const LOST_AFTER: i64 = 15 * MINUTE;
 
-/// What a pass may say of the signals.
+/// Passing findings that say what could be seen: that the kernel log was read, or that replication lag was not.
 pub(super) fn seen(signals: &[Measure], patched: &[PatchedHost]) -> Vec<Finding> {
     let hosts_with = |metric: &str| {
         let all = times(signals, metric);
@@ -43,8 +43,8 @@ pub(super) fn seen(signals: &[Measure], patched: &[PatchedHost]) -> Vec<Finding>
     findings
 }
 
-/// The readings that hosts had all the time before their patch, and no longer have. `ends` are those of
-/// each host's reports.
+/// Findings for readings that hosts had regularly before their patch, and no longer have. `ends`
+/// gives the time at which each host's reports end.
 pub(super) fn lost(
     signals: &[Measure],
     (patched, ends): (&[PatchedHost], &BTreeMap<&str, i64>),

@@ -1,11 +1,11 @@
-//! Which patched hosts a cohort's verdict does not speak for.
+//! Which patched hosts a cohort's verdict does not cover.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::{LATENCY_MEAN, Measure};
 use serde::{Deserialize, Serialize};
 
-/// By then the watch for steps has seen a patched host too.
+/// A host counts as just patched for this many intervals. By then the search for steps has covered it too.
 pub(super) const SEASONED_INTERVALS: i64 = 45;
 /// A stream has stopped once it is missing from this many reports.
 const QUIET_INTERVALS: i64 = 30;
@@ -28,8 +28,8 @@ pub(super) struct PatchedHost {
 }
 
 impl Recency {
-    /// `ends` are those of each host's reports, and `measures` are of the view that reaches the present.
-    /// The verdict is on the `headline` stream, and speaks for the `judged` hosts.
+    /// `ends` gives the time at which each host's reports end, and `measures` come from the view that
+    /// reaches the present. The verdict is on the `headline` stream, and covers the `judged` hosts.
     pub(super) fn of(
         hosts: &[PatchedHost],
         (measures, ends): (&[Measure], &BTreeMap<&str, i64>),

@@ -73,7 +73,7 @@ impl ChangingTags {
         changing
     }
 
-    /// Each of the host's streams without such tags, with those that make it up.
+    /// Groups the host's streams that are the same once the changing tags are removed.
     pub(super) fn merge<'k>(
         &self,
         reporter: &'k Reporter,

@@ -25,7 +25,7 @@ pub struct Entry {
     pub text: String,
 }
 
-/// Of alerts, and of the gate's changes. What people did is always listed.
+/// The most alerts that are listed, and the most entries by the collector itself. What people did is always listed.
 const MOST_LISTED: i64 = 500;
 
 impl EntryKind {

@@ -24,12 +24,13 @@ pub struct Rollout {
     #[schema(value_type = String)]
     pub kind: RolloutKind,
     pub started_at: DateTime<Utc>,
-    /// Some hosts have it, and others wait for it or there was news of it within a day.
+    /// Some hosts have it, and either others wait for it or it was active within the last day.
     pub in_progress: bool,
     /// All its declared dates are still to come.
     #[serde(default)]
     pub scheduled: bool,
-    /// No host waits for it, and it rests on patch events, imported files or declared dates over 14 days old, and so raises no alert.
+    /// No host waits for it, and its patch events, imported files or declared dates are over 14
+    /// days old. It raises no alert.
     pub historical: bool,
     /// Why it was dismissed, if it is.
     #[serde(default)]
@@ -112,7 +113,7 @@ pub(crate) async fn view(
     explained: Explained,
 ) -> Result<Rollout> {
     for why in explained.explanations.iter().filter(|why| why.separator.is_some()) {
-        // Waiting does not make two kinds of host agree.
+        // Two groups of hosts respond differently, so waiting for more data would not settle the verdict.
         let own = judgement.impacts.iter_mut().filter(|impact| impact.cohort == why.cohort);
         own.for_each(|impact| impact.needs_seconds = None);
     }

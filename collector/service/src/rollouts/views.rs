@@ -1,4 +1,4 @@
-//! Over what time, and in how wide blocks, a cohort is looked at.
+//! Chooses the time range and the block width in which a cohort is judged.
 //!
 //! The long view holds all of the history that counts, in a few hundred blocks. Where those are too
 //! coarse for what happened lately, a short view holds that in finer ones.
@@ -13,12 +13,13 @@ use crate::panel::Stretch;
 
 /// An hour is rolled up on every host this long after its end, and is then in the long view.
 const CLOSES_AFTER: i64 = 20 * MINUTE;
-/// A rollout is young until it is as long as this many blocks of the long view, or this long at most.
-/// Its verdict then comes from the short view.
+/// (blocks, time): a rollout is young until its age reaches this many blocks of the long view, or
+/// this time if that is shorter. While it is young, its verdict comes from the short view.
 const YOUNG: (i64, i64) = (24, 8 * HOUR);
 /// The fewest and the most blocks of a short view's baseline.
 const SHORT_BASELINE: (i64, i64) = (64, 256);
-/// Blocks under a minute are for labs: hosts that report more often than this, or a shorter history.
+/// (interval, history): blocks under a minute are used only in a lab, which has a shorter interval
+/// or history than this.
 const LAB: (i64, i64) = (5 * SECOND, 30 * MINUTE);
 
 /// One or two stretches of time: around the first patch, and up to the present.

@@ -83,7 +83,7 @@ pub(crate) fn apply(
         return;
     }
     let by_name = BTreeMap::from_iter(hosts.iter().map(|host| (&host.name, &host.labels)));
-    // Nobody can waive what has not been looked at.
+    // A finding that data has not been judged yet cannot be waived.
     let is_found = |one: &&mut Finding| {
         let is_unjudged = matches!(one.fact, Fact::Unexamined | Fact::Lacking { .. });
         one.decision != Decision::Pass && !is_unjudged

@@ -17,9 +17,9 @@ pub(crate) struct AttributedStep {
     pub(crate) rollout: Option<String>,
     /// Empty for a declared date.
     pub(crate) changes: Vec<Change>,
-    /// Its host took another role then, which explains it and leaves the patch to the verdict.
+    /// The host changed its role at that time, which explains the step. Any cost of a patch is left to the verdict.
     pub(crate) role_changed: bool,
-    /// Its patch was rolled back too lately for the end of the step to have been seen.
+    /// Its patch was rolled back so recently that the end of the step cannot have been seen yet.
     is_just_undone: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Telling the end of a dip from a rise that is news.
+//! Tells a recovery from a dip apart from a real rise.
 
 use patchwatch_analysis::{Point, Step, median};
 
@@ -11,8 +11,8 @@ const FLAT: f64 = 1.1;
 
 /// Whether `rise` only undoes falls among `earlier`, which are its series' steps in time order.
 ///
-/// A level that was held for under half the time since is no usual one, and the fall from it was
-/// the end of an incident.
+/// The level before a fall counts as normal only if it lasted at least half as long as the time
+/// since the fall. Otherwise that level was an incident, and the fall was its end.
 pub(super) fn undoes_steps(earlier: &[Step], rise: &Step) -> bool {
     earlier.iter().enumerate().any(|(at, fall)| {
         let held = earlier[..at].last().map(|previous| fall.time - previous.time);
@@ -30,7 +30,7 @@ pub(super) fn undoes_decline(points: &[Point], rise: &Step) -> bool {
         .filter_map(|stretch| median(stretch.iter().map(|point| point.value)));
     let (Some(first), Some(second)) = (levels.next(), levels.next()) else { return false };
     let (low, high) = (first.min(second), first.max(second));
-    // A warm-up declines too, but from no level.
+    // A warm-up also declines, but it does not start from a flat level.
     high <= low * FLAT && returns_to(high, rise)
 }
 

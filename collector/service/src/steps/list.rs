@@ -35,7 +35,7 @@ pub struct StepView {
     /// The host took another role near that time, so the step raises no alert.
     pub role_changed: bool,
     fingerprint_changes: Vec<Change>,
-    /// Percent by which each canary moved across the step.
+    /// The percentage by which each timing of the syscall benchmark changed across the step.
     canaries_pct: BTreeMap<String, f64>,
     /// For a step that called for an alert, when its series was back at the old level.
     ended_at: Option<DateTime<Utc>>,

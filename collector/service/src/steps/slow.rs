@@ -17,7 +17,7 @@ use crate::service::{Service, compute};
 const HISTORY: i64 = 14 * DAY;
 /// Steps this close are one step seen twice, or one change reaching several hosts.
 pub(crate) const TOGETHER: i64 = 12 * HOUR;
-/// An older change is no news.
+/// A change older than this raises no alert.
 const NEWS: i64 = 3 * DAY;
 const HOSTS_A_READ: usize = 25;
 

@@ -25,15 +25,15 @@ struct RecentLevels {
 
 /// How many of its latest reports a host is searched over.
 pub(super) const WINDOW_POINTS: usize = 180;
-/// A step holds for 30 points, so it takes over the median of a stretch this long.
+/// A step lasts at least 30 points, so it always shifts the median of some stretch of this length.
 const STRETCH_POINTS: usize = 18;
 /// Well under the smallest step that the watch reports, which is 20%.
 const STEADY: f32 = 1.12;
 const MOST_HOSTS: usize = 200_000;
 
 impl SteadyHosts {
-    /// Whether `new` points follow those remembered, with no series far from any level that it had
-    /// in the watch's window. If so they are remembered too.
+    /// Whether the `new` points continue the remembered ones, and every series is still close to
+    /// all the levels that it had in the search window. If so, the new points are remembered too.
     pub(super) fn continues(&self, host: HostId, new: &[MetricSeries], interval_ms: i64) -> bool {
         let Some(mut past) = self.hosts().remove(&host) else { return false };
         let (more, first) = (RecentLevels::of(new), times(new).first().copied());

@@ -63,8 +63,8 @@ impl Watched<'_> {
         (new, one.stream.as_ref().and_then(|key| key.about()).map(str::to_owned))
     }
 
-    /// Noise, or a host's shutdown, can place a step some points early. They are counted as points,
-    /// since a reboot among them may take any time.
+    /// The latest time at which the step may really have begun. Noise or a shutdown can make it appear some
+    /// points early. The margin is counted in points, because a reboot between them can take any length of time.
     fn onset_end(&self, one: &MetricSeries, step: &Step) -> i64 {
         let points = ONSET_POINTS.min(6 * HOUR / self.point_ms);
         let later = one.points.iter().filter(|point| point.time > step.time);
@@ -86,7 +86,7 @@ impl Watched<'_> {
             .collect()
     }
 
-    /// The alerting steps of this width that the series has since given back two thirds of.
+    /// The alerting steps of this width that have ended, meaning that the series has lost two thirds of the rise.
     pub(super) fn ended_in(&self, one: &MetricSeries) -> Vec<(i64, i64)> {
         let Some(latest) = one.points.last_chunk::<LEVEL_POINTS>() else { return Vec::new() };
         let open = self.known_in(one).filter(|row| row.step.alerting && row.ended_at.is_none());

@@ -39,8 +39,8 @@ pub(super) fn outcome(
     }
 }
 
-/// How long all of the webhook's messages wait. A 429 is about the sender and not the message, so
-/// where it names no time, they wait for this message's next attempt, up to a minute.
+/// How long all of the webhook's messages must wait. A 429 applies to the sender, not to one message.
+/// If it gives no `Retry-After`, they all wait for this message's next attempt, but at most a minute.
 pub(super) fn pause(
     status: Option<StatusCode>,
     asked: Duration,

@@ -64,7 +64,8 @@ impl<'a> Basis<'a> {
     }
 }
 
-/// Hosts that can tell the most, of every role however rare, in an order unrelated to the waves.
+/// Chooses the hosts to look at closely. It prefers those with data from before and after their patch, and
+/// takes from every role in turn. A hash of the name breaks ties, so the choice does not depend on the waves.
 fn choose(mut hosts: Vec<(&HostRow, Option<Time>)>) -> Vec<(&HostRow, Option<Time>)> {
     hosts.sort_by_cached_key(|(host, since)| {
         let has_both_sides =

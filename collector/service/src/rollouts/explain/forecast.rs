@@ -1,4 +1,4 @@
-//! Who is next: each unpatched host's peak once patched, and the hosts that an instance type lacks.
+//! Forecasts each unpatched host's peak CPU once it is patched, and how many more hosts each instance type will need.
 
 use std::collections::BTreeMap;
 
@@ -16,17 +16,17 @@ use super::{
 use crate::Result;
 use crate::service::Service;
 
-/// Hosts that differ in one of these pay different prices for one patch.
+/// One patch can have different costs on hosts that differ in any of these facts.
 const HARDWARE: [&str; 5] = ["cpu_model", "virtualization", "pcid", "invpcid", "smt"];
 const DAYS_READ: u32 = 7;
 const HOSTS_A_READ: usize = 250;
-/// A host is held against this many members of its cluster that have another role.
+/// A host's forecast for a switchover considers at most this many members of its cluster that have another role.
 const MOST_MATES: usize = 4;
 pub(in crate::rollouts) const HOURS_A_MONTH: f64 = 730.0;
 /// A stored forecast names this many hosts in each list.
 const HOSTS_KEPT: usize = 200;
 
-/// What must be equal for one host to speak for another: facts, and the protection before the patch.
+/// What must match for one host's cost to predict another's: hardware facts, and the mitigations before the patch.
 type Likeness = (Vec<Option<String>>, Option<bool>, Vec<String>);
 
 /// For the whole host, and for its hottest core.
@@ -261,7 +261,7 @@ fn forecast(
         })
     };
     let cpu = peak(whole, |hour| Some(hour.cpu_pct))?;
-    // A core that is unlike the patched hosts' is the one to watch, so it grows as its host does.
+    // If the patched hosts cannot predict the hottest core, scale it by the same factor as the whole host.
     let scaled = || {
         let now_pct =
             f64::from(days.iter().filter_map(|hour| hour.hottest_core_pct).reduce(f32::max)?);
@@ -288,7 +288,8 @@ fn forecast(
     })
 }
 
-/// The patched hosts that were looked at stand for the rest of the patched, and likewise the forecast.
+/// How many more hosts the instance type needs. The patched hosts that were studied represent all
+/// patched hosts, and the `forecasts` represent all unpatched ones.
 fn capacity(service: &Service, study: &Study, forecasts: &[HostForecast]) -> Option<Capacity> {
     let cpu = study.impact_on(HostMetric::CpuBusy)?;
     let in_service = || study.hosts.iter().filter(|(host, _)| !host.retired);
@@ -324,7 +325,7 @@ fn capacity(service: &Service, study: &Study, forecasts: &[HostForecast]) -> Opt
 }
 
 impl Capacity {
-    /// Of this many hosts, for a month.
+    /// The monthly price of this many hosts.
     pub fn price_of(&self, hosts: u32) -> Option<f64> {
         self.price_per_hour.map(|price| price * HOURS_A_MONTH * f64::from(hosts))
     }

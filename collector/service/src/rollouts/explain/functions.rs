@@ -1,4 +1,4 @@
-//! Which kernel functions a patch made dearer in one cohort, from its hosts' profiles.
+//! Which kernel functions a patch made more expensive in one cohort, from its hosts' profiles.
 
 use std::collections::BTreeMap;
 
@@ -52,7 +52,7 @@ pub(super) async fn compare(
     compute(move || dearer_functions(&Vec::from_iter(hosts.into_values()), is_new_kernel)).await
 }
 
-/// The host's time before and after `split`, as far as no other patch and no change of role reaches.
+/// The host's spans before and after `split`, cut so that they include no other patch, change of role or warm-up.
 fn undisturbed(basis: &Basis, host: &HostRow, split: i64) -> [Span; 2] {
     let warm_up = WARM_UP_INTERVALS * i64::from(host.interval_ms);
     let mut labels = host.labels.clone();

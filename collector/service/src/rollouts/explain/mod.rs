@@ -1,4 +1,4 @@
-//! What follows from a verdict: why it costs, who is next, and what to do.
+//! What follows from a verdict: why the patch has its cost, what it will do to the remaining hosts, and what to do.
 
 mod advice;
 mod basis;

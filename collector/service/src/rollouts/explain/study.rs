@@ -26,7 +26,8 @@ pub(super) struct Study<'a> {
     pub(super) patched: Vec<Patched<'a>>,
     /// What the patch did to each of [`BY_HOST`], by metric.
     by_host: BTreeMap<String, Impact>,
-    /// What it did to the metrics that are canaries or clues. They are not judged where nothing changed.
+    /// What the patch did to the syscall benchmark and other explanatory metrics. They are judged
+    /// only if something changed.
     pub(super) clues: Vec<Part>,
     /// The headline's change on the hosts that are hurt, if any are.
     pub(super) hurt_by_pct: Option<f64>,
@@ -37,7 +38,7 @@ pub(super) struct Study<'a> {
 /// One host that has the patch.
 pub(super) struct Patched<'a> {
     pub(super) row: &'a HostRow,
-    /// Absent for a host that was born patched.
+    /// The host's description before the patch. `None` if it had the patch when it first appeared.
     pub(super) was: Option<Host>,
     pub(super) is: Host,
     pub(super) before: Vec<Sample>,
@@ -148,7 +149,7 @@ impl<'a> Study<'a> {
         self.by_host.get(metric.name())
     }
 
-    /// Takes only the worst group as hurt, whatever the verdict on the mixture.
+    /// Marks only the hosts of the worst group as hurt, whatever the verdict on the whole cohort.
     pub(super) fn narrow(&mut self, Separator { label, groups }: &Separator) {
         let Some(worst) = groups.first().filter(|_| self.impact.ended.is_none()) else { return };
         self.hurt_by_pct =
@@ -181,7 +182,7 @@ impl Patched<'_> {
             .find(|part| part.kind == PartKind::Host && part.name == self.row.name)
     }
 
-    /// A block since the patch that few are busier than, so that no lone spike is a peak.
+    /// The block since the patch that is at about the 98th percentile of `metric`, so that one spike is not the peak.
     pub(super) fn peak(&self, metric: HostMetric) -> Option<(&Sample, f64)> {
         let mut blocks: Vec<_> =
             self.after.iter().filter_map(|one| Some((one, one.host(metric)?))).collect();

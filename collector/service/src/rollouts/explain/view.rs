@@ -13,7 +13,7 @@ pub struct Explanation {
     pub cohort: BTreeMap<String, String>,
     /// All that the other fields hold, and what the patch changed, in sentences.
     pub text: Vec<String>,
-    /// What is no patch, but changed when the hosts were patched.
+    /// Settings and facts that are not part of the patch, but changed when the hosts were patched.
     pub context_changes: Vec<ContextChange>,
     /// Other metrics that clearly moved, the largest change first.
     pub moved: Vec<Moved>,
@@ -43,14 +43,14 @@ pub struct Moved {
     pub change_pct: f64,
 }
 
-/// How much of a request's added time is dearer syscalls.
+/// How much of the time added to a request comes from slower syscalls.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct SyscallCost {
     /// The metric whose change is being explained.
     pub metric: String,
     pub syscalls_per_request: f64,
-    /// The change in the syscall canary.
+    /// The change in the syscall benchmark.
     pub added_us_per_syscall: f64,
     /// The product of those two.
     pub explained_us: f64,

@@ -94,7 +94,7 @@ fn moved(study: &Study) -> Vec<Moved> {
     moved
 }
 
-/// Syscalls add to a request's mean time, so that is what they are held against.
+/// How much of the slowdown the syscalls explain. They are compared with a mean, since that is what they add to.
 fn syscall_cost(study: &Study) -> Option<SyscallCost> {
     let stream = study.impact.stream.as_deref()?;
     let hurt_by_pct = study.hurt_by_pct?;
@@ -118,7 +118,7 @@ fn syscall_cost(study: &Study) -> Option<SyscallCost> {
     };
     let canary = HostMetric::CanarySyscall;
     let judged = study.clues.iter().find(|part| part.metric == canary.name()).and_then(rise);
-    // A verdict on single reports comes before a study has enough blocks to judge the canary.
+    // A verdict from single reports can come before there are enough blocks to judge the syscall benchmark.
     let own = |host: &Patched| Some(usual(&host.after, canary)? - usual(&host.before, canary)?);
     let added_us_per_syscall = judged.or_else(|| study.typical(own))? / 1000.0;
     let each = study
@@ -182,8 +182,8 @@ fn failures(study: &Study) -> Option<String> {
     })
 }
 
-/// The fact that best separates hurt hosts from the rest in `studies`. Between cohorts, one that only
-/// gives each cohort another name says nothing.
+/// The fact that best separates hurt hosts from the rest in `studies`. Across several cohorts, a fact is
+/// skipped unless two cohorts share one of its values. Otherwise it would only be another name for the cohort.
 pub(super) fn separator(studies: &[&Study]) -> Option<Separator> {
     let mut hosts: Vec<(usize, Labels, f64)> = Vec::new();
     for (cohort, study) in studies.iter().enumerate() {

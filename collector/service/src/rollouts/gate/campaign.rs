@@ -86,7 +86,7 @@ pub(super) async fn ask(
             row = find(&service, &row.id).await?;
         }
         let judgement = Judgement::of(&row);
-        // One with news that is not yet judged may have just resumed.
+        // A rollout with changes that have not been judged yet may have just resumed.
         let is_going = judgement.is_in_progress(&row)
             || row.judged_revision != row.revision && !judgement.historical;
         rows.extend((is_going && !judgement.simulated && row.dismissed.is_none()).then_some(row));

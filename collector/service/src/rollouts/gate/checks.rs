@@ -17,7 +17,7 @@ use crate::rollouts::judgement::is_watched;
 use crate::rollouts::waivers;
 use crate::{Result, follows, steps};
 
-/// A judgement that lacks the reports of more time than this passes nothing.
+/// The gate cannot pass on a judgement that is missing more than this much of the latest data.
 const OLDEST: TimeDelta = TimeDelta::minutes(10);
 const FINE: Fact = Fact::Fine { patched: 0, controls: 0 };
 
@@ -44,7 +44,7 @@ pub(super) async fn decide(store: &Store, judged: &Judged, question: &Question) 
     findings.extend(coverage::check(store, judged, question).await?);
     let rollout = (&*judged.row.id, &judged.exposure.hosts[..]);
     waivers::apply(&store.waivers().await?, rollout, &mut findings);
-    // Every cohort went through these checks. One that found nothing to look at says so.
+    // These checks ran for every cohort. A check with no finding had no data, and is reported as not measured.
     let mut unseen =
         Vec::from_iter(CheckName::OF_MEASURES.into_iter().chain(CheckName::OF_SIGNALS));
     unseen.retain(|check| findings.iter().all(|finding| finding.check != *check));

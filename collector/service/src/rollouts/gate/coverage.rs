@@ -1,4 +1,4 @@
-//! The kinds of host that no patched host stands for yet.
+//! Finds the kinds of host, such as instance types and roles, on which the patch has not been tested yet.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ use crate::rollouts::judge::Judged;
 const ARCHITECTURES: [&str; 7] =
     ["x86_64", "amd64", "aarch64", "arm64", "ppc64le", "ppc64el", "s390x"];
 
-/// What any of the rollouts that are asked about together has reached counts as tested.
+/// When several rollouts are asked about together, a kind of host counts as tested if any of them has reached it.
 pub(super) async fn check(
     store: &Store,
     judged: &Judged,
@@ -39,7 +39,7 @@ pub(super) async fn check(
     let patched = in_service()
         .filter(|host| exposure.patched_since(host).is_some() || others.contains(&host.id))
         .map(|host| &host.labels);
-    // Imported series stand for their cohort.
+    // A cohort that was judged on imported series counts as tested too.
     let is_imported =
         |cohort: &&Labels| judgement.cohort_progress.iter().all(|(live, _)| live != *cohort);
     let tested: Vec<_> = patched

@@ -1,4 +1,4 @@
-//! The patched hosts that no verdict speaks for: silent, no longer timed, or just patched.
+//! The patched hosts that no verdict covers: silent, no longer timed, or only just patched.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,6 +1,6 @@
 //! Whether a rollout may continue.
 //!
-//! It has database connections and a turn at the analysis that no view or job shares.
+//! The gate has its own database connections and analysis slots, so it never waits behind a view or a job.
 
 mod campaign;
 mod checks;
@@ -44,10 +44,10 @@ pub struct GateAnswer {
     max_change_pct: f64,
     /// The cost allowed for each cohort.
     limits: Vec<CohortLimit>,
-    /// That of each check that is no pass, worst first, and then what is untested.
+    /// The reason for each check that does not pass, worst first, followed by what is untested.
     reasons: Vec<String>,
     checks: Vec<Check>,
-    /// The same as data, with those of the checks that simply passed. The worst come first.
+    /// The same reasons as data, plus the findings of the checks that passed. The worst come first.
     findings: Vec<Finding>,
     silent_hosts: Vec<String>,
 }
@@ -111,7 +111,7 @@ pub async fn gate(service: &Service, id: &str, query: GateQuery) -> Result<GateA
 }
 
 impl GateQuery {
-    /// Checks the question, and has the changes that hosts reported before it examined.
+    /// Validates the query, and waits for the changes that hosts have already reported to become patch events.
     async fn begin(&self, service: &Service) -> Result<(Service, Question)> {
         let usual = Limits::default();
         self.max_change_pct.iter().try_for_each(|pct| check_limit("max_change_pct", *pct))?;
@@ -139,7 +139,7 @@ impl GateQuery {
     }
 }
 
-/// Past the `deadline` the stored judgement answers, and passes nothing.
+/// Judges the rollout and answers. After the `deadline` it answers from the stored judgement, but never with a pass.
 async fn answer(
     service: &Service,
     stored: RolloutRow,
@@ -156,7 +156,7 @@ async fn answer(
         Err(_) => {
             let outdated = RolloutRow { judged_revision: 0, ..stored };
             let mut judged = Judged::stored(service, outdated, &question.terms).await?;
-            // Its findings are at the usual limits, so they fail no question that gives others.
+            // The stored findings used the default terms, so they must not fail a question with other terms.
             let findings = judged.judgement.impacts.iter_mut().flat_map(|one| &mut one.findings);
             for finding in findings.filter(|_| question.terms != Terms::default()) {
                 finding.decision = finding.decision.max(Decision::Unknown);

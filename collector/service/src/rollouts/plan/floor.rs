@@ -1,7 +1,7 @@
-//! The least that a patch will cost each host, from one patched test host's canaries.
+//! The least that a patch will cost each host, estimated from the syscall benchmark of one patched test host.
 //!
-//! A canary times a bare syscall or context switch. Real work also pays for colder caches and
-//! branch predictors, which no canary shows. So this is a floor.
+//! The benchmark times a bare syscall or context switch. Real work also pays for colder caches and branch
+//! predictors, which the benchmark does not show. So the estimate is a lower bound, called the floor.
 
 use chrono::{TimeDelta, Utc};
 use patchwatch_analysis::{cohort_name, median};
@@ -16,9 +16,9 @@ use crate::measurements::{Resolution, Samples, Wanted, samples_by_host};
 use crate::rollouts::{WATCHED_FOR, explain};
 use crate::{Error, Result, Service, patches};
 
-/// The context switch canary passes a byte through a pipe, so its time holds two syscalls.
+/// The context switch benchmark passes a byte through a pipe, so its time includes two syscalls.
 const SYSCALLS_IN_SWITCH: f64 = 2.0;
-/// The test host's canaries are read at the finest grain that gives at most this many samples.
+/// The test host's benchmark results are read at the finest grain that gives at most this many samples.
 const MOST_SAMPLES: i64 = 3000;
 const FEWEST_SAMPLES: usize = 3;
 const MOST_SHORTFALLS: usize = 5;
@@ -29,14 +29,14 @@ pub struct Floor {
     /// The test host, and the rollout that last patched it.
     pub like: String,
     pub rollout: String,
-    /// What its canaries rose by. A fall counts as nothing.
+    /// How much slower the test host's syscall benchmark became. A speed-up counts as zero.
     pub added_ns_per_syscall: f64,
     pub added_ns_per_context_switch: Option<f64>,
-    /// The hosts that are still to be patched, the dearest first.
+    /// The hosts that are still to be patched, with the highest cost first.
     pub hosts: Vec<HostFloor>,
     /// Those that measure no rate of syscalls, and so have no floor.
     pub unmeasured: Vec<String>,
-    /// How far earlier rollouts' costs were above their syscalls' floor, the latest first.
+    /// How far the measured costs of earlier rollouts were above the floor from their syscalls, the latest first.
     pub shortfalls: Vec<Shortfall>,
 }
 
@@ -46,7 +46,7 @@ pub struct HostFloor {
     pub host: String,
     /// At its median rates of the last day.
     pub added_cores: f64,
-    /// From its database's own syscalls where they are counted, and else its share of the above.
+    /// From the database's own syscalls if they are counted, and otherwise `added_cores` divided among the requests.
     pub added_us_per_request: Option<f64>,
     /// That as a share of the mean latency of its busiest stream.
     pub latency_pct: Option<f64>,
@@ -100,7 +100,7 @@ pub(super) async fn estimate(
     Ok(floor)
 }
 
-/// What the test host's last patch added to its canaries.
+/// How much the test host's last patch slowed its syscall benchmark.
 async fn from_canaries(service: &Service, like: &str, simulated: bool) -> Result<Floor> {
     let unknown =
         || Error::NotFound(format!("there is no host {like:?}; /api/v1/hosts lists them"));
@@ -173,7 +173,7 @@ impl Floor {
         let added_ns = usual(&|sample| sample.host(HostMetric::Syscalls))?
             * self.added_ns_per_syscall
             + switches.map_or(0.0, |(rate, each)| rate * each);
-        // Other programs' syscalls cost the host cores, but hold no request up.
+        // Other programs' syscalls use the host's CPU, but do not delay the database's requests.
         let own_ns = usual(&databases_syscalls).map(|each| each * self.added_ns_per_syscall);
         let share_ns = usual(&Sample::load).filter(|load| *load > 0.0).map(|load| added_ns / load);
         let added_us_per_request = own_ns.or(share_ns).map(|ns| ns / 1e3);
@@ -191,13 +191,13 @@ impl Floor {
     }
 }
 
-/// For each request, where the busiest stream is a watched database.
+/// The database's syscalls per request, if the busiest stream is from a watched database.
 fn databases_syscalls(sample: &Sample) -> Option<f64> {
     let at = busiest(sample).filter(|at| sample.streams()[*at].is_server())?;
     sample.stream(at, StreamMetric::SyscallsPerRequest)
 }
 
-/// The place of the host's own busiest stream of real traffic.
+/// The index of the host's own busiest stream of real traffic.
 fn busiest(sample: &Sample) -> Option<usize> {
     let own = sample.streams().iter().enumerate().filter(|(_, key)| key.is_own_traffic());
     let rates = own.filter_map(|(at, _)| Some((at, sample.stream(at, StreamMetric::Throughput)?)));

@@ -46,11 +46,11 @@ pub struct PlanQuery {
     pub new: bool,
     /// The cost that the gate will allow, in percent. By default, the strictest of the hosts' limits.
     pub max_change_pct: Option<f64>,
-    /// A patched test host, from whose canaries each host's least cost is estimated.
+    /// A patched test host. Its syscall benchmark is used to estimate the least cost for each host.
     pub like: Option<String>,
     /// Only hosts with this label, as NAME=VALUE. May be repeated.
     pub label: Vec<String>,
-    /// Another number draws other canaries.
+    /// A different number picks different canary hosts.
     pub seed: u64,
     /// A deadline for `next`, as an RFC 3339 time. A started rollout has its own.
     pub finish_by: Option<DateTime<Utc>>,
@@ -279,7 +279,8 @@ async fn on_other_kernels(
     Ok(hosts.into_iter().map(|host| host.id).collect())
 }
 
-/// Of several, none is taken: a plan that patches a host twice is safer than one that leaves it out.
+/// The rollout in progress, if there is exactly one. With several, none is chosen: a plan that
+/// patches a host twice is safer than one that leaves it out.
 fn in_progress(rollouts: &[RolloutRow], notes: &mut Vec<String>) -> Option<RolloutRow> {
     let running: Vec<_> =
         rollouts.iter().filter(|row| Judgement::of(row).is_in_progress(row)).collect();

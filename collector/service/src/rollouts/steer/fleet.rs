@@ -15,7 +15,7 @@ use crate::rollouts::exposure::{Exposure, cluster};
 use crate::rollouts::releases::why_not_for;
 
 pub(super) struct Fleet {
-    /// Each member of a cluster has its `cluster` label here, also if it cannot tell just now.
+    /// Here each cluster member has its `cluster` label, even if its agent cannot report the label just now.
     pub(super) exposure: Exposure,
     pub(super) terms: StartTerms,
     pub(super) rolls_back: bool,
@@ -24,10 +24,10 @@ pub(super) struct Fleet {
     /// The kernel release that the rollout leads to, if it is one of kernels.
     pub(super) release: Option<String>,
     facts: BTreeMap<HostId, HostFacts>,
-    /// Places in the exposure's hosts.
+    /// Each cluster's members, as indexes into `exposure.hosts`.
     clusters: BTreeMap<String, Vec<usize>>,
     listed: BTreeSet<String>,
-    /// Some replica's primary is unknown, and may be any primary that seems to stand alone.
+    /// Some replica has no known cluster, so any primary that seems to stand alone might be its primary.
     has_strays: bool,
 }
 
@@ -107,8 +107,8 @@ impl Fleet {
         PlanHost { is_patched, leased_at, held, is_barred, ..self.exposure.planned(host) }
     }
 
-    /// The most of these hosts that may be away together. Hosts with no role and no cluster may well be
-    /// members of one that nobody has named, so by default they make it one.
+    /// How many of these hosts may be away at once. The default drops to 1 if a host with no role
+    /// and no cluster may go, since such hosts may belong to a cluster that nobody has labelled.
     pub(super) fn at_once(&self, hosts: &[&HostRow]) -> usize {
         let is_unknown = |host: &&HostRow| {
             !self.is_done(host) && cluster(host).is_none() && !host.labels.contains_key(label::ROLE)
@@ -129,7 +129,7 @@ impl Fleet {
         places.map(|at| &self.exposure.hosts[*at]).filter(move |other| other.id != id)
     }
 
-    /// Adds what is lacking of these hosts and their clusters.
+    /// Adds to `readings` the health of these hosts and of their clusters' members, where it is missing.
     pub(super) async fn read_health(
         &self,
         store: &Store,
@@ -146,7 +146,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// Puts a question about a host's request for a permit.
+    /// Builds the host's request for a permit, with the state of its cluster, and passes it to `question`.
     pub(super) fn ask<T>(
         &self,
         host: &HostRow,
@@ -176,7 +176,8 @@ impl Fleet {
         })
     }
 
-    /// A standby that goes by no member's name may be any of them.
+    /// Whether a primary needs this host as a synchronous standby. If a needed standby's name
+    /// matches no member, any member might be that standby.
     fn is_needed_standby(&self, host: &HostRow) -> bool {
         let is_called = |host: &HostRow, name: &str| {
             let short = host.name.split('.').next().unwrap_or_default();
@@ -194,7 +195,7 @@ impl Fleet {
     }
 }
 
-/// Completes the `cluster` labels, and lists the places of each cluster's members.
+/// Fills in missing `cluster` labels, and returns the indexes of each cluster's members.
 fn find_clusters(
     hosts: &mut [HostRow],
     facts: &BTreeMap<HostId, HostFacts>,

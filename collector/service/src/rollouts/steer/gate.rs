@@ -10,11 +10,12 @@ use crate::rollouts::judge::{Judged, Terms, current, find};
 use crate::service::LastGate;
 use crate::{Result, Service, with_deadline};
 
-/// An answer that can only say no serves for this many times as long as it took.
+/// A cached answer is reused for this many times as long as it took to compute. It can refuse a
+/// permit, never grant one.
 pub(super) const GOOD_FOR: u32 = 20;
 pub(super) const LONGEST_GOOD_FOR: Duration = Duration::from_secs(30);
 
-/// With `afresh`, it takes in every report that came before the call.
+/// The gate's answer. With `afresh`, it includes every report that arrived before the call.
 pub(super) async fn ask_gate(
     service: &Service,
     id: &str,

@@ -57,7 +57,8 @@ pub(super) async fn read(
     Ok(hosts.iter().map(reading).collect())
 }
 
-/// Whatever its role is called, a member that neither leads nor only votes must keep up.
+/// Whether the host must keep up with replication: a replica, or any cluster member that is neither
+/// a primary nor an arbiter.
 fn follows(labels: &Labels) -> bool {
     let only_votes = labels.get(label::ROLE).is_some_and(|role| role == "arbiter");
     label::is_replica(labels)

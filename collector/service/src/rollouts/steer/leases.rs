@@ -12,8 +12,8 @@ use super::health::{REPORTS, Reading};
 use crate::journal::EntryKind;
 use crate::{Result, Service};
 
-/// A host is told to go just before its restart. Reports that come sooner than a few intervals after
-/// that, each counted as at most this, may be from before it.
+/// A host gets its permit just before it restarts, so its reports in the next few intervals may be
+/// from before the restart. For that wait, an interval counts as at most this long.
 const LONGEST_INTERVAL_MS: i32 = 10_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -70,7 +70,7 @@ fn why_over(
     let quiet =
         TimeDelta::milliseconds((REPORTS * host.interval_ms.min(LONGEST_INTERVAL_MS)).into());
     let is_settled = found.reports > 1 && host.last_seen >= lease.asked_at + quiet;
-    // A host that was told to go before the rollout turned round may still be about to.
+    // A host that got its permit before the rollout changed direction may still be about to restart.
     let may_yet_go = lease.rolls_back != fleet.rolls_back
         && fleet.boot_id(host) == lease.boot_id
         && Utc::now() - lease.asked_at < service.settings.boot_time();
@@ -98,7 +98,7 @@ async fn watch(
     if is_up && !is_unchanged {
         service.store.note_up(host.id).await?;
     }
-    // A kernel shows at once. A live patch may load late, and a mark is made after the boot.
+    // A new kernel shows at once, but a live patch may load late, and a mark is only made after the boot.
     let is_overdue = Utc::now() - lease.up_at > service.settings.boot_time();
     let state = match health {
         _ if is_unchanged => "has booted again, and its patch level has not changed".into(),

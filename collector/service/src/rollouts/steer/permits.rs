@@ -79,7 +79,7 @@ pub async fn permit(
     }
 }
 
-/// Whether a host's lease is over, which changes nothing else.
+/// Says whether a host's lease is over. Asking never grants or renews a permit.
 pub async fn returned(service: &Service, name: &str) -> Result<Permit> {
     let host = find_host(&service.store, Asker::Tool(""), name).await?;
     let leases = service.store.leases().await?;
@@ -127,7 +127,7 @@ async fn find_host(store: &Store, asker: Asker<'_>, name: &str) -> Result<HostRo
     claiming.pop().or(store.host(name).await?).ok_or_else(unknown)
 }
 
-/// The started rollout that has something to do on a host, or else the answer.
+/// Finds the started rollout that still has to change this host. If there is none, the inner `Err` is the answer.
 async fn whose(
     service: &Service,
     host: &HostRow,
@@ -164,7 +164,7 @@ async fn whose(
     Ok(found.into_iter().next().ok_or(done.unwrap_or(unstarted)))
 }
 
-/// `None` if the host is among the next.
+/// Why the host may not go now. `None` if it is among the hosts of the next step.
 fn refusal(started: &Started, host: &HostRow, back: bool) -> Option<Permit> {
     let (step, name) = (if back { started.back.as_ref() } else { Some(&started.next) }, &host.name);
     let (decision, reason) = match step {
@@ -194,7 +194,7 @@ async fn await_reports(
 ) -> Result<Option<String>> {
     let deadline = tokio::time::Instant::now() + PATIENCE;
     loop {
-        // What arrives just after the question was measured before it.
+        // A report that arrives just after the request was measured before it, so its end time is checked too.
         let is_late = |host: &HostRow| host.newest.min(host.last_seen) < since;
         let late = store.hosts_by_id(hosts).await?.into_iter().find(is_late);
         if late.as_ref().is_none_or(|host| !is_reporting(host))

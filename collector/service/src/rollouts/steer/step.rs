@@ -18,7 +18,8 @@ use crate::journal::EntryKind;
 use crate::rollouts::judge::find;
 use crate::{Error, Result, Service, patches};
 
-/// When a host's cluster cannot spare it, another takes its place. After so many tries, all are looked at.
+/// When a cluster cannot spare a chosen host, the plan chooses again. After this many tries, all
+/// waiting hosts are checked at once.
 const ROUNDS: usize = 8;
 
 /// Where a started rollout stands.
@@ -41,9 +42,9 @@ pub struct Started {
     pub held: BTreeMap<String, String>,
     /// By host: why the patch is not for it.
     pub left_out: BTreeMap<String, String>,
-    /// The hosts that a rule lets go with no other member to serve for them, or with no check of that.
+    /// The hosts that may go only because the terms allow it: no other member can take over, or that is not checked.
     pub by_rule: Vec<String>,
-    /// Since when no host has changed, nor whether any may go; and when that will count as stuck.
+    /// Since when the rollout has made no progress. `stuck_at` is when it will count as stuck.
     pub unchanged_since: DateTime<Utc>,
     pub stuck_at: DateTime<Utc>,
     /// When this was worked out, and until when it is given out again.
@@ -71,7 +72,7 @@ impl Started {
         self.back.as_ref().unwrap_or(&self.next)
     }
 
-    /// What must stay the same for a rollout to be making no progress.
+    /// A summary of progress. While it stays the same, the rollout is not advancing.
     fn state(&self) -> impl PartialEq + use<> {
         let step = self.step();
         let is_lost = self.leases.iter().any(|lease| lease.is_lost);
@@ -95,7 +96,8 @@ pub(super) async fn start_of(store: &Store, id: &str) -> Result<StartRow> {
     store.start_of(&rollout.id).await?.ok_or_else(unstarted)
 }
 
-/// The stored step while it is good, and else a new one. It is enough to say no.
+/// The stored step if it is still valid, and otherwise a new one. It is recent enough to refuse a
+/// permit, but not to grant one.
 pub(super) async fn recent(service: &Service, start: &StartRow) -> Result<Started> {
     let stored = Started::stored(start).filter(|_| start.step_revision == start.revision);
     let stored = stored.filter(|stored| stored.revision == start.rollout_revision);
@@ -196,7 +198,7 @@ fn halt(start: &StartRow, started: &Started, gate: Option<&Gate>) -> Option<Next
     Some(Next::without_hosts(decision, reason))
 }
 
-/// The plan's next step, with only hosts that their clusters can spare. With no gate, it leads back.
+/// The plan's next step, with only the hosts that their clusters can spare. A rollback needs no `gate`.
 async fn choose(
     store: &Store,
     (fleet, course, gate): (&Fleet, &Course, Option<&Gate>),

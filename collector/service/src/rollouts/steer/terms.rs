@@ -49,7 +49,7 @@ pub struct StartTerms {
     pub delayed: Vec<Labels>,
     /// Takes in hosts that run a kernel of another distribution or flavour too.
     pub any_kernel: bool,
-    /// Another number draws other canaries.
+    /// A different number picks different canary hosts.
     pub seed: u64,
 }
 

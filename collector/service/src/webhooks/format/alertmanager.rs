@@ -17,7 +17,7 @@ const HOLDS_FOR: Duration = Duration::from_secs(300);
 
 pub(super) fn body(message: &Message, target: &Destination<'_>, now: DateTime<Utc>) -> Value {
     let alert = &message.data;
-    // An alert that starts on one host may spread, and its labels cannot follow.
+    // Leave out the host label: an alert may spread to more hosts, but its labels cannot change.
     let own = target.labels.iter().filter(|(name, _)| *name != label::HOST);
     let mut labels: Labels =
         own.filter_map(|(name, value)| Some((label_name(name)?, value.clone()))).collect();

@@ -11,9 +11,9 @@ use crate::rollouts::explain::{Advice, AdviceKind, CPU_LIMIT_PCT};
 
 /// Packets a second at which handling them takes a good part of a core.
 const HIGH_PACKET_RATE: f64 = 100_000.0;
-/// A plain request takes two to five.
+/// Syscalls per request that count as many. A simple request takes two to five.
 const MANY_SYSCALLS: f64 = 20.0;
-/// The share of syscalls that are waits for locks, at which locks are the matter.
+/// Lock contention is taken to be the problem once this share of syscalls are waits for locks.
 const CONTENDED: f64 = 0.4;
 
 pub(super) fn spread_interrupts(input: &AdviceInput) -> Option<Advice> {
@@ -96,7 +96,7 @@ pub(super) fn batch_requests(input: &AdviceInput) -> Option<Advice> {
     })
 }
 
-/// Syscalls a request, where they are many and make a good part of what the patch added.
+/// Syscalls per request, if there are many and they explain a good part of the time that the patch added.
 fn many_syscalls(input: &AdviceInput, host: &Patched) -> Option<f64> {
     let cost = input.why.syscall_cost.as_ref()?;
     let count = usual_in(
@@ -116,7 +116,8 @@ fn high_packet_rate(host: &Patched) -> Option<f64> {
     host.peak(HostMetric::Packets).map(|(_, rate)| rate).filter(|rate| *rate >= HIGH_PACKET_RATE)
 }
 
-/// Packets are counted for the whole host, so only what holds for its best card is certain.
+/// The network card with the highest value of `fact`. Packets are counted for the whole host, so
+/// advice is safe only if it holds even for this card.
 fn best_card<'h>(host: &'h Patched, fact: &'h str) -> Option<(&'h str, u32)> {
     devices(host, "nic", fact)
         .filter_map(|(card, value)| Some((card, value.parse().ok()?)))

@@ -47,7 +47,7 @@ pub(super) fn advise(
 }
 
 impl AdviceInput<'_, '_> {
-    /// Advice for the patched hosts on which `measure` finds something. The first one's words stand.
+    /// Advice for the patched hosts on which `measure` finds something. It quotes the first host's measurement.
     fn on_hosts(
         &self,
         kind: AdviceKind,
@@ -72,7 +72,7 @@ impl AdviceInput<'_, '_> {
         Some(Advice { hosts, ..self.on_cohort(kind, text, measurement) })
     }
 
-    /// The same, only where the patch costs something.
+    /// Like [`Self::on_hosts`], but only for hosts on which the patch has a cost.
     fn on_hurt_hosts(
         &self,
         kind: AdviceKind,
