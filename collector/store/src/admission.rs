@@ -1,9 +1,9 @@
 //! Deciding which host a new sender is.
 //!
-//! A rebooted machine, a reinstalled one, a clone and a namesake all look alike at first: a new
-//! sender that claims a known name. Only time tells them apart. If the name's holder falls silent,
-//! the newcomer is its successor; if it reports on, the newcomer is a second machine. Meanwhile the
-//! newcomer's reports wait in its spool.
+//! A rebooted machine, a reinstalled one, a clone and another machine with the same name all look
+//! alike at first: a new sender that claims a known name. Only waiting tells them apart. If the
+//! name's current holder falls silent, the new sender replaces it. If the holder keeps reporting,
+//! the new sender is a second machine. Meanwhile the new sender's reports wait in its spool.
 
 use std::time::Duration;
 
@@ -79,7 +79,8 @@ impl Store {
         }
 
         let likeness = |h: &Holder| (h.boot_id == sender.boot_id, h.agent_id == sender.agent_id);
-        // A namesake's silence says nothing about a sender that is known to be another's successor.
+        // Consider only the holders that best match this sender's boot id and agent id. Another
+        // host with the same name may be silent for unrelated reasons.
         let closest = holders.iter().map(likeness).max();
         let candidates: Vec<_> = holders.iter().filter(|h| Some(likeness(h)) == closest).collect();
         let mut cloned = false;

@@ -21,7 +21,7 @@ pub struct Bookmark {
     taken_at: Time,
 }
 
-/// How long before a bookmark a row that it lacks may have been stamped, by a slow commit or another clock.
+/// A row committed after a bookmark may have a timestamp up to this much earlier, from a slow commit or another clock.
 const SLACK: TimeDelta = TimeDelta::minutes(10);
 
 impl Store {
@@ -70,8 +70,9 @@ impl Store {
     }
 }
 
-/// Of each host's rows after one ordinal, up to another. They are looked for among those written after
-/// the given time, which spares most partitions. If some are not found, any time is possible.
+/// The earliest start among each host's rows in a range of ordinals: after the first, up to the
+/// second. Only rows written after the given time are searched, which skips most partitions. If any
+/// row is not found, the result for that host is `i64::MIN`.
 async fn earliest_starts(
     transaction: &mut Transaction,
     tier: Tier,

@@ -59,7 +59,7 @@ impl Store {
             return Err(Error::BadUrl("it does not start with postgres://".into()));
         }
         let options: PgConnectOptions = url.parse().map_err(|e| Error::BadUrl(format!("{e}")))?;
-        // PgBouncer refuses the setting of digits, and Postgres gives exact floats without it.
+        // PgBouncer refuses `extra_float_digits`, and Postgres returns exact floats without it.
         let options = options
             .application_name("patchwatch")
             .extra_float_digits(None)
@@ -145,7 +145,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Waits until the tiers show every row that the cursors and ledgers read so far speak of.
+    /// Waits until every row that the cursors and ledgers read so far refer to is visible in the tiers.
     ///
     /// Citus commits on its coordinator first and on its workers after, and frees locks last of all.
     pub(crate) async fn await_commits(&self, transaction: &mut Transaction) -> Result<()> {

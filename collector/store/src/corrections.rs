@@ -72,7 +72,8 @@ impl Store {
                 "INSERT INTO host_states (host_id, time, description)
                  SELECT {to}, time, description FROM host_states WHERE host_id = {from} ON CONFLICT DO NOTHING"
             ),
-            // Examining them finds the event between the two names. The others must not pass for news.
+            // Examining the merged states finds any event between the two names. The existing
+            // events are copied, so that they do not look new.
             format!(
                 "INSERT INTO patch_events SELECT {to}, time, kind, rollout_id, changes
                  FROM patch_events WHERE host_id = {from}"
@@ -115,12 +116,12 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Keeps ingest, rollups and the search for events off the hosts, and has every rollout whose
-    /// verdict may name them judged again.
+    /// Locks the hosts against ingest, rollups and the search for events. Every rollout whose
+    /// verdict may name them is marked to be judged again.
     async fn begin_correction(&self, hosts: &[HostId]) -> Result<Transaction> {
         let mut transaction = self.begin_with(BRIEF).await?;
         lock(&mut transaction, Lock::HostHistory).await?;
-        // The ledgers come after any wait for a rollup, since all of ingest waits for them.
+        // Lock the ledgers last, after any wait for a rollup, because holding them blocks all of ingest.
         for statement in [
             "SELECT FROM cursors WHERE host_id = ANY($1) FOR NO KEY UPDATE",
             "SELECT FROM ledgers WHERE host_id = ANY($1) ORDER BY holder FOR NO KEY UPDATE",
@@ -141,7 +142,8 @@ async fn ordinals(connection: &mut PgConnection, host: HostId) -> Result<Ordinal
     Ok(query.bind(host).fetch_one(connection).await?)
 }
 
-/// Marks, silences, allowances and waivers that name a host follow it. A twin of one that exists is left.
+/// Renames the host in marks, silences, allowances and waivers. A mark or allowance is left
+/// unchanged if renaming it would duplicate an existing one.
 async fn rename_in_selectors(connection: &mut PgConnection, old: &str, new: &str) -> Result<()> {
     const RENAMED: &str = "t.selector || jsonb_build_object('host', $2::text)";
     for (table, key) in [

@@ -57,7 +57,8 @@ impl Store {
         scraped_descriptions(&mut *self.pool.get().acquire().await?, names).await
     }
 
-    /// Returns how many hosts found no room. An agent's silence counts from when this collector `began`.
+    /// Stores the windows, and returns how many hosts were refused for lack of room. An agent's
+    /// silence is measured from no earlier than when this collector `began`.
     pub async fn store_followed(
         &self,
         stream: &str,
@@ -145,7 +146,8 @@ impl Store {
 }
 
 impl Ledger {
-    /// Only a host that began as agentless can become so again. `scraped` is when Prometheus saw it.
+    /// Whether the host should become agentless again, which is possible only if it began that way.
+    /// `scraped` is when Prometheus saw it.
     fn has_lost_its_agent(&self, scraped: Time, began: Time) -> bool {
         let silence = TimeDelta::milliseconds(self.interval_ms.into()) * GONE_AFTER_REPORTS;
         self.agent_since.is_some()

@@ -45,8 +45,8 @@ impl Store {
             .await?)
     }
 
-    /// Returns false if the name is taken. A declared follow replaces its namesake's settings, and
-    /// keeps its place unless its stream is another.
+    /// Returns false if the name is taken. A declared follow instead replaces the settings of the
+    /// follow with that name, and keeps its progress unless the stream has changed.
     pub async fn save_follow(&self, row: &FollowRow, meaning: &str) -> Result<bool> {
         let query = sqlx::query(
             "WITH meant AS (INSERT INTO followed_meanings VALUES ($4, $6) ON CONFLICT DO NOTHING)

@@ -50,7 +50,7 @@ pub struct Examined {
     pub events: Vec<NewEvent>,
 }
 
-/// A host that has joined no rollout, with the kernel that it was born with.
+/// A host that has joined no rollout, with the kernel that it had when it first appeared.
 #[derive(sqlx::FromRow)]
 pub struct Newcomer {
     pub id: HostId,
@@ -90,7 +90,8 @@ impl HostHistory {
         self.states.len() < MOST_STATES
     }
 
-    /// An agent that knows less than Prometheus's labels did must not move its host to another cohort.
+    /// Fills in the labels that the agent lacks from those that Prometheus gave, so that installing
+    /// an agent does not move the host to another cohort.
     fn inherit_scraped_labels(&mut self) {
         let is_scraped = self.states.iter().scan(false, |is, state| {
             *is = state.description.fingerprint.as_ref().map_or(*is, |print| print.scraped);
@@ -204,7 +205,7 @@ impl HistoryTransaction {
         Ok(prints.into_iter().filter_map(|print| print.0).collect())
     }
 
-    /// The hosts of an instance type that were born after `time`, and joined no rollout.
+    /// The hosts of an instance type that first appeared after `time`, and joined no rollout.
     pub async fn newcomers(&mut self, kind: Option<&str>, time: Time) -> Result<Vec<Newcomer>> {
         let query = sqlx::query_as(
             "SELECT id, first_seen, kernel FROM hosts,

@@ -35,8 +35,8 @@ pub struct HostRow {
 }
 
 impl HostRow {
-    /// Whether another member of its cluster came late enough to be its successor. A new machine may run
-    /// beside the old one for a day, while it copies the data. Those that began with it are its peers.
+    /// Whether `new`, a member of the same cluster, appeared late enough to be this host's replacement. A replacement
+    /// may run beside the old host for a day while it copies the data. Hosts that appeared earlier are just its peers.
     pub fn may_be_replaced_by(&self, new: &Self) -> bool {
         let midlife = self.first_seen + (self.newest - self.first_seen) / 2;
         new.first_seen > midlife.max(self.newest - chrono::TimeDelta::days(1))

@@ -38,8 +38,8 @@ struct Keyed<T> {
 }
 
 impl Store {
-    /// Stores all points that are new or fuller and returns their number, or stores nothing and returns
-    /// `None` if the collector would then hold more than `most`.
+    /// Stores the points that are new, or that add a load or a patch level to a stored point, and returns their
+    /// number. If the collector would then hold more than `most` points, it stores nothing and returns `None`.
     pub async fn import(&self, all: &[ImportedSeries], most: i64) -> Result<Option<u64>> {
         let mut transaction = self.begin().await?;
         lock(&mut transaction, Lock::Imports).await?;

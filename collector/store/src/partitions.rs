@@ -43,8 +43,8 @@ impl Tier {
         }
     }
 
-    /// Rows are never updated, so the short-lived tiers need no vacuum. Their statistics barely
-    /// change as they grow, and Postgres would by default gather them again at every tenth.
+    /// Storage parameters for a partition. Rows are never updated, so the short-lived tiers need no vacuum. Their
+    /// statistics barely change, but by default Postgres would analyze them again each time they grow by 10%.
     fn storage(self) -> &'static str {
         match self {
             Self::Reports | Self::Minutes => {

@@ -1,7 +1,7 @@
-//! A pool in which no dead connection keeps its place.
+//! A connection pool that recovers when a dead connection blocks one of its slots.
 //!
-//! sqlx pings each connection that is handed back, with no deadline and no way to cancel. One that
-//! dies in silence just then is never idle again, and never closed. Such a pool is replaced.
+//! sqlx pings each connection that is handed back, with no deadline and no way to cancel. If the connection
+//! dies silently at that moment, it never becomes idle and is never closed. The whole pool is then replaced.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -39,7 +39,8 @@ impl Pool {
         let mut current = locked(&self.0);
         let (pool, returns) = &*current;
         if locked(returns).is_any_stuck(pool) {
-            // Whoever is using it may finish. Closing waits for the dead one, so that has a deadline.
+            // Let current users of the old pool finish. Closing it would wait for the dead
+            // connection, so set a deadline.
             let old = pool.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(CONNECT_TIMEOUT).await;
@@ -56,7 +57,8 @@ impl Pool {
 }
 
 impl Returns {
-    /// It can be wrong in the moment that a connection is taken, which only costs new connections.
+    /// Whether a returned connection has failed to become idle. This can be wrongly true just as a
+    /// connection is taken, which only causes a needless new pool.
     fn is_any_stuck(&self, pool: &PgPool) -> bool {
         self.latest.elapsed() > PING_TIMEOUT && self.count > pool.num_idle()
     }

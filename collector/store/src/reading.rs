@@ -75,7 +75,7 @@ struct RollupCursor {
 }
 
 impl RollupCursor {
-    /// The last ordinal of a tier that was rolled up, and the last that this cursor vouches for.
+    /// The last ordinal of a tier that has been rolled up, and the last ordinal that a read with this cursor may take.
     fn ordinals(&self, tier: Tier) -> (i64, i64) {
         match tier {
             Tier::Reports => (self.reports_rolled, i64::MAX),
@@ -317,7 +317,8 @@ async fn read_rolled_samples(
     Ok(())
 }
 
-/// No row is written before its start, bar collectors' clocks differing. This prunes partitions.
+/// The earliest time at which a row with this start can have been written, allowing for differences
+/// between collectors' clocks. Postgres prunes partitions by it.
 fn written_after(start: i64) -> Time {
     time_of(start.saturating_sub(10 * MINUTE))
 }

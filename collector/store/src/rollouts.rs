@@ -70,7 +70,7 @@ pub struct EventRow {
     pub changes: Option<Value>,
 }
 
-/// A rollout is judged while hosts wait for it, and for this many days after the last news of it.
+/// A rollout is judged while hosts wait for it, and for this many days after its last activity.
 pub const WATCHED_DAYS: i64 = 14;
 
 macro_rules! is_watched {
@@ -112,14 +112,14 @@ impl Store {
         .execute(&mut *transaction)
         .await?;
         record(&mut transaction, entries).await?;
-        // A new date bounds what its neighbours may be blamed for.
+        // A new date limits which changes can be blamed on other rollouts, so all of them are judged again.
         sqlx::query("UPDATE rollouts SET judge_due = least(judge_due, now())")
             .execute(&mut *transaction)
             .await?;
         Ok(transaction.commit().await?)
     }
 
-    /// Removes some of a rollout's declared dates. With its last, a rollout goes if it was nothing else.
+    /// Removes some of a rollout's declared dates. A rollout that consisted only of dates is deleted with the last one.
     pub async fn unmark(
         &self,
         rollout: &str,
@@ -157,7 +157,7 @@ impl Store {
         .await?)
     }
 
-    /// Creates a rollout, or notes that there is news of it.
+    /// Creates a rollout, or records new activity for an existing one.
     pub async fn touch_rollout(&self, rollout: &NewRollout, time: Time) -> Result<()> {
         touch_rollout(&mut *self.pool.get().acquire().await?, rollout, time).await
     }

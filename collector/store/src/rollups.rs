@@ -174,7 +174,7 @@ impl RollupTransaction {
             }
         }
         append_rollups(&mut self.transaction, to, &rows).await?;
-        // Minutes of an hour that is long over need not wait for the end of this one.
+        // Minutes that belong to a long-past hour are rolled up without waiting for the current hour to end.
         let assignments = if to_minutes {
             "reports_rolled = n.rolled, minutes_written = minutes_written + n.written,
              minutes_due = n.due,

@@ -18,8 +18,8 @@ struct SequenceRange {
     last: u64,
 }
 
-/// A range this long has been growing for longer than any spool keeps its predecessors: 30 days
-/// at the default interval.
+/// Once the latest range is this long (30 days at the default interval), no spool still holds
+/// reports from the ranges before it.
 const SETTLED_LENGTH: u64 = 259_200;
 
 impl Sequences {

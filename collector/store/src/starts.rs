@@ -37,7 +37,7 @@ macro_rules! select_starts {
 }
 
 impl Store {
-    /// Creates the rollout too, if no host has it yet. A start that is there keeps its pause.
+    /// Starts a rollout, and creates it if no host has it yet. Starting a paused rollout again leaves it paused.
     pub async fn start(
         &self,
         rollout: &NewRollout,
@@ -91,7 +91,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Turns the entry's rollout round, which also ends a pause.
+    /// Switches the entry's rollout to rolling back, which also ends a pause.
     pub async fn roll_back(&self, entry: NewEntry<'_>) -> Result<()> {
         let mut transaction = self.begin().await?;
         let query = sqlx::query(

@@ -20,7 +20,7 @@ pub struct NewStep {
     pub point_ms: i64,
     pub before: f64,
     pub after: f64,
-    /// Percent by which each canary moved across the step.
+    /// The percentage by which each timing of the syscall benchmark changed across the step.
     #[sqlx(json)]
     pub canaries: BTreeMap<String, f64>,
     pub alerting: bool,

@@ -24,7 +24,7 @@ pub enum EventKind {
     /// The host moved to the rollout's level.
     #[default]
     Patched,
-    /// A new host was born at the rollout's level.
+    /// A new host first appeared at the rollout's level.
     Joined,
     /// The host left the rollout's level for an earlier one.
     RolledBack,

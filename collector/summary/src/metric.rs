@@ -33,13 +33,13 @@ pub enum Kept {
 /// Whether a metric is judged, and how. Of two with one purpose, the lower rank leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Judged in every verdict, and held against the gate's limit.
+    /// Judged in every verdict, and compared with the gate's limit.
     Latency(u8),
-    /// Judged in every verdict, but its headline only where no latency can be.
+    /// Judged in every verdict, but used as the headline only if no latency can be judged.
     Fallback(u8),
-    /// The cost of one fixed operation, whatever the load. Judged to explain a verdict or a step.
+    /// A timing of the syscall benchmark, which does not depend on load. Judged to explain a verdict or a step.
     Canary,
-    /// A canary that no mitigation slows, which shows a change of clock speed.
+    /// A benchmark that no mitigation slows down, so a change in it shows a change of clock speed.
     Control,
     /// Judged only to explain a verdict.
     Clue,
@@ -81,7 +81,7 @@ macro_rules! metrics {
                 Self::ALL.iter().copied().filter(move |metric| wanted(metric.row().purpose))
             }
 
-            /// How many metrics, from the first, take in all that are kept for each report.
+            /// The length of the shortest prefix of the table that includes every metric kept for each report.
             pub(crate) fn kept_by_report() -> usize {
                 Self::ALL.iter().rposition(|m| m.row().kept == Kept::Report).map_or(0, |at| at + 1)
             }

@@ -4,7 +4,8 @@ use patchwatch_proto::{Histogram, Stream};
 
 /// A hook that is attached only for short windows runs with cold caches, which adds up to this much.
 const SAMPLING_BIAS_PCT: f64 = 10.0;
-/// What two of a histogram's own buckets add to the distance between two coarser buckets' middles.
+/// Coarse buckets are stored in our own finer ones. That rounding can widen the ratio between two
+/// of them by this factor.
 const ROUNDING: f64 = 1.02;
 
 /// Quantiles in rising order. One that lies in a bucket with only one edge is not known.
@@ -21,9 +22,8 @@ pub fn known_quantiles_us<const N: usize>(
 
 /// By how much the percentiles of a stream of `count` timings may be off. `None` if they are exact.
 ///
-/// In coarse buckets, the smallest change can move a percentile by a whole bucket. In sampling, the
-/// fewer of a load's bursts that the windows meet, the less sure are both the count and the
-/// percentiles, so the count's error stands for theirs.
+/// With coarse buckets, even a tiny change can move a percentile by a whole bucket. With sampling, windows that
+/// miss bursts of load make both the count and the percentiles uncertain, so the count's error is used for both.
 pub fn percentile_error_pct(stream: &Stream, count: f64) -> Option<f64> {
     let coarse = stream.buckets.map(|buckets| 100.0 * (f64::from(buckets.ratio) * ROUNDING - 1.0));
     let sampled =

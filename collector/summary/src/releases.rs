@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-/// With a number, these count the revisions of one flavour.
+/// Words that, with a number after them, mark a revision such as `rc7` and are not part of the kernel's flavour.
 const OF_REVISIONS: [&str; 4] = ["r", "rc", "rev", "p"];
 
 /// A run of letters or of digits, in the order in which RPM and dpkg agree for kernels.

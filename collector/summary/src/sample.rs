@@ -71,7 +71,7 @@ impl Sample {
         present(self.values_of(index)?.get(metric as usize))
     }
 
-    /// Requests a second on this host: by its databases' count, else by its applications'.
+    /// Requests per second on this host, as counted at its databases, or else by its applications.
     pub fn load(&self) -> Option<f64> {
         let rate = |is_wanted: fn(&StreamKey) -> bool| {
             let streams = self

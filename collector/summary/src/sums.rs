@@ -20,7 +20,7 @@ pub(crate) struct StreamSums<'a> {
     pub(crate) timed: f64,
     pub(crate) p50_p99: [Option<f64>; 2],
     pub(crate) throughput: Option<f64>,
-    /// Requests a second of all streams that share `cpu_us` and `syscalls`, which are rates too.
+    /// The total requests per second of all streams that share `cpu_us` and `syscalls`. Those are per second too.
     pub(crate) requests: Option<f64>,
     pub(crate) cpu_us: Option<f64>,
     pub(crate) syscalls: Option<f64>,
@@ -48,7 +48,8 @@ impl<'a> HostSums<'a> {
         ratio(1000.0 * waited_ms.sum::<f64>(), self.all.disks.iter().map(operations).sum())
     }
 
-    /// Of several disks that each do an operation a second. A fast, busy one hides the others in the mean.
+    /// The latency of the slowest disk, if several disks each do at least one operation per second.
+    /// In the overall mean, a fast and busy disk would hide the others.
     pub(crate) fn slowest_disk_latency(&self) -> Option<f64> {
         let busy =
             self.all.disks.iter().filter(|disk| 1000.0 * operations(disk) >= disk.millis as f64);
@@ -63,8 +64,8 @@ impl<'a> HostSums<'a> {
         ratio(1000.0 * waited_ms, all().map(|(count, _)| count as f64).sum())
     }
 
-    /// The percentage of time in which some task waited for I/O, as far as the disks were at work.
-    /// From Linux 6.1.39, an idle io_uring counts as waiting too.
+    /// The percentage of time in which some task waited for I/O, capped at the time for which the disks
+    /// were busy. The cap is needed because, from Linux 6.1.39, an idle io_uring also counts as waiting.
     pub(crate) fn disk_stall(&self) -> Option<f64> {
         let busy = |disk: &Disk| {
             ratio(100.0 * (disk.read_ms as f64 + disk.write_ms as f64), disk.millis as f64)

@@ -104,8 +104,8 @@ impl Total {
         })
     }
 
-    /// Adds up the quarter of the streams that ran for the shortest time, so that none which is
-    /// steady is pushed out by those whose names never repeat.
+    /// Merges the quarter of the streams that ran for the shortest time into one, so that streams
+    /// with ever-changing names cannot push out the long-lived ones.
     fn make_room(&mut self) {
         let mut briefest = Vec::from_iter(
             self.streams.iter().map(|(key, (stream, _))| (stream.millis, key.clone())),
@@ -114,7 +114,7 @@ impl Total {
         briefest.truncate(limits::STREAMS);
         add(self.rest.dropped.entry(OVERFLOW.into()).or_default(), briefest.len() as u64);
         let taken = Vec::from_iter(briefest.iter().filter_map(|(_, key)| self.streams.remove(key)));
-        // Those about another host are not this one's own.
+        // Streams about another host are dropped, since they must not count as this host's own.
         for (stream, timings) in taken.iter().filter(|(stream, _)| stream.about.is_none()) {
             let source = Source::parse(&stream.source).unwrap_or(Source::Statsd).as_str().into();
             let rest = Stream {
@@ -176,7 +176,7 @@ fn add_counts(sums: &mut BTreeMap<String, u64>, more: &BTreeMap<String, u64>) ->
     lost
 }
 
-/// The databases, with a replica's yes or no turned into a time, which adds up.
+/// The databases, with each `replicating` flag converted to milliseconds stopped, which can be added up.
 fn with_time_stopped(sums: &Measurements) -> Cow<'_, [Database]> {
     let mut databases = Cow::from(&sums.databases);
     for (at, database) in sums.databases.iter().enumerate() {
@@ -304,7 +304,7 @@ fn add_pressure(sum: &mut Pressure, more: Pressure) {
     either(&mut sum.memory, more.memory, add_count);
 }
 
-/// Noise only ever adds to a canary's time, so the least is the best reading.
+/// Noise can only make a benchmark slower, so the minimum is the best reading.
 fn least_canaries(sum: &mut Canaries, more: Canaries) {
     let least = |sum: &mut f32, more: f32| *sum = sum.min(more);
     either(&mut sum.syscall_ns, more.syscall_ns, least);
