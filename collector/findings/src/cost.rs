@@ -7,7 +7,7 @@ impl Impact {
         self.change_pct.map(|change| if self.higher_is_better { -change } else { change })
     }
 
-    /// The least and the most that the cost may be.
+    /// The interval of the cost, lower end first.
     pub fn cost_interval_pct(&self) -> Option<[f64; 2]> {
         self.interval_pct
             .map(|[low, high]| if self.higher_is_better { [-high, -low] } else { [low, high] })

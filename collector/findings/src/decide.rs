@@ -6,12 +6,13 @@ use crate::finding::{CheckName, Decision, Fact, Finding, Moved, Where};
 use crate::impact::{Impact, Part, PartKind, Verdict};
 use crate::limits::{AllowedCost, Payer, latency_us};
 
-/// No patch gains more than this. It means that something else is timed now, such as quick errors.
+/// No patch improves a metric by more than this. A larger gain means that something else is being timed now, such as
+/// requests that fail quickly.
 const LARGEST_GAIN_PCT: f64 = 60.0;
 
 impl Impact {
-    /// What the checks found, and the headline of each role beside its limit, worst first. A role passes
-    /// when the bad end of its interval is under the limit, so no data is never a pass.
+    /// The findings of the checks, plus each role's headline compared with its limit, worst first. A role passes only
+    /// when the worse end of its interval is under the limit, so a role with no data cannot pass.
     pub fn gate_findings(&self, allowed: &dyn AllowedCost) -> Vec<Finding> {
         let mut findings = self.findings.clone();
         for line in self.leading_lines() {
@@ -27,7 +28,8 @@ impl Impact {
                     (&moved.metric, &moved.stream) == (&line.metric, &line.stream)
                 })
             };
-            // A slice that decides leads, and the headline is not told twice.
+            // Report each metric once. Drop a check's finding about all the data unless it is worse than the
+            // headline's, and leave out the headline's if a check found something worse.
             let is_whole =
                 |other: &Finding| other.moved().is_some_and(|moved| moved.slice == Where::All);
             findings.retain(|other| {
@@ -52,13 +54,13 @@ impl Impact {
         allowed.limit_pct(Payer::Cohort(&self.cohort, line.role.as_deref()), before_us)
     }
 
-    /// The headline, and that of each other role.
+    /// The headline of each other role, followed by the cohort's own headline.
     fn leading_lines(&self) -> Vec<Part> {
         let is_other_role = |part: &&Part| part.kind == PartKind::Role && part.role != self.role;
         self.breakdown.iter().filter(is_other_role).cloned().chain([self.headline()]).collect()
     }
 
-    /// One line of the breakdown beside its limit.
+    /// Compares one line of the breakdown with its limit.
     pub fn against_limit(&self, line: &Part, allowed: &dyn AllowedCost) -> Finding {
         let found = |decision, fact| Finding {
             role: line.role.clone(),
@@ -111,7 +113,7 @@ impl Part {
         self.source.as_deref() == Some(PROBE)
     }
 
-    /// What a verdict rests on, if that is no real request.
+    /// A note for a verdict that is based on a probe's pings or on CPU use, instead of on real requests.
     fn stand_in(&self) -> Option<Fact> {
         let of_probe = self.is_of_probe();
         let is_stand_in = self.change_pct.is_some() && (of_probe || self.metric == CPU_BUSY);

@@ -13,7 +13,7 @@ pub struct Finding {
     /// Null for a finding about the whole rollout.
     #[cfg_attr(feature = "openapi", schema(value_type = Option<BTreeMap<String, String>>))]
     pub cohort: Option<Labels>,
-    /// Where the cohort has several roles.
+    /// Set only if the cohort has several roles.
     pub role: Option<String>,
     /// The hosts that it is about, if those are not all of the cohort's patched hosts.
     pub hosts: Vec<String>,
@@ -34,11 +34,11 @@ pub enum Fact {
     },
     /// The check had nothing to look at.
     NotMeasured,
-    /// These checks had nothing to look at.
+    /// These checks had no readings to look at. This finding lists them in one sentence.
     Unseen {
         checks: Vec<CheckName>,
     },
-    /// The hosts always had the readings that the check needs, until their patch or some time after.
+    /// The hosts used to send the readings that the check needs, but stopped at their patch or later.
     ReadingLost {
         of: usize,
     },
@@ -53,7 +53,7 @@ pub enum Fact {
         metric: String,
         of_probe: bool,
     },
-    /// A person set the check aside. `found` is what would have held the gate.
+    /// A person waived the check. `found` is the finding that would otherwise have kept the gate from passing.
     Waived {
         by: String,
         reason: String,
@@ -99,7 +99,7 @@ pub enum Fact {
         functions: Vec<String>,
         of: usize,
     },
-    /// Memory goes at a steady rate. The figures are of the first host, which runs out soonest.
+    /// Memory is leaking at a steady rate. The figures are for the first host listed, which runs out soonest.
     Leak {
         in_kernel: bool,
         bytes_an_hour: f64,
@@ -142,7 +142,7 @@ pub enum Fact {
     RolledBack {
         count: usize,
     },
-    /// The watch for steps has an alert on the hosts.
+    /// The hosts have an alert for a step: a sudden, lasting change in latency or CPU use.
     Stepped,
     Accepted {
         by: String,
@@ -150,7 +150,7 @@ pub enum Fact {
         overridden_pct: Option<f64>,
     },
     Dismissed,
-    /// Hosts have changed, or are still being judged, and the verdict does not have that yet.
+    /// The verdict is out of date: hosts have changed since it was made, or are still being judged.
     Unexamined,
     /// Reports of the last `millis` are not in the verdict.
     Lacking {
@@ -165,12 +165,12 @@ pub enum Fact {
         follow: String,
         problem: String,
     },
-    /// The follow does not read what the check needs.
+    /// A follow, which reads metrics from a Prometheus, does not read the data that the check needs.
     FollowLacks {
         follow: String,
         reads_error_labels: bool,
     },
-    /// No patched host has a label that the question requires.
+    /// The caller requires a patched host with this label, and there is none.
     Required {
         label: String,
         value: String,
@@ -181,13 +181,13 @@ pub enum Fact {
         label: String,
         values: Vec<String>,
     },
-    /// This patch for another architecture was not asked about.
+    /// Another rollout is the same patch for another architecture, and the caller did not ask about it.
     Sibling {
         rollout: String,
     },
 }
 
-/// How one metric moved in one slice, beside its limit. Changes are in the metric's own direction.
+/// How one metric moved in one slice, together with its limit. A positive change means that the value rose.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Moved {
@@ -203,7 +203,8 @@ pub struct Moved {
     /// The worst value that is allowed, and the same as a cost in percent.
     pub limit: f64,
     pub limit_pct: f64,
-    /// How many stalls are in the change.
+    /// How many stalls the change includes. A stall is a latency or throughput spike that unpatched
+    /// data do not explain.
     pub stalls: usize,
     /// How many hosts were compared.
     pub of: usize,
@@ -224,7 +225,7 @@ pub enum Where {
     #[default]
     All,
     Busiest,
-    /// The same `hours` of each day, from this `hour` (UTC).
+    /// The same part of each day: it starts at `hour` (UTC) and lasts for `hours`.
     Daily {
         hour: i64,
         hours: i64,
@@ -310,18 +311,18 @@ impl CheckName {
     /// The checks that look at each cohort's measurements, if it has any of their kind.
     pub const OF_MEASURES: [Self; 4] =
         [Self::Failures, Self::Throughput, Self::Cpu, Self::Restarts];
-    /// The same for harm that latency does not show.
+    /// The checks that look for harm that latency does not show, if the cohort has the readings for them.
     pub const OF_SIGNALS: [Self; 5] =
         [Self::Replication, Self::Kernel, Self::Memory, Self::Disk, Self::Network];
 }
 
 impl Finding {
-    /// About the whole rollout, until a cohort or hosts are named.
+    /// Creates a finding about the whole rollout. Use `in_cohort` or `on_hosts` to narrow it.
     pub fn new(check: CheckName, decision: Decision, fact: Fact) -> Self {
         Self { check, decision, cohort: None, role: None, hosts: Vec::new(), fact }
     }
 
-    /// The answer where there is no rollout to ask about.
+    /// The finding that the gate returns when no rollout is in progress.
     pub fn no_rollout() -> Self {
         Self::new(CheckName::Coverage, Decision::Unknown, Fact::NoRollout)
     }
@@ -341,11 +342,11 @@ impl Finding {
         }
     }
 
-    /// Whether every answer mentions it. A check that simply passed is not worth a line.
+    /// Whether the gate's answer always shows this finding. A check that simply passed is left out.
     pub fn is_told(&self) -> bool {
         let is_simple = match self.fact {
             Fact::Fine { .. } | Fact::Over => true,
-            // One finding names all of these.
+            // A single `Fact::Unseen` finding lists all of these checks instead.
             Fact::NotMeasured => CheckName::OF_SIGNALS.contains(&self.check),
             _ => false,
         };
@@ -354,12 +355,12 @@ impl Finding {
 }
 
 impl Moved {
-    /// The good end of the cost's interval.
+    /// The lower end of the cost's interval, which is the best case.
     pub fn least_cost_pct(&self) -> f64 {
         if self.higher_is_better { -self.interval_pct[1] } else { self.interval_pct[0] }
     }
 
-    /// Positive is worse.
+    /// The change as a cost: positive is worse.
     pub fn cost_pct(&self) -> f64 {
         if self.higher_is_better { -self.change_pct } else { self.change_pct }
     }

@@ -26,14 +26,15 @@ pub struct Check {
 }
 
 impl Gate {
-    /// A check that has no finding is unknown, so that no pass can leave one out.
+    /// Combines findings into a decision. A check with no finding counts as unknown, so the gate cannot
+    /// pass unless every check ran.
     pub fn of(mut findings: Vec<Finding>) -> Self {
         for &check in CheckName::VARIANTS {
             if findings.iter().all(|finding| finding.check != check) {
                 findings.push(Finding::new(check, Decision::Unknown, Fact::NotChecked));
             }
         }
-        // Where no cohort knows a peak, once is enough to say so.
+        // If no cohort has enough history to know its daily peak, say so once for the whole rollout.
         let lacks_peak = |one: &Finding| one.fact == Fact::PeakUnknown;
         let young = Vec::from_iter(findings.iter().filter(|one| lacks_peak(one)).cloned());
         let is_young = |one: &Finding| young.iter().any(|other| other.cohort == one.cohort);
@@ -41,7 +42,7 @@ impl Gate {
             findings.retain(|one| !lacks_peak(one));
             findings.extend(young.first().map(|one| Finding { cohort: None, ..one.clone() }));
         }
-        // Among equals, what was measured says more than what is missing.
+        // Among findings with the same decision, list measured changes first, because they are more informative.
         findings
             .sort_by_key(|finding| (finding.decision, finding.moved().is_none(), finding.check));
         Self { decision: findings[0].decision, findings }
@@ -52,12 +53,12 @@ impl Gate {
         self.findings.iter().filter(|finding| finding.is_told())
     }
 
-    /// A sentence for each of those.
+    /// One sentence for each finding in [`Self::told`].
     pub fn reasons(&self) -> Vec<String> {
         self.told().map(Finding::to_string).collect()
     }
 
-    /// Each check at its worst.
+    /// The worst decision of each check, with the reasons for it.
     pub fn checks(&self) -> Vec<Check> {
         let check = |name: &CheckName| {
             let own = || self.findings.iter().filter(|finding| finding.check == *name);

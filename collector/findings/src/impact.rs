@@ -15,17 +15,17 @@ pub struct Impact {
     pub rollout: String,
     #[cfg_attr(feature = "openapi", schema(value_type = BTreeMap<String, String>))]
     pub cohort: Labels,
-    /// Null when the cohort spans several.
+    /// Null when the cohort has several instance types.
     pub instance_type: Option<String>,
     pub metric: String,
     pub verdict: Verdict,
     /// The change in the metric's own direction: positive means that the value rose.
     pub change_pct: Option<f64>,
-    /// The 95% interval of `change_pct`, widened for repeated looks.
+    /// The 95% interval of `change_pct`, widened because a rollout is tested again each time new data arrive.
     pub interval_pct: Option<[f64; 2]>,
     pub higher_is_better: bool,
     pub stream: Option<String>,
-    /// Nothing in a file said which way is better, and no flag did.
+    /// Neither the file nor a flag said whether higher or lower is better, so the direction was assumed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub direction_assumed: bool,
     /// The role that the figures are for, where the cohort has several.
@@ -41,7 +41,7 @@ pub struct Impact {
     pub control_hosts: Vec<String>,
     /// What the patched hosts were measured against, in a few words.
     pub compared_with: Option<String>,
-    /// No host ran unpatched beside them, so whatever else changed then counts as the patch.
+    /// There were no control hosts, so any other change at the same time is attributed to the patch.
     pub uncontrolled: bool,
     /// What was compared and what was left out, in sentences.
     pub evidence: Vec<String>,
@@ -55,12 +55,12 @@ pub struct Impact {
     pub breakdown: Vec<Part>,
     /// What the gate's checks found in slices of the data, worst first.
     pub findings: Vec<Finding>,
-    /// Only beside a cohort that has no verdict of its own yet.
+    /// An estimate from similar cohorts. Present only while this cohort has no verdict of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pooled: Option<Pooled>,
 }
 
-/// The finding, by where the 95% interval lies.
+/// The conclusion about a change, which depends on where its 95% interval lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -101,24 +101,24 @@ pub struct Part {
     pub name: String,
     pub metric: String,
     pub stream: Option<String>,
-    /// Who timed the stream.
+    /// The source of the stream's timings, such as StatsD or a probe.
     pub source: Option<String>,
-    /// Where the cohort has several roles.
+    /// Set only if the cohort has several roles.
     pub role: Option<String>,
     pub higher_is_better: bool,
     pub verdict: Verdict,
     pub change_pct: Option<f64>,
-    /// Widened for the number of parts of its kind.
+    /// The interval of `change_pct`, widened for the number of parts of this kind (a Bonferroni correction).
     pub interval_pct: Option<[f64; 2]>,
     pub before: Option<f64>,
     pub after: Option<f64>,
     pub unit: Option<String>,
-    /// The host that moved far more than its peers, and so has no share in the change.
+    /// A host that moved far more than its peers, and is therefore left out of `change_pct`.
     pub outlier: Option<Outlier>,
-    /// A host's share of its cohort's change.
+    /// For a host: its weight in the estimate of the cohort's change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight_pct: Option<f64>,
-    /// No host ran unpatched beside those of this line.
+    /// The hosts of this line had no control hosts to be compared with.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub uncontrolled: bool,
 }
@@ -132,16 +132,16 @@ pub struct Outlier {
     pub change_pct: f64,
 }
 
-/// What like cohorts show together. It is no verdict, and the gate does not use it.
+/// The combined estimate of similar cohorts. It is not a verdict, and the gate does not use it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 pub struct Pooled {
-    /// The names of the first cohorts that it rests on, and how many there are in all.
+    /// The names of the first few cohorts that were combined. `count` is the number of all of them.
     pub cohorts: Vec<String>,
     pub count: usize,
     pub change_pct: f64,
-    /// Where one more such cohort would lie, given how much these differ.
+    /// A prediction interval: where the change of another such cohort would lie, given how much these differ.
     pub interval_pct: [f64; 2],
 }
 
@@ -160,7 +160,7 @@ pub enum PartKind {
 }
 
 impl Impact {
-    /// Its own figures, as a line of its breakdown.
+    /// The impact's top-level figures, in the form of a breakdown line.
     pub fn headline(&self) -> Part {
         let Self { metric, stream, role, unit, .. } = self.clone();
         let Self {
@@ -234,7 +234,7 @@ impl Impact {
 }
 
 impl Verdict {
-    /// Whether it takes more data to say.
+    /// Whether the verdict is still undecided and needs more data.
     pub fn is_open(self) -> bool {
         matches!(self, Self::Inconclusive | Self::InsufficientData)
     }
@@ -250,7 +250,7 @@ impl Verdict {
         }
     }
 
-    /// By where an interval of the change lies.
+    /// The verdict for a change with this interval.
     pub fn of([low, high]: [f64; 2], tolerance_pct: f64, higher_is_better: bool) -> Self {
         if low >= -tolerance_pct && high <= tolerance_pct {
             Self::NoChange

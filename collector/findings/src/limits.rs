@@ -8,7 +8,7 @@ pub const USUAL_COST_PCT: f64 = 5.0;
 /// A host whose CPU peaks above this has no headroom.
 pub const CPU_LIMIT_PCT: f64 = 85.0;
 
-/// What a rollout is allowed.
+/// The limits that apply to a rollout.
 #[derive(Clone, Copy)]
 pub struct Limits<'a> {
     pub cost: &'a (dyn AllowedCost + Sync),
@@ -28,7 +28,7 @@ impl Limits<'_> {
     }
 }
 
-/// Whose cost a figure is.
+/// The hosts that a cost applies to. Their limits may differ.
 #[derive(Clone, Copy)]
 pub enum Payer<'a> {
     /// A cohort, or only its hosts in one role.
@@ -37,23 +37,23 @@ pub enum Payer<'a> {
 }
 
 pub trait AllowedCost {
-    /// In percent. `before_us` is the level without the patch, if the figure is a latency.
+    /// The allowed cost in percent. `before_us` is the value without the patch, if the metric is a latency.
     fn limit_pct(&self, payer: Payer<'_>, before_us: Option<f64>) -> f64;
 
-    /// The rise that someone accepted for this very rollout, which covers CPU too.
+    /// The increase that someone accepted for this particular rollout. It applies to CPU use as well as to latency.
     fn accepted_pct(&self, _payer: Payer<'_>) -> f64 {
         0.0
     }
 }
 
-/// One limit for all.
+/// A plain number is the same limit, in percent, for every host.
 impl AllowedCost for f64 {
     fn limit_pct(&self, _: Payer<'_>, _: Option<f64>) -> f64 {
         *self
     }
 }
 
-/// `value` in microseconds, if it is a latency. A file's own metric is one if its unit is a time.
+/// `value` in microseconds, if it is a latency. A user-defined metric counts as a latency if its unit is a time.
 pub fn latency_us(metric: &str, unit: Option<&str>, value: f64) -> Option<f64> {
     let is_latency =
         Metric::named(metric).is_none_or(|row| matches!(row.purpose, Purpose::Latency(_)));

@@ -39,7 +39,7 @@ impl Finding {
         })
     }
 
-    /// What was found, and what to do about it if that is not plain.
+    /// Says what was found and, if it is not obvious, what to do about it.
     pub fn sentence(&self) -> String {
         let (hosts, check) = (some_of(&self.hosts), self.check);
         let some = |of: &usize| {
@@ -326,7 +326,7 @@ impl Moved {
         )
     }
 
-    /// A floor in microseconds can be thousands of percent, and is then given as the user gave it.
+    /// A limit that the user set in microseconds can equal thousands of percent. It is then shown as an amount.
     fn limit_in_words(&self) -> String {
         if self.is_absolute() {
             amount(self.limit, self.unit.as_deref())

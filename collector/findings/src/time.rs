@@ -13,7 +13,7 @@ pub fn span_in_words(millis: i64) -> String {
     format!("{count} {name}{}", if count == 1 { "" } else { "s" })
 }
 
-/// A time as it stands in a sentence.
+/// A time for use in a sentence, as RFC 3339 to the second.
 pub fn in_words(time: i64) -> String {
     utc(time).to_rfc3339_opts(SecondsFormat::Secs, true)
 }

@@ -1,4 +1,4 @@
-//! Counts, lists and changes as every sentence writes them, stored or rendered.
+//! Formats counts, lists and amounts, so that stored and rendered sentences write them in the same way.
 
 use patchwatch_summary::{Labels, Metric, label, names};
 
@@ -26,7 +26,7 @@ pub fn more(all: usize, shown: usize) -> Option<String> {
     (all > shown).then(|| format!("and {} more", grouped(all - shown)))
 }
 
-/// The first `most` of `names`, which may themselves be only the first of `all`.
+/// Joins up to `most` of `names`, and says how many of the total, `all`, are not shown. `names` may already be cut.
 pub fn list(names: &[impl AsRef<str>], most: usize, all: usize) -> String {
     let shown: Vec<_> = names.iter().take(most).map(AsRef::as_ref).collect();
     more(all, shown.len()).iter().fold(shown.join(", "), |text, more| text + " " + more)
@@ -37,12 +37,12 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
     some_among(names, names.len())
 }
 
-/// The same, where `names` may be only the first of `all`.
+/// Like [`some_of`], for `names` that may be only the start of a list of `all` names.
 pub fn some_among(names: &[impl AsRef<str>], all: usize) -> String {
     list(names, NAMES_SHOWN, all)
 }
 
-/// A cohort for a person: its labels' values. Whether it is simulated is shown apart.
+/// A cohort's display name, made of its labels' values. The label that marks it as simulated is shown elsewhere.
 pub fn cohort_name(labels: &Labels) -> String {
     let named = labels.iter().filter(|(name, _)| *name != label::SIMULATED);
     let values: Vec<_> = named.map(|(_, value)| value.as_str()).collect();
