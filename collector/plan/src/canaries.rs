@@ -1,4 +1,4 @@
-//! Which hosts make good canaries: stable ones, whose change can be seen, that are like the rest.
+//! Chooses canaries: hosts that are typical of their group, and stable enough for a change to be visible.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,14 +9,15 @@ use crate::{PlanHost, lot};
 /// Canaries are drawn from the most stable third. Taking the very best would favour a lucky week.
 const STABLE_PART: usize = 3;
 
-/// The tenth of the hosts with the lowest level or load is not typical, nor that with the highest.
+/// Hosts in the lowest or the highest tenth, by metric value or by load, are not typical.
 const EXTREME_PART: usize = 10;
 
-/// Nor is a host with under this share of the median load, which would hide a cost that load brings.
+/// A host with under this share of the median load is not typical either: it would hide a cost that needs load.
 const LEAST_LOAD: f64 = 0.5;
 
-/// The unpatched hosts that need not wait: the stable and typical ones in a random order, then the
-/// others from stable to noisy, and last those of which nothing is known.
+/// Orders the candidates for canary, best first: the most stable typical hosts in random order, the
+/// other typical hosts from stable to noisy, the untypical hosts, and last those whose noise is
+/// unknown. Hosts that are patched or must wait are left out.
 pub(super) fn in_order<'a>(
     hosts: &[&'a PlanHost],
     headline: Option<&Calibration>,

@@ -2,7 +2,7 @@
 
 use patchwatch_analysis::span_in_words;
 
-/// Fewer members have no majority left while one is down, and may have only a synchronous standby.
+/// A smaller cluster loses its majority while one member is down, and its only replica may be a synchronous standby.
 const FEWEST_MEMBERS: usize = 3;
 
 /// What a host's latest reports show.
@@ -14,9 +14,9 @@ pub enum Health {
     /// Its database is gone, has just restarted, or does not answer.
     Down,
     NotReplicating,
-    /// By this many milliseconds.
+    /// A replica that lags by this many milliseconds.
     Behind(i64),
-    /// A primary that sees a replica this far behind.
+    /// A primary that has a replica lagging by this many milliseconds.
     Ahead(i64),
     /// It runs, but nothing shows whether it has caught up.
     LagUnseen,
@@ -35,15 +35,15 @@ pub struct Member {
     pub is_leased: bool,
 }
 
-/// One host's question, with the rules that were given to `start`.
+/// A request to restart one host, with the options that were given to `patchwatch start`.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub host: &'a Member,
     /// The other members of its cluster, in the rollout or not.
     pub others: &'a [Member],
-    /// It may go with no other member, although its database is then down.
+    /// The host may restart even if its cluster has no other member, which means downtime for its database.
     pub may_stand_alone: bool,
-    /// It may go where nothing shows that its cluster can do without it.
+    /// The host may restart even without evidence that its cluster can do without it (`--unchecked`).
     pub is_unchecked: bool,
     pub rolls_back: bool,
 }
@@ -56,7 +56,7 @@ pub enum Ruling {
 }
 
 impl Health {
-    /// What follows the host's name.
+    /// The rest of a sentence that begins with the host's name, such as "is not reporting".
     pub fn in_words(self) -> String {
         match self {
             Self::Well => "is well".into(),
@@ -89,8 +89,8 @@ impl Request<'_> {
         if let Some(why) = self.lasting_refusal() {
             return Ruling::Wait(why);
         }
-        // A member that is already out of service costs its cluster nothing more. A silent one may
-        // still serve, unless it went down for its patch.
+        // Restarting a member that is already out of service does no further harm. A silent member may still be
+        // serving, unless it holds a permit and so went down for its patch.
         let is_out = match host.health {
             Health::Down | Health::NotReplicating => true,
             health => health == Health::Silent && host.is_leased,
@@ -99,7 +99,8 @@ impl Request<'_> {
         if self.rolls_back && is_out && is_led {
             return Ruling::Go;
         }
-        // Its own patch may have stopped its database, and a rollback is meant for a host that ails.
+        // The host's own health is ignored in some cases: its own patch may have stopped its database, and a rollback
+        // is meant for unhealthy hosts.
         let is_excused = (host.is_leased || others.is_empty()) && host.health != Health::Silent;
         let own = (!is_excused && !self.rolls_back).then_some(host);
         let is_behind = |one: &Member| matches!(one.health, Health::Behind(_));
@@ -128,7 +129,7 @@ impl Request<'_> {
         }
     }
 
-    /// What no waiting will mend. It needs no member's health.
+    /// A reason to refuse that waiting cannot fix. It depends on the cluster's members, but not on their health.
     pub fn lasting_refusal(self) -> Option<String> {
         let why = match self.others.len() + 1 {
             1 if self.host.is_replica || self.host.has_replicas => {

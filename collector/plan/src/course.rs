@@ -1,4 +1,4 @@
-//! What a rollout keeps to once it has started: its order, its windows and its deadline.
+//! The fixed terms of a started rollout: its order of hosts, its maintenance windows and its deadline.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,31 +12,32 @@ use crate::{Outlook, PlanHost, Stage, Wave, Window, lot};
 
 /// About how long a host takes to be patched, to boot and to catch up.
 const ONE_HOST: i64 = 10 * MINUTE;
-/// This part of a rollout's time, and at most a day, is kept in hand before its deadline.
+/// The safety margin before a deadline is the rollout's total time divided by this, and at most a day.
 const SPARE_PART: i64 = 5;
-/// Stands for the time to a pass where the history is too short to tell.
+/// The time that the gate is assumed to need for a pass, if the history is too short to estimate it.
 const UNKNOWN_NEEDS: i64 = HOUR;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Course {
-    /// The planned hosts. Those that appear later go before the controls.
+    /// The planned hosts, in patching order. Hosts that join the fleet later go after these, but before the controls.
     order: Vec<String>,
     pub(crate) controls: BTreeSet<String>,
-    /// How many milliseconds half of each cohort need to pass, where that is known. `None` for never.
+    /// For each cohort with an estimate: the milliseconds that the gate needs to pass once half of the hosts are
+    /// patched. `None` means that it is never expected to pass.
     needs: Vec<(Labels, Option<i64>)>,
     pub(crate) has_a_day: bool,
     /// Hosts with the first of these labels go before all others, then those with the second.
     pub first: Vec<Labels>,
     pub windows: Vec<Window>,
     pub finish_by: Option<i64>,
-    /// The most hosts that may be away together.
+    /// The most hosts that may be out of service at the same time.
     pub at_once: Option<usize>,
 }
 
 impl Course {
     pub fn of(waves: &[Wave], outlooks: &[Outlook]) -> Self {
-        // Hosts with like names are often alike, so part of a wave is drawn by lot.
+        // Hosts with similar names are often similar. Shuffle each wave, so that any part of it is a random sample.
         let shuffled = |wave: &Wave| {
             let mut hosts = wave.hosts.clone();
             hosts.sort_by_cached_key(|name| lot(0, name));
@@ -56,8 +57,10 @@ impl Course {
         }
     }
 
-    /// When a rollout that has not moved `since` is stuck. If it `may_go`, even a tool that asks once a
-    /// day has missed its turn by then. Otherwise even noisy hosts have had their time.
+    /// The time at which a rollout counts as stuck, if it has made no progress after `since`.
+    ///
+    /// If hosts `may_go`, the delay is long enough for a tool that runs once a day to have patched them. Otherwise it
+    /// is long enough for even noisy hosts to have produced their evidence.
     pub fn stuck_at(&self, since: i64, may_go: bool) -> i64 {
         match may_go {
             true => after_work(&self.windows, since, 0) + 2 * DAY,
@@ -96,7 +99,7 @@ impl Course {
         ONE_HOST * clusters.into_values().fold(rounds, usize::max) as i64
     }
 
-    /// The latest time to go on that still meets the deadline, with some to spare.
+    /// The latest time at which patching can continue and still meet the deadline, with a safety margin.
     pub(crate) fn last_safe_time(&self, hosts: &[PlanHost], now: i64) -> Option<i64> {
         let (deadline, work) = (self.finish_by?, self.work(hosts));
         let (mut early, mut late) = (deadline - 30 * DAY, deadline);

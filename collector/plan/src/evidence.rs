@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use patchwatch_analysis::{CheckName, Decision, Fact, Finding, Labels, Moved, Where, label};
 
-/// How high a cost's estimate and the end of its interval may be, each as a multiple of its limit.
+/// A standard of evidence: the highest allowed estimate of a cost, and the highest allowed upper end of its interval.
+/// Both are multiples of the limit.
 #[derive(Clone, Copy)]
 pub(crate) struct Bar(f64, f64);
 
 impl Bar {
     pub(crate) const PASS: Self = Self(1.0, 1.0);
-    /// Where more time would not narrow the interval.
+    /// The weaker standard that applies once more time would not narrow the interval.
     pub(crate) const SETTLED: Self = Self(0.5, 2.0);
     pub(crate) const DEADLINE: Self = Self(1.0, 3.0);
     pub(crate) const NO_SIGN_OF_HARM: Self = Self(1.0, f64::INFINITY);
@@ -18,11 +19,12 @@ impl Bar {
 
 #[derive(Default)]
 pub(crate) struct Evidence<'f> {
-    /// A sign of harm, or of something that hides it, on any role of the instance type.
+    /// A finding that pauses the rollout: a sign of harm, or of something that could hide harm, in any
+    /// role of the instance type.
     pub(crate) hold: Option<&'f Finding>,
-    /// The role's verdicts beside their limits.
+    /// The role's estimated changes, each with its limit.
     verdicts: Vec<&'f Moved>,
-    /// Something of this role keeps the gate from passing, for want of data or precision.
+    /// A finding about this role that keeps the gate from passing, such as too little data or too wide an interval.
     pub(crate) doubt: Option<&'f Finding>,
     pub(crate) too_fresh: BTreeSet<&'f str>,
     pub(crate) before_peak: BTreeSet<&'f str>,
@@ -34,7 +36,7 @@ pub(crate) struct Evidence<'f> {
 }
 
 impl<'f> Evidence<'f> {
-    /// `leased` hosts are expected to be away.
+    /// `leased` hosts hold a permit and may be restarting, so their silence does not pause the rollout.
     pub(crate) fn of(findings: &'f [Finding], cohort: &Labels, leased: &BTreeSet<&str>) -> Self {
         let mut evidence = Self::default();
         let kind = |labels: &Labels| labels.get(label::INSTANCE_TYPE).cloned();
@@ -83,7 +85,8 @@ fn is_verdict(finding: &Finding, moved: &Moved) -> bool {
     finding.check == CheckName::Latency && moved.slice == Where::All && finding.hosts.is_empty()
 }
 
-/// Whether an estimate is over its limit, and more than half as large as its margin of error.
+/// Whether an estimate suggests harm: it is over its limit, and it either exceeds half of its margin of
+/// error or includes stalls.
 fn leans(moved: &Moved) -> bool {
     let (cost, margin) = (moved.cost_pct(), moved.cost_pct() - moved.least_cost_pct());
     cost > moved.limit_pct && (cost > margin / 2.0 || moved.stalls > 0)

@@ -24,7 +24,7 @@ use patchwatch_analysis::{
     Calibration, Dataset, Labels, Measure, PatchEvent, Track, label, ranked,
 };
 
-/// Fewer cannot show which of them is the odd one.
+/// The usual number of canaries. With fewer than three, there is no way to tell which one is an outlier.
 const CANARIES: usize = 3;
 
 /// A host that is in service.
@@ -35,15 +35,15 @@ pub struct PlanHost {
     pub labels: Labels,
     pub is_patched: bool,
     pub is_short_of_headroom: bool,
-    /// It can be neither a canary nor a control.
+    /// The host is not reporting, so it can be neither a canary nor a control.
     pub is_silent: bool,
-    /// From when a patched host's data tell of the patch in its present role.
+    /// The time from which a patched host's data count as evidence about the patch, in its present role.
     pub counts_from: i64,
     /// When it got the permit that it holds.
     pub leased_at: Option<i64>,
     /// Why it cannot go now, whatever the evidence.
     pub held: Option<String>,
-    /// No waiting will mend that.
+    /// Waiting will not remove the reason in `held`.
     pub is_barred: bool,
 }
 
@@ -56,7 +56,7 @@ pub struct Wave {
     pub hosts: Vec<String>,
 }
 
-/// A stage takes as many waves as its largest cluster has members.
+/// A phase of the rollout. It has one wave for each member of its largest cluster.
 #[derive(
     Clone,
     Copy,
@@ -77,9 +77,9 @@ pub enum Stage {
     /// The canaries, with the rest of their clusters.
     #[default]
     Canaries,
-    /// Those that make up the first half, with the canaries.
+    /// The hosts that, together with the canaries, make up the first half of the rollout.
     Early,
-    /// The others that are not last.
+    /// The second half of the rollout, except for the hosts of the last stage.
     Main,
     /// The controls, and the hosts that are silent or short of headroom, with their clusters.
     Last,
@@ -89,14 +89,14 @@ pub enum Stage {
 struct Group<'a> {
     cohort: Labels,
     hosts: Vec<&'a PlanHost>,
-    /// The metric that would lead a verdict.
+    /// The A/A tests of the metric that a verdict would be based on.
     headline: Option<Calibration<'a>>,
     /// Unpatched hosts, the best canaries first.
     candidates: Vec<&'a PlanHost>,
 }
 
-/// The waves for the unpatched hosts, and an outlook for each instance type and role that has any.
-/// One `seed` always draws the same canaries.
+/// Returns the waves for the unpatched hosts, and an outlook for each instance type and role that has such hosts. The
+/// same `seed` always selects the same canaries.
 pub fn plan(
     hosts: &[PlanHost],
     (measures, events): (&[Measure], &[PatchEvent]),
@@ -153,7 +153,7 @@ fn cohort_of(labels: &Labels) -> Labels {
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-/// A name's place in a shuffled order. It is the same in every build, as Rust's own hashers are not.
+/// A sort key that shuffles names. It uses XXH3 because the output of Rust's own hashers may change between builds.
 fn lot(seed: u64, name: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), seed)
 }

@@ -13,7 +13,7 @@ use crate::evidence::{Bar, Evidence};
 use crate::pace::{Hurry, Pace};
 use crate::{PlanHost, cohort_of, window};
 
-/// A permit that was given in a window may be used for this long after it.
+/// A permit that was granted in a maintenance window stays usable for this long, even if the window closes.
 const OVERRUN: i64 = HOUR;
 
 #[derive(
@@ -44,14 +44,14 @@ pub enum Step {
 #[serde(default)]
 pub struct Next {
     pub decision: Step,
-    /// Those that may go now, together. A primary among them must be switched over first.
+    /// The hosts that may be patched now, at the same time. A primary among them must be switched over first.
     pub hosts: Vec<String>,
     pub reason: String,
-    /// If the patch is harmless. Null while something holds the rollout, or if it may never pass.
+    /// When the rollout should finish if the patch is harmless. Null while something holds it, or if it may never pass.
     pub expected_finish: Option<DateTime<Utc>>,
-    /// It is not expected to meet its deadline.
+    /// The rollout is not expected to meet its deadline.
     pub is_late: bool,
-    /// Only the next maintenance window is awaited.
+    /// The rollout is waiting only for the next maintenance window.
     pub awaits_window: bool,
     /// Each instance type and role that has hosts to patch.
     pub cohorts: Vec<CohortStep>,
@@ -91,7 +91,7 @@ impl Next {
     }
 }
 
-/// `hosts` are those in the rollout's scope.
+/// Decides what the rollout does next. `hosts` are those in its scope.
 pub fn next(hosts: &[PlanHost], course: &Course, findings: &[Finding], now: i64) -> Next {
     let leased = hosts.iter().filter(|host| host.leased_at.is_some());
     let leased = BTreeSet::from_iter(leased.map(|host| host.name.as_str()));
@@ -149,8 +149,8 @@ pub fn next(hosts: &[PlanHost], course: &Course, findings: &[Finding], now: i64)
     step
 }
 
-/// The same for going back to the earlier level, which needs no evidence and no window. Here a host
-/// `is_patched` once it is back. Those that `ail` go first.
+/// Like [`next`], but for a rollback, which needs no evidence and no maintenance window. Here `is_patched` means that a
+/// host is back on its earlier level. Unhealthy hosts, for which `ails` is true, go first.
 pub fn next_back(hosts: &[PlanHost], course: &Course, ails: impl Fn(&PlanHost) -> bool) -> Next {
     let leased = hosts.iter().filter(|host| host.leased_at.is_some());
     let leased = BTreeSet::from_iter(leased.map(|host| host.name.as_str()));
@@ -158,7 +158,7 @@ pub fn next_back(hosts: &[PlanHost], course: &Course, ails: impl Fn(&PlanHost) -
         return Next::without_hosts(Step::Done, "Every host is back on its earlier level.");
     }
     let members = Members::of(hosts, &[]);
-    // A primary that ails must hand over before its replicas can go.
+    // An unhealthy primary need not wait to be last: it must be switched over before its replicas can go.
     let is_urgent = |host: &PlanHost| !host.is_patched && host.held.is_none() && ails(host);
     let mut ready =
         Vec::from_iter(hosts.iter().filter(|one| members.is_ready(one) || is_urgent(one)));
@@ -173,7 +173,8 @@ pub fn next_back(hosts: &[PlanHost], course: &Course, ails: impl Fn(&PlanHost) -
 
 type Group<'a> = (usize, &'a Labels, Pace<'a>);
 
-/// A tier begins once those before it have shown no harm, and are patched as far as they can be.
+/// The last tier that may be patched now. Tiers are the priority groups of `Course::first`. One begins once the earlier
+/// tiers have shown no harm, and are patched as far as they can be.
 fn whose_turn(paces: &[Group]) -> usize {
     let mut last_tier = BTreeMap::new();
     for (tier, _, pace) in paces {
@@ -197,9 +198,9 @@ fn whose_turn(paces: &[Group]) -> usize {
 
 /// What each cluster still has to do.
 struct Members<'a> {
-    /// How many of its members are not yet patched.
+    /// For each cluster, how many members are not yet patched.
     waiting: BTreeMap<&'a String, usize>,
-    /// Those whose patched primary has not been watched yet.
+    /// The clusters whose primary is patched, while no such primary has been watched for long enough.
     on_trial: BTreeSet<&'a String>,
 }
 
@@ -211,7 +212,7 @@ impl<'a> Members<'a> {
         }
         for (.., pace) in paces.iter().filter(|(_, cohort, _)| label::is_primary(cohort)) {
             let patched = pace.hosts.iter().filter(|host| host.is_patched);
-            // Once primaries have shown that they bear the patch, no further one is on trial.
+            // Once one patched primary of the group has been watched without harm, no cluster stays on trial.
             if !patched.clone().any(|host| pace.is_watched(host)) {
                 members.on_trial.extend(patched.filter_map(|host| host.cluster()));
             }
@@ -219,7 +220,8 @@ impl<'a> Members<'a> {
         members
     }
 
-    /// A primary goes last. Once it has handed over, it stays unpatched for a while, as the way back.
+    /// Whether a host's cluster lets it go now. A primary goes last. After a switchover, the old primary stays
+    /// unpatched while the new one is on trial, so that the cluster can switch back.
     fn is_ready(&self, host: &PlanHost) -> bool {
         let is_last = host.cluster().is_none_or(|cluster| self.waiting.get(cluster) == Some(&1));
         let is_way_back = is_last && host.cluster().is_some_and(|own| self.on_trial.contains(own));
@@ -247,7 +249,7 @@ impl<'a> Members<'a> {
     }
 }
 
-/// Those of the `allowed` that can be away together: one of a cluster, and few of the fleet.
+/// The `allowed` hosts that can be out of service together: one per cluster, and at most `Course::at_once` in all.
 fn at_once(allowed: Vec<&PlanHost>, hosts: &[PlanHost], course: &Course) -> Vec<String> {
     let leased = hosts.iter().filter(|host| host.leased_at.is_some());
     let mut busy = BTreeSet::from_iter(leased.clone().filter_map(PlanHost::cluster));
@@ -287,7 +289,8 @@ fn reason(step: &Next, hosts: &[PlanHost], leased: &BTreeSet<&str>) -> String {
     reasons.join(" ")
 }
 
-/// What holds a role holds its whole instance type, and may have been seen on another role.
+/// The name to show with a step's reason. A hold applies to the whole instance type, and its cause may be in another
+/// role, so the role is then left out.
 fn subject(step: &CohortStep) -> String {
     let mut cohort = step.cohort.clone();
     cohort.retain(|name, _| step.allowed > 0 || name != label::ROLE);

@@ -17,21 +17,21 @@ pub struct Outlook {
     pub hosts: usize,
     pub patched: usize,
     pub canaries: Vec<String>,
-    /// Held back to the last stage.
+    /// The hosts that stay unpatched until the last stage.
     pub controls: Vec<String>,
-    /// What would lead the verdict.
+    /// The metric that the verdict would be based on.
     pub metric: Option<String>,
     pub stream: Option<String>,
-    /// About how long after the canaries' patch a harmless one would pass. Null if that is not known,
-    /// or it `never` would.
+    /// About how long the gate would need to pass a harmless patch, once the canaries have it. Null if that is not
+    /// known, or if `never` is true.
     pub needs_seconds: Option<u64>,
-    /// The same once half of the hosts are patched.
+    /// Like `needs_seconds`, but with half of the hosts patched.
     pub half_needs_seconds: Option<u64>,
-    /// How much history that is drawn from.
+    /// How much history these estimates are based on.
     pub history_seconds: u64,
-    /// It would not pass in the longest time that the history can show.
+    /// A harmless patch would not pass within the longest time that can be tested on the history.
     pub never: bool,
-    /// The same in a sentence.
+    /// The outlook as a sentence.
     pub text: String,
     /// What would let it pass sooner, in sentences.
     pub help: Vec<String>,
@@ -133,7 +133,8 @@ impl Outlook {
     }
 }
 
-/// The A/A tests reach to half of the history.
+/// How many blocks a harmless patch needs to pass. The search stops at half of the history, since an A/A test needs as
+/// many blocks on each side.
 fn blocks_to_pass(headline: &Calibration, patched: &[&str], limit_pct: f64) -> Option<usize> {
     let lengths = std::iter::successors(Some(FEWEST_BLOCKS), |blocks| Some(blocks * 3 / 2));
     let mut lengths =
@@ -143,7 +144,7 @@ fn blocks_to_pass(headline: &Calibration, patched: &[&str], limit_pct: f64) -> O
     })
 }
 
-/// The first block after the patch is left out, as warm-up.
+/// The time that it takes to get `blocks` usable blocks. The first block after the patch is left out as warm-up.
 fn seconds(headline: &Calibration, blocks: usize) -> u64 {
     ((blocks as u64 + 1) * headline.measure.grid.width.unsigned_abs()).div_ceil(1000)
 }

@@ -10,15 +10,16 @@ use patchwatch_summary::{DAY, HOUR};
 use crate::evidence::{Bar, Evidence};
 use crate::{CANARIES, PlanHost};
 
-/// Each wave brings the patched hosts to this many times those that have been watched.
+/// Each wave raises the number of patched hosts to this multiple of the number that have been watched.
 const GROWTH: usize = 4;
-/// Or to one in this many of the group, so that a large one takes no more waves than a small one.
+/// After the canaries, at least one in this many hosts may go, so that a large group needs no more
+/// waves than a small one.
 const FIRST_PART: usize = 10;
 /// Without a pass, a wave is watched for at least this long.
 const WATCH: i64 = 10 * HOUR;
 /// Reports and blocks lag the clock, so this much counts as a whole day.
 const NEARLY_A_DAY: i64 = DAY - 2 * HOUR;
-/// By then more time hardly narrows the interval, since hosts differ from day to day.
+/// After this long, more time hardly narrows the interval, since hosts vary from day to day.
 pub(crate) const SETTLED: i64 = 2 * DAY + NEARLY_A_DAY;
 
 /// How near a deadline is.
@@ -26,7 +27,7 @@ pub(crate) const SETTLED: i64 = 2 * DAY + NEARLY_A_DAY;
 pub(crate) enum Hurry {
     #[default]
     None,
-    /// It is the last safe time to reach half of the hosts.
+    /// Half of the hosts must be patched now, or the deadline is at risk.
     ToHalf,
     ToFinish,
 }
@@ -41,7 +42,7 @@ pub(crate) struct Pace<'a> {
 
 pub(crate) struct Quota {
     pub(crate) hosts: usize,
-    /// Why the hosts up to that many may go, or why no more may.
+    /// Why up to `hosts` hosts may be patched, or why no more may be.
     pub(crate) reason: String,
 }
 
@@ -60,7 +61,7 @@ impl Pace<'_> {
             let reason = format!("Nothing suggests harm on {}.", count(watched, "patched host"));
             return quota(wave, &reason);
         }
-        // A few hosts whose peak has not come in three days may not have one.
+        // Stop waiting for a few hosts that have had no daily peak in three days, since they may not have one.
         let lacking = self.evidence.before_peak.len();
         let peaks_are_seen =
             lacking == 0 || self.has_passed_half() || self.has_settled() && 3 * lacking <= patched;
@@ -72,12 +73,13 @@ impl Pace<'_> {
         }
     }
 
-    /// Whether a patched host has shown enough for others to follow it.
+    /// Whether a patched host has been observed for long enough that more hosts may follow it.
     pub(crate) fn is_watched(&self, host: &PlanHost) -> bool {
         let (evidence, name) = (&self.evidence, host.name.as_str());
         let is_hurried = self.hurry != Hurry::None;
         let needs_time = !is_hurried && !evidence.lacks_a_day && !evidence.clears(Bar::PASS);
-        // A quiet day may bring no peak. That holds the second half, and not the first.
+        // A quiet day may have no peak, so stop waiting for one after a day. A missing peak then blocks
+        // only the second half of the rollout.
         let awaits_peak =
             evidence.before_peak.contains(name) && self.now < host.counts_from + NEARLY_A_DAY;
         self.has_data(host)
@@ -92,8 +94,8 @@ impl Pace<'_> {
             && !self.evidence.too_fresh.contains(host.name.as_str())
     }
 
-    /// When the last of these hosts can be expected to get their turn, if the patch is harmless and none
-    /// goes before `from`. `needs` is how long half of them take to pass.
+    /// The expected time at which the last of these hosts may go, if the patch is harmless and none goes before `from`.
+    /// `needs` is how long the gate takes to pass with half of them patched.
     pub(crate) fn expected_end(&self, from: i64, (has_a_day, needs): (bool, i64)) -> i64 {
         let watch = if has_a_day { DAY } else { needs };
         let times = || self.patched().map(|host| host.counts_from);
@@ -115,12 +117,13 @@ impl Pace<'_> {
         from.max(last + watch.max(needs))
     }
 
-    /// So few hosts, or idle ones, can show a large cost, but never that there is none.
+    /// Whether the group has too few hosts, or is made of idle replicas. Such a group can reveal a large cost, but can
+    /// never prove that there is none.
     pub(crate) fn cannot_prove(&self) -> bool {
         self.hosts.len() < 2 * CANARIES || self.is_replica && self.evidence.is_idle
     }
 
-    /// On what evidence the second half may go.
+    /// The reason why the evidence is good enough to patch the second half. `None` if it is not.
     fn grounds(&self) -> Option<String> {
         let has_begun = self.has_passed_half();
         if self.evidence.clears(Bar::PASS) {
@@ -169,7 +172,7 @@ impl Pace<'_> {
         self.patched().filter(|host| host.counts_from + SETTLED <= self.now).count() >= self.half()
     }
 
-    /// By more than a failover or a retired host would bring about.
+    /// Whether clearly more than half are patched: by more than a failover or a retired host could explain.
     fn has_passed_half(&self) -> bool {
         self.patched().count() > self.half() + self.hosts.len().div_ceil(20)
     }
@@ -178,7 +181,7 @@ impl Pace<'_> {
         self.hurry == Hurry::ToFinish
     }
 
-    /// How many may be patched once so many have been watched.
+    /// How many hosts may be patched in all, once `watched` hosts have been observed for long enough.
     fn after(&self, watched: usize) -> usize {
         match watched < self.canaries() {
             true => self.canaries(),

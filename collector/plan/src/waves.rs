@@ -9,7 +9,7 @@ use patchwatch_summary::label;
 /// A quarter of each instance type and role is held back as controls.
 const CONTROL_PART: usize = 4;
 
-/// But at least this many, or half of a smaller group.
+/// The least number of controls. A small group holds back half of its hosts instead.
 const FEWEST_CONTROLS: usize = 3;
 
 /// A cluster, or a host that is in none. The flag keeps a host from being taken for a cluster of
@@ -29,7 +29,8 @@ impl<'a> Schedule<'a> {
             if !host.is_patched {
                 schedule.members.entry(unit_of(host)).or_default().push(host);
             }
-            // A reboot moves load within a cluster, so all of it waits for any member, patched or not.
+            // A reboot moves load within a cluster. So if any member must wait, patched or not, the
+            // whole cluster goes last.
             schedule.stages.extend(host.must_wait().then_some((unit_of(host), Stage::Last)));
         }
         for members in schedule.members.values_mut() {
@@ -38,7 +39,7 @@ impl<'a> Schedule<'a> {
             });
         }
         let patched = |group: &Group| group.hosts.iter().filter(|host| host.is_patched).count();
-        // A primary brings its replicas along, which then count as their role's canaries.
+        // Choose primaries first: their replicas join the same stage, and then count as the replicas' canaries.
         let mut groups: Vec<_> = groups.iter().collect();
         groups.sort_by_key(|group| (!is_primary(group.hosts[0]), group.hosts.len()));
         for group in &groups {
@@ -48,7 +49,7 @@ impl<'a> Schedule<'a> {
         for group in &groups {
             let wanted =
                 (group.hosts.len() / CONTROL_PART).max(FEWEST_CONTROLS.min(group.hosts.len() / 2));
-            // By lot alone, so that new data do not change them.
+            // Controls are chosen purely at random, so that new measurements do not change the choice.
             let mut drawn = group.candidates.clone();
             drawn.sort_by_cached_key(|host| Reverse(lot(seed, &host.name)));
             schedule.fill(group, Stage::Last, wanted, drawn.into_iter());
@@ -63,8 +64,8 @@ impl<'a> Schedule<'a> {
             let first = staged(Stage::Canaries) + staged(Stage::Early) + patched(group);
             let wanted = (group.hosts.len() / 2).saturating_sub(first);
             let left = group.hosts.len().saturating_sub(first + staged(Stage::Last)).max(1);
-            // The stablest go to the other half, to match the canaries. After them it is evenly from the
-            // stable to the noisy, so that both halves have hosts of each kind.
+            // Balance the two halves. The canaries are stable hosts, so the most stable of the rest go to the second
+            // half. The others are dealt out evenly, from stable to noisy, so that both halves get each kind.
             let skipped = first.min(left.saturating_sub(wanted) / 2);
             let taken = |at: usize| (at.saturating_sub(skipped) * wanted).div_ceil(left - skipped);
             let is_early = |at: usize| taken(at + 1) > taken(at);
@@ -108,7 +109,8 @@ impl<'a> Schedule<'a> {
         let mut waves = BTreeMap::<_, Vec<_>>::new();
         for (unit, members) in &self.members {
             let stage = self.stages.get(unit).copied().unwrap_or(Stage::Last);
-            // In the last stage all end together, so that no control goes earlier than it must.
+            // Align the clusters of the last stage so that they all end in the final wave. That keeps the controls
+            // unpatched for as long as possible.
             let first = if stage == Stage::Last { -(members.len() as i64) } else { 0 };
             for (place, host) in (first..).zip(members) {
                 waves.entry((stage, place)).or_default().push(host.name.clone());

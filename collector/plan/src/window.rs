@@ -8,7 +8,7 @@ use chrono_tz::Tz;
 use patchwatch_summary::{DAY, MINUTE};
 use serde::{Deserialize, Serialize};
 
-/// Work that would end later than this is not followed through the windows.
+/// How far ahead `after_work` searches for open time.
 const FARTHEST: i64 = 90 * DAY;
 
 /// Written as `Mon-Fri 22:00-04:00 Europe/Berlin`. The days are those on which it opens.
@@ -40,7 +40,7 @@ pub(crate) fn is_open(windows: &[Window], time: i64) -> bool {
     windows.is_empty() || windows.iter().any(|window| window.is_open(time))
 }
 
-/// When `work` milliseconds of open time will have passed.
+/// When work that starts at `from` and takes `work` milliseconds will end, if it runs only while a window is open.
 pub(crate) fn after_work(windows: &[Window], from: i64, work: i64) -> i64 {
     if windows.is_empty() {
         return from + work;
@@ -80,7 +80,7 @@ impl FromStr for Window {
     }
 }
 
-/// `Mon-Wed,Sat`.
+/// Parses a list of days and ranges, such as `Mon-Wed,Sat`.
 fn parse_days(text: &str) -> Option<Vec<Weekday>> {
     let mut days = Vec::new();
     for range in text.split(',') {
