@@ -10,17 +10,17 @@ use crate::{Dataset, Grid, Measure, PatchEvent, Point, Series, Track, label, zer
 
 /// Points are merged until a measure has no more blocks than this: about three weeks of hours.
 pub const MOST_BLOCKS: i64 = 500;
-/// A young rollout is cut into at least this many blocks, so that it is judged within minutes.
+/// A recent rollout is cut into at least this many blocks, so that it can be judged within minutes.
 const FEWEST_YOUNG_BLOCKS: i64 = 6;
 /// Without controls the baseline must show the daily cycle twice, so it is never cut shorter.
 pub const SHORTEST_UNCONTROLLED_BASELINE: i64 = 2 * DAY;
-/// Runs that come once a day or less often are judged on this many a side, as people compare weeks.
+/// For runs that come once a day or less often, this many are used on each side of the patch: a week of nightly runs.
 const NIGHTS: i64 = 7;
-/// Otherwise the baseline reaches back this far, which holds two weekly cycles.
+/// For more frequent data, the baseline reaches back this far, which covers two weekly cycles.
 const BASELINE: i64 = 15 * DAY;
 
-/// One measure for each metric and stream of `series`. With a `window`, only that much time is used
-/// on each side of a host's patch. A young rollout gets `finer` blocks, if that is asked for.
+/// One measure for each metric and stream of `series`. With a `window`, only that much time is used on each side of a
+/// host's patch. If `finer` is true, a recent rollout gets shorter blocks.
 pub(crate) fn measures<'a>(
     series: &[&'a Series],
     history: &PatchHistory,
@@ -35,7 +35,7 @@ pub(crate) fn measures<'a>(
     groups.into_values().map(|group| measure(group, history, (window, finer))).collect()
 }
 
-/// The measures of a dataset in which no rollout is in view, as for planning one.
+/// The measures of a dataset without regard to any rollout, as needed for planning one.
 pub fn measures_of(dataset: &Dataset) -> Vec<Measure<'_>> {
     let series = Vec::from_iter(&dataset.series);
     measures(&series, &PatchHistory::new(&[], ""), (None, false))
@@ -46,7 +46,7 @@ fn measure<'a>(
     history: &PatchHistory,
     (window, finer): (Option<i64>, bool),
 ) -> Measure<'a> {
-    // The order in which series arrive must not change a digit.
+    // Sort, so that the result does not depend on the order of the input, even through rounding.
     group.sort_by_key(|one| &one.labels);
     let mut points = Vec::from_iter(group.iter().map(|one| usable_points(one)));
     let arrivals = group.iter().filter_map(|one| Some(history.arrival(&one.labels)?.time));
@@ -69,7 +69,7 @@ fn measure<'a>(
         }
     }
 
-    // Blocks are counted from the patch, so that they stay the same from one look to the next.
+    // Align the blocks to the patch time, so that their edges stay the same as new data arrive.
     let anchor = arrival.unwrap_or(last);
     let edge = anchor - (anchor - quietest_offset(&points, spacing)).rem_euclid(spacing);
     let start_of = |point: &Point| point.time - (point.time - edge).rem_euclid(width);
@@ -112,8 +112,8 @@ fn usable_points(series: &Series) -> Vec<Point> {
     points
 }
 
-/// The median spacing of the series `near` a time. Runs that start at about the same hour each day are
-/// daily, unless they go on for hours.
+/// The median spacing of the series' points around the time `near`. Runs that start at about the same hour each day
+/// count as daily, unless they go on for hours.
 fn usual_spacing(series: &[Vec<Point>], near: i64) -> i64 {
     let of_series = |points: &Vec<Point>| {
         let (at, reach) = (points.partition_point(|point| point.time < near), MOST_BLOCKS as usize);
@@ -130,8 +130,8 @@ fn usual_spacing(series: &[Vec<Point>], near: i64) -> i64 {
     if (usual - DAY).abs() <= DAY / 4 { DAY } else { usual }
 }
 
-/// Drops the points that lie far from the rollout, so that each of a year's patches costs no more to
-/// judge than one. Returns when the rollout arrived, and whether some series waited for it.
+/// Drops the points that lie far from the rollout, so that a long history does not make judging slower. Returns when
+/// the rollout arrived, and whether it was staged: some series got it over half a day later, or never.
 fn keep_near_rollout(
     group: &[&Series],
     points: &mut [Vec<Point>],
@@ -169,8 +169,8 @@ fn span_of(series: &[Vec<Point>]) -> Option<(i64, i64)> {
     Some((first, last))
 }
 
-/// The offset, within one spacing, that is furthest from when points come. Blocks begin there, so
-/// that the points of one nightly run fall into one block.
+/// The offset, within one spacing, that is furthest from when points come: opposite their circular mean. Blocks begin
+/// there, so that the points of one nightly run fall into one block.
 fn quietest_offset(series: &[Vec<Point>], spacing: i64) -> i64 {
     let (mut sine, mut cosine) = (0.0, 0.0);
     for point in series.iter().filter_map(|points| points.first()) {
@@ -181,8 +181,8 @@ fn quietest_offset(series: &[Vec<Point>], spacing: i64) -> i64 {
     (f64::atan2(-sine, -cosine) / TAU * spacing as f64) as i64
 }
 
-/// Each block's mean, weighted by requests. Of a block with an event in it, only the points after
-/// the event count.
+/// Builds a track from each block's mean, weighted by requests. In a block that contains an event, only
+/// the points after the event count.
 fn track<'a>(
     series: &'a Series,
     points: &[Point],
@@ -207,7 +207,7 @@ fn track<'a>(
 
         let known = block.iter().map(|point| point.load.filter(|load| *load > 0.0));
         let load = known.sum::<Option<f64>>().map(|total| total / block.len() as f64);
-        // A rate's own load says nothing of how much its points should weigh.
+        // Do not weight a rate, such as throughput, by load: that would weight it by itself.
         let is_weighted = load.is_some() && !series.higher_is_better;
         let weight = |point: &Point| point.load.filter(|_| is_weighted).unwrap_or(1.0);
         let total: f64 = block.iter().map(|point| weight(point) * point.value).sum();

@@ -17,7 +17,7 @@ pub struct Calibration<'a> {
 
 /// What one host is usually like.
 pub struct UsualHost {
-    /// Higher is worse. It serves only to compare hosts.
+    /// The host's usual value as a logarithm, signed so that higher is worse. It serves only to compare hosts.
     pub level: f64,
     pub load: Option<f64>,
     /// How many times as noisy as a typical host it is, over a day.
@@ -41,7 +41,7 @@ impl<'a> Calibration<'a> {
         self.rows().into_iter().map(|(host, row)| (host, usual(row))).collect()
     }
 
-    /// Where other rollouts cut a host's history, its longest stretch speaks for it.
+    /// One row for each host. If other rollouts split a host's history into several rows, the longest is used.
     fn rows(&self) -> BTreeMap<&'a str, &Row<'a>> {
         let mut rows = Vec::from_iter(&self.panel.rows);
         rows.sort_by_key(|row| row.unpatched.len());
@@ -53,12 +53,12 @@ impl<'a> Calibration<'a> {
         row.tests.factor(&self.panel.typical, blocks as f64)
     }
 
-    /// The least limit, in percent, that a harmless patch on `canaries` would more likely pass than not
-    /// after `blocks` blocks. The other hosts are the controls.
+    /// The lowest limit, in percent, at which a harmless patch on `canaries` would probably (over 50%) pass after
+    /// `blocks` blocks. The other hosts are the controls.
     pub fn least_limit_pct(&self, canaries: &[&str], blocks: usize) -> Option<f64> {
         let panel = &self.panel;
         let terms = Terms::of(blocks as f64, panel.memory as f64, 0.0);
-        // For each side: the sum of the weights, and of their squares times the noise.
+        // For the controls and for the canaries: the sum of the weights, and the sum of squared weight times noise.
         let mut sides = [(0.0, 0.0); 2];
         for (host, row) in self.rows() {
             let factor = self.factor(row, blocks).unwrap_or(1.0);

@@ -16,12 +16,12 @@ use crate::{
 /// What one run measured of one metric of one test case.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunResult {
-    /// They name the test case, all but `host`: another host's run is one more run.
+    /// The labels identify the test case, except for `host`: a run on another host is another run of the same case.
     pub labels: Labels,
     pub metric: String,
     pub unit: Option<String>,
     pub higher_is_better: bool,
-    /// Results that agree in this were measured together, and may be slow or fast together.
+    /// Identifies the run. Results of one run were measured together, so their errors may be correlated.
     pub run: (usize, usize),
     pub value: f64,
 }
@@ -33,13 +33,13 @@ pub struct Comparison {
     pub metric: String,
     pub unit: Option<String>,
     pub higher_is_better: bool,
-    /// Nothing in the files said which way is better, and no flag did.
+    /// Neither the files nor a flag said whether higher or lower is better, so the direction was assumed.
     pub direction_assumed: bool,
     #[serde(flatten)]
     pub change: RunChange,
     /// How many cases the geometric mean covers: those with a verdict, or all if none has one.
     pub cases_combined: usize,
-    /// The cases that both sides ran. Their intervals are widened for their number.
+    /// The cases that both sides ran. Their intervals are widened for their number (a Bonferroni correction).
     pub cases: Vec<CaseChange>,
 }
 
@@ -57,7 +57,7 @@ pub struct RunChange {
     pub verdict: Verdict,
     /// Positive means that the value rose.
     pub change_pct: f64,
-    /// Null unless each side has two runs.
+    /// Null unless each side has at least two runs.
     pub interval_pct: Option<[f64; 2]>,
     /// The geometric mean of the runs.
     pub before: f64,
@@ -182,7 +182,7 @@ fn compare_metric<'a>(
     }
 }
 
-/// A run: its number, its host, and which of that pair's results for one case it is.
+/// Identifies a run: its number, its host, and a counter for repeats of one case with that number and host.
 type RunKey<'a> = ((usize, usize), Option<&'a String>, usize);
 
 /// A mean of logarithms, with its standard error.
@@ -191,16 +191,17 @@ struct Side<'a> {
     runs: usize,
     /// Each run's part in the standard error. Their squares sum to the variance.
     errors: BTreeMap<RunKey<'a>, f64>,
-    /// The variance that rounding hides, where every run gave the same whole number.
+    /// The variance of the rounding error. It is added if every run gave the same whole number, which hides the noise.
     hidden: f64,
 }
 
 impl<'a> Side<'a> {
-    /// `floor` stands for a side that is zero throughout.
+    /// `floor` replaces values that are smaller if the side has zeros, so that even a side of only zeros has a level.
     fn of(results: &[&'a RunResult], floor: f64) -> Self {
         let (runs, first) = (results.len(), results[0].value);
         let values = || results.iter().map(|result| result.value);
-        // Zero has no logarithm. Among zeros, it is taken of the plain mean.
+        // Zero has no logarithm. If there are zeros, use the logarithm of the mean instead of the mean
+        // of the logarithms.
         let plain = mean(values())
             .filter(|_| values().any(|value| value == 0.0))
             .map(|plain| plain.max(floor));
@@ -221,8 +222,8 @@ impl<'a> Side<'a> {
         Self { level, runs, errors, hidden }
     }
 
-    /// A run's errors are added before they are squared, because the cases of one run are not
-    /// independent: a slow run slows them all.
+    /// The mean of several cases, with a standard error that is clustered by run. A run's errors are added before they
+    /// are squared, because the cases of one run are not independent: a slow run slows them all.
     fn mean_of(cases: &[&Self]) -> Self {
         let count = cases.len() as f64;
         let mut errors = BTreeMap::new();

@@ -2,7 +2,7 @@
 
 use crate::{Labels, PatchEvent, time};
 
-/// One measurement. A value that is negative or not finite counts as a gap, and `zeros` treats the rest.
+/// One measurement. A value that is negative or not finite counts as a gap. The `zeros` module decides about zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Point {
     /// Unix milliseconds. For a block of time, its start.
@@ -20,7 +20,7 @@ pub struct Series {
     pub unit: Option<String>,
     pub higher_is_better: bool,
     pub points: Vec<Point>,
-    /// How far off its values may all be in one direction, in percent, as sampled percentiles may.
+    /// The largest possible bias of the values, in percent. Sampled percentiles have one, for example.
     pub error_pct: f64,
 }
 
@@ -39,7 +39,7 @@ impl Series {
 }
 
 impl Point {
-    /// `None` for a gap. A time that no calendar holds makes a gap too, so that no sum overflows.
+    /// `None` for a gap. A point with an absurd time also counts as a gap, so that arithmetic on times cannot overflow.
     pub(crate) fn log_value(&self) -> Option<f64> {
         let usable = self.value.is_finite() && self.value > 0.0 && time::is_sane(self.time);
         usable.then(|| self.value.ln())

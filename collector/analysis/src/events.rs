@@ -45,7 +45,7 @@ pub fn rollouts(dataset: &crate::Dataset) -> Vec<String> {
 }
 
 impl PatchEvent {
-    /// When the time that the event leaves out ends.
+    /// The end of the event: 24 hours after `time` if only its date is known, and otherwise `time` itself.
     pub fn end(&self) -> i64 {
         self.time + if self.whole_day { patchwatch_summary::DAY } else { 0 }
     }
@@ -135,7 +135,7 @@ pub fn role_changes(all: &[crate::Series]) -> Vec<PatchEvent> {
     events
 }
 
-/// Which levels are older than which. Their names are not trusted to say.
+/// Which patch levels are older than which. This is learned from how hosts moved, since names may not sort by age.
 struct Lineage<'a> {
     /// Pairs of older and newer level: the direction of the first move between the two.
     moves: BTreeSet<(&'a str, &'a str)>,
@@ -162,7 +162,7 @@ impl<'a> Lineage<'a> {
                 moves.insert((from, to));
             }
         }
-        // Hosts report at different moments, so the beginning lasts for a few readings.
+        // Hosts report at different moments. So a level is original if it is seen before any host's third reading.
         let settled = hosts.values().filter_map(|history| history.get(2)).map(|(time, _)| *time);
         let settled = settled.min().unwrap_or(i64::MAX);
         let firsts = hosts.values().filter_map(|history| history.first());
@@ -174,8 +174,9 @@ impl<'a> Lineage<'a> {
         Self { moves, originals }
     }
 
-    /// Whether a host that is first seen at a level has joined a rollout. As on live hosts, a kernel
-    /// must be later than all that were there, unless some host was patched to it.
+    /// Whether a host that is first seen at `level` has joined a rollout. That is so if some host was
+    /// patched to this level, or if the level is not an original one. As for live hosts, a kernel
+    /// release must also be newer than every original release.
     fn is_new(&self, level: &str) -> bool {
         let is_as_late = |original: &&str| {
             *original == level

@@ -1,7 +1,9 @@
 //! What a patch will do to the CPU use of a host that does not have it yet.
 //!
-//! The added CPU is taken to grow either with a host's CPU use or with its syscall rate. The
-//! patched hosts say which, as far as they differ, and the interval covers both while they cannot.
+//! There are two models: the added CPU is proportional either to a host's CPU use or to its syscall rate. Each is
+//! weighted by how well it fits the patched hosts (model averaging). While both fit, the interval covers both.
+//!
+//! A host's "intensity" is its syscalls per second divided by its CPU use in percent.
 
 use crate::distributions::{TAIL, t_quantile};
 use crate::peak::usual_day;
@@ -10,8 +12,7 @@ use crate::stats::{SMALLEST_NOISE, mean, normalise};
 /// No forecast is made for a peak over this many times the busiest patched host's usual load.
 const FURTHEST_LOAD: f64 = 5.0;
 
-/// Nor is one made for a host whose syscalls for a point of CPU are further than this factor
-/// outside the patched hosts' range.
+/// No forecast is made for a host whose intensity is outside the patched hosts' range by more than this factor.
 const FURTHEST_INTENSITY: f64 = 2.0;
 
 /// The interval covers every model whose probability is above this.
@@ -24,7 +25,7 @@ pub struct Usage {
     pub syscalls_per_second: Option<f64>,
 }
 
-/// A host's daily peak, and how far its busy days lie from it in points of CPU.
+/// A host's usual daily peak. `scatter` is how far its busiest days differ from that, in percentage points of CPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DailyPeak {
     pub usage: Usage,
@@ -34,19 +35,19 @@ pub struct DailyPeak {
 /// The cost of a patch, as learned from hosts that have it.
 #[derive(Clone, Debug)]
 pub struct CostModel {
-    /// Each with its probability.
+    /// The scaling models, each with its probability.
     models: Vec<(f64, ScalingModel)>,
-    /// The least and the most syscalls for a point of CPU among the patched hosts.
+    /// The lowest and the highest intensity among the patched hosts.
     intensities: Option<[f64; 2]>,
     busiest_pct: f64,
 }
 
-/// Why patched hosts say too little of another.
+/// Why a host is too different from the patched hosts to get a forecast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unlike {
-    /// It makes under half or over twice as many syscalls for its CPU time as any of them.
+    /// Its syscalls per unit of CPU time are under half of their lowest rate, or over twice their highest.
     Workload,
-    /// They ran at under a fifth of its peak.
+    /// Even the busiest patched host ran at under a fifth of this host's peak.
     Load,
 }
 
@@ -54,9 +55,9 @@ pub enum Unlike {
 #[derive(Clone, Copy, Debug)]
 struct ScalingModel {
     by_syscalls: bool,
-    /// Percent, or percent for each syscall a second and point of CPU.
+    /// The change in percent. If `by_syscalls`, it is the change per unit of intensity.
     slope: f64,
-    /// Of one host's change in percent, at 95%.
+    /// The 95% margin of error for predicting one host's change, in percent.
     margin: f64,
 }
 
@@ -67,7 +68,7 @@ impl Usage {
 }
 
 impl DailyPeak {
-    /// From the busiest hour of each day.
+    /// Takes the usage in the busiest hour of each day.
     pub fn of(days: &[Usage]) -> Option<Self> {
         let mut days = days.to_vec();
         days.retain(|day| day.busy_pct.is_finite());
@@ -132,7 +133,7 @@ impl CostModel {
                 (low, high) = (low.min(after - margin), high.max(after + margin));
             }
         }
-        // Only the model by syscalls is likely, and this host does not count them.
+        // Only the syscall model is plausible, but this host does not report its syscall rate.
         if low > high {
             return Err(Unlike::Workload);
         }

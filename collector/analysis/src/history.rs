@@ -1,4 +1,4 @@
-//! A dataset's events, as they bear on one rollout.
+//! A dataset's events, seen from the rollout that is being judged, which the code calls "ours".
 
 use std::collections::BTreeMap;
 

@@ -22,11 +22,11 @@ impl<R> Default for PatchLog<R> {
 }
 
 impl<R: Clone> PatchLog<R> {
-    /// The events that `changes`, made at one moment, amount to. The first change is the one that
-    /// names `rollout`.
+    /// Records `changes` that were made at one moment, and returns the patch and rollback events that they imply. The
+    /// first change is the one that `rollout` is named after.
     ///
-    /// A setting that returns to an earlier value undoes all of its patches since. So does a move
-    /// to a level that the host never had, past the rollouts that `is_newer` than it.
+    /// If a setting returns to an earlier value, all of its patches since then are rolled back. A move to a level that
+    /// the host never had is also a rollback if the log has a newer rollout, as `is_newer` decides.
     pub fn record(
         &mut self,
         changes: &[LevelChange],

@@ -1,7 +1,23 @@
 //! The statistics of patchwatch: numbers in, findings out.
 //!
-//! Nothing here reads a clock, a file, a socket or a database, and nothing is random: the same
-//! input gives the same findings. `docs/method.md` explains the method.
+//! Nothing here reads a clock, a file, a socket or a database, and nothing is random: the same input gives the same
+//! findings. `docs/method.md` explains the method.
+//!
+//! The comments in this crate use these terms:
+//!
+//! - **Block**: a fixed span of time, such as an hour, for which each host has one value.
+//! - **Measure**: one metric of one stream, on all hosts of a cohort. A **track** is one series in it.
+//! - **Panel**: a measure as a table, with a **row** for each host, a **column** for each block, and **cells**.
+//! - **Control**: a host that is unpatched while others are patched.
+//! - **Baseline**: a host's level before its patch.
+//! - **Common movement**: what all unpatched hosts do together, for example after a deploy.
+//! - **A/A test**: a comparison of two unpatched periods. Any difference that it finds is noise.
+//! - **Headline**: the metric and stream that a verdict is based on.
+//! - **Signal**: a metric that gets no verdict and is only checked for harm, such as replication lag.
+//! - **Spike**: a few blocks that are far from a host's level. Spikes that unpatched data do not
+//!   explain are **stalls**.
+//! - **Tail**: the probability that the true value lies beyond one end of an interval.
+//! - To **hold** the gate: to make its decision `Unknown`, so that the rollout waits but does not fail.
 
 mod blocks;
 mod calibration;

@@ -1,4 +1,4 @@
-//! How a metric follows load: a curve in logarithms, learnt from movement within short periods.
+//! How a metric depends on load: a regression of log value on log load, fitted to the movement within short periods.
 
 /// The history is cut into this many periods, each with a level of its own, so that a deploy or a
 /// drift is not taken for an effect of load. Leaving out one at a time (a jackknife) gives the
@@ -8,16 +8,16 @@ pub(crate) const PERIODS: usize = 8;
 /// What slope and curvature are plausible before any data are seen, as standard deviations.
 const PRIOR: [f64; 2] = [0.7, 0.5];
 
-/// The shares of slope and curvature by which the fit is assumed to miss the true curve.
+/// The model error that is always assumed, as a share of the slope and of the curvature.
 const MISFIT: [f64; 2] = [0.03, 0.1];
 
-/// Below this slope the metric sets the load, as when each client waits for its last reply.
+/// A slope below this shows a closed loop: each client waits for its last reply, so higher latency lowers the load.
 const CLOSED_LOOP_SLOPE: f64 = -0.5;
 
 /// The least residual variance assumed, so that the prior still counts in a perfect fit.
 const SMALLEST_VARIANCE: f64 = 1e-6;
 
-/// With no more than this, the residual variance is not estimated but taken to be very large.
+/// With this many degrees of freedom or fewer, the residual variance is not estimated but taken to be very large.
 const FEWEST_DEGREES_OF_FREEDOM: f64 = 4.0;
 
 /// The least determinant, relative to the diagonal, so that collinear terms cause no division by
@@ -27,7 +27,7 @@ const SINGULAR: f64 = 1e-12;
 /// The bend stops growing at about twenty times the usual load, so that it stays finite.
 const FURTHEST_BEND: f64 = 3.0;
 
-/// The change in log value at a given log load, which is counted from the usual load.
+/// The change in log value as a function of the log load. Load is relative to the usual load.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LoadCurve {
     pub(crate) slope: f64,
@@ -54,23 +54,25 @@ impl LoadCurve {
         self.slope * load + self.curvature * bend(load)
     }
 
-    /// The same at a multiple of the usual load.
+    /// Like [`Self::at`], but takes the load as a multiple of the usual load instead of as its logarithm.
     pub(crate) fn at_ratio(&self, ratio: f32) -> f32 {
         let (log, capped) = (ratio.ln(), ratio.min(FURTHEST_BEND.exp() as f32));
         let bend = 2.0 * (capped - 1.0 - log.min(FURTHEST_BEND as f32));
         self.slope as f32 * log + self.curvature as f32 * bend
     }
 
-    /// How far too high, and how far too low, a change may be after allowing for a `shift` in the
-    /// log load, as standard deviations. Even where the curve is unknown, less load is not taken to
-    /// slow a host, so the slope cannot be too steep by more than its own size.
+    /// The error that correcting for a `shift` in log load adds to a change. Returns two standard deviations: for the
+    /// change being too high, and for it being too low.
+    ///
+    /// Less load is assumed never to slow a host. So even if the curve is uncertain, the slope cannot
+    /// be too steep by more than its own size.
     pub(crate) fn doubt(&self, shift: f64) -> [f64; 2] {
         let steeper = (self.errors[0] * shift).hypot(self.errors[1] * bend(shift));
         let flatter = steeper.min((self.slope * shift).abs() / 3.0);
         if shift > 0.0 { [steeper, flatter] } else { [flatter, steeper] }
     }
 
-    /// Whether load is an effect of the metric. Allowing for it would then hide every slowdown.
+    /// Whether load is an effect of the metric. Correcting for load would then hide every slowdown.
     pub(crate) fn is_closed_loop(&self) -> bool {
         self.slope < CLOSED_LOOP_SLOPE
     }
@@ -122,7 +124,8 @@ impl LoadFit {
     }
 }
 
-/// Slope and curvature with their variances, drawn toward zero where load varied little.
+/// Solves for slope and curvature, and their variances. This is ridge regression: the prior shrinks
+/// both toward zero if load varied little.
 fn solve(sums: &[[f64; 3]; 3], noise: f64) -> ([f64; 2], [f64; 2]) {
     let [first, second] = [0, 1].map(|at| sums[at][at] + noise / PRIOR[at].powi(2));
     let cross = sums[0][1];

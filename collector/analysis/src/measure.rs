@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::{Labels, label};
 
-/// Blocks of time that are all as long. There may be gaps between them.
+/// Blocks of time of equal length. There may be gaps between them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Grid {
     /// Unix milliseconds, in rising order.
@@ -25,7 +25,7 @@ pub struct Measure<'a> {
     pub unit: Option<String>,
     pub higher_is_better: bool,
     pub stream: Option<String>,
-    /// Who timed the stream.
+    /// The source of the stream's timings, such as StatsD or a probe.
     pub source: Option<String>,
     pub grid: Arc<Grid>,
     pub tracks: Vec<Track<'a>>,
@@ -39,11 +39,11 @@ pub struct Track<'a> {
     pub first: usize,
     /// One for each block from the first. NaN is a gap.
     pub values: Cow<'a, [f32]>,
-    /// Requests a second in the same blocks. Empty if that is not known. A host's tracks mostly share them.
+    /// Requests a second in the same blocks, or empty if not known. The tracks of one host usually share this array.
     pub loads: Arc<[f32]>,
     /// The first and last time that each value covers. Empty if each covers its whole block.
     pub spans: Cow<'a, [(i64, i64)]>,
-    /// How far off the values may all be in one direction, in percent, as sampled percentiles may.
+    /// The largest possible bias of the values, in percent. Sampled percentiles have one, for example.
     pub error_pct: f64,
 }
 
@@ -61,7 +61,7 @@ impl<'a> Measure<'a> {
         }
     }
 
-    /// Whether it times real requests, as a probe does not. A source that is not known is taken to.
+    /// Whether the measure times real requests, as opposed to a probe's pings. An unknown source counts as real.
     pub fn is_traffic(&self) -> bool {
         let source = self.source.as_deref().and_then(patchwatch_proto::Source::parse);
         source.is_none_or(patchwatch_proto::Source::is_traffic)

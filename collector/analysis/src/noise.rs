@@ -1,12 +1,12 @@
-//! The calibration: how far a comparison is off when there is no patch.
+//! The noise model: how large an error a comparison has when there is no patch.
 //!
-//! An A/A test compares the mean of some unpatched blocks with that of as many blocks just before
-//! them. The true change is zero, so what it finds is noise. Tests are run at every earlier date and
-//! at several lengths. How fast their misses shrink with length shows how much of the noise is
-//! jitter, which averages away, and how much is wander, which does not.
+//! An A/A test compares the mean of some unpatched blocks with that of as many blocks just before them. The true change
+//! is zero, so what it finds is noise. Tests are run at every earlier date and at several lengths, as for an Allan
+//! variance. How fast their errors shrink with length shows how much of the noise is jitter (white noise), which
+//! averages away, and how much is wander (autocorrelated noise), which does not.
 //!
-//! A short history cannot tell that mix exactly. So every mix on a grid is kept, weighted by how well
-//! it explains the tests, and the doubt between them widens the interval.
+//! A short history cannot determine that mix exactly. So every mix on a grid is kept, weighted by how well it explains
+//! the tests (Bayesian model averaging). The more the mixes disagree, the wider the interval.
 
 use crate::stats::{
     SMALLEST_NOISE, SPIKE_SDS, mean, median, normalise, point_noise, weighted_mean,
@@ -14,32 +14,34 @@ use crate::stats::{
 
 /// The lengths of the tests, in blocks. For hourly blocks, the long ones are whole days.
 const LENGTHS: [usize; 8] = [1, 3, 6, 12, 24, 48, 96, 192];
-/// Wander that fades is modelled with these memories, in blocks (AR(1) time constants).
+/// Wander is modelled as an AR(1) process with one of these time constants ("memories"), in blocks.
 const MEMORIES: [f64; 3] = [2.0, 8.0, 32.0];
 /// How large the fading wander may be, as a multiple of the jitter's variance.
 const WANDERS: [f64; 4] = [0.3, 1.5, 6.0, 30.0];
-/// How far a series may drift over the whole history, likewise, each with its prior weight.
+/// How far a series may drift over the whole history, in multiples of the jitter's variance, each with
+/// its prior weight.
 const DRIFTS: [(f64, f64); 6] =
     [(0.0, 0.6), (0.5, 0.112), (3.0, 0.07), (20.0, 0.049), (150.0, 0.0315), (1500.0, 0.0175)];
 /// No length counts as more independent tests than this, since real noise fits no mix exactly.
 const MOST_TESTS: f64 = 100.0;
-/// A host's own tests of one length count as at most this many, since a stable spell can end.
+/// A host's own tests of one length count as at most this many, since a host that was stable may not stay so.
 const MOST_OWN_TESTS: f64 = 8.0;
-/// A block is a spike if it is far from the median of this many, so two in a row can be one.
+/// A block is a spike if it is far from the median of this many blocks. So a spike can be up to two blocks long.
 const SPIKE_WINDOW: usize = 5;
 
-/// Jitter, each kind of wander, the walk, and a steady trend.
+/// The number of kinds of noise: jitter, wander with each time constant, a random walk, and a linear trend.
 const KINDS: usize = MEMORIES.len() + 3;
 
 /// The variance of one comparison under each kind of noise, at unit size.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Terms([f64; KINDS]);
 
-/// For each of the lengths that fit: the mean squared miss, and how many independent tests gave it.
+/// The results of A/A tests. For each length that fits in the history: the mean squared error, and the
+/// number of independent tests.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tests(Vec<(f64, f64)>);
 
-/// The mixes of noise that fit some tests.
+/// The fitted noise model: a weighted average of the mixes of noise that explain the A/A tests.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Noise {
     /// The expected variance of each kind of noise, and the expected product of each two.
@@ -49,15 +51,15 @@ pub(crate) struct Noise {
 }
 
 impl Terms {
-    /// For the mean of `after` blocks less the mean of `before` blocks, whose middles are `distance`
-    /// blocks apart.
+    /// The terms for the mean of `after` blocks minus the mean of `before` blocks. The middles of the two periods are
+    /// `distance` blocks apart.
     pub(crate) fn of(after: f64, before: f64, distance: f64) -> Self {
         let gap = (distance - (after + before) / 2.0).max(0.0);
         let mut terms = Self::default();
         terms.0[0] = after.recip() + before.recip();
         for (term, memory) in terms.0[1..].iter_mut().zip(MEMORIES) {
             let (a, b) = (after / memory, before / memory);
-            // How much of a mean is shared with the moment at its edge.
+            // The covariance of an AR(1) process's mean over a period with its value at the edge of that period.
             let [edge_a, edge_b] = [a, b].map(|length| -(-length).exp_m1() / length);
             let variances = 2.0 * (1.0 - edge_a) / a + 2.0 * (1.0 - edge_b) / b;
             *term = variances - 2.0 * edge_a * edge_b * (-gap / memory).exp();
@@ -80,7 +82,8 @@ impl Terms {
 }
 
 impl Tests {
-    /// Runs the tests on one series, in time order. Spikes are judged apart, and so are left out.
+    /// Runs the A/A tests on one series, which is in time order. Spikes are clipped, because they are
+    /// judged separately.
     pub(crate) fn on(values: &[f64]) -> Self {
         let mut totals = vec![0.0];
         for value in without_spikes(values) {
@@ -98,7 +101,7 @@ impl Tests {
         Self(lengths.map(at_length).collect())
     }
 
-    /// Adds tests of a series that is `factor` times as noisy.
+    /// Pools in the tests of a series that is `factor` times as noisy, after scaling them down by that factor.
     pub(crate) fn add(&mut self, other: &Self, factor: f64) {
         self.0.resize(self.0.len().max(other.0.len()), (0.0, 0.0));
         for ((square, count), (more, weight)) in self.0.iter_mut().zip(&other.0) {
@@ -109,7 +112,8 @@ impl Tests {
 
     /// The tests of a typical one of these hosts.
     pub(crate) fn typical(hosts: &[&Self]) -> Self {
-        // Each host is scaled to one size first, so that the noisiest does not set the shape.
+        // Scale all hosts to the same noise level first, so that the noisiest does not decide how noise
+        // varies with length.
         let size = |tests: &Self| {
             let shorter = tests.0.iter().take(LENGTHS.len() / 2);
             mean(shorter.map(|(square, _)| square.ln())).map(f64::exp)
@@ -136,12 +140,12 @@ impl Tests {
 }
 
 impl Noise {
-    /// `None` if the history, of this many blocks, allowed too few tests. The prior weights of the
-    /// three large drifts are multiplied by `restless`.
+    /// Fits the model to the tests of a history of `blocks` blocks. `None` if there are too few tests. The last
+    /// argument multiplies the prior weights of the three largest drifts.
     pub(crate) fn fit(tests: &Tests, blocks: usize, restless: f64) -> Option<Self> {
         let mut results = Vec::new();
         for (&(square, count), length) in tests.0.iter().zip(LENGTHS.map(|length| length as f64)) {
-            // Tests that overlap say about twice as much as those that lie end to end.
+            // Overlapping tests hold about twice as much information as tests that do not overlap.
             results.push((Terms::of(length, length, length), square, MOST_TESTS.min(2.0 * count)));
         }
         let total: f64 = results.iter().map(|(.., count)| count).sum();
@@ -173,25 +177,25 @@ impl Noise {
         self.mean.dot(terms)
     }
 
-    /// How large a steady trend is beside all noise, as standard deviations of one comparison.
+    /// The share of a comparison's noise that is a linear trend, as a ratio of standard deviations.
     pub(crate) fn share_of_trend(&self, terms: &Terms) -> f64 {
         (self.mean.0[KINDS - 1] * terms.0[KINDS - 1] / self.variance(terms)).sqrt()
     }
 
-    /// The same as the squared scale of a Student's t, with its degrees of freedom. Those are fewer,
-    /// the fewer the tests and the more the mixes disagree.
+    /// A comparison's error as a Student's t distribution: its squared scale and its degrees of freedom. Few tests, or
+    /// mixes that disagree, give few degrees of freedom.
     pub(crate) fn as_student(&self, terms: &Terms) -> (f64, f64) {
         let variance = self.variance(terms);
         let square = Terms(self.products.map(|products| products.dot(terms))).dot(terms);
         let doubt = (square / (variance * variance) - 1.0).max(0.0);
-        // With d degrees of freedom, a variance's own relative variance is 2 / (d - 4), and its mean
-        // is d / (d - 2) times the squared scale.
+        // Match the moments of a scaled inverse chi-squared distribution. With d degrees of freedom, its relative
+        // variance is 2 / (d - 4), and its mean is d / (d - 2) times the squared scale.
         let inverse = doubt / (4.0 * doubt + 2.0);
         (variance * (1.0 - 2.0 * inverse), (inverse + self.tests.recip()).recip())
     }
 }
 
-/// Each value, drawn in to within a spike's distance of its neighbours.
+/// Clips each value to within `SPIKE_SDS` standard deviations of the median of its neighbours (winsorising).
 fn without_spikes(values: &[f64]) -> Vec<f64> {
     if values.len() < SPIKE_WINDOW {
         return values.to_vec();
@@ -207,9 +211,9 @@ fn without_spikes(values: &[f64]) -> Vec<f64> {
     values.iter().enumerate().map(limited).collect()
 }
 
-/// Every mix for a history of this many blocks, with its prior probability. The jitter is 1.
+/// Every mix of noise for a history of this many blocks, with its prior weight. The jitter's variance is fixed at 1.
 fn mixes(blocks: f64, restless: f64) -> Vec<(f64, Terms)> {
-    // A memory is considered only if the history is long enough to see it fade.
+    // A time constant is considered only if the history is long enough to see the wander decay.
     let memories = MEMORIES.iter().filter(|memory| 4.0 * **memory <= blocks).count();
     let mut wanders = vec![(1.0, 0, 0.0)];
     for memory in 0..memories {

@@ -11,17 +11,17 @@ use crate::{Measure, Track};
 
 /// Load that swings by less than this factor in a day is flat.
 const SMALLEST_SWING: f64 = 1.2;
-/// A day counts as a real peak if it comes this near to the typical day's peak, and to the second
-/// busiest day's. So most weekdays count, and a quiet Sunday does not.
+/// Load counts as a peak if it reaches both of these shares: the first of the median day's peak, and the second of the
+/// second busiest day's. So most weekdays count, and a quiet Sunday does not.
 const NEAR_PEAK: (f64, f64) = (0.97, 0.9);
 
-/// The place of the day whose busiest hour is a host's usual peak, among days that are sorted from the
-/// busiest down. Of three days or more the busiest is passed over, since it may be an accident.
+/// The index of the day that gives a host's usual peak, among days sorted from the busiest down. With three days or
+/// more, the busiest is skipped, since it may be an outlier.
 pub(crate) fn usual_day(days: usize) -> usize {
     usize::from(days >= 3)
 }
 
-/// The usual peak of a track's values before `until`. With under a day, that is their busiest hour.
+/// The usual daily peak of a track's values before `until`. With under a day of data, it is the highest hour.
 pub(crate) fn usual_peak(measure: &Measure, track: &Track, until: i64) -> Option<f64> {
     let mut hours = hourly(measure, track, &track.values);
     hours.retain(|(start, _)| *start < until);
@@ -29,14 +29,15 @@ pub(crate) fn usual_peak(measure: &Measure, track: &Track, until: i64) -> Option
     peaks.get(usual_day(peaks.len())).copied()
 }
 
-/// No pass before the patched hosts have been through a daily peak. `patched` says since when each
-/// host's blocks count, which is after its patch and its warm-up. `measure` is the cohort's headline, with all of its history.
+/// Holds the gate until the patched hosts have been through a daily peak. `patched` gives the time from
+/// which each host's blocks count, which is after its patch and its warm-up. `measure` is the cohort's
+/// headline, with all of its history.
 pub fn check_peak(measure: &Measure, patched: &BTreeMap<&str, i64>, limits: Limits) -> Finding {
     let found = |decision, fact| Finding::new(CheckName::Latency, decision, fact);
     let first = patched.values().min();
     let mut cycles = BTreeMap::new();
     for track in &measure.tracks {
-        // Where load is not known, the value's own cycle stands for it.
+        // If load is not known, use the daily cycle of the metric itself.
         let loads: &[f32] = if track.loads.is_empty() { &track.values } else { &track.loads };
         let hours = hourly(measure, track, loads);
         let until = track.host().and_then(|host| patched.get(host)).or(first);
@@ -68,7 +69,7 @@ pub fn check_peak(measure: &Measure, patched: &BTreeMap<&str, i64>, limits: Limi
     let (mut awaited, mut until) = (Vec::new(), 0);
     for (&host, &since) in patched {
         let Some((hour, own)) = cycles.get(host).unwrap_or(&of_fleet) else { continue };
-        // If a whole week has brought no such peak, the load has fallen for good.
+        // If a whole week has brought no such peak, assume that the load has fallen permanently, and stop waiting.
         if now - since < WEEK && !went_through(own, since) && !went_through(&fleet, since) {
             // The peak's hour and the next must both be over.
             let end = (hour + 2) * HOUR;

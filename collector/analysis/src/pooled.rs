@@ -1,4 +1,4 @@
-//! What the rest of the fleet knows of a cohort that cannot decide alone.
+//! An estimate for a cohort that has no verdict yet, pooled from similar cohorts (a meta-analysis).
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use crate::distributions::{TAIL, normal_quantile};
 use crate::stats::{SMALLEST_NOISE, percent, weighted_mean};
 use crate::{Impact, Pooled};
 
-/// Every undecided cohort gets a copy of the names, so they are few.
+/// How many cohort names are kept. The list is short because every undecided cohort stores a copy.
 const MOST_NAMES: usize = 8;
 
-/// Sets `pooled` on each undecided impact that has like cohorts: those of its rollout that are
-/// judged on the same metric, stream and role, against controls.
+/// Sets `pooled` on each undecided impact that has similar cohorts: those of the same rollout that are judged on the
+/// same metric, stream and role, against controls.
 pub fn pool(impacts: &mut [Impact]) {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for impact in impacts {

@@ -1,4 +1,4 @@
-//! Finding the fact about hosts that tells those a patch hurt from the rest.
+//! Finds the labels that separate the hosts that a patch hurt from the rest (a one-way analysis of variance).
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ const LEAST_COVERAGE: f64 = 0.75;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Separation {
     pub label: String,
-    /// Value, hosts and their median cost, the worst first.
+    /// For each value of the label: the value, the number of hosts and their median cost. The worst comes first.
     pub groups: Vec<(String, usize, f64)>,
 }
 
@@ -26,10 +26,10 @@ const FALSE_ALARMS: f64 = 0.01;
 /// A label with more values than this is not tested.
 const MOST_GROUPS: usize = 8;
 
-/// Takes each host's facts and its cost in percent. The labels that separate, the best first.
+/// Takes each host's labels and its cost in percent. Returns the labels that explain the costs, the best first.
 ///
-/// One must account for half of the hosts' variance, and its worst group must lie further from its
-/// best than both chance and `tolerance_pct` allow.
+/// A label must account for half of the variance between hosts. The gap between its worst and its best group must also
+/// be statistically significant, and larger than `tolerance_pct`.
 pub fn separations(hosts: &[(&Labels, f64)], tolerance_pct: f64) -> Vec<Separation> {
     let mut labels = BTreeMap::<&str, BTreeMap<&str, Vec<f64>>>::new();
     for (facts, cost) in hosts {
@@ -79,7 +79,7 @@ fn sum_of_squares(values: &[f64]) -> f64 {
 mod tests {
     use super::*;
 
-    /// How often each label is named first, in fleets with `engine` and twenty idle labels.
+    /// How often each label is named first, in fleets with an `engine` label and twenty labels that have no effect.
     fn named(engine_cost: f64) -> BTreeMap<String, usize> {
         let (mut rng, mut named) = (fastrand::Rng::with_seed(7), BTreeMap::new());
         for _ in 0..300 {

@@ -11,8 +11,8 @@ const SPIKE_SDS: f64 = 4.0;
 /// With fewer points there is no majority for a spike to differ from.
 const FEWEST_POINTS: usize = 3;
 
-/// For each value, whether it lies far from those around it, both by the series' usual `noise` and
-/// by their own scatter. The second test spares steps and steep slopes.
+/// For each value, whether it is a spike: far from its neighbours, measured both in the series' usual `noise` and in
+/// the neighbours' own scatter. The second test keeps steps and steep slopes from counting as spikes.
 pub(crate) fn find(values: &[f64], noise: f64) -> Vec<bool> {
     let width = WINDOW.min(values.len());
     let is_spike = |(at, &value): (usize, &f64)| {

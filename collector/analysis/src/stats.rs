@@ -2,7 +2,7 @@
 
 use std::f64::consts::SQRT_2;
 
-/// No series counts as steadier than 0.01%, so that a constant one divides nothing by zero.
+/// The lowest noise that is assumed, 0.01%, so that a constant series causes no division by zero.
 pub(crate) const SMALLEST_NOISE: f64 = 1e-4;
 
 /// The standard deviation of a normal distribution, in median absolute deviations.
@@ -56,15 +56,15 @@ pub(crate) fn weighted_mean(pairs: impl IntoIterator<Item = (f64, f64)>) -> Opti
     (total > 0.0).then(|| sum / total)
 }
 
-/// The standard deviation that the median size of `deviations` implies, were they normal.
+/// A robust standard deviation: the median absolute deviation, scaled for a normal distribution.
 pub(crate) fn robust_sd(deviations: impl IntoIterator<Item = f64>) -> Option<f64> {
     median(deviations.into_iter().map(f64::abs)).map(|size| MAD_TO_SD * size)
 }
 
-/// The noise between neighbouring values, which neither steps nor slow movement inflate.
+/// The standard deviation of one value, estimated from the differences between neighbours. Steps and
+/// slow movement do not inflate it.
 ///
-/// Rounded readings often repeat, so where the median difference is zero a higher percentile is
-/// used.
+/// Rounded readings often repeat, so if the median difference is zero, a higher percentile is used.
 pub(crate) fn point_noise(values: &[f64]) -> f64 {
     let mut sizes: Vec<_> = values.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
     if sizes.is_empty() {

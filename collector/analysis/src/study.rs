@@ -1,4 +1,4 @@
-//! A panel made ready for comparing: its warm-up is out, and so is any cost that has ended.
+//! A panel that is ready for comparing: warm-up is removed, and so is the period of any cost that has since ended.
 
 use crate::comparison::{Comparer, Comparison, Slice};
 use crate::distributions::TAIL;
@@ -15,12 +15,12 @@ pub(crate) struct Study<'a> {
     pub(crate) warm_up: WarmUp,
     /// A cost that lasted for a while, and when it went away.
     pub(crate) ended: Option<(f64, i64)>,
-    /// When the controls ran out, if the verdict is still the one that they gave.
+    /// When the last control was patched, if the verdict uses only the time before that.
     pub(crate) controls_until: Option<i64>,
 }
 
 impl<'a> Study<'a> {
-    /// A change under `tolerance`, as a logarithm, is no change.
+    /// `tolerance` is the size, as a logarithm, below which a change counts as no change.
     pub(crate) fn new(mut panel: Panel<'a>, tolerance: f64) -> Self {
         let warm_up = warm_up::remove(&mut panel);
         let mut study = Self { panel, warm_up, ended: None, controls_until: None };
@@ -34,13 +34,14 @@ impl<'a> Study<'a> {
         study
     }
 
-    /// Compares the plainly patched cells, or else the `doubtful` ones.
+    /// A comparer for the cells that are clearly attributable to the patch or, if `doubtful`, for the doubtful ones.
     pub(crate) fn comparer(&self, doubtful: bool) -> Comparer<'_, 'a> {
         Comparer::new(&self.panel, doubtful, self.warm_up.height)
     }
 
-    /// Controls have the last word, even where that is "not yet known". They lose it only by running
-    /// out while the patched hosts' caches could still be cold.
+    /// Moves the patched cells that have no control to `doubtful`, so that the verdict rests on the time with controls,
+    /// even if it is then inconclusive. The exception is when the controls ran out too soon: after too few blocks, or
+    /// while the patched hosts' caches could still be cold.
     fn set_aside_hours_without_controls(&mut self) {
         let (fewest, panel) = (self.panel.fewest_patched(), &mut self.panel);
         let columns = || panel.patched_cells().map(|cell| cell.column as usize);
@@ -61,7 +62,7 @@ impl<'a> Study<'a> {
         }
     }
 
-    /// A clear cost that has clearly fallen to nothing, and the column from which it is gone.
+    /// Finds a significant cost that has since clearly gone. Returns its size, and the first column without it.
     fn ended_cost(&self, tolerance: f64) -> Option<(f64, u32)> {
         let split = likeliest_fall(&self.panel, tolerance)?;
         let comparer = self.comparer(false);
@@ -69,10 +70,10 @@ impl<'a> Study<'a> {
         let (earlier, later) = (comparer.compare(earlier)?, comparer.compare(later)?);
         let (cost, now) = (earlier.effect().estimate, later.effect().estimate);
         let [least, _] = cost.interval(look_tail(&earlier));
-        // The fall is a step in the same hosts, so their distant baseline adds nothing to its noise.
+        // Both periods are of the same hosts, so the baseline's error cancels out of the fall from one to the other.
         let is_gone = now.change() < tolerance.max(LARGEST_REMAINDER * cost.change());
         let fell = now.change() < least && now.interval(TAIL)[1] < cost.change();
-        // Stalls have lulls, and a cost that load brings waits for the load.
+        // Two kinds of cost may only seem to have ended: stalls, which come and go, and a cost that needs high load.
         let load = |is_later: bool| {
             let cells =
                 self.panel.patched_cells().filter(|cell| (cell.column >= split) == is_later);
@@ -87,19 +88,20 @@ impl<'a> Study<'a> {
     }
 }
 
-/// The probability, on each side, that one look's interval misses. People look again with every new
-/// block, and each look is a chance of a false alarm. Later looks mostly repeat earlier ones, so those
-/// chances add up only to about the logarithm of their number.
+/// The tail probability for the interval of one look at a rollout, corrected for repeated testing.
+///
+/// People look again with every new block, and each look is a chance of a false alarm. Later looks mostly repeat
+/// earlier ones, so the total chance grows only with about the logarithm of their number.
 pub(crate) fn look_tail(comparison: &Comparison) -> f64 {
     tail_after(comparison.columns.1 + 1 - comparison.columns.0)
 }
 
-/// The same after this many blocks.
+/// Like [`look_tail`], for a given number of looks, one for each block.
 pub(crate) fn tail_after(looks: u32) -> f64 {
     TAIL / f64::from(looks).ln().max(2.0)
 }
 
-/// The column that best splits the patched time into a costly part and then a free one.
+/// The change point: the column that best splits the patched time into a part with a cost and a later part without.
 fn likeliest_fall(panel: &Panel, tolerance: f64) -> Option<u32> {
     let mut sums = vec![(0.0, 0.0); panel.masses.len()];
     for row in panel.rows.iter().filter(|row| row.has_baseline()) {
@@ -127,7 +129,7 @@ fn likeliest_fall(panel: &Panel, tolerance: f64) -> Option<u32> {
     let at = (2 * FEWEST_BLOCKS..costs.len()).max_by(|a, b| strength(a).total_cmp(&strength(b)))?;
     let (before, after) = sides(at)?;
 
-    // A cost that has paused for nearly as long before will be back.
+    // A cost that has paused before may come back, so require twice the length of its longest earlier pause.
     let pauses = costs[..at].split(|cost| *cost > before / 2.0).skip(1).map(<[f64]>::len);
     let has_lasted = costs.len() - at >= shortest.max(2 * pauses.max().unwrap_or(0));
     (has_lasted && before > tolerance && after < before / 2.0).then(|| columns[at] as u32)

@@ -14,8 +14,8 @@ pub(crate) fn is_sane(time: i64) -> bool {
     (-FURTHEST..FURTHEST).contains(&time)
 }
 
-/// The usual gap between sorted times. Gaps count by their length, so that five runs in a row each
-/// night are nightly data; the longest few are taken for outages.
+/// The usual gap between sorted times: the median gap, weighted by length. So five runs in a row each night count as
+/// nightly data. The longest few gaps are ignored as outages.
 pub(crate) fn spacing(times: impl Iterator<Item = i64> + Clone) -> Option<i64> {
     let gaps = times.clone().zip(times.skip(1)).map(|(earlier, later)| later - earlier);
     let mut gaps: Vec<_> = gaps.filter(|gap| *gap > 0).collect();

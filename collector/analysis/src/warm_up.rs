@@ -9,18 +9,18 @@ use crate::time::DAY;
 
 /// Nothing that lasts longer than this is put down to warm-up.
 const LONGEST: i64 = DAY;
-/// Young blocks are still warming up while they are this many standard errors above the later ones.
+/// Early blocks count as warm-up while they are more than this many standard errors above the later ones.
 const WARMING_SDS: f64 = 3.0;
-/// How high a slow warm-up may begin, before any data are seen: a standard deviation, in logarithms.
+/// The prior for a slow warm-up's height, which is its cost at the start: a standard deviation, in logarithms.
 const PLAUSIBLE_HEIGHT: f64 = 0.5;
-/// The odds of a slow warm-up, before any data are seen. Most patches have none.
+/// The prior odds of a slow warm-up. Most patches have none.
 const ODDS_OF_SLOW: f64 = 0.4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct WarmUp {
     /// Patched blocks that are younger than this, in milliseconds, were left out.
     pub(crate) cut: i64,
-    /// What is left may hold a slow warm-up. This is its expected height, and the variance of that.
+    /// The remaining blocks may still include a slow warm-up. This is its expected height, and the variance of that.
     pub(crate) height: (f64, f64),
 }
 
@@ -30,24 +30,24 @@ pub(crate) fn remove(panel: &mut Panel) -> WarmUp {
     // The first block after a reboot never counts, unless it comes long after.
     let first = width.min(panel.slowest_warm_up);
     let mut cut = first;
-    // Only a host that was seen from its start shows a warm-up, so only its age counts.
+    // Warm-up shows only on hosts that have data from soon after their reboot, so only their ages count.
     let seen_from_start = |row: &&Row| row.patched.iter().any(|cell| cell.age < (4 * width) as f32);
     let has_young = panel.rows.iter().any(|row| seen_from_start(&row));
     let rows = panel.rows.iter().filter(|row| !has_young || seen_from_start(row));
     let oldest = rows.flat_map(|row| &row.patched).map(|cell| cell.age).fold(0.0, f32::max);
-    // At least half of the time stays, so that a cost is never taken for warm-up as a whole.
+    // Keep at least half of the time, so that a lasting cost is never dropped entirely as warm-up.
     let longest = LONGEST.min(oldest as i64 / 2);
     while cut < longest {
         let next = (cut + width.max(cut / 2)).min(longest);
         let young = |cell: &Cell| (cut as f32..next as f32).contains(&cell.age);
         match contrast(panel, young, |cell| cell.age >= longest as f32) {
             Some(found) if found.gap <= WARMING_SDS * found.variance.sqrt() => break,
-            // A view of the latest hours alone shows no host's start, and so no warm-up.
+            // If the data cover only the latest hours, they include no reboot, and so no warm-up.
             None if !has_young => break,
             _ => cut = next,
         }
     }
-    // The end of a warm-up is too small to see in any one block, but adds up over many.
+    // The end of a warm-up is too small to see in any one block, but adds up over many. So double the cut.
     if cut > first {
         cut = longest.min(2 * cut);
     }
@@ -64,11 +64,11 @@ pub(crate) fn remove(panel: &mut Panel) -> WarmUp {
     WarmUp { cut, height: found.map_or(unknown, |found| slow_height(&found, is_young)) }
 }
 
-/// The expected height of a slow warm-up and its variance, given the gap that it would leave between
-/// the earlier cells and the later ones. While a rollout `is_young`, none can be ruled out.
+/// The posterior mean and variance of a slow warm-up's height, given the gap between the earlier and the later cells.
+/// While a rollout `is_young`, a warm-up cannot be ruled out, so one is assumed.
 fn slow_height(found: &Contrast, is_young: bool) -> (f64, f64) {
     let Contrast { gap, mut variance, coldness } = *found;
-    // No warm-up makes the later cells worse. If a few young ones are, they hold a spike.
+    // Warm-up never makes the later cells worse. If they are worse this early, treat the gap as noise from a spike.
     if is_young && gap < 0.0 {
         variance = variance.max(gap * gap);
     }

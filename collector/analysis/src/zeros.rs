@@ -1,7 +1,6 @@
-//! Zeros, which have no logarithm.
+//! Handles zeros, which have no logarithm.
 //!
-//! In a rate, zero is a stall, and the worst result there is. In a time it only means that nothing was
-//! timed.
+//! A rate of zero is a stall, and the worst possible result. A duration of zero only means that nothing was timed.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -22,8 +21,8 @@ pub(crate) fn is_timing(metric: &str) -> bool {
     ["latency", "time", "duration"].iter().any(|word| name.contains(word))
 }
 
-/// Whether `zeros` among `all` values of a metric count. A metric of a user's own that is no rate may
-/// be a time after all, so its zeros count only where they are common.
+/// Whether a metric's zeros are real values rather than gaps, given that `zeros` of `all` values are zero. A
+/// user-defined metric that is not a rate may be a duration, so its zeros count only if they are common.
 pub(crate) fn are_values(
     (metric, unit): (&str, Option<&str>),
     higher_is_better: bool,
@@ -43,7 +42,8 @@ pub(crate) fn count_in(series: &Series) -> bool {
     are_values(metric, series.higher_is_better, zeros, series.points.len())
 }
 
-/// The dataset as it is searched for steps: only zeros that begin or end a series are a level.
+/// Prepares a dataset for the search for steps. Zeros at the start or the end of a series become a small positive
+/// value, so that they count as a level. Other zeros remain gaps.
 pub(crate) fn with_floors(dataset: &Dataset) -> Cow<'_, Dataset> {
     let usual = |series: &Series| {
         median(series.points.iter().map(|point| point.value).filter(|value| *value > 0.0))
