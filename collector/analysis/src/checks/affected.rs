@@ -1,10 +1,10 @@
-//! Whether the hosts that show some harm are more than chance would give.
+//! Decides whether more patched hosts show some harm than the controls would lead one to expect.
 
 use crate::distributions::binomial_tail;
 use crate::stats::median;
 use patchwatch_findings::Decision;
 
-/// A split between patched hosts and controls that is less likely than this is no accident.
+/// The significance level for a difference between the patched hosts and the controls.
 pub(super) const SIGNIFICANT: f64 = 0.01;
 
 /// How bad each affected host is, and how many hosts were looked at.
@@ -13,15 +13,16 @@ pub(super) struct Affected<'s> {
     pub(super) of: usize,
 }
 
-/// `Fail` if the patch is clearly the cause, and `Unknown` if there is reason to look before going on.
+/// `Fail` if the patch is clearly the cause, `Unknown` if someone should look first, and otherwise `Pass`.
 pub(super) fn decide(patched: &Affected, controls: &Affected) -> Decision {
-    // Slight trouble on a control does not excuse grave trouble on a patched host.
+    // Count only controls that are at least half as bad, so that mild harm there does not excuse severe harm here.
     let typical = median(patched.sizes.iter().copied()).unwrap_or(0.0);
     let alike = controls.sizes.iter().filter(|size| 2.0 * **size >= typical).count();
     let (count, rate) = (patched.sizes.len(), alike as f64 / controls.of.max(1) as f64);
 
     let expected = rate * patched.of as f64;
-    // However common it is among the controls, it cannot be expected on more than all hosts.
+    // Allow two binomial standard deviations above the expected count, but no more than halfway to all hosts. Without
+    // that cap, harm that is common among the controls could excuse harm on every patched host.
     let by_chance = (expected + 2.0 * (expected * (1.0 - rate)).sqrt())
         .min(expected.midpoint(patched.of as f64));
     if count as f64 <= by_chance {

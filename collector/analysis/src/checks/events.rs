@@ -7,12 +7,12 @@ use crate::steps::START_UP_POINTS;
 use crate::time::DAY;
 use patchwatch_findings::{CheckName, Decision, Fact, Finding};
 
-/// Events are too many when they are twice those expected, and less likely than this. The factor is
-/// there because they come in clusters.
+/// There are too many events if they exceed twice the expected number, with a Poisson probability below this. The
+/// factor of two allows for events that come in bursts.
 const SIGNIFICANT: f64 = 0.002;
 /// One host adds at most this many events to what is expected of the others.
 pub(super) const MOST_FROM_ONE: usize = 2;
-/// A loop fails the gate once one patched host in this many is in one, and that is more than among the controls.
+/// Crash loops fail the gate once one in this many patched hosts has one, if that is more than the controls explain.
 const HOSTS_PER_LOOP: usize = 10;
 
 /// When one kind of event happened on one host.
@@ -21,7 +21,7 @@ pub struct EventLog {
     pub host: String,
     /// `None` for a control.
     pub patched_since: Option<i64>,
-    /// Between the host's reports, in milliseconds.
+    /// The time between the host's reports, in milliseconds.
     pub interval: i64,
     /// The time that the log covers.
     pub span: (i64, i64),
@@ -35,20 +35,20 @@ impl EventLog {
         &after[..after.partition_point(|time| *time < to)]
     }
 
-    /// How many events it had until then, and in how much time.
+    /// The number of events before `time`, and the milliseconds that the log covers before it.
     pub(super) fn until(&self, time: i64) -> (usize, f64) {
         let end = time.min(self.span.1);
         (self.between(self.span.0, end).len(), (end - self.span.0).max(0) as f64)
     }
 }
 
-/// Reboots, database restarts and OOM kills, or any other events that a fleet always has. Only those of the last day count, so that a host that has
-/// settled is forgiven.
+/// Checks for a rise in reboots, database restarts and OOM kills, or in any other event that a healthy fleet also has.
+/// Only the last day counts, so a host that has become stable again passes.
 pub fn check_restarts(logs: &[EventLog]) -> Finding {
     let now = logs.iter().map(|log| log.span.1).max().unwrap_or(0);
     let past = Vec::from_iter(logs.iter().map(|log| log.until(log.patched_since.unwrap_or(now))));
     let count: usize = past.iter().map(|(count, _)| MOST_FROM_ONE.min(*count)).sum();
-    // Half an event stands for those that a longer history would have shown.
+    // Add half an event (a Jeffreys prior), so that a history with no events does not give a rate of zero.
     let usual_rate =
         (count as f64 + 0.5) / past.iter().map(|(_, time)| time).sum::<f64>().max(DAY as f64);
     let is_control = |log: &&EventLog| log.patched_since.is_none() && log.span.1 > now - DAY;
@@ -64,7 +64,7 @@ pub fn check_restarts(logs: &[EventLog]) -> Finding {
         let (from, start_up) =
             ((since + 3 * log.interval).max(now - DAY), START_UP_POINTS * log.interval);
         let times = log.between(from, i64::MAX);
-        // So may one more, as when configuration management restarts the database.
+        // One more restart soon after the patch is ignored, as when configuration management restarts the database.
         let seen =
             times.len() - usize::from(times.first().is_some_and(|first| *first < since + start_up));
         let own_rate = count as f64 / time.max(start_up as f64);
@@ -84,7 +84,7 @@ pub fn check_restarts(logs: &[EventLog]) -> Finding {
         }
     }
 
-    // A control in a loop of its own shows that a loop needs no patch.
+    // A crash loop on a control shows that loops also happen without the patch.
     let of_controls = controls.iter().map(|log| log.between(now - DAY, i64::MAX).len());
     let of_controls =
         Vec::from_iter(of_controls.filter(|seen| *seen >= FEWEST_BLOCKS).map(|seen| seen as f64));
@@ -110,8 +110,8 @@ pub fn check_restarts(logs: &[EventLog]) -> Finding {
         .on_hosts(names)
 }
 
-/// What a control had: their mean, or their upper quartile if an outage hit many of them again and
-/// again.
+/// The typical number of events on a control: the mean, or the upper quartile if that is higher, as when an outage hit
+/// many controls repeatedly.
 fn typical(mut counts: Vec<usize>) -> f64 {
     let controls = counts.len();
     counts.sort_unstable_by(|a, b| b.cmp(a));

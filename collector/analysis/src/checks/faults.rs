@@ -4,9 +4,9 @@ use patchwatch_findings::{CheckName, Decision, Fact, Finding};
 
 use super::events::{EventLog, MOST_FROM_ONE, check_restarts};
 
-/// Kinds that healthy fleets have now and then, so that only a rise counts.
+/// Kinds of fault that healthy fleets have now and then, so that only a rise counts.
 const EVERYDAY: [&str; 2] = ["warning", "io_error"];
-/// Of any other kind one is enough, unless the unpatched hosts make at least this many likely.
+/// One fault of any other kind holds the gate, unless the unpatched hosts' rate predicts at least this many.
 const UNEXPECTED: f64 = 0.2;
 
 /// Takes each host's log of one kind of `fault`. `function` names where a host had it, if that is known.

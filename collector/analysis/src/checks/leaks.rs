@@ -1,7 +1,7 @@
-//! Memory that goes at a steady rate, and will run out.
+//! Memory leaks: use that grows at a steady rate until memory runs out.
 //!
-//! Caches also fill for hours after a boot, but they slow down, and stop where they were before. A leak
-//! keeps its pace past anything that the host has used without the patch.
+//! Caches also fill for hours after a boot, but they slow down, and stop where they were before. A leak keeps growing
+//! at the same rate, beyond anything that the host used without the patch.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +15,9 @@ use crate::{Measure, Track};
 
 /// Growth is steady if its latest pace is at least this share of the pace before.
 const STEADY: f64 = 0.6;
-/// For the kernel's own memory and for all of it: by what share of the usually available memory it must
-/// have passed its earlier peak, and within what time it must run out. Databases grow by themselves.
+/// When growth counts as a leak: first for kernel memory, then for all memory. Use must exceed its earlier peak by this
+/// share of the usually available memory, and memory must run out within this time. The second pair is more lenient,
+/// because databases grow by themselves.
 const ALARMING: [(f64, i64); 2] = [(0.01, 90 * DAY), (0.1, 7 * DAY)];
 
 /// A block's start, and bytes.
@@ -34,8 +35,8 @@ pub fn check_leaks(signals: &[Measure], patched: &BTreeMap<&str, i64>) -> Option
         if available.iter().filter(|(time, _)| *time >= from).count() < 4 {
             continue;
         }
-        // A new machine has no past, so its kernel is held against its first reading. Its database's
-        // caches have yet to fill.
+        // A new machine has no history, so its kernel memory is compared with its first reading. Its total memory is
+        // not, because its database's caches have yet to fill.
         let from = [from.max(available[0].0 + 1), from];
         let taken = Vec::from_iter(available.iter().map(|(time, bytes)| (*time, -bytes)));
         let used = [kernel.get(host).map_or(&[][..], Vec::as_slice), &taken];
@@ -62,7 +63,7 @@ pub fn check_leaks(signals: &[Measure], patched: &BTreeMap<&str, i64>) -> Option
     Some(Finding::new(CheckName::Memory, Decision::Unknown, fact).on_hosts(hosts))
 }
 
-/// In time order.
+/// Each host's readings of `metric`, in time order.
 fn by_host<'a>(signals: &[Measure<'a>], metric: &str) -> BTreeMap<&'a str, Vec<Reading>> {
     let mut hosts = BTreeMap::<_, Vec<Reading>>::new();
     for measure in signals.iter().filter(|one| one.metric == metric) {
@@ -77,7 +78,8 @@ fn by_host<'a>(signals: &[Measure<'a>], metric: &str) -> BTreeMap<&'a str, Vec<R
     hosts
 }
 
-/// If `used` leaks: its bytes a millisecond, and the milliseconds until nothing is `available`.
+/// If `used` shows a leak, returns its rate in bytes per millisecond, and the milliseconds until
+/// nothing is `available`.
 fn leak(
     used: &[Reading],
     available: &[Reading],
@@ -87,7 +89,7 @@ fn leak(
     let (past, after) = used.split_at(used.partition_point(|(time, _)| *time < since));
     let usual = middle(&available[..available.partition_point(|(time, _)| *time < since)])?.1;
     let peak = past.iter().map(|(_, bytes)| *bytes).reduce(f64::max)?;
-    // Over four days, so that each quarter of them holds a whole daily cycle.
+    // Use at most the last four days, so that each quarter can cover a whole daily cycle.
     let now = after.last()?.0;
     let after = &after[after.partition_point(|(time, _)| *time <= now - 4 * DAY)..];
     let quarter = |at: usize| middle(&after[at * after.len() / 4..(at + 1) * after.len() / 4]);
@@ -112,7 +114,7 @@ fn middle(readings: &[Reading]) -> Option<Reading> {
 mod tests {
     use super::*;
 
-    /// The kernel uses 2 GB of 42 until the patch at hour 100, and then `after` so many hours.
+    /// The kernel uses 2 GB of 42 until the patch at hour 100. `after` maps the hours since then to the GB used.
     fn found(hours: i64, after: impl Fn(f64) -> f64) -> Option<(f64, i64)> {
         let bytes = |hour: i64| 1e9 * if hour < 100 { 2.0 } else { after((hour - 100) as f64) };
         let used = Vec::from_iter((0..100 + hours).map(|hour| (hour * HOUR, bytes(hour))));

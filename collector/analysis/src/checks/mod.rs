@@ -1,8 +1,8 @@
-//! Holds every slice of a panel against the limit of a check.
+//! Compares every slice of a panel with the limit of a check.
 //!
-//! A slice that is clearly over the limit fails the gate, and one that leans over it holds the gate.
-//! One that is merely noisy does neither. Each slice is a chance of a false alarm, so they share the
-//! error rate between them (a Bonferroni correction).
+//! A slice whose whole interval is over the limit fails the gate. One whose estimate is over the limit, and stands out
+//! from its noise, holds the gate. One that is merely noisy does neither. Each slice is a chance of a false alarm, so
+//! they share the error rate between them (a Bonferroni correction).
 
 mod affected;
 mod events;
@@ -44,7 +44,7 @@ pub(crate) struct Examination<'e> {
     pub(crate) peaks: OnceCell<BTreeMap<Option<&'e str>, f64>>,
 }
 
-/// A spell on some hosts that is shorter than this holds the gate, and does not fail it yet.
+/// Harm on only some hosts that has lasted less than this holds the gate, but does not fail it yet.
 const LONGEST_EPISODE: i64 = 12 * crate::time::HOUR;
 
 /// One slice of time.
@@ -53,12 +53,12 @@ struct View<'v> {
     slice: &'v Where,
     /// The error rate of each test on it.
     tail: f64,
-    /// The worst that it can decide.
+    /// The worst decision that this slice may lead to.
     worst: Decision,
     is_doubtful: bool,
 }
 
-/// A limit as a logarithm of the cost, and the values that it came from.
+/// A limit: `value` is the worst allowed value, and `cost` is the same as a log ratio to the value `before` the patch.
 struct Limit {
     cost: f64,
     before: f64,
@@ -66,7 +66,7 @@ struct Limit {
 }
 
 impl<'e> Examination<'e> {
-    /// The most telling finding in the comparer's cells, if there is any. `whole` is of all of them.
+    /// The most informative finding in the comparer's cells, if there is any. `whole` is the comparison of all of them.
     pub(crate) fn run(
         &self,
         comparer: &Comparer,
@@ -74,12 +74,12 @@ impl<'e> Examination<'e> {
         is_doubtful: bool,
     ) -> Option<Finding> {
         let slices = slices::of_time(comparer, whole);
-        // The whole, its groups and its hosts each count as a test, and so does each other slice.
+        // Count one test for each slice of time, and three more: all the data, the groups, and the single hosts.
         let tail = self.budget * look_tail(whole) / (slices.len() + 3) as f64;
         let is_doubtful = is_doubtful || began_late(comparer, whole);
         let view = |comparison, slice| {
             let worst = self.worst(comparison, slice, is_doubtful);
-            // The worst hours of the day were picked from among all of them.
+            // The worst hours were the worst of 24 candidates, so correct for 24 more comparisons.
             let picked_from = if matches!(slice, Where::Daily { .. }) { 24.0 } else { 1.0 };
             View { comparison, slice, tail: tail / picked_from, worst, is_doubtful }
         };
@@ -112,7 +112,7 @@ impl<'e> Examination<'e> {
             lasted += self.study.warm_up.cut;
         }
         let is_starting = self.rule.waits_for_start_up && lasted < self.options.start_up_ms;
-        // One host has its bad moments with no patch too.
+        // A single host has bad periods even without a patch.
         let is_lone = *slice != Where::All && comparison.patched.len() == 1;
         let is_daily = matches!(slice, Where::Daily { .. });
         let is_once = is_daily && lasted < DAY;
@@ -142,7 +142,8 @@ impl<'e> Examination<'e> {
                 self.test(&View { slice: &group.name, ..*view }, &group.patched, estimate, tail)?;
             Some(finding.on_hosts(self.names(&group.patched)))
         });
-        // Two or three hosts that share a label may also share an accident, and one stall is one.
+        // A small group of hosts may share an unrelated fault, and a single stall may be chance. Both
+        // only hold the gate.
         let is_small = |finding: &Finding| {
             finding.hosts.len() < 3 && 3 * finding.hosts.len() < view.comparison.patched.len()
                 || finding.moved().is_some_and(|moved| moved.stalls == 1)
@@ -162,7 +163,7 @@ impl<'e> Examination<'e> {
         estimate: Estimate,
         tail: f64,
     ) -> Option<Finding> {
-        // These blocks are few, and one spike would fill them.
+        // These slices have few blocks, and one spike would dominate them. So spikes count only if they recur.
         let is_brief = matches!(view.slice, Where::Latest { .. } | Where::Daily { .. });
         let change =
             if is_brief { estimate.change() } else { estimate.change().max(estimate.untrimmed()) };
@@ -175,14 +176,15 @@ impl<'e> Examination<'e> {
             self.limit(hosts, Payer::Cohort(self.cohort, self.role)),
             t_quantile(tail, estimate.degrees_of_freedom),
         );
-        // Over all the time and all the hosts, weaker evidence is reason enough to wait.
+        // For the mean latency of all hosts and hours, with controls, half of the margin of error is
+        // enough to hold the gate.
         let is_whole = *view.slice == Where::All
             && view.comparison.uncontrolled < 0.5
             && self.measure.metric == crate::LATENCY_MEAN;
         let leans =
             change > limit.cost && change > estimate.margin(if is_whole { sds / 2.0 } else { sds });
         let decision = match estimate.reaching(sds)[0] > limit.cost {
-            // A weekly job makes such a spell with no patch too.
+            // These hosts had similar periods before the patch, as a weekly job would cause.
             true if is_brief && view.comparison.is_familiar(hosts) => Decision::Unknown,
             true => view.worst,
             false if leans => Decision::Unknown,
@@ -198,13 +200,13 @@ impl<'e> Examination<'e> {
         Some(Finding::new(self.rule.check, decision, Fact::Moved(moved.into())))
     }
 
-    /// Each host is tested alone, and so is each control, as if it had been patched.
+    /// Tests each patched host alone. Each control gets the same test, to show how often it fires without a patch.
     fn of_single_hosts(&self, view: &View) -> Option<Finding> {
         let (comparison, rows) = (view.comparison, &self.study.panel.rows);
         let tail = view.tail / comparison.patched.len() as f64;
         let outliers = comparison.effect().shares;
         let is_over = |(at, host): (usize, &Change)| {
-            // Most hosts are not even clearly above zero, which is quick to see.
+            // A cheap first test, which most hosts do not get past: is the change clearly above that of the controls?
             let spikes: f64 = host.after.spikes.iter().map(|spike| spike.size.abs()).sum();
             if host.value + spikes / (host.after.cells as f64)
                 < comparison.controls_change() + 2.0 * host.variance.sqrt()
@@ -214,7 +216,7 @@ impl<'e> Examination<'e> {
             let estimate = comparison.effect_of(&[host], &[]).estimate;
             let limit = self.limit(&[host], Payer::Host(rows[host.row].host?));
             let sds = match *view.slice == Where::All && outliers.get(at) == Some(&0.0) {
-                // It has no share in the verdict, so it may not simply be passed over.
+                // An outlier is left out of the verdict, so here it is enough that its estimate is over the limit.
                 true => 0.0,
                 false => t_quantile(tail, estimate.degrees_of_freedom).max(normal_quantile(tail)),
             };
@@ -247,7 +249,7 @@ impl<'e> Examination<'e> {
             return None;
         }
         hosts.sort_by(|a, b| b.value.total_cmp(&a.value));
-        // Hosts have bad spells with no patch too. One that goes on outgrows them.
+        // Hosts have bad periods even without a patch. Report these only if the unpatched history makes them unlikely.
         let is_part = !matches!(view.slice, Where::All | Where::Wave { .. });
         if is_part
             && poisson_tail(hosts.len(), comparison.usual_spells(hosts[0])) > affected::SIGNIFICANT
@@ -259,7 +261,7 @@ impl<'e> Examination<'e> {
         let interval = estimate.interval(look_tail(comparison));
         let slice = if *view.slice == Where::All { &Where::Hosts } else { view.slice };
         let moved = self.moved(&View { slice, ..*view }, &limit, estimate.change(), interval);
-        // Some hosts may share an outage of their own, such as a dependency's. Harm outlasts that.
+        // Some hosts may share an unrelated outage, such as that of a dependency. Harm from a patch lasts longer.
         let is_episode = matches!(slice, Where::Latest { millis } if *millis < LONGEST_EPISODE)
             && 2 * hosts.len() <= comparison.patched.len() + 1;
         let is_excused = hosts.len() == 1
@@ -343,7 +345,8 @@ impl<'e> Examination<'e> {
     }
 }
 
-/// With no controls, harm that was mostly absent for the first half of the time may have any cause.
+/// Whether there are no controls and the harm was mostly absent in the first half of the time. Such harm may have
+/// another cause than the patch.
 fn began_late(comparer: &Comparer, whole: &Comparison) -> bool {
     if whole.uncontrolled <= 0.5 {
         return false;
@@ -354,8 +357,9 @@ fn began_late(comparer: &Comparer, whole: &Comparison) -> bool {
     early.is_some_and(|early| cost(&early) < cost(whole) / 4.0)
 }
 
-/// One harm shows in many slices. Of those that decide the worst, this is the first that shows nearly all
-/// of it. Noise is no cause, so the noisier hosts are named only where nothing else is found.
+/// Picks one finding, since the same harm shows in many slices. Among those with the worst decision, it
+/// is the first whose cost is nearly the largest. "The noisier hosts" explains nothing, so that slice
+/// is picked only if no other has that decision.
 fn most_telling(mut found: Vec<Finding>) -> Option<Finding> {
     let rank = |one: &Finding| {
         (one.decision, one.moved().is_some_and(|moved| moved.slice == Where::Noisy))

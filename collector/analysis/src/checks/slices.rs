@@ -10,7 +10,7 @@ use patchwatch_findings::Where;
 /// A rollout is cut into no more waves than this.
 const MOST_WAVES: i64 = 12;
 
-/// Splits hosts that are in time order. A wave ends at a pause that is long beside the whole rollout.
+/// Splits hosts, sorted by time, into waves. A wave ends at a pause that is long compared with the whole rollout.
 pub fn waves<T>(hosts: &[T], time: fn(&T) -> i64) -> impl Iterator<Item = &[T]> {
     let length =
         hosts.last().zip(hosts.first()).map_or(0, |(last, first)| time(last) - time(first));
@@ -18,14 +18,14 @@ pub fn waves<T>(hosts: &[T], time: fn(&T) -> i64) -> impl Iterator<Item = &[T]> 
     hosts.chunk_by(move |earlier, later| time(later) - time(earlier) <= pause)
 }
 
-/// Each wave, the busiest hours, the worst hours of the day, and the latest hours at several lengths.
-/// `whole` is of all the time.
+/// The slices of time to check: each wave, the busiest hours, the worst hours of the day, and the latest hours at
+/// several lengths. `whole` is the comparison of all the time.
 pub(super) fn of_time(comparer: &Comparer, whole: &Comparison) -> Vec<(Slice, Where)> {
     let (panel, mut slices) = (comparer.panel, Vec::new());
     let mut arrivals =
         Vec::from_iter(whole.patched.iter().filter_map(|host| panel.rows[host.row].arrival));
     arrivals.sort_unstable();
-    // A wave of one host is looked at as a host.
+    // Skip a wave of one host, which the test of single hosts covers.
     for wave in
         waves(&arrivals, |time| *time).filter(|wave| (2..arrivals.len()).contains(&wave.len()))
     {
@@ -47,7 +47,8 @@ pub(super) fn of_time(comparer: &Comparer, whole: &Comparison) -> Vec<(Slice, Wh
     slices
 }
 
-/// Where the worst hours of the day begin. A nightly job, or a stream with a peak of its own, pays there.
+/// The hour at which the worst part of the day begins. A cost may show only then, in a nightly job or
+/// in a stream that has its own peak.
 fn worst_hour(comparer: &Comparer, whole: &Comparison) -> Option<i64> {
     let (panel, mut by_hour) = (comparer.panel, [(0.0, 0.0); 24]);
     let lasted = i64::from(whole.columns.1 - whole.columns.0) * panel.grid.width;
@@ -65,7 +66,7 @@ fn worst_hour(comparer: &Comparer, whole: &Comparison) -> Option<i64> {
     (0..24).max_by(|a, b| cost(a).total_cmp(&cost(b)))
 }
 
-/// Some patched hosts, and the controls that are like them. If there are none, all controls serve.
+/// Some patched hosts, and the controls with the same label. If there are no such controls, all controls are used.
 pub(super) struct Group<'c> {
     pub(super) name: Where,
     pub(super) patched: Vec<&'c Change>,
@@ -78,7 +79,7 @@ pub(super) fn of_hosts<'c>(comparer: &Comparer, whole: &'c Comparison) -> Vec<Gr
     for (side, hosts) in [&whole.patched, &whole.controls].into_iter().enumerate() {
         for host in hosts {
             let labels = comparer.panel.rows[host.row].labels;
-            // A cluster's name comes first, so that a finding gives that and not its number.
+            // Sort the cluster name label first, so that a finding names a cluster instead of giving its number.
             for (name, value) in labels.iter().filter(|(name, _)| *name != label::HOST) {
                 let key = (name != label::CLUSTER_NAME, name, value);
                 labelled.entry(key).or_default()[side].push(host);

@@ -16,10 +16,10 @@ use patchwatch_findings::{AllowedCost, CPU_LIMIT_PCT, CheckName, Decision, Payer
 const NEGLIGIBLE_FAILURES_PCT: f64 = 0.05;
 /// Fewer failures than this can be chance, whatever their share.
 const FEWEST_FAILURES: f64 = 10.0;
-/// A stream that has fallen to this share of its requests has stopped.
+/// A stream that has fallen to this share of its earlier requests counts as stopped.
 const STOPPED: f64 = 0.02;
-/// CPU may rise by this factor, or by this many points, if that leaves the host its headroom. A host
-/// that has none is not blamed on a patch that adds under half as many points.
+/// CPU use may rise by this factor or by this many percentage points, as long as the host keeps its headroom. A host
+/// that already has none may still rise by half as many points.
 const TOLERABLE_CPU_RISE: (f64, f64) = (1.25, 10.0);
 
 /// Below these, a signal's changes mean nothing. Each is in its metric's own unit.
@@ -40,16 +40,16 @@ pub(crate) struct Rule {
     pub(crate) limit: fn(&Before) -> f64,
     /// What it decides when a slice is clearly past the limit.
     pub(crate) worst: Decision,
-    /// It fails nothing that has not outlasted a database's start-up.
+    /// The rule fails the gate only for harm that has lasted longer than a database's start-up.
     pub(crate) waits_for_start_up: bool,
-    /// As many hosts may be past the limit as may be silent.
+    /// A few hosts may be over the limit: the same share that `Limits::max_silent_pct` allows to be silent.
     pub(crate) tolerates_few: bool,
 }
 
-/// What a measure is to its cohort.
+/// The part that a measure plays in judging its cohort.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Standing {
-    /// The verdict is reached on it.
+    /// The verdict is based on this measure.
     pub(crate) is_headline: bool,
     /// Its stream is the busiest.
     pub(crate) is_main: bool,
@@ -72,7 +72,8 @@ pub(crate) struct Before<'b> {
 const RULES: [Rule; 13] = [
     Rule {
         check: CheckName::Latency,
-        // A probe's request does no work, so a fixed cost is a far larger share of it than of a real one.
+        // A probe's ping does no work, so a fixed cost looks far larger there than in a real request. A probe is
+        // therefore checked only if it is the headline.
         covers: |measure, standing| {
             standing.is_headline || is_latency(&measure.metric) && measure.is_traffic()
         },
@@ -100,7 +101,7 @@ const RULES: [Rule; 13] = [
         waits_for_start_up: false,
         tolerates_few: true,
     },
-    // A stream that stops takes its latency out of sight.
+    // If a stream stops, its latency can no longer be checked, so this counts under the latency check.
     Rule {
         check: CheckName::Latency,
         covers: |measure, standing| measure.metric == THROUGHPUT && !standing.is_main,
@@ -117,7 +118,7 @@ const RULES: [Rule; 13] = [
         waits_for_start_up: false,
         tolerates_few: false,
     },
-    // A replica that is delayed on purpose is held against its own delay.
+    // The limit is relative to the earlier lag, which allows for replicas that are delayed on purpose.
     Rule::failing(
         |measure, is| is.signal(measure, REPLICATION_LAG),
         |before| 1.25 * before.value + 5000.0,
@@ -152,13 +153,13 @@ const RULES: [Rule; 13] = [
 ];
 
 impl Rule {
-    /// A signal of replication, which fails the gate once a replica has had time to catch up.
+    /// A rule for a replication signal. It can fail the gate once a replica has had time to catch up.
     const fn failing(covers: fn(&Measure, Standing) -> bool, limit: fn(&Before) -> f64) -> Self {
         let (check, worst) = (CheckName::Replication, Decision::Fail);
         Self { check, covers, limit, worst, waits_for_start_up: true, tolerates_few: false }
     }
 
-    /// A signal that may do no harm by itself, and so only holds the gate.
+    /// A rule for a signal that may do no harm by itself, and so can only hold the gate.
     const fn holding(
         check: CheckName,
         covers: fn(&Measure, Standing) -> bool,
@@ -175,7 +176,7 @@ impl Standing {
     }
 }
 
-/// Twice as much as before, and `MORE` in the metric's own unit.
+/// A limit of twice the earlier value plus `MORE`, in the metric's own unit.
 fn doubled<const MORE: u32>(before: &Before) -> f64 {
     2.0 * before.value + f64::from(MORE)
 }
@@ -204,8 +205,8 @@ pub(crate) fn treatment(measure: &Measure) -> Treatment {
         )
     };
     if measure.metric == FAILURE_SHARE {
-        // An outage adds the same share to every host. With a floor as high as most hosts' usual share,
-        // that is nearly the same factor for all of them too, and the controls cancel it.
+        // An outage adds the same failure share to every host, but the panel compares ratios. Adding a floor as high as
+        // most hosts' usual share makes the ratio nearly equal on all hosts, so that the controls cancel it.
         let mut usual = Vec::from_iter(measure.tracks.iter().filter_map(|track| {
             median(values(track).into_iter().take(track.values.len().div_ceil(4)))
         }));
@@ -243,7 +244,7 @@ fn allowed_cost(before: &Before) -> f64 {
     before.value * (1.0 + before.measure.sign() * limit_pct / 100.0).max(0.0)
 }
 
-/// An accepted cost covers CPU too, but no acceptance gives a host more headroom.
+/// The limit for CPU use. An accepted cost raises it, but never so far that the host loses its headroom at the peak.
 fn cpu_with_headroom(before: &Before) -> f64 {
     let (factor, points) = TOLERABLE_CPU_RISE;
     let accepted = 1.0 + before.allowed.accepted_pct(before.payer) / 100.0;

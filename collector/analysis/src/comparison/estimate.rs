@@ -1,4 +1,4 @@
-//! A change, and how its sources of doubt make an interval.
+//! An estimated change, and how its sources of uncertainty combine into an interval.
 
 use super::stalls::Stalls;
 use crate::distributions::t_quantile;
@@ -6,7 +6,7 @@ use crate::distributions::t_quantile;
 /// A change in logarithms. Higher is worse.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Estimate {
-    /// Without any stalls.
+    /// The change in level, which leaves out stalls.
     pub(crate) level: f64,
     pub(crate) variance: f64,
     pub(crate) degrees_of_freedom: f64,
@@ -14,21 +14,21 @@ pub(crate) struct Estimate {
     pub(crate) one_sided: [f64; 2],
     /// How much of the change looks like a warm-up that is still fading.
     pub(crate) fading: f64,
-    /// How much of it a trend from before the patch would explain, where no control cancels that.
+    /// How much of the change a trend from before the patch would explain, in blocks that have no control.
     pub(crate) trend: f64,
-    /// How far off all values may be, which no number of them averages away.
+    /// The largest possible bias of the values. More data do not reduce it.
     pub(crate) error: f64,
     pub(crate) stalls: Option<Stalls>,
 }
 
 impl Estimate {
-    /// Stalls count in it if they recur.
+    /// The estimated change. It includes stalls only if they recur.
     pub(crate) fn change(&self) -> f64 {
         self.level
             + self.stalls.filter(|stalls| stalls.recur).map_or(0.0, |stalls| stalls.cost(0.0))
     }
 
-    /// With every unusual spike, even a single one.
+    /// The change including every unusual spike, even a single one.
     pub(crate) fn untrimmed(&self) -> f64 {
         self.level + self.stalls.map_or(0.0, |stalls| stalls.cost(0.0))
     }
@@ -51,7 +51,7 @@ impl Estimate {
         [self.change() - below - self.error, self.change() + above + self.error]
     }
 
-    /// How far below the estimate noise and warm-up alone could put the truth.
+    /// The margin of error below the estimate, at `sds` standard deviations. It ignores the uncertainty of stalls.
     pub(crate) fn margin(&self, sds: f64) -> f64 {
         sds * (self.variance + self.one_sided[0]).sqrt()
             + self.fading

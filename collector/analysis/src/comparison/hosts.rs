@@ -7,28 +7,28 @@ use crate::stats::{median, robust_sd};
 /// How many standard deviations from its peers make a host an outlier. Real hosts often differ
 /// by five with no patch at all.
 const OUTLIER_SDS: f64 = 10.0;
-/// At most one host in this many is an outlier. More than that are a part of the cohort.
+/// At most one host in this many is an outlier. If more are far from the rest, they all count in the mean.
 const HOSTS_PER_OUTLIER: usize = 10;
 
 /// How one host moved from its own baseline.
 #[derive(Clone, Debug)]
 pub(crate) struct Change {
-    /// Its place in the panel.
+    /// The host's index in the panel's rows.
     pub(crate) row: usize,
     pub(crate) value: f64,
-    /// What its own noise gives the change.
+    /// The noise terms of this change, scaled to how noisy the host is.
     pub(crate) terms: Terms,
     pub(crate) variance: f64,
     pub(crate) weight: f64,
-    /// The logarithm of its load over that of its baseline.
+    /// The log ratio of the host's load to its load in the baseline.
     pub(crate) load_shift: f64,
     /// The share of a slow warm-up that would still be in its cells.
     pub(crate) coldness: f64,
     pub(crate) after: Level,
 }
 
-/// Each host's share of their mean. A host that moved far more than its peers, as one with a noisy
-/// neighbour does, gets none: it is a finding of its own.
+/// Each host's weight in the hosts' mean. The weights sum to 1. A host that moved far more than its peers, for example
+/// because of a noisy neighbour, gets zero and is checked separately.
 pub(super) fn shares(hosts: &[&Change]) -> Vec<f64> {
     let middle = median(hosts.iter().map(|host| host.value)).unwrap_or(0.0);
     let score = |host: &Change| (host.value - middle).abs() / host.variance.sqrt();
@@ -61,7 +61,8 @@ pub(super) fn disagreement(hosts: &[(&Change, f64)], variance: impl Fn(&Change) 
         precisions().map(|(precision, value)| precision * (value - centre).powi(2)).sum();
     let scale =
         total - precisions().map(|(precision, _)| precision * precision).sum::<f64>() / total;
-    // Chance gives a misfit of `freedom`, give or take the root of twice that.
+    // `misfit` is Cochran's Q. By chance it has a mean of `freedom` and a variance of twice that. Only the excess
+    // beyond one standard deviation counts.
     let freedom = (hosts.len() - 1) as f64;
     let excess = misfit - freedom - (2.0 * freedom).sqrt();
     if freedom > 0.0 && excess > 0.0 { excess / scale } else { 0.0 }

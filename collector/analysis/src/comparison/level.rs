@@ -3,17 +3,17 @@
 use crate::panel::{Cell, Panel, middle_of};
 use crate::stats::SPIKE_SDS;
 
-/// A weighted mean of cells, in which a spike counts only up to a limit.
+/// A weighted mean of cells, in which spikes are clipped to a limit (a winsorised mean).
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Level {
     pub(crate) value: f64,
     pub(crate) cells: usize,
-    /// How many cells of equal weight would be as noisy.
+    /// The effective sample size (Kish's): how many cells of equal weight would give an equally noisy mean.
     pub(crate) blocks: f64,
     /// The mean position of the cells in time.
     pub(crate) position: f64,
     pub(crate) demand: f64,
-    /// What the limit cut off.
+    /// The parts of the values that were clipped off.
     pub(crate) spikes: Vec<Spike>,
 }
 
@@ -22,8 +22,8 @@ pub(crate) struct Level {
 pub(crate) struct Spike {
     pub(crate) column: u32,
     pub(crate) length: u32,
-    /// What it adds to the plain sum of the values, in usual values. A block at three times the level
-    /// adds about 2, and one in which a rate is zero adds about -1.
+    /// What the spike adds to the sum of the raw values, in multiples of the usual value. A block at three times the
+    /// level adds about 2, and one in which a rate is zero adds about -1.
     pub(crate) size: f64,
 }
 

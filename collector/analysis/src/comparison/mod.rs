@@ -1,5 +1,5 @@
-//! The one comparison: how far the patched hosts moved in some slice of a panel, less how far the
-//! controls moved in the same blocks.
+//! The comparison behind every verdict and check, a difference in differences: how far the patched hosts moved in some
+//! slice of a panel, minus how far the controls moved in the same blocks.
 
 mod estimate;
 mod hosts;
@@ -21,17 +21,17 @@ use crate::panel::{Cell, FEWEST_BLOCKS, LARGEST_WEIGHT, Panel, Row, middle_and_s
 use crate::stats::{SMALLEST_NOISE, mean};
 use crate::time::HOUR;
 
-/// The busiest hours are this part of a host's time: a tenth, or two to three hours a day.
+/// A host's busiest blocks are the top one in this many: a tenth, or two to three hours a day.
 const BUSIEST_PART: usize = 10;
 /// The worst part of the day is this many hours long, as a nightly job may be.
 pub(crate) const DAILY_HOURS: i64 = 3;
 /// The A/A tests at earlier dates weigh as much as this many controls, when the controls' own
 /// changes are used to correct the width of the interval.
 const WEIGHT_OF_EARLIER_DATES: f64 = 6.0;
-/// Real noise has heavier tails than a normal curve. So an interval never has more degrees of freedom
-/// than these, with controls and without.
+/// Real noise has heavier tails than a normal distribution. So an interval's degrees of freedom are capped: at the
+/// first number with controls, and at the second without.
 const MOST_DEGREES_OF_FREEDOM: [f64; 2] = [30.0, 8.0];
-/// A reboot alone moves a host by about this much, as its memory is laid out anew: 0.8%.
+/// A reboot alone changes a host's speed at random, because its memory layout changes. This is the standard deviation.
 const REBOOT_LUCK: f64 = 0.008;
 
 /// Which of the patched cells are compared.
@@ -51,7 +51,7 @@ pub(crate) enum Slice {
 /// A panel that is ready for comparing.
 pub(crate) struct Comparer<'p, 'a> {
     pub(crate) panel: &'p Panel<'a>,
-    /// Compare the doubtful cells, and not the plainly patched ones.
+    /// Whether to compare each row's `doubtful` cells instead of its `patched` ones.
     doubtful: bool,
     /// How high a slow warm-up may have begun: the expected height, and its variance.
     warm_up: (f64, f64),
@@ -59,7 +59,7 @@ pub(crate) struct Comparer<'p, 'a> {
     common_scatter: f32,
     /// Each row's baseline, once it has been asked for.
     baselines: Vec<OnceCell<Option<Level>>>,
-    /// Without the common movement's spikes, and with them.
+    /// The spikes of the unpatched history: first without those of the common movement, then with them.
     usual_spikes: [OnceCell<UsualSpikes>; 2],
 }
 
@@ -70,13 +70,13 @@ pub(crate) struct Comparison<'c> {
     pub(crate) controls: Vec<Change>,
     /// The first and last column that were compared.
     pub(crate) columns: (u32, u32),
-    /// The share of the patched cells that have no control beside them.
+    /// The share of the patched cells that have no control in the same block.
     pub(crate) uncontrolled: f64,
     /// The variance that the common movement adds in those cells, with its degrees of freedom.
     common: (f64, f64),
     /// How far the trend from before the rollout would have moved those cells.
     trend: f64,
-    /// How many times as noisy as their earlier dates suggest the controls were this time.
+    /// A correction to the variance: how much noisier the controls were during the rollout than the A/A tests predict.
     scale: f64,
     all_controls: Controls,
     controls_spikes: OnceCell<SpikeRate>,
@@ -127,7 +127,7 @@ impl<'p, 'a> Comparer<'p, 'a> {
         let first = by_column.iter().position(|weight| *weight > 0.0)? as u32;
         let last = by_column.iter().rposition(|weight| *weight > 0.0)? as u32;
 
-        // A control stands for the patched hosts' time, and so has their baseline's end.
+        // The controls' baselines end when the first of these hosts was patched, so that both cover the same periods.
         let arrival = patched.iter().filter_map(|host| panel.rows[host.row].arrival).min()?;
         let split = panel.grid.starts.partition_point(|start| *start < arrival) as u32;
         let control = |at: usize| self.control_change(at, split, &by_column);
@@ -220,7 +220,7 @@ impl<'p, 'a> Comparer<'p, 'a> {
         let (panel, row) = (self.panel, &self.panel.rows[at]);
         let (before, after) =
             row.unpatched.split_at(row.unpatched.partition_point(|cell| cell.column < split));
-        // In a block with few controls, each of them stands for more.
+        // In a block with few controls, each one gets more weight.
         let weight =
             |cell: &Cell| by_column[cell.column as usize] / panel.masses[cell.column as usize];
         let weighted =
@@ -242,7 +242,8 @@ impl<'p, 'a> Comparer<'p, 'a> {
         Level::of(self.panel, weighted, row.scatter).filter(|_| recent.len() >= FEWEST_BLOCKS)
     }
 
-    /// A row with no `baseline` is counted from a borrowed level already.
+    /// One host's change from its `baseline`. A host that has none has cells that are already relative
+    /// to a borrowed level.
     fn change(&self, at: usize, after: Level, baseline: Option<&Level>) -> Change {
         let (panel, row) = (self.panel, &self.panel.rows[at]);
         let borrowed = Level {
@@ -271,7 +272,8 @@ impl<'p, 'a> Comparer<'p, 'a> {
         }
     }
 
-    /// What the common movement adds, where a `share` of the cells, in these columns, have no control.
+    /// The uncertainty that the common movement adds when a `share` of the cells, in these columns, have no control.
+    /// Returns the variance with its degrees of freedom, and the change that the earlier trend would explain.
     fn common_doubt(&self, by_column: &[f32], share: f64) -> Option<((f64, f64), f64)> {
         let (panel, noise) = (self.panel, self.panel.common_noise.as_ref()?);
         let columns = by_column.iter().enumerate().filter(|(_, weight)| **weight > 0.0);
@@ -290,7 +292,7 @@ impl<'p, 'a> Comparer<'p, 'a> {
 }
 
 impl Controls {
-    /// They speak for only a `part` of the patched hosts' cells.
+    /// The controls' mean, multiplied by `part`: the share of the patched cells that have controls.
     fn of(hosts: &[&Change], part: f64) -> Self {
         let hosts = counted(hosts, &shares(hosts));
         let mut terms = Terms::default();
@@ -305,7 +307,8 @@ impl Controls {
     }
 }
 
-/// The controls had no patch, so their changes are one more A/A test, at the very time of the rollout.
+/// The factor by which to correct the predicted variance. The controls had no patch, so their changes are one more A/A
+/// test, at the very time of the rollout. The result is shrunk toward 1 if there are few controls.
 fn scale_of(controls: &[Change], centre: f64) -> f64 {
     let all = Vec::from_iter(controls);
     let usual = counted(&all, &shares(&all));
@@ -332,12 +335,12 @@ impl Comparison<'_> {
         self.all_controls.value
     }
 
-    /// Of all patched hosts in the slice.
+    /// The effect on all patched hosts in the slice.
     pub(crate) fn effect(&self) -> Effect {
         self.effect_of(&Vec::from_iter(&self.patched), &[])
     }
 
-    /// Of some hosts, against some of the controls, or against all if none are given.
+    /// The effect on some `hosts`, measured against `controls`, or against all controls if that list is empty.
     pub(crate) fn effect_of(&self, hosts: &[&Change], controls: &[&Change]) -> Effect {
         let (panel, shares) = (self.comparer.panel, shares(hosts));
         let hosts = counted(hosts, &shares);
@@ -383,14 +386,14 @@ impl Comparison<'_> {
         Effect { estimate, shares, load_shift }
     }
 
-    /// How many of the patched hosts would have a spell like this one's in the slice, going by the
-    /// unpatched history. A spell that is half as bad counts.
+    /// The expected number of bad periods like this host's among all patched hosts in the slice, estimated from the
+    /// unpatched history. Any period that is at least half as bad counts.
     pub(crate) fn usual_spells(&self, host: &Change) -> f64 {
         let cells = self.patched.iter().map(|one| one.after.cells).sum();
         self.usual_spikes().expected(self.half_of_spell(host), cells)
     }
 
-    /// Whether most of these hosts had a spell of their own before the patch, a quarter as bad or more.
+    /// Whether most of these hosts had a bad period before the patch that was at least a quarter as bad as this one.
     pub(crate) fn is_familiar(&self, hosts: &[&Change]) -> bool {
         let had_one = |host: &&&Change| {
             self.usual_spikes().worst_spells[host.row] > self.half_of_spell(host).abs() / 2.0
@@ -408,13 +411,13 @@ impl Comparison<'_> {
             .get_or_init(|| UsualSpikes::of(comparer.panel, with_common))
     }
 
-    /// The variance of the hosts' mean less the controls', whose `terms` are given.
+    /// The variance of the hosts' mean minus the controls' mean, and its degrees of freedom. `terms` are the controls'.
     fn variance(&self, hosts: &[(&Change, f64)], mut terms: Terms) -> (f64, f64) {
         let panel = self.comparer.panel;
         let mass = f64::from(panel.common.last().map_or(1.0, |cell| {
             panel.masses[panel.common[0].column as usize].max(panel.masses[cell.column as usize])
         }));
-        // Enough machines show by their own scatter how much they differ, and need no assumption.
+        // With enough hosts, their scatter shows how much machines differ, so the assumed variance is not needed.
         let is_assumed = |host: &Change| {
             hosts.len() > FEWEST_BLOCKS
                 && panel.rows[host.row].loan.is_some_and(|loan| loan.lender.is_some())
@@ -422,7 +425,7 @@ impl Comparison<'_> {
         let mut of_machines = (0.0, f64::MAX);
         for (host, share) in hosts {
             let row = &panel.rows[host.row];
-            // With no controls, a host's part in the common movement is counted with that.
+            // Without controls, a host's own noise is partly in `self.common` already. Do not count that part twice.
             let in_common =
                 if row.loan.is_some() { 0.0 } else { self.uncontrolled * row.weight / mass };
             terms.add(&host.terms, (share - in_common).powi(2));
@@ -433,7 +436,7 @@ impl Comparison<'_> {
         }
         let (own, freedom) =
             panel.noise.as_ref().map_or((0.0, 1.0), |noise| noise.as_student(&terms));
-        // A few blocks can all be unlucky together, however many hosts there are.
+        // Noise in one block can hit all hosts together, so the number of blocks also caps the degrees of freedom.
         let blocks = f64::from(self.columns.1 + 1 - self.columns.0);
         let own = (self.scale * own, freedom.min(MOST_DEGREES_OF_FREEDOM[0]).min(2.0 * blocks));
 

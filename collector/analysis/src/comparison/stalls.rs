@@ -1,21 +1,22 @@
-//! Spikes that the unpatched data do not share.
+//! Stalls: spikes on patched hosts that the unpatched data do not explain.
 //!
-//! A level leaves spikes out, which is fair only if they are as frequent and as large without the
-//! patch. So the patched hosts' spikes are counted against their own past, the cohort's past and the
-//! controls. If there are too many, they are stalls, and count in full.
+//! A level leaves spikes out, which is fair only if they are as frequent and as large without the patch. So the patched
+//! hosts' spikes are compared with their own past, the cohort's past and the controls. If there are too many, they are
+//! stalls, and count in full.
 
 use super::level::{Level, Spike};
 use crate::distributions::poisson_tail;
 use crate::panel::{Cell, FEWEST_BLOCKS, Panel, middle_and_scatter};
 
-/// Spikes are unusual if so many would come by chance less often than this: first for stalls that
-/// recur, and then for one or two, which can only hold the gate.
+/// Significance levels for the number of spikes. The first is for three or more. The second is for one
+/// or two, which can only hold the gate.
 const UNUSUAL: (f64, f64) = (0.002, 0.02);
 
 /// What unusual spikes add to a change.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stalls {
-    /// What the spikes add to the mean, and what usual ones would, each as a signed share of it.
+    /// What the observed spikes add to the mean, and what the usual spikes would add, each as a signed
+    /// share of the mean.
     seen: f64,
     expected: f64,
     /// The standard error of `seen`.
@@ -30,7 +31,7 @@ impl Stalls {
     /// The cost, as a logarithm, if the spikes were worse than seen by this many standard errors.
     pub(crate) fn cost(&self, errors: f64) -> f64 {
         let moved = self.seen + self.sign * errors * self.error;
-        // Chance can explain the spikes away, but cannot turn them into their opposite.
+        // The interval stops at the expected amount: chance can explain the excess away, but cannot reverse its sign.
         let moved = if self.seen > self.expected {
             moved.max(self.expected)
         } else {
@@ -77,8 +78,8 @@ impl SpikeRate {
         self.beyond(least).len() as f64 / self.cells.max(1) as f64
     }
 
-    /// What the spikes on the side of `largest` add to each cell. None counts for more than that, so
-    /// that one great incident in the past excuses nothing.
+    /// The mean amount per cell of the spikes that have the same sign as `largest`. Each is capped at that size, so
+    /// that one huge incident in the past does not excuse new spikes.
     fn size_a_cell(&self, largest: f64) -> f64 {
         let sizes = self.beyond(f64::MIN_POSITIVE.copysign(largest));
         let total: f64 = sizes.iter().map(|size| size.abs().min(largest.abs())).sum();
@@ -87,7 +88,7 @@ impl SpikeRate {
 }
 
 impl UsualSpikes {
-    /// How many spikes of at least this size come in so many cells.
+    /// The expected number of spikes of size `least` or more in this many `cells`.
     pub(super) fn expected(&self, least: f64, cells: usize) -> f64 {
         self.all.count_a_cell(least) * cells as f64
     }
@@ -142,7 +143,7 @@ pub(super) fn find(
     spikes.sort_by(|a, b| b.0.size.abs().total_cmp(&a.0.size.abs()));
     let seen: f64 = spikes.iter().map(|(_, part)| part).sum();
 
-    // The spikes that matter are those at least half as large as the one that completes half of the sum.
+    // Count only large spikes: those at least half the size of the weighted median spike.
     let mut left = seen / 2.0;
     let (middle, _) = spikes.iter().find(|(_, part)| {
         left -= part;
@@ -151,7 +152,7 @@ pub(super) fn find(
     let (least, largest) = (middle.size / 2.0, spikes[0].0.size);
     let large = &spikes[..spikes.partition_point(|(spike, _)| spike.size.abs() >= least.abs())];
 
-    // Half a spike stands for those that a longer history would have shown.
+    // Add half a spike (a Jeffreys prior), so that a history with no spikes does not give a rate of zero.
     let unseen = 0.5 / usual.all.cells.max(1) as f64;
     let elsewhere = (usual.all.count_a_cell(least) + unseen).max(controls.count_a_cell(least));
     let (mut expected_count, mut expected) = (0.0, 0.0);
@@ -166,7 +167,8 @@ pub(super) fn find(
         return None;
     }
 
-    // Spikes that begin together may have one cause, so such occasions are the evidence for their size.
+    // Spikes that begin together may have one cause, so each such group is one observation (a clustered
+    // standard error).
     let count = large.len();
     spikes.sort_by_key(|(spike, _)| spike.column);
     let (mut squares, mut occasions, mut rest) = (0.0, 0, &spikes[..]);
@@ -180,7 +182,7 @@ pub(super) fn find(
     }
     let cells = hosts.iter().map(|(.., level)| level.cells).max()?;
     squares -= seen * seen / cells as f64;
-    // One that fills a fifth of the time is no accident, even if it is the only one.
+    // A spike that fills a fifth of the time is not chance, even if it is the only one.
     let longest = spikes.iter().map(|(spike, _)| spike.length as usize).max()?;
     let lasts = longest >= (cells / 5).max(2 * FEWEST_BLOCKS);
     let expected = f64::max(expected, controls.size_a_cell(largest)).min(seen);
@@ -189,7 +191,8 @@ pub(super) fn find(
         expected: side * expected,
         error: squares.max(0.0).sqrt(),
         sign: panel.sign,
-        // Controls rule out a cause that the whole fleet shares, so each host then counts.
+        // Controls rule out a fleet-wide cause, so with controls, simultaneous spikes on several hosts
+        // count separately.
         recur: lasts || if controls.cells > 0 { count } else { occasions } >= FEWEST_BLOCKS,
         count,
     })

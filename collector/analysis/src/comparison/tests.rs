@@ -5,8 +5,8 @@ use super::{Comparer, Estimate, Slice};
 use crate::panel::Treatment;
 use crate::panel::tests::{Fleet, PATCH};
 
-/// Of three patched hosts beside three controls. `cost` is their factor in each patched hour, of
-/// which those that divide by four have three times the load.
+/// The estimate for three patched hosts and three controls. `cost` gives the factor for a patched host and hour. Every
+/// fourth hour has three times the load.
 fn estimate(slice: Slice, cost: impl Fn(usize, usize) -> f32) -> Estimate {
     let fleet = Fleet::new(6, 3);
     let measure = fleet.measure(|host, hour| {
@@ -39,7 +39,7 @@ fn hosts_that_disagree_widen_the_interval_to_their_standard_error() {
 #[test]
 fn a_cost_at_the_peak_counts_by_its_requests_and_in_full_in_the_busiest_hours() {
     let cost = |_, hour| if hour % 4 == 0 { 1.5 } else { 1.0 };
-    // Three busy hours of twelve have 9 of the 18 parts of the requests.
+    // The three busy hours have a load of 3 each and the other nine have 1 each, so the busy hours weigh half.
     assert_near(estimate(Slice::All, cost).change().exp(), 1.25);
     assert_near(estimate(Slice::Busiest, cost).change().exp(), 1.5);
     assert_near(estimate(Slice::Columns(29, 32), cost).change(), 0.0);
@@ -50,7 +50,7 @@ fn stalls_that_only_patched_hosts_have_count_in_full() {
     let found =
         estimate(Slice::All, |_, hour| if [27, 30, 33].contains(&hour) { 4.0 } else { 1.0 });
     assert_near(found.level, 0.0);
-    // Three hours add 3 each to the 18 parts of the requests.
+    // Three hours of weight 1 are each 3 above the level, and the total weight is 18.
     assert_near(found.change().exp(), 1.5);
 }
 

@@ -8,7 +8,7 @@ use crate::panel::{Panel, Treatment};
 use crate::time::DAY;
 use crate::{Grid, Labels, Measure, PatchEvent, Track, label};
 
-/// One host's blocks of time on each side of the patch. A control's are of about the same times.
+/// One host's blocks of time before and after the patch. A control's blocks cover about the same times.
 #[derive(Clone, Debug, Default)]
 pub struct HostBlocks<B> {
     pub is_patched: bool,
@@ -16,9 +16,9 @@ pub struct HostBlocks<B> {
     pub after: Vec<B>,
 }
 
-/// Samples for each unit of work on the patched hosts.
+/// How the samples per unit of work rose on the patched hosts.
 pub(super) struct Rise {
-    /// With the patch.
+    /// The samples per unit of work with the patch.
     pub(super) level: f64,
     estimate: Estimate,
     floor: f64,
@@ -30,7 +30,7 @@ impl Rise {
         self.in_samples(self.estimate.change())
     }
 
-    /// Each end is passed by chance with this probability.
+    /// The interval of [`Self::added`]. The true value lies beyond each end with probability `tail`.
     pub(super) fn interval(&self, tail: f64) -> [f64; 2] {
         self.estimate.interval(tail).map(|end| self.in_samples(end))
     }
@@ -40,8 +40,8 @@ impl Rise {
     }
 }
 
-/// `read` gives a block's samples and its work. `total` gives all of its samples: counted on top of
-/// those, a function that was not there before still has a ratio.
+/// `read` gives a block's samples of interest and its work. `total` gives all of the block's samples. Their mean rate
+/// is added to every value, so that a function with no samples before the patch still has a finite ratio.
 pub(super) fn rise<B>(
     hosts: &[HostBlocks<B>],
     read: impl Fn(&B) -> (f64, f64),

@@ -19,7 +19,7 @@ pub enum Family {
     Clock,
 }
 
-/// Parts of names. The first family that has one of a name's is its family.
+/// Lists of substrings of function names. A function belongs to the first family that has a match.
 const NAMES: [(Family, &str); 9] = [
     (Family::ReturnThunks, "return_thunk indirect_thunk srso_ retbleed_ untrain_ret its_thunk"),
     (Family::BufferClearing, "clear_bhb clear_cpu_buffers verw entry_ibpb write_ibpb l1d_flush"),
@@ -49,8 +49,8 @@ impl Family {
         NAMES.iter().find(|(_, parts)| has(parts)).map(|(family, _)| *family)
     }
 
-    /// Its cost is the time in its functions themselves, all together. What they call is other work,
-    /// and kernels differ in which of them are inlined.
+    /// Whether the family is measured as one, by the sum of its functions' self time. What they call is other work, and
+    /// kernels differ in which of them are inlined.
     pub(super) fn is_pooled(self) -> bool {
         matches!(self, Self::KernelEntry | Self::ReturnThunks | Self::BufferClearing)
     }

@@ -1,7 +1,7 @@
-//! Which kernel functions a patch made dearer.
+//! Which kernel functions a patch made more expensive.
 //!
-//! When a function gets dearer, so do all of its callers. So functions are taken from the innermost
-//! outwards, and a caller is named only for what its named callees leave unexplained.
+//! When a function gets more expensive, so do all of its callers. So functions are taken from the innermost outwards,
+//! and a caller is reported only for the part that its reported callees leave unexplained.
 
 mod change;
 mod families;
@@ -23,13 +23,13 @@ use self::tree::{Nesting, flame_frames};
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 pub struct FunctionCosts {
-    /// Times are microseconds for each request, or where requests are not counted, each second.
+    /// Whether times are microseconds per request. If requests are not counted, they are microseconds per second.
     pub per_request: bool,
     /// All CPU time of the databases and of interrupt work.
     pub total: FunctionCost,
-    /// The kernel functions that clearly got dearer, the most first. No time counts for two of them.
+    /// The kernel functions that clearly got more expensive, the largest increase first. No time is counted twice.
     pub functions: Vec<FunctionCost>,
-    /// The databases' own code, if it clearly got dearer.
+    /// The databases' own code, if it clearly got more expensive.
     pub own_code: Option<FunctionCost>,
     pub patched_hosts: usize,
     pub control_hosts: usize,
@@ -41,7 +41,7 @@ pub struct FunctionCosts {
 pub struct FunctionCost {
     pub function: String,
     pub family: Option<Family>,
-    /// `after_us` less `added_us`: the same hours, without the patch.
+    /// `after_us` minus `added_us`: the estimate for the same hours without the patch.
     pub before_us: f64,
     pub after_us: f64,
     pub added_us: f64,
@@ -54,7 +54,7 @@ const OWN_CODE: &str = "[own code]";
 const MOST_NAMED: usize = 8;
 /// A rise below this share of all CPU time is not worth naming.
 const SMALLEST_SHARE: f64 = 0.01;
-/// A function that has this share of its time below another belongs to that one.
+/// A function belongs to a caller if at least this share of its time is spent under that caller.
 const MOSTLY: f64 = 0.8;
 /// In a new kernel, a caller whose share of the samples grew by this factor may only be newly visible.
 const NEW_FRAME_GROWTH: f64 = 4.0;
@@ -62,13 +62,13 @@ const NEW_FRAME_GROWTH: f64 = 4.0;
 /// A profile, ready for looking functions up.
 struct Block<'a> {
     profile: &'a Profile,
-    /// Requests, or seconds.
+    /// The number of requests, or of seconds if requests are not counted.
     work: f64,
-    /// Own samples and total samples.
+    /// For each function, its samples without its callees (self time) and with them.
     functions: HashMap<&'a str, [f64; 2]>,
 }
 
-/// A count of samples in each block: these shares of the functions' own samples and totals.
+/// A linear combination of sample counts: for each function, the coefficients of its own samples and of its total.
 type Terms<'a> = BTreeMap<&'a str, [f64; 2]>;
 
 /// `None` without enough profiles. With `is_new_kernel`, functions may have been renamed or inlined.
@@ -132,8 +132,8 @@ impl<'a> Block<'a> {
     }
 }
 
-/// All that ran without the patch and all that ran with it, each with its work. Controls stand in
-/// only where patched hosts have no past.
+/// The summed profiles without the patch and with it, each with its work. Controls are used only if no patched host has
+/// a profile from before the patch.
 fn sides(hosts: &[HostBlocks<Block>]) -> ((ProfileSums, f64), (ProfileSums, f64)) {
     let has_past = hosts.iter().any(|host| host.is_patched && !host.before.is_empty());
     let (mut before, mut after) = <((ProfileSums, f64), (ProfileSums, f64))>::default();
@@ -150,7 +150,7 @@ fn sides(hosts: &[HostBlocks<Block>]) -> ((ProfileSums, f64), (ProfileSums, f64)
     (before, after)
 }
 
-/// What might be named, the innermost first.
+/// The functions that might be reported, the innermost first.
 fn candidates<'a>(
     before: &'a Profile,
     after: &'a Profile,
@@ -168,7 +168,8 @@ fn candidates<'a>(
             growth < NEW_FRAME_GROWTH || 2 * new.own >= new.total
         })
     };
-    // A new name may be an old function's. Then a caller that both kernels have shows the true change.
+    // A new name may be a renamed function, which would look like a new cost. Skip it: a caller that
+    // both kernels have shows the true change.
     let may_be_renamed = |name: &str| match Family::of(name) {
         _ if !is_new_kernel || was_there(name) => false,
         None => true,
@@ -210,7 +211,8 @@ impl<'a> Search<'a> {
         nesting: &Nesting,
     ) -> Vec<FunctionCost> {
         candidates.retain(|(name, terms)| self.dearer(name, |block| block.count(terms)).is_some());
-        // Below a known job, the job is the better name: `__seccomp_filter`, not the interpreter it runs.
+        // Prefer a caller from a known family to its callees: report `__seccomp_filter`, not the
+        // interpreter that it runs.
         let jobs = Vec::from_iter(
             candidates
                 .iter()
@@ -240,8 +242,8 @@ impl<'a> Search<'a> {
         costs
     }
 
-    /// Its share of all time must have risen too. On a machine that is slower as a whole, or less
-    /// busy, every function costs more for each request, and none is to blame.
+    /// The function's cost, if it clearly rose. Its share of all CPU time must have risen too. On a machine that is
+    /// slower as a whole, or less busy, every function costs more per request, and none is to blame.
     fn dearer(&self, name: &str, samples: impl Fn(&Block) -> f64) -> Option<FunctionCost> {
         let cost = self.cost(name, &samples).filter(|cost| cost.interval_us[0] > 0.0)?;
         let share =

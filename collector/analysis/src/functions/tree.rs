@@ -18,7 +18,7 @@ struct Nested {
     samples: f64,
     /// Its depth, added up over those samples.
     depths: f64,
-    /// The part of those samples below each caller, however far above.
+    /// For each direct or indirect caller, how many of those samples were under it.
     callers: HashMap<String, f64>,
     /// Its share of all samples in the kernel.
     share: f64,
@@ -46,12 +46,13 @@ impl Nesting {
         Self { functions }
     }
 
-    /// Called from too many places to show in the tree, a function counts as the deepest.
+    /// The function's mean depth. One that is called from too many places to show in the tree counts as the deepest.
     pub(super) fn depth(&self, name: &str) -> f64 {
         self.in_tree(name).map_or(f64::MAX, |nested| nested.depths / nested.samples)
     }
 
-    /// The share of `inner`'s time that is below `outer`. Unknown, it is taken to be spread evenly.
+    /// The share of `inner`'s time that is spent under `outer`. If `inner` is not in the tree, its time is assumed to
+    /// be spread evenly over all kernel time.
     pub(super) fn share_below(&self, inner: &str, outer: &str) -> f64 {
         match self.in_tree(inner) {
             Some(nested) => nested.callers.get(outer).map_or(0.0, |below| below / nested.samples),
@@ -59,7 +60,7 @@ impl Nesting {
         }
     }
 
-    /// The functions that have at least a `share` of this one's time below them.
+    /// The callers under which this function spends at least a `share` of its time.
     pub(super) fn callers(&self, name: &str, share: f64) -> impl Iterator<Item = &str> {
         self.in_tree(name).into_iter().flat_map(move |nested| {
             let most =
@@ -78,7 +79,7 @@ impl Nesting {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FlameFrame(usize, String, u64, u64);
 
-/// From the profile without the patch and that with it, each with its work.
+/// Builds the frames from the profile without the patch and the profile with it, each with its amount of work.
 pub(super) fn flame_frames(sides: [(Profile, f64); 2]) -> Vec<FlameFrame> {
     let mut stacks = BTreeMap::<Vec<&str>, [u64; 2]>::new();
     for (side, (profile, work)) in sides.iter().enumerate() {

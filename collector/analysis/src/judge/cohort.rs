@@ -12,23 +12,23 @@ use crate::metric::{FAILURE_SHARE, LATENCY_MEAN};
 use crate::{Impact, Measure, Part, PartKind, label};
 use patchwatch_findings::{CheckName, Decision, Fact, Finding};
 
-/// A stream with no baseline holds the gate if it has this share of the cohort's requests, or if
-/// this share of its own fail.
+/// A stream with no baseline holds the gate if it carries this share of the cohort's requests, or if
+/// this share of its own requests fail.
 const NOTABLE_SHARE: f64 = 0.1;
 
 /// What is known of one cohort.
 #[derive(Clone, Debug, Default)]
 pub struct Assessment {
     pub impact: Impact,
-    /// The patched hosts that the headline of their role speaks for.
+    /// The patched hosts that have enough data to count in the headline of their role.
     pub judged_hosts: BTreeSet<String>,
-    /// The most that was left out of a latency after each host's patch, in milliseconds.
+    /// The longest warm-up that was left out of any latency after the patch, in milliseconds.
     pub warm_up_ms: i64,
 }
 
 impl Assessment {
-    /// Adds what another view of the same cohort found. The verdict stays, and what the other view saw
-    /// with no controls can only hold the gate.
+    /// Merges in the findings of another assessment of the same cohort. The verdict does not change. Anything that the
+    /// other assessment found without controls can only hold the gate.
     pub fn take_in(&mut self, other: Self) {
         self.judged_hosts.extend(other.judged_hosts);
         self.warm_up_ms = self.warm_up_ms.max(other.warm_up_ms);
@@ -52,7 +52,7 @@ impl Assessment {
 struct Entry<'e> {
     all_roles: &'e Measure<'e>,
     measure: Measure<'e>,
-    /// Lower for the role that leads.
+    /// The rank of the role. The leading role has the lowest.
     rank: usize,
     role: Option<String>,
 }
@@ -74,11 +74,12 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
 
     let mut assessment = Assessment::default();
     let (mut parts, mut findings, mut details) = (Vec::new(), Vec::new(), None);
-    // For each role: the place of its preferred line, and whether a latency only waits for data.
+    // By the rank of each role: the index of its preferred line, and whether it has a latency that only
+    // needs more data.
     let (mut preferred, mut awaited) = (BTreeMap::new(), BTreeSet::new());
     let mut closed_loops = BTreeSet::new();
     for (at, Entry { all_roles, measure, rank, role }) in entries.iter().enumerate() {
-        // The first metric of a stream shows whether its clients wait for each reply.
+        // The first metric of a stream shows whether it is a closed loop, in which clients wait for each reply.
         let uses_load = !closed_loops.contains(&(rank, stream(measure)));
         let line = Line::new((measure, all_roles), role.as_deref(), uses_load, question);
         if line.study.panel.is_closed_loop {
@@ -91,11 +92,11 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
         if !is_fallback && !lacks_baseline(&line.study) {
             awaited.insert(rank);
         }
-        // While latency is only waiting for data, nothing else may clear the rollout.
+        // While latency only needs more data, a fallback metric must not become the headline and pass the rollout.
         let may_lead = measure.metric != FAILURE_SHARE && !(is_fallback && awaited.contains(rank));
         let is_headline = whole.is_some() && may_lead && !preferred.contains_key(rank);
-        // The preferred line is chosen without looking at any result, so it is tested at the full
-        // error rate. The others share one more between them.
+        // The preferred line is chosen without looking at any result, so it is tested at the full error rate. The other
+        // lines split a second such error rate between them (a Bonferroni correction).
         let part = line
             .part(whole.as_ref(), if is_headline { roles.current.max(1) } else { verdicts.max(1) });
         let [judged, without_baseline] = line.hosts();
@@ -108,7 +109,8 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
             details.get_or_insert_with(|| (at, line.details(whole.as_ref(), &part)));
         }
 
-        // Half of the error rate is shared by requests, so that many small streams cannot drown a large one.
+        // Half of the error rate is split by each stream's share of requests, and half equally. So a large stream keeps
+        // its statistical power even among many small ones.
         let share = if all_traffic > 0.0 && measure.stream.is_some() {
             traffic[&stream(measure)] / all_traffic
         } else {
@@ -166,7 +168,7 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
             line.details(line.study.comparer(false).compare(Slice::All).as_ref(), &parts[lead])
         }
     };
-    // A rival may lead a verdict, but the preferred line must pass all the same.
+    // A much worse line may replace the preferred one as the headline, but the preferred one must still pass.
     let displaced = preferred
         .iter()
         .filter(|(rank, at)| **at != lead && lead_of(&|own| own == ***rank) != Some(**at));
@@ -230,8 +232,8 @@ fn impact_of(
     })
 }
 
-/// Worst first. The mean and the percentiles of one stream mostly tell one story, so only the first of
-/// them is kept, and only one finding that a check is fine.
+/// Sorts findings worst first, and drops repeats. The mean and the percentiles of one stream usually show the same
+/// harm, so only the first of them is kept. Each check keeps only one `Fact::Fine`.
 pub(super) fn without_repeats(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.sort_by_key(|finding| finding.decision);
     let mut seen = BTreeSet::new();

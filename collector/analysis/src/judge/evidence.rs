@@ -50,7 +50,7 @@ fn history_in_words(study: &Study) -> String {
     span_in_words(panel.arrival.unwrap_or(0) - panel.grid.starts[0])
 }
 
-/// For a study that has a verdict.
+/// The evidence, in sentences, for a study that has a verdict.
 pub(super) fn of_verdict(study: &Study, whole: &Comparison, effect: &Effect) -> Vec<String> {
     let (panel, grid) = (&study.panel, study.panel.grid);
     let names = |hosts: BTreeSet<&str>, noun: &str| match hosts.len() {
@@ -168,7 +168,7 @@ fn weights(study: &Study, whole: &Comparison, effect: &Effect) -> Vec<String> {
     lines
 }
 
-/// For a study that has none.
+/// Says which data are missing, for a study that has no verdict.
 pub(super) fn of_shortage(study: &Study, measure: &Measure, history: &PatchHistory) -> Vec<String> {
     let (panel, grid) = (&study.panel, study.panel.grid);
     let mut lines = vec![if lacks_baseline(study) {
@@ -202,7 +202,7 @@ pub(super) fn lacks_baseline(study: &Study) -> bool {
     rows.iter().all(|row| row.unpatched.len() < FEWEST_BLOCKS + 2)
 }
 
-/// Workloads, days left out, rollbacks, and other rollouts.
+/// Notes on workloads, days left out, rollbacks, and other rollouts.
 pub(super) fn of_events(study: &Study, measure: &Measure, history: &PatchHistory) -> Vec<String> {
     let (mut lines, tracks) = (Vec::new(), || measure.tracks.iter());
     if BTreeSet::from_iter(tracks().filter_map(|track| track.label(label::WORKLOAD))).len() > 1 {

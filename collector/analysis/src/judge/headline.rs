@@ -1,4 +1,4 @@
-//! Which metric of which stream speaks for a cohort, and what shape its shift has.
+//! Chooses the metric and stream that a cohort's verdict is based on, and describes how its distribution shifted.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use crate::metric::{FAILURE_SHARE, LATENCY_P50, LATENCY_P99, THROUGHPUT};
 use crate::zeros::is_timing;
 use crate::{Measure, Part, Shape, Verdict};
 
-/// A stream and who timed it.
+/// A stream's name and its source.
 pub(super) type Stream<'m> = (Option<&'m str>, Option<&'m str>);
 
 pub(super) fn stream<'m>(measure: &'m Measure) -> Stream<'m> {
@@ -34,16 +34,16 @@ pub(super) fn traffic<'m>(measures: &'m [Measure]) -> BTreeMap<Stream<'m>, f64> 
     rates
 }
 
-/// The measures in the order in which they would lead a verdict. No result is looked at.
+/// The measures in order of preference as the headline. The order does not depend on their results.
 pub fn ranked<'m, 'a>(measures: &'m [Measure<'a>]) -> Vec<&'m Measure<'a>> {
     let (traffic, mut ranked) = (traffic(measures), Vec::from_iter(measures));
     ranked.sort_by_key(|one| {
-        // Among the metrics of a file, a time leads.
+        // Among user-defined metrics, prefer a duration.
         let latency = match Metric::named(&one.metric).map(|metric| metric.purpose) {
             Some(Purpose::Latency(rank)) => rank,
             _ => u8::MAX - u8::from(is_timing(&one.metric)),
         };
-        // By powers of two, so that like streams do not trade places.
+        // Round the traffic to a power of two, so that noise does not reorder streams that are about equally busy.
         let busyness = Reverse((1.0 + traffic[&stream(one)]).log2() as i32);
         (
             fallback_rank(&one.metric),
@@ -56,7 +56,7 @@ pub fn ranked<'m, 'a>(measures: &'m [Measure<'a>]) -> Vec<&'m Measure<'a>> {
     ranked
 }
 
-/// `Some` for a metric that leads only when no latency can: throughput mostly follows demand.
+/// `Some` for a metric that is the headline only if no latency can be. Throughput is one, as it mostly follows demand.
 pub(super) fn fallback_rank(metric: &str) -> Option<u8> {
     match Metric::named(metric).map(|metric| metric.purpose) {
         Some(Purpose::Fallback(rank)) => Some(rank),
@@ -70,7 +70,7 @@ fn source_rank(source: Option<&str>) -> usize {
     source.and_then(Source::parse).map_or(usize::MAX, |source| source as usize)
 }
 
-/// The place of the `preferred` line, unless a later and equally trusted one is clearly far worse.
+/// The index of the headline: `preferred`, unless a later line from an equally trusted source is clearly far worse.
 pub(super) fn worst_rival(lines: &[&Part], preferred: usize, tolerance_pct: f64) -> usize {
     let costs = |line: &Part| {
         let [low, high] = line.interval_pct?;
@@ -110,7 +110,8 @@ pub(super) fn shape(lines: &[Part]) -> Option<(Shape, String)> {
         let words = format!("The tail moved alone: p99 {tail_pct:+.1}%, p50 {middle_pct:+.1}%.");
         return Some((Shape::Tail, words));
     }
-    // What p99 would have done under each shape, against the middle half of its interval.
+    // Compare the change in p99 with what each shape predicts. Allow for noise by about the middle half
+    // of the interval.
     let ratio = middle.before? / tail.before?;
     let half = |line: &Part| line.interval_pct.map(|[low, high]| (high - low) / 2.0);
     let slack = 0.6 * half(tail)?.hypot(half(middle)?) + 0.2 * middle_pct.abs();

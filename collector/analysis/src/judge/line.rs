@@ -33,7 +33,7 @@ pub(super) struct Line<'l> {
 }
 
 impl<'l> Line<'l> {
-    /// `all_roles` is the measure before it was split by role. Load is allowed for only if `uses_load`.
+    /// `all_roles` is the measure before it was split by role. Values are corrected for load only if `uses_load`.
     pub(super) fn new(
         (measure, all_roles): (&'l Measure<'l>, &Measure),
         role: Option<&'l str>,
@@ -49,7 +49,8 @@ impl<'l> Line<'l> {
         Self { measure, role, study, question }
     }
 
-    /// Its line of the breakdown, as one of this many `tests` that share the error rate.
+    /// The measure's line in the breakdown. Its interval is widened for the number of `tests` that
+    /// share the error rate.
     pub(super) fn part(&self, whole: Option<&Comparison>, tests: usize) -> Part {
         let panel = &self.study.panel;
         let Some(whole) = whole else {
@@ -68,7 +69,8 @@ impl<'l> Line<'l> {
             estimate.change(),
             estimate.interval(look_tail(whole) / tests as f64),
         )));
-        // The widening for repeated looks guards against false alarms, and `no_change` is none.
+        // The correction for repeated testing guards against false alarms. `no_change` is not an alarm, so it needs
+        // only the plain 95% interval.
         let plain = self.part_for(Some((estimate.change(), estimate.interval(TAIL))));
         if plain.verdict == Verdict::NoChange && part.verdict != Verdict::NoChange {
             part = plain;
@@ -243,7 +245,7 @@ impl<'l> Line<'l> {
         let is_enough = |blocks: &f64| {
             (high - estimate.change()) * (variance(*blocks) / variance(have)).sqrt() < wanted
         };
-        // Wander does not average away, so beyond some point waiting adds nothing.
+        // Autocorrelated noise does not average away, so beyond some point more data do not help.
         let longer = [1.25, 1.5, 2.0, 3.0, 5.0, 10.0].map(|times| (times * have).ceil());
         let enough =
             longer.into_iter().find(is_enough).filter(|_| self.study.controls_until.is_none())?;

@@ -1,7 +1,7 @@
 //! The impact of a rollout on each cohort.
 //!
-//! Each measure of a cohort becomes a panel, and the one comparison gives its line of the breakdown.
-//! The checks then look at its slices. One line leads, and gives the cohort's verdict.
+//! Each measure of a cohort becomes a panel. Comparing its patched hosts with its controls gives one line of the
+//! breakdown, and the checks then look at its slices. One line is the headline, and gives the cohort's verdict.
 
 mod cohort;
 mod evidence;
@@ -30,17 +30,17 @@ pub struct Options {
     pub by: Vec<String>,
     /// A change smaller than this, either way, is no change.
     pub tolerance_pct: f64,
-    /// How much to use on each side of a host's patch. By default that is seven runs of data that
-    /// come once a day or less often, and all of any other data.
+    /// How much data to use on each side of a host's patch. By default, data that come once a day or less often use
+    /// seven runs. Other data use 15 days before the rollout and everything after it.
     pub window_ms: Option<i64>,
-    /// How long a database may take to start. Failures that have not lasted longer fail nothing.
+    /// How long a database may take to start. Failures must last longer than this to fail the gate.
     pub start_up_ms: i64,
-    /// Hosts that a person has retired. They count in the verdict, but are no finding of their own.
+    /// Hosts that a person has retired. They count in the verdict, but are not reported individually.
     pub retired: BTreeSet<String>,
 }
 
 impl Default for Options {
-    /// The tolerance is the smallest step that is reported without a date.
+    /// The default tolerance equals the smallest step that step detection reports.
     fn default() -> Self {
         Self {
             by: vec![label::INSTANCE_TYPE.to_owned()],
@@ -52,8 +52,8 @@ impl Default for Options {
     }
 }
 
-/// One impact for each cohort that the rollout has reached, in the order of their labels. Its findings
-/// are those at the usual limits.
+/// One impact for each cohort that the rollout has reached, in the order of their labels. The findings
+/// use the default limits.
 pub fn judge(dataset: &Dataset, rollout: &str, options: &Options) -> Vec<Impact> {
     judge_within(dataset, rollout, options, Limits::default())
 }
@@ -115,7 +115,8 @@ pub fn check_signals(
     signals::check(signals, Question { cohort, history: &history, options, limits })
 }
 
-/// The peak is looked for in all of the headline's history, which a young rollout's blocks leave out.
+/// Runs the daily peak check. It rebuilds the headline's measure from all of its history, because the shorter blocks of
+/// a recent rollout cover too little time.
 fn peak_of(
     (impact, warm_up_ms): (&Impact, i64),
     series: &[&Series],

@@ -1,4 +1,4 @@
-//! The roles in a cohort, each of which is judged apart so that replicas cannot hide what primaries pay.
+//! The roles in a cohort. Each is judged separately, so that unaffected replicas cannot hide a cost on primaries.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use crate::{Measure, Track, label};
 /// Empty unless the cohort has several roles.
 #[derive(Default)]
 pub(super) struct Roles<'a> {
-    /// Those that a patched host has now come first, and then the busiest.
+    /// The roles that a patched host has now come first. Within each part, the busiest comes first.
     ranked: Vec<Option<&'a str>>,
     /// How many roles patched hosts have now.
     pub(super) current: usize,
@@ -27,7 +27,7 @@ impl<'a> Roles<'a> {
                 let role = track.label(label::ROLE);
                 loads.entry(role).or_default().extend(usual(&track.loads));
                 if history.arrival(track.labels).is_some() {
-                    // Series with no host are each their own.
+                    // A series with no host label is treated as a host of its own.
                     let last = (track.lifetime(&measure.grid).map(|(_, last)| last), role);
                     let known = latest.entry(track.host().ok_or(track.labels)).or_insert(last);
                     *known = last.max(*known);
@@ -37,13 +37,13 @@ impl<'a> Roles<'a> {
         let current = BTreeSet::from_iter(latest.into_values().map(|(_, role)| role));
         let mut ranked =
             Vec::from_iter(loads.into_iter().map(|(role, all)| (role, mean(all).unwrap_or(0.0))));
-        // By powers of two, so that like roles do not trade places.
+        // Round the load to a power of two, so that noise does not reorder roles that are about equally busy.
         ranked.sort_by_key(|(role, load)| (!current.contains(role), -((1.0 + load).log2() as i32)));
         Self { ranked: ranked.into_iter().map(|(role, _)| role).collect(), current: current.len() }
     }
 
-    /// A measure for each role that ran with the patch, with the role's rank and name. A host's
-    /// earlier role did not run with it.
+    /// A measure for each role that ran with the patch, with the role's rank and name. A role that hosts had only
+    /// before their patch is left out.
     pub(super) fn split<'m>(
         &self,
         measure: &'m Measure<'a>,

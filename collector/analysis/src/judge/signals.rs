@@ -13,7 +13,7 @@ use crate::metric::REPLICATION_LAG;
 use crate::stats::median;
 use crate::time::HOUR;
 
-/// A replica that would need longer than this, at its present pace, is hardly catching up.
+/// A replica counts as catching up only if, at its present pace, its lag will be gone within this time.
 const CATCHES_UP_WITHIN: i64 = 6 * HOUR;
 
 pub(super) fn check(signals: &[Measure], question: Question) -> Vec<Finding> {
@@ -21,7 +21,7 @@ pub(super) fn check(signals: &[Measure], question: Question) -> Vec<Finding> {
     let checked = signals.iter().filter(|one| !rules_for(one, standing).is_empty());
     let checked = Vec::from_iter(checked.map(|one| without_settling(one, question.history)));
     let (roles, mut findings) = (Roles::of(&checked, question.history), Vec::new());
-    // They share one error rate.
+    // All signals and roles share one error rate (a Bonferroni correction).
     let budget = ((checked.len() * roles.current.max(1)) as f64).recip();
     for all_roles in &checked {
         for (_, role, measure) in roles.split(all_roles, question.history) {
@@ -36,7 +36,8 @@ pub(super) fn check(signals: &[Measure], question: Question) -> Vec<Finding> {
     without_repeats(findings)
 }
 
-/// After any reboot, replicas catch up and caches fill from the disk, whatever the patch.
+/// Leaves out the blocks in which replicas catch up or caches fill from the disk. That follows any
+/// reboot, whatever the patch.
 fn without_settling<'m>(measure: &'m Measure, history: &PatchHistory) -> Measure<'m> {
     let (mut settled, small) = (measure.only(|_| true), negligible(&measure.metric).unwrap_or(0.0));
     for track in &mut settled.tracks {
@@ -52,7 +53,7 @@ fn without_settling<'m>(measure: &'m Measure, history: &PatchHistory) -> Measure
     settled
 }
 
-/// Leaves out a lag that will be worked off within so many `blocks`.
+/// Leaves out each lag that is falling fast enough to reach zero within this many `blocks`.
 fn leave_out_catching_up(lags: &mut [f32], small: f64, blocks: f32) {
     let mut last = f32::NAN;
     for lag in lags.iter_mut().filter(|lag| !lag.is_nan()) {

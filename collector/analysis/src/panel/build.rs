@@ -1,4 +1,4 @@
-//! Turns a measure's tracks into rows: logarithms, counted from each host's usual value at its usual load.
+//! Turns a measure's tracks into rows of logarithms, relative to each host's usual value at its usual load.
 
 use std::collections::BTreeMap;
 
@@ -15,12 +15,12 @@ pub(crate) struct Treatment {
     pub(crate) floor: f64,
     /// Whether to take out what load explains.
     pub(crate) at_equal_load: bool,
-    /// Whether a block weighs as much as its requests.
+    /// Whether blocks are weighted by their number of requests.
     pub(crate) by_requests: bool,
 }
 
-/// One row for each stretch of a track. Its cells still hold plain logarithms and loads.
-/// Unpatched blocks are left out for `cold` milliseconds after a reboot.
+/// One row for each stretch of a track, which is the time between two other rollouts. The cells still hold raw
+/// logarithms and loads. Unpatched blocks are left out for `cold` milliseconds after a reboot.
 pub(super) fn rows_of<'a>(
     measure: &Measure,
     track: &Track<'a>,
@@ -122,12 +122,12 @@ pub(super) fn load_curve<'r>(
     fit.map(|fit| fit.curve())
 }
 
-/// A cell's load as a multiple of the usual one. It is bounded, so that no sum of weights is zero or endless.
+/// A cell's load as a multiple of the usual load. It is clamped, so that no sum of weights is zero or infinite.
 fn demand(cell: &Cell, usual: f32) -> f32 {
     (cell.demand / usual).clamp(1e-6, 1e6)
 }
 
-/// Counts each cell from the row's level, and takes out what its load explains.
+/// Subtracts from each cell the row's level and the effect of the cell's load.
 pub(super) fn centre(row: &mut Row, curve: Option<&LoadCurve>) {
     let (level, usual) = (row.level as f32, row.load.map(|load| load as f32));
     for cell in row.cells_mut() {
@@ -140,8 +140,8 @@ pub(super) fn centre(row: &mut Row, curve: Option<&LoadCurve>) {
     }
 }
 
-/// Combines the rows of each host: workloads by geometric mean, and the applications that time it by
-/// their requests.
+/// Combines the rows of each host. Workloads get equal weight in a geometric mean. Client applications that time the
+/// same host are weighted by their requests.
 pub(super) fn combine(rows: Vec<(u32, Row<'_>)>) -> Vec<Row<'_>> {
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
     for (stretch, row) in rows {

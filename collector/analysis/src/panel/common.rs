@@ -1,11 +1,12 @@
-//! What all hosts of a cohort go through together: deploys, growth, the time of day.
+//! The common movement: what all hosts of a cohort go through together, such as deploys, growth and the time of day.
 
 use super::row::{Row, middle_of};
 use crate::stats::{SPIKE_SDS, median};
 
-/// No host counts for more than this many typical ones, since a stable spell can end.
+/// No host weighs more than this many typical ones, since a host that was stable may not stay so.
 pub(crate) const LARGEST_WEIGHT: f64 = 25.0;
-/// Toward the common movement a host counts only up to this share of a spike (a Huber mean).
+/// In the common movement, a host's distance from the median is clipped at this share of the spike
+/// threshold (a Huber mean).
 const REACH: f32 = 0.6;
 
 /// Sets each row's weight from its variance, so that stable hosts count for more.

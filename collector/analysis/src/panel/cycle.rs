@@ -25,8 +25,8 @@ impl Clock {
         Self { slots: grid.starts.iter().map(slot).collect(), blocks_a_day: times.len() }
     }
 
-    /// Learns the cycle from `cells`, and takes it out of them. Each cell is predicted from the other
-    /// days only, or its own noise would vanish too.
+    /// Learns the cycle from `cells`, and subtracts it from them. Each cell is predicted from the other days only
+    /// (leave-one-out), because otherwise part of its own noise would be subtracted too.
     pub(super) fn take_cycle(&self, cells: &mut [Cell]) -> Option<Cycle> {
         if self.blocks_a_day < 2 || cells.len() < 2 * self.blocks_a_day {
             return None;
@@ -42,7 +42,8 @@ impl Clock {
             let (sum, days) = totals[self.slots[cell.column as usize]];
             (sum - swing) / f32::max(days - 1.0, 1.0)
         }));
-        // The other days hold noise too, so only as much of them is taken as predicts this one.
+        // The other days are noisy too. So shrink the cycle by the slope of a regression of each cell
+        // on its prediction.
         let agreement: f32 = other_days.iter().zip(&swings).map(|(usual, own)| usual * own).sum();
         let size: f32 = other_days.iter().map(|usual| usual * usual).sum();
         if agreement <= 0.0 {
@@ -60,7 +61,7 @@ impl Clock {
         cycle.0[self.slots[column as usize]]
     }
 
-    /// Each cell less the mean of the day around it, with spikes trimmed.
+    /// Each cell minus the mean of the day around it, with spikes clipped.
     fn swings(&self, cells: &[Cell]) -> Vec<f32> {
         let day = self.blocks_a_day;
         let mut totals = vec![0.0];

@@ -1,4 +1,4 @@
-//! Works out what was expected of each cell, takes that out, and calibrates on what is left.
+//! Subtracts from each cell its expected value without the patch, and fits the noise model to the residuals.
 
 use std::collections::BTreeMap;
 
@@ -8,12 +8,12 @@ use super::{Panel, common};
 use crate::noise::{Noise, Terms, Tests};
 use crate::stats::{SPIKE_SDS, mean};
 
-/// With fewer unpatched blocks than this, as in a week of nightly runs, the noise is too little known.
-/// The patched blocks' scatter about their own level then helps to measure it.
+/// With fewer unpatched blocks than this, as in a week of nightly runs, the estimate of the noise is poor. The scatter
+/// of the patched blocks around their own level is then used as well.
 const SHORT_HISTORY: usize = 24;
 
 impl Panel<'_> {
-    /// `before` blocks come before the rollout.
+    /// `before` is the number of blocks before the rollout.
     pub(super) fn fit(&mut self, before: usize) {
         let clock = Clock::of(self.grid);
         let mut common = vec![0.0; self.grid.starts.len()];
@@ -34,7 +34,7 @@ impl Panel<'_> {
         self.calibrate_hosts(before);
         self.calibrate_common(&clock, &common, before);
 
-        // A plan has no patched blocks yet, and looks a day ahead of a week's history.
+        // When planning, there are no patched blocks yet. Assume a seventh of the history: a day for a week.
         let longest = self.rows.iter().map(|row| row.patched.len()).max().filter(|n| *n > 0);
         let horizon = longest.unwrap_or(before / 7).max(FEWEST_BLOCKS) as f64;
         self.memory = self.best_memory(horizon, before);
@@ -69,7 +69,8 @@ impl Panel<'_> {
     /// Runs each host's A/A tests, in the blocks in which it was unpatched beside others.
     fn calibrate_hosts(&mut self, before: usize) {
         for row in &mut self.rows {
-            // A host is part of the mean that it is measured from, which hides some of its noise.
+            // A host is part of the mean that was subtracted from it, which shrinks its residuals. Undo
+            // that, as for a leverage correction.
             let unhidden = |cell: &Cell| {
                 let others = 1.0 - row.weight as f32 / self.masses[cell.column as usize];
                 (others > f32::EPSILON.sqrt()).then(|| f64::from(cell.value / others.sqrt()))
@@ -99,7 +100,8 @@ impl Panel<'_> {
             tests.add(&Tests::on(&Vec::from_iter(columns.into_values().filter_map(mean))), 1.0);
         }
         let is_enough = self.common.len() > FEWEST_BLOCKS + 1;
-        // One host may drift far with no warning. The mean of all seldom does, after a long calm history.
+        // One host may suddenly drift far, but the mean of all seldom does after a long stable history. So lower the
+        // prior weight of large drifts as the history grows.
         let restless = (SHORT_HISTORY as f64 / (3 * before.max(1)) as f64).min(1.0);
         self.common_noise = Noise::fit(&tests, before, restless).filter(|_| is_enough);
         cycle
@@ -112,7 +114,7 @@ impl Panel<'_> {
         let has_controls = latest.is_empty()
             || latest.iter().any(|cell| self.has_control(cell))
             || controlled > 2 * FEWEST_BLOCKS * latest.len();
-        // Without controls a short baseline may be a lucky one, and nothing would show that.
+        // Without controls, nothing would reveal that a short baseline was untypical, so require a minimum length.
         let (noise, shortest) = match has_controls {
             true => (&self.noise, 0),
             false => (&self.common_noise, horizon as usize / 2),
@@ -124,8 +126,8 @@ impl Panel<'_> {
         lengths.min_by(|a, b| variance(a).total_cmp(&variance(b))).unwrap_or(before.max(1))
     }
 
-    /// Counts each row from its level just before the rollout, so that the common movement does not
-    /// jump when a host that has wandered stops being a control.
+    /// Centres each row on its level just before the rollout, so that the common movement does not jump when a host
+    /// that has drifted stops being a control.
     fn level_on_recent(&mut self, before: usize) {
         let mut shifts = BTreeMap::new();
         for row in self.rows.iter_mut().filter(|row| row.loan.is_none()) {
@@ -160,7 +162,7 @@ impl Panel<'_> {
         }
     }
 
-    /// How much the common movement grew in each block, as far as the A/A tests say that it will go on.
+    /// The slope of the common movement per block, shrunk to the share that the A/A tests attribute to a linear trend.
     pub(crate) fn common_slope(&self) -> Option<f32> {
         let half = self.common.len() / 2;
         let (early, late) =

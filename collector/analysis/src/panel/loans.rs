@@ -1,8 +1,8 @@
-//! Baselines for hosts that have no past of their own.
+//! Borrowed baselines ("loans") for hosts that have no unpatched history of their own.
 //!
-//! A replica that is patched and then promoted was never an unpatched primary, and a replacement
-//! machine was never unpatched at all. Each borrows the level of the machine that had its place in its
-//! cluster, or else the mean of its peers. Machines differ, so that adds to the noise.
+//! A replica that is patched and then promoted was never an unpatched primary, and a replacement machine was never
+//! unpatched at all. Such a host (the "heir") borrows the level of the machine that had its place in its cluster (the
+//! "lender"), or else the mean of its peers. Machines differ, so that adds to the noise.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use crate::history::PatchHistory;
 use crate::stats::{mean, median};
 use crate::{Measure, label};
 
-/// Members of one cluster are taken to differ by 5%, unless the fleet's own show less.
+/// The assumed standard deviation between members of one cluster: 5%, unless the fleet's own data show less.
 const MACHINE_SD: f64 = 0.05;
 
-/// The variance between machines that had one cluster and role while unpatched.
+/// The variance between machines that had the same cluster and role while unpatched.
 pub(crate) fn machine_variance(measure: &Measure, history: &PatchHistory) -> f64 {
     let mut places = BTreeMap::<_, Vec<_>>::new();
     for track in measure.tracks.iter().filter(|one| label::cluster_of(one.labels).is_some()) {
@@ -31,7 +31,7 @@ pub(crate) fn machine_variance(measure: &Measure, history: &PatchHistory) -> f64
     seen.unwrap_or(f64::MAX).min(MACHINE_SD.powi(2))
 }
 
-/// Gives a level to each patched row that lacks one, where some like row has one to lend.
+/// Gives a borrowed level to each patched row that has no baseline, if a similar row has one.
 pub(super) fn lend<'a>(rows: &mut [(u32, Row<'a>)], machine_variance: impl Fn() -> f64) {
     let needs_loan = |row: &Row| !row.has_baseline() && row.arrival.is_some();
     if !rows.iter().any(|(_, row)| needs_loan(row)) {
@@ -57,7 +57,7 @@ pub(super) fn lend<'a>(rows: &mut [(u32, Row<'a>)], machine_variance: impl Fn() 
         for heir in heirs {
             let start =
                 heir.patched.iter().chain(&heir.doubtful).next().map_or(0, |cell| cell.column);
-            // The one whose unpatched time ended nearest to when the heir came.
+            // Choose the lender whose unpatched time ended closest to the heir's first patched block.
             let distance = |row: &&&Row| row.past().last().map(|cell| cell.column.abs_diff(start));
             let members = place_of(heir).and_then(|place| places.get(&Some(place)));
             if let Some(lender) = members.and_then(|members| members.iter().min_by_key(distance)) {
@@ -76,7 +76,8 @@ pub(super) fn lend<'a>(rows: &mut [(u32, Row<'a>)], machine_variance: impl Fn() 
     }
 }
 
-/// A host's cluster. A host that has none can still lend to a new application that times it.
+/// The group within which a level may be borrowed: the host's cluster, or else the host itself. The second case lets a
+/// new client application borrow from an older one on the same host.
 fn place_of<'a>(row: &Row<'a>) -> Option<&'a str> {
     label::cluster_of(row.labels).map(String::as_str).or(row.host)
 }

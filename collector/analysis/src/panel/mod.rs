@@ -30,8 +30,8 @@ use crate::noise::{Noise, Terms, Tests};
 use crate::time::{DAY, HOUR, MINUTE};
 use crate::{Grid, Measure};
 
-/// Caches are taken to warm up with a time constant of at most this long, and at most this part of
-/// the history: a system that was watched for minutes is no large database.
+/// The slowest warm-up that is considered. Its time constant is at most the first number, and at most the history's
+/// length divided by the second. A system with only minutes of history is assumed not to be a large database.
 const SLOWEST_WARM_UP: (i64, i64) = (8 * HOUR, 20);
 
 pub(crate) struct Panel<'a> {
@@ -42,25 +42,25 @@ pub(crate) struct Panel<'a> {
     pub(crate) rows: Vec<Row<'a>>,
     /// When the rollout first reached any row.
     pub(crate) arrival: Option<i64>,
-    /// The curve that was taken out. There is none where load follows the metric: `is_closed_loop`.
+    /// The load curve that was subtracted. There is none if load depends on the metric, as `is_closed_loop` says.
     pub(crate) load: Option<LoadCurve>,
     pub(crate) is_closed_loop: bool,
-    /// How far off all values may be, as a logarithm.
+    /// The largest possible bias of the values, as a logarithm.
     pub(crate) error: f64,
     /// The time constant of the slowest warm-up that is allowed for, in milliseconds.
     pub(crate) slowest_warm_up: i64,
     /// For each block, the weight of the hosts that were unpatched in it.
     pub(crate) masses: Vec<f32>,
-    /// What those hosts did together, less their daily cycle, in each block that has any.
+    /// The common movement, without its daily cycle, in each block that has an unpatched host.
     pub(crate) common: Vec<Cell>,
-    /// Each block's time, counted in blocks. Gaps that come every day do not count.
+    /// Each block's position in time, in blocks. Regular gaps, such as those between nightly runs, do not add distance.
     pub(crate) positions: Vec<f32>,
     /// The A/A tests of a typical host, and the noise that they show.
     pub(crate) typical: Tests,
     pub(crate) noise: Option<Noise>,
-    /// The same of what the hosts share, which only controls can cancel.
+    /// The noise of the common movement. Only controls can cancel it.
     pub(crate) common_noise: Option<Noise>,
-    /// How many blocks make a baseline. Hosts that wander are best predicted from their last few.
+    /// The length of a baseline, in blocks. Hosts that drift are best predicted from only their latest blocks.
     pub(crate) memory: usize,
     /// Other rollouts in the same time, each with whether it came too close to ours to be told apart.
     pub(crate) other_rollouts: BTreeMap<&'a str, bool>,
@@ -129,7 +129,8 @@ impl<'a> Panel<'a> {
         panel
     }
 
-    /// How many patched blocks a verdict needs. A shared machine has slow spells of many seconds.
+    /// How many patched blocks a verdict needs. Very short blocks need more, since a shared machine can
+    /// be slow for many seconds at a time.
     pub(crate) fn fewest_patched(&self) -> usize {
         if self.grid.width < MINUTE { 4 * FEWEST_BLOCKS } else { FEWEST_BLOCKS }
     }
@@ -139,7 +140,7 @@ impl<'a> Panel<'a> {
         self.noise.as_ref().map_or(0.0, |noise| noise.variance(terms))
     }
 
-    /// The usual value of a row, in the metric's own unit.
+    /// Converts a row's `level` back to the metric's own unit.
     pub(crate) fn value_at(&self, level: f64) -> f64 {
         ((self.sign * level).exp() - self.treatment.floor).max(0.0)
     }
@@ -154,7 +155,7 @@ impl<'a> Panel<'a> {
         self.masses[cell.column as usize] > 0.0
     }
 
-    /// Of the rows that have something to be compared with.
+    /// The patched cells of the rows that have a baseline.
     pub(crate) fn patched_cells(&self) -> impl Iterator<Item = &Cell> {
         self.rows.iter().filter(|row| row.has_baseline()).flat_map(|row| &row.patched)
     }

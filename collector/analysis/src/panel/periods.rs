@@ -1,4 +1,4 @@
-//! Lays events over a track: which of its blocks are patched, and which can be compared at all.
+//! Splits a track at its events, to find which blocks are patched and which can be compared at all.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,7 +35,7 @@ pub(super) struct Timeline<'h, 'a> {
     history: &'h PatchHistory<'a>,
     /// When the rollout first reached any track.
     pub(super) arrival: Option<i64>,
-    /// Other marks that every host has, controls too. Comparing with the controls cancels them.
+    /// Other declared events (marks) that apply to every host, including the controls, which therefore cancel them.
     shared: BTreeSet<(&'a str, i64)>,
     /// Two rollouts this close leave too few blocks between them to tell them apart.
     same_time: i64,
@@ -86,7 +86,7 @@ impl<'h, 'a> Timeline<'h, 'a> {
         for event in events {
             let is_ours = self.history.is_ours(event);
             if is_ours {
-                // Marking a name again, as for the next wave, does not start a host afresh.
+                // Marking the same rollout again, as for its next wave, changes nothing for a host that already has it.
                 if event.kind == EventKind::Declared && now.state != State::Unpatched {
                     continue;
                 }

@@ -4,14 +4,14 @@ use crate::Labels;
 use crate::noise::Tests;
 use crate::stats::{MAD_TO_SD, SMALLEST_NOISE};
 
-/// A host needs this many blocks on each side of its patch. Fewer have no majority to outvote a spike.
+/// A host needs this many blocks on each side of its patch. With fewer, one spike would distort the median.
 pub const FEWEST_BLOCKS: usize = 3;
 
 /// One host in one block of time.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cell {
     pub(crate) column: u32,
-    /// The logarithm of the value over what was expected, signed so that higher is worse.
+    /// The log ratio of the observed value to the expected one, signed so that higher is worse.
     pub(crate) value: f32,
     /// What was trimmed off `value` as a spike of a single workload.
     pub(crate) trimmed: f32,
@@ -44,7 +44,7 @@ pub(crate) struct Row<'a> {
     /// The standard deviation of one cell, spikes aside.
     pub(crate) scatter: f32,
     pub(crate) tests: Tests,
-    /// How much it counts among the controls.
+    /// The host's weight among the controls.
     pub(crate) weight: f64,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct Row<'a> {
 pub(crate) struct Loan<'a> {
     /// The machine that had the host's place in its cluster. `None` for the mean of its peers.
     pub(crate) lender: Option<&'a str>,
-    /// How much machines differ, and the degrees of freedom of that.
+    /// The variance between machines, and the degrees of freedom of that estimate.
     pub(crate) variance: f64,
     pub(crate) degrees_of_freedom: f64,
 }
@@ -74,7 +74,7 @@ impl Row<'_> {
     }
 }
 
-/// The median of some values, and the standard deviation that their distances from it imply.
+/// The median, and a robust standard deviation from the median absolute deviation.
 pub(crate) fn middle_and_scatter(values: impl Iterator<Item = f32>) -> (f32, f32) {
     let mut values = Vec::from_iter(values);
     let middle = middle_of(&values);

@@ -12,17 +12,17 @@ pub struct Onset {
     /// How long before that its cause may have come. A declared date may also be off by this much
     /// the other way, since a person typed it.
     lead: i64,
-    /// How long after that a host's own event may have come, since noise can place a step early.
+    /// How long after the step an event that the host reported may have come, since noise can place a step too early.
     trail: i64,
 }
 
-/// Noise blurs a step's place by a few points.
+/// Noise makes a step's position uncertain by up to this many points.
 const BLUR_POINTS: i64 = 6;
 /// A database can take this many reports to come up after its host.
 pub const START_UP_POINTS: i64 = 90;
 
 impl Onset {
-    /// No live step is put down to an event that lies further before it than this.
+    /// A live step is never attributed to an event that came more than this long before it.
     pub const LONGEST_LEAD: i64 = 6 * HOUR;
 
     /// For a step between two points of a file's series, which are usually `spacing` apart.
@@ -30,18 +30,18 @@ impl Onset {
         Self { between, lead: Self::blur(spacing), trail: Self::blur(spacing) }
     }
 
-    /// For a step in a live host's points of `point_ms`, which had surely begun by `begun_by`.
+    /// For a step on a live host whose points are `point_ms` apart. The step had certainly begun by `begun_by`.
     pub fn live(time: i64, begun_by: i64, point_ms: i64) -> Self {
         let lead = point_ms.saturating_mul(START_UP_POINTS).min(Self::LONGEST_LEAD);
         Self { between: (time, time), lead, trail: begun_by - time }
     }
 
-    /// How far apart two steps of a file's series can be found when they are one change.
+    /// How far apart two steps in a file's series may be, and still be the same change.
     pub(super) fn blur(spacing: i64) -> i64 {
         spacing.saturating_mul(BLUR_POINTS)
     }
 
-    /// Whether a change of role is in reach, which explains any step.
+    /// Whether the host changed its role close enough to the step to explain it.
     pub fn follows_role_change<'a>(
         &self,
         mut events: impl Iterator<Item = &'a PatchEvent>,
@@ -52,8 +52,8 @@ impl Onset {
         })
     }
 
-    /// The nearest of the `events` that are in reach, each with whatever the caller attached to it.
-    /// What a host reported wins over a declared date.
+    /// The nearest of the `events` that are close enough to be the cause, with whatever the caller attached to it. An
+    /// event that a host reported is preferred to a declared date.
     pub fn cause<'a, T>(
         &self,
         events: impl Iterator<Item = (&'a PatchEvent, T)>,

@@ -14,7 +14,7 @@ const THRESHOLD_SDS: f64 = 4.5;
 /// Each round takes out the steps found so far, so that a large one hides no small one.
 const MOST_ROUNDS: usize = 4;
 
-/// A longer series than this offers chance more places to stand out, so its threshold is higher.
+/// In a series longer than this, noise has more chances to look like a step, so the threshold is raised.
 const USUAL_LENGTH: f64 = 300.0;
 
 /// The squared threshold rises by this much for each factor of e in length.
@@ -33,8 +33,8 @@ const FEWEST_POINTS: usize = 8;
 /// width.
 const JUMPS_PER_WIDTH: usize = 4;
 
-/// Jumps are capped at this many standard deviations, so that true steps do not inflate their
-/// variance. The cap leaves this share of a normal variance.
+/// Jumps are winsorised: capped at the first number of standard deviations, so that true steps do not inflate their
+/// variance. The second number is the share of a normal variance that the cap leaves.
 const WINSORISED: (f64, f64) = (2.0, 0.92);
 
 /// Autocorrelation is read from the variance at this place in the list of widths: 32 points.
@@ -110,8 +110,8 @@ pub(super) fn steps(
     found
 }
 
-/// Drops the stairs into which a drift or a ramp was cut. Each one dropped gives its neighbours a
-/// wider view, so they are looked at again.
+/// Drops false steps that are only pieces of a drift or a ramp. Dropping one lengthens the levels of
+/// its neighbours, so they are tested again.
 fn without_drifts(values: &[f64], mut places: Vec<usize>) -> Vec<ConfirmedStep> {
     for _ in 0..MOST_ROUNDS {
         let steps = measure(values, &places);
@@ -191,7 +191,7 @@ impl PrefixSums {
     }
 }
 
-/// The jumps that a series makes anyway, over widths that double.
+/// The jumps that a series makes without any step, measured at widths of 2, 4, 8 and so on.
 struct BackgroundJumps {
     /// Each width, with the variance of a mean over it times the width.
     scales: Vec<(usize, f64)>,
@@ -232,7 +232,7 @@ impl BackgroundJumps {
         background
     }
 
-    /// How many points say as much as one independent point does.
+    /// The variance inflation from autocorrelation: how many points hold as much information as one independent point.
     fn variance_inflation(&self) -> f64 {
         let variance = |at: usize| self.scales.get(at).or(self.scales.last()).map_or(1.0, |s| s.1);
         variance(LONG_RUN_SCALE) / variance(0)

@@ -1,4 +1,4 @@
-//! Daily and weekly cycles: taking them out, and knowing their edges from steps.
+//! Daily and weekly cycles: subtracting them, and telling their rises and falls from real steps.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ const FEWEST_CYCLES: i64 = 3;
 /// A cycle is described by at most this many values: one for each half hour of a week.
 const MOST_PHASES: i64 = 336;
 
-/// A cycle is not looked for in data with fewer points a period.
+/// A cycle is not looked for in data with fewer points per period than this.
 const FEWEST_PHASES: i64 = 4;
 
 /// A cycle is subtracted only if that leaves under this share of the deviations that fitting pure
@@ -52,7 +52,7 @@ pub(super) fn remove(times: &[i64], values: &mut [f64]) {
 
         let before: f64 = swings.iter().map(|swing| swing.abs()).sum();
         let left = times.iter().zip(&swings).map(|(time, swing)| swing - profile[phase(*time)]);
-        // A profile with few points a phase fits pure noise as well.
+        // With few points per phase, the profile overfits: it would shrink even pure noise by about this factor.
         let by_chance = 1.0 - phases as f64 / values.len() as f64;
         if left.map(f64::abs).sum::<f64>() < LARGEST_REMAINDER * by_chance * before {
             for (value, time) in values.iter_mut().zip(times) {

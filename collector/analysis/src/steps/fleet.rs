@@ -1,4 +1,5 @@
-//! Many hosts stepping together: the mark of a change that no guest can see.
+//! Many hosts stepping together, which suggests a change that their guest systems cannot see, such as a
+//! hypervisor patch.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Step;
 use crate::stats::median;
 
-/// Two hosts can share a neighbour, so it takes three to suggest a common cause.
+/// Two hosts may share a noisy neighbour, so it takes three to suggest a fleet-wide cause.
 const FEWEST_HOSTS: usize = 3;
 
 /// An unexplained fleet-wide change, and a candidate hypervisor patch.

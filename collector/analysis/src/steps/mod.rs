@@ -26,10 +26,10 @@ const SMALLEST_STEP: f64 = 0.0198;
 /// A level lasts for at least this many points, and for a few more in a long series.
 const SHORTEST_LEVEL: usize = 5;
 
-/// The most points that any series asks of a level.
+/// The minimum length of a level never exceeds this many points, however long the series is.
 const LONG_SERIES_LEVEL: usize = 8;
 
-/// Between those bounds, a level lasts for one in this many of the series' points.
+/// Between those two bounds, the minimum length of a level is the series' length divided by this.
 const POINTS_PER_LEVEL_POINT: usize = 40;
 
 /// Where load shifted too, a step must be this many standard errors of the correction for load.
@@ -38,7 +38,7 @@ const BEYOND_LOAD_SDS: f64 = 3.0;
 /// Load is corrected for only if the slope on it is this many standard errors above zero.
 const LOAD_SLOPE_SDS: f64 = 2.0;
 
-/// A point just before a step belongs to it if it has moved by such a multiple of the step.
+/// A point just before a step counts as part of it if the point's change, divided by the step's size, is in this range.
 const OVERSHOOT: std::ops::Range<f64> = 0.75..2.0;
 
 /// A lasting level change in one series.
@@ -91,7 +91,7 @@ pub fn find_steps(points: &[Point]) -> Vec<Step> {
             return None;
         }
         let before = mean(earlier().filter_map(|&index| sorted[index].log_value()))?;
-        // A step that overshoots at first has had those points taken out as a spike.
+        // If a step overshoots at first, its first points were removed as a spike. Move its start back to include them.
         let is_new = |index: &usize| {
             sorted[*index]
                 .log_value()
@@ -114,7 +114,7 @@ pub fn find_steps(points: &[Point]) -> Vec<Step> {
 /// The usable points of a series, in logarithms.
 #[derive(Default)]
 struct LogSeries {
-    /// Where each stands among all of the points.
+    /// Each point's index in the full series.
     indices: Vec<usize>,
     times: Vec<i64>,
     values: Vec<f64>,

@@ -1,11 +1,11 @@
-//! Proposes steps: optimal partitioning with a capped squared loss, in linear time.
+//! Proposes steps by change point detection: optimal partitioning with a capped squared loss, in linear time.
 //!
-//! Levels are kept on a grid. With the loss capped, a point tells apart only the few levels near
-//! it, so each point updates a fixed number of them and the others wait until they are next near.
+//! The possible levels are kept on a grid. Because the loss is capped, a point has the same loss for every level that
+//! is far from it. So each point updates only a fixed number of nearby levels, and the others are updated lazily.
 
 use crate::stats::{median, point_noise};
 
-/// A point further than this many standard deviations from a level costs no more.
+/// The loss of a point stops growing at this many standard deviations from a level.
 const CAP: f64 = 2.5;
 
 /// How fine the grid of levels is.
@@ -27,7 +27,7 @@ const LEAST_LOG_LENGTH: f64 = 4.0;
 /// How many standard deviations from both of its neighbours make a short level a burst.
 const BURST_SDS: f64 = 4.0;
 
-/// The first index of each level but the first, in order. It errs toward too many.
+/// The index at which each level after the first begins, in order. It prefers too many to too few.
 pub(super) fn boundaries(values: &[f64], noise: f64) -> Vec<usize> {
     let low = values.iter().copied().fold(f64::MAX, f64::min);
     let high = values.iter().copied().fold(low, f64::max);
@@ -63,8 +63,8 @@ pub(super) fn boundaries(values: &[f64], noise: f64) -> Vec<usize> {
     starts
 }
 
-/// For each value, whether it belongs to a level that is too short to last and that lies beyond
-/// both of its neighbours.
+/// For each value, whether it is in a burst: a level that is shorter than `shortest`, and far above or
+/// far below both of its neighbours.
 pub(super) fn bursts(
     values: &[f64],
     boundaries: &[usize],

@@ -1,4 +1,4 @@
-//! The live watch: has this series just made a large step that lasts?
+//! Step detection for live hosts: has this series just made a large step that lasts?
 
 use super::Step;
 use super::shape::StepFit;
@@ -8,7 +8,7 @@ use crate::{Point, spikes};
 /// A new level must hold for this many points, and the old one must have held as long.
 const LASTING: usize = 30;
 
-/// Shared machines wander by less than this: 20%, in logarithms.
+/// The smallest step that is reported: 20%, in logarithms. Shared machines drift by less than this.
 const SMALLEST: f64 = 0.182;
 
 /// How far a series with no steady level must go beyond its whole range: 50%, in logarithms.
@@ -17,15 +17,15 @@ const BEYOND_RANGE: f64 = 0.405;
 /// Load is taken to explain a change of up to this many times its own, in logarithms.
 const STEEPEST_LOAD_SLOPE: f64 = 1.5;
 
-/// The cheap first test passes a series that moved by this factor, which is short of the smallest
-/// step so that noise hides none.
+/// The cheap first test lets through a series that moved by this factor. It is below the smallest step, so that noise
+/// does not hide a real one.
 const SCREENING_RATIO: f64 = 1.15;
 
 /// A stretch this far from the latest level is taken to belong to the earlier level.
 const EARLIER_LEVEL_GAP: f64 = SMALLEST * 0.75;
 
-/// A range needs this many points. It is fewer than a level needs, because the history may begin at
-/// an earlier step whose own points included the first few of this one.
+/// Measuring a series' range needs this many points. That is fewer than a level needs, because the history may begin at
+/// an earlier step, which was confirmed with points that include the start of this one.
 const SHORTEST_RANGE: usize = LASTING * 2 / 3;
 
 /// The edge of a range is this percentile, since the points beyond may be spikes.
@@ -137,8 +137,8 @@ fn between_levels(values: &[f64], latest: f64) -> Option<(usize, f64)> {
     Some((at, confirmed_size(&values[..at], &values[at..], SMALLEST)?))
 }
 
-/// The same for a series that had no one level, such as one that flips between two. It steps when
-/// it leaves its range, upward if `side` is 1, and the size counts from the edge of that range.
+/// Like [`between_levels`], for a series that had no single level, such as one that flips between two. It steps when it
+/// leaves its range, upward if `side` is 1. The size is measured from the edge of that range.
 fn beyond_range(values: &[f64], latest: f64, side: f64) -> Option<(usize, f64)> {
     // `split` cuts halfway between two levels, so this cuts at `BEYOND_RANGE` from the latest.
     let at = split(values, latest - 2.0 * side * BEYOND_RANGE, latest)
@@ -149,7 +149,7 @@ fn beyond_range(values: &[f64], latest: f64, side: f64) -> Option<(usize, f64)> 
         *history.clone().select_nth_unstable_by(at * RANGE_PERCENTILE / 100, f64::total_cmp).1;
     history.iter_mut().for_each(|value| *value = value.max(edge) * side);
     let size = confirmed_size(&history, &values[at..], BEYOND_RANGE)?;
-    // Raising the history to its edge would hide the first part of a ramp.
+    // Clipping the history to the edge of its range hides the start of a ramp, so check that the change was sudden.
     let onset = level(&values[at..at + SHORT_STRETCH])? - edge * side;
     (size * side > 0.0 && onset / size > SUDDEN_SHARE).then_some((at, size))
 }
@@ -162,7 +162,8 @@ fn confirmed_size(history: &[f64], new: &[f64], smallest: f64) -> Option<f64> {
         .then_some(size)
 }
 
-/// Where the values pass from `earlier` to `latest`, if that has lasted.
+/// The index at which the values change from `earlier` to `latest`, if the new level has lasted. It is the maximum of a
+/// clipped cumulative sum (CUSUM), taken from the end.
 fn split(values: &[f64], earlier: f64, latest: f64) -> Option<usize> {
     let (mut total, mut best) = (0.0, (0.0, 0));
     for (at, value) in values.iter().enumerate().rev() {
@@ -174,7 +175,7 @@ fn split(values: &[f64], earlier: f64, latest: f64) -> Option<usize> {
     (best.1 <= values.len() - LASTING).then_some(best.1)
 }
 
-/// Whether the step is large beside the noise, and beside the way that the old level wandered.
+/// Whether the step is large compared with both the noise and the drift of the old level.
 fn stands_out(history: &[f64], new: &[f64], size: f64) -> bool {
     let wander: Vec<_> = history.rchunks_exact(SHORT_STRETCH).filter_map(level).collect();
     let moves = wander.iter().zip(wander.iter().skip(2)).map(|(later, earlier)| later - earlier);
@@ -210,7 +211,7 @@ fn holds(old: &[f64], new: &[f64], size: f64) -> bool {
     let was_steady = old.rchunks_exact(half).all(|part| share(part).abs() < STEADY_SHARE);
 
     let (early, late) = new.split_at(new.len() / 2);
-    // A history that was raised to its edge has no noise left to measure.
+    // A history that `beyond_range` clipped to its edge has no noise left to measure.
     let is_flat = early_side.iter().filter(|value| **value == before).count() > old.len() / 2;
     let noise = point_noise(if is_flat { new } else { &both });
     let error = 2.0 * noise / (new.len() as f64).sqrt() / size.abs();

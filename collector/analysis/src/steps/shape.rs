@@ -11,14 +11,14 @@ const SEARCH_POINTS: usize = 30;
 /// A change spread over this many points or more is a drift.
 const NARROWEST_RAMP: usize = 16;
 
-/// By how many times the noise's variance a ramp must fit better to displace a step.
+/// A ramp replaces a step only if its sum of squares is lower by this many times the noise's variance.
 const RAMP_WINS: f64 = 6.0;
 
 /// How many standard errors show that there is a drift around a step.
 const DRIFT_SDS: f64 = 3.0;
 
-/// The gap between the sizes found with and without a drift has three quarters of the variance of
-/// the former, and so this share of its standard error.
+/// A step's size is estimated with and without a drift. The difference between the two estimates has three quarters of
+/// the variance of the first, and so this share of its standard error.
 const GAP_ERROR_SHARE: f64 = 0.87;
 
 /// Within a drift, the lines fitted before and after a step must be this many standard errors
@@ -55,7 +55,8 @@ pub(super) fn is_sharp(values: &[f64], at: usize) -> bool {
     let direction = (sides[1].centre - sides[0].centre).signum();
     let drifts =
         sides.iter().any(|side| side.slope * direction > DRIFT_SDS * (noise / side.spread).sqrt());
-    // A drift is easily cut into stairs, so a step within one must show between the two lines.
+    // A drift is easily mistaken for a series of steps. So within a drift, require a gap between the lines that are
+    // fitted before and after the step.
     let gap = sides[1].centre
         - sides[0].centre
         - (sides[0].slope * sides[0].count + sides[1].slope * sides[1].count) / 2.0;
@@ -94,8 +95,7 @@ fn best_ramp(values: &[f64], at: usize) -> f64 {
         .fold(f64::MAX, f64::min)
 }
 
-/// By about how many standard deviations a step stands out of independent noise, going by the
-/// likelihood of the values with it and without.
+/// A likelihood ratio test of the step against no step, as an approximate z-score. It assumes independent noise.
 pub(super) fn z_score(values: &[f64], at: usize) -> f64 {
     let rough = size(values, at);
     let (values, at) = near(values, at);
@@ -112,8 +112,8 @@ pub(super) fn z_score(values: &[f64], at: usize) -> f64 {
     (2.0 * (likelihood(rough) - likelihood(0.0))).max(0.0).sqrt()
 }
 
-/// The likeliest place of a step near `proposed`, by the noise's own distribution: cloud noise is
-/// skewed and often has two modes, and its sharp edges place a step better than its mean does.
+/// The most likely position of a step near `proposed`: the posterior median, under a kernel density estimate of the
+/// noise. Cloud noise is skewed and often has two modes, and its sharp edges locate a step better than its mean does.
 pub(super) fn locate(values: &[f64], proposed: usize) -> usize {
     let size = size(values, proposed);
     let (values, at) = near(values, proposed);
@@ -142,7 +142,7 @@ fn near(values: &[f64], at: usize) -> (&[f64], usize) {
     (&values[start..values.len().min(at + LEVEL_POINTS)], at - start)
 }
 
-/// The distribution of the values around a step, once it is taken out.
+/// The distribution of the values around a step, after the step is subtracted.
 struct KernelDensity {
     levelled: Vec<f64>,
     bandwidth: f64,
@@ -157,7 +157,8 @@ impl KernelDensity {
         Self { bandwidth: BANDWIDTH * scatter.max(point_noise(&levelled)), levelled }
     }
 
-    /// Leaves out the point numbered `own`, so that no point raises its own likelihood.
+    /// The log density at `value`, up to a constant. It leaves out the point at index `own`, so that no
+    /// point raises its own likelihood.
     fn log_at(&self, value: f64, own: usize) -> f64 {
         let others = self.levelled.iter().enumerate().filter(|(index, _)| *index != own);
         // Student's t with five degrees of freedom, whose heavy tails tolerate stray points.
