@@ -24,7 +24,7 @@ pub(crate) fn run(
         let asked = client.ask_permit(&name, &query);
         let is_open = match &asked {
             Ok(permit) => permit.decision == PermitDecision::Wait,
-            Err(error) => error.may_pass(),
+            Err(error) => error.is_retryable(),
         };
         let left = wait.saturating_sub(began.elapsed());
         let again = Instant::now() + pause_after(began.elapsed()).min(left);

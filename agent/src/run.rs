@@ -14,7 +14,7 @@ use crate::sys::memory;
 use crate::sys::signals::Signals;
 
 /// How long the last send may hold up a shutdown.
-const FAREWELL: Duration = Duration::from_secs(2);
+const LAST_SEND_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(config: &AgentConfig, signals: &Signals) -> anyhow::Result<()> {
     let metrics = AgentMetrics::new()?;
@@ -49,7 +49,7 @@ pub(crate) fn run(config: &AgentConfig, signals: &Signals) -> anyhow::Result<()>
     }
     // Detach the kernel hooks before waiting for the last send.
     drop(reporter);
-    sender.finish(FAREWELL);
+    sender.finish(LAST_SEND_TIMEOUT);
     Ok(())
 }
 

@@ -126,6 +126,8 @@ tests:
         values: 0+1x30
       - series: 'patchwatch_reports_total{outcome="rejected"}'
         values: 0x9 1x20
+      - series: 'patchwatch_lost_reports_total'
+        values: 0x9 1x20
       - series: 'patchwatch_deliveries_pending'
         values: 2x30
     alert_rule_test:
@@ -165,3 +167,9 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Alerts are not reaching a webhook; `patchwatch webhook deliveries ID` says why
+      - eval_time: 30m
+        alertname: PatchwatchReportsLost
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Agents dropped reports; `patchwatch hosts` shows which, and their logs say why

@@ -1,4 +1,4 @@
-//! The real agent profiles real databases, and the collector names what made them dearer.
+//! The real agent profiles real databases, and the collector names what made them slower.
 //!
 //! It needs the machine's cores, so it is a program of its own, which Cargo runs apart from the rest.
 
@@ -72,7 +72,7 @@ fn check(port: u16, mut restart: impl FnMut(bool) -> Process) {
     let first = eventually("a function is named", || costs("seccomp")["functions"].get(0).cloned());
     let (named_us, measured_us) = (first["added_us"].as_f64().unwrap(), slowed_us - plain_us);
     println!(
-        "{} got {named_us:.1} us dearer, and a request {measured_us:.1} us",
+        "{} got {named_us:.1} us slower, and a request {measured_us:.1} us",
         first["function"]
     );
     assert_eq!(first["family"], "seccomp", "{:#}", costs("seccomp"));

@@ -57,12 +57,12 @@ pub(crate) fn run(load: &Load, seconds: u64, flags: &str) {
 
     // The same sums over stretches in which the agent did nothing must come to nothing.
     let mut taken = acted.clone();
-    let placebos = rounds.iter().map(|round| round.end + 8..round.end + 8 + round.len());
-    let placebos = Vec::from_iter(
-        placebos.filter(|fake| acted.get(fake.clone()).is_some_and(|a| !a.contains(&true))),
+    let idle_rounds = rounds.iter().map(|round| round.end + 8..round.end + 8 + round.len());
+    let idle_rounds = Vec::from_iter(
+        idle_rounds.filter(|fake| acted.get(fake.clone()).is_some_and(|a| !a.contains(&true))),
     );
-    placebos.iter().for_each(|fake| taken[fake.clone()].fill(true));
-    report("placebo", &slices, &taken, &placebos);
+    idle_rounds.iter().for_each(|fake| taken[fake.clone()].fill(true));
+    report("A/A test", &slices, &taken, &idle_rounds);
 }
 
 fn record(servers: &[u32], agent: u32, seconds: u64) -> Vec<Slice> {

@@ -13,7 +13,7 @@ use crate::root::Root;
 use crate::text;
 
 /// A kernel that logs without end gets no more of the agent's time than this many lines a second.
-const LINES_A_READ: usize = 5000;
+const LINES_PER_READ: usize = 5000;
 /// A fault's function is looked for in this many lines from its first.
 const LINES_OF_A_TRACE: usize = 30;
 
@@ -75,7 +75,7 @@ impl Sampler for KernelLog {
 
     fn each_second(&mut self) {
         let Ok(log) = &mut self.log else { return };
-        for line in log.split(b'\n').take(LINES_A_READ) {
+        for line in log.split(b'\n').take(LINES_PER_READ) {
             match line {
                 Ok(line) => self.found.read(&String::from_utf8_lossy(&line)),
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.found.overruns += 1,

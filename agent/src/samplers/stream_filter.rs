@@ -12,7 +12,7 @@ const TAG_BYTES: usize = 1024;
 
 /// Tags that name a pod, a process, a connection or a version. Kept, they would start a new stream
 /// with no baseline at each deploy.
-const PASSING_TAGS: &str = "dd.internal.* version *.version git.commit.sha runtime-id container_id pod pod_name \
+const SHORT_LIVED_TAGS: &str = "dd.internal.* version *.version git.commit.sha runtime-id container_id pod pod_name \
     kube_replica_set instance pid k8s.* container.* process.* thread.* host.* telemetry.* service.instance.id \
     network.* net.sock.* net.peer.port server.port client.* db.query.text db.statement db.response.status_code";
 
@@ -44,7 +44,7 @@ impl StreamFilter {
             keep_tags: patterns(&config.keep_tag),
             drop_tags: [
                 patterns(&config.drop_tag),
-                patterns(&Vec::from_iter(PASSING_TAGS.split_whitespace())),
+                patterns(&Vec::from_iter(SHORT_LIVED_TAGS.split_whitespace())),
             ]
             .concat(),
             about: config.about.clone(),

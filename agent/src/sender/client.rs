@@ -50,7 +50,7 @@ pub(super) enum FailureKind {
 
 impl SendError {
     /// Whether asking again later may help.
-    pub(crate) fn may_pass(&self) -> bool {
+    pub(crate) fn is_retryable(&self) -> bool {
         matches!(self.cause, FailureKind::Unreachable | FailureKind::Busy)
     }
 }
@@ -137,7 +137,7 @@ impl CollectorClient {
     ) -> Result<Permit, SendError> {
         for _ in 1..self.collectors() {
             match self.ask_one(host, query) {
-                Err(error) if error.may_pass() => self.fail_over(),
+                Err(error) if error.is_retryable() => self.fail_over(),
                 answer => return answer,
             }
         }

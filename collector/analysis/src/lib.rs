@@ -55,7 +55,7 @@ pub use data::{Dataset, Point, Series};
 pub use events::{LevelReading, PatchEvent, events_from_levels, role_changes, rollouts};
 pub use forecast::{CostModel, DailyPeak, Unlike, Usage};
 pub use functions::{
-    Family, FlameFrame, FunctionCost, FunctionCosts, HostBlocks, dearer_functions, folded_stacks,
+    Family, FlameFrame, FunctionCost, FunctionCosts, HostBlocks, folded_stacks, slower_functions,
 };
 pub use judge::{
     Assessment, JudgedPoint, JudgedSeries, Options, assess, check_signals, cohort_measures, judge,

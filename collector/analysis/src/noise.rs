@@ -142,7 +142,7 @@ impl Tests {
 impl Noise {
     /// Fits the model to the tests of a history of `blocks` blocks. `None` if there are too few tests. The last
     /// argument multiplies the prior weights of the three largest drifts.
-    pub(crate) fn fit(tests: &Tests, blocks: usize, restless: f64) -> Option<Self> {
+    pub(crate) fn fit(tests: &Tests, blocks: usize, large_drift_prior: f64) -> Option<Self> {
         let mut results = Vec::new();
         for (&(square, count), length) in tests.0.iter().zip(LENGTHS.map(|length| length as f64)) {
             // Overlapping tests hold about twice as much information as tests that do not overlap.
@@ -153,7 +153,7 @@ impl Noise {
             return None;
         }
         let mut fits = Vec::new();
-        for (prior, mix) in mixes(blocks as f64, restless) {
+        for (prior, mix) in mixes(blocks as f64, large_drift_prior) {
             let (mut scale, mut log_expected) = (0.0, 0.0);
             for (terms, square, count) in &results {
                 let expected = mix.dot(terms);
@@ -212,7 +212,7 @@ fn without_spikes(values: &[f64]) -> Vec<f64> {
 }
 
 /// Every mix of noise for a history of this many blocks, with its prior weight. The jitter's variance is fixed at 1.
-fn mixes(blocks: f64, restless: f64) -> Vec<(f64, Terms)> {
+fn mixes(blocks: f64, large_drift_prior: f64) -> Vec<(f64, Terms)> {
     // A time constant is considered only if the history is long enough to see the wander decay.
     let memories = MEMORIES.iter().filter(|memory| 4.0 * **memory <= blocks).count();
     let mut wanders = vec![(1.0, 0, 0.0)];
@@ -223,7 +223,8 @@ fn mixes(blocks: f64, restless: f64) -> Vec<(f64, Terms)> {
     let mut mixes = Vec::new();
     for (prior, memory, size) in wanders {
         for (at, (drift, weight)) in DRIFTS.into_iter().enumerate() {
-            let drift_prior = if 2 * at < DRIFTS.len() { weight } else { weight * restless };
+            let drift_prior =
+                if 2 * at < DRIFTS.len() { weight } else { weight * large_drift_prior };
             let mut mix = Terms::default();
             mix.0[0] = 1.0;
             mix.0[1 + memory] = size;

@@ -45,7 +45,7 @@ impl<'a> Study<'a> {
     fn set_aside_hours_without_controls(&mut self) {
         let (fewest, panel) = (self.panel.fewest_patched(), &mut self.panel);
         let columns = || panel.patched_cells().map(|cell| cell.column as usize);
-        let controlled = || columns().filter(|column| panel.masses[*column] > 0.0);
+        let controlled = || columns().filter(|column| panel.control_weights[*column] > 0.0);
         let Some((first, last)) = controlled().min().zip(controlled().max()) else { return };
         let are_there = columns().all(|column| column < last + FEWEST_BLOCKS);
         let lasted = panel.grid.starts[last] - panel.grid.starts[first];
@@ -56,7 +56,7 @@ impl<'a> Study<'a> {
             self.controls_until = Some(panel.grid.starts[last] + panel.grid.width);
         }
         for row in &mut panel.rows {
-            let is_alone = |cell: &mut Cell| panel.masses[cell.column as usize] == 0.0;
+            let is_alone = |cell: &mut Cell| panel.control_weights[cell.column as usize] == 0.0;
             row.doubtful.extend(row.patched.extract_if(.., is_alone));
             row.doubtful.sort_by_key(|cell| cell.column);
         }
@@ -64,7 +64,7 @@ impl<'a> Study<'a> {
 
     /// Finds a significant cost that has since clearly gone. Returns its size, and the first column without it.
     fn ended_cost(&self, tolerance: f64) -> Option<(f64, u32)> {
-        let split = likeliest_fall(&self.panel, tolerance)?;
+        let split = likeliest_end_of_cost(&self.panel, tolerance)?;
         let comparer = self.comparer(false);
         let [earlier, later] = [Slice::Columns(0, split), Slice::Columns(split, u32::MAX)];
         let (earlier, later) = (comparer.compare(earlier)?, comparer.compare(later)?);
@@ -102,8 +102,8 @@ pub(crate) fn tail_after(looks: u32) -> f64 {
 }
 
 /// The change point: the column that best splits the patched time into a part with a cost and a later part without.
-fn likeliest_fall(panel: &Panel, tolerance: f64) -> Option<u32> {
-    let mut sums = vec![(0.0, 0.0); panel.masses.len()];
+fn likeliest_end_of_cost(panel: &Panel, tolerance: f64) -> Option<u32> {
+    let mut sums = vec![(0.0, 0.0); panel.control_weights.len()];
     for row in panel.rows.iter().filter(|row| row.has_baseline()) {
         for cell in &row.patched {
             let (sum, total) = &mut sums[cell.column as usize];

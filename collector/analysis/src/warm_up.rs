@@ -12,9 +12,9 @@ const LONGEST: i64 = DAY;
 /// Early blocks count as warm-up while they are more than this many standard errors above the later ones.
 const WARMING_SDS: f64 = 3.0;
 /// The prior for a slow warm-up's height, which is its cost at the start: a standard deviation, in logarithms.
-const PLAUSIBLE_HEIGHT: f64 = 0.5;
+const HEIGHT_PRIOR_SD: f64 = 0.5;
 /// The prior odds of a slow warm-up. Most patches have none.
-const ODDS_OF_SLOW: f64 = 0.4;
+const SLOW_WARM_UP_PRIOR_ODDS: f64 = 0.4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct WarmUp {
@@ -60,7 +60,7 @@ pub(crate) fn remove(panel: &mut Panel) -> WarmUp {
     let is_young = cut >= longest || oldest < 2.0 * panel.slowest_warm_up as f32;
     let middle = oldest.midpoint(cut as f32).min((cut + 3 * panel.slowest_warm_up / 2) as f32);
     let found = contrast(panel, |cell| cell.age < middle, |cell| cell.age >= middle);
-    let unknown = (0.0, PLAUSIBLE_HEIGHT.powi(2));
+    let unknown = (0.0, HEIGHT_PRIOR_SD.powi(2));
     WarmUp { cut, height: found.map_or(unknown, |found| slow_height(&found, is_young)) }
 }
 
@@ -72,13 +72,14 @@ fn slow_height(found: &Contrast, is_young: bool) -> (f64, f64) {
     if is_young && gap < 0.0 {
         variance = variance.max(gap * gap);
     }
-    let prior = PLAUSIBLE_HEIGHT.powi(2);
+    let prior = HEIGHT_PRIOR_SD.powi(2);
     let total = prior * coldness * coldness + variance;
     let (height, doubt) = (prior * coldness * gap / total, prior * variance / total);
 
     // How much better the gap fits a warm-up than none at all (a Bayes factor).
     let z = (height / doubt.sqrt()).clamp(-9.0, 9.0);
-    let odds = ODDS_OF_SLOW * (doubt / prior).sqrt() * (z * z / 2.0).exp() * t_tail(-z, 1e3);
+    let odds =
+        SLOW_WARM_UP_PRIOR_ODDS * (doubt / prior).sqrt() * (z * z / 2.0).exp() * t_tail(-z, 1e3);
     let chance = if is_young { 1.0 } else { odds / (1.0 + odds) };
     let height = height.max(0.0);
     (chance * height, chance * (doubt + (1.0 - chance) * height * height))
@@ -120,9 +121,11 @@ fn contrast(
         sums.gap += (early.value - late.value) / variance;
         sums.coldness += (cold - warm) / variance;
         shared.add(&terms, variance.recip());
-        mass +=
-            row.patched.last().map_or(0.0, |cell| f64::from(panel.masses[cell.column as usize]))
-                / variance;
+        mass += row
+            .patched
+            .last()
+            .map_or(0.0, |cell| f64::from(panel.control_weights[cell.column as usize]))
+            / variance;
     }
     if total == 0.0 {
         return None;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::{Calibration, UsualHost, median};
 
-use crate::{PlanHost, lot};
+use crate::{PlanHost, shuffle_key};
 
 /// Canaries are drawn from the most stable third. Taking the very best would favour a lucky week.
 const STABLE_PART: usize = 3;
@@ -28,7 +28,7 @@ pub(super) fn in_order<'a>(
     let noise = |host: &PlanHost| rows.get(host.name.as_str())?.noise;
     let mut hosts: Vec<_> =
         hosts.iter().copied().filter(|host| !host.is_patched && !host.must_wait()).collect();
-    hosts.sort_by_cached_key(|host| lot(seed, &host.name));
+    hosts.sort_by_cached_key(|host| shuffle_key(seed, &host.name));
     let rank = |host: &PlanHost| {
         let known = noise(host);
         ((known.is_none(), unusual.contains(host.name.as_str())), known.unwrap_or_default())
@@ -38,7 +38,7 @@ pub(super) fn in_order<'a>(
         a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))
     });
     let typical = hosts.iter().filter(|host| rank(host).0 == (false, false)).count();
-    hosts[..typical.div_ceil(STABLE_PART)].sort_by_cached_key(|host| lot(seed, &host.name));
+    hosts[..typical.div_ceil(STABLE_PART)].sort_by_cached_key(|host| shuffle_key(seed, &host.name));
     hosts
 }
 

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::pace::{Hurry, SETTLED};
 use crate::window::after_work;
-use crate::{Outlook, PlanHost, Stage, Wave, Window, lot};
+use crate::{Outlook, PlanHost, Stage, Wave, Window, shuffle_key};
 
 /// About how long a host takes to be patched, to boot and to catch up.
 const ONE_HOST: i64 = 10 * MINUTE;
 /// The safety margin before a deadline is the rollout's total time divided by this, and at most a day.
 const SPARE_PART: i64 = 5;
 /// The time that the gate is assumed to need for a pass, if the history is too short to estimate it.
-const UNKNOWN_NEEDS: i64 = HOUR;
+const DEFAULT_TIME_TO_PASS: i64 = HOUR;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,7 +40,7 @@ impl Course {
         // Hosts with similar names are often similar. Shuffle each wave, so that any part of it is a random sample.
         let shuffled = |wave: &Wave| {
             let mut hosts = wave.hosts.clone();
-            hosts.sort_by_cached_key(|name| lot(0, name));
+            hosts.sort_by_cached_key(|name| shuffle_key(0, name));
             hosts
         };
         let needs = |one: &Outlook| {
@@ -85,7 +85,7 @@ impl Course {
 
     pub(crate) fn needs(&self, cohort: &Labels) -> Option<i64> {
         let known = self.needs.iter().find(|(own, _)| own == cohort);
-        known.map_or(Some(UNKNOWN_NEEDS), |(_, needs)| *needs)
+        known.map_or(Some(DEFAULT_TIME_TO_PASS), |(_, needs)| *needs)
     }
 
     /// How long the restarts that are left will take, with no waiting between them.

@@ -7,9 +7,9 @@ use patchwatch_analysis::{CheckName, Decision, Fact, Finding, Labels, Moved, Whe
 /// A standard of evidence: the highest allowed estimate of a cost, and the highest allowed upper end of its interval.
 /// Both are multiples of the limit.
 #[derive(Clone, Copy)]
-pub(crate) struct Bar(f64, f64);
+pub(crate) struct EvidenceStandard(f64, f64);
 
-impl Bar {
+impl EvidenceStandard {
     pub(crate) const PASS: Self = Self(1.0, 1.0);
     /// The weaker standard that applies once more time would not narrow the interval.
     pub(crate) const SETTLED: Self = Self(0.5, 2.0);
@@ -48,7 +48,9 @@ impl<'f> Evidence<'f> {
             let is_own = finding.role.is_none() || role == cohort.get(label::ROLE);
             let hosts = finding.hosts.iter().map(String::as_str);
             match &finding.fact {
-                Fact::Moved(moved) if is_verdict(finding, moved) && !(is_open && leans(moved)) => {
+                Fact::Moved(moved)
+                    if is_verdict(finding, moved) && !(is_open && suggests_harm(moved)) =>
+                {
                     evidence.verdicts.extend(is_own.then_some(&**moved));
                 }
                 Fact::JustPatched { .. } => evidence.too_fresh.extend(hosts),
@@ -72,7 +74,7 @@ impl<'f> Evidence<'f> {
         !self.is_unjudged && (self.is_waived || !self.verdicts.is_empty())
     }
 
-    pub(crate) fn clears(&self, Bar(estimate, end): Bar) -> bool {
+    pub(crate) fn clears(&self, EvidenceStandard(estimate, end): EvidenceStandard) -> bool {
         let is_under = |moved: &&Moved| {
             moved.cost_pct() <= estimate * moved.limit_pct
                 && most_cost_pct(moved) / end < moved.limit_pct
@@ -87,7 +89,7 @@ fn is_verdict(finding: &Finding, moved: &Moved) -> bool {
 
 /// Whether an estimate suggests harm: it is over its limit, and it either exceeds half of its margin of
 /// error or includes stalls.
-fn leans(moved: &Moved) -> bool {
+fn suggests_harm(moved: &Moved) -> bool {
     let (cost, margin) = (moved.cost_pct(), moved.cost_pct() - moved.least_cost_pct());
     cost > moved.limit_pct && (cost > margin / 2.0 || moved.stalls > 0)
 }

@@ -154,7 +154,7 @@ fn cohort_of(labels: &Labels) -> Labels {
 }
 
 /// A sort key that shuffles names. It uses XXH3 because the output of Rust's own hashers may change between builds.
-fn lot(seed: u64, name: &str) -> u64 {
+fn shuffle_key(seed: u64, name: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), seed)
 }
 

@@ -9,7 +9,7 @@ use patchwatch_summary::{DAY, HOUR};
 use serde::{Deserialize, Serialize};
 
 use crate::course::Course;
-use crate::evidence::{Bar, Evidence};
+use crate::evidence::{Evidence, EvidenceStandard};
 use crate::pace::{Hurry, Pace};
 use crate::{PlanHost, cohort_of, window};
 
@@ -150,8 +150,12 @@ pub fn next(hosts: &[PlanHost], course: &Course, findings: &[Finding], now: i64)
 }
 
 /// Like [`next`], but for a rollback, which needs no evidence and no maintenance window. Here `is_patched` means that a
-/// host is back on its earlier level. Unhealthy hosts, for which `ails` is true, go first.
-pub fn next_back(hosts: &[PlanHost], course: &Course, ails: impl Fn(&PlanHost) -> bool) -> Next {
+/// host is back on its earlier level. Unhealthy hosts, for which `is_unhealthy` is true, go first.
+pub fn next_back(
+    hosts: &[PlanHost],
+    course: &Course,
+    is_unhealthy: impl Fn(&PlanHost) -> bool,
+) -> Next {
     let leased = hosts.iter().filter(|host| host.leased_at.is_some());
     let leased = BTreeSet::from_iter(leased.map(|host| host.name.as_str()));
     if leased.is_empty() && hosts.iter().all(|host| host.is_patched) {
@@ -159,10 +163,10 @@ pub fn next_back(hosts: &[PlanHost], course: &Course, ails: impl Fn(&PlanHost) -
     }
     let members = Members::of(hosts, &[]);
     // An unhealthy primary need not wait to be last: it must be switched over before its replicas can go.
-    let is_urgent = |host: &PlanHost| !host.is_patched && host.held.is_none() && ails(host);
+    let is_urgent = |host: &PlanHost| !host.is_patched && host.held.is_none() && is_unhealthy(host);
     let mut ready =
         Vec::from_iter(hosts.iter().filter(|one| members.is_ready(one) || is_urgent(one)));
-    ready.sort_by_key(|host| !ails(host));
+    ready.sort_by_key(|host| !is_unhealthy(host));
     let mut step = Next::without_hosts(Step::Go, "The patch is being rolled back.");
     step.hosts = at_once(ready, hosts, course);
     if step.hosts.is_empty() {
@@ -306,8 +310,8 @@ fn expected_finish(paces: &[Group], hosts: &[PlanHost], course: &Course, now: i6
                 return None;
             }
             let needs = course.needs(cohort).or(pace.cannot_prove().then_some(DAY));
-            let is_open =
-                !pace.evidence.clears(Bar::PASS) && pace.hosts.iter().any(|one| !one.is_patched);
+            let is_open = !pace.evidence.clears(EvidenceStandard::PASS)
+                && pace.hosts.iter().any(|one| !one.is_patched);
             end = end.max(match needs {
                 None if is_open => course.finish_by?,
                 needs => pace.expected_end(from, (course.has_a_day, needs.unwrap_or(0))),

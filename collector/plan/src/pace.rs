@@ -7,7 +7,7 @@ use patchwatch_analysis::clock_time;
 use patchwatch_analysis::words::count;
 use patchwatch_summary::{DAY, HOUR};
 
-use crate::evidence::{Bar, Evidence};
+use crate::evidence::{Evidence, EvidenceStandard};
 use crate::{CANARIES, PlanHost};
 
 /// Each wave raises the number of patched hosts to this multiple of the number that have been watched.
@@ -77,7 +77,8 @@ impl Pace<'_> {
     pub(crate) fn is_watched(&self, host: &PlanHost) -> bool {
         let (evidence, name) = (&self.evidence, host.name.as_str());
         let is_hurried = self.hurry != Hurry::None;
-        let needs_time = !is_hurried && !evidence.lacks_a_day && !evidence.clears(Bar::PASS);
+        let needs_time =
+            !is_hurried && !evidence.lacks_a_day && !evidence.clears(EvidenceStandard::PASS);
         // A quiet day may have no peak, so stop waiting for one after a day. A missing peak then blocks
         // only the second half of the rollout.
         let awaits_peak =
@@ -126,16 +127,17 @@ impl Pace<'_> {
     /// The reason why the evidence is good enough to patch the second half. `None` if it is not.
     fn grounds(&self) -> Option<String> {
         let has_begun = self.has_passed_half();
-        if self.evidence.clears(Bar::PASS) {
+        if self.evidence.clears(EvidenceStandard::PASS) {
             Some("The cost is within the limit.".into())
-        } else if self.has_settled() && self.evidence.clears(Bar::SETTLED) {
+        } else if self.has_settled() && self.evidence.clears(EvidenceStandard::SETTLED) {
             Some("After three days on half of the hosts, it goes on weaker evidence: the estimate is under half of the limit, and the cost under twice the limit.".into())
-        } else if self.cannot_prove() && self.evidence.clears(Bar::NO_SIGN_OF_HARM) {
+        } else if self.cannot_prove() && self.evidence.clears(EvidenceStandard::NO_SIGN_OF_HARM) {
             Some(
                 "Nothing suggests harm, and these hosts are too few or too idle to prove more."
                     .into(),
             )
-        } else if self.evidence.clears(Bar::DEADLINE) && (has_begun || self.is_late()) {
+        } else if self.evidence.clears(EvidenceStandard::DEADLINE) && (has_begun || self.is_late())
+        {
             let cause =
                 if has_begun { "Well over half are patched" } else { "The deadline is near" };
             Some(format!(

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CANARIES, Group, PlanHost, Stage, Wave, lot};
+use super::{CANARIES, Group, PlanHost, Stage, Wave, shuffle_key};
 use patchwatch_summary::label;
 
 /// A quarter of each instance type and role is held back as controls.
@@ -51,7 +51,7 @@ impl<'a> Schedule<'a> {
                 (group.hosts.len() / CONTROL_PART).max(FEWEST_CONTROLS.min(group.hosts.len() / 2));
             // Controls are chosen purely at random, so that new measurements do not change the choice.
             let mut drawn = group.candidates.clone();
-            drawn.sort_by_cached_key(|host| Reverse(lot(seed, &host.name)));
+            drawn.sort_by_cached_key(|host| Reverse(shuffle_key(seed, &host.name)));
             schedule.fill(group, Stage::Last, wanted, drawn.into_iter());
         }
         for group in &groups {

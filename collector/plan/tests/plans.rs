@@ -73,11 +73,11 @@ fn any_fleet_is_patched_once_and_one_node_of_a_cluster_at_a_time() {
     }
 }
 
-fn outlook(restlessness: fn(usize) -> f64, seed: u64) -> Outlook {
+fn outlook(noise_factor: fn(usize) -> f64, seed: u64) -> Outlook {
     let mut random = Rng::with_seed(1);
     let series = |host: usize| {
         let point = |hour| {
-            let value = 350.0 * (0.09 * restlessness(host) * (random.f64() - 0.5)).exp();
+            let value = 350.0 * (0.09 * noise_factor(host) * (random.f64() - 0.5)).exp();
             Point { time: hour * HOUR, value, load: None }
         };
         let labels = labels(&[("host", &format!("db-{host:02}"))]);
@@ -93,7 +93,7 @@ fn outlook(restlessness: fn(usize) -> f64, seed: u64) -> Outlook {
 }
 
 #[test]
-fn canaries_are_drawn_at_random_from_the_calm_hosts() {
+fn canaries_are_drawn_at_random_from_the_stable_hosts() {
     let draw = |seed| outlook(|host| if host < 12 { 0.5 } else { 6.0 }, seed).canaries;
     let drawn: BTreeSet<_> = (0..6).flat_map(draw).collect();
     assert!(drawn.len() > 3 && drawn.iter().all(|host| host.as_str() < "db-12"), "{drawn:?}");
@@ -101,11 +101,11 @@ fn canaries_are_drawn_at_random_from_the_calm_hosts() {
 }
 
 #[test]
-fn a_calm_cohort_gets_a_time_and_a_wild_one_gets_advice() {
-    let calm = outlook(|_| 0.5, 0);
+fn a_stable_cohort_gets_a_time_and_a_wild_one_gets_advice() {
+    let stable = outlook(|_| 0.5, 0);
     assert!(
-        calm.needs_seconds.is_some_and(|seconds| seconds <= 6 * 3600) && calm.help.is_empty(),
-        "{calm:?}"
+        stable.needs_seconds.is_some_and(|seconds| seconds <= 6 * 3600) && stable.help.is_empty(),
+        "{stable:?}"
     );
     let wild = outlook(|_| 40.0, 0);
     assert!(wild.never && wild.needs_seconds.is_none(), "{wild:?}");

@@ -192,7 +192,7 @@ pub(crate) async fn admit_plain_cases(
     .bind(SILENT_SLACK_MS).bind(reporting)
     .execute(&mut *connection)
     .await?;
-    succeed_prometheus(connection, senders, now).await?;
+    take_over_agentless_hosts(connection, senders, now).await?;
     if !is_full(connection, most_hosts - senders.len() as i64 + 1).await? {
         let named = column(senders, |new| (&*new.sender.name, *new));
         create(connection, &named, &[], now).await?;
@@ -201,7 +201,7 @@ pub(crate) async fn admit_plain_cases(
 }
 
 /// An agent takes over the agentless host of its name. The host keeps the name that it has.
-async fn succeed_prometheus(
+async fn take_over_agentless_hosts(
     connection: &mut PgConnection,
     senders: &[&Submission],
     now: Time,

@@ -22,7 +22,7 @@ pub struct IncidentRow {
 }
 
 /// A host's incidents beyond its latest so many are not read. They would change no finding.
-const MOST_A_HOST: i64 = 2000;
+const MAX_INCIDENTS_PER_HOST: i64 = 2000;
 
 impl Store {
     /// In time order.
@@ -35,7 +35,12 @@ impl Store {
                       ORDER BY time DESC LIMIT $3) i
              ORDER BY time",
         );
-        Ok(query.bind(hosts).bind(from).bind(MOST_A_HOST).fetch_all(&self.pool.get()).await?)
+        Ok(query
+            .bind(hosts)
+            .bind(from)
+            .bind(MAX_INCIDENTS_PER_HOST)
+            .fetch_all(&self.pool.get())
+            .await?)
     }
 }
 

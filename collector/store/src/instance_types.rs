@@ -20,7 +20,7 @@ pub(crate) struct TypeRow {
     pub(crate) packed: Vec<u8>,
 }
 
-const PARTS_A_ROUND: i64 = 1000;
+const PARTS_PER_ROUND: i64 = 1000;
 
 impl Store {
     /// Merges some of the parts that wait, and returns whether there may be more.
@@ -34,10 +34,10 @@ impl Store {
                  SELECT ctid FROM instance_type_parts ORDER BY instance_type, start LIMIT $1))
              RETURNING instance_type, start, packed",
         )
-        .bind(PARTS_A_ROUND)
+        .bind(PARTS_PER_ROUND)
         .fetch_all(&mut *transaction)
         .await?;
-        let has_more = parts.len() as i64 == PARTS_A_ROUND;
+        let has_more = parts.len() as i64 == PARTS_PER_ROUND;
         parts = merged(parts, MINUTE)?;
         add_to_types(&mut transaction, Tier::Hours, parts.clone()).await?;
         parts.retain(|part| part.start.timestamp_millis() + MINUTE > minutes_kept_from);

@@ -72,10 +72,10 @@ impl Pending {
     }
 }
 
-const HOSTS_A_BATCH: i64 = 100;
-const ROWS_A_HOST: i64 = 720;
-const ROWS_A_BATCH: i64 = 3000;
-const BYTES_A_BATCH: usize = 16 << 20;
+const HOSTS_PER_BATCH: i64 = 100;
+const ROWS_PER_HOST: i64 = 720;
+const ROWS_PER_BATCH: i64 = 3000;
+const BYTES_PER_BATCH: usize = 16 << 20;
 
 impl Store {
     /// Claims some hosts that are due, with their waiting reports or minutes.
@@ -92,7 +92,7 @@ impl Store {
             "FROM cursors c JOIN ledgers l USING (host_id) WHERE {due} <= $1 AND {available} > {rolled}"
         );
         let find = format!("SELECT host_id {waiting} ORDER BY {due} LIMIT $2");
-        let find = sqlx::query_scalar(AssertSqlSafe(find)).bind(now).bind(HOSTS_A_BATCH);
+        let find = sqlx::query_scalar(AssertSqlSafe(find)).bind(now).bind(HOSTS_PER_BATCH);
         let ids: Vec<HostId> = find.fetch_all(&self.pool.get()).await?;
         if ids.is_empty() {
             return Ok(None);
@@ -107,10 +107,10 @@ impl Store {
         .bind(ids)
         .fetch_all(&mut *transaction)
         .await?;
-        let mut room = ROWS_A_BATCH;
+        let mut room = ROWS_PER_BATCH;
         hosts.retain(|host| {
             let fits = room > 0;
-            room -= (host.available - host.rolled).min(ROWS_A_HOST);
+            room -= (host.available - host.rolled).min(ROWS_PER_HOST);
             fits
         });
         read_pending(&mut transaction, from, &mut hosts).await?;
@@ -134,13 +134,13 @@ async fn read_pending(
     )))
     .bind(column(hosts, |host| host.host_id))
     .bind(column(hosts, |host| host.rolled))
-    .bind(column(hosts, |host| host.available.min(host.rolled + ROWS_A_HOST)))
+    .bind(column(hosts, |host| host.available.min(host.rolled + ROWS_PER_HOST)))
     .fetch(&mut **transaction);
     let mut bytes = 0;
     while let Some((host, ordinal, start, packed)) = rows.try_next().await? {
         bytes += packed.len();
         found.insert((host, ordinal), (start.timestamp_millis(), packed));
-        while bytes > BYTES_A_BATCH
+        while bytes > BYTES_PER_BATCH
             && let Some((_, (_, packed))) = found.pop_last()
         {
             bytes -= packed.len();

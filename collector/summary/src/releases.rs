@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 /// Words that, with a number after them, mark a revision such as `rc7` and are not part of the kernel's flavour.
-const OF_REVISIONS: [&str; 4] = ["r", "rc", "rev", "p"];
+const REVISION_WORDS: [&str; 4] = ["r", "rc", "rev", "p"];
 
 /// A run of letters or of digits, in the order in which RPM and dpkg agree for kernels.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +67,7 @@ pub fn is_same_flavour(a: &str, b: &str) -> bool {
         let all = str::split(release, |c: char| !c.is_ascii_alphanumeric());
         all.filter(|word| word.starts_with(char::is_alphabetic))
             .filter(|word| {
-                !OF_REVISIONS.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit()))
+                !REVISION_WORDS.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit()))
             })
             .filter(|word| !["deb", "bpo"].iter().any(|start| word.starts_with(start)))
     };

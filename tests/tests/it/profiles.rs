@@ -51,7 +51,7 @@ fn a_regression_that_the_profile_does_not_explain_says_so() {
 }
 
 #[test]
-fn a_dearer_function_is_named_in_the_api_the_report_the_page_and_the_stacks() {
+fn a_slower_function_is_named_in_the_api_the_report_the_page_and_the_stacks() {
     let database = Database::new();
     let collector = Collector::start(&database);
     send_slowed(&collector, 248);

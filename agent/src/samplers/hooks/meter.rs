@@ -21,7 +21,7 @@ use crate::samplers::unavailable;
 /// is attached, most of the cost is already being paid.
 const CALL_COST: f64 = 200e-9;
 /// Packets per request: the request, its reply and their acknowledgements.
-const PACKETS_A_REQUEST: f64 = 4.0;
+const PACKETS_PER_REQUEST: f64 = 4.0;
 /// The latency hook's cost per packet, as a multiple of the syscall hook's cost per call.
 const PACKET_IN_CALLS: f64 = 2.0;
 /// A host counts as serving traffic above this many TCP segments or context switches per second.
@@ -151,7 +151,7 @@ impl Meter {
             if let Some(Ok(accumulator)) = &mut watch.requests {
                 let (requests, packets) = accumulator.add(latency_mode, span);
                 cost.latency += packets * packet_cost;
-                own_packets.push((&mut watch.cost, requests * PACKETS_A_REQUEST));
+                own_packets.push((&mut watch.cost, requests * PACKETS_PER_REQUEST));
             }
         }
         // Where databases share a cgroup, each one's packets pass every one's hook.

@@ -160,7 +160,7 @@ fn run(
         }
         match outcome {
             // A wrong password says nothing about the server's health, and neither does a request that was never sent.
-            Err(error) if login.is_shut_out() && !is_timeout(&error) => {
+            Err(error) if login.is_in_long_backoff() && !is_timeout(&error) => {
                 results.lock().failure.get_or_insert_with(|| error.to_string());
             }
             outcome => results.lock().add(outcome, began.elapsed(), period),
@@ -218,7 +218,7 @@ impl<'a> Login<'a> {
     }
 
     /// The last attempt failed, and the next is far off.
-    fn is_shut_out(&self) -> bool {
+    fn is_in_long_backoff(&self) -> bool {
         self.next - self.tried_at > LONGEST_AFTER_STALL
     }
 

@@ -19,7 +19,7 @@ const NATIVE: &[u8] = b"mysql_native_password";
 const CACHING_SHA2: &[u8] = b"caching_sha2_password";
 /// Temporary errors: too many connections, a Galera node that is not ready, a shutdown, too many
 /// connections of this user, and offline mode.
-const PASSING_ERRORS: [u16; 5] = [1040, 1047, 1053, 1203, 3032];
+const TEMPORARY_ERRORS: [u16; 5] = [1040, 1047, 1053, 1203, 3032];
 
 pub(super) struct MysqlSession {
     connection: Connection,
@@ -151,7 +151,7 @@ impl MysqlSession {
         let payload = self.connection.receive(u32::from_le_bytes([a, b, c, 0]) as usize)?;
         match &payload[..] {
             [0xFF, low, high, b'#', _, _, _, _, _, words @ ..] | [0xFF, low, high, words @ ..] => {
-                let passes = PASSING_ERRORS.contains(&u16::from_le_bytes([*low, *high]));
+                let passes = TEMPORARY_ERRORS.contains(&u16::from_le_bytes([*low, *high]));
                 Err(if passes { busy(words) } else { refused(words) })
             }
             _ => Ok(payload),

@@ -20,7 +20,7 @@ use crate::root::Root;
 use crate::sys::perf::{ClockSample, ClockSampler};
 
 /// A profile covers several intervals. For a single interval, function names would take up most of its size.
-const INTERVALS_A_PROFILE: u32 = 6;
+const INTERVALS_PER_PROFILE: u32 = 6;
 /// The most call chains that may wait for their function names. At this many, the names are looked up at once.
 const MOST_UNNAMED: usize = 1000;
 /// While few chains have an unknown address, names are looked up only this often. Until then,
@@ -30,7 +30,7 @@ const FEW: f64 = 0.03;
 const FORGET_EVERY: Duration = Duration::from_secs(6 * 3600);
 const MOST_SYMBOLS: usize = 4096;
 /// The most unknown processes whose parent is looked up in one interval.
-const MOST_STRANGERS: usize = 512;
+const MAX_PARENT_LOOKUPS: usize = 512;
 /// A core that was busy for this many hundredths of a second should have produced several samples.
 const BUSY_TICKS: u64 = 20;
 
@@ -111,7 +111,7 @@ impl Running {
         self.drain();
         if !self.samplers.is_empty() {
             self.chains.sums.add_time(sample.measurements.millis, requests(sample));
-            if self.intervals.is_multiple_of(INTERVALS_A_PROFILE) {
+            if self.intervals.is_multiple_of(INTERVALS_PER_PROFILE) {
                 sample.profile = Some(self.chains.take().finish());
             }
             self.intervals = self.intervals.wrapping_add(1);
@@ -157,7 +157,7 @@ impl Owners {
     }
 
     fn has(&mut self, pid: u32) -> bool {
-        if pid != 0 && !self.known.contains_key(&pid) && self.strangers < MOST_STRANGERS {
+        if pid != 0 && !self.known.contains_key(&pid) && self.strangers < MAX_PARENT_LOOKUPS {
             self.strangers += 1;
             self.known.insert(pid, parent_of(pid).is_some_and(|one| self.parents.contains(&one)));
         }

@@ -11,7 +11,7 @@ use patchwatch_findings::{CheckName, Decision, Fact, Finding};
 /// factor of two allows for events that come in bursts.
 const SIGNIFICANT: f64 = 0.002;
 /// One host adds at most this many events to what is expected of the others.
-pub(super) const MOST_FROM_ONE: usize = 2;
+pub(super) const MAX_EVENTS_PER_HOST: usize = 2;
 /// Crash loops fail the gate once one in this many patched hosts has one, if that is more than the controls explain.
 const HOSTS_PER_LOOP: usize = 10;
 
@@ -47,7 +47,7 @@ impl EventLog {
 pub fn check_restarts(logs: &[EventLog]) -> Finding {
     let now = logs.iter().map(|log| log.span.1).max().unwrap_or(0);
     let past = Vec::from_iter(logs.iter().map(|log| log.until(log.patched_since.unwrap_or(now))));
-    let count: usize = past.iter().map(|(count, _)| MOST_FROM_ONE.min(*count)).sum();
+    let count: usize = past.iter().map(|(count, _)| MAX_EVENTS_PER_HOST.min(*count)).sum();
     // Add half an event (a Jeffreys prior), so that a history with no events does not give a rate of zero.
     let usual_rate =
         (count as f64 + 0.5) / past.iter().map(|(_, time)| time).sum::<f64>().max(DAY as f64);
@@ -116,7 +116,7 @@ fn typical(mut counts: Vec<usize>) -> f64 {
     let controls = counts.len();
     counts.sort_unstable_by(|a, b| b.cmp(a));
     let upper = counts.get(controls / 4).copied().unwrap_or(0);
-    let capped: usize = counts.iter().map(|count| MOST_FROM_ONE.min(*count)).sum();
+    let capped: usize = counts.iter().map(|count| MAX_EVENTS_PER_HOST.min(*count)).sum();
     f64::max(capped as f64 / controls.max(1) as f64, upper as f64)
 }
 

@@ -2,7 +2,7 @@
 
 use patchwatch_findings::{CheckName, Decision, Fact, Finding};
 
-use super::events::{EventLog, MOST_FROM_ONE, check_restarts};
+use super::events::{EventLog, MAX_EVENTS_PER_HOST, check_restarts};
 
 /// Kinds of fault that healthy fleets have now and then, so that only a rise counts.
 const EVERYDAY: [&str; 2] = ["warning", "io_error"];
@@ -18,7 +18,7 @@ pub fn check_faults(
     let (mut unpatched, mut patched_time, mut hosts) = ((0, 0.0), 0.0, Vec::new());
     for log in logs {
         let (count, time) = log.until(log.patched_since.unwrap_or(i64::MAX));
-        unpatched = (unpatched.0 + count.min(MOST_FROM_ONE), unpatched.1 + time);
+        unpatched = (unpatched.0 + count.min(MAX_EVENTS_PER_HOST), unpatched.1 + time);
         let Some(since) = log.patched_since else { continue };
         patched_time += (log.span.1 - since).max(0) as f64;
         if !log.between(since, i64::MAX).is_empty() {

@@ -18,7 +18,7 @@ const STEADY: f64 = 0.6;
 /// When growth counts as a leak: first for kernel memory, then for all memory. Use must exceed its earlier peak by this
 /// share of the usually available memory, and memory must run out within this time. The second pair is more lenient,
 /// because databases grow by themselves.
-const ALARMING: [(f64, i64); 2] = [(0.01, 90 * DAY), (0.1, 7 * DAY)];
+const LEAK_THRESHOLDS: [(f64, i64); 2] = [(0.01, 90 * DAY), (0.1, 7 * DAY)];
 
 /// A block's start, and bytes.
 type Reading = (i64, f64);
@@ -41,7 +41,7 @@ pub fn check_leaks(signals: &[Measure], patched: &BTreeMap<&str, i64>) -> Option
         let taken = Vec::from_iter(available.iter().map(|(time, bytes)| (*time, -bytes)));
         let used = [kernel.get(host).map_or(&[][..], Vec::as_slice), &taken];
         let found = (0..2).find_map(|at| {
-            let (pace, left) = leak(used[at], available, from[at], ALARMING[at])?;
+            let (pace, left) = leak(used[at], available, from[at], LEAK_THRESHOLDS[at])?;
             Some((left, host, pace, at == 0))
         });
         counts[usize::from(since.is_none())] += 1;
@@ -119,7 +119,7 @@ mod tests {
         let bytes = |hour: i64| 1e9 * if hour < 100 { 2.0 } else { after((hour - 100) as f64) };
         let used = Vec::from_iter((0..100 + hours).map(|hour| (hour * HOUR, bytes(hour))));
         let available = Vec::from_iter(used.iter().map(|(time, bytes)| (*time, 42e9 - bytes)));
-        leak(&used, &available, 100 * HOUR, ALARMING[0])
+        leak(&used, &available, 100 * HOUR, LEAK_THRESHOLDS[0])
             .map(|(pace, left)| ((pace * 3.6).round(), left / HOUR))
     }
 

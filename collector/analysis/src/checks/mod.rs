@@ -20,7 +20,7 @@ pub use self::faults::check_faults;
 pub use self::leaks::check_leaks;
 pub use self::slices::waves;
 pub use self::table::may_show_harm;
-pub(crate) use self::table::{Rule, Standing, is_latency, negligible, rules_for, treatment};
+pub(crate) use self::table::{MeasureUse, Rule, is_latency, negligible, rules_for, treatment};
 use crate::comparison::{Change, Comparer, Comparison, Estimate, Slice};
 use crate::distributions::{normal_quantile, poisson_tail, t_quantile};
 use crate::stats::{mean, median, percent};
@@ -100,7 +100,7 @@ impl<'e> Examination<'e> {
                 [&all].into_iter().chain(&views).filter_map(|view| self.of_single_hosts(view)),
             );
         }
-        most_telling(found)
+        most_informative(found)
     }
 
     /// Harm that may have another cause, or that may be part of a start-up, only holds the gate.
@@ -185,7 +185,7 @@ impl<'e> Examination<'e> {
             change > limit.cost && change > estimate.margin(if is_whole { sds / 2.0 } else { sds });
         let decision = match estimate.reaching(sds)[0] > limit.cost {
             // These hosts had similar periods before the patch, as a weekly job would cause.
-            true if is_brief && view.comparison.is_familiar(hosts) => Decision::Unknown,
+            true if is_brief && view.comparison.had_similar_episode(hosts) => Decision::Unknown,
             true => view.worst,
             false if leans => Decision::Unknown,
             false => return None,
@@ -252,7 +252,8 @@ impl<'e> Examination<'e> {
         // Hosts have bad periods even without a patch. Report these only if the unpatched history makes them unlikely.
         let is_part = !matches!(view.slice, Where::All | Where::Wave { .. });
         if is_part
-            && poisson_tail(hosts.len(), comparison.usual_spells(hosts[0])) > affected::SIGNIFICANT
+            && poisson_tail(hosts.len(), comparison.expected_episodes(hosts[0]))
+                > affected::SIGNIFICANT
         {
             return None;
         }
@@ -267,7 +268,7 @@ impl<'e> Examination<'e> {
         let is_excused = hosts.len() == 1
             || is_episode
             || interval[0] <= limit.cost
-            || is_part && comparison.is_familiar(&hosts);
+            || is_part && comparison.had_similar_episode(&hosts);
         let decision = if is_excused { Decision::Unknown } else { decision.max(view.worst) };
         let is_lone_latency = self.rule.check == CheckName::Latency
             && decision != Decision::Fail
@@ -360,7 +361,7 @@ fn began_late(comparer: &Comparer, whole: &Comparison) -> bool {
 /// Picks one finding, since the same harm shows in many slices. Among those with the worst decision, it
 /// is the first whose cost is nearly the largest. "The noisier hosts" explains nothing, so that slice
 /// is picked only if no other has that decision.
-fn most_telling(mut found: Vec<Finding>) -> Option<Finding> {
+fn most_informative(mut found: Vec<Finding>) -> Option<Finding> {
     let rank = |one: &Finding| {
         (one.decision, one.moved().is_some_and(|moved| moved.slice == Where::Noisy))
     };

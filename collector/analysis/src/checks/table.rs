@@ -35,7 +35,7 @@ const NEGLIGIBLE_SIGNALS: [(&str, f64); 6] = [
 /// One row of the table.
 pub(crate) struct Rule {
     pub(crate) check: CheckName,
-    covers: fn(&Measure, Standing) -> bool,
+    covers: fn(&Measure, MeasureUse) -> bool,
     /// The worst value that is allowed, in the metric's own unit.
     pub(crate) limit: fn(&Before) -> f64,
     /// What it decides when a slice is clearly past the limit.
@@ -48,7 +48,7 @@ pub(crate) struct Rule {
 
 /// The part that a measure plays in judging its cohort.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Standing {
+pub(crate) struct MeasureUse {
     /// The verdict is based on this measure.
     pub(crate) is_headline: bool,
     /// Its stream is the busiest.
@@ -154,7 +154,7 @@ const RULES: [Rule; 13] = [
 
 impl Rule {
     /// A rule for a replication signal. It can fail the gate once a replica has had time to catch up.
-    const fn failing(covers: fn(&Measure, Standing) -> bool, limit: fn(&Before) -> f64) -> Self {
+    const fn failing(covers: fn(&Measure, MeasureUse) -> bool, limit: fn(&Before) -> f64) -> Self {
         let (check, worst) = (CheckName::Replication, Decision::Fail);
         Self { check, covers, limit, worst, waits_for_start_up: true, tolerates_few: false }
     }
@@ -162,7 +162,7 @@ impl Rule {
     /// A rule for a signal that may do no harm by itself, and so can only hold the gate.
     const fn holding(
         check: CheckName,
-        covers: fn(&Measure, Standing) -> bool,
+        covers: fn(&Measure, MeasureUse) -> bool,
         limit: fn(&Before) -> f64,
     ) -> Self {
         let worst = Decision::Unknown;
@@ -170,7 +170,7 @@ impl Rule {
     }
 }
 
-impl Standing {
+impl MeasureUse {
     fn signal(self, measure: &Measure, metric: &str) -> bool {
         self.is_signal && measure.metric == metric
     }
@@ -181,7 +181,7 @@ fn doubled<const MORE: u32>(before: &Before) -> f64 {
     2.0 * before.value + f64::from(MORE)
 }
 
-pub(crate) fn rules_for(measure: &Measure, standing: Standing) -> Vec<&'static Rule> {
+pub(crate) fn rules_for(measure: &Measure, standing: MeasureUse) -> Vec<&'static Rule> {
     RULES.iter().filter(|rule| (rule.covers)(measure, standing)).collect()
 }
 
@@ -189,7 +189,7 @@ pub(crate) fn rules_for(measure: &Measure, standing: Standing) -> Vec<&'static R
 pub fn may_show_harm(measure: &Measure) -> bool {
     let mut values = measure.tracks.iter().flat_map(|track| track.values.iter());
     let is_checked =
-        is_latency(&measure.metric) || !rules_for(measure, Standing::default()).is_empty();
+        is_latency(&measure.metric) || !rules_for(measure, MeasureUse::default()).is_empty();
     is_checked && (measure.higher_is_better || values.any(|value| *value > 0.0))
 }
 

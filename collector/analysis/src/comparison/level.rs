@@ -1,6 +1,6 @@
 //! The level of some cells of one host, and the spikes among them.
 
-use crate::panel::{Cell, Panel, middle_of};
+use crate::panel::{Cell, Panel, median_or_zero};
 use crate::stats::SPIKE_SDS;
 
 /// A weighted mean of cells, in which spikes are clipped to a limit (a winsorised mean).
@@ -36,7 +36,7 @@ impl Level {
     ) -> Option<Self> {
         let values = Vec::from_iter(cells.clone().map(|(_, cell)| cell.value));
         let mut level = Self { cells: values.len(), ..Self::default() };
-        let (middle, reach) = (middle_of(&values), SPIKE_SDS * scatter);
+        let (middle, reach) = (median_or_zero(&values), SPIKE_SDS * scatter);
         let (mut total, mut squares, mut previous) = (0.0, 0.0, 0.0);
         for (weight, cell) in cells {
             let (weight, kept) =

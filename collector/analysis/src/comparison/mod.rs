@@ -17,7 +17,7 @@ use self::hosts::{counted, disagreement, mean_of, shares};
 pub(crate) use self::level::Level;
 use self::stalls::{SpikeRate, UsualSpikes};
 use crate::noise::Terms;
-use crate::panel::{Cell, FEWEST_BLOCKS, LARGEST_WEIGHT, Panel, Row, middle_and_scatter};
+use crate::panel::{Cell, FEWEST_BLOCKS, LARGEST_WEIGHT, Panel, Row, median_and_sd};
 use crate::stats::{SMALLEST_NOISE, mean};
 use crate::time::HOUR;
 
@@ -32,7 +32,7 @@ const WEIGHT_OF_EARLIER_DATES: f64 = 6.0;
 /// first number with controls, and at the second without.
 const MOST_DEGREES_OF_FREEDOM: [f64; 2] = [30.0, 8.0];
 /// A reboot alone changes a host's speed at random, because its memory layout changes. This is the standard deviation.
-const REBOOT_LUCK: f64 = 0.008;
+const REBOOT_SD: f64 = 0.008;
 
 /// Which of the patched cells are compared.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -104,7 +104,7 @@ impl<'p, 'a> Comparer<'p, 'a> {
             panel,
             doubtful,
             warm_up,
-            common_scatter: middle_and_scatter(panel.common.iter().map(|cell| cell.value)).1,
+            common_scatter: median_and_sd(panel.common.iter().map(|cell| cell.value)).1,
             baselines: vec![OnceCell::new(); panel.rows.len()],
             usual_spikes: Default::default(),
         }
@@ -118,7 +118,7 @@ impl<'p, 'a> Comparer<'p, 'a> {
     pub(crate) fn compare(&self, slice: Slice) -> Option<Comparison<'_>> {
         let panel = self.panel;
         // How much each block counts in the patched hosts' mean.
-        let mut by_column = vec![0.0; panel.masses.len()];
+        let mut by_column = vec![0.0; panel.control_weights.len()];
         let mut patched = Vec::new();
         for at in 0..panel.rows.len() {
             patched.extend(self.patched_change(at, slice, &mut by_column));
@@ -133,13 +133,13 @@ impl<'p, 'a> Comparer<'p, 'a> {
         let control = |at: usize| self.control_change(at, split, &by_column);
         let controls = Vec::from_iter((0..panel.rows.len()).filter_map(control));
         for (column, weight) in by_column.iter_mut().enumerate() {
-            if panel.masses[column] > 0.0 && !controls.is_empty() {
+            if panel.control_weights[column] > 0.0 && !controls.is_empty() {
                 *weight = 0.0;
             }
         }
         let uncontrolled = f64::from(by_column.iter().sum::<f32>() / total);
         let (common, trend) = match uncontrolled > 0.0 {
-            true => self.common_doubt(&by_column, uncontrolled)?,
+            true => self.common_uncertainty(&by_column, uncontrolled)?,
             false => ((0.0, 1.0), 0.0),
         };
         if panel.noise.is_none() && uncontrolled < 1.0 {
@@ -149,7 +149,7 @@ impl<'p, 'a> Comparer<'p, 'a> {
         let all_controls = Controls::of(&Vec::from_iter(&controls), 1.0 - uncontrolled);
         Some(Comparison {
             comparer: self,
-            scale: scale_of(&controls, all_controls.value),
+            scale: variance_correction(&controls, all_controls.value),
             patched,
             controls,
             columns: (first, last),
@@ -191,7 +191,7 @@ impl<'p, 'a> Comparer<'p, 'a> {
         };
         let chosen = cells.iter().filter(is_chosen);
         let weighted = chosen.clone().map(|cell| (self.weight(row, cell), cell));
-        let is_alone = |cell: &Cell| panel.masses[cell.column as usize] == 0.0;
+        let is_alone = |cell: &Cell| panel.control_weights[cell.column as usize] == 0.0;
         let shared = if cells.last().is_some_and(is_alone) { self.common_scatter } else { 0.0 };
         let after = Level::of(panel, weighted.clone(), row.scatter.hypot(shared))?;
 
@@ -221,8 +221,9 @@ impl<'p, 'a> Comparer<'p, 'a> {
         let (before, after) =
             row.unpatched.split_at(row.unpatched.partition_point(|cell| cell.column < split));
         // In a block with few controls, each one gets more weight.
-        let weight =
-            |cell: &Cell| by_column[cell.column as usize] / panel.masses[cell.column as usize];
+        let weight = |cell: &Cell| {
+            by_column[cell.column as usize] / panel.control_weights[cell.column as usize]
+        };
         let weighted =
             after.iter().map(|cell| (weight(cell), cell)).filter(|(weight, _)| *weight > 0.0);
         let presence: f32 = weighted.clone().map(|(weight, _)| weight).sum();
@@ -258,8 +259,8 @@ impl<'p, 'a> Comparer<'p, 'a> {
         terms.add(&plain, row.tests.factor(&panel.typical, after.blocks).unwrap_or(1.0));
         let of_machines = row.loan.map_or(0.0, |loan| loan.variance);
 
-        let variance =
-            (panel.own_variance(&terms) + of_machines + luck_of(row)).max(SMALLEST_NOISE.powi(2));
+        let variance = (panel.own_variance(&terms) + of_machines + reboot_variance(row))
+            .max(SMALLEST_NOISE.powi(2));
         Change {
             row: at,
             value: after.value - before.value,
@@ -274,7 +275,7 @@ impl<'p, 'a> Comparer<'p, 'a> {
 
     /// The uncertainty that the common movement adds when a `share` of the cells, in these columns, have no control.
     /// Returns the variance with its degrees of freedom, and the change that the earlier trend would explain.
-    fn common_doubt(&self, by_column: &[f32], share: f64) -> Option<((f64, f64), f64)> {
+    fn common_uncertainty(&self, by_column: &[f32], share: f64) -> Option<((f64, f64), f64)> {
         let (panel, noise) = (self.panel, self.panel.common_noise.as_ref()?);
         let columns = by_column.iter().enumerate().filter(|(_, weight)| **weight > 0.0);
         let cells = Vec::from_iter(
@@ -309,7 +310,7 @@ impl Controls {
 
 /// The factor by which to correct the predicted variance. The controls had no patch, so their changes are one more A/A
 /// test, at the very time of the rollout. The result is shrunk toward 1 if there are few controls.
-fn scale_of(controls: &[Change], centre: f64) -> f64 {
+fn variance_correction(controls: &[Change], centre: f64) -> f64 {
     let all = Vec::from_iter(controls);
     let usual = counted(&all, &shares(&all));
     let squares: f64 = usual
@@ -321,8 +322,8 @@ fn scale_of(controls: &[Change], centre: f64) -> f64 {
 }
 
 /// The variance that a reboot adds. A series that names no host is already a mean of many.
-fn luck_of(row: &Row) -> f64 {
-    if row.host.is_some() { REBOOT_LUCK.powi(2) } else { 0.0 }
+fn reboot_variance(row: &Row) -> f64 {
+    if row.host.is_some() { REBOOT_SD.powi(2) } else { 0.0 }
 }
 
 impl Comparison<'_> {
@@ -388,20 +389,20 @@ impl Comparison<'_> {
 
     /// The expected number of bad periods like this host's among all patched hosts in the slice, estimated from the
     /// unpatched history. Any period that is at least half as bad counts.
-    pub(crate) fn usual_spells(&self, host: &Change) -> f64 {
+    pub(crate) fn expected_episodes(&self, host: &Change) -> f64 {
         let cells = self.patched.iter().map(|one| one.after.cells).sum();
-        self.usual_spikes().expected(self.half_of_spell(host), cells)
+        self.usual_spikes().expected(self.half_episode_size(host), cells)
     }
 
     /// Whether most of these hosts had a bad period before the patch that was at least a quarter as bad as this one.
-    pub(crate) fn is_familiar(&self, hosts: &[&Change]) -> bool {
+    pub(crate) fn had_similar_episode(&self, hosts: &[&Change]) -> bool {
         let had_one = |host: &&&Change| {
-            self.usual_spikes().worst_spells[host.row] > self.half_of_spell(host).abs() / 2.0
+            self.usual_spikes().worst_episodes[host.row] > self.half_episode_size(host).abs() / 2.0
         };
         2 * hosts.iter().filter(had_one).count() > hosts.len()
     }
 
-    fn half_of_spell(&self, host: &Change) -> f64 {
+    fn half_episode_size(&self, host: &Change) -> f64 {
         (self.comparer.panel.sign * host.value).exp_m1() * host.after.cells as f64 / 2.0
     }
 
@@ -415,7 +416,8 @@ impl Comparison<'_> {
     fn variance(&self, hosts: &[(&Change, f64)], mut terms: Terms) -> (f64, f64) {
         let panel = self.comparer.panel;
         let mass = f64::from(panel.common.last().map_or(1.0, |cell| {
-            panel.masses[panel.common[0].column as usize].max(panel.masses[cell.column as usize])
+            panel.control_weights[panel.common[0].column as usize]
+                .max(panel.control_weights[cell.column as usize])
         }));
         // With enough hosts, their scatter shows how much machines differ, so the assumed variance is not needed.
         let is_assumed = |host: &Change| {
@@ -446,7 +448,7 @@ impl Comparison<'_> {
         };
         let squares: f64 = hosts.iter().map(|(_, share)| share * share).sum();
         let between = (disagreement(hosts, noise_of) * squares, hosts.len() as f64 + 1.0);
-        let luck = luck_of(&panel.rows[hosts[0].0.row]) * squares;
+        let luck = reboot_variance(&panel.rows[hosts[0].0.row]) * squares;
         let least = (SMALLEST_NOISE.powi(2) + luck, MOST_DEGREES_OF_FREEDOM[0]);
         sum_of_variances(&[own, self.common, of_machines, between, least])
     }

@@ -6,7 +6,7 @@
 
 use super::level::{Level, Spike};
 use crate::distributions::poisson_tail;
-use crate::panel::{Cell, FEWEST_BLOCKS, Panel, middle_and_scatter};
+use crate::panel::{Cell, FEWEST_BLOCKS, Panel, median_and_sd};
 
 /// Significance levels for the number of spikes. The first is for three or more. The second is for one
 /// or two, which can only hold the gate.
@@ -47,7 +47,7 @@ pub(super) struct UsualSpikes {
     rows: Vec<SpikeRate>,
     all: SpikeRate,
     /// For each row, the size of its largest harmful spike that lasted for several blocks.
-    pub(super) worst_spells: Vec<f64>,
+    pub(super) worst_episodes: Vec<f64>,
 }
 
 /// The sizes of some spikes in rising order, and how many cells they came in.
@@ -74,13 +74,13 @@ impl SpikeRate {
         if least > 0.0 { &self.sizes[at..] } else { &self.sizes[..at] }
     }
 
-    fn count_a_cell(&self, least: f64) -> f64 {
+    fn count_per_cell(&self, least: f64) -> f64 {
         self.beyond(least).len() as f64 / self.cells.max(1) as f64
     }
 
     /// The mean amount per cell of the spikes that have the same sign as `largest`. Each is capped at that size, so
     /// that one huge incident in the past does not excuse new spikes.
-    fn size_a_cell(&self, largest: f64) -> f64 {
+    fn size_per_cell(&self, largest: f64) -> f64 {
         let sizes = self.beyond(f64::MIN_POSITIVE.copysign(largest));
         let total: f64 = sizes.iter().map(|size| size.abs().min(largest.abs())).sum();
         total / self.cells.max(1) as f64
@@ -90,16 +90,16 @@ impl SpikeRate {
 impl UsualSpikes {
     /// The expected number of spikes of size `least` or more in this many `cells`.
     pub(super) fn expected(&self, least: f64, cells: usize) -> f64 {
-        self.all.count_a_cell(least) * cells as f64
+        self.all.count_per_cell(least) * cells as f64
     }
 
     /// With no controls nothing cancels a spike that all hosts share, so `with_common` counts those too.
     pub(super) fn of(panel: &Panel, with_common: bool) -> Self {
-        let mut common = vec![0.0; panel.masses.len()];
+        let mut common = vec![0.0; panel.control_weights.len()];
         for cell in panel.common.iter().filter(|_| with_common) {
             common[cell.column as usize] = cell.value;
         }
-        let shared = middle_and_scatter(common.iter().copied().filter(|value| *value != 0.0)).1;
+        let shared = median_and_sd(common.iter().copied().filter(|value| *value != 0.0)).1;
         let levels = Vec::from_iter(panel.rows.iter().map(|row| {
             let seen =
                 |cell: &Cell| Cell { value: cell.value + common[cell.column as usize], ..*cell };
@@ -111,8 +111,8 @@ impl UsualSpikes {
             let spells = level.iter().flat_map(|level| &level.spikes).filter(|one| one.length > 1);
             spells.map(|spell| panel.sign * spell.size).fold(0.0, f64::max)
         };
-        let worst_spells = levels.iter().map(worst_spell).collect();
-        Self { rows, all: SpikeRate::of(levels.iter().flatten()), worst_spells }
+        let worst_episodes = levels.iter().map(worst_spell).collect();
+        Self { rows, all: SpikeRate::of(levels.iter().flatten()), worst_episodes }
     }
 }
 
@@ -154,13 +154,13 @@ pub(super) fn find(
 
     // Add half a spike (a Jeffreys prior), so that a history with no spikes does not give a rate of zero.
     let unseen = 0.5 / usual.all.cells.max(1) as f64;
-    let elsewhere = (usual.all.count_a_cell(least) + unseen).max(controls.count_a_cell(least));
+    let elsewhere = (usual.all.count_per_cell(least) + unseen).max(controls.count_per_cell(least));
     let (mut expected_count, mut expected) = (0.0, 0.0);
     for (row, share, level) in hosts {
         let own = &usual.rows[*row];
         let own = if own.cells == 0 { &usual.all } else { own };
-        expected_count += level.cells as f64 * own.count_a_cell(least).max(elsewhere);
-        expected += share * own.size_a_cell(largest);
+        expected_count += level.cells as f64 * own.count_per_cell(least).max(elsewhere);
+        expected += share * own.size_per_cell(largest);
     }
     let chance = poisson_tail(large.len(), expected_count);
     if chance > if large.len() < FEWEST_BLOCKS { UNUSUAL.1 } else { UNUSUAL.0 } {
@@ -185,7 +185,7 @@ pub(super) fn find(
     // A spike that fills a fifth of the time is not chance, even if it is the only one.
     let longest = spikes.iter().map(|(spike, _)| spike.length as usize).max()?;
     let lasts = longest >= (cells / 5).max(2 * FEWEST_BLOCKS);
-    let expected = f64::max(expected, controls.size_a_cell(largest)).min(seen);
+    let expected = f64::max(expected, controls.size_per_cell(largest)).min(seen);
     Some(Stalls {
         seen: side * seen,
         expected: side * expected,

@@ -73,7 +73,7 @@ type Terms<'a> = BTreeMap<&'a str, [f64; 2]>;
 
 /// `None` without enough profiles. With `is_new_kernel`, functions may have been renamed or inlined.
 /// The frames are for a differential flame graph.
-pub fn dearer_functions(
+pub fn slower_functions(
     hosts: &[HostBlocks<Profile>],
     is_new_kernel: bool,
 ) -> Option<(FunctionCosts, Vec<FlameFrame>)> {
@@ -99,7 +99,7 @@ pub fn dearer_functions(
         per_request,
         total,
         functions: search.name(candidates, &nesting),
-        own_code: search.dearer(OWN_CODE, |block| block.profile.user as f64),
+        own_code: search.significant_cost(OWN_CODE, |block| block.profile.user as f64),
         patched_hosts: count(true),
         control_hosts: count(false),
     };
@@ -210,7 +210,9 @@ impl<'a> Search<'a> {
         mut candidates: Vec<(&'a str, Terms<'a>)>,
         nesting: &Nesting,
     ) -> Vec<FunctionCost> {
-        candidates.retain(|(name, terms)| self.dearer(name, |block| block.count(terms)).is_some());
+        candidates.retain(|(name, terms)| {
+            self.significant_cost(name, |block| block.count(terms)).is_some()
+        });
         // Prefer a caller from a known family to its callees: report `__seccomp_filter`, not the
         // interpreter that it runs.
         let jobs = Vec::from_iter(
@@ -234,7 +236,9 @@ impl<'a> Search<'a> {
                     *term = [term[0] - share * shares[0], term[1] - share * shares[1]];
                 }
             }
-            named.extend(self.dearer(name, |block| block.count(&terms)).map(|cost| (cost, terms)));
+            named.extend(
+                self.significant_cost(name, |block| block.count(&terms)).map(|cost| (cost, terms)),
+            );
         }
         let mut costs = Vec::from_iter(named.into_iter().map(|(cost, _)| cost));
         costs.sort_by(|a, b| b.added_us.total_cmp(&a.added_us));
@@ -244,7 +248,11 @@ impl<'a> Search<'a> {
 
     /// The function's cost, if it clearly rose. Its share of all CPU time must have risen too. On a machine that is
     /// slower as a whole, or less busy, every function costs more per request, and none is to blame.
-    fn dearer(&self, name: &str, samples: impl Fn(&Block) -> f64) -> Option<FunctionCost> {
+    fn significant_cost(
+        &self,
+        name: &str,
+        samples: impl Fn(&Block) -> f64,
+    ) -> Option<FunctionCost> {
         let cost = self.cost(name, &samples).filter(|cost| cost.interval_us[0] > 0.0)?;
         let share =
             rise(self.hosts, |block| (samples(block), block.samples()), |block| block.samples())?;

@@ -6,7 +6,7 @@ use super::evidence::lacks_baseline;
 use super::headline::{self, fallback_rank, stream};
 use super::line::{Line, Question};
 use super::roles::{Roles, usual};
-use crate::checks::{Standing, is_latency};
+use crate::checks::{MeasureUse, is_latency};
 use crate::comparison::Slice;
 use crate::metric::{FAILURE_SHARE, LATENCY_MEAN};
 use crate::{Impact, Measure, Part, PartKind, label};
@@ -121,7 +121,7 @@ pub(super) fn assess(measures: &[Measure], question: Question) -> Option<Assessm
         let is_main = busiest.is_none_or(|(busiest, _)| *busiest == stream(measure));
         let mut found = line.findings(
             whole.as_ref(),
-            Standing { is_headline, is_main, is_signal: false },
+            MeasureUse { is_headline, is_main, is_signal: false },
             budget,
         );
         let is_failing = measure.metric == FAILURE_SHARE && fails_often(measure, &without_baseline);

@@ -169,7 +169,11 @@ fn weights(study: &Study, whole: &Comparison, effect: &Effect) -> Vec<String> {
 }
 
 /// Says which data are missing, for a study that has no verdict.
-pub(super) fn of_shortage(study: &Study, measure: &Measure, history: &PatchHistory) -> Vec<String> {
+pub(super) fn of_missing_data(
+    study: &Study,
+    measure: &Measure,
+    history: &PatchHistory,
+) -> Vec<String> {
     let (panel, grid) = (&study.panel, study.panel.grid);
     let mut lines = vec![if lacks_baseline(study) {
         format!(

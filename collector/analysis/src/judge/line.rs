@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::evidence;
-use crate::checks::{self, Examination, Standing};
+use crate::checks::{self, Examination, MeasureUse};
 use crate::comparison::{Comparison, Effect, Estimate, Slice};
 use crate::distributions::{TAIL, t_quantile};
 use crate::history::PatchHistory;
@@ -123,7 +123,7 @@ impl<'l> Line<'l> {
     pub(super) fn findings(
         &self,
         whole: Option<&Comparison>,
-        standing: Standing,
+        standing: MeasureUse,
         budget: f64,
     ) -> Vec<Finding> {
         let Question { cohort, options, limits, .. } = self.question;
@@ -175,7 +175,7 @@ impl<'l> Line<'l> {
                 impact.breakdown = self.by_workload();
                 impact.breakdown.extend(self.by_host(whole, &effect));
             }
-            None => impact.evidence = evidence::of_shortage(study, measure, history),
+            None => impact.evidence = evidence::of_missing_data(study, measure, history),
         }
         impact.evidence.extend(evidence::of_events(study, measure, history));
         if part.verdict.is_open() {

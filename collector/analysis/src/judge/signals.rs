@@ -6,7 +6,7 @@ use super::cohort::without_repeats;
 use super::line::{Line, Question};
 use super::roles::Roles;
 use crate::Measure;
-use crate::checks::{Standing, negligible, rules_for};
+use crate::checks::{MeasureUse, negligible, rules_for};
 use crate::comparison::Slice;
 use crate::history::PatchHistory;
 use crate::metric::REPLICATION_LAG;
@@ -17,7 +17,7 @@ use crate::time::HOUR;
 const CATCHES_UP_WITHIN: i64 = 6 * HOUR;
 
 pub(super) fn check(signals: &[Measure], question: Question) -> Vec<Finding> {
-    let standing = Standing { is_signal: true, ..Standing::default() };
+    let standing = MeasureUse { is_signal: true, ..MeasureUse::default() };
     let checked = signals.iter().filter(|one| !rules_for(one, standing).is_empty());
     let checked = Vec::from_iter(checked.map(|one| without_settling(one, question.history)));
     let (roles, mut findings) = (Roles::of(&checked, question.history), Vec::new());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::periods::{Period, State, Timeline};
-use super::row::{Cell, FEWEST_BLOCKS, Row, middle_and_scatter, middle_of};
+use super::row::{Cell, FEWEST_BLOCKS, Row, median_and_sd, median_or_zero};
 use crate::load::{LoadCurve, LoadFit, PERIODS};
 use crate::stats::{SPIKE_SDS, mean};
 use crate::{Measure, PatchEvent, Track, label};
@@ -156,10 +156,10 @@ pub(super) fn combine(rows: Vec<(u32, Row<'_>)>) -> Vec<Row<'_>> {
 fn merged(mut parts: Vec<Row<'_>>) -> Option<Row<'_>> {
     for part in &mut parts {
         // One workload's spike would be too small to see in the mean of all, so it is trimmed first.
-        let (_, scatter) = middle_and_scatter(part.unpatched.iter().map(|cell| cell.value));
+        let (_, scatter) = median_and_sd(part.unpatched.iter().map(|cell| cell.value));
         let reach = if part.loan.is_some() { f32::MAX } else { SPIKE_SDS * scatter };
         for cells in [&mut part.unpatched, &mut part.patched, &mut part.doubtful] {
-            let middle = middle_of(&Vec::from_iter(cells.iter().map(|cell| cell.value)));
+            let middle = median_or_zero(&Vec::from_iter(cells.iter().map(|cell| cell.value)));
             for cell in cells {
                 let kept = cell.value.clamp(middle - reach, middle + reach);
                 (cell.value, cell.trimmed) = (kept, cell.value - kept);

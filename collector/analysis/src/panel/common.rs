@@ -1,6 +1,6 @@
 //! The common movement: what all hosts of a cohort go through together, such as deploys, growth and the time of day.
 
-use super::row::{Row, middle_of};
+use super::row::{Row, median_or_zero};
 use crate::stats::{SPIKE_SDS, median};
 
 /// No host weighs more than this many typical ones, since a host that was stable may not stay so.
@@ -25,20 +25,21 @@ pub(super) fn take_out(rows: &mut [Row], common: &mut [f32]) -> Vec<f32> {
     for cell in rows.iter().flat_map(|row| &row.unpatched) {
         columns[cell.column as usize].push(cell.value);
     }
-    let middles = Vec::from_iter(columns.iter().map(|values| middle_of(values)));
+    let middles = Vec::from_iter(columns.iter().map(|values| median_or_zero(values)));
     let typical = median(rows.iter().map(|row| row.scatter.into())).unwrap_or(0.0) as f32;
 
     // A weighted mean, in which one host's spike counts only up to a limit.
-    let (mut sums, mut masses) = (vec![0.0; common.len()], vec![0.0; common.len()]);
+    let (mut sums, mut control_weights) = (vec![0.0; common.len()], vec![0.0; common.len()]);
     for row in rows.iter() {
         let (reach, weight) = (REACH * SPIKE_SDS * row.scatter.hypot(typical), row.weight as f32);
         for cell in &row.unpatched {
             let at = cell.column as usize;
             sums[at] += weight * (cell.value - middles[at]).clamp(-reach, reach);
-            masses[at] += weight;
+            control_weights[at] += weight;
         }
     }
-    let shift = |at: usize| middles[at] + sums[at] / f32::max(masses[at], f32::MIN_POSITIVE);
+    let shift =
+        |at: usize| middles[at] + sums[at] / f32::max(control_weights[at], f32::MIN_POSITIVE);
     let shifts = Vec::from_iter((0..common.len()).map(shift));
     for cell in rows.iter_mut().flat_map(Row::cells_mut) {
         cell.value -= shifts[cell.column as usize];
@@ -46,5 +47,5 @@ pub(super) fn take_out(rows: &mut [Row], common: &mut [f32]) -> Vec<f32> {
     for (total, shift) in common.iter_mut().zip(shifts) {
         *total += shift;
     }
-    masses
+    control_weights
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::row::{Cell, middle_and_scatter, middle_of};
+use super::row::{Cell, median_and_sd, median_or_zero};
 use crate::Grid;
 use crate::stats::SPIKE_SDS;
 use crate::time::DAY;
@@ -72,7 +72,7 @@ impl Clock {
             let from = at.saturating_sub(day / 2).min(cells.len() - day);
             cell.value - (totals[from + day] - totals[from]) / day as f32
         }));
-        let reach = SPIKE_SDS * middle_and_scatter(swings.iter().copied()).1;
+        let reach = SPIKE_SDS * median_and_sd(swings.iter().copied()).1;
         // What comes at the same time on most days, as a backup does, is no spike however large it is.
         let mut large = BTreeMap::<usize, Vec<f32>>::new();
         let slot = |cell: &Cell| self.slots[cell.column as usize];
@@ -83,7 +83,7 @@ impl Clock {
         for (at, sizes) in
             large.into_iter().filter(|(_, all)| 2 * all.len() > cells.len().div_ceil(day))
         {
-            usual[at] = middle_of(&sizes);
+            usual[at] = median_or_zero(&sizes);
         }
         for (cell, swing) in cells.iter().zip(&mut swings) {
             *swing = swing.clamp(usual[slot(cell)] - reach, usual[slot(cell)] + reach);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cycle::{Clock, Cycle};
-use super::row::{Cell, FEWEST_BLOCKS, Row, middle_and_scatter, middle_of};
+use super::row::{Cell, FEWEST_BLOCKS, Row, median_and_sd, median_or_zero};
 use super::{Panel, common};
 use crate::noise::{Noise, Terms, Tests};
 use crate::stats::{SPIKE_SDS, mean};
@@ -30,17 +30,17 @@ impl Panel<'_> {
             }
         }
         self.measure_scatter();
-        self.masses = common::take_out(&mut self.rows, &mut common);
+        self.control_weights = common::take_out(&mut self.rows, &mut common);
         self.calibrate_hosts(before);
         self.calibrate_common(&clock, &common, before);
 
         // When planning, there are no patched blocks yet. Assume a seventh of the history: a day for a week.
         let longest = self.rows.iter().map(|row| row.patched.len()).max().filter(|n| *n > 0);
         let horizon = longest.unwrap_or(before / 7).max(FEWEST_BLOCKS) as f64;
-        self.memory = self.best_memory(horizon, before);
+        self.memory = self.best_baseline_length(horizon, before);
         common::weigh(&mut self.rows, |row| row.tests.factor(&self.typical, horizon));
         self.level_on_recent(before);
-        self.masses = common::take_out(&mut self.rows, &mut common);
+        self.control_weights = common::take_out(&mut self.rows, &mut common);
         let cycle = self.calibrate_common(&clock, &common, before);
         self.predict_common(&clock, cycle);
 
@@ -58,7 +58,7 @@ impl Panel<'_> {
     fn measure_scatter(&mut self) {
         for row in &mut self.rows {
             let cells = if row.loan.is_some() { &row.patched } else { &row.unpatched };
-            row.scatter = middle_and_scatter(cells.iter().map(|cell| cell.value)).1;
+            row.scatter = median_and_sd(cells.iter().map(|cell| cell.value)).1;
         }
         let variance = |row: &Row| {
             Some(f64::from(row.scatter).powi(2)).filter(|_| row.unpatched.len() >= FEWEST_BLOCKS)
@@ -72,12 +72,12 @@ impl Panel<'_> {
             // A host is part of the mean that was subtracted from it, which shrinks its residuals. Undo
             // that, as for a leverage correction.
             let unhidden = |cell: &Cell| {
-                let others = 1.0 - row.weight as f32 / self.masses[cell.column as usize];
+                let others = 1.0 - row.weight as f32 / self.control_weights[cell.column as usize];
                 (others > f32::EPSILON.sqrt()).then(|| f64::from(cell.value / others.sqrt()))
             };
             let values = Vec::from_iter(row.unpatched.iter().filter_map(unhidden));
             if values.len() >= FEWEST_BLOCKS {
-                row.scatter = middle_and_scatter(values.iter().map(|value| *value as f32)).1;
+                row.scatter = median_and_sd(values.iter().map(|value| *value as f32)).1;
             }
             row.tests = Tests::on(&values);
         }
@@ -87,7 +87,7 @@ impl Panel<'_> {
 
     /// Runs the A/A tests on the common movement, and keeps it without its cycle.
     fn calibrate_common(&mut self, clock: &Clock, common: &[f32], before: usize) -> Option<Cycle> {
-        let seen = (0..common.len()).filter(|at| self.masses[*at] > 0.0);
+        let seen = (0..common.len()).filter(|at| self.control_weights[*at] > 0.0);
         let cell = |at: usize| Cell { column: at as u32, value: common[at], ..Cell::default() };
         self.common = seen.map(cell).collect();
         let cycle = clock.take_cycle(&mut self.common);
@@ -102,13 +102,13 @@ impl Panel<'_> {
         let is_enough = self.common.len() > FEWEST_BLOCKS + 1;
         // One host may suddenly drift far, but the mean of all seldom does after a long stable history. So lower the
         // prior weight of large drifts as the history grows.
-        let restless = (SHORT_HISTORY as f64 / (3 * before.max(1)) as f64).min(1.0);
-        self.common_noise = Noise::fit(&tests, before, restless).filter(|_| is_enough);
+        let large_drift_prior = (SHORT_HISTORY as f64 / (3 * before.max(1)) as f64).min(1.0);
+        self.common_noise = Noise::fit(&tests, before, large_drift_prior).filter(|_| is_enough);
         cycle
     }
 
     /// The length of baseline that gives the narrowest interval over `horizon` patched blocks.
-    fn best_memory(&self, horizon: f64, before: usize) -> usize {
+    fn best_baseline_length(&self, horizon: f64, before: usize) -> usize {
         let latest = Vec::from_iter(self.rows.iter().filter_map(|row| row.patched.last()));
         let controlled = self.patched_cells().filter(|cell| self.has_control(cell)).count();
         let has_controls = latest.is_empty()
@@ -133,7 +133,7 @@ impl Panel<'_> {
         for row in self.rows.iter_mut().filter(|row| row.loan.is_none()) {
             let end = row.unpatched.partition_point(|cell| (cell.column as usize) < before);
             let recent = row.unpatched[end.saturating_sub(self.memory)..].iter().take(self.memory);
-            let shift = middle_of(&Vec::from_iter(recent.map(|cell| cell.value)));
+            let shift = median_or_zero(&Vec::from_iter(recent.map(|cell| cell.value)));
             row.cells_mut().for_each(|cell| cell.value -= shift);
             if row.before > 0 {
                 shifts.insert(row.host, shift);
@@ -149,9 +149,9 @@ impl Panel<'_> {
 
     /// In blocks with no control, takes out the controls' last level and their daily cycle.
     fn predict_common(&mut self, clock: &Clock, cycle: Option<Cycle>) {
-        let (mut expected, mut level) = (vec![0.0; self.masses.len()], 0.0);
-        for column in (0..expected.len()).filter(|column| self.masses[*column] == 0.0) {
-            if column > 0 && self.masses[column - 1] > 0.0 {
+        let (mut expected, mut level) = (vec![0.0; self.control_weights.len()], 0.0);
+        for column in (0..expected.len()).filter(|column| self.control_weights[*column] == 0.0) {
+            if column > 0 && self.control_weights[column - 1] > 0.0 {
                 level = self.centre_of(self.common_before(column as u32)).1;
             }
             let swing = cycle.as_ref().map_or(0.0, |cycle| clock.at(cycle, column as u32));
@@ -174,7 +174,7 @@ impl Panel<'_> {
 
     /// The mean position of some cells, and their mean value with spikes trimmed.
     fn centre_of(&self, cells: &[Cell]) -> (f32, f32) {
-        let (middle, scatter) = middle_and_scatter(cells.iter().map(|cell| cell.value));
+        let (middle, scatter) = median_and_sd(cells.iter().map(|cell| cell.value));
         let [low, high] = [middle - SPIKE_SDS * scatter, middle + SPIKE_SDS * scatter];
         let position = mean(cells.iter().map(|cell| self.positions[cell.column as usize].into()));
         let value = mean(cells.iter().map(|cell| cell.value.clamp(low, high).into()));

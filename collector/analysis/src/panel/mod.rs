@@ -23,7 +23,7 @@ pub(crate) use self::common::LARGEST_WEIGHT;
 pub(crate) use self::loans::machine_variance;
 use self::periods::Timeline;
 pub use self::row::FEWEST_BLOCKS;
-pub(crate) use self::row::{Cell, Row, middle_and_scatter, middle_of};
+pub(crate) use self::row::{Cell, Row, median_and_sd, median_or_zero};
 use crate::history::PatchHistory;
 use crate::load::LoadCurve;
 use crate::noise::{Noise, Terms, Tests};
@@ -50,7 +50,7 @@ pub(crate) struct Panel<'a> {
     /// The time constant of the slowest warm-up that is allowed for, in milliseconds.
     pub(crate) slowest_warm_up: i64,
     /// For each block, the weight of the hosts that were unpatched in it.
-    pub(crate) masses: Vec<f32>,
+    pub(crate) control_weights: Vec<f32>,
     /// The common movement, without its daily cycle, in each block that has an unpatched host.
     pub(crate) common: Vec<Cell>,
     /// Each block's position in time, in blocks. Regular gaps, such as those between nightly runs, do not add distance.
@@ -116,7 +116,7 @@ impl<'a> Panel<'a> {
             is_closed_loop: curve.is_some() && load.is_none(),
             error: (error_pct / 100.0).ln_1p(),
             slowest_warm_up,
-            masses: Vec::new(),
+            control_weights: Vec::new(),
             common: Vec::new(),
             positions: positions(grid),
             typical: Tests::default(),
@@ -152,7 +152,7 @@ impl<'a> Panel<'a> {
 
     /// Whether any host was unpatched in the cell's block.
     pub(crate) fn has_control(&self, cell: &Cell) -> bool {
-        self.masses[cell.column as usize] > 0.0
+        self.control_weights[cell.column as usize] > 0.0
     }
 
     /// The patched cells of the rows that have a baseline.

@@ -75,17 +75,17 @@ impl Row<'_> {
 }
 
 /// The median, and a robust standard deviation from the median absolute deviation.
-pub(crate) fn middle_and_scatter(values: impl Iterator<Item = f32>) -> (f32, f32) {
+pub(crate) fn median_and_sd(values: impl Iterator<Item = f32>) -> (f32, f32) {
     let mut values = Vec::from_iter(values);
-    let middle = middle_of(&values);
+    let middle = median_or_zero(&values);
     for value in &mut values {
         *value = (*value - middle).abs();
     }
-    (middle, (MAD_TO_SD as f32 * middle_of(&values)).max(SMALLEST_NOISE as f32))
+    (middle, (MAD_TO_SD as f32 * median_or_zero(&values)).max(SMALLEST_NOISE as f32))
 }
 
 /// The median, or 0 if there are no values.
-pub(crate) fn middle_of(values: &[f32]) -> f32 {
+pub(crate) fn median_or_zero(values: &[f32]) -> f32 {
     // Most of a verdict's time goes here, and whole numbers compare faster. Flipping the lower bits
     // of a negative float puts its bits in the order of its value, and flipping again undoes that.
     let flip = |bits: i32| bits ^ ((bits >> 31) & i32::MAX);
@@ -107,8 +107,8 @@ mod tests {
 
     #[test]
     fn the_median_of_any_signs() {
-        assert_eq!(middle_of(&[-3.0, 2.0, -0.5]), -0.5);
-        assert_eq!(middle_of(&[-1.0, -4.0, 7.0, -2.0]), -1.5);
-        assert_eq!(middle_of(&[]), 0.0);
+        assert_eq!(median_or_zero(&[-3.0, 2.0, -0.5]), -0.5);
+        assert_eq!(median_or_zero(&[-1.0, -4.0, 7.0, -2.0]), -1.5);
+        assert_eq!(median_or_zero(&[]), 0.0);
     }
 }

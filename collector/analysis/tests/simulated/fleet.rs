@@ -30,7 +30,7 @@ pub(crate) struct SimFleet {
     pub(crate) slow: (f64, i64),
     pub(crate) jitter: f64,
     /// What all of a host's own noise is multiplied by.
-    pub(crate) restlessness: fn(usize) -> f64,
+    pub(crate) noise_factor: fn(usize) -> f64,
     /// How much a reboot alone moves a host for good.
     pub(crate) reboot_luck: f64,
     /// The extra latency of cold caches, by the time since the reboot.
@@ -61,7 +61,7 @@ impl Default for SimFleet {
             own: (0.012, 2 * HOUR),
             slow: (0.004, 4 * DAY),
             jitter: 0.025,
-            restlessness: |_| 1.0,
+            noise_factor: |_| 1.0,
             reboot_luck: 0.0,
             cold: |age| fading(0.6, 45 * MINUTE, age),
             extra: |_, _| 0.0,
@@ -146,7 +146,7 @@ impl SimFleet {
         let point = |shared: &f64| {
             let spike = if random.chance(0.015) { random.between(0.1, 1.2) } else { 0.0 };
             let memory = own.after(self.spacing, random) + slow.after(self.spacing, random);
-            shared + (self.restlessness)(host) * (memory + random.normal(jitter)) + spike
+            shared + (self.noise_factor)(host) * (memory + random.normal(jitter)) + spike
         };
         shared.iter().map(point).collect()
     }

@@ -1,6 +1,6 @@
 //! Naming kernel functions from simulated profiles.
 
-use patchwatch_analysis::{FunctionCosts, HostBlocks, dearer_functions};
+use patchwatch_analysis::{FunctionCosts, HostBlocks, slower_functions};
 use patchwatch_proto::{Count, Profile, ProfileSums, SAMPLE_US};
 
 /// Stacks with the microseconds that a request spends in each. The empty one is the database's own code.
@@ -37,7 +37,7 @@ fn compare(seed: u64, patched: &Costs, controls: &Costs, is_new_kernel: bool) ->
         before: side(&usual()),
         after: side(if is_patched { patched } else { controls }),
     });
-    dearer_functions(&hosts, is_new_kernel).expect("there are enough profiles").0
+    slower_functions(&hosts, is_new_kernel).expect("there are enough profiles").0
 }
 
 fn with(stack: &str, micros: f64) -> Costs {
@@ -49,7 +49,7 @@ fn names(costs: &FunctionCosts) -> Vec<&str> {
 }
 
 #[test]
-fn a_dearer_function_is_named_and_not_its_callers_or_its_interpreter() {
+fn a_slower_function_is_named_and_not_its_callers_or_its_interpreter() {
     let patched = with("do_syscall_64 syscall_trace_enter __seccomp_filter bpf_run", 4.0);
     for seed in 0..10 {
         let costs = compare(seed, &patched, &usual(), false);
@@ -72,7 +72,7 @@ fn noise_a_slower_machine_and_what_controls_share_name_nothing() {
 }
 
 #[test]
-fn a_function_that_a_new_kernel_renames_is_not_dearer() {
+fn a_function_that_a_new_kernel_renames_is_not_slower() {
     let renamed = Vec::from_iter(
         usual().into_iter().map(|(stack, micros)| (stack.replace("sys_3", "new_3"), micros)),
     );
@@ -81,12 +81,12 @@ fn a_function_that_a_new_kernel_renames_is_not_dearer() {
 
 /// As `sock_recvmsg` between Linux 6.1 and 6.12.
 #[test]
-fn a_function_that_gains_a_frame_is_not_dearer_but_one_that_gains_work_is() {
+fn a_function_that_gains_a_frame_is_not_slower_but_one_that_gains_work_is() {
     let framed = |(stack, micros): (String, f64)| (stack.replace("sys_3", "sys_3 work_0"), micros);
     let framed = Vec::from_iter(usual().into_iter().map(framed));
     assert_eq!(names(&compare(1, &framed, &usual(), true)), [""; 0]);
-    let dearer = with("do_syscall_64 sys_0 work_0", 4.0);
-    assert_eq!(names(&compare(1, &dearer, &usual(), true)), ["work_0"]);
+    let slower = with("do_syscall_64 sys_0 work_0", 4.0);
+    assert_eq!(names(&compare(1, &slower, &usual(), true)), ["work_0"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The gate's checks other than latency, on calm and on restless hosts.
+//! The gate's checks other than latency, on calm and on is_noisy hosts.
 
 use patchwatch_analysis::CheckName::{self, Cpu, Failures, Hosts, Latency, Restarts, Throughput};
 use patchwatch_analysis::Decision::{self, Fail, Pass, Unknown};
@@ -12,7 +12,7 @@ type Twist = fn(&mut Minute);
 
 fn fleets() -> impl Iterator<Item = HealthFleet> {
     [(3, 6), (6, 6), (14, 10)].into_iter().flat_map(|(patched, controls)| {
-        [false, true].map(|restless| HealthFleet { patched, controls, restless })
+        [false, true].map(|is_noisy| HealthFleet { patched, controls, is_noisy })
     })
 }
 
@@ -75,7 +75,7 @@ fn health_seldom_holds_and_hardly_ever_fails_a_harmless_rollout() {
     for (name, twist) in HARMLESS {
         for fleet in fleets() {
             for mut random in runs(&format!("{name}{fleet:?}"), 4) {
-                let (run, kind) = (fleet.run(&mut random, &twist), usize::from(fleet.restless));
+                let (run, kind) = (fleet.run(&mut random, &twist), usize::from(fleet.is_noisy));
                 let (mut has_passed, mut has_failed) = (false, false);
                 for now in (PATCH + 20 * MINUTE..=END).step_by(10 * MINUTE as usize) {
                     let findings = run.findings(now);
@@ -119,7 +119,7 @@ fn each_kind_of_harm_is_caught_by_its_check() {
 
 #[test]
 fn with_no_controls_harm_that_came_long_after_the_patch_only_holds() {
-    let fleet = HealthFleet { patched: 4, controls: 0, restless: false };
+    let fleet = HealthFleet { patched: 4, controls: 0, is_noisy: false };
     for mut random in runs("no controls", 5) {
         for (from, expected) in [(0, Fail), (2 * HOUR, Unknown)] {
             let run =

@@ -34,7 +34,7 @@ pub(crate) struct HealthFleet {
     pub(crate) controls: usize,
     /// Hosts differ fivefold in noise, meet noisy neighbours, and have bursts of errors, dips in
     /// load and reboots of their own.
-    pub(crate) restless: bool,
+    pub(crate) is_noisy: bool,
 }
 
 pub(crate) struct Run {
@@ -74,7 +74,7 @@ impl HealthFleet {
         for host in 0..self.patched + self.controls {
             let (name, is_patched) = (format!("db-{host}"), host < self.patched);
             let (often, noise) =
-                if self.restless { (1.0, random.between(0.008, 0.04)) } else { (0.0, 0.008) };
+                if self.is_noisy { (1.0, random.between(0.008, 0.04)) } else { (0.0, 0.008) };
             let [mut neighbour, mut burst, mut dip, mut reboot] =
                 [(1.0, 90), (3.0, 12), (1.0, 15), (0.05, 1)]
                     .map(|(rate, longest)| Episode::new(often * rate, longest));

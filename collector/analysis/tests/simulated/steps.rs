@@ -194,7 +194,7 @@ fn the_live_watch_ignores_what_does_not_last() {
 
 /// Flips between two levels, 3.5 times apart, as latency does when a client and its server share a
 /// core at one time and not at another. From point 62 on, `later` gives its height above the upper.
-fn restless(later: Later, random: &mut Random) -> Vec<Point> {
+fn two_levels(later: Later, random: &mut Random) -> Vec<Point> {
     let (mut is_low, flip) = (random.chance(0.5), random.between(0.03, 0.3));
     let mut points = SHARED_MACHINE.run(|_| 0.0, random);
     for (at, point) in points.iter_mut().enumerate() {
@@ -206,16 +206,16 @@ fn restless(later: Later, random: &mut Random) -> Vec<Point> {
 }
 
 #[test]
-fn the_live_watch_sees_a_restless_series_leave_its_range() {
+fn the_live_watch_sees_a_noisy_series_leave_its_range() {
     for (name, power) in [("up", 1), ("down", -1)] {
         let is_seen = |mut random| {
-            let mut points = restless(|_| Some(0.9), &mut random);
+            let mut points = two_levels(|_| Some(0.9), &mut random);
             points.iter_mut().for_each(|point| point.value = point.value.powi(power));
             let mut steps = [102, 120].into_iter().filter_map(|end| recent_step(&points[..end]));
             steps.any(|step| step.index.abs_diff(62) <= 5)
         };
         let seen: Rate = runs("restless", 1000).map(is_seen).collect();
-        println!("live watch, restless, {name}: seen {seen}");
+        println!("live watch, two levels, {name}: seen {seen}");
         assert!(seen.at_least(0.95), "{name}");
     }
 }
@@ -227,7 +227,7 @@ fn the_live_watch_sees_a_large_step_that_cuts_the_last_one_short() {
 }
 
 #[test]
-fn the_live_watch_ignores_what_does_not_last_in_a_restless_series() {
+fn the_live_watch_ignores_what_does_not_last_in_a_noisy_series() {
     let cases: [(&str, Later); 3] = [
         ("burst", |age| (age < 18).then_some(0.9)),
         ("warm-up", |age| (age < 60).then(|| 1.2 * (-(age as f64) / 25.0).exp())),
@@ -235,12 +235,12 @@ fn the_live_watch_ignores_what_does_not_last_in_a_restless_series() {
     ];
     for (name, later) in cases {
         let alarm = |mut random| {
-            let points = restless(later, &mut random);
+            let points = two_levels(later, &mut random);
             let mut steps = (60..=240).step_by(18).filter_map(|end| recent_step(&points[..end]));
             steps.any(|step| step.after > 1.5 * LEVEL)
         };
         let alarms: Rate = runs(name, 1000).map(alarm).collect();
-        println!("live watch, restless, {name}: alarms {alarms}");
+        println!("live watch, two levels, {name}: alarms {alarms}");
         assert!(alarms.at_most(0.04), "{name}");
     }
 }

@@ -17,7 +17,10 @@ use crate::{Error, Result};
 
 /// Asks Prometheus about the agentless ones among `hosts`. Returns a sentence if it cannot answer, or
 /// if one has lost its database, stopped replicating or changed its role since it was last read.
-pub(crate) async fn doubt_about(store: &Store, hosts: &[&HostRow]) -> Result<Option<String>> {
+pub(crate) async fn why_stored_state_is_unreliable(
+    store: &Store,
+    hosts: &[&HostRow],
+) -> Result<Option<String>> {
     let mut left = Vec::from_iter(hosts.iter().copied().filter(|host| host.agentless));
     if left.is_empty() {
         return Ok(None);

@@ -8,7 +8,7 @@ use super::settings::NewFollow;
 use crate::promql::TYPE_LABELS;
 
 /// Labels that are the exporter's or the scraper's own, or that change with each deploy.
-const NOT_THE_USERS: &str = "domainname machine nodename release sysname version instance job host hostname node \
+const NON_USER_LABELS: &str = "domainname machine nodename release sysname version instance job host hostname node \
     simulated role cluster pod container endpoint service namespace prometheus monitor scraper chart heritage \
     controller_revision_hash pod_template_generation pod_template_hash";
 /// The key in a host's `context` that says that its role is read from its database.
@@ -75,7 +75,7 @@ pub(super) fn kind_of(role: &str) -> (bool, bool) {
 }
 
 fn is_users(name: &str) -> bool {
-    !NOT_THE_USERS.split(' ').any(|known| known == name)
+    !NON_USER_LABELS.split(' ').any(|known| known == name)
         && !TYPE_LABELS.contains(&name)
         && !["__", "exported_", "app_kubernetes_io_", "helm_sh_"]
             .iter()

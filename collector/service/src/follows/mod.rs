@@ -23,7 +23,7 @@ mod status;
 mod subject;
 mod turns;
 
-pub(crate) use self::confirm::doubt_about;
+pub(crate) use self::confirm::why_stored_state_is_unreliable;
 pub use self::manage::{Preview, add, declare, preview, remove};
 pub use self::settings::NewFollow;
 pub(crate) use self::status::all;

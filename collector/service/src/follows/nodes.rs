@@ -22,7 +22,7 @@ const BOOT_TIME: &str = "node_boot_time_seconds";
 const CPU_TIME: &str = "node_cpu_seconds_total";
 /// Boot times within this many seconds are the same boot, since the reported time drifts with the clock.
 const SAME_BOOT: f64 = 30.0;
-const TICKS_A_SECOND: f64 = 100.0;
+const TICKS_PER_SECOND: f64 = 100.0;
 
 /// By machine, and then by the end of the window.
 pub(super) type Nodes<'a> = BTreeMap<&'a str, BTreeMap<i64, Scraped<'a>>>;
@@ -202,7 +202,7 @@ impl<'a> Scraped<'a> {
             "steal" => core.steal.get_or_insert(0),
             _ => return,
         };
-        *ticks = (seconds * TICKS_A_SECOND).round() as u64;
+        *ticks = (seconds * TICKS_PER_SECOND).round() as u64;
     }
 
     /// Whether the machine was scraped after a time. Info series are repeated for a while after it is gone.

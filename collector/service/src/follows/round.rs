@@ -27,11 +27,11 @@ const LARGE_FLEET: usize = 5000;
 /// How far back a host is read again while its stream lags.
 const MISSED_WINDOWS: i64 = 120;
 /// The hosts in a batch: when reading history, and in a live round, which has only a few windows.
-const HOSTS_A_BATCH: [usize; 2] = [25, 100];
+const HOSTS_PER_BATCH: [usize; 2] = [25, 100];
 /// The shortest and longest time to look back for a counter's previous sample. A longer gap is not bridged.
 pub(super) const LOOKBACK: (i64, i64) = (10 * MINUTE, 2 * HOUR);
 /// Reading history pauses while any host has more than this many reports waiting for a rollup.
-const MOST_UNROLLED: i64 = 4 * SLICE_WINDOWS[0];
+const MAX_REPORTS_AWAITING_ROLLUP: i64 = 4 * SLICE_WINDOWS[0];
 
 struct Round<'a> {
     service: &'a Service,
@@ -71,7 +71,7 @@ pub(super) async fn advance(service: &Service, row: &mut FollowRow) -> Result<Du
     if !slice.is_last || row.caught_up_at.is_none() {
         service.pace.hurry();
     }
-    if !slice.is_last && known.iter().any(|target| target.unrolled > MOST_UNROLLED) {
+    if !slice.is_last && known.iter().any(|target| target.unrolled > MAX_REPORTS_AWAITING_ROLLUP) {
         store.hurry_followed(&row.stream, false).await?;
         return Ok(Duration::from_millis(200));
     }
@@ -165,7 +165,7 @@ impl Round<'_> {
         }
         let is_live = self.row.caught_up_at.is_some() && self.slice.is_last;
         let (mut batches, mut shared) =
-            (Vec::from_iter(targets.chunks(HOSTS_A_BATCH[usize::from(is_live)])), Vec::new());
+            (Vec::from_iter(targets.chunks(HOSTS_PER_BATCH[usize::from(is_live)])), Vec::new());
         while let Some(batch) = batches.pop() {
             match self.read(server, batch).await {
                 Err(QueryError::MayBeTooMuch(_)) if batch.len() > 1 => {

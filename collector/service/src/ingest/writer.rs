@@ -26,14 +26,14 @@ type Request = (Option<Arc<Submission>>, oneshot::Sender<Result<Receipt, IngestE
 pub(super) const COMMIT_DEADLINE: Duration = Duration::from_secs(15);
 
 /// The readiness check fails for this long after a failed commit. Its own empty commit could succeed on a full disk.
-const FAILURE_COUNTS: Duration = Duration::from_secs(10);
+const UNREADY_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 const QUEUED_REQUESTS: usize = 4096;
 const REPORTS_A_COMMIT: usize = 1000;
 /// The writer pauses to gather requests only if a batch window has at least this many.
-const WORTH_A_WAIT: f64 = 8.0;
+const MIN_REQUESTS_TO_PAUSE: f64 = 8.0;
 /// The pause is the batch window divided by this. It can be short, since requests arrive together as a window ends.
-const PAUSES_A_WINDOW: u32 = 20;
+const PAUSES_PER_WINDOW: u32 = 20;
 
 impl Writer {
     /// A writer that `waits_for_more` pauses for the other requests of the same batch window, since
@@ -48,7 +48,7 @@ impl Writer {
     /// Succeeds if a report would be committed now.
     pub(super) async fn check(&self) -> Result<(), IngestError> {
         let failure = self.last_failure.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        match failure.filter(|(at, _)| at.elapsed() < FAILURE_COUNTS) {
+        match failure.filter(|(at, _)| at.elapsed() < UNREADY_AFTER_FAILURE) {
             Some((_, error)) => Err(error),
             None => self.write(None).await.map(drop),
         }
@@ -77,8 +77,8 @@ async fn run(
     let (mut recent, mut counted_at) = (0.0, Instant::now());
     while let Some(first) = requests.recv().await {
         recent *= (-counted_at.elapsed().div_duration_f64(service.pace.batch_window())).exp();
-        if waits_for_more && recent >= WORTH_A_WAIT && requests.len() < REPORTS_A_COMMIT {
-            tokio::time::sleep(service.pace.batch_window() / PAUSES_A_WINDOW).await;
+        if waits_for_more && recent >= MIN_REQUESTS_TO_PAUSE && requests.len() < REPORTS_A_COMMIT {
+            tokio::time::sleep(service.pace.batch_window() / PAUSES_PER_WINDOW).await;
         }
         let size =
             |request: &Request| request.0.as_ref().map_or(0, |submission| submission.reports.len());

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::service::compute;
 
 /// A host's reports are rolled up, and watched for steps, once in this many intervals.
-const INTERVALS_A_ROUND: i64 = 18;
+const INTERVALS_PER_ROUND: i64 = 18;
 
 /// What one round found for one host.
 pub(crate) struct RolledUp {
@@ -62,7 +62,7 @@ pub(crate) async fn roll<F: Future<Output = Result<()>>>(
 type Folded = Result<(Rolled, Vec<Sample>)>;
 
 fn into_minutes(pending: &Pending, now: i64) -> Folded {
-    let round = (INTERVALS_A_ROUND * i64::from(pending.interval_ms)).min(10 * MINUTE);
+    let round = (INTERVALS_PER_ROUND * i64::from(pending.interval_ms)).min(10 * MINUTE);
     // A fast agent's verdicts cannot wait for the minute to end.
     let unfinished =
         if round > MINUTE { floor(now - i64::from(pending.interval_ms), MINUTE) } else { i64::MAX };

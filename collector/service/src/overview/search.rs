@@ -58,7 +58,7 @@ pub struct Vitals {
     pub change_pct: Option<f64>,
 }
 
-const HOSTS_A_PAGE: usize = 50;
+const HOSTS_PER_PAGE: usize = 50;
 const VALUES_OFFERED: usize = 30;
 /// Long enough that a host which reports seldom has had a rollup.
 const RECENT: i64 = 30 * MINUTE;
@@ -146,7 +146,7 @@ pub(super) async fn table(
 ) -> Result<HostTable> {
     let (mut rows, offered) = found(service, rows, search).await?;
     rows.sort_by_key(|host| is_simulated(&host.labels));
-    let window = PageWindow::new(search.page, HOSTS_A_PAGE, rows.len());
+    let window = PageWindow::new(search.page, HOSTS_PER_PAGE, rows.len());
     let vitals =
         vitals(service, if search.rank.is_empty() { &rows[window.range()] } else { &rows }).await?;
     let of = |host: &HostRow| vitals.get(&host.id).copied().unwrap_or_default();

@@ -23,8 +23,8 @@ const KEPT_UNUSED: Duration = Duration::from_secs(20 * 60);
 /// The same once it is full. A rollout in progress is judged more often than this.
 const KEPT_UNUSED_WHEN_FULL: Duration = Duration::from_secs(5 * 60);
 /// About this many samples, of at most this many hosts, are in memory at once while they are read.
-const SAMPLES_A_READ: i64 = 30_000;
-const HOSTS_A_READ: usize = 250;
+const SAMPLES_PER_READ: i64 = 30_000;
+const HOSTS_PER_READ: usize = 250;
 
 #[derive(Default)]
 pub(crate) struct KeptPanel(Mutex<Entries>);
@@ -86,8 +86,8 @@ impl KeptPanel {
         let mut found = HashMap::new();
         while !changes.is_empty() {
             let (mut some, mut reads, mut samples) = (Vec::new(), Vec::new(), 0);
-            while samples < SAMPLES_A_READ
-                && reads.len() < HOSTS_A_READ
+            while samples < SAMPLES_PER_READ
+                && reads.len() < HOSTS_PER_READ
                 && let Some((bookmark, changed)) = changes.pop()
             {
                 let (kept, unread) = plan(known.get(&bookmark.host_id), changed);

@@ -24,11 +24,11 @@ use crate::service::Backlog;
 
 /// How long a question waits for the changes that hosts have reported to become events.
 const PATIENCE: Duration = Duration::from_secs(5);
-const HOSTS_A_ROUND: i64 = 200;
+const HOSTS_PER_ROUND: i64 = 200;
 
 /// Brings the patch events of some hosts up to date with their descriptions.
 pub(crate) async fn examine(store: &Store) -> Result<Backlog> {
-    let Some((mut transaction, mut hosts)) = store.examine(HOSTS_A_ROUND).await? else {
+    let Some((mut transaction, mut hosts)) = store.examine(HOSTS_PER_ROUND).await? else {
         return Ok(Backlog::Empty);
     };
     hosts.sort_by_key(|host| host.states[0].time);
@@ -46,7 +46,7 @@ pub(crate) async fn examine(store: &Store) -> Result<Backlog> {
     }
     joining::reconsider_later_hosts(&mut transaction, &examined).await?;
     transaction.commit(&examined).await?;
-    Ok(if examined.len() as i64 > HOSTS_A_ROUND / 4 { Backlog::More } else { Backlog::Empty })
+    Ok(if examined.len() as i64 > HOSTS_PER_ROUND / 4 { Backlog::More } else { Backlog::Empty })
 }
 
 /// What a rollout changed on most of its hosts, of one instance type or of all.

@@ -20,7 +20,7 @@ use crate::{Error, Result, address, http_client};
 const PIECE_STEPS: i64 = 2000;
 const PIECE_BYTES: usize = 24 << 20;
 /// The most quotes and braces in one answer. Once parsed, each string or object takes many times its size in JSON.
-const PIECE_MARKS: [(u8, usize); 2] = [(b'"', 2_400_000), (b'{', 150_000)];
+const MAX_JSON_DELIMITERS: [(u8, usize); 2] = [(b'"', 2_400_000), (b'{', 150_000)];
 /// The longest pause in the middle of an answer.
 const STALL: Duration = Duration::from_secs(15);
 /// Longer than the two minutes after which Prometheus gives up by itself.
@@ -277,7 +277,7 @@ impl Prometheus {
         }
         let is_over =
             |(mark, most): (u8, usize)| body.iter().filter(|byte| **byte == mark).count() > most;
-        if PIECE_MARKS.into_iter().any(is_over) { Err(too_much()) } else { Ok(body) }
+        if MAX_JSON_DELIMITERS.into_iter().any(is_over) { Err(too_much()) } else { Ok(body) }
     }
 
     fn unreachable(&self, error: reqwest::Error) -> QueryError {

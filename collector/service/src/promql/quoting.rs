@@ -8,7 +8,7 @@ use url::Url;
 const END_BYTES: usize = 150;
 const LONGEST_WORD: usize = 20;
 /// A word shorter than this is hidden only if it equals a whole part of a secret.
-const TELLING_BYTES: usize = 3;
+const MIN_SECRET_MATCH_BYTES: usize = 3;
 
 /// The runs of letters and digits in a request's secrets, in lower case.
 pub(super) struct Secrets(Vec<String>);
@@ -56,7 +56,8 @@ impl Secrets {
 
     fn resembles(&self, word: &str) -> bool {
         let word = word.to_lowercase();
-        let holds = |long: &str, short: &str| short.len() >= TELLING_BYTES && long.contains(short);
+        let holds =
+            |long: &str, short: &str| short.len() >= MIN_SECRET_MATCH_BYTES && long.contains(short);
         self.0.iter().any(|part| *part == word || holds(part, &word) || holds(&word, part))
     }
 }

@@ -13,7 +13,7 @@ use patchwatch_store::{
 use patchwatch_summary::{DAY, FIVE_MINUTES, Sample};
 use serde::{Deserialize, Serialize};
 
-use super::recency::SEASONED_INTERVALS;
+use super::recency::JUST_PATCHED_INTERVALS;
 use crate::Result;
 use crate::fleet::has_stopped;
 use crate::labels::{is_simulated, matches};
@@ -196,7 +196,7 @@ impl Exposure {
         let (now, patch) = (Utc::now(), self.patched_since(host));
         let roles = self.labels.stretches(host, |name| name == label::ROLE);
         let in_role = roles.last().map_or(i64::MIN, |(since, _)| *since);
-        let settling = SEASONED_INTERVALS * i64::from(host.interval_ms);
+        let settling = JUST_PATCHED_INTERVALS * i64::from(host.interval_ms);
         PlanHost {
             name: host.name.clone(),
             labels: host.labels.clone(),

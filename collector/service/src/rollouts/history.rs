@@ -9,7 +9,7 @@ use patchwatch_summary::RolloutKind;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::explain::HOURS_A_MONTH;
+use super::explain::HOURS_PER_MONTH;
 use super::exposure::Progress;
 use super::gate::{Standing, standing};
 use super::judge::ever_judged;
@@ -87,7 +87,7 @@ pub struct CostStep {
 }
 
 /// Judgements are large, so only this many are in memory at once.
-const ROLLOUTS_A_READ: i64 = 50;
+const ROLLOUTS_PER_READ: i64 = 50;
 
 pub async fn history(service: &Service, query: &HistoryQuery) -> Result<History> {
     let since = query
@@ -101,7 +101,7 @@ pub async fn history(service: &Service, query: &HistoryQuery) -> Result<History>
     let (policy, mut rollouts, mut costs) =
         (Policy::load(store).await?, Vec::new(), BTreeMap::new());
     loop {
-        let rows = store.rollouts(after.as_deref(), ROLLOUTS_A_READ).await?;
+        let rows = store.rollouts(after.as_deref(), ROLLOUTS_PER_READ).await?;
         let Some(last) = rows.last() else { break };
         after = Some(last.id.clone());
         for row in rows.into_iter().filter(|row| Some(row.started_at) >= since) {
@@ -134,7 +134,7 @@ pub async fn history(service: &Service, query: &HistoryQuery) -> Result<History>
             .map(|pct| cost.hosts as f64 * pct / (100.0 + pct));
         let price = instance_type.as_ref().and_then(|kind| service.settings.prices.get(kind));
         let cost_per_month =
-            hosts_spent.zip(price).map(|(hosts, price)| hosts * price * HOURS_A_MONTH);
+            hosts_spent.zip(price).map(|(hosts, price)| hosts * price * HOURS_PER_MONTH);
         CumulativeCost { instance_type, simulated, hosts_spent, cost_per_month, ..cost }
     };
     Ok(History { rollouts, instance_types: costs.into_iter().map(priced).collect() })

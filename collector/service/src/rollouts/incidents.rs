@@ -15,7 +15,7 @@ const SAME_SWITCH_INTERVALS: i64 = 12;
 /// Another rollout's patch at most this many reports after ours came with it.
 const SAME_PATCH_INTERVALS: i64 = 90;
 /// More restarts than this in one report change no finding.
-const MOST_A_REPORT: usize = 10;
+const MAX_RESTARTS_PER_REPORT: usize = 10;
 /// A host's data since its patch is full of holes once it has lost one report in this many.
 const REPORTS_PER_LOSS: i64 = 4;
 
@@ -97,6 +97,6 @@ fn crashes(rows: &[IncidentRow], interval_ms: i64) -> impl Iterator<Item = i64> 
         });
         let count =
             incidents.database_restarts.max((incidents.oom_kills > 0 && !restart_follows).into());
-        std::iter::repeat_n(time.timestamp_millis(), MOST_A_REPORT.min(count as usize))
+        std::iter::repeat_n(time.timestamp_millis(), MAX_RESTARTS_PER_REPORT.min(count as usize))
     })
 }

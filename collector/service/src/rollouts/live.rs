@@ -81,7 +81,7 @@ pub(super) async fn judge(
         && impact.verdict.is_open()
         && !earlier.verdict.is_open()
     {
-        impact = outliving_its_data(earlier, impact);
+        impact = keep_earlier_verdict(earlier, impact);
     }
     let boot_time = service.settings.boot_time();
     let down = down::check((exposure, cohort), &served, (boot_time, allowed.limits()));
@@ -123,7 +123,7 @@ fn unwaived_parts<'e>(
 }
 
 /// Keeps an earlier verdict whose data has expired, with the harm that it found, and adds any new harm.
-fn outliving_its_data(earlier: &Impact, mut new: Impact) -> Impact {
+fn keep_earlier_verdict(earlier: &Impact, mut new: Impact) -> Impact {
     let mut impact = Impact { ended: new.ended.or(earlier.ended.clone()), ..earlier.clone() };
     impact.evidence.retain(|line| line != OUTLIVES_DATA);
     impact.evidence.push(OUTLIVES_DATA.into());

@@ -14,7 +14,7 @@ use super::exposure::{Exposure, LiveCohort};
 use crate::fleet::has_stopped;
 
 /// If there is no unpatched cluster to compare with, a cost counts only if it is surely above this many percent.
-const UNMISTAKABLE_PCT: f64 = 50.0;
+const MIN_COST_WITHOUT_CONTROLS_PCT: f64 = 50.0;
 
 /// The member of each cluster that was patched first, and when.
 fn first_patched(exposure: &Exposure) -> BTreeMap<&String, (Time, HostId)> {
@@ -90,7 +90,11 @@ pub(super) fn check(
     let harm = |mut finding: Finding| {
         let Fact::Moved(moved) = &mut finding.fact else { return None };
         moved.of_neighbours = true;
-        let bar = moved.limit_pct.max(if moved.uncontrolled { UNMISTAKABLE_PCT } else { 0.0 });
+        let bar = moved.limit_pct.max(if moved.uncontrolled {
+            MIN_COST_WITHOUT_CONTROLS_PCT
+        } else {
+            0.0
+        });
         let is_clear = !moved.higher_is_better && moved.least_cost_pct() > bar;
         if finding.hosts.is_empty() {
             finding.hosts.extend(imagined.iter().filter_map(|event| event.host.clone()));

@@ -6,7 +6,7 @@ use patchwatch_analysis::{LATENCY_MEAN, Measure};
 use serde::{Deserialize, Serialize};
 
 /// A host counts as just patched for this many intervals. By then the search for steps has covered it too.
-pub(super) const SEASONED_INTERVALS: i64 = 45;
+pub(super) const JUST_PATCHED_INTERVALS: i64 = 45;
 /// A stream has stopped once it is missing from this many reports.
 const QUIET_INTERVALS: i64 = 30;
 
@@ -54,7 +54,7 @@ impl Recency {
             let mut last_timed = timed.get(&Some(name)).into_iter().flatten().flatten();
             if last_timed.any(|last| end - last > i64::max(QUIET_INTERVALS * interval, 2 * width)) {
                 recency.quiet.push(name.clone());
-            } else if end < since + SEASONED_INTERVALS * interval || !judged.contains(name) {
+            } else if end < since + JUST_PATCHED_INTERVALS * interval || !judged.contains(name) {
                 recency.fresh.push(name.clone());
             }
         }

@@ -19,7 +19,7 @@ const HISTORY: i64 = 14 * DAY;
 pub(crate) const TOGETHER: i64 = 12 * HOUR;
 /// A change older than this raises no alert.
 const NEWS: i64 = 3 * DAY;
-const HOSTS_A_READ: usize = 25;
+const HOSTS_PER_READ: usize = 25;
 
 pub(crate) async fn slow_steps(service: &Service) -> Result<()> {
     let now = Utc::now().timestamp_millis();
@@ -33,7 +33,7 @@ pub(crate) async fn slow_steps(service: &Service) -> Result<()> {
         }
     }
     for hosts in cohorts.values() {
-        for some in hosts.chunks(HOSTS_A_READ) {
+        for some in hosts.chunks(HOSTS_PER_READ) {
             let _turn = service.analysis_turn().await?;
             find(&service.store, some, span).await?;
         }

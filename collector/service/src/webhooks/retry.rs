@@ -14,7 +14,7 @@ const RETRY_SECONDS: [u64; 15] =
     [2, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14_400, 18_000, 21_600, 28_800];
 const LONGEST_WAIT: Duration = Duration::from_secs(8 * 3600);
 /// PagerDuty counts its limit by the minute.
-const LONGEST_UNASKED_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE_WITHOUT_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// `status` is `None` when no answer came. `asked` is the answer's `Retry-After`.
 pub(super) fn outcome(
@@ -50,7 +50,7 @@ pub(super) fn pause(
         (Some(StatusCode::TOO_MANY_REQUESTS), DeliveryOutcome::RetryIn(wait))
             if asked.is_zero() =>
         {
-            wait.min(LONGEST_UNASKED_PAUSE)
+            wait.min(MAX_PAUSE_WITHOUT_RETRY_AFTER)
         }
         _ => asked,
     }

@@ -19,10 +19,10 @@ use crate::service::Service;
 /// One patch can have different costs on hosts that differ in any of these facts.
 const HARDWARE: [&str; 5] = ["cpu_model", "virtualization", "pcid", "invpcid", "smt"];
 const DAYS_READ: u32 = 7;
-const HOSTS_A_READ: usize = 250;
+const HOSTS_PER_READ: usize = 250;
 /// A host's forecast for a switchover considers at most this many members of its cluster that have another role.
 const MOST_MATES: usize = 4;
-pub(in crate::rollouts) const HOURS_A_MONTH: f64 = 730.0;
+pub(in crate::rollouts) const HOURS_PER_MONTH: f64 = 730.0;
 /// A stored forecast names this many hosts in each list.
 const HOSTS_KEPT: usize = 200;
 
@@ -93,7 +93,7 @@ impl Forecast {
                 .take(MOST_MATES)
                 .collect()
         };
-        for some in waiting.map(|(host, _)| *host).collect::<Vec<_>>().chunks(HOSTS_A_READ) {
+        for some in waiting.map(|(host, _)| *host).collect::<Vec<_>>().chunks(HOSTS_PER_READ) {
             let ids: Vec<_> = some.iter().map(|host| host.id).collect();
             let descriptions = service.store.descriptions(&ids).await?;
             let all = some.iter().flat_map(|host| mates(host)).map(|mate| mate.id).chain(ids);
@@ -303,7 +303,7 @@ fn capacity(service: &Service, study: &Study, forecasts: &[HostForecast]) -> Opt
     let forecast = forecasts.iter().map(|host| host.cpu.forecast_pct);
     let demand =
         demand(patched, measured.collect())? + demand(hosts - patched, forecast.collect())?;
-    let (cpu_change_pct, is_dearer) = (cpu.change_pct?, cpu.verdict == Verdict::Regression);
+    let (cpu_change_pct, uses_more_cpu) = (cpu.change_pct?, cpu.verdict == Verdict::Regression);
     let extra_hosts = (demand / CPU_LIMIT_PCT - hosts as f64).ceil() as u32;
     let instance_type = study.impact.instance_type.clone();
     let price_per_hour =
@@ -313,21 +313,21 @@ fn capacity(service: &Service, study: &Study, forecasts: &[HostForecast]) -> Opt
         hosts,
         cpu_change_pct,
         extra_hosts,
-        extra_hosts_to_restore: if is_dearer {
+        extra_hosts_to_restore: if uses_more_cpu {
             (hosts as f64 * cpu_change_pct / 100.0).ceil() as u32
         } else {
             0
         },
         price_per_hour,
         extra_cost_per_month: price_per_hour
-            .map(|price| price * HOURS_A_MONTH * f64::from(extra_hosts)),
+            .map(|price| price * HOURS_PER_MONTH * f64::from(extra_hosts)),
     })
 }
 
 impl Capacity {
     /// The monthly price of this many hosts.
     pub fn price_of(&self, hosts: u32) -> Option<f64> {
-        self.price_per_hour.map(|price| price * HOURS_A_MONTH * f64::from(hosts))
+        self.price_per_hour.map(|price| price * HOURS_PER_MONTH * f64::from(hosts))
     }
 
     fn sentence(&self) -> Option<String> {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use chrono::Utc;
 use patchwatch_analysis::{
-    EventKind, FlameFrame, FunctionCost, FunctionCosts, HostBlocks, PatchEvent, dearer_functions,
-    label,
+    EventKind, FlameFrame, FunctionCost, FunctionCosts, HostBlocks, PatchEvent, label,
+    slower_functions,
 };
 use patchwatch_store::{HostRow, Span};
 
@@ -49,7 +49,7 @@ pub(super) async fn compare(
         }
     }
     let is_new_kernel = changes.iter().any(|one| [KERNEL, KERNEL_BUILD].contains(&&*one.setting));
-    compute(move || dearer_functions(&Vec::from_iter(hosts.into_values()), is_new_kernel)).await
+    compute(move || slower_functions(&Vec::from_iter(hosts.into_values()), is_new_kernel)).await
 }
 
 /// The host's spans before and after `split`, cut so that they include no other patch, change of role or warm-up.

@@ -16,7 +16,7 @@ use patchwatch_store::{HostRow, Labels, Store};
 use serde::{Deserialize, Serialize};
 
 use self::basis::Basis;
-pub(super) use self::forecast::HOURS_A_MONTH;
+pub(super) use self::forecast::HOURS_PER_MONTH;
 use self::study::Study;
 pub use self::view::*;
 use super::judge::Judged;

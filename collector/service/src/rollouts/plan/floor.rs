@@ -71,7 +71,7 @@ pub(super) async fn estimate(
 ) -> Result<Floor> {
     let mut floor = from_canaries(service, like, simulated).await?;
     let now = Utc::now().timestamp_millis();
-    for some in hosts.chunks(super::HOSTS_A_READ) {
+    for some in hosts.chunks(super::HOSTS_PER_READ) {
         let spans: Vec<_> =
             some.iter().map(|host| (host.id, Span { from: now - DAY, to: now })).collect();
         let mut read = samples_by_host(&service.store, &spans, Grain::Hour).await?;

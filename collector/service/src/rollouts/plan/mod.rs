@@ -32,7 +32,7 @@ use crate::labels::{self, is_simulated};
 use crate::policy::{Policy, check_limit};
 use crate::{Result, Service, compute, patches};
 
-const HOSTS_A_READ: usize = 250;
+const HOSTS_PER_READ: usize = 250;
 const DAYS_READ: u32 = 7;
 const NO_MATCH: &str = "no host has all of those labels; check their spelling";
 
@@ -302,7 +302,7 @@ async fn short_of_headroom(
     limit_pct: f64,
 ) -> Result<BTreeSet<String>> {
     let mut short = BTreeSet::new();
-    for some in hosts.chunks(HOSTS_A_READ) {
+    for some in hosts.chunks(HOSTS_PER_READ) {
         let ids: Vec<_> = some.iter().map(|host| host.id).collect();
         let hours = store.busiest_hours(&ids, Utc::now(), DAYS_READ).await?;
         let is_short = |host: &&HostRow| {

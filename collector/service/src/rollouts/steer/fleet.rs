@@ -28,7 +28,7 @@ pub(super) struct Fleet {
     clusters: BTreeMap<String, Vec<usize>>,
     listed: BTreeSet<String>,
     /// Some replica has no known cluster, so any primary that seems to stand alone might be its primary.
-    has_strays: bool,
+    has_replica_without_cluster: bool,
 }
 
 pub(super) type Readings = BTreeMap<HostId, Reading>;
@@ -46,7 +46,7 @@ impl Fleet {
             !host.retired && label::is_replica(&host.labels) && cluster(host).is_none()
         };
         Ok(Self {
-            has_strays: exposure.hosts.iter().any(is_stray),
+            has_replica_without_cluster: exposure.hosts.iter().any(is_stray),
             leases: store.leases().await?.into_iter().map(|one| (one.host_id, one)).collect(),
             release: is_release(&rollout.name).then(|| rollout.name.clone()),
             listed: terms.hosts.iter().cloned().collect(),
@@ -163,7 +163,9 @@ impl Fleet {
         };
         let own = Member {
             has_replicas: self.facts.get(&host.id).is_some_and(|facts| facts.has_replicas)
-                || self.has_strays && cluster(host).is_none() && label::is_primary(&host.labels),
+                || self.has_replica_without_cluster
+                    && cluster(host).is_none()
+                    && label::is_primary(&host.labels),
             is_needed_standby: self.is_needed_standby(host),
             ..member(host)
         };

@@ -61,7 +61,7 @@ pub async fn permit(
     let own = fleet.exposure.hosts.iter().find(|one| one.id == host.id).unwrap_or(&host);
     // A host that is to be rolled back may well be down.
     let checked = Vec::from_iter(fleet.others(own).chain(Some(own).filter(|_| !query.back)));
-    if let Some(doubt) = follows::doubt_about(&service.store, &checked).await? {
+    if let Some(doubt) = follows::why_stored_state_is_unreliable(&service.store, &checked).await? {
         return Ok(answer(PermitDecision::Wait, &started, doubt));
     }
     let members = fleet.others(own).chain([own]).filter(|one| {

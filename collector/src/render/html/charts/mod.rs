@@ -70,7 +70,7 @@ pub(super) const PENS: [Pen; 8] = [
 
 /// Events closer together than this share of a chart share a mark.
 const MARKS_ACROSS: i64 = 60;
-const LINES_A_MARK: usize = 5;
+const LINES_PER_MARK: usize = 5;
 
 impl Marker {
     pub(super) fn of(event: &PatchEvent) -> Self {
@@ -168,8 +168,8 @@ impl Chart {
                 let (group, later) =
                     rest.split_at(rest.partition_point(|e| e.time < first.time + width));
                 let mut lines: Vec<_> =
-                    group.iter().take(LINES_A_MARK).map(|e| text(&e.text)).collect();
-                lines.extend(words::more(group.len(), LINES_A_MARK));
+                    group.iter().take(LINES_PER_MARK).map(|e| text(&e.text)).collect();
+                lines.extend(words::more(group.len(), LINES_PER_MARK));
                 if kind != MarkerKind::Reboot {
                     self.rule(
                         date(first.time).into(),

@@ -13,7 +13,7 @@ use crate::render::html::view::{View, cohort_url, instance_type_url, rollout_url
 use crate::render::html::widgets;
 use crate::render::words::{self, NONE};
 
-const COHORTS_A_CARD: usize = 10;
+const COHORTS_PER_CARD: usize = 10;
 /// With more rollouts in progress than this, only the worst get their verdicts drawn.
 const CARDS: usize = 3;
 const OTHERS_SHOWN: usize = 10;
@@ -93,8 +93,8 @@ fn card(rollout: &RolloutLine) -> Markup {
                 }
                 (widgets::progress(rollout.hosts))
             }
-            (verdicts::table(&impacts[..impacts.len().min(COHORTS_A_CARD)], rollout.simulated, &Default::default(), None, url))
-            (widgets::more(impacts.len(), COHORTS_A_CARD))
+            (verdicts::table(&impacts[..impacts.len().min(COHORTS_PER_CARD)], rollout.simulated, &Default::default(), None, url))
+            (widgets::more(impacts.len(), COHORTS_PER_CARD))
         }
     }
 }

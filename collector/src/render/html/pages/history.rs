@@ -14,11 +14,11 @@ use crate::render::html::view::{View, rollout_url};
 use crate::render::html::widgets;
 use crate::render::words;
 
-const ROLLOUTS_A_PAGE: usize = 50;
+const ROLLOUTS_PER_PAGE: usize = 50;
 
 pub(crate) fn page(History { rollouts, instance_types }: &History, view: &View) -> HtmlPage {
     let latest_first = Vec::from_iter(rollouts.iter().rev());
-    let (listed, pager) = widgets::paged(view, &latest_first, ROLLOUTS_A_PAGE);
+    let (listed, pager) = widgets::paged(view, &latest_first, ROLLOUTS_PER_PAGE);
     let body = html! {
         header.title {
             div { h1 { "Rollouts" } p.quiet { (words::count(rollouts.len(), "rollout")) @if !view.since.is_empty() { " since " (view.since) } } }

@@ -15,7 +15,7 @@ use crate::render::html::view::{View, host_url, instance_type_url, rollout_url};
 use crate::render::html::widgets;
 use crate::render::words::{self, NONE};
 
-const EVENTS_A_PAGE: usize = 10;
+const EVENTS_PER_PAGE: usize = 10;
 
 pub(crate) fn page(
     HostOverview { host, events, marks, activity }: &HostOverview,
@@ -58,11 +58,11 @@ pub(crate) fn page(
 }
 
 fn history(view: &View, events: &[HostEvent], marks: &[(String, DateTime<Utc>)]) -> Markup {
-    let (listed, pager) = widgets::paged(view, events, EVENTS_A_PAGE);
+    let (listed, pager) = widgets::paged(view, events, EVENTS_PER_PAGE);
     html! {
         section.card {
             h2 { "History" }
-            @for (id, time) in marks.iter().take(EVENTS_A_PAGE) {
+            @for (id, time) in marks.iter().take(EVENTS_PER_PAGE) {
                 p { b { "marked" } " · " a href=(rollout_url(id)) { (id) } span.quiet { " · " (words::stamp(*time)) " UTC" } }
             }
             @if events.is_empty() && marks.is_empty() { (widgets::empty("It has not been patched or rebooted since it first reported.")) }

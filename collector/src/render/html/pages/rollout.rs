@@ -15,7 +15,7 @@ use crate::render::html::widgets;
 use crate::render::words;
 
 const FINDINGS_SHOWN: usize = 8;
-const COHORTS_A_PAGE: usize = 25;
+const COHORTS_PER_PAGE: usize = 25;
 /// A file lists more, and has the details of the worst few.
 pub(super) const COHORTS_IN_A_FILE: usize = 1000;
 pub(crate) const DETAILS_IN_A_FILE: usize = 16;
@@ -198,7 +198,7 @@ fn cohort_table(view: Option<&View>, impacts: &[&Impact], found: &RolloutOvervie
             (widgets::more(impacts.len(), listed.len()))
         };
     };
-    let (listed, pager) = widgets::paged(view, impacts, COHORTS_A_PAGE);
+    let (listed, pager) = widgets::paged(view, impacts, COHORTS_PER_PAGE);
     let url = |impact: &Impact| {
         Some(view.with(|next| {
             (next.cohort, next.metric, next.page) =

@@ -15,7 +15,7 @@ fn mixed() -> SimFleet {
         waves: vec![(0, 6)],
         span: (-7 * DAY, DAY),
         spacing: HOUR,
-        restlessness: |host| if host % 2 == 1 { 8.0 } else { 1.0 },
+        noise_factor: |host| if host % 2 == 1 { 8.0 } else { 1.0 },
         ..SimFleet::default()
     }
 }
@@ -31,7 +31,7 @@ fn passes(found: Impact) -> bool {
 }
 
 #[test]
-fn calm_hosts_carry_the_weight_and_are_named() {
+fn stable_hosts_carry_the_weight_and_are_named() {
     assert!(rate("mixed, passed", &mixed(), passes).at_least(0.7));
     let found = impact(&mixed().run(&mut runs("weights", 1).next().unwrap()));
     let hosts = found.breakdown.iter().filter(|part| part.kind == PartKind::Host);
@@ -42,7 +42,7 @@ fn calm_hosts_carry_the_weight_and_are_named() {
 }
 
 #[test]
-fn a_cost_that_only_the_restless_hosts_pay_never_passes() {
+fn a_cost_that_only_the_noisy_hosts_pay_never_passes() {
     let extra = |host, time| if host % 2 == 1 && host < 6 && time >= 0 { 0.35 } else { 0.0 };
     assert!(
         rate("restless hosts pay, passed", &SimFleet { extra, ..mixed() }, passes).at_most(0.0)
@@ -52,7 +52,7 @@ fn a_cost_that_only_the_restless_hosts_pay_never_passes() {
 #[test]
 fn a_daily_cycle_of_each_hosts_own_is_no_noise_and_no_cost() {
     let extra = |host, time| 0.25 * (TAU * (time as f64 / DAY as f64 + host as f64 * 0.07)).sin();
-    let fleet = SimFleet { extra, restlessness: |_| 1.0, span: (-7 * DAY, 10 * HOUR), ..mixed() };
+    let fleet = SimFleet { extra, noise_factor: |_| 1.0, span: (-7 * DAY, 10 * HOUR), ..mixed() };
     assert!(rate("own cycles, passed", &fleet, passes).at_least(0.7));
     assert!(rate("own cycles, alarms", &fleet, |found| is_alarm(&found)).at_most(0.05));
 }
@@ -75,7 +75,7 @@ fn before_and_after_never_overrules_controls_that_cannot_tell() {
     // The patched hosts are steady, and a deploy hits everyone. Only the wild controls show that.
     let fleet = SimFleet {
         hosts: 8,
-        restlessness: |host| if host < 6 { 0.2 } else { 30.0 },
+        noise_factor: |host| if host < 6 { 0.2 } else { 30.0 },
         extra: |_, time| if time >= 0 { 0.15 } else { 0.0 },
         shared: (0.001, HOUR),
         ..mixed()
@@ -90,7 +90,7 @@ fn with_a_week_of_baseline_a_harmless_patch_passes_within_the_hour() {
         span: (-7 * DAY, 40 * MINUTE),
         spacing: MINUTE,
         wave_length: 1,
-        restlessness: |_| 0.5,
+        noise_factor: |_| 0.5,
         cold: |_| 0.0,
         ..mixed()
     };
