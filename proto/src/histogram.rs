@@ -30,7 +30,7 @@ impl Histogram {
     /// Longer timings (9.8 hours) are counted in the last bucket.
     pub const MAX_NANOS: u64 = (1 << 45) - 1;
 
-    pub const BUCKETS_AN_OCTAVE: usize = 1 << OCTAVE_BITS;
+    pub const BUCKETS_PER_OCTAVE: usize = 1 << OCTAVE_BITS;
 
     /// The reverse of [`Self::filled`]. `None` if there is no such bucket.
     pub fn from_filled(filled: impl Iterator<Item = (usize, u64)>) -> Option<Self> {

@@ -126,7 +126,7 @@ impl Profile {
 }
 
 /// A billion a second is far more than any host serves.
-const MOST_TIMINGS_A_MS: u64 = 1_000_000;
+const MOST_TIMINGS_PER_MS: u64 = 1_000_000;
 
 impl Stream {
     /// In a report that is `millis` long.
@@ -146,7 +146,7 @@ impl Stream {
         let count = Histogram::count_encoded(&self.histogram);
         let count = count.map_err(|error| Invalid(format!("stream {:?}: {error}", self.name)))?;
         let attempts = count.saturating_add(self.errors).saturating_add(self.timeouts);
-        require(attempts <= millis.max(1000).saturating_mul(MOST_TIMINGS_A_MS), || {
+        require(attempts <= millis.max(1000).saturating_mul(MOST_TIMINGS_PER_MS), || {
             format!(
                 "stream {:?} has {attempts} requests in {millis} ms; send only those of the report's own interval",
                 self.name
@@ -155,7 +155,7 @@ impl Stream {
         let mean_us = self.sum_us.unwrap_or(0.0) / count.max(1) as f64;
         require(mean_us <= 1e6 || mean_us <= self.longest_mean_us(), || {
             format!(
-                "stream {:?} has a sum_us of {mean_us:.0} a request, which its histogram rules out; check the unit",
+                "stream {:?} has a sum_us of {mean_us:.0} per request, which its histogram rules out; check the unit",
                 self.name
             )
         })

@@ -119,9 +119,12 @@ impl Site {
         })
     }
 
+    /// Leaves out steps that no patch is blamed for. Other work on the machine causes real ones.
     fn pages(&self) -> Vec<String> {
-        let firing = self.receiver.messages().into_iter().filter(|one| one.event == "alert.firing");
-        firing.map(|one| one.alert["summary"].to_string()).collect()
+        let mut firing = self.receiver.messages();
+        firing.retain(|one| one.event == "alert.firing");
+        firing.retain(|one| !one.alert["rollout"].is_null() || one.alert["kind"] == "down");
+        firing.iter().map(|one| one.alert["summary"].to_string()).collect()
     }
 }
 

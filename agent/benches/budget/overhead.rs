@@ -45,7 +45,7 @@ pub(crate) fn run(load: &Load, seconds: u64, flags: &str) {
     let share = |count: usize| 100.0 * count as f64 / slices.len() as f64;
     let hooked = share(slices.iter().filter(|slice| slice.hooked).count());
     println!(
-        "{} rounds; {:.2} us of server CPU a request",
+        "{} rounds; {:.2} us of server CPU per request",
         rounds.len(),
         1e6 * cost(slices.iter())
     );

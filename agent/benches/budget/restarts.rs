@@ -53,7 +53,7 @@ pub(crate) fn run(load: &Load, seconds: u64, flags: &str) {
     }
     println!("change in each pair, %: {changes:.2?}");
     println!(
-        "{} pairs; {:.2} us of server CPU a request without the agent",
+        "{} pairs; {:.2} us of server CPU per request without the agent",
         changes.len(),
         mean(&without)
     );

@@ -43,6 +43,10 @@ impl Gate {
             findings.extend(young.first().map(|one| Finding { cohort: None, ..one.clone() }));
         }
         // Among findings with the same decision, list measured changes first, because they are more informative.
+        // Within one check, the change that is furthest over its limit leads.
+        let excess =
+            |one: &Finding| one.moved().map_or(0.0, |moved| moved.cost_pct() - moved.limit_pct);
+        findings.sort_by(|a, b| excess(b).total_cmp(&excess(a)));
         findings
             .sort_by_key(|finding| (finding.decision, finding.moved().is_none(), finding.check));
         Self { decision: findings[0].decision, findings }
@@ -104,5 +108,14 @@ mod tests {
             gate.reasons(),
             ["Every patched host has been retired.", "There is too little data to judge."]
         );
+    }
+
+    #[test]
+    fn of_two_costs_the_greater_comes_first() {
+        let cost = |change_pct| {
+            let moved = crate::Moved { change_pct, limit_pct: 5.0, ..Default::default() };
+            Finding::new(CheckName::Latency, Decision::Fail, Fact::Moved(moved.into()))
+        };
+        assert_eq!(Gate::of(vec![cost(20.0), cost(50.0)]).findings[0], cost(50.0));
     }
 }

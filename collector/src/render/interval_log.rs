@@ -10,7 +10,7 @@ use patchwatch_service::measurements::Blocks;
 /// They give 128 buckets an octave, which hold a stream's 64 without loss.
 const DIGITS: u8 = 2;
 /// The log's column of maxima is in milliseconds, as its readers expect.
-const NANOS_A_MILLI: f64 = 1e6;
+const NANOS_PER_MILLI: f64 = 1e6;
 
 /// With several streams, each line has its stream as a tag.
 pub(crate) fn interval_log(blocks: &Blocks) -> anyhow::Result<Vec<u8>> {
@@ -24,7 +24,7 @@ pub(crate) fn interval_log(blocks: &Blocks) -> anyhow::Result<Vec<u8>> {
         .add_comment("Latencies in nanoseconds, from patchwatch. Those that came in coarser buckets lie at each one's middle.")
         .with_start_time(SystemTime::UNIX_EPOCH + millis(start))
         .with_base_time(SystemTime::UNIX_EPOCH + millis(start))
-        .with_max_value_divisor(NANOS_A_MILLI)
+        .with_max_value_divisor(NANOS_PER_MILLI)
         .begin_log_with(&mut log, &mut serializer)?;
     for (time, total) in &blocks.totals {
         for (key, _, timings) in total.streams() {

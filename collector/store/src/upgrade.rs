@@ -47,7 +47,7 @@ struct OldRow {
     totals: Vec<u8>,
 }
 
-const ROWS_A_COMMIT: usize = 2000;
+const ROWS_PER_COMMIT: usize = 2000;
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 impl Store {
@@ -120,7 +120,7 @@ impl Store {
             let own = query.fetch_all(&mut **transaction).await?;
             rows.extend(own.into_iter().map(|row| (owner, row)));
             through = owner.host_id;
-            if rows.len() >= ROWS_A_COMMIT {
+            if rows.len() >= ROWS_PER_COMMIT {
                 break;
             }
         }
@@ -197,7 +197,7 @@ async fn move_rollups(
 async fn move_types(transaction: &mut Transaction, table: &Unpacked) -> Result<Option<usize>> {
     let name = &table.name;
     let mut rows: Vec<TypeRow> = sqlx::query_as(AssertSqlSafe(format!(
-        "DELETE FROM {name} WHERE ctid = ANY(ARRAY(SELECT ctid FROM {name} LIMIT {ROWS_A_COMMIT}))
+        "DELETE FROM {name} WHERE ctid = ANY(ARRAY(SELECT ctid FROM {name} LIMIT {ROWS_PER_COMMIT}))
          RETURNING instance_type, start, totals AS packed"
     )))
     .fetch_all(&mut **transaction)

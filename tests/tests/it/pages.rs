@@ -60,7 +60,7 @@ fn every_chart_shows_its_verdict_under_stacked_rollouts_other_groupings_and_othe
         host.host.labels.extend((number % 2 == 0).then(|| ("engine".into(), "x".into())));
         host.host
             .context
-            .insert("virtualization".into(), ["xen", "kvm"][number as usize % 2].into());
+            .insert("virtualization".into(), ["xen", "kvm"][number % 2].into());
         if minute == if number < 12 { 70 } else { -1 } {
             host.install("6.1.0-48", 1.0);
         } else if minute == 190 && number < 6 {

@@ -61,7 +61,7 @@ fn a_slower_function_is_named_in_the_api_the_report_the_page_and_the_stacks() {
     assert_eq!(crate::explain::names(&costs["functions"], "function"), [MARKUP]);
     // 228 samples are 12 s of CPU.
     assert_near(&costs["functions"][0]["added_us"], 100.0, 0.01);
-    collector.cli(&["report", NEW_KERNEL, "--full"]).ends(0, "100 us more CPU a request");
+    collector.cli(&["report", NEW_KERNEL, "--full"]).ends(0, "100 us more CPU per request");
 
     let text = |path: &str| collector.send("GET", path, &Value::Null).text;
     let stacks = text(&format!("rollouts/{NEW_KERNEL}/stacks"));

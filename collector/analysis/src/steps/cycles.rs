@@ -29,7 +29,7 @@ const ALIKE: Range<f64> = 0.5..2.0;
 const RETURNED: f64 = 0.5;
 
 /// The levels beside a recurring jump are averaged over at most a quarter of the period.
-const WIDTHS_A_PERIOD: i64 = 4;
+const WIDTHS_PER_PERIOD: i64 = 4;
 
 /// Subtracts the typical day and then the typical week, each only if it explains much.
 pub(super) fn remove(times: &[i64], values: &mut [f64]) {
@@ -80,7 +80,7 @@ fn recurs(times: &[i64], values: &[f64], step: &ConfirmedStep) -> bool {
     let time = times[step.at];
     let room = (time - times[step.from]).min(times[step.to - 1] - time);
     [DAY, WEEK].into_iter().any(|period| {
-        let width = room.min(period / WIDTHS_A_PERIOD);
+        let width = room.min(period / WIDTHS_PER_PERIOD);
         let level = |from: i64| {
             let [from, to] = [from, from + width].map(|end| times.partition_point(|t| *t < end));
             mean(values[from..to].iter().copied())

@@ -59,8 +59,8 @@ impl Grid {
 
     /// Which cells are values is not known yet, but each row has one, and no table has that many labels.
     pub(super) fn check_size(&self, options: &ReadOptions) -> Result<(), Cause> {
-        const CELLS_A_VALUE: usize = 12;
-        let least = self.rows().max(self.rows() * self.header.len() / CELLS_A_VALUE);
+        const CELLS_PER_VALUE: usize = 12;
+        let least = self.rows().max(self.rows() * self.header.len() / CELLS_PER_VALUE);
         options
             .most_values
             .filter(|most| least > *most)

@@ -167,7 +167,7 @@ impl Cohort<'_> {
             "Rollout {} {verb} a regression on {}: {}{}",
             self.name,
             analysis::words::in_role(impact.cohort_name(), impact.role.as_deref()),
-            finding.change_in_words(),
+            analysis::words::capitalised(finding.change_in_words()),
             interval.unwrap_or_default()
         );
         finding.into()

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use patchwatch_analysis::{CPU_BUSY, LATENCY_MEAN, LATENCY_P50, fleet_wide, label, median};
+use patchwatch_proto::Source;
 use patchwatch_store::{HostFilter, StepRow, Store};
 use patchwatch_summary::{HostMetric, StreamKey};
 
@@ -75,6 +76,10 @@ fn finding(all: &[AttributedStep], cohort_hosts: usize) -> Option<Finding> {
     let steps: Vec<_> = headline.iter().map(|row| (row.host.clone(), as_step(&row.step))).collect();
     let is_fleet_wide = rollout.is_none() && !fleet_wide(&steps, cohort_hosts, TOGETHER).is_empty();
 
+    if rollout.is_none() && !is_fleet_wide && rows().all(is_small_ping_step) {
+        return None;
+    }
+
     let mut evidence: Vec<_> = (others.iter().take(OTHER_SERIES_SHOWN))
         .filter_map(|rows| Some(format!("Also, {}.", sized(rows)?.change_in_words())))
         .collect();
@@ -112,6 +117,13 @@ fn finding(all: &[AttributedStep], cohort_hosts: usize) -> Option<Finding> {
         None => format!("Step on {place} with no patch event near it: {change}"),
     };
     Some(finding.with_hosts(hosts.into_iter().collect()))
+}
+
+/// A probe's pings do no work, so a busy neighbour alone can slow them by a third. Unless they double,
+/// that is news only near a patch, or on much of a fleet at once.
+fn is_small_ping_step(row: &StepRow) -> bool {
+    let source = StreamKey::from_stored(row.step.stream.clone()).known_source();
+    source == Some(Source::Probe) && row.step.after < 2.0 * row.step.before
 }
 
 /// The typical size of one series' steps over its hosts. A host's successive steps add up.

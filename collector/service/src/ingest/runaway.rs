@@ -31,7 +31,7 @@ struct Known {
 
 /// As many as one report may hold, so that a host whose streams stay the same is never touched.
 const NAMES: usize = limits::STREAMS;
-const TAG_SETS_A_NAME: usize = limits::STREAMS;
+const TAG_SETS_PER_NAME: usize = limits::STREAMS;
 const TAGGED_STREAMS: usize = 2 * limits::STREAMS;
 /// Extra room beyond the limits above, for streams that have lost their new tags and for the agent's own.
 const SPARE: usize = 32;
@@ -99,7 +99,7 @@ impl Known {
         let sets = self.names.entry(name).or_default();
         let has_room = is_first
             || stream.tags.is_empty()
-            || *sets < TAG_SETS_A_NAME + spare && self.streams.len() < TAGGED_STREAMS + spare;
+            || *sets < TAG_SETS_PER_NAME + spare && self.streams.len() < TAGGED_STREAMS + spare;
         if has_room && self.streams.insert(key) {
             *sets += 1;
             for (tag, value) in &stream.tags {

@@ -29,7 +29,7 @@ pub(super) const COMMIT_DEADLINE: Duration = Duration::from_secs(15);
 const UNREADY_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 const QUEUED_REQUESTS: usize = 4096;
-const REPORTS_A_COMMIT: usize = 1000;
+const REPORTS_PER_COMMIT: usize = 1000;
 /// The writer pauses to gather requests only if a batch window has at least this many.
 const MIN_REQUESTS_TO_PAUSE: f64 = 8.0;
 /// The pause is the batch window divided by this. It can be short, since requests arrive together as a window ends.
@@ -77,14 +77,15 @@ async fn run(
     let (mut recent, mut counted_at) = (0.0, Instant::now());
     while let Some(first) = requests.recv().await {
         recent *= (-counted_at.elapsed().div_duration_f64(service.pace.batch_window())).exp();
-        if waits_for_more && recent >= MIN_REQUESTS_TO_PAUSE && requests.len() < REPORTS_A_COMMIT {
+        if waits_for_more && recent >= MIN_REQUESTS_TO_PAUSE && requests.len() < REPORTS_PER_COMMIT
+        {
             tokio::time::sleep(service.pace.batch_window() / PAUSES_PER_WINDOW).await;
         }
         let size =
             |request: &Request| request.0.as_ref().map_or(0, |submission| submission.reports.len());
         let mut reports = size(&first);
         let mut group = vec![first];
-        while reports < REPORTS_A_COMMIT
+        while reports < REPORTS_PER_COMMIT
             && let Ok(request) = requests.try_recv()
         {
             reports += size(&request);

@@ -121,6 +121,10 @@ pub async fn rollout(
     let (trees, allowed) = (std::mem::take(&mut explained.call_trees), judged.allowed.clone());
     let rollout = rollouts::view(service, &judged.row, judged.judgement.clone(), explained).await?;
     let mut impacts = worst_first(&rollout.impacts);
+    // The cohort that holds the gate leads, even if only a slice of it is hurt.
+    let holding = gate.findings.first().filter(|one| one.decision != Decision::Pass);
+    impacts
+        .sort_by_key(|impact| holding.and_then(|one| one.cohort.as_ref()) != Some(&impact.cohort));
     match detailed {
         Detailed::Named { cohort, .. } => {
             impacts.retain(|impact| cohort.is_empty() || impact.cohort_name() == cohort);
@@ -135,7 +139,8 @@ pub async fn rollout(
     let (mut observed, mut cohorts) = (Observed::of(judged), Vec::new());
     for impact in impacts {
         let mut findings = impact.gate_findings(&*allowed);
-        findings.retain(|one| one.decision != Decision::Pass);
+        let worst = findings.iter().map(|one| one.decision).min();
+        findings.retain(|one| one.decision != Decision::Pass && Some(one.decision) == worst);
         let parts =
             || impact.breakdown.iter().filter(|part| part.kind == PartKind::Metric).enumerate();
         let mut chosen = None;
@@ -150,10 +155,15 @@ pub async fn rollout(
             }
         }
         // Unless a metric was chosen, draw the one that holds the gate, or else the headline.
-        let part_of = |finding| parts().find(|(_, part)| is_about(finding, part));
+        // A finding does not say who timed its stream, so it has no part if two sources share the name.
+        let part_of = |finding: &Finding| {
+            let mut own = parts().filter(|(_, part)| is_about(finding, part));
+            own.next().filter(|_| own.next().is_none())
+        };
         let chosen = chosen.or_else(|| findings.iter().find_map(part_of));
-        let deciding =
-            chosen.and_then(|(_, part)| findings.iter().find(|one| is_about(one, part)).cloned());
+        let is_drawn =
+            |one: &&Finding| part_of(one).zip(chosen).is_some_and(|(own, drawn)| own.0 == drawn.0);
+        let deciding = findings.iter().find(is_drawn).cloned();
         let other_metric =
             chosen.filter(|(at, _)| *at > 0).map(|(_, part)| impact.with_headline(part));
         let drawn = other_metric.as_ref().unwrap_or(impact);

@@ -27,6 +27,9 @@ const COHORTS_AT_ONCE: usize = 2;
 pub(crate) struct Terms {
     /// The labels that form the cohorts, if not the instance type.
     pub(crate) by: Vec<String>,
+    /// `by` may name context facts too. Never for the gate: a fact that the patch itself changes would
+    /// part the patched hosts from their controls.
+    pub(crate) by_context: bool,
     /// Only hosts with these labels.
     pub(crate) selector: Labels,
     /// Overrides the stored policy.
@@ -47,7 +50,9 @@ impl Judged {
     pub(crate) async fn stored(service: &Service, row: RolloutRow, terms: &Terms) -> Result<Self> {
         let mut exposure = Exposure::load(&service.store, &row).await?;
         exposure.narrow(&terms.selector);
-        exposure.label_with_context(&service.store, &terms.by).await?;
+        if terms.by_context {
+            exposure.label_with_context(&service.store, &terms.by).await?;
+        }
         let policy = Policy::load(&service.store).await?;
         let allowed = policy.allowed(&row.id, exposure.concerned(), &terms.by);
         let allowed = Arc::new(allowed.overridden(terms.max_change_pct, terms.max_silent_pct));
@@ -163,7 +168,7 @@ pub(crate) async fn find(service: &Service, id: &str) -> Result<RolloutRow> {
 /// A rollout by id or name, with cohorts formed `by` these labels if there are any.
 pub(crate) async fn judged(service: &Service, id: &str, by: Vec<String>) -> Result<Judged> {
     patches::examine_all(&service.store).await?;
-    Judged::now(service, id, &Terms { by, ..Terms::default() }).await
+    Judged::now(service, id, &Terms { by_context: !by.is_empty(), by, ..Terms::default() }).await
 }
 
 /// The rollout with a judgement that takes in every patch event and decision, though not every report.

@@ -7,9 +7,8 @@ use chrono::Utc;
 use patchwatch_analysis::{
     CPU_BUSY, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, Point, Step, recent_step,
 };
-use patchwatch_proto::Source;
 use patchwatch_store::{Grain, HostId, Span, StepRow, Store, Time, time_of};
-use patchwatch_summary::{HOUR, HostMetric, MINUTE, Purpose, Sample, StreamKey, StreamMetric};
+use patchwatch_summary::{HOUR, HostMetric, MINUTE, Purpose, Sample, StreamMetric};
 
 use super::cause::STEP_LIFETIME;
 use super::dips;
@@ -75,7 +74,7 @@ pub(crate) async fn recent_steps(
             );
             for one in &series {
                 changes.ended.extend(watched.ended_in(one));
-                scan(&watched, one, new_from, may_alert(one, &series), &mut changes);
+                scan(&watched, one, new_from, &mut changes);
             }
             steady.remember(host, &series, interval_ms);
         }
@@ -139,24 +138,7 @@ fn watched_series(samples: &Samples) -> Vec<MetricSeries> {
     series
 }
 
-/// A probe's pings do no work, so any busy neighbour moves them by a third. They stand in for real
-/// requests, as in a verdict, and alert only on a host whose real requests are seldom timed.
-fn may_alert(one: &MetricSeries, all: &[MetricSeries]) -> bool {
-    let is_ping = one.stream.as_ref().and_then(StreamKey::known_source) == Some(Source::Probe);
-    let says_more = |other: &MetricSeries| {
-        other.stream.as_ref().is_some_and(|key| key.is_traffic() && key.about().is_none())
-            && 2 * other.points.len() >= one.points.len()
-    };
-    !(is_ping && all.iter().any(says_more))
-}
-
-fn scan(
-    watched: &Watched<'_>,
-    one: &MetricSeries,
-    new_from: i64,
-    may_alert: bool,
-    changes: &mut StepChanges,
-) {
+fn scan(watched: &Watched<'_>, one: &MetricSeries, new_from: i64, changes: &mut StepChanges) {
     let known = watched.known_in(one).map(|row| &row.step).filter(|step| step.point_ms < HOUR);
     let mut steps: Vec<_> = known.map(as_step).collect();
     steps.sort_by_key(|step| step.time);
@@ -174,8 +156,7 @@ fn scan(
         else {
             continue;
         };
-        let alerting = may_alert
-            && is_alarming(one, &one.points[window], &step)
+        let alerting = is_alarming(one, &one.points[window], &step)
             && !dips::undoes_steps(earlier, &step)
             && !dips::undoes_decline(points, &step);
         changes.found.push(watched.new_step(one, &step, alerting));

@@ -135,7 +135,7 @@ impl Forecast {
         self.next = bucket + 1;
         self.level = self.level.wrapping_add(self.slope).max(0);
         // Buckets are twice as wide in each octave as in the one before.
-        if bucket / Histogram::BUCKETS_AN_OCTAVE != last / Histogram::BUCKETS_AN_OCTAVE {
+        if bucket / Histogram::BUCKETS_PER_OCTAVE != last / Histogram::BUCKETS_PER_OCTAVE {
             (self.level, self.slope) = (self.level.wrapping_mul(2), self.slope.wrapping_mul(2));
         }
         (self.level.wrapping_add(8) >> 4) as u64

@@ -324,29 +324,31 @@ fn two_collectors_find_what_one_does_even_when_one_is_killed() {
 }
 
 #[test]
-fn a_step_in_pings_alerts_only_where_real_requests_are_not_timed() {
+fn a_step_in_pings_alerts_only_near_a_patch_or_if_they_double() {
     let database = Database::new();
     let collector = Collector::start(&database);
     let start = now() - 400_000;
-    for name in ["serving", "idle"] {
+    for (name, factor) in [("disturbed", 1.5), ("patched", 1.5), ("doubled", 2.5)] {
         let mut host = SimulatedHost::new(name, name, 1000);
-        let mut requests = host.clone();
         let mut reports = host.reports(start, start + 60_000);
-        host.median_us *= 1.5;
+        match name {
+            "patched" => host.install(NEW_KERNEL, factor),
+            _ => host.median_us *= factor,
+        }
         reports.extend(host.reports(start + 60_000, start + 105_000));
-        for (second, report) in (0..).zip(&mut reports) {
-            let streams = &mut report.measurements.as_mut().unwrap().streams;
-            streams[0].source = "probe".into();
-            if name == "serving" {
-                streams
-                    .extend(requests.report(start + second * 1000).measurements.unwrap().streams);
-            }
+        for report in &mut reports {
+            report.measurements.as_mut().unwrap().streams[0].source = "probe".into();
         }
         host.send(&collector, &reports);
         collector.await_rollups(&database, false);
         until("the step is listed", || !collector.items(&format!("hosts/{name}/steps")).is_empty());
     }
-    let alerts =
-        eventually("it alerts", || Some(collector.items("alerts")).filter(|all| !all.is_empty()));
-    assert_eq!(Vec::from_iter(alerts.iter().map(|alert| &alert["hosts"])), [&json!(["idle"])]);
+    let hosts = || {
+        let alerts = collector.items("alerts");
+        BTreeSet::from_iter(
+            alerts.iter().map(|alert| alert["hosts"][0].as_str().unwrap().to_owned()),
+        )
+    };
+    until("the last one alerts", || hosts().contains("doubled") && hosts().contains("patched"));
+    assert!(!hosts().contains("disturbed"));
 }

@@ -27,6 +27,11 @@ fn releases() -> Vec<PathBuf> {
     releases
 }
 
+/// Those whose measurements the first start of a later collector converts.
+fn releases_before_packing() -> [PathBuf; 2] {
+    ["0.1.0", "0.2.0"].map(|version| fixtures().join(version))
+}
+
 fn json(file: PathBuf) -> Value {
     serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
 }
@@ -139,7 +144,7 @@ fn restored(release: &Path) -> Database {
 
 #[test]
 fn an_upgrade_that_is_killed_in_any_tier_resumes_and_loses_nothing() {
-    for release in releases() {
+    for release in releases_before_packing() {
         let database = restored(&release);
         let tiers = ["hours", "minutes", "reports"];
         let contents = || {
@@ -186,7 +191,7 @@ fn an_upgrade_that_is_killed_in_any_tier_resumes_and_loses_nothing() {
 
 #[test]
 fn a_damaged_row_does_not_stop_an_upgrade() {
-    for release in releases() {
+    for release in releases_before_packing() {
         let database = restored(&release);
         let rows = database.number("SELECT count(*) FROM minutes");
         database.sql(
@@ -213,6 +218,12 @@ fn an_old_database_opens_whole() {
             .unwrap()
             .ok();
         assert_eq!(ack["duplicates"], pin::BATCH_REPORTS);
+        for started in database.sql("SELECT rollout_id FROM starts").split_whitespace() {
+            assert_eq!(
+                collector.get(&format!("rollouts/{started}/start"))["paused"],
+                "It is a holiday"
+            );
+        }
         // One verdict is read as it was stored, and the other is computed again from its points.
         database.sql("UPDATE rollouts SET revision = revision + 1 WHERE kind = 'imported'");
         for rollout in ["6.1.0-50", "imported-patch"] {

@@ -48,6 +48,7 @@ fn this_release() {
     let range = format!("from={}&to={}", rfc3339(start), rfc3339(start + 8 * HOUR));
 
     let mut host = SimulatedHost::new("wire", "wire.large", 10_000);
+    host.has_signals = true;
     let reports: Vec<_> =
         (0..BATCH_REPORTS).map(|n| with_every_field(host.report(start + n * 10_000))).collect();
     std::fs::write(folder.join("batch.pb"), host.batch(&reports).encode_to_vec()).unwrap();
@@ -67,6 +68,7 @@ fn this_release() {
         "webhooks/1/deliveries",
         "policy",
         "rollouts/declared/timeline",
+        "rollouts/6.1.0-60/timeline",
     ]
     .map(String::from);
     let ranges = [
@@ -136,7 +138,7 @@ fn fill(collector: &Collector, database: &Database, start: i64) {
     let receiver = Receiver::register(collector, &[]);
     for number in 0..3 {
         let mut host = SimulatedHost::new(&format!("db-{number}"), "i3.xlarge", 300_000);
-        host.requests_per_second = 0.2;
+        (host.requests_per_second, host.has_signals) = (0.2, true);
         let mut reports = host.reports(start, start + 4 * HOUR);
         if number < 2 {
             host.install(NEW_KERNEL, 2.0);
@@ -156,6 +158,11 @@ fn fill(collector: &Collector, database: &Database, start: i64) {
         .cli(&["policy", "set", "--max-change", "4", "--floor-us", "20", "--where", "role=replica"])
         .ok();
     collector.cli(&["accept", "declared", "--up-to", "9", "--reason", "It is exploited"]).ok();
+    collector
+        .cli(&["waive", "declared", "--check", "disk", "--for", "1d", "--reason", "A known backup"])
+        .ok();
+    collector.cli(&["start", "6.1.0-60", "--first", "host=db-2"]).ok();
+    collector.cli(&["pause", "6.1.0-60", "--reason", "It is a holiday"]).ok();
     collector.cli(&["note", "declared", "Asked the vendor"]).ok();
     database.sql("UPDATE rollouts SET revision = revision + 1");
     collector.get(&format!("rollouts/{NEW_KERNEL}"));

@@ -11,7 +11,7 @@ use crate::rollouts::exposure::{Exposure, LiveCohort, WATCHED_FOR};
 use crate::rollouts::views::Views;
 use crate::{Result, Service, digest, patches};
 
-const HOSTS_A_SIDE: usize = 30;
+const HOSTS_PER_SIDE: usize = 30;
 
 pub(super) struct Basis<'a> {
     pub(super) impact: Impact,
@@ -80,7 +80,7 @@ fn choose(mut hosts: Vec<(&HostRow, Option<Time>)>) -> Vec<(&HostRow, Option<Tim
     };
     let mut placed = Vec::from_iter(hosts.into_iter().map(place));
     placed.sort_by_key(|(place, _)| *place);
-    placed.into_iter().take(HOSTS_A_SIDE).map(|(_, host)| host).collect()
+    placed.into_iter().take(HOSTS_PER_SIDE).map(|(_, host)| host).collect()
 }
 
 fn role_of(host: &HostRow) -> Option<&String> {

@@ -35,10 +35,10 @@ type Models = (CostModel, Option<CostModel>);
 impl HostForecast {
     /// For the whole host and its hottest core, after a switchover if that would make it busier.
     pub fn peaks(&self) -> (Peak, Option<Peak>) {
-        match &self.if_promoted {
-            Some(promoted) => (promoted.cpu, promoted.hottest_core.or(self.hottest_core)),
-            None => (self.cpu, self.hottest_core),
-        }
+        let promoted = self.if_promoted.as_ref();
+        let cores = promoted.and_then(|one| one.hottest_core).into_iter().chain(self.hottest_core);
+        let hottest = cores.max_by(|a, b| a.forecast_pct.total_cmp(&b.forecast_pct));
+        (promoted.map_or(self.cpu, |one| one.cpu), hottest)
     }
 
     /// How many points of CPU are left under the nearer limit, at the bad end of the forecast.

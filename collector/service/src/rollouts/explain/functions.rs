@@ -16,8 +16,8 @@ use crate::measurements::decoded;
 use crate::patches::{Change, KERNEL, KERNEL_BUILD};
 use crate::service::{Service, compute};
 
-const HOSTS_A_SIDE: usize = 12;
-const BLOCKS_A_SIDE: i64 = 24;
+const HOSTS_PER_SIDE: usize = 12;
+const BLOCKS_PER_SIDE: i64 = 24;
 /// A database that has just started reads its files and fills its caches, which is not the patch's cost.
 const WARM_UP_INTERVALS: i64 = 12;
 const IN_A_SENTENCE: usize = 3;
@@ -31,7 +31,8 @@ pub(super) async fn compare(
     let has_role = |host: &HostRow| {
         basis.impact.role.as_ref().is_none_or(|role| host.labels.get(label::ROLE) == Some(role))
     };
-    let side = |patched| basis.side(patched).filter(|(host, _)| has_role(host)).take(HOSTS_A_SIDE);
+    let side =
+        |patched| basis.side(patched).filter(|(host, _)| has_role(host)).take(HOSTS_PER_SIDE);
     let mut times = Vec::from_iter(side(true).filter_map(|(_, since)| since));
     times.sort_unstable();
     let Some(&typical) = times.get(times.len() / 2) else { return Ok(None) };
@@ -43,7 +44,7 @@ pub(super) async fn compare(
         sides.iter_mut().zip(spans).for_each(|(side, span)| side.push((host.id, span)));
     }
     for (is_after, spans) in [false, true].into_iter().zip(sides) {
-        for row in service.store.profiles_within(&spans, BLOCKS_A_SIDE).await? {
+        for row in service.store.profiles_within(&spans, BLOCKS_PER_SIDE).await? {
             let Some(host) = hosts.get_mut(&row.host_id) else { continue };
             if is_after { &mut host.after } else { &mut host.before }.push(decoded(&row));
         }
@@ -77,7 +78,7 @@ fn undisturbed(basis: &Basis, host: &HostRow, split: i64) -> [Span; 2] {
 
 /// For a cohort that `is_hurt`, finding nothing is worth saying too.
 pub(super) fn sentences(costs: &FunctionCosts, is_hurt: bool) -> Vec<String> {
-    let each = if costs.per_request { "a request" } else { "a second" };
+    let each = if costs.per_request { "per request" } else { "per second" };
     let added = |FunctionCost { added_us, interval_us: [low, high], .. }: &FunctionCost| {
         format!("{} us more CPU {each} ({} to {})", figure(*added_us), figure(*low), figure(*high))
     };

@@ -129,6 +129,7 @@ impl GateQuery {
         labels::check_in_use(&service.store, &selector).await?;
         let service = service.for_gates(!self.by.is_empty());
         let terms = Terms {
+            by_context: false,
             by: self.by.clone(),
             selector,
             max_change_pct: self.max_change_pct,

@@ -39,9 +39,13 @@ impl<'a> CohortCharts<'a> {
 
     /// The cost in the slice that a finding is about, beside the rest. `None` if it is about all.
     pub(crate) fn slice(&self, finding: &Finding) -> Option<Markup> {
-        let has_controls = !self.impact.control_hosts.is_empty();
-        Slices { series: &self.series, levels: &self.levels, has_controls }
-            .figure(finding, &self.metric())
+        let is_named = |host: &String| finding.hosts.contains(host);
+        let is_in = |one: &&JudgedSeries| {
+            finding.hosts.is_empty() || one.labels.get(label::HOST).is_some_and(is_named)
+        };
+        let (moved, chosen) = (finding.moved()?, self.series.iter().map(is_in).collect());
+        let has_controls = !self.impact.control_hosts.is_empty() && !moved.uncontrolled;
+        Slices { levels: &self.levels, chosen, has_controls }.figure(moved, &self.metric())
     }
 
     /// Patched against unpatched hosts, or for nightly runs without those, each configuration.

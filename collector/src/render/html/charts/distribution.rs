@@ -11,7 +11,7 @@ use super::{Chart, PATCHED, Pen, UNPATCHED, short};
 use crate::render::words;
 
 /// Each holds a whole number of a histogram's buckets, whose width doubles at each power of two.
-const BINS_AN_OCTAVE: f64 = 8.0;
+const BINS_PER_OCTAVE: f64 = 8.0;
 
 pub(crate) fn distribution(
     BeforeAndAfter { timings: [before, after], hosts }: &BeforeAndAfter,
@@ -60,18 +60,18 @@ fn curve(name: &str, pen: Pen, wash: &str, timings: &Histogram) -> Value {
     for (us, count) in timings.buckets() {
         let nanos = (1000.0 * us).max(1.0);
         let octave = nanos.log2().floor();
-        let bin = BINS_AN_OCTAVE * (octave + nanos / octave.exp2() - 1.0);
+        let bin = BINS_PER_OCTAVE * (octave + nanos / octave.exp2() - 1.0);
         *bins.entry(bin as i64).or_default() += 100.0 * count as f64 / timings.count() as f64;
     }
     let edge = |bin: i64| {
-        let octaves = bin as f64 / BINS_AN_OCTAVE;
+        let octaves = bin as f64 / BINS_PER_OCTAVE;
         octaves.floor().exp2() * (1.0 + octaves.fract()) / 1000.0
     };
     let [first, last] =
         [bins.first_key_value(), bins.last_key_value()].map(|end| end.map_or(0, |e| *e.0));
     let point = |bin: i64| {
         let (from, to) = (edge(bin), edge(bin + 1));
-        let share = bins.get(&bin).unwrap_or(&0.0) / (BINS_AN_OCTAVE * (to / from).log2());
+        let share = bins.get(&bin).unwrap_or(&0.0) / (BINS_PER_OCTAVE * (to / from).log2());
         (short((from * to).sqrt()), short(share))
     };
     let (x, y): (Vec<_>, Vec<_>) = ((first - 1).max(0)..=last + 1).map(point).unzip();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use maud::Markup;
-use patchwatch_analysis::{Finding, JudgedSeries, Where, label, waves};
+use patchwatch_analysis::{Moved, Where};
 use patchwatch_summary::{DAY, HOUR};
 use serde_json::{Value, json};
 
@@ -11,26 +11,23 @@ use super::levels::{Levels, RelativePoint, means};
 use super::{Chart, PATCHED, UNPATCHED, change_axis, date};
 
 pub(super) struct Slices<'a> {
-    pub(super) series: &'a [&'a JudgedSeries],
+    /// For each series, whether the finding is about it.
+    pub(super) chosen: Vec<bool>,
     pub(super) levels: &'a Levels,
     pub(super) has_controls: bool,
 }
 
 impl Slices<'_> {
     /// `metric` is the name of what is drawn.
-    pub(super) fn figure(&self, finding: &Finding, metric: &str) -> Option<Markup> {
-        let moved = finding.moved()?;
+    pub(super) fn figure(&self, moved: &Moved, metric: &str) -> Option<Markup> {
         let (title, mut chart) = match &moved.slice {
-            Where::All => return None,
+            Where::All if !self.chosen.contains(&false) => return None,
             Where::Busiest => ("Cost against load", self.by_load()),
             Where::Daily { hour, hours } => {
                 ("Cost by hour of the day", self.by_hour(*hour..hour + hours))
             }
             Where::Latest { millis } => ("Cost in the latest hours", self.latest(*millis)),
-            slice => (
-                "Cost on the hosts that decided",
-                self.by_host(&self.chosen(slice, &finding.hosts)),
-            ),
+            _ => ("Cost on the hosts that decided", self.by_host()),
         };
         let limit = if moved.higher_is_better { -moved.limit_pct } else { moved.limit_pct };
         chart.decorate("shapes", json!({
@@ -39,7 +36,7 @@ impl Slices<'_> {
         }));
         let basis =
             if self.has_controls { "the unpatched hosts" } else { "the time before the patch" };
-        let note = format!("{metric}: the change on patched hosts, against {basis}.");
+        let note = format!("{metric}: the change on the hosts of that finding, against {basis}.");
         (!chart.is_empty()).then(|| chart.figure(title, &note, ""))
     }
 
@@ -65,58 +62,40 @@ impl Slices<'_> {
     }
 
     fn latest(&self, millis: i64) -> Chart {
-        let (mut chart, line) = (over_time(), self.since_the_patch(|_| true));
+        let (mut chart, line) = (over_time(), self.since_the_patch(true));
         chart.line("patched", PATCHED, &line);
-        if let Some((last, _)) = line.last() {
+        if let Some(last) = self.levels.readings.iter().map(|reading| reading.time).max() {
             let end = last + self.levels.width / 2;
             shade(&mut chart, date(end - millis).into(), date(end).into());
         }
         chart
     }
 
-    fn by_host(&self, chosen: &[bool]) -> Chart {
+    fn by_host(&self) -> Chart {
         let mut chart = over_time();
-        chart.line("these hosts", PATCHED, &self.since_the_patch(|series| chosen[series]));
-        chart.line(
-            "other patched hosts",
-            UNPATCHED,
-            &self.since_the_patch(|series| !chosen[series]),
-        );
+        chart.line("these hosts", PATCHED, &self.since_the_patch(true));
+        chart.line("other patched hosts", UNPATCHED, &self.since_the_patch(false));
         chart
-    }
-
-    /// For each series, whether it is in the slice.
-    fn chosen(&self, slice: &Where, hosts: &[String]) -> Vec<bool> {
-        let mut arrivals = Vec::from_iter(self.series.iter().filter_map(|one| one.arrival));
-        arrivals.sort_unstable();
-        let is_in = |one: &&JudgedSeries| match slice {
-            Where::Wave { since } => waves(&arrivals, |time| *time).any(|wave| {
-                wave.contains(since) && one.arrival.is_some_and(|own| wave.contains(&own))
-            }),
-            _ => one.labels.get(label::HOST).is_some_and(|host| hosts.contains(host)),
-        };
-        self.series.iter().map(is_in).collect()
     }
 
     /// Patched against unpatched readings that have the same `key`, in percent.
     fn at_equal(&self, key: impl Fn(&RelativePoint) -> Option<i64>) -> Vec<(i64, f64)> {
         let [patched, unpatched] = [true, false].map(|is_patched| {
-            let side = self
-                .levels
-                .changes(self.has_controls)
-                .filter(|(one, _)| one.is_patched == is_patched);
+            let side = self.levels.changes(self.has_controls).filter(|(one, _)| {
+                one.is_patched == is_patched && (!is_patched || self.chosen[one.series])
+            });
             means(side.filter_map(|(reading, change)| Some((key(reading)?, change))))
         });
         let cost = |(key, change): (i64, f64)| Some((key, percent(change - unpatched.get(&key)?)));
         patched.into_iter().filter_map(cost).collect()
     }
 
-    /// The change in each block of time, of the series that are `wanted`.
-    fn since_the_patch(&self, wanted: impl Fn(usize) -> bool) -> Vec<(i64, f64)> {
+    /// The change in each block of time, of the chosen series or of the others.
+    fn since_the_patch(&self, is_chosen: bool) -> Vec<(i64, f64)> {
         let own = self
             .levels
             .changes(self.has_controls)
-            .filter(|(one, _)| one.is_patched && wanted(one.series));
+            .filter(|(one, _)| one.is_patched && self.chosen[one.series] == is_chosen);
         let by_time = means(own.map(|(reading, change)| (reading.time, change)));
         by_time.into_iter().map(|(time, change)| (time, percent(change))).collect()
     }
@@ -142,7 +121,7 @@ fn percent(log_ratio: f64) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use patchwatch_analysis::JudgedPoint;
+    use patchwatch_analysis::{JudgedPoint, JudgedSeries};
 
     use super::*;
 
@@ -168,7 +147,7 @@ mod tests {
         let (patched, control) = (host(100.0, true), host(700.0, false));
         for series in [vec![&patched, &control], vec![&patched]] {
             let slices = Slices {
-                series: &series,
+                chosen: vec![true; series.len()],
                 levels: &Levels::new(&series),
                 has_controls: series.len() > 1,
             };
