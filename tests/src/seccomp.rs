@@ -1,4 +1,4 @@
-//! Making a real program's system calls dearer.
+//! Making a real program's system calls slower.
 
 #![allow(unsafe_code)]
 

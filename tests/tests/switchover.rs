@@ -16,7 +16,7 @@ use patchwatch_tests::{cannot_run, until};
 
 /// A primary takes three times as long as a standby. Both make many system calls.
 const QUERY: &str = "SELECT pg_sleep(CASE WHEN pg_is_in_recovery() THEN 0.02 ELSE 0.06 END),
-    (SELECT count(pg_stat_file('PG_VERSION' || left('', n))) FROM generate_series(1, 200) n);";
+    (SELECT count(pg_stat_file('PG_VERSION' || left('', n))) FROM generate_series(1, 600) n);";
 
 /// Each commits, and so waits for a synchronous standby.
 const WRITE: &str = "SELECT pg_sleep(0.005), pg_logical_emit_message(true, 'test', '');";

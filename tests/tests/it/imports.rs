@@ -219,7 +219,7 @@ fn an_imported_rollout_counts_only_its_own_hosts_and_keeps_small_figures() {
     collector.cli(&["mark", "one", "--at", &at, "--where", "host=db"]).ok();
     assert_eq!(collector.get("rollouts/one")["hosts"]["total"], 1);
     let alert = patchwatch_tests::eventually("an alert", || collector.items("alerts").pop());
-    assert!(alert["evidence"].to_string().contains("-> 0.001"), "{alert}");
+    assert!(alert["evidence"].to_string().contains("to 0.001"), "{alert}");
 }
 
 #[test]

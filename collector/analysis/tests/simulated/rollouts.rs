@@ -134,11 +134,11 @@ fn verdicts_hold_their_error_rates_in_every_kind_of_rollout() {
             }
         }
         println!("{name:21}{score}");
-        failed.extend((!score.right.at_least(0.75)).then_some(name));
+        failed.extend((!score.acceptable.at_least(0.75)).then_some(name));
     }
     println!("{:21}{all}\ncleared with ten controls or more: {cleared}", "all");
     assert!(failed.is_empty(), "too often wrong: {failed:?}");
-    assert!(all.right.at_least(0.96));
+    assert!(all.acceptable.at_least(0.96));
     assert!(all.false_alarms.at_most(0.02));
     assert!(cleared.at_least(0.7));
     assert!(all.covered.at_least(0.93));

@@ -15,7 +15,10 @@ pub(crate) struct Rate {
 
 #[derive(Default)]
 pub(crate) struct Score {
-    pub(crate) right: Rate,
+    /// A change was found, or a harmless patch raised no alarm.
+    pub(crate) acceptable: Rate,
+    /// Of the patches that changed something.
+    pub(crate) found: Rate,
     pub(crate) false_alarms: Rate,
     pub(crate) cleared: Rate,
     pub(crate) covered: Rate,
@@ -74,12 +77,13 @@ impl FromIterator<bool> for Rate {
 impl Score {
     pub(crate) fn add(&mut self, truth_pct: f64, impact: &Impact) {
         if truth_pct == 0.0 {
-            self.right.add(matches!(impact.verdict, Verdict::NoChange | Verdict::Inconclusive));
+            self.acceptable.add(matches!(impact.verdict, Verdict::NoChange | Verdict::Inconclusive));
             self.false_alarms.add(is_alarm(impact));
             self.cleared.add(impact.verdict == Verdict::NoChange);
         } else {
             let wanted = if truth_pct > 0.0 { Verdict::Regression } else { Verdict::Improvement };
-            self.right.add(impact.verdict == wanted);
+            self.acceptable.add(impact.verdict == wanted);
+            self.found.add(impact.verdict == wanted);
         }
         let covers = |[low, high]: [f64; 2]| (low..=high).contains(&truth_pct);
         self.covered.add(impact.interval_pct.is_some_and(covers));
@@ -99,10 +103,10 @@ impl fmt::Display for Rate {
 
 impl fmt::Display for Score {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { right, false_alarms, cleared, covered, .. } = self;
+        let Self { found, false_alarms, cleared, covered, .. } = self;
         write!(
             out,
-            "right {right:9} false alarms {false_alarms:7} cleared {cleared:9} covered {covered:9} \
+            "found {found:9} false alarms {false_alarms:7} cleared {cleared:9} covered {covered:9} \
              median error {:.2}",
             self.median_error()
         )
