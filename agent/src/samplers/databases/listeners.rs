@@ -15,9 +15,7 @@ pub(super) struct ListeningSocket {
 
 /// The listening sockets in the network namespace of `process`, which is a process id or `self`.
 pub(super) fn of(process: &str) -> Vec<ListeningSocket> {
-    let namespace =
-        |process| Some(std::fs::metadata(format!("/proc/{process}/net/tcp")).ok()?.ino());
-    let own = namespace(process) == namespace("self");
+    let own = shares_network(process);
     // `/proc/net/tcp` is the last resort: reading it makes the kernel walk every connection, which
     // takes milliseconds.
     let family = |(family, file)| {
@@ -28,6 +26,13 @@ pub(super) fn of(process: &str) -> Vec<ListeningSocket> {
         .into_iter()
         .flat_map(family)
         .collect()
+}
+
+/// Whether `process` is in the agent's own network namespace, and not in a container's.
+pub(super) fn shares_network(process: &str) -> bool {
+    let namespace =
+        |process| Some(std::fs::metadata(format!("/proc/{process}/net/tcp")).ok()?.ino());
+    namespace(process) == namespace("self")
 }
 
 /// Sends an `inet_diag_req_v2`, and reads each `inet_diag_msg`, as sock_diag(7) describes.

@@ -77,6 +77,7 @@ struct Details {
     cpu: Baseline<Duration>,
     checkpointer: Checkpointer,
     place: String,
+    shares_network: bool,
     workers: postgres::Workers,
     members: members::Members,
     replication: Replication,
@@ -234,6 +235,7 @@ impl Databases {
                 ports: &details.ports,
                 command_line: &details.command_line,
                 place: &details.place,
+                shares_network: details.shares_network,
                 starting: details.ports.is_empty() && !server.settled && details.scans < 4,
             })
         });
@@ -274,6 +276,7 @@ impl Databases {
                         place: lasting_names::place(
                             &proc.read(&format!("{pid}/cgroup")).unwrap_or_default(),
                         ),
+                        shares_network: listeners::shares_network(&pid.to_string()),
                         workers: Default::default(),
                         members: Default::default(),
                         replication: Default::default(),

@@ -17,6 +17,8 @@ pub(super) struct Candidate<'a> {
     pub(super) command_line: &'a str,
     /// Its container or service.
     pub(super) place: &'a str,
+    /// It is in the agent's own network namespace.
+    pub(super) shares_network: bool,
     /// It has no port, but is new enough that it may be about to listen.
     pub(super) starting: bool,
 }
@@ -60,7 +62,9 @@ impl Registry {
         }
         let mut named = Vec::new();
         for (name, port) in watched {
-            if let Some(owner) = all.iter().find(|candidate| candidate.ports.contains(port)) {
+            // A container may use the same port number as the host. The host's own server is the one that is meant.
+            let owners = all.iter().filter(|candidate| candidate.ports.contains(port));
+            if let Some(owner) = owners.min_by_key(|candidate| !candidate.shares_network) {
                 self.assign(name.clone(), owner, Some(*port), now_ms);
                 named.push(owner.process);
             }
@@ -216,6 +220,7 @@ mod tests {
                 ports,
                 command_line,
                 place: "",
+                shares_network: true,
                 starting: false,
             };
             registry.update(
@@ -275,6 +280,7 @@ mod tests {
                 ports: &[3306],
                 command_line: "mysqld",
                 place: order[pid as usize],
+                shares_network: false,
                 starting: false,
             };
             registry.update(1000, &[candidate(0)], &[], true);
@@ -301,5 +307,21 @@ mod tests {
         let local: Running = (1, 0, &[], "mysqld");
         let scans: [&[Running]; 2] = [&[local], &[local, (2, 15, &[3306], "mysqld")]];
         assert_eq!(after(&[], &scans), "mysql=2+0 mysql.2=1+0");
+    }
+
+    #[test]
+    fn a_watched_port_is_the_hosts_own_before_it_is_a_containers() {
+        let candidate = |pid: u32| Candidate {
+            process: ProcessId { pid, started_ms: 0 },
+            engine: Engine::of("mysqld"),
+            ports: &[3306],
+            command_line: "mysqld",
+            place: "",
+            shares_network: pid == 2,
+            starting: false,
+        };
+        let mut registry = Registry::default();
+        registry.update(1000, &[1, 2, 3].map(candidate), &[("orders".into(), 3306)], false);
+        assert_eq!(registry.get("orders").unwrap().process.pid, 2);
     }
 }
