@@ -53,8 +53,7 @@ pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
     let is_open = |json: &Value| json["decision"] == "unknown";
     let why = |json: &Value| json["reasons"][0].as_str().unwrap_or_default().to_owned();
     let json = keep_asking(args.wait, async || ask(&client, &args).await, is_open, why).await?;
-    let answer = Answer::deserialize(&json)?;
-    let decision = answer.gate.decision;
+    let decision = Decision::deserialize(&json["decision"])?;
     let code = match decision {
         Decision::Pass => 0,
         Decision::Fail => 1,
@@ -63,14 +62,27 @@ pub(super) async fn gate(args: GateArgs) -> anyhow::Result<ExitCode> {
     if args.json {
         print_json(&json)?;
     } else {
-        let mut each = Option::<Vec<Answer>>::deserialize(&json["rollouts"])?.unwrap_or_default();
-        if each.is_empty() {
-            each.push(answer);
-        }
-        each.sort_by_key(|one| one.gate.decision);
-        print(&text::gate(&each, decision, args.full, Screen::of_stdout()))?;
+        print(&in_words(&json, decision, args.full))?;
     }
     Ok(ExitCode::from(code))
+}
+
+fn in_words(json: &Value, decision: Decision, full: bool) -> String {
+    let each = json["rollouts"].as_array().filter(|each| !each.is_empty());
+    let each = each.map_or(std::slice::from_ref(json), Vec::as_slice);
+    match each.iter().map(Answer::deserialize).collect::<Result<Vec<_>, _>>() {
+        Ok(mut answers) => {
+            answers.sort_by_key(|one| one.gate.decision);
+            text::gate(&answers, decision, full, Screen::of_stdout())
+        }
+        // A newer collector may have checks that this program does not know. Its sentences still serve.
+        Err(_) => {
+            let reasons =
+                json["reasons"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            let lines = reasons.map(|reason| Screen::of_stdout().paragraph("  ", reason));
+            format!("{}.\n{}", decision.in_words(), String::from_iter(lines))
+        }
+    }
 }
 
 async fn ask(client: &Client, args: &GateArgs) -> anyhow::Result<Value> {
@@ -104,4 +116,17 @@ pub(super) fn percent(text: &str) -> Result<f64, &'static str> {
     number
         .filter(|number: &f64| number.is_finite() && *number >= 0.0)
         .ok_or("give a percentage from 0 up")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finding_that_only_a_newer_collector_knows_is_still_told() {
+        let finding =
+            json!({"check": "power", "decision": "fail", "hosts": [], "fact": {"kind": "hot"}});
+        let json = json!({"decision": "fail", "reasons": ["It runs hot."], "findings": [finding]});
+        assert_eq!(in_words(&json, Decision::Fail, false), "The gate fails.\n  It runs hot.\n");
+    }
 }
