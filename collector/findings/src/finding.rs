@@ -48,6 +48,8 @@ pub enum Fact {
     ClusterUnknown,
     /// The hosts were replicas before the patch. Now they take writes, and so does their old primary.
     SecondPrimary,
+    /// These replicas are stopped or far behind, and have too few readings to compare.
+    NotKeepingUp,
     /// No real request was timed, so the verdict is on `metric`, or on a probe's pings.
     NoRequests {
         metric: String,

@@ -63,6 +63,9 @@ impl Finding {
             Fact::ClusterUnknown => format!(
                 "Harm to the rest of their cluster cannot be seen for {hosts}. Give them a cluster label."
             ),
+            Fact::NotKeepingUp => format!(
+                "Replication has stopped, or is far behind, on {hosts}. If it does not catch up soon, see the database's log."
+            ),
             Fact::SecondPrimary => format!(
                 "Replicas came back from the patch as a second primary ({hosts}). Check that they replicate, and are read-only."
             ),
@@ -306,8 +309,10 @@ impl Moved {
     fn size(&self) -> String {
         let (direction, sign) = if self.change_pct < 0.0 { ("down", -1.0) } else { ("up", 1.0) };
         if self.is_absolute() {
-            let [before, after] =
-                [self.before, self.after].map(|value| amount(value, self.unit.as_deref()));
+            // The estimate is a ratio, and so can overshoot a share of 100%.
+            let most = if self.unit.as_deref() == Some("%") { 100.0 } else { f64::MAX };
+            let [before, after] = [self.before, self.after]
+                .map(|value| amount(value.min(most), self.unit.as_deref()));
             return format!("is {direction} from {before} to {after}");
         }
         if self.change_pct.abs() < 0.05 {

@@ -16,7 +16,7 @@ pub(super) fn title(costs: &FunctionCosts) -> String {
     )
 }
 
-/// The dearest first, and the total last.
+/// The greatest cost first, and the total last.
 pub(super) fn rows(costs: &FunctionCosts) -> Vec<[String; 6]> {
     let time = |value| amount(value, Some("us"));
     let row = |name: &str, cost: &FunctionCost, job: &str| {

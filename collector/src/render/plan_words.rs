@@ -9,7 +9,7 @@ use patchwatch_service::rollouts::{Floor, HostFloor, Plan};
 use super::words::{self, NONE};
 
 const NAMES_SHOWN: usize = 8;
-/// A floor lists this many of the dearest hosts.
+/// A floor lists this many of the hosts that would pay most.
 pub(super) const FLOORS_SHOWN: usize = 10;
 pub(super) const FLOOR_COLUMNS: [&str; 4] =
     ["host", "added cores", "added per request", "of its latency"];

@@ -58,9 +58,7 @@ fn every_chart_shows_its_verdict_under_stacked_rollouts_other_groupings_and_othe
     // The first kernel is harmless, and the second, on some of the same hosts, costs 30% with one engine.
     send_type(&collector, "a", 16, |host, number, minute| {
         host.host.labels.extend((number % 2 == 0).then(|| ("engine".into(), "x".into())));
-        host.host
-            .context
-            .insert("virtualization".into(), ["xen", "kvm"][number % 2].into());
+        host.host.context.insert("virtualization".into(), ["xen", "kvm"][number % 2].into());
         if minute == if number < 12 { 70 } else { -1 } {
             host.install("6.1.0-48", 1.0);
         } else if minute == 190 && number < 6 {

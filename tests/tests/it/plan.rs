@@ -11,7 +11,7 @@ use crate::alerts::judge_now;
 use crate::assert_near;
 
 /// Three hours of six pairs, in which `db-5a` is nearly out of CPU and `db-4a` has a watched
-/// database. `db-0b` was patched an hour ago, which made a syscall 500 ns dearer.
+/// database. `db-0b` was patched an hour ago, which made a syscall 500 ns slower.
 fn pairs(collector: &Collector) {
     let end = now();
     for (cluster, (member, role)) in

@@ -77,7 +77,8 @@ impl FromIterator<bool> for Rate {
 impl Score {
     pub(crate) fn add(&mut self, truth_pct: f64, impact: &Impact) {
         if truth_pct == 0.0 {
-            self.acceptable.add(matches!(impact.verdict, Verdict::NoChange | Verdict::Inconclusive));
+            self.acceptable
+                .add(matches!(impact.verdict, Verdict::NoChange | Verdict::Inconclusive));
             self.false_alarms.add(is_alarm(impact));
             self.cleared.add(impact.verdict == Verdict::NoChange);
         } else {

@@ -1,4 +1,4 @@
-//! The checks of replication, disks, memory and the network together, on restless simulated replicas.
+//! The checks of replication, disks, memory and the network together, on noisy simulated replicas.
 
 use std::collections::BTreeMap;
 use std::f64::consts::TAU;

@@ -150,9 +150,16 @@ impl Inputs {
             let since = self.patched.iter().map(|host| (&*host.name, host.since)).collect();
             let leaks =
                 check_leaks(&self.by_minute.as_ref().unwrap_or(&self.long).signals(), &since);
-            impact
-                .findings
-                .extend(leaks.into_iter().chain([peak]).map(|one| one.in_cohort(&self.cohort)));
+            let latest = self.by_minute.as_ref().unwrap_or(finest).signals();
+            let troubled =
+                readings::troubled_replicas(&latest, &self.patched, self.allowed.limits());
+            impact.findings.extend(
+                leaks
+                    .into_iter()
+                    .chain(troubled)
+                    .chain([peak])
+                    .map(|one| one.in_cohort(&self.cohort)),
+            );
         }
         (impact, recency)
     }

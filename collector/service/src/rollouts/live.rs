@@ -85,7 +85,7 @@ pub(super) async fn judge(
     }
     let boot_time = service.settings.boot_time();
     let down = down::check((exposure, cohort), &served, (boot_time, allowed.limits()));
-    let roles = neighbours::of_roles(exposure, cohort, boot_time);
+    let roles = neighbours::of_roles(exposure, cohort);
     let more = faults.into_iter().chain(down).chain(roles).chain([restarts]);
     impact.findings.extend(more.map(|one| one.in_cohort(&cohort.labels)));
     impact.findings.extend(elsewhere);

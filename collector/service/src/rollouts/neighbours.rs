@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::{TimeDelta, Utc};
+use chrono::Utc;
 use patchwatch_analysis::{
     CheckName, Decision, EventKind, Fact, Finding, Labels, Limits, Measure, Options, PatchEvent,
     assess, check_signals, label,
@@ -104,22 +104,21 @@ pub(super) fn check(
     findings.into_iter().filter_map(harm).collect()
 }
 
+/// How many reports it may take for both sides of a switchover to show their new roles.
+const SWITCHOVER_INTERVALS: i64 = 6;
+
 /// Findings for patched replicas whose cluster is unknown, and for patched hosts that became a second primary.
-pub(super) fn of_roles(
-    exposure: &Exposure,
-    cohort: &LiveCohort,
-    settled: TimeDelta,
-) -> Vec<Finding> {
+pub(super) fn of_roles(exposure: &Exposure, cohort: &LiveCohort) -> Vec<Finding> {
     let now = Utc::now();
     // Since when a host has been a primary.
     let promoted = |host: &HostRow| {
         let (since, role) = exposure.labels.stretches(host, |name| name == label::ROLE).pop()?;
         label::is_primary(&role).then_some(since)
     };
-    let mut longest = BTreeMap::new();
+    let mut primaries = BTreeMap::<_, Vec<_>>::new();
     for host in exposure.hosts.iter().filter(|host| !host.retired && !has_stopped(host, now)) {
         if let Some((cluster, since)) = label::cluster_of(&host.labels).zip(promoted(host)) {
-            longest.entry(cluster).and_modify(|old| *old = since.min(*old)).or_insert(since);
+            primaries.entry(cluster).or_default().push((since, host.newest.timestamp_millis()));
         }
     }
     let (mut unknown, mut second) = (Vec::new(), Vec::new());
@@ -129,10 +128,17 @@ pub(super) fn of_roles(
             unknown.extend(label::is_replica(&host.labels).then_some(&host.name));
             continue;
         };
-        let with_patch = patch.timestamp_millis()..(now - settled).timestamp_millis();
-        let is_second = promoted(host).is_some_and(|since| {
-            with_patch.contains(&since) && longest.get(cluster).is_some_and(|first| *first < since)
-        });
+        // In a switchover, the old primary says so within a few reports, or falls silent.
+        let is_second = promoted(host)
+            .filter(|since| *since >= patch.timestamp_millis())
+            .is_some_and(|since| {
+                let settled = since + SWITCHOVER_INTERVALS * i64::from(host.interval_ms);
+                primaries
+                    .get(cluster)
+                    .into_iter()
+                    .flatten()
+                    .any(|&(first, until)| first < since && until > settled)
+            });
         second.extend(is_second.then_some(&host.name));
     }
     let all = [

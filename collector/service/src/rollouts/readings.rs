@@ -1,4 +1,4 @@
-//! Which readings patched hosts have, lack, or have lost.
+//! Which readings patched hosts have, lack, or have lost, and what they say before there are enough to compare.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,10 +22,13 @@ const NEEDED: [(CheckName, &str); 5] = [
 /// A reading is lost once a host has reported for this long without it.
 const LOST_AFTER: i64 = 15 * MINUTE;
 
+/// A replica is in trouble with this share of a block stopped, in percent, or this many milliseconds behind.
+const TROUBLE: [(&str, f32); 2] = [(REPLICATION_STOPPED, 25.0), (REPLICATION_LAG, 10_000.0)];
+
 /// Passing findings that say what could be seen: that the kernel log was read, or that replication lag was not.
 pub(super) fn seen(signals: &[Measure], patched: &[PatchedHost]) -> Vec<Finding> {
     let hosts_with = |metric: &str| {
-        let all = times(signals, metric);
+        let all = readings(signals, metric);
         BTreeSet::from_iter(
             patched.iter().map(|host| &host.name).filter(|name| all.contains_key(name.as_str())),
         )
@@ -52,16 +55,16 @@ pub(super) fn lost(
 ) -> Vec<Finding> {
     let width = signals.first().map_or(0, |one| one.grid.width);
     let of_check = |(check, metric): (CheckName, &str)| {
-        let all = times(signals, metric);
+        let all = readings(signals, metric);
         let has_lost = |host: &&PatchedHost| {
             let Some((own, end)) = all.get(&*host.name).zip(ends.get(&*host.name)) else {
                 return false;
             };
             let recent = host.since - 4 * LOST_AFTER.max(width)..host.since;
-            let had = own.iter().filter(|time| recent.contains(time)).count();
+            let had = own.iter().filter(|(end, _)| recent.contains(&(end - width))).count();
             let always =
                 had >= FEWEST_BLOCKS && 4 * had as i64 * width >= 3 * (recent.end - recent.start);
-            let last = own.iter().max().map_or(0, |last| last + width).max(host.since);
+            let last = own.last().map_or(0, |(end, _)| *end).max(host.since);
             // A replica that was promoted has nothing more to replicate.
             always
                 && end - last >= LOST_AFTER.max(2 * width)
@@ -75,15 +78,45 @@ pub(super) fn lost(
     NEEDED.into_iter().filter_map(of_check).collect()
 }
 
-/// For each host, the starts of the blocks in which it has a reading.
-fn times<'m>(signals: &[Measure<'m>], metric: &str) -> BTreeMap<&'m str, Vec<i64>> {
+/// Holds the gate for patched replicas that are stopped or far behind now, but have too few readings on
+/// one side of their patch for the comparison to see it. A replica that was so before is left out.
+pub(super) fn troubled_replicas(
+    signals: &[Measure],
+    patched: &[PatchedHost],
+    limits: Limits,
+) -> Option<Finding> {
+    let replicas = patched.iter().filter(|host| !host.is_primary);
+    let since = BTreeMap::from_iter(replicas.map(|host| (&*host.name, host.since)));
+    let mut hosts = BTreeSet::new();
+    for (metric, most) in TROUBLE {
+        for (host, readings) in readings(signals, metric) {
+            let Some(&since) = since.get(host) else { continue };
+            let ends_before = |(end, _): &(i64, f32)| *end <= since;
+            let (before, after) = readings.split_at(readings.partition_point(ends_before));
+            let is_over = |(_, value): &(i64, f32)| *value > most;
+            // The block in which the patch fell, and a warm-up, are no use to the comparison.
+            let is_short = before.len().min(after.len()) < 3 * FEWEST_BLOCKS;
+            let was_so = !before.is_empty() && before.iter().all(is_over);
+            if is_short && !was_so && after.last().is_some_and(is_over) {
+                hosts.insert(host);
+            }
+        }
+    }
+    let finding = Finding::new(CheckName::Replication, Decision::Unknown, Fact::NotKeepingUp);
+    limits.is_too_many(hosts.len(), patched.len()).then(|| finding.on_hosts(hosts))
+}
+
+/// For each host, the ends of the blocks in which it has a reading, and those readings, in time order.
+fn readings<'m>(signals: &[Measure<'m>], metric: &str) -> BTreeMap<&'m str, Vec<(i64, f32)>> {
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
     for measure in signals.iter().filter(|one| one.metric == metric) {
         for track in &measure.tracks {
-            let blocks = measure.grid.starts[track.first..].iter().zip(track.values.iter());
-            let known = blocks.filter(|(_, value)| !value.is_nan()).map(|(start, _)| *start);
+            let ends =
+                measure.grid.starts[track.first..].iter().map(|start| start + measure.grid.width);
+            let known = ends.zip(track.values.iter().copied()).filter(|(_, value)| !value.is_nan());
             hosts.entry(track.host().unwrap_or_default()).or_default().extend(known);
         }
     }
+    hosts.values_mut().for_each(|own| own.sort_by_key(|(end, _)| *end));
     hosts
 }

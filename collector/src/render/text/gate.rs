@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use patchwatch_analysis::{Decision, Fact, Finding, Gate};
+use patchwatch_analysis::{CheckName, Decision, Fact, Finding, Gate};
 use patchwatch_service::rollouts::Progress;
 use serde::Deserialize;
 
@@ -67,7 +67,9 @@ pub(super) fn findings(answer: &Answer, full: bool, screen: Screen) -> String {
 
 /// `cause` says where to read why.
 pub(super) fn next_step((decision, gate): (Decision, &Gate), id: &str, cause: &str) -> String {
-    let is_cost = gate.findings.first().is_some_and(|worst| worst.moved().is_some());
+    let is_cost = gate.findings.first().is_some_and(|worst| {
+        worst.moved().is_some() && [CheckName::Latency, CheckName::Hosts].contains(&worst.check)
+    });
     let remedy =
         if is_cost { "roll back, or `patchwatch accept` the cost" } else { "fix it, or roll back" };
     match decision {

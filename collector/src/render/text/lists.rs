@@ -113,7 +113,7 @@ impl Listing {
         ],
     };
     pub(super) const EVENTS: Self = Self {
-        none: "No patch or reboot has been seen.",
+        none: "Its agent has seen no patch or reboot. Marked dates are in their rollout's timeline.",
         columns: &[("Time, UTC", "/time"), ("Event", "/kind"), ("Rollout", "/rollout")],
     };
 

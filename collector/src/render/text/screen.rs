@@ -25,7 +25,7 @@ impl Screen {
     }
 
     /// Wrapped, with every line after `indent`.
-    pub(super) fn paragraph(self, indent: &str, text: &str) -> String {
+    pub(crate) fn paragraph(self, indent: &str, text: &str) -> String {
         let lines = wrap(&Style::Text.escape(text), self.width - indent.len());
         lines.iter().map(|line| format!("{indent}{line}\n")).collect()
     }

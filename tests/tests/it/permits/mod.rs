@@ -212,3 +212,25 @@ fn a_gate_for_one_environment_is_not_held_by_anothers_cost_or_silence() {
     cli(&collector, "gate NEW --where env=prod").ends(2, "no host has env=prod");
     assert_ne!(cli(&collector, "gate NEW").code, 0);
 }
+
+#[test]
+fn a_replica_that_comes_back_broken_holds_the_gate_and_keeps_its_permit_with_a_minute_of_history() {
+    let database = Database::new();
+    let collector = Collector::start(&database);
+    let fleet = Fleet::of("a0 a1 a2");
+    fleet.report_during(std::slice::from_ref(&collector), || {
+        cli(&collector, "start NEW --max-change 50").ok();
+        comes(&collector, "permit a1", 0, "may be patched");
+        fleet.get("a1").lag_ms = 600_000.0;
+        fleet.get("a1").host.install(NEW_KERNEL, 1.0);
+        comes(&collector, "gate NEW --full", 3, "or is far behind, on a1");
+
+        fleet.get("a1").label("role", "primary");
+        comes(&collector, "gate NEW --full", 3, "as a second primary (a1)");
+        comes(&collector, "permit a1 --returned", 3, "as a second primary");
+
+        fleet.get("a1").lag_ms = 5.0;
+        fleet.get("a1").label("role", "replica");
+        comes(&collector, "permit a1 --returned", 0, "holds no permit");
+    });
+}

@@ -1,14 +1,14 @@
 //! How each leased host is doing, and the end of its lease.
 
 use chrono::{DateTime, TimeDelta, Utc};
-use patchwatch_analysis::span_in_words;
+use patchwatch_analysis::{label, span_in_words};
 use patchwatch_plan::Health;
 use patchwatch_store::{HostRow, LeaseRow};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::fleet::{Fleet, Readings};
-use super::health::{REPORTS, Reading};
+use super::health::{REPORTS, Reading, is_reporting};
 use crate::journal::EntryKind;
 use crate::{Result, Service};
 
@@ -74,11 +74,12 @@ fn why_over(
     let may_yet_go = lease.rolls_back != fleet.rolls_back
         && fleet.boot_id(host) == lease.boot_id
         && Utc::now() - lease.asked_at < service.settings.boot_time();
-    (fleet.is_done(host) && is_well && is_settled && !may_yet_go).then(|| {
-        let level = if fleet.rolls_back { "rolled back" } else { "patched" };
-        let took = span_in_words((Utc::now() - lease.granted_at).num_milliseconds());
-        format!("{} is {level} and well, {took} after its permit.", host.name)
-    })
+    (fleet.is_done(host) && is_well && is_settled && !may_yet_go && !is_second_primary(fleet, host))
+        .then(|| {
+            let level = if fleet.rolls_back { "rolled back" } else { "patched" };
+            let took = span_in_words((Utc::now() - lease.granted_at).num_milliseconds());
+            format!("{} is {level} and well, {took} after its permit.", host.name)
+        })
 }
 
 async fn watch(
@@ -90,7 +91,9 @@ async fn watch(
     let is_unchanged = lease.rolls_back == fleet.rolls_back
         && fleet.boot_id(host) != lease.boot_id
         && !fleet.is_done(host);
+    let is_second = is_second_primary(fleet, host);
     let is_up = match health {
+        _ if is_second => false,
         Health::Silent => false,
         Health::Down | Health::NotReplicating => !lease.was_serving,
         _ => true,
@@ -102,6 +105,7 @@ async fn watch(
     let is_overdue = Utc::now() - lease.up_at > service.settings.boot_time();
     let state = match health {
         _ if is_unchanged => "has booted again, and its patch level has not changed".into(),
+        _ if is_second => "has come back as a second primary; make it a replica again".into(),
         Health::Well if !fleet.is_done(host) => "has its permit, and has not changed yet".into(),
         Health::Well => "has just come back".into(),
         health => health.in_words(),
@@ -113,4 +117,11 @@ async fn watch(
         is_unchanged,
         is_lost: is_unchanged && fleet.release.is_some() || (is_unchanged || !is_up) && is_overdue,
     })
+}
+
+/// A replica that has lost its standby setting starts as a primary, and then looks healthy.
+fn is_second_primary(fleet: &Fleet, host: &HostRow) -> bool {
+    label::is_primary(&host.labels)
+        && !fleet.terms.is_unchecked(&host.labels)
+        && fleet.others(host).any(|other| label::is_primary(&other.labels) && is_reporting(other))
 }
