@@ -3,6 +3,8 @@
 mod load;
 mod platform;
 
+use patchwatch_analysis::words::metric_name;
+
 use super::study::{Patched, Study};
 use super::{Advice, AdviceKind, Explanation, Forecast};
 
@@ -83,7 +85,7 @@ impl AdviceInput<'_, '_> {
         let mut advice =
             self.on_hosts(kind, text, |host| measure(host).filter(|_| host.is_hurt))?;
         advice.measurement +=
-            &format!(" The patch moved {} by {change_pct:+.1}%.", self.study.impact.metric);
+            &format!(" The patch moved {} by {change_pct:+.1}%.", metric_name(&self.study.impact.metric, None));
         Some(advice)
     }
 
