@@ -14,8 +14,9 @@ pub(crate) fn reach_the_gate(images: PathBuf, [unpatched, harmful]: [Level; 2]) 
     lab.run_for(240);
     let gate = lab.collector.cli(&["gate"]);
     println!("\n$ patchwatch gate\n{}{}exit {}\n", gate.out, gate.err, gate.code);
+    assert_ne!(gate.code, 0);
     for words in ["(lab-1): hung task, in ", "The kernel's own memory grows steadily on 1 of 1"] {
-        assert!(gate.code != 0 && gate.out.contains(words), "the gate does not say: {words}");
+        gate.ends(gate.code, words);
     }
     lab.say("the hung task and the leak hold the gate");
 }
