@@ -84,8 +84,10 @@ impl AdviceInput<'_, '_> {
         let change_pct = self.study.hurt_by_pct?;
         let mut advice =
             self.on_hosts(kind, text, |host| measure(host).filter(|_| host.is_hurt))?;
-        advice.measurement +=
-            &format!(" The patch moved {} by {change_pct:+.1}%.", metric_name(&self.study.impact.metric, None));
+        advice.measurement += &format!(
+            " The patch moved {} by {change_pct:+.1}%.",
+            metric_name(&self.study.impact.metric, None)
+        );
         Some(advice)
     }
 
